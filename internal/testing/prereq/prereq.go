@@ -1,0 +1,44 @@
+// Package prereq lets a test state what it needs from the machine. What is
+// missing skips the test on a developer's machine and fails it in CI.
+package prereq
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+)
+
+// Root requires the test to run as root.
+func Root(t testing.TB) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		Missing(t, "root; run sudo scripts/test")
+	}
+}
+
+// Program requires a program on PATH and returns where it is.
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		Missing(t, name+" on PATH; scripts/test installs it")
+	}
+	return path
+}
+
+// All marks a long test, which only scripts/test --all runs.
+func All(t testing.TB) {
+	t.Helper()
+	if os.Getenv("SLIPWAY_TEST_ALL") == "" {
+		t.Skip("long test; run scripts/test --all")
+	}
+}
+
+// Missing ends a test that lacks what it needs.
+func Missing(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatalf("this test needs %s", what)
+	}
+	t.Skipf("this test needs %s", what)
+}
