@@ -1,0 +1,77 @@
+package v1
+
+import corev1 "k8s.io/api/core/v1"
+
+// Labels that Slipway sets.
+const (
+	// LabelCluster names the Cluster that an object belongs to.
+	LabelCluster = "slipway.dev/cluster"
+	// LabelPool names the pool that a MachineDeployment, MachineSet, Machine or Node belongs to.
+	LabelPool = "slipway.dev/pool"
+	// LabelControlPlane names the ControlPlane that a Machine belongs to.
+	LabelControlPlane = "slipway.dev/control-plane"
+	// LabelInterruptible is "true" on Machines and Nodes that their provider may take back.
+	LabelInterruptible = "slipway.dev/interruptible"
+)
+
+// Annotations that Slipway sets or reads.
+const (
+	// AnnotationID holds the ID of a Cluster or Machine. Instances carry it, and
+	// unlike metadata.uid it survives a move or a restore.
+	AnnotationID = "slipway.dev/id"
+	// AnnotationInitialized marks a Cluster that has held data. It never gets a
+	// new certificate authority or an empty etcd again.
+	AnnotationInitialized = "slipway.dev/initialized"
+	// AnnotationPaused stops all changes to the object that carries it.
+	AnnotationPaused = "slipway.dev/paused"
+	// AnnotationAbandon lets the deletion of a Cluster or Machine end although
+	// its driver cannot confirm that everything is gone.
+	AnnotationAbandon = "slipway.dev/abandon"
+	// AnnotationDeleteMachine marks the Machine that goes first when replicas drop.
+	AnnotationDeleteMachine = "slipway.dev/delete-machine"
+	// AnnotationExcludeDrain makes a Machine's deletion skip the drain.
+	AnnotationExcludeDrain = "slipway.dev/exclude-node-draining"
+	// AnnotationRestartedAt on a machine template replaces the machines when it changes.
+	AnnotationRestartedAt = "slipway.dev/restarted-at"
+	// AnnotationAutoscaleMin is the smallest size that the cluster autoscaler may give a pool.
+	AnnotationAutoscaleMin = "slipway.dev/cluster-api-autoscaler-node-group-min-size"
+	// AnnotationAutoscaleMax is the largest size that the cluster autoscaler may give a pool.
+	AnnotationAutoscaleMax = "slipway.dev/cluster-api-autoscaler-node-group-max-size"
+)
+
+// Finalizer holds an object until what it stands for is removed.
+const Finalizer = "slipway.dev/cleanup"
+
+// The preTerminate hook that keeps a Machine's instance until the engine has
+// taken it out of its cluster.
+const (
+	LeaveHookName  = "leave-cluster"
+	LeaveHookOwner = "slipway.dev/provisioner"
+)
+
+// Types of Secret. A spec can name only a Secret of the type for that purpose.
+const (
+	SecretTypeCredential corev1.SecretType = "slipway.dev/credential"
+	SecretTypeKubeconfig corev1.SecretType = "slipway.dev/kubeconfig"
+	SecretTypeRegistry   corev1.SecretType = "slipway.dev/registry"
+	SecretTypeAddon      corev1.SecretType = "slipway.dev/addon"
+	SecretTypeState      corev1.SecretType = "slipway.dev/state"
+)
+
+// KubeconfigKey is the key of the kubeconfig in a Secret of type SecretTypeKubeconfig.
+const KubeconfigKey = "value"
+
+// KubeconfigSecretName names the Secret that holds a cluster's admin kubeconfig.
+func KubeconfigSecretName(cluster string) string { return cluster + "-kubeconfig" }
+
+// StateSecretName names the Secret that holds a cluster's state.
+func StateSecretName(cluster string) string { return cluster + "-state" }
+
+// ControlPlaneName names the ControlPlane made from a Cluster's spec.controlPlane.
+func ControlPlaneName(cluster string) string { return cluster + "-control-plane" }
+
+// EtcdName names the ControlPlane made from a Cluster's spec.etcd.
+func EtcdName(cluster string) string { return cluster + "-etcd" }
+
+// PoolName names the MachineDeployment made from one of a Cluster's pools.
+func PoolName(cluster, pool string) string { return cluster + "-" + pool }

@@ -1,0 +1,86 @@
+// Package drivers defines what Slipway asks of the two kinds of driver: an
+// Engine makes Kubernetes, a MachineDriver makes hosts.
+//
+// Every call is one short step that may be repeated: it starts or checks work
+// and returns, saying through Progress what it waits for. The server can be
+// killed between any two instructions, so a driver finds its earlier work by
+// the IDs that it is given and never relies on having been called before.
+package drivers
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Info describes a driver.
+type Info struct {
+	// Name is what a spec calls the driver.
+	Name string
+	// ConfigSchema is the JSON Schema of the driver's config. Nil means that it takes none.
+	ConfigSchema json.RawMessage
+	// CredentialType is the type of Secret that the driver accepts. Empty means slipway.dev/credential.
+	CredentialType corev1.SecretType
+	// NeedsCredential makes credentialSecret required.
+	NeedsCredential bool
+
+	// Machines says whether an engine builds on Machines.
+	Machines MachineUse
+	// Adopts marks an engine that only watches a cluster made elsewhere.
+	Adopts bool
+
+	// OwnHosts marks a machine driver whose hosts are people's own, and so are never replaced unasked.
+	OwnHosts bool
+	// Local marks a driver whose work lives on the server's machine and in its state directory.
+	Local bool
+}
+
+// MachineUse says whether an engine builds on Machines.
+type MachineUse string
+
+// The uses that an engine has for Machines.
+const (
+	MachinesNone     MachineUse = ""
+	MachinesOptional MachineUse = "optional"
+	MachinesRequired MachineUse = "required"
+)
+
+// Ref identifies a Cluster or a Machine. Only ID is unique over time, and a
+// tenant can write it: act on an instance only if its namespace matches too.
+type Ref struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	ID        string `json:"id"`
+}
+
+// String returns namespace/name.
+func (r Ref) String() string { return r.Namespace + "/" + r.Name }
+
+// Credential is the content of a credential Secret.
+type Credential map[string][]byte
+
+// Progress says whether a step is done. The zero value means that it is.
+type Progress struct {
+	// WaitingFor completes the sentence "waiting for ...".
+	WaitingFor string
+	// RetryAfter is when to ask again.
+	RetryAfter time.Duration
+}
+
+// Done reports whether nothing is left to wait for.
+func (p Progress) Done() bool { return p.WaitingFor == "" }
+
+// Wait returns the Progress of a step that is not done yet.
+func Wait(retryAfter time.Duration, what string) Progress {
+	return Progress{WaitingFor: what, RetryAfter: retryAfter}
+}
+
+// String says what the step waits for.
+func (p Progress) String() string {
+	if p.Done() {
+		return "done"
+	}
+	return fmt.Sprintf("waiting for %s", p.WaitingFor)
+}

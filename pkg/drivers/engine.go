@@ -1,0 +1,158 @@
+package drivers
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// Engine makes Kubernetes. It is called for many clusters at once, but never
+// twice at once for one. Result.State is stored also when a call fails.
+type Engine interface {
+	Info() Info
+	// Create takes the next step towards a new cluster.
+	Create(ctx context.Context, r Request) (Result, error)
+	// Update takes the next step towards the request's configuration and
+	// members, from wherever earlier calls left the cluster.
+	Update(ctx context.Context, r Request) (Result, error)
+	// Remove is done once nothing of the cluster is left, also after a Create that never finished.
+	Remove(ctx context.Context, r Request) (Result, error)
+	// Observe reports on the cluster and changes nothing.
+	Observe(ctx context.Context, r Request) (Observation, error)
+	// Maintain is called from time to time with the applied configuration, to
+	// renew what expires and to put back what drifted.
+	Maintain(ctx context.Context, r Request) (Result, error)
+}
+
+// Request is what an engine is told about one cluster.
+type Request struct {
+	Cluster Ref
+	Config  Configuration
+	// Members are the cluster's provisioned Machines, sorted by name.
+	Members []Member
+	// Endpoint is where clients reach the API server, as host:port. It is empty
+	// if neither the spec nor a machine driver gives one.
+	Endpoint   string
+	Credential Credential
+	// State is what the engine last returned.
+	State json.RawMessage
+	// Initialized is true once the cluster has held data. From then on the
+	// engine must not make a new certificate authority or an empty etcd.
+	Initialized bool
+	// Epoch rises when the management state is moved or restored. Nodes refuse orders from an older one.
+	Epoch int64
+}
+
+// Configuration is a Cluster's spec with defaults, settings and Secrets
+// resolved. It holds credentials, so it is stored only in Secrets.
+type Configuration struct {
+	Driver       string          `json:"driver"`
+	DriverConfig json.RawMessage `json:"driverConfig,omitempty"`
+	Version      string          `json:"version,omitempty"`
+	// ImagePrefix goes before the names of system images.
+	ImagePrefix string `json:"imagePrefix,omitempty"`
+	// Pins are values that the engine chose at the first apply.
+	Pins       map[string]string `json:"pins,omitempty"`
+	Components v1.Components     `json:"components,omitzero"`
+	ExtraSANs  []string          `json:"extraSANs,omitempty"`
+	Network    v1.Network        `json:"network,omitzero"`
+	Registries []ImageRegistry   `json:"registries,omitempty"`
+	Addons     []Addon           `json:"addons,omitempty"`
+}
+
+// ImageRegistry is an image registry with its credentials.
+type ImageRegistry struct {
+	v1.Registry
+	Username string `json:"username,omitempty"`
+	Password string `json:"password,omitempty"`
+}
+
+// Addon is a named set of Kubernetes objects as YAML documents.
+type Addon struct {
+	Name     string `json:"name"`
+	Manifest string `json:"manifest"`
+}
+
+// Pinner is an Engine with defaults of its own that a newer Slipway must not move.
+type Pinner interface {
+	// Pins returns the values to keep with the configuration. It is given those
+	// that were applied, and changes one only if the spec asks for that.
+	Pins(spec v1.ClusterSpec, applied map[string]string) (map[string]string, error)
+}
+
+// Member is a Machine as its cluster's engine sees it.
+type Member struct {
+	Machine
+	Driver    string
+	Addresses []v1.Address
+	// Labels and Taints are what the Node starts with.
+	Labels map[string]string
+	Taints []v1.Taint
+	// Leaving marks a Machine that is being deleted. It stays a member until the engine reports it as Left.
+	Leaving bool
+	// Drained allows the engine to take a leaving member out.
+	Drained bool
+	// Hold marks a member that failed and whose delay has not run out. The
+	// engine counts it as a member and sends it nothing.
+	Hold bool
+	// Lost marks a member whose instance is confirmed to be gone.
+	Lost bool
+}
+
+// HasRole reports whether the machine has a role.
+func (m Machine) HasRole(role v1.Role) bool { return slices.Contains(m.Roles, role) }
+
+// Result is the outcome of one step of an engine.
+type Result struct {
+	// Progress is done once the configuration is applied, but for members that have failed or are held.
+	Progress Progress
+	// State replaces the stored one, unless it is nil.
+	State json.RawMessage
+	// Initialized reports that the cluster now holds data.
+	Initialized bool
+	// Access is set once clients can use the cluster.
+	Access *Access
+	// Members reports on members by Machine name.
+	Members map[string]MemberResult
+	// Secrets are values, beyond those in the request, to keep out of status, events and logs.
+	Secrets []string
+}
+
+// Access is what a client needs to use a cluster.
+type Access struct {
+	// Endpoint is the API server's URL.
+	Endpoint string
+	// CACert is the PEM certificate that signs the API server's.
+	CACert []byte
+	// Kubeconfig has an administrator's credentials.
+	Kubeconfig []byte
+}
+
+// MemberResult is the outcome of one step for one member. The zero value means that it runs the configuration.
+type MemberResult struct {
+	WaitingFor string
+	// Err backs off this member alone.
+	Err error
+	// Left reports that a leaving member's instance can be deleted.
+	Left bool
+}
+
+// Observation is a cluster as its engine sees it.
+type Observation struct {
+	Version string
+	// Problem says why the cluster is unhealthy. Empty means that it is healthy.
+	Problem string
+	// ReadyNodes and TotalNodes count the cluster's nodes.
+	ReadyNodes, TotalNodes int
+	// Members reports on members by Machine name.
+	Members map[string]MemberHealth
+}
+
+// MemberHealth is one member as its engine sees it.
+type MemberHealth struct {
+	// Problem says why the member is unhealthy. Empty means that it is healthy.
+	Problem string
+	Etcd    v1.EtcdRole
+}

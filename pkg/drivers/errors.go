@@ -1,0 +1,44 @@
+package drivers
+
+import (
+	"errors"
+	"time"
+)
+
+// The kinds of error that callers tell apart, with errors.Is. Any other error
+// is transient and is tried again after a delay.
+var (
+	// ErrAlreadyExists from Create makes the caller go on to Update.
+	ErrAlreadyExists = errors.New("already exists")
+	// ErrNotFound means that the provider confirmed that the thing does not
+	// exist. A failed or empty listing is not that.
+	ErrNotFound = errors.New("not found")
+	// ErrInvalidConfig is terminal: only an edit can help.
+	ErrInvalidConfig = errors.New("invalid configuration")
+)
+
+// InvalidConfig marks err as ErrInvalidConfig and keeps its text.
+func InvalidConfig(err error) error { return &markedError{error: err, kind: ErrInvalidConfig} }
+
+type markedError struct {
+	error
+	kind error
+}
+
+func (e *markedError) Unwrap() []error { return []error{e.error, e.kind} }
+
+// RetryAfterError is a refusal that names when to try again. It is not a failure.
+type RetryAfterError struct {
+	Err   error
+	After time.Duration
+}
+
+func (e *RetryAfterError) Error() string { return e.Err.Error() }
+
+// Unwrap returns the provider's error.
+func (e *RetryAfterError) Unwrap() error { return e.Err }
+
+// RetryAfter marks err as a refusal that ends after a delay.
+func RetryAfter(after time.Duration, err error) error {
+	return &RetryAfterError{Err: err, After: after}
+}
