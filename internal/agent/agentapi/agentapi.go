@@ -1,0 +1,149 @@
+// Package agentapi is the contract between the native engine and the node
+// agent: the plan that a node is given, what it reports, and the calls that
+// carry them. Agents outlive the server that installed them, so these types
+// grow by addition only.
+package agentapi
+
+import (
+	"context"
+	"errors"
+	"io"
+)
+
+// Where the agent lives on a host.
+const (
+	// Socket is the only thing that the agent listens on for orders.
+	Socket = "/run/slipway/agent.sock"
+	// DataDir holds the agent's own state.
+	DataDir = "/var/lib/slipway"
+	// Binary is the agent program, or a link to it.
+	Binary = DataDir + "/agent"
+	// BinDir is where Process commands find a plan's programs.
+	BinDir = DataDir + "/bin"
+	// SharedBlobDir, if it exists, holds blobs by SHA-256 that need no upload.
+	SharedBlobDir = "/opt/slipway/blobs"
+	// LogDir holds a rotated log per process, <name>.log.
+	LogDir = "/var/log/slipway"
+	// ContainerdSocket is where containerd listens.
+	ContainerdSocket = "/run/containerd/containerd.sock"
+)
+
+// The refusals that callers tell apart, with errors.Is.
+var (
+	// ErrStaleEpoch means that the agent has had a plan from a newer manager epoch.
+	ErrStaleEpoch = errors.New("the node takes orders from a newer manager")
+	// ErrOtherOwner means that the host runs a plan of another cluster or machine.
+	ErrOtherOwner = errors.New("the host belongs to another cluster or machine")
+	// ErrEtcdNotYet is etcd's refusal of a membership change that will succeed
+	// later: a learner that has not caught up, or a cluster that changed a moment ago.
+	ErrEtcdNotYet = errors.New("etcd is not ready for that change yet")
+)
+
+// Agent is one node's agent. Every call is short and may be repeated.
+type Agent interface {
+	// Status reports on the host and its plan. It answers from memory.
+	Status(ctx context.Context) (Status, error)
+	// MissingBlobs returns those of the SHA-256 digests that the host lacks.
+	MissingBlobs(ctx context.Context, digests []string) ([]string, error)
+	// PutBlob stores content, if it has that digest.
+	PutBlob(ctx context.Context, digest string, content io.Reader) error
+	// Apply stores a plan durably and returns; the agent then works towards it.
+	Apply(ctx context.Context, plan Plan) error
+	// LoadImage imports an image archive, in Docker's or the OCI layout, for the kubelet to use.
+	LoadImage(ctx context.Context, archive io.Reader) error
+	// Logs returns the last lines of a process's log.
+	Logs(ctx context.Context, process string, lines int) (string, error)
+	// Etcd asks the host's own etcd member.
+	Etcd(ctx context.Context, r EtcdRequest) (EtcdStatus, error)
+}
+
+// Status is an agent's report.
+type Status struct {
+	Facts Facts `json:"facts"`
+	// AgentSHA256 is the digest of the agent that runs.
+	AgentSHA256 string `json:"agentSHA256"`
+	// PlanHash is the Hash of the stored plan, or empty.
+	PlanHash string `json:"planHash,omitempty"`
+	// Applied is true once every file and program of that plan is in place,
+	// every process runs as it says, and its images are loaded.
+	Applied bool `json:"applied,omitempty"`
+	// WaitingFor names what keeps it from being applied, if nothing has failed.
+	WaitingFor string `json:"waitingFor,omitempty"`
+	// Error is why the last try at applying it failed. The agent keeps trying.
+	Error     string          `json:"error,omitempty"`
+	Processes []ProcessStatus `json:"processes,omitempty"`
+	// Identities maps the path of each file that has an Identity to it.
+	Identities map[string]string `json:"identities,omitempty"`
+	// HasEtcdData is true if the plan's etcd data directory holds a member's data.
+	HasEtcdData bool `json:"hasEtcdData,omitempty"`
+}
+
+// Facts are what a plan depends on in its host.
+type Facts struct {
+	// Arch is named as GOARCH does.
+	Arch string `json:"arch"`
+	// UserNamespace is true if the host's root is not the machine's.
+	UserNamespace bool `json:"userNamespace,omitempty"`
+	Systemd       bool `json:"systemd,omitempty"`
+	CgroupV2      bool `json:"cgroupV2,omitempty"`
+	// ResolvConf is the file that lists name servers which pods can reach.
+	ResolvConf string `json:"resolvConf,omitempty"`
+	// HasNameservers is true if that file lists any.
+	HasNameservers bool `json:"hasNameservers,omitempty"`
+}
+
+// ProcessStatus reports on one supervised process.
+type ProcessStatus struct {
+	Name string `json:"name"`
+	// PID is 0 while the process does not run.
+	PID int `json:"pid,omitempty"`
+	// Healthy is true while it runs as the stored plan says and passes its probe.
+	Healthy bool `json:"healthy,omitempty"`
+	// Crashes counts how often in a row it ended unasked, since its definition last changed or it last ran well.
+	Crashes int `json:"crashes,omitempty"`
+	// Problem is the probe's error, or the exit status with the telling lines of its log.
+	Problem string `json:"problem,omitempty"`
+}
+
+// EtcdAction is what an EtcdRequest asks for.
+type EtcdAction string
+
+// The actions. Each returns the status that follows it, and is no error if it has been done already.
+const (
+	EtcdGetStatus  EtcdAction = "status"
+	EtcdAddLearner EtcdAction = "add-learner"
+	EtcdPromote    EtcdAction = "promote"
+	EtcdRemove     EtcdAction = "remove"
+	// EtcdMoveLeader must be sent to the leader's own agent.
+	EtcdMoveLeader EtcdAction = "move-leader"
+)
+
+// EtcdRequest is one call to a host's etcd member.
+type EtcdRequest struct {
+	Action EtcdAction `json:"action"`
+	// PeerURL names the learner to add.
+	PeerURL string `json:"peerURL,omitempty"`
+	// MemberID names the member to promote, remove or make leader.
+	MemberID uint64 `json:"memberID,omitempty,string"`
+}
+
+// EtcdStatus is one member's view of etcd.
+type EtcdStatus struct {
+	ClusterID uint64 `json:"clusterID,string"`
+	MemberID  uint64 `json:"memberID,string"`
+	LeaderID  uint64 `json:"leaderID,string"`
+	Learner   bool   `json:"learner,omitempty"`
+	// Healthy is true if this member is a voter and has just served a linearizable read.
+	Healthy bool `json:"healthy,omitempty"`
+	// Members is set only if Healthy, so that it is never out of date.
+	Members []EtcdMember `json:"members,omitempty"`
+}
+
+// EtcdMember is one entry of etcd's membership.
+type EtcdMember struct {
+	ID uint64 `json:"id,string"`
+	// Name is empty until the member has started.
+	Name    string `json:"name,omitempty"`
+	PeerURL string `json:"peerURL"`
+	Learner bool   `json:"learner,omitempty"`
+}

@@ -1,0 +1,96 @@
+// Package output writes a command's results as a table, JSON or YAML.
+package output
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+)
+
+// Format is the value of -o.
+type Format string
+
+// The formats. Text is the default.
+const (
+	Text Format = ""
+	Wide Format = "wide"
+	JSON Format = "json"
+	YAML Format = "yaml"
+)
+
+// Structured reports whether the format is for programs.
+func (f Format) Structured() bool { return f == JSON || f == YAML }
+
+type formatFlag struct {
+	format  *Format
+	allowed []string
+}
+
+func (f formatFlag) String() string { return string(*f.format) }
+func (f formatFlag) Type() string   { return "format" }
+func (f formatFlag) Set(value string) error {
+	if !slices.Contains(f.allowed, value) {
+		return fmt.Errorf("use one of %s", strings.Join(f.allowed, ", "))
+	}
+	*f.format = Format(value)
+	return nil
+}
+
+// AddFlag gives a command the -o flag, which takes json, yaml and any more that are named.
+func AddFlag(cmd *cobra.Command, more ...Format) *Format {
+	flag := formatFlag{format: new(Format), allowed: []string{string(JSON), string(YAML)}}
+	for _, format := range more {
+		flag.allowed = append(flag.allowed, string(format))
+	}
+	cmd.Flags().VarP(flag, "output", "o", "output format: "+strings.Join(flag.allowed, ", "))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(flag.allowed, cobra.ShellCompDirectiveNoFileComp)))
+	return flag.format
+}
+
+// Encode writes a value as YAML if that is the format, else as JSON.
+func Encode[T any](w io.Writer, format Format, value T) error {
+	if format == YAML {
+		text, err := yaml.Marshal(value)
+		if err != nil {
+			return err
+		}
+		_, err = w.Write(text)
+		return err
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// Table writes aligned columns.
+func Table(w io.Writer, header []string, rows [][]string) error {
+	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
+	for _, row := range append([][]string{header}, rows...) {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = Line(cell)
+		}
+		if _, err := fmt.Fprintln(table, strings.Join(cells, "\t")); err != nil {
+			return err
+		}
+	}
+	return table.Flush()
+}
+
+// Line makes text safe to show on one line of a terminal: control characters become spaces.
+func Line(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}
