@@ -103,6 +103,10 @@ type ProcessStatus struct {
 	Crashes int `json:"crashes,omitempty"`
 	// Problem is the probe's error, or the exit status with the telling lines of its log.
 	Problem string `json:"problem,omitempty"`
+	// Current is true while it runs as the stored plan says, whatever its probe answers.
+	Current bool `json:"current,omitempty"`
+	// WaitingFor names what holds back its start. Waiting is no Problem.
+	WaitingFor string `json:"waitingFor,omitempty"`
 }
 
 // EtcdAction is what an EtcdRequest asks for.
