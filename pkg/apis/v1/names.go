@@ -19,6 +19,8 @@ const (
 	// AnnotationID holds the ID of a Cluster or Machine. Instances carry it, and
 	// unlike metadata.uid it survives a move or a restore.
 	AnnotationID = "slipway.dev/id"
+	// AnnotationClusterID holds, on a Machine, the ID of the Cluster that it was made for.
+	AnnotationClusterID = "slipway.dev/cluster-id"
 	// AnnotationInitialized marks a Cluster that has held data. It never gets a
 	// new certificate authority or an empty etcd again.
 	AnnotationInitialized = "slipway.dev/initialized"

@@ -1,0 +1,152 @@
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rancher/wrangler/v3/pkg/generic"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/gentype"
+	"k8s.io/client-go/tools/cache"
+
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+const byCluster = "cluster"
+
+// Object is a pointer to one of Slipway's resources.
+type Object interface {
+	comparable
+	metav1.Object
+	runtime.Object
+}
+
+// Kind is the cache, the queue and the client of one kind of resource. Reads
+// include every write made through it, however far the watch lags. They return
+// shared objects: copy one before you change it.
+type Kind[T Object] struct {
+	runtime  *Runtime
+	name     string
+	api      func(namespace string) *gentype.Client[T]
+	queue    queue[T]
+	informer cache.SharedIndexInformer
+	cluster  func(T) string
+	own      ownWrites[T]
+}
+
+type queue[T Object] interface {
+	OnChange(ctx context.Context, name string, sync generic.ObjectHandler[T])
+	EnqueueAfter(namespace, name string, after time.Duration)
+}
+
+// newKind takes the function that names an object's cluster, or nil for a kind without namespaces.
+func newKind[T Object, L runtime.Object](r *Runtime, name string, api func(string) *gentype.ClientWithList[T, L], cluster func(T) string) *Kind[T] {
+	wrangled := generic.NewController[T, L](v1.GroupVersion.WithKind(name), strings.ToLower(name)+"s", cluster != nil, r.factory)
+	k := &Kind[T]{
+		runtime:  r,
+		name:     name,
+		api:      func(namespace string) *gentype.Client[T] { return api(namespace).Client },
+		queue:    wrangled,
+		informer: wrangled.Informer(),
+		cluster:  cluster,
+	}
+	k.own.store = k.informer.GetStore()
+	if cluster != nil {
+		wrangled.Cache().AddIndexer(byCluster, func(o T) ([]string, error) {
+			return []string{key(o.GetNamespace(), cluster(o))}, nil
+		})
+	}
+	return k
+}
+
+func key(namespace, name string) string { return cache.NewObjectName(namespace, name).String() }
+
+// Get returns an object from the cache.
+func (k *Kind[T]) Get(namespace, name string) (T, bool) {
+	written, ok := k.own.get(key(namespace, name))
+	if ok && !written.gone {
+		return written.object, true
+	}
+	var none T
+	item, exists, err := k.informer.GetStore().GetByKey(key(namespace, name))
+	if err != nil || !exists || ok && item.(T).GetUID() == written.object.GetUID() {
+		return none, false
+	}
+	return item.(T), true
+}
+
+// List returns all objects, sorted by namespace and name.
+func (k *Kind[T]) List() []T {
+	written := k.own.list(func(T) bool { return true })
+	return merge(k.informer.GetStore().List(), written)
+}
+
+// InCluster returns the objects of one Cluster, sorted by name.
+func (k *Kind[T]) InCluster(namespace, cluster string) []T {
+	written := k.own.list(func(o T) bool { return o.GetNamespace() == namespace && k.cluster(o) == cluster })
+	// The only error is for an index that does not exist.
+	items, _ := k.informer.GetIndexer().ByIndex(byCluster, key(namespace, cluster))
+	return merge(items, written)
+}
+
+// merge lays own writes over cached items. The writes are read first: one that
+// is dropped in between has reached the cache by then.
+func merge[T Object](items []any, written map[string]write[T]) []T {
+	all := make([]T, 0, len(items))
+	for _, item := range items {
+		object := item.(T)
+		w, ok := written[key(object.GetNamespace(), object.GetName())]
+		if !ok || w.gone && w.object.GetUID() != object.GetUID() {
+			all = append(all, object)
+		}
+	}
+	for _, w := range written {
+		if !w.gone {
+			all = append(all, w.object)
+		}
+	}
+	slices.SortFunc(all, func(a, b T) int {
+		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	})
+	return all
+}
+
+// Enqueue has an object's handler run.
+func (k *Kind[T]) Enqueue(namespace, name string) {
+	// Wrangler's own Enqueue counts as a failure and is delayed like one.
+	k.queue.EnqueueAfter(namespace, name, 0)
+}
+
+// EnqueueAfter has an object's handler run after a delay, or sooner.
+func (k *Kind[T]) EnqueueAfter(namespace, name string, after time.Duration) {
+	k.queue.EnqueueAfter(namespace, name, after)
+}
+
+// Watch calls changed for each change to an object. before is nil for a new
+// object and after for one that is gone. It must not block.
+func (k *Kind[T]) Watch(changed func(before, after T)) {
+	k.runtime.starts = append(k.runtime.starts, func(context.Context) error {
+		_, err := k.informer.AddEventHandler(eventHandler(changed))
+		return err
+	})
+}
+
+func eventHandler[T Object](changed func(before, after T)) cache.ResourceEventHandler {
+	var none T
+	return cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(item any) { changed(none, item.(T)) },
+		UpdateFunc: func(before, after any) { changed(before.(T), after.(T)) },
+		DeleteFunc: func(item any) {
+			if last, ok := item.(cache.DeletedFinalStateUnknown); ok {
+				item = last.Obj
+			}
+			if object, ok := item.(T); ok {
+				changed(object, none)
+			}
+		},
+	}
+}

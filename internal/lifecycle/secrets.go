@@ -1,0 +1,81 @@
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	informers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// ErrNoSecret means that no Secret has that name and type.
+var ErrNoSecret = errors.New("no such Secret")
+
+type noSecretError struct{ text string }
+
+func (e noSecretError) Error() string { return e.text }
+func (e noSecretError) Unwrap() error { return ErrNoSecret }
+
+// Secrets caches the Secrets that a spec can name, and no others.
+type Secrets struct {
+	runtime   *Runtime
+	informers map[corev1.SecretType]cache.SharedIndexInformer
+}
+
+func newSecrets(r *Runtime) *Secrets {
+	s := &Secrets{runtime: r, informers: map[corev1.SecretType]cache.SharedIndexInformer{}}
+	for _, kind := range []corev1.SecretType{v1.SecretTypeCredential, v1.SecretTypeKubeconfig, v1.SecretTypeRegistry, v1.SecretTypeAddon} {
+		informer := informers.NewFilteredSecretInformer(r.Client.Kube, "", 0, nil, func(o *metav1.ListOptions) {
+			o.FieldSelector = fields.OneTermEqualSelector("type", string(kind)).String()
+		})
+		s.informers[kind] = informer
+		r.starts = append(r.starts, func(ctx context.Context) error {
+			go informer.RunWithContext(ctx)
+			return nil
+		})
+	}
+	return s
+}
+
+// Get returns a shared Secret of the given type. What the cache lacks is asked
+// of the API server, so ErrNoSecret is never a lagging watch.
+func (s *Secrets) Get(ctx context.Context, namespace, name string, kind corev1.SecretType) (*corev1.Secret, error) {
+	if informer, ok := s.informers[kind]; ok {
+		if item, exists, err := informer.GetStore().GetByKey(key(namespace, name)); err == nil && exists {
+			return item.(*corev1.Secret), nil
+		}
+	}
+	secret, err := s.runtime.Client.Kube.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err), err == nil && secret.Type != kind:
+		// One text for both, so that a spec cannot be used to learn which other Secrets exist.
+		return nil, noSecretError{fmt.Sprintf("there is no Secret %q of type %s in namespace %s", name, kind, namespace)}
+	case err != nil:
+		return nil, fmt.Errorf("read Secret %q: %w", name, err)
+	}
+	return secret, nil
+}
+
+// Watch calls changed for each change to a cached Secret. It must not block.
+func (s *Secrets) Watch(changed func(namespace, name string)) {
+	handler := eventHandler(func(before, after *corev1.Secret) {
+		secret := cmp.Or(after, before)
+		changed(secret.Namespace, secret.Name)
+	})
+	s.runtime.starts = append(s.runtime.starts, func(context.Context) error {
+		for _, informer := range s.informers {
+			if _, err := informer.AddEventHandler(handler); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

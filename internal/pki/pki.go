@@ -1,0 +1,139 @@
+// Package pki makes the keys and certificates of a cluster. Keys are ECDSA
+// P-256, which take no noticeable time to make.
+package pki
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"k8s.io/client-go/util/keyutil"
+)
+
+const (
+	// AuthorityLifetime is how long a certificate authority is valid.
+	AuthorityLifetime = 10 * 365 * 24 * time.Hour
+	// Lifetime is how long any other certificate is valid.
+	Lifetime = 365 * 24 * time.Hour
+	// clockSkew lets a host whose clock is behind accept a new certificate.
+	clockSkew = time.Hour
+)
+
+// Pair is a certificate and its key, both as PEM.
+type Pair struct {
+	Cert string `json:"cert"`
+	Key  string `json:"key"`
+}
+
+// Bundle returns both in one file, which Kubernetes and etcd take for either.
+func (p Pair) Bundle() []byte { return []byte(p.Cert + p.Key) }
+
+// Subject says whom a certificate is for.
+type Subject struct {
+	CommonName string   `json:"commonName"`
+	Groups     []string `json:"groups,omitempty"`
+	// Hosts are the names and addresses that it may serve.
+	Hosts []string `json:"hosts,omitempty"`
+	// Client lets it authenticate to servers.
+	Client bool `json:"client,omitempty"`
+}
+
+// NewAuthority makes a self-signed certificate authority.
+func NewAuthority(name string, now time.Time) (Pair, error) {
+	return sign(&x509.Certificate{
+		Subject:               pkix.Name{CommonName: name},
+		NotBefore:             now.Add(-clockSkew),
+		NotAfter:              now.Add(AuthorityLifetime),
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		BasicConstraintsValid: true,
+		IsCA:                  true,
+	}, nil, nil)
+}
+
+// Issue makes a key and a certificate for it that the authority p signs.
+func (p Pair) Issue(subject Subject, now time.Time) (Pair, error) {
+	authority, err := tls.X509KeyPair([]byte(p.Cert), []byte(p.Key))
+	if err != nil {
+		return Pair{}, fmt.Errorf("read the certificate authority: %w", err)
+	}
+	template := &x509.Certificate{
+		Subject:               pkix.Name{CommonName: subject.CommonName, Organization: subject.Groups},
+		NotBefore:             now.Add(-clockSkew),
+		NotAfter:              now.Add(Lifetime),
+		KeyUsage:              x509.KeyUsageDigitalSignature,
+		BasicConstraintsValid: true,
+	}
+	if subject.Client {
+		template.ExtKeyUsage = append(template.ExtKeyUsage, x509.ExtKeyUsageClientAuth)
+	}
+	if len(subject.Hosts) > 0 {
+		template.ExtKeyUsage = append(template.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
+	}
+	for _, host := range subject.Hosts {
+		if ip := net.ParseIP(host); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		} else {
+			template.DNSNames = append(template.DNSNames, host)
+		}
+	}
+	return sign(template, authority.Leaf, authority.PrivateKey)
+}
+
+func sign(template, parent *x509.Certificate, parentKey crypto.PrivateKey) (Pair, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return Pair{}, err
+	}
+	if parent == nil {
+		parent, parentKey = template, key
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), parentKey)
+	if err != nil {
+		return Pair{}, fmt.Errorf("sign the certificate of %s: %w", template.Subject.CommonName, err)
+	}
+	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
+	if err != nil {
+		return Pair{}, err
+	}
+	return Pair{Cert: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})), Key: string(keyPEM)}, nil
+}
+
+// NewSigningKey makes a key for service account tokens, as PEM. It is RSA,
+// which every outside verifier of such tokens accepts.
+func NewSigningKey() (string, error) {
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	if err != nil {
+		return "", err
+	}
+	text, err := keyutil.MarshalPrivateKeyToPEM(key)
+	return string(text), err
+}
+
+// Parse returns the first certificate in PEM text.
+func Parse(text []byte) (*x509.Certificate, error) {
+	for {
+		var block *pem.Block
+		if block, text = pem.Decode(text); block == nil {
+			return nil, errors.New("no PEM certificate found")
+		}
+		if block.Type == "CERTIFICATE" {
+			return x509.ParseCertificate(block.Bytes)
+		}
+	}
+}
+
+// Due reports whether a certificate is unreadable or in the last third of its life.
+func Due(text []byte, now time.Time) bool {
+	cert, err := Parse(text)
+	return err != nil || now.After(cert.NotAfter.Add(-Lifetime/3))
+}

@@ -1,0 +1,120 @@
+// Package redact takes secrets out of text that is bound for a status, an event or a log.
+package redact
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+const (
+	mask = "[redacted]"
+	// minLength is the length below which a value, such as "on", would mask ordinary words and protect nothing.
+	minLength = 4
+	// minPartLength is the same for one line or field of a larger value.
+	minPartLength = 8
+	// MaxLength bounds the text that is returned.
+	MaxLength = 2000
+)
+
+// shapes match secrets that nobody told us about. What the groups match is kept.
+var shapes = []*regexp.Regexp{
+	regexp.MustCompile(`()-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|$)`),
+	regexp.MustCompile(`(://[^/\s:@]*:)[^/\s@]+(@)`),
+	regexp.MustCompile(`(\b(?:Bearer|Basic) )[A-Za-z0-9._~+/=-]{8,}`),
+	regexp.MustCompile(`()\beyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]*`),
+	regexp.MustCompile(`(?i)((?:password|passwd|token|secret[_-]?(?:access[_-]?)?key|client[_-]?secret|api[_-]?key|signature)(?:=|":\s*))(?:"[^"]*"|[^\s&,;]+)`),
+}
+
+// fieldValue finds the value in a line of YAML, JSON or INI that sets something secret.
+var fieldValue = regexp.MustCompile(`(?i)(?:password|token|secret|key)[\w-]*["']?\s*[:=]\s*["']?([^\s"',}]+)`)
+
+// Set holds secret values. The zero value is ready to use.
+type Set struct{ values []string }
+
+// Add adds values.
+func (s *Set) Add(values ...string) { s.values = append(s.values, values...) }
+
+// AddData adds the values of a Secret.
+func (s *Set) AddData(data map[string][]byte) {
+	for _, value := range data {
+		s.Add(string(value))
+	}
+}
+
+// Text masks the set's values in text, also where they are quoted or encoded,
+// and whatever else looks like a credential. It cuts the result to MaxLength.
+func (s *Set) Text(text string) string {
+	if text == "" {
+		return ""
+	}
+	var needles []string
+	for _, value := range s.values {
+		needles = appendForms(needles, value)
+	}
+	slices.SortFunc(needles, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+	for _, needle := range needles {
+		text = strings.ReplaceAll(text, needle, mask)
+	}
+	for _, shape := range shapes {
+		text = shape.ReplaceAllString(text, "${1}"+mask+"${2}")
+	}
+	text = strings.ToValidUTF8(text, "?")
+	if len(text) > MaxLength {
+		end := MaxLength - len("...")
+		for !utf8.RuneStart(text[end]) {
+			end--
+		}
+		text = text[:end] + "..."
+	}
+	return text
+}
+
+func appendForms(forms []string, value string) []string {
+	trimmed := strings.TrimSpace(value)
+	if len(trimmed) < minLength {
+		return forms
+	}
+	for _, whole := range slices.Compact([]string{value, trimmed}) {
+		quoted := strconv.Quote(whole)
+		encoded, _ := json.Marshal(whole)
+		forms = append(forms, whole, quoted[1:len(quoted)-1], string(encoded[1:len(encoded)-1]),
+			url.QueryEscape(whole), url.PathEscape(whole), hex.EncodeToString([]byte(whole)),
+			base64.RawStdEncoding.EncodeToString([]byte(whole)), base64.RawURLEncoding.EncodeToString([]byte(whole)))
+	}
+	for _, match := range fieldValue.FindAllStringSubmatch(value, -1) {
+		if len(match[1]) >= minPartLength {
+			forms = append(forms, match[1])
+		}
+	}
+	// A line without a space in a longer value is a line of a key, or the like.
+	for line := range strings.Lines(trimmed) {
+		if line = strings.TrimSpace(line); len(line) >= 4*minPartLength && !strings.Contains(line, " ") {
+			forms = append(forms, line)
+		}
+	}
+	return forms
+}
+
+// Error returns an error with masked text that still is err to errors.Is and errors.As.
+func (s *Set) Error(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &maskedError{text: s.Text(err.Error()), cause: err}
+}
+
+type maskedError struct {
+	text  string
+	cause error
+}
+
+func (e *maskedError) Error() string { return e.text }
+func (e *maskedError) Unwrap() error { return e.cause }
