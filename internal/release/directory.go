@@ -1,0 +1,74 @@
+package release
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// directory is one that Export wrote, or one that holds the programs by their names.
+type directory string
+
+func (s directory) String() string { return string(s) }
+
+func (s directory) fetch(ctx context.Context, f *fetcher, version, arch string) (*Manifest, error) {
+	m, err := readManifest(filepath.Join(string(s), manifestPath(version, arch)))
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Stat(filepath.Join(string(s), "kube-apiserver")); err != nil {
+			return nil, fmt.Errorf("%w: it has neither %s nor kube-apiserver", ErrUnavailable, manifestPath(version, arch))
+		}
+		return f.assemble(ctx, version, arch, func(name string) (string, error) { return filepath.Join(string(s), name), nil })
+	}
+	if err != nil {
+		return nil, err
+	}
+	return m, s.copyBlobs(ctx, f, m)
+}
+
+func (s directory) copyBlobs(ctx context.Context, f *fetcher, m *Manifest) error {
+	for _, a := range f.missing(m) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if _, err := f.copyFile(a.name, filepath.Join(string(s), blobPath(a.SHA256)), a.Artifact); err != nil {
+			return err
+		}
+	}
+	return f.complete(m)
+}
+
+func readManifest(path string) (*Manifest, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	raw, err := io.ReadAll(io.LimitReader(file, maxManifestBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	return parseManifest(path, raw)
+}
+
+// missing lists what the cache lacks of a release, each digest once.
+func (f *fetcher) missing(m *Manifest) (lacking []namedArtifact) {
+	seen := map[string]bool{}
+	for _, a := range m.artifacts() {
+		if !seen[a.SHA256] && !f.cache.has(a.Artifact) {
+			lacking = append(lacking, a)
+		}
+		seen[a.SHA256] = true
+	}
+	return lacking
+}
+
+func (f *fetcher) complete(m *Manifest) error {
+	if lacking := f.missing(m); len(lacking) > 0 {
+		return fmt.Errorf("%s of %s is missing, or is not of the size that its manifest gives", lacking[0].name, m.Version)
+	}
+	return nil
+}

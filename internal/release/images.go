@@ -1,0 +1,103 @@
+package release
+
+import (
+	"archive/tar"
+	"bytes"
+	"debug/elf"
+	"fmt"
+	"io"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	ociv1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+)
+
+// applets are the commands that the check image has.
+var applets = []string{
+	"sh", "cat", "cp", "date", "echo", "env", "grep", "hostname", "httpd", "id", "ip", "ls", "mkdir", "nc",
+	"nslookup", "ping", "ps", "rm", "sleep", "tail", "test", "timeout", "touch", "true", "wget",
+}
+
+// addImages assembles the pause and DNS images, and stores them with the check image.
+func (f *fetcher) addImages(m *Manifest, coredns []byte, check ociv1.Image) error {
+	pause, err := programImage(m.Arch, "pause", pauseProgram(m.Arch))
+	if err != nil {
+		return err
+	}
+	dns, err := programImage(m.Arch, "coredns", coredns)
+	if err != nil {
+		return err
+	}
+	m.Images = map[string]Artifact{}
+	for image, content := range map[string]ociv1.Image{ImagePause: pause, ImageDNS: dns, ImageCheck: check} {
+		tag, err := name.NewTag(ImageName("", image, m.Version))
+		if err != nil {
+			return err
+		}
+		var archive bytes.Buffer
+		if err := tarball.Write(tag, content, &archive); err != nil {
+			return fmt.Errorf("write the %s image: %w", image, err)
+		}
+		if m.Images[image], err = f.copyIn(image+" image", &archive, Artifact{Size: int64(archive.Len())}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func programImage(arch, program string, content []byte) (ociv1.Image, error) {
+	return newImage(arch, ociv1.Config{Entrypoint: []string{"/" + program}, User: "65534:65534"}, func(layer *tar.Writer) error {
+		return addFile(layer, program, 0o555, content)
+	})
+}
+
+func busyboxImage(arch string, busybox []byte) (ociv1.Image, error) {
+	return newImage(arch, ociv1.Config{Cmd: []string{"/bin/sh"}, Env: []string{"PATH=/bin"}}, func(layer *tar.Writer) error {
+		headers := []*tar.Header{{Typeflag: tar.TypeDir, Name: "bin/", Mode: 0o755}, {Typeflag: tar.TypeDir, Name: "tmp/", Mode: 0o1777}}
+		for _, applet := range applets {
+			headers = append(headers, &tar.Header{Typeflag: tar.TypeSymlink, Name: "bin/" + applet, Linkname: "busybox", Mode: 0o777})
+		}
+		for _, header := range headers {
+			if err := layer.WriteHeader(header); err != nil {
+				return err
+			}
+		}
+		return addFile(layer, "bin/busybox", 0o555, busybox)
+	})
+}
+
+// newImage holds no time stamp, so the same programs always give the same digest.
+func newImage(arch string, config ociv1.Config, fill func(*tar.Writer) error) (ociv1.Image, error) {
+	var content bytes.Buffer
+	files := tar.NewWriter(&content)
+	if err := fill(files); err != nil {
+		return nil, err
+	}
+	if err := files.Close(); err != nil {
+		return nil, err
+	}
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content.Bytes())), nil })
+	if err != nil {
+		return nil, err
+	}
+	base, err := mutate.ConfigFile(empty.Image, &ociv1.ConfigFile{OS: "linux", Architecture: arch, Config: config, RootFS: ociv1.RootFS{Type: "layers"}})
+	if err != nil {
+		return nil, err
+	}
+	return mutate.AppendLayers(base, layer)
+}
+
+func requireStatic(path string, content []byte) error {
+	program, err := elf.NewFile(bytes.NewReader(content))
+	if err != nil {
+		return fmt.Errorf("%s is not a Linux program: %w", path, err)
+	}
+	for _, segment := range program.Progs {
+		if segment.Type == elf.PT_INTERP {
+			return fmt.Errorf("%s needs shared libraries, which an image made from it would lack; install its static build, such as Debian's busybox-static", path)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,40 @@
+package release
+
+import (
+	"context"
+	"net/url"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// parallelDownloads is how many files are fetched at once.
+const parallelDownloads = 4
+
+// mirror is a web server in front of a directory that Export wrote.
+type mirror struct{ base *url.URL }
+
+func (s mirror) String() string { return s.base.Redacted() }
+
+func (s mirror) fetch(ctx context.Context, f *fetcher, version, arch string) (*Manifest, error) {
+	from := s.base.JoinPath(manifestPath(version, arch))
+	raw, err := f.small(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	m, err := parseManifest(from.Redacted(), raw)
+	if err != nil {
+		return nil, err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelDownloads)
+	for _, a := range f.missing(m) {
+		group.Go(func() error {
+			_, err := f.downloadBlob(ctx, a.name, s.base.JoinPath(blobPath(a.SHA256)), a.SHA256)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return m, f.complete(m)
+}

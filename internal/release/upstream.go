@@ -1,0 +1,129 @@
+package release
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/url"
+	"path"
+	"slices"
+	"sync"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	ociv1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"golang.org/x/sync/errgroup"
+)
+
+// The versions that an upstream release pairs with Kubernetes.
+const (
+	containerdVersion = "2.1.5"
+	runcVersion       = "1.3.3"
+	cniVersion        = "1.8.0"
+	corednsVersion    = "1.12.1"
+)
+
+// upstream is the projects' own downloads, each checked against the SHA-256 published beside it.
+type upstream struct {
+	kubernetes, github *url.URL
+	// busybox is an image, since that project publishes no programs for arm64.
+	busybox string
+}
+
+var publicUpstream = upstream{
+	kubernetes: &url.URL{Scheme: "https", Host: "dl.k8s.io"},
+	github:     &url.URL{Scheme: "https", Host: "github.com"},
+	busybox:    "registry.k8s.io/e2e-test-images/busybox:1.36.1-1",
+}
+
+// upstreamFile is one download. If it has members it is an archive of those programs.
+type upstreamFile struct {
+	dir             *url.URL
+	file, checksums string
+	program         string
+	members         []string
+}
+
+func (upstream) String() string { return "upstream" }
+
+func (s upstream) files(version, arch string) []upstreamFile {
+	github := func(project, version string) *url.URL {
+		return s.github.JoinPath(project, "releases/download", "v"+version)
+	}
+	containerd := fmt.Sprintf("containerd-static-%s-linux-%s.tar.gz", containerdVersion, arch)
+	cni := fmt.Sprintf("cni-plugins-linux-%s-v%s.tgz", arch, cniVersion)
+	coredns := fmt.Sprintf("coredns_%s_linux_%s.tgz", corednsVersion, arch)
+	files := []upstreamFile{
+		{dir: github("containerd/containerd", containerdVersion), file: containerd, checksums: containerd + ".sha256sum", members: containerdPrograms},
+		{dir: github("opencontainers/runc", runcVersion), file: "runc." + arch, checksums: "runc.sha256sum", program: "runc"},
+		{dir: github("containernetworking/plugins", cniVersion), file: cni, checksums: cni + ".sha256", members: CNIPlugins},
+		{dir: github("coredns/coredns", corednsVersion), file: coredns, checksums: coredns + ".sha256", members: []string{"coredns"}},
+	}
+	for _, program := range kubernetesPrograms {
+		dir := s.kubernetes.JoinPath("release", version, "bin/linux", arch)
+		// Kubernetes goes first: it is what a wrong version lacks.
+		files = slices.Insert(files, 0, upstreamFile{dir: dir, file: program, checksums: program + ".sha256", program: program})
+	}
+	return files
+}
+
+func (s upstream) fetch(ctx context.Context, f *fetcher, version, arch string) (*Manifest, error) {
+	m := &Manifest{FormatVersion: FormatVersion, Version: version, Arch: arch, ContainerdVersion: containerdVersion, Programs: map[string]Artifact{}}
+	var mu sync.Mutex
+	var coredns []byte
+	keep := func(program string, a Artifact) {
+		mu.Lock()
+		defer mu.Unlock()
+		m.Programs[program] = a
+	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelDownloads)
+	for _, u := range s.files(version, arch) {
+		group.Go(func() error {
+			list, err := f.small(groupCtx, u.dir.JoinPath(u.checksums))
+			if err != nil {
+				return err
+			}
+			digest, err := checksum(list, u.file)
+			if err != nil {
+				return err
+			}
+			if u.program != "" {
+				a, err := f.downloadBlob(groupCtx, u.program, u.dir.JoinPath(u.file), digest)
+				keep(u.program, a)
+				return err
+			}
+			archive, err := f.download(groupCtx, u.file, u.dir.JoinPath(u.file), digest)
+			if err != nil {
+				return err
+			}
+			return walkTar(groupCtx, archive, func(entry string, content io.Reader) (err error) {
+				switch program := path.Base(entry); {
+				case !slices.Contains(u.members, program):
+				case program == "coredns":
+					coredns, err = io.ReadAll(io.LimitReader(content, maxBlobBytes))
+				default:
+					var a Artifact
+					a.SHA256, a.Size, err = f.cache.Blobs().Put(io.LimitReader(content, maxBlobBytes+1), "")
+					keep(program, a)
+				}
+				return err
+			})
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	if err := requireStatic("coredns", coredns); err != nil {
+		return nil, err
+	}
+	reference, err := name.ParseReference(s.busybox)
+	if err != nil {
+		return nil, err
+	}
+	check, err := remote.Image(reference, remote.WithContext(ctx), remote.WithPlatform(ociv1.Platform{OS: "linux", Architecture: arch}))
+	if err != nil {
+		return nil, fmt.Errorf("pull %s: %w", s.busybox, err)
+	}
+	return m, f.addImages(m, coredns, check)
+}

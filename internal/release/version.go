@@ -1,0 +1,42 @@
+// Package release keeps the programs and images of each Kubernetes version in a
+// content-addressed cache, and fills that cache from the sources that it knows.
+package release
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/version"
+)
+
+// DefaultVersion is the default of the kubernetes-version setting.
+const DefaultVersion = "v1.34.3"
+
+// The minor versions whose flags and configuration files the node plans are written for.
+const (
+	oldestMinor = 32
+	newestMinor = 35
+)
+
+var versionForm = regexp.MustCompile(`^v?(0|[1-9][0-9]{0,3})\.(0|[1-9][0-9]{0,3})\.(0|[1-9][0-9]{0,3})$`)
+
+// NormalizeVersion returns a Kubernetes version with its leading v.
+func NormalizeVersion(text string) (string, error) {
+	if !versionForm.MatchString(text) {
+		return "", fmt.Errorf("%q is not a Kubernetes version; give all three numbers, as in %s", text, DefaultVersion)
+	}
+	return "v" + strings.TrimPrefix(text, "v"), nil
+}
+
+// SupportedVersion is NormalizeVersion for the versions that Slipway can install.
+func SupportedVersion(text string) (string, error) {
+	normal, err := NormalizeVersion(text)
+	if err != nil {
+		return "", err
+	}
+	if v := version.MustParseSemantic(normal); v.Major() != 1 || v.Minor() < oldestMinor || v.Minor() > newestMinor {
+		return "", fmt.Errorf("unknown version %s: Slipway installs Kubernetes v1.%d to v1.%d", normal, oldestMinor, newestMinor)
+	}
+	return normal, nil
+}
