@@ -8,40 +8,16 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"slipway.dev/slipway/internal/process"
 )
-
-// identity names one process for good: a pid alone is used again.
-type identity struct {
-	PID     int    `json:"pid"`
-	Started int64  `json:"started"`
-	Boot    string `json:"boot"`
-}
-
-// alive is false only if the process is known to have ended.
-func (id identity) alive() bool {
-	if id.PID <= 1 {
-		return false
-	}
-	now, ended, err := inspect(id.PID)
-	if err != nil {
-		return !errors.Is(err, os.ErrNotExist) && !errors.Is(err, os.ErrPermission) && !errors.Is(err, syscall.ESRCH)
-	}
-	return now == id && !ended
-}
-
-// signal reaches the process and its group. Container shims have groups of their own, and are spared.
-func (id identity) signal(signal syscall.Signal) {
-	if id.alive() {
-		_ = syscall.Kill(-id.PID, signal)
-	}
-}
 
 // holdScript becomes the command only when told to on descriptor 3. If the
 // supervisor dies before it has recorded the pid, the pipe closes and nothing runs.
 const holdScript = `read -r go <&3 && exec "$@" 3<&-`
 
 // spawn starts a process in a session of its own, but only once remember has succeeded.
-func spawn(spec Spec, path string, log *os.File, remember func(identity) error) error {
+func spawn(spec Spec, path string, log *os.File, remember func(process.Identity) error) error {
 	null, err := os.Open(os.DevNull)
 	if err != nil {
 		return err
@@ -54,7 +30,7 @@ func spawn(spec Spec, path string, log *os.File, remember func(identity) error) 
 	defer func() { _, _ = held.Close(), release.Close() }()
 
 	argv := slices.Concat([]string{"/bin/sh", "-c", holdScript, spec.Name}, spec.Command, spec.StartArgs)
-	process, err := os.StartProcess(argv[0], argv, &os.ProcAttr{
+	child, err := os.StartProcess(argv[0], argv, &os.ProcAttr{
 		Dir:   "/",
 		Env:   append([]string{"PATH=" + path}, spec.Env...),
 		Files: []*os.File{null, log, log, held},
@@ -63,7 +39,7 @@ func spawn(spec Spec, path string, log *os.File, remember func(identity) error) 
 	if err != nil {
 		return err
 	}
-	id, _, err := inspect(process.Pid)
+	id, _, err := process.Inspect(child.Pid)
 	if err == nil {
 		err = remember(id)
 	}
@@ -71,16 +47,16 @@ func spawn(spec Spec, path string, log *os.File, remember func(identity) error) 
 		_, err = release.WriteString("go\n")
 	}
 	if err != nil {
-		_ = process.Kill()
-		_, _ = process.Wait()
+		_ = child.Kill()
+		_, _ = child.Wait()
 		return err
 	}
-	return process.Release()
+	return child.Release()
 }
 
 // watch yields how a process ended. It reaps a child, which an adopted process
 // also is if the supervisor replaced itself by exec, and polls any other.
-func watch(ctx context.Context, id identity) <-chan string {
+func watch(ctx context.Context, id process.Identity) <-chan string {
 	ended := make(chan string, 1)
 	go func() {
 		var status syscall.WaitStatus
@@ -90,7 +66,7 @@ func watch(ctx context.Context, id identity) <-chan string {
 		}
 		switch {
 		case err != nil:
-			for id.alive() {
+			for id.Alive() {
 				if !pause(ctx, fastPoll) {
 					return
 				}
@@ -106,8 +82,8 @@ func watch(ctx context.Context, id identity) <-chan string {
 }
 
 // reap collects a child that ended while the supervisor was replacing itself.
-func reap(id identity) {
-	if now, ended, err := inspect(id.PID); err == nil && ended && now == id {
+func reap(id process.Identity) {
+	if now, ended, err := process.Inspect(id.PID); err == nil && ended && now == id {
 		_, _ = syscall.Wait4(id.PID, nil, syscall.WNOHANG, nil)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"slipway.dev/slipway/internal/atomicfile"
+	"slipway.dev/slipway/internal/process"
 )
 
 const (
@@ -17,10 +18,10 @@ const (
 
 // record is what the next supervisor needs to know of a process.
 type record struct {
-	Version    int      `json:"version"`
-	Process    identity `json:"process"`
-	Definition string   `json:"definition"`
-	After      []string `json:"after,omitempty"`
+	Version    int              `json:"version"`
+	Process    process.Identity `json:"process"`
+	Definition string           `json:"definition"`
+	After      []string         `json:"after,omitempty"`
 	// LogOffset is where this run's output begins.
 	LogOffset int64 `json:"logOffset"`
 	// EverHealthy outlasts restarts, reboots and StopAll.

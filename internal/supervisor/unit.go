@@ -12,6 +12,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/process"
 )
 
 const (
@@ -57,7 +58,7 @@ type trial struct {
 // newUnit adopts the recorded process if that still runs.
 func newUnit(ctx context.Context, s *Supervisor, name string, r record) *unit {
 	u := &unit{s: s, name: name, log: logrus.WithField("process", name), record: r, after: r.After}
-	if !r.Process.alive() {
+	if !r.Process.Alive() {
 		reap(r.Process)
 		return u
 	}
@@ -140,7 +141,7 @@ func (u *unit) start(ctx context.Context, spec Spec) error {
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	err = spawn(spec, u.s.options.Path, log, func(id identity) error {
+	err = spawn(spec, u.s.options.Path, log, func(id process.Identity) error {
 		u.record = record{Process: id, Definition: u.trial.definition, After: spec.After, LogOffset: offset, EverHealthy: u.record.EverHealthy}
 		return u.s.writeRecord(u.name, u.record)
 	})
@@ -157,13 +158,13 @@ func (u *unit) stop() time.Duration {
 	if u.killAt.IsZero() {
 		u.log.Info("Stopping")
 		u.killAt = time.Now().Add(u.s.options.StopGrace)
-		u.record.Process.signal(syscall.SIGTERM)
+		u.record.Process.SignalGroup(syscall.SIGTERM)
 	}
 	if wait := time.Until(u.killAt); wait > 0 {
 		return wait
 	}
 	u.log.Warnf("Still running %s after SIGTERM; killing it", u.s.options.StopGrace)
-	u.record.Process.signal(syscall.SIGKILL)
+	u.record.Process.SignalGroup(syscall.SIGKILL)
 	return slowPoll
 }
 

@@ -1,0 +1,175 @@
+// Package balancer forwards TCP connections to the first backend that works.
+package balancer
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	dialTimeout = 2 * time.Second
+	checkEvery  = 500 * time.Millisecond
+	// checkTimeout is long, since a busy backend is better than none.
+	checkTimeout = 5 * time.Second
+	// silentChecks is how many checks in a row a backend may leave unanswered
+	// before its connections are closed. A host that vanishes closes none itself.
+	silentChecks = 2
+)
+
+// Check returns nil if a backend, given as host:port, is healthy.
+type Check func(ctx context.Context, backend string) error
+
+// Balancer serves one listener. Its zero value has no backends.
+type Balancer struct {
+	mu       sync.Mutex
+	backends []*backend
+	check    Check
+}
+
+type backend struct {
+	address  string
+	healthy  bool
+	checking bool
+	silent   int
+	// life ends when the backend's connections are to be closed.
+	life context.Context
+	end  context.CancelFunc
+}
+
+func (b *backend) renew() {
+	if b.end != nil {
+		b.end()
+	}
+	b.life, b.end = context.WithCancel(context.Background())
+}
+
+// Set replaces the backends, and closes the connections of those that left. check may be nil.
+func (b *Balancer) Set(addresses []string, check Check) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	next := make([]*backend, len(addresses))
+	for i, address := range addresses {
+		if j := slices.IndexFunc(b.backends, func(old *backend) bool { return old.address == address }); j >= 0 {
+			next[i] = b.backends[j]
+		} else {
+			next[i] = &backend{address: address}
+			next[i].renew()
+		}
+	}
+	for _, old := range b.backends {
+		if !slices.Contains(next, old) {
+			old.end()
+		}
+	}
+	b.backends, b.check = next, check
+}
+
+// Serve works until ctx ends, and then closes the listener and all connections.
+func (b *Balancer) Serve(ctx context.Context, listener net.Listener) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	running.Go(func() {
+		for ctx.Err() == nil {
+			b.startChecks(ctx, &running)
+			pause(ctx, checkEvery)
+		}
+	})
+	for ctx.Err() == nil {
+		client, err := listener.Accept()
+		if err != nil {
+			pause(ctx, 50*time.Millisecond)
+			continue
+		}
+		running.Go(func() { b.forward(ctx, client) })
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+func (b *Balancer) startChecks(ctx context.Context, running *sync.WaitGroup) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	// With one backend there is nothing to choose.
+	if b.check == nil || len(b.backends) < 2 {
+		return
+	}
+	check := b.check
+	for _, target := range b.backends {
+		if target.checking {
+			continue
+		}
+		target.checking = true
+		running.Go(func() {
+			ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+			defer cancel()
+			err := check(ctx, target.address)
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			target.checking, target.healthy = false, err == nil
+			if !unanswered(err) {
+				target.silent = 0
+			} else if target.silent++; target.silent >= silentChecks && slices.ContainsFunc(b.backends, func(o *backend) bool { return o.healthy }) {
+				target.renew()
+			}
+		})
+	}
+}
+
+func unanswered(err error) bool {
+	_, failed := errors.AsType[*net.OpError](err)
+	return failed || errors.Is(err, context.DeadlineExceeded)
+}
+
+// candidates are copies: the healthy backends first, each group in the given order.
+func (b *Balancer) candidates() []backend {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var healthy, others []backend
+	for _, target := range b.backends {
+		if target.healthy {
+			healthy = append(healthy, *target)
+		} else {
+			others = append(others, *target)
+		}
+	}
+	return append(healthy, others...)
+}
+
+func (b *Balancer) forward(ctx context.Context, client net.Conn) {
+	defer func() { _ = client.Close() }()
+	dialer := net.Dialer{Timeout: dialTimeout}
+	for _, target := range b.candidates() {
+		server, err := dialer.DialContext(ctx, "tcp", target.address)
+		if err != nil {
+			continue
+		}
+		closeBoth := func() { _, _ = client.Close(), server.Close() }
+		stopOnEnd, stopOnLeave := context.AfterFunc(ctx, closeBoth), context.AfterFunc(target.life, closeBoth)
+		var copies sync.WaitGroup
+		copies.Go(func() { relay(server, client, closeBoth) })
+		relay(client, server, closeBoth)
+		copies.Wait()
+		stopOnEnd()
+		stopOnLeave()
+		closeBoth()
+		return
+	}
+}
+
+func relay(to, from net.Conn, abort func()) {
+	_, err := io.Copy(to, from)
+	if half, ok := to.(*net.TCPConn); !ok || err != nil || half.CloseWrite() != nil {
+		abort()
+	}
+}

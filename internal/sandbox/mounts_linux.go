@@ -1,0 +1,186 @@
+package sandbox
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const noPrivileges = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+
+var harmlessDevices = []string{"null", "zero", "full", "random", "urandom", "tty"}
+
+func mount(source, target, kind string, flags uintptr, options string) error {
+	if err := os.MkdirAll(target, 0o755); err != nil {
+		return err
+	}
+	if err := unix.Mount(source, target, kind, flags, options); err != nil {
+		return fmt.Errorf("mount %s on %s: %w", kind, target, err)
+	}
+	return nil
+}
+
+// bind shows a file or a directory, with what is mounted in it, at a second path.
+func bind(source, target string) error {
+	info, err := os.Stat(source)
+	if err != nil {
+		return err
+	}
+	if info.IsDir() {
+		err = os.MkdirAll(target, 0o755)
+	} else if _, err = os.Stat(target); err != nil {
+		err = errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), os.WriteFile(target, nil, 0o644))
+	}
+	if err == nil {
+		err = unix.Mount(source, target, "", unix.MS_BIND|unix.MS_REC, "")
+	}
+	if err != nil {
+		return fmt.Errorf("bind %s on %s: %w", source, target, err)
+	}
+	return nil
+}
+
+// gather leaves the process in a directory with the host's root and its shared
+// paths. The host's root user could not walk to them, and cannot make them writable again.
+func gather(orders *bootOrders) error {
+	stage := filepath.Join(orders.Dir, "stage")
+	if err := mount("tmpfs", stage, "tmpfs", 0, "mode=755"); err != nil {
+		return err
+	}
+	if err := errors.Join(os.Chdir(stage), bind(filepath.Join(orders.Dir, "root"), "root")); err != nil {
+		return err
+	}
+	for i, path := range slices.Sorted(maps.Keys(orders.Host.Shared)) {
+		if err := bind(orders.Host.Shared[path], strconv.Itoa(i)); err != nil {
+			return err
+		}
+		readOnly := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV}
+		if err := unix.MountSetattr(unix.AT_FDCWD, strconv.Itoa(i), unix.AT_RECURSIVE, readOnly); err != nil {
+			return fmt.Errorf("make %s read-only, which takes Linux 5.12: %w", path, err)
+		}
+	}
+	return nil
+}
+
+// enterRoot builds the host's file tree from what gather left, and makes it the only one.
+func enterRoot(orders *bootOrders) error {
+	// pivot_root takes only a mount that this namespace made itself.
+	if err := bind("root", "root"); err != nil {
+		return err
+	}
+	for i, path := range slices.Sorted(maps.Keys(orders.Host.Shared)) {
+		if err := bind(strconv.Itoa(i), "root"+path); err != nil {
+			return err
+		}
+	}
+	if err := os.Chdir("root"); err != nil {
+		return err
+	}
+	// The kernel mounts proc and sysfs only while the old ones are still in view.
+	err := errors.Join(
+		mount("proc", "proc", "proc", noPrivileges, ""),
+		mount("sysfs", "sys", "sysfs", noPrivileges, ""),
+		mount("tmpfs", "run", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755"),
+		mountDevices(orders.Host.Devices),
+	)
+	if err != nil {
+		return err
+	}
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return fmt.Errorf("pivot_root: %w", err)
+	}
+	if err := errors.Join(unix.Unmount(".", unix.MNT_DETACH), os.Chdir("/")); err != nil {
+		return fmt.Errorf("let go of this machine's files: %w", err)
+	}
+	return errors.Join(mountCgroups(orders.Hierarchies), writeEtc(orders), unix.Mount("", "/", "", unix.MS_SHARED|unix.MS_REC, ""))
+}
+
+func mountDevices(more []string) error {
+	if err := mount("tmpfs", "dev", "tmpfs", unix.MS_NOSUID, "mode=755"); err != nil {
+		return err
+	}
+	failures := []error{
+		mount("devpts", "dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,gid=5"),
+		mount("tmpfs", "dev/shm", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777"),
+	}
+	for _, device := range slices.Concat(harmlessDevices, more) {
+		failures = append(failures, bind("/dev/"+device, "dev/"+device))
+	}
+	for link, target := range map[string]string{"ptmx": "pts/ptmx", "fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2"} {
+		failures = append(failures, os.Symlink(target, "dev/"+link))
+	}
+	return errors.Join(failures...)
+}
+
+func mountCgroups(all []hierarchy) error {
+	if unified(all) {
+		if err := mount("cgroup2", cgroupRoot, "cgroup2", noPrivileges, ""); err != nil {
+			return err
+		}
+		// A v2 cgroup that hands down controllers may hold no process.
+		leaf := filepath.Join(cgroupRoot, "init")
+		return errors.Join(os.MkdirAll(leaf, 0o755), os.WriteFile(filepath.Join(leaf, "cgroup.procs"), []byte("0"), 0), handDown(cgroupRoot))
+	}
+	failures := []error{mount("tmpfs", cgroupRoot, "tmpfs", noPrivileges, "mode=755")}
+	for _, h := range all {
+		kind := "cgroup"
+		if h.Options == "" {
+			kind = "cgroup2"
+		}
+		failures = append(failures, mount(kind, h.Mountpoint, kind, noPrivileges, h.Options))
+		if controllers := strings.Split(h.Options, ","); len(controllers) > 1 {
+			for _, controller := range controllers {
+				failures = append(failures, link(h.Mountpoint, filepath.Join(cgroupRoot, controller)))
+			}
+		}
+	}
+	return errors.Join(failures...)
+}
+
+func link(target, path string) error {
+	if err := os.Symlink(target, path); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+// writeEtc gives a new host the few files that programs expect, and leaves those of an old one alone.
+func writeEtc(orders *bootOrders) error {
+	var failures []error
+	for _, dir := range []string{"/etc", "/root", "/var/lib", "/var/log", "/opt", "/tmp", "/var/tmp"} {
+		failures = append(failures, os.MkdirAll(dir, 0o755))
+	}
+	failures = append(failures, os.Chmod("/tmp", fs.ModeSticky|0o777), os.Chmod("/var/tmp", fs.ModeSticky|0o777),
+		link("/run", "/var/run"), link("/proc/self/mounts", "/etc/mtab"), link("/usr/lib/os-release", "/etc/os-release"))
+	for path, target := range orders.Links {
+		failures = append(failures, link(target, path))
+	}
+	host := orders.Host
+	files := map[string]string{
+		"passwd":        "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/usr/sbin/nologin\n",
+		"group":         "root:x:0:\ntty:x:5:\nnogroup:x:65534:\n",
+		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+		"hostname":      host.Name + "\n",
+		"hosts":         fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n", host.Address, host.Name),
+		"machine-id":    fmt.Sprintf("%.16x\n", sha256.Sum256([]byte(orders.Dir))),
+		"resolv.conf":   "",
+	}
+	if !orders.Isolated {
+		files["resolv.conf"] = "nameserver " + nameserver + "\n"
+	}
+	for name, content := range files {
+		if info, err := os.Lstat("/etc/" + name); err != nil || info.Size() == 0 {
+			failures = append(failures, os.WriteFile("/etc/"+name, []byte(content), 0o644))
+		}
+	}
+	return errors.Join(failures...)
+}
