@@ -1,0 +1,84 @@
+// Package agenthttp carries agentapi's calls as HTTP over any byte stream.
+// The stream is the authentication: only a host's root can open it.
+package agenthttp
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+)
+
+// maxMessageBytes bounds a plan or an answer. Blobs and images are streamed and do not count.
+const maxMessageBytes = 64 << 20
+
+// refusals keep their identity across the stream.
+var refusals = map[string]error{
+	"StaleEpoch": agentapi.ErrStaleEpoch,
+	"OtherOwner": agentapi.ErrOtherOwner,
+	"EtcdNotYet": agentapi.ErrEtcdNotYet,
+}
+
+type failure struct {
+	Code    string `json:"code,omitempty"`
+	Message string `json:"message"`
+}
+
+func (f *failure) Error() string { return f.Message }
+func (f *failure) Unwrap() error { return refusals[f.Code] }
+
+type nothing struct{}
+
+type logsRequest struct {
+	Process string `json:"process"`
+	Lines   int    `json:"lines"`
+}
+
+// Handler serves an agent.
+func Handler(agent agentapi.Agent) http.Handler {
+	mux := http.NewServeMux()
+	handle(mux, "status", func(ctx context.Context, _ nothing) (agentapi.Status, error) { return agent.Status(ctx) })
+	handle(mux, "missing-blobs", agent.MissingBlobs)
+	handle(mux, "apply", func(ctx context.Context, plan agentapi.Plan) (nothing, error) {
+		return nothing{}, agent.Apply(ctx, plan)
+	})
+	handle(mux, "logs", func(ctx context.Context, r logsRequest) (string, error) { return agent.Logs(ctx, r.Process, r.Lines) })
+	handle(mux, "etcd", agent.Etcd)
+	mux.HandleFunc("POST /v1/blobs/{digest}", func(w http.ResponseWriter, r *http.Request) {
+		answer(w, nothing{}, agent.PutBlob(r.Context(), r.PathValue("digest"), r.Body))
+	})
+	mux.HandleFunc("POST /v1/images", func(w http.ResponseWriter, r *http.Request) {
+		answer(w, nothing{}, agent.LoadImage(r.Context(), r.Body))
+	})
+	return mux
+}
+
+func handle[In, Out any](mux *http.ServeMux, name string, do func(context.Context, In) (Out, error)) {
+	mux.HandleFunc("POST /v1/"+name, func(w http.ResponseWriter, r *http.Request) {
+		var in In
+		var out Out
+		err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxMessageBytes)).Decode(&in)
+		if err == nil {
+			out, err = do(r.Context(), in)
+		}
+		answer(w, out, err)
+	})
+}
+
+func answer[Out any](w http.ResponseWriter, out Out, err error) {
+	w.Header().Set("Content-Type", "application/json")
+	if err == nil {
+		_ = json.NewEncoder(w).Encode(out)
+		return
+	}
+	report := failure{Message: err.Error()}
+	for code, refusal := range refusals {
+		if errors.Is(err, refusal) {
+			report.Code = code
+		}
+	}
+	w.WriteHeader(http.StatusUnprocessableEntity)
+	_ = json.NewEncoder(w).Encode(report)
+}

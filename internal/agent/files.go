@@ -1,0 +1,125 @@
+package agent
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/atomicfile"
+	"slipway.dev/slipway/internal/statefile"
+)
+
+// spareBlobsFor is how long a blob that no plan needs is kept: the plan that needs it may be on its way.
+const spareBlobsFor = 24 * time.Hour
+
+// placeFiles writes a plan's programs and files, and removes those that only earlier plans had.
+func (a *Agent) placeFiles(plan *agentapi.Plan) error {
+	// The record maps each path to the digest of the program that was copied there, if any.
+	record := filepath.Join(a.options.DataDir, "owned.json")
+	stored, err := statefile.Read[map[string]string](record, stateVersion)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	owned := map[string]string{}
+	maps.Copy(owned, stored)
+	save := func() error {
+		if maps.Equal(owned, stored) {
+			return nil
+		}
+		stored = maps.Clone(owned)
+		return statefile.Write(record, stateVersion, owned)
+	}
+	paths := plan.Paths()
+	for _, path := range paths {
+		owned[path] = stored[path]
+	}
+	if err := save(); err != nil {
+		return err
+	}
+	for _, program := range plan.Programs {
+		if err := a.placeProgram(program, owned); err != nil {
+			return fmt.Errorf("install %s: %w", program.Path, err)
+		}
+	}
+	for _, file := range plan.Files {
+		if err := placeFile(file); err != nil {
+			return err
+		}
+	}
+	for path := range owned {
+		if !slices.Contains(paths, path) {
+			if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+			delete(owned, path)
+		}
+	}
+	return save()
+}
+
+// placeProgram links a program into the agent's own directory, and copies it to
+// any other. Those, such as CNI's, are shared: pods mount them and put their own builds there.
+func (a *Agent) placeProgram(program agentapi.Program, owned map[string]string) error {
+	blob, _ := a.blobPath(program.SHA256)
+	if err := os.MkdirAll(filepath.Dir(program.Path), 0o755); err != nil {
+		return err
+	}
+	if filepath.Dir(program.Path) == a.binDir() {
+		return symlink(blob, program.Path)
+	}
+	if _, err := os.Stat(program.Path); err == nil && owned[program.Path] == program.SHA256 {
+		return nil
+	}
+	content, err := os.Open(blob)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = content.Close() }()
+	owned[program.Path] = program.SHA256
+	return atomicfile.WriteFrom(program.Path, content, 0o755)
+}
+
+func symlink(target, path string) error {
+	if now, err := os.Readlink(path); err == nil && now == target {
+		return nil
+	}
+	next := path + ".next"
+	_ = os.Remove(next)
+	if err := os.Symlink(target, next); err != nil {
+		return err
+	}
+	return os.Rename(next, path)
+}
+
+func placeFile(file agentapi.File) error {
+	if info, err := os.Lstat(file.Path); err == nil && info.Mode() == file.Mode {
+		if content, err := os.ReadFile(file.Path); err == nil && bytes.Equal(content, file.Content) {
+			return nil
+		}
+	}
+	if err := os.MkdirAll(filepath.Dir(file.Path), 0o755); err != nil {
+		return err
+	}
+	return atomicfile.Write(file.Path, file.Content, file.Mode)
+}
+
+func (a *Agent) collectBlobs(plan *agentapi.Plan) error {
+	entries, err := os.ReadDir(string(a.blobs))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	needed := append(plan.Blobs(), a.options.SHA256)
+	for _, entry := range entries {
+		if info, statErr := entry.Info(); statErr == nil && time.Since(info.ModTime()) > spareBlobsFor && !slices.Contains(needed, entry.Name()) {
+			err = errors.Join(err, os.Remove(a.blobs.Path(entry.Name())))
+		}
+	}
+	return err
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package podnet
+
+import "errors"
+
+func keepTunnel(peer, []peer) (mtu int, err error) { return 0, errors.ErrUnsupported }

@@ -1,0 +1,129 @@
+package agent
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sync/errgroup"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/supervisor"
+)
+
+const (
+	// repairEvery is how often the agent puts back what has drifted from its plan.
+	repairEvery = time.Minute
+	retryAfter  = 2 * time.Second
+	// poll is the pause while something that is starting is waited for.
+	poll = 50 * time.Millisecond
+)
+
+// LogName is the agent's own log, beside those of its processes.
+const LogName = "agent"
+
+// Run keeps the host as its plan says until ctx ends. The plan's processes run on after that.
+func (a *Agent) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return a.supervisor.Run(ctx) })
+	group.Go(func() error {
+		services := newServices(ctx, func(problem string) { a.note(func() { a.networkProblem = problem }) })
+		defer services.stop()
+		for ctx.Err() == nil {
+			next := time.After(a.pass(ctx, services))
+			select {
+			case <-ctx.Done():
+			case <-a.wake:
+			case <-next:
+			}
+		}
+		return nil
+	})
+	return group.Wait()
+}
+
+// pass works towards the plan once, and says when to do so again.
+func (a *Agent) pass(ctx context.Context, services *services) time.Duration {
+	plan, hash := a.current()
+	if plan == nil {
+		return repairEvery
+	}
+	err := a.place(ctx, plan, hash, services)
+	if err == nil {
+		a.note(func() { a.placed = hash })
+		err = a.loadImages(ctx, plan, hash)
+	}
+	if errors.Is(err, errSuperseded) || ctx.Err() != nil {
+		return 0
+	}
+	if err != nil {
+		logrus.WithError(err).Error("The plan is not applied")
+		a.note(func() {
+			if a.hash == hash {
+				a.failure = err.Error()
+			}
+		})
+		return retryAfter
+	}
+	a.note(func() { a.loaded, a.failure = hash, "" })
+	if err := errors.Join(a.collectBlobs(plan), a.supervisor.Rotate(LogName)); err != nil {
+		logrus.WithError(err).Warn("Tidying up failed")
+	}
+	return repairEvery
+}
+
+func (a *Agent) place(ctx context.Context, plan *agentapi.Plan, hash string, services *services) error {
+	if plan.Agent != "" && plan.Agent != a.options.SHA256 {
+		program, _ := a.blobPath(plan.Agent)
+		self := filepath.Join(a.options.DataDir, filepath.Base(agentapi.Binary))
+		if err := symlink(program, self); err != nil {
+			return err
+		}
+		logrus.Infof("Becoming agent %s", plan.Agent)
+		return fmt.Errorf("become agent %s: %w", plan.Agent, a.options.Replace(self))
+	}
+	if err := a.tuneKernel(ctx, plan); err != nil {
+		return err
+	}
+	if err := a.placeFiles(plan); err != nil {
+		return err
+	}
+	if err := services.set(plan); err != nil {
+		return err
+	}
+	return a.supervisor.Set(a.specs(plan, hash))
+}
+
+func (a *Agent) specs(plan *agentapi.Plan, hash string) []supervisor.Spec {
+	specs := make([]supervisor.Spec, len(plan.Processes))
+	for i, process := range plan.Processes {
+		fingerprint := sha256.New()
+		for _, program := range plan.Programs {
+			if program.Path == process.Command[0] {
+				_, _ = fmt.Fprintln(fingerprint, program.SHA256)
+			}
+		}
+		for _, file := range plan.Files {
+			if slices.Contains(process.Reads, file.Path) {
+				_, _ = fmt.Fprintf(fingerprint, "%q %x\n", file.Path, sha256.Sum256(file.Content))
+			}
+		}
+		specs[i] = supervisor.Spec{Process: process, Fingerprint: fmt.Sprintf("%x", fingerprint.Sum(nil))}
+		if process.AfterImages {
+			specs[i].Gate = func() string {
+				a.mu.Lock()
+				defer a.mu.Unlock()
+				if a.loaded != hash {
+					return "the system images to load"
+				}
+				return ""
+			}
+		}
+	}
+	return specs
+}

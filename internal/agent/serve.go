@@ -1,0 +1,76 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/sirupsen/logrus"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/agent/agenthttp"
+	"slipway.dev/slipway/internal/blobs"
+)
+
+// Serve runs the host's agent at its standard paths until ctx ends.
+func Serve(ctx context.Context) error {
+	syscall.Umask(0o022)
+	digest, err := ownDigest()
+	if err != nil {
+		return err
+	}
+	a, err := New(Options{
+		DataDir: agentapi.DataDir, LogDir: agentapi.LogDir, SharedBlobs: agentapi.SharedBlobDir, SHA256: digest,
+		Replace: func(program string) error {
+			return syscall.Exec(program, append([]string{program}, os.Args[1:]...), os.Environ())
+		},
+	})
+	if err != nil {
+		return err
+	}
+	lock := flock.New(filepath.Join(agentapi.DataDir, "agent.lock"))
+	if locked, err := lock.TryLock(); !locked {
+		return errors.Join(errors.New("another agent runs on this host"), err)
+	}
+	defer func() { _ = lock.Unlock() }()
+	log, err := os.OpenFile(filepath.Join(agentapi.LogDir, LogName+".log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	logrus.SetOutput(log)
+
+	dir := filepath.Dir(agentapi.Socket)
+	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o700), os.RemoveAll(agentapi.Socket)); err != nil {
+		return err
+	}
+	listener, err := net.Listen("unix", agentapi.Socket)
+	if err != nil {
+		return err
+	}
+	server := &http.Server{Handler: agenthttp.Handler(a), ReadHeaderTimeout: time.Minute, IdleTimeout: 5 * time.Minute}
+	defer func() { _ = server.Close() }()
+	go func() { _ = server.Serve(listener) }()
+	return a.Run(ctx)
+}
+
+func ownDigest() (string, error) {
+	program, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	if name := filepath.Base(program); blobs.Valid(name) {
+		return name, nil
+	}
+	digest, _, err := blobs.Sum(program)
+	if err != nil {
+		return "", fmt.Errorf("read the agent's own program: %w", err)
+	}
+	return digest, nil
+}

@@ -1,0 +1,98 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/agent/podnet"
+	"slipway.dev/slipway/internal/balancer"
+	"slipway.dev/slipway/internal/supervisor/probe"
+)
+
+// services are the parts of a plan that run inside the agent: its balancers and the pod network.
+type services struct {
+	ctx       context.Context
+	report    func(networkProblem string)
+	balancers map[string]*runningBalancer
+	network   agentapi.PodNetwork
+	// stopNetwork is nil while there is no pod network.
+	stopNetwork func()
+}
+
+type runningBalancer struct {
+	balancer.Balancer
+	stop func()
+}
+
+func newServices(ctx context.Context, report func(string)) *services {
+	return &services{ctx: ctx, report: report, balancers: map[string]*runningBalancer{}}
+}
+
+// start runs a task, and returns what ends it and waits for that.
+func (s *services) start(task func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(s.ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		task(ctx)
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}
+
+func (s *services) stop() { _ = s.set(&agentapi.Plan{}) }
+
+func (s *services) set(plan *agentapi.Plan) error {
+	for address, running := range s.balancers {
+		if !slices.ContainsFunc(plan.Balancers, func(b agentapi.Balancer) bool { return b.Listen == address }) {
+			running.stop()
+			delete(s.balancers, address)
+		}
+	}
+	for _, wanted := range plan.Balancers {
+		if running := s.balancers[wanted.Listen]; running != nil {
+			running.Set(wanted.Backends, backendCheck(wanted.Probe))
+			continue
+		}
+		listener, err := net.Listen("tcp", wanted.Listen)
+		if err != nil {
+			return fmt.Errorf("start a balancer: %w", err)
+		}
+		running := &runningBalancer{}
+		running.Set(wanted.Backends, backendCheck(wanted.Probe))
+		running.stop = s.start(func(ctx context.Context) { running.Serve(ctx, listener) })
+		s.balancers[wanted.Listen] = running
+	}
+	if s.stopNetwork != nil && (plan.PodNetwork == nil || *plan.PodNetwork != s.network) {
+		s.stopNetwork()
+		s.stopNetwork = nil
+		s.report("")
+	}
+	if s.stopNetwork == nil && plan.PodNetwork != nil {
+		s.network = *plan.PodNetwork
+		s.stopNetwork = s.start(func(ctx context.Context) { podnet.Run(ctx, *plan.PodNetwork, s.report) })
+	}
+	return nil
+}
+
+func backendCheck(template *agentapi.Probe) balancer.Check {
+	if template == nil {
+		return nil
+	}
+	return func(ctx context.Context, backend string) error {
+		target, err := url.Parse(template.URL)
+		if err != nil {
+			return err
+		}
+		check := *template
+		target.Host = backend
+		check.URL = target.String()
+		return probe.Check(ctx, check)
+	}
+}
