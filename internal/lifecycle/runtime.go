@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rancher/lasso/pkg/cache"
 	"github.com/rancher/lasso/pkg/controller"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -28,6 +29,8 @@ const workers = 32
 type Runtime struct {
 	Client *client.Client
 	Events record.EventRecorder
+	// Namespace is the only one that is served, or empty.
+	Namespace string
 
 	Clusters           *Kind[*v1.Cluster]
 	ControlPlanes      *Kind[*v1.ControlPlane]
@@ -47,14 +50,16 @@ type Runtime struct {
 	working sync.RWMutex
 }
 
-// New returns a Runtime. Register handlers, watches and tasks, then call Run.
-func New(c *client.Client) (*Runtime, error) {
-	r := &Runtime{Client: c, broadcaster: record.NewBroadcaster(), synced: make(chan struct{})}
+// New returns a Runtime for one namespace, or for all if it is empty. Register
+// handlers, watches and tasks, then call Run.
+func New(c *client.Client, namespace string) (*Runtime, error) {
+	r := &Runtime{Client: c, Namespace: namespace, broadcaster: record.NewBroadcaster(), synced: make(chan struct{})}
 	r.Events = r.broadcaster.NewRecorder(client.Scheme, corev1.EventSource{Component: "slipway"})
 
 	options := &controller.SharedControllerFactoryOptions{
 		KindRateLimiter:        map[schema.GroupVersionKind]workqueue.TypedRateLimiter[any]{},
 		SyncOnlyChangedObjects: true,
+		CacheOptions:           &cache.SharedCacheFactoryOptions{DefaultNamespace: namespace},
 	}
 	for kind := range client.Scheme.KnownTypes(v1.GroupVersion) {
 		options.KindRateLimiter[v1.GroupVersion.WithKind(kind)] = newErrorDelay[any]()
@@ -118,8 +123,23 @@ func (r *Runtime) start(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := r.factory.Start(ctx, workers); err != nil {
-		return fmt.Errorf("start the controllers: %w", err)
+	// While the API server is down, Start does not heed ctx.
+	started := make(chan error, 1)
+	go func() { started <- r.factory.Start(ctx, workers) }()
+	select {
+	case <-ctx.Done():
+	case err := <-started:
+		if err != nil {
+			return fmt.Errorf("start the controllers: %w", err)
+		}
 	}
 	return ctx.Err()
+}
+
+// Setting returns the value of a Setting resource, or "".
+func (r *Runtime) Setting(name string) string {
+	if setting, ok := r.Settings.Get("", name); ok {
+		return setting.Spec.Value
+	}
+	return ""
 }

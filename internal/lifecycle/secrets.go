@@ -33,7 +33,7 @@ type Secrets struct {
 func newSecrets(r *Runtime) *Secrets {
 	s := &Secrets{runtime: r, informers: map[corev1.SecretType]cache.SharedIndexInformer{}}
 	for _, kind := range []corev1.SecretType{v1.SecretTypeCredential, v1.SecretTypeKubeconfig, v1.SecretTypeRegistry, v1.SecretTypeAddon} {
-		informer := informers.NewFilteredSecretInformer(r.Client.Kube, "", 0, nil, func(o *metav1.ListOptions) {
+		informer := informers.NewFilteredSecretInformer(r.Client.Kube, r.Namespace, 0, nil, func(o *metav1.ListOptions) {
 			o.FieldSelector = fields.OneTermEqualSelector("type", string(kind)).String()
 		})
 		s.informers[kind] = informer

@@ -17,6 +17,8 @@ var ErrUnreachable = errors.New("cannot see the cluster")
 // Client is what Slipway does in a managed cluster. Every call is short.
 // Errors of the API server keep their type.
 type Client interface {
+	// Version returns the API server's version, if it says that it is ready.
+	Version(ctx context.Context) (string, error)
 	// Nodes returns all Nodes from a cache, sorted by name and shared. It
 	// returns ErrUnreachable rather than a view that may be out of date.
 	Nodes(ctx context.Context) ([]*corev1.Node, error)
@@ -70,11 +72,14 @@ type Source interface {
 }
 
 // Ready reports whether a Node's Ready condition is True.
-func Ready(node *corev1.Node) bool {
+func Ready(node *corev1.Node) bool { return ReadyCondition(node).Status == corev1.ConditionTrue }
+
+// ReadyCondition returns a Node's Ready condition, or the zero value.
+func ReadyCondition(node *corev1.Node) corev1.NodeCondition {
 	for _, condition := range node.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
-			return condition.Status == corev1.ConditionTrue
+			return condition
 		}
 	}
-	return false
+	return corev1.NodeCondition{}
 }

@@ -1,0 +1,89 @@
+package workload
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"slices"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"slipway.dev/slipway/internal/textfile"
+)
+
+const dialTimeout = 3 * time.Second
+
+// Config reads a kubeconfig that a tenant may have written. It refuses one that
+// would have the server run a program or read a file of its own.
+func Config(kubeconfig []byte) (*rest.Config, error) {
+	text, err := textfile.Decode(kubeconfig)
+	if err != nil {
+		return nil, fmt.Errorf("the kubeconfig: %w", err)
+	}
+	file, err := clientcmd.Load(text)
+	if err != nil {
+		// The parser's own words may quote a credential.
+		return nil, errors.New("the kubeconfig is not valid YAML of kind Config")
+	}
+	if file.CurrentContext == "" && len(file.Contexts) == 1 {
+		file.CurrentContext = slices.Collect(maps.Keys(file.Contexts))[0]
+	}
+	current := file.Contexts[file.CurrentContext]
+	if current == nil || file.Clusters[current.Cluster] == nil {
+		return nil, errors.New("the kubeconfig's current-context names no cluster")
+	}
+	cluster, user := file.Clusters[current.Cluster], file.AuthInfos[current.AuthInfo]
+	if user == nil {
+		user = &clientcmdapi.AuthInfo{}
+	}
+	switch {
+	case user.Exec != nil || user.AuthProvider != nil:
+		return nil, errors.New("the kubeconfig gets its credentials from a program, which the server does not run; give it a token or a client certificate")
+	case cluster.CertificateAuthority != "" || user.ClientCertificate != "" || user.ClientKey != "" || user.TokenFile != "":
+		return nil, errors.New("the kubeconfig names files; put their content in it with `kubectl config view --flatten --minify`")
+	}
+	config, err := clientcmd.NewNonInteractiveClientConfig(*file, file.CurrentContext, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	if err != nil {
+		return nil, fmt.Errorf("the kubeconfig: %w", err)
+	}
+	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+	dialer := &net.Dialer{Timeout: dialTimeout, KeepAlive: 15 * time.Second}
+	config.Dial = dialer.DialContext
+	if others := otherServers(file); len(others) > 0 {
+		config.ServerName = "kubernetes"
+		config.Dial = func(ctx context.Context, network, address string) (conn net.Conn, err error) {
+			for _, address := range append([]string{address}, others...) {
+				if conn, err = dialer.DialContext(ctx, network, address); err == nil {
+					break
+				}
+			}
+			return conn, err
+		}
+	}
+	return config, nil
+}
+
+// otherServers lists the further API servers of the current cluster, which a
+// cluster with no load balancer has a context each for.
+func otherServers(file *clientcmdapi.Config) (addresses []string) {
+	current := file.Contexts[file.CurrentContext]
+	own := file.Clusters[current.Cluster]
+	for _, name := range slices.Sorted(maps.Keys(file.Contexts)) {
+		other := file.Clusters[file.Contexts[name].Cluster]
+		if other == nil || other.Server == own.Server || file.Contexts[name].AuthInfo != current.AuthInfo ||
+			len(own.CertificateAuthorityData) == 0 || !bytes.Equal(other.CertificateAuthorityData, own.CertificateAuthorityData) {
+			continue
+		}
+		if server, err := url.Parse(other.Server); err == nil && server.Port() != "" && server.Path == "" {
+			addresses = append(addresses, server.Host)
+		}
+	}
+	return addresses
+}

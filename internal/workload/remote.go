@@ -1,0 +1,199 @@
+package workload
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
+)
+
+const (
+	callTimeout  = 10 * time.Second
+	fieldManager = "slipway"
+)
+
+// remote is the Client of a real cluster.
+type remote struct {
+	kubeconfig []byte
+	http       *http.Client
+	kube       kubernetes.Interface
+	dynamic    dynamic.Interface
+	nodes      *nodeCache
+	end        context.CancelFunc
+}
+
+func newRemote(kubeconfig []byte, changed func(node string)) (*remote, error) {
+	config, err := Config(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	c := &remote{kubeconfig: kubeconfig}
+	if c.http, err = rest.HTTPClientFor(config); err != nil {
+		return nil, fmt.Errorf("the kubeconfig: %w", err)
+	}
+	if c.kube, err = kubernetes.NewForConfigAndClient(config, c.http); err != nil {
+		return nil, err
+	}
+	if c.dynamic, err = dynamic.NewForConfigAndClient(config, c.http); err != nil {
+		return nil, err
+	}
+	c.nodes = &nodeCache{api: c.kube.CoreV1().Nodes(), changed: changed, tried: make(chan struct{}), problem: errors.New("it has not answered yet")}
+	c.nodes.life, c.end = context.WithCancel(context.Background())
+	return c, nil
+}
+
+func (c *remote) close() {
+	c.end()
+	utilnet.CloseIdleConnectionsFor(c.http.Transport)
+}
+
+func (c *remote) Version(ctx context.Context) (string, error) { return Version(ctx, c.kube) }
+
+// Version returns an API server's version, if it says that it is ready.
+func Version(ctx context.Context, kube kubernetes.Interface) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	api := kube.Discovery().RESTClient()
+	if err := api.Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error(); apierrors.IsInternalError(err) {
+		return "", errors.New("the API server says that it is not ready")
+	} else if err != nil {
+		return "", fmt.Errorf("%w: %w", ErrUnreachable, err)
+	}
+	var info version.Info
+	text, err := api.Get().AbsPath("/version").MaxRetries(0).DoRaw(ctx)
+	if err == nil {
+		err = json.Unmarshal(text, &info)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%w: %w", ErrUnreachable, err)
+	}
+	return info.GitVersion, nil
+}
+
+func (c *remote) Nodes(ctx context.Context) (nodes []*corev1.Node, err error) {
+	err = c.nodes.view(ctx, func(all map[string]*corev1.Node) { nodes = SortedNodes(all) })
+	return nodes, err
+}
+
+func (c *remote) Node(ctx context.Context, name string) (node *corev1.Node, err error) {
+	err = c.nodes.view(ctx, func(all map[string]*corev1.Node) { node = all[name] })
+	return node, err
+}
+
+func (c *remote) EditNode(ctx context.Context, name string, edit func(*corev1.Node)) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	edited := func(node *corev1.Node) (*corev1.Node, bool) {
+		next := node.DeepCopy()
+		edit(next)
+		return next, !equality.Semantic.DeepEqual(node, next)
+	}
+	if cached, err := c.Node(ctx, name); err == nil && cached != nil {
+		if _, changed := edited(cached); !changed {
+			return nil
+		}
+	}
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		node, err := c.kube.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if next, changed := edited(node); changed {
+			_, err = c.kube.CoreV1().Nodes().Update(ctx, next, metav1.UpdateOptions{FieldManager: fieldManager})
+		}
+		return err
+	})
+}
+
+func (c *remote) DeleteNode(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return ignoreNotFound(c.kube.CoreV1().Nodes().Delete(ctx, name, metav1.DeleteOptions{}))
+}
+
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// resource asks for one group version alone, so that a broken aggregated API elsewhere does not matter.
+func (c *remote) resource(ctx context.Context, object ObjectRef) (dynamic.ResourceInterface, error) {
+	groupVersion, err := schema.ParseGroupVersion(object.APIVersion)
+	if err != nil {
+		return nil, err
+	}
+	path := []string{"/apis", groupVersion.Group, groupVersion.Version}
+	if groupVersion.Group == "" {
+		path[0] = "/api"
+	}
+	var served metav1.APIResourceList
+	if err := c.kube.Discovery().RESTClient().Get().AbsPath(path...).Do(ctx).Into(&served); ignoreNotFound(err) != nil {
+		return nil, err
+	}
+	for _, resource := range served.APIResources {
+		if resource.Kind != object.Kind || len(rest.IsValidPathSegmentName(resource.Name)) > 0 {
+			continue
+		}
+		api := c.dynamic.Resource(groupVersion.WithResource(resource.Name))
+		switch {
+		case !resource.Namespaced:
+			return api, nil
+		case object.Namespace == "":
+			return api.Namespace(metav1.NamespaceDefault), nil
+		default:
+			return api.Namespace(object.Namespace), nil
+		}
+	}
+	return nil, &meta.NoKindMatchError{GroupKind: groupVersion.WithKind(object.Kind).GroupKind(), SearchedVersions: []string{groupVersion.Version}}
+}
+
+func (c *remote) Apply(ctx context.Context, object *unstructured.Unstructured) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	api, err := c.resource(ctx, RefOf(object))
+	if err == nil {
+		_, err = api.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
+	}
+	return err
+}
+
+func (c *remote) Delete(ctx context.Context, object ObjectRef) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	api, err := c.resource(ctx, object)
+	if meta.IsNoMatchError(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return ignoreNotFound(api.Delete(ctx, object.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}))
+}
+
+func (c *remote) Available(ctx context.Context, namespace, deployment string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	found, err := c.kube.AppsV1().Deployments(namespace).Get(ctx, deployment, metav1.GetOptions{})
+	if err != nil {
+		return false, ignoreNotFound(err)
+	}
+	return found.Status.AvailableReplicas > 0, nil
+}

@@ -1,0 +1,133 @@
+// Package settings defines the server's settings. Each has a default, which a
+// Setting resource overrides, which the server's environment overrides in turn.
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/validation"
+)
+
+// The settings.
+var (
+	KubernetesVersion = define("kubernetes-version", release.DefaultVersion, release.SupportedVersion,
+		"The version of a new cluster whose spec names none.")
+	SystemDefaultRegistry = define("system-default-registry", "", parseRegistry,
+		"The registry in the names of a new cluster's system images, if its spec lists none.")
+	ReleaseSource = define("release-source", "", parseSource,
+		"Where the server gets a release that its cache lacks: upstream, conda-forge, a mirror's URL, a directory or a bundle.")
+	DeleteStrayInstances = define("delete-stray-instances", "false", parseBool,
+		"Whether instances that have Slipway's tags and no Machine are deleted, and not only reported.")
+)
+
+// Where a value comes from.
+const (
+	FromDefault     = "Default"
+	FromResource    = "Resource"
+	FromEnvironment = "Environment"
+)
+
+// Resources returns the value of the Setting resource with a name, or "". It is
+// asked on every use, which is what makes settings live. Nil means that there are none.
+type Resources func(name string) string
+
+// Definition describes a setting of any type.
+type Definition struct {
+	Name, Default, Description string
+	check                      func(string) error
+}
+
+// Setting is a Definition whose values are of type T.
+type Setting[T any] struct {
+	Definition
+	parse func(string) (T, error)
+}
+
+var all []Definition
+
+func define[T any](name, fallback string, parse func(string) (T, error), description string) Setting[T] {
+	s := Setting[T]{parse: parse, Definition: Definition{Name: name, Default: fallback, Description: description, check: func(text string) error {
+		_, err := parse(text)
+		return err
+	}}}
+	all = append(all, s.Definition)
+	return s
+}
+
+// All returns every setting.
+func All() []Definition { return append([]Definition(nil), all...) }
+
+// Variable names the environment variable that overrides the setting.
+func (d Definition) Variable() string {
+	return "SLIPWAY_" + strings.ToUpper(strings.ReplaceAll(d.Name, "-", "_"))
+}
+
+// Check says why text is no value for the setting, or returns nil. Empty text means the default.
+func (d Definition) Check(text string) error {
+	if text = strings.TrimSpace(text); text == "" {
+		return nil
+	}
+	return d.check(text)
+}
+
+// Lookup returns the value in force and where it comes from. An invalid value is passed over.
+func (d Definition) Lookup(resources Resources) (value, source string) {
+	if text := strings.TrimSpace(os.Getenv(d.Variable())); text != "" && d.check(text) == nil {
+		return text, FromEnvironment
+	}
+	if resources != nil {
+		if text := strings.TrimSpace(resources(d.Name)); text != "" && d.check(text) == nil {
+			return text, FromResource
+		}
+	}
+	return d.Default, FromDefault
+}
+
+// Get returns the value in force.
+func (s Setting[T]) Get(resources Resources) T {
+	text, _ := s.Lookup(resources)
+	value, _ := s.parse(text)
+	return value
+}
+
+// CheckEnvironment names each variable that holds an invalid value.
+func CheckEnvironment() (err error) {
+	for _, d := range all {
+		if problem := d.Check(os.Getenv(d.Variable())); problem != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", d.Variable(), problem))
+		}
+	}
+	return err
+}
+
+func parseRegistry(text string) (string, error) {
+	if text = strings.TrimSuffix(text, "/"); text == "" {
+		return "", nil
+	}
+	return text, validation.RegistryHost(text)
+}
+
+func parseSource(text string) (string, error) {
+	address, isURL := strings.CutPrefix(strings.Replace(text, "https://", "http://", 1), "http://")
+	host, _, _ := strings.Cut(address, "/")
+	switch {
+	case isURL && strings.Contains(host, "@"):
+		return "", errors.New("a setting must hold no password; give that URL to `slipway release pull --source`")
+	case isURL && host != "", text == "", text == "upstream", text == "conda-forge", strings.HasPrefix(text, "/"):
+		return text, nil
+	}
+	return "", fmt.Errorf("%q is not upstream, conda-forge, a URL or an absolute path", text)
+}
+
+func parseBool(text string) (bool, error) {
+	value, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, fmt.Errorf("%q is not true or false", text)
+	}
+	return value, nil
+}

@@ -1,0 +1,103 @@
+// Package store keeps what Slipway must remember of each cluster in Secrets:
+// the applied spec, the failed spec, and its engine's state with the PKI.
+package store
+
+import (
+	"encoding/json"
+	"time"
+
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// FormatVersion is the version of the stored format. A newer one is refused.
+const FormatVersion = 1
+
+// State is all that is remembered of one cluster.
+type State struct {
+	// ClusterID and ClusterUID say whose state this is. Only the first survives a move or a restore.
+	ClusterID  string `json:"clusterID"`
+	ClusterUID string `json:"clusterUID,omitempty"`
+	// Salt keys the hashes that appear in status, which would else let a reader test guesses at a password.
+	Salt []byte `json:"salt"`
+	// Epoch rises when the management state is moved or restored.
+	Epoch int64 `json:"epoch"`
+
+	// Driver is the engine, from the first time that it is called.
+	Driver string `json:"driver,omitempty"`
+	// Exists is true once Create has finished or has found the cluster there.
+	Exists bool `json:"exists,omitempty"`
+	// Initialized is true once the cluster has held data.
+	Initialized bool `json:"initialized,omitempty"`
+	// Settled is true once the cluster has been healthy with nothing left to wait for.
+	Settled bool `json:"settled,omitempty"`
+
+	// Applied is the spec that was last applied in full.
+	Applied *Spec `json:"applied,omitempty"`
+	// Attempt is a spec that the engine has been given and has not finished.
+	Attempt *Spec `json:"attempt,omitempty"`
+	// Failure is the record of the spec that failed, until one succeeds.
+	Failure *Failure `json:"failure,omitempty"`
+
+	// Membership identifies the members that were last applied in full.
+	Membership string `json:"membership,omitempty"`
+	// MembershipFailure is the record of a change of members that failed as a whole.
+	MembershipFailure *Failure `json:"membershipFailure,omitempty"`
+	// Members are the Machines that the engine has been given, by name.
+	Members map[string]Member `json:"members,omitempty"`
+
+	// Infrastructure is what machine drivers have been asked for, by driver.
+	Infrastructure map[string]Infrastructure `json:"infrastructure,omitempty"`
+	// LoadBalancer names the driver whose infrastructure gives the endpoint.
+	LoadBalancer string `json:"loadBalancer,omitempty"`
+
+	// Engine is the engine's own state.
+	Engine json.RawMessage `json:"engine,omitempty"`
+	Access *Access         `json:"access,omitempty"`
+}
+
+// Spec is a Cluster's spec, resolved.
+type Spec struct {
+	Hash   string                `json:"hash"`
+	Config drivers.Configuration `json:"config"`
+	// Endpoint is the one that the spec names, as host:port.
+	Endpoint         string `json:"endpoint,omitempty"`
+	CredentialSecret string `json:"credentialSecret,omitempty"`
+	// DefaultRegistry is the system-default-registry setting as it was at the first apply.
+	DefaultRegistry string `json:"defaultRegistry,omitempty"`
+}
+
+// Failure records that something with a hash failed.
+type Failure struct {
+	Hash     string `json:"hash"`
+	Reason   string `json:"reason"`
+	Message  string `json:"message"`
+	Attempts int32  `json:"attempts"`
+	// NextRetry is zero if only an edit can help.
+	NextRetry time.Time `json:"nextRetry,omitzero"`
+}
+
+// Member is what is remembered of one Machine.
+type Member struct {
+	ID string `json:"id"`
+	// Addresses stand in while the Machine's status is being rebuilt.
+	Addresses []v1.Address `json:"addresses"`
+	Joined    bool         `json:"joined,omitempty"`
+	Failure   *Failure     `json:"failure,omitempty"`
+}
+
+// Infrastructure is what one machine driver was asked for, and what it answered.
+type Infrastructure struct {
+	Config           json.RawMessage `json:"config,omitempty"`
+	CredentialSecret string          `json:"credentialSecret,omitempty"`
+	Backends         []string        `json:"backends,omitempty"`
+	Endpoint         string          `json:"endpoint,omitempty"`
+	Ready            bool            `json:"ready,omitempty"`
+}
+
+// Access is what a client needs to use the cluster.
+type Access struct {
+	Endpoint   string `json:"endpoint"`
+	CACert     string `json:"caCert,omitempty"`
+	Kubeconfig string `json:"kubeconfig,omitempty"`
+}
