@@ -150,3 +150,11 @@ func eventHandler[T Object](changed func(before, after T)) cache.ResourceEventHa
 		},
 	}
 }
+
+// InNamespace returns the objects of one namespace, sorted by name.
+func (k *Kind[T]) InNamespace(namespace string) []T {
+	written := k.own.list(func(o T) bool { return o.GetNamespace() == namespace })
+	// The only error is for an index that does not exist.
+	items, _ := k.informer.GetIndexer().ByIndex(cache.NamespaceIndex, namespace)
+	return merge(items, written)
+}

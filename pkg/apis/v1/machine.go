@@ -202,6 +202,16 @@ const (
 	ConditionTerminable = "Terminable"
 )
 
+// Reasons in a Machine's status that others act on.
+const (
+	// ReasonInstanceMissing means that the provider has confirmed that a provisioned instance is gone.
+	ReasonInstanceMissing = "InstanceMissing"
+	// ReasonInvalidConfiguration means that only an edit can help.
+	ReasonInvalidConfiguration = "InvalidConfiguration"
+	// ReasonError means that a step has failed and will be tried again.
+	ReasonError = "Error"
+)
+
 // MachineStatus is a machine as it was last seen.
 type MachineStatus struct {
 	// One of Provisioning, Provisioned, Running, Deleting and Failed.

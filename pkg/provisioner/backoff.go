@@ -1,0 +1,61 @@
+package provisioner
+
+import (
+	"errors"
+	"time"
+
+	"k8s.io/client-go/util/flowcontrol"
+
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/store"
+)
+
+// Delays double from the first to the longest.
+const (
+	firstSpecDelay = 30 * time.Second
+	// A node's failure is often a dropped connection, and trying again disturbs no other node.
+	firstMemberDelay = 5 * time.Second
+	firstRemoveDelay = time.Second
+	longestDelay     = 10 * time.Minute
+)
+
+const reasonInvalid = v1.ReasonInvalidConfiguration
+
+// delay replays the stored count of failures, which is how the backoff outlives the process.
+func delay(first time.Duration, attempts int32) time.Duration {
+	backoff := flowcontrol.NewBackOff(first, longestDelay)
+	for i := int32(0); i < attempts && backoff.Get("") < longestDelay; i++ {
+		backoff.Next("", backoff.Clock.Now())
+	}
+	return backoff.Get("")
+}
+
+// fail returns the record that follows last when the thing with a hash fails.
+func (s *pass) fail(last *store.Failure, hash, reason string, first time.Duration, cause error) *store.Failure {
+	next := &store.Failure{Hash: hash, Reason: reason, Message: s.secrets.Text(cause.Error()), Attempts: 1}
+	if last != nil && last.Hash == hash {
+		next.Attempts = last.Attempts + 1
+	}
+	if errors.Is(cause, drivers.ErrInvalidConfig) {
+		next.Reason = reasonInvalid
+	} else {
+		next.NextRetry = s.clock.Now().Add(delay(first, next.Attempts)).UTC()
+		s.again(next.NextRetry.Sub(s.clock.Now()))
+	}
+	return next
+}
+
+// backingOff reports whether the thing with a hash must not be tried yet.
+func (s *pass) backingOff(failure *store.Failure, hash string) bool {
+	switch {
+	case failure == nil || failure.Hash != hash:
+		return false
+	case failure.NextRetry.IsZero():
+		return true
+	case s.now.Before(failure.NextRetry):
+		s.again(failure.NextRetry.Sub(s.now))
+		return true
+	}
+	return false
+}

@@ -1,0 +1,178 @@
+package provisioner
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/driverargs"
+	"slipway.dev/slipway/internal/fate"
+	"slipway.dev/slipway/internal/redact"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/store"
+)
+
+// recheck is the pause of a wait that no watch ends.
+const recheck = 15 * time.Second
+
+// pass is one run of a handler over one Cluster.
+type pass struct {
+	*Provisioner
+	cluster *v1.Cluster
+	memo    *memo
+	now     time.Time
+	secrets redact.Set
+
+	// state is nil if it could not be read, or is not this cluster's.
+	state   *store.Record
+	engine  drivers.Engine
+	members []drivers.Member
+	// desired is nil if the spec cannot be resolved.
+	desired *store.Spec
+
+	// What report turns into status.
+	paused      bool
+	waits       []wait
+	results     map[string]drivers.MemberResult
+	observation *drivers.Observation
+	// invalid is a refusal of the spec itself, which is worked out anew each time and so is not stored.
+	invalid *store.Failure
+
+	after   time.Duration
+	removed bool
+}
+
+// wait is one thing that the cluster waits for.
+type wait struct {
+	reason, what string
+	// pending marks what must come before the engine can create the cluster.
+	pending bool
+}
+
+func (s *pass) ref() drivers.Ref { return driverargs.Ref(s.cluster) }
+
+func (s *pass) wait(reason, what string) { s.waits = append(s.waits, wait{reason: reason, what: what}) }
+
+func (s *pass) pend(reason, what string) {
+	s.waits = append(s.waits, wait{reason: reason, what: what, pending: true})
+}
+
+// again has the next pass run after a delay, or sooner.
+func (s *pass) again(after time.Duration) {
+	if after = max(after, time.Millisecond); s.after == 0 || after < s.after {
+		s.after = after
+	}
+}
+
+// againFor follows a driver's wish, or waits a second if it has none.
+func (s *pass) againFor(progress drivers.Progress) {
+	if progress.RetryAfter <= 0 {
+		progress.RetryAfter = time.Second
+	}
+	s.again(progress.RetryAfter)
+}
+
+// change is the Create and Updated handlers: which of the two it is, the stored state says.
+func (s *pass) change(ctx context.Context) error {
+	if s.paused = fate.Paused(s.cluster, nil); s.paused {
+		return nil
+	}
+	if err := s.load(ctx); err != nil || s.state == nil {
+		return err
+	}
+	if !s.state.Stored() && fate.Marked(s.cluster, v1.AnnotationInitialized) {
+		s.state = nil
+		s.wait("StateMissing", fmt.Sprintf("Secret %s to be restored from a backup: the cluster has held data, so it gets no new certificate authority or etcd", v1.StateSecretName(s.cluster.Name)))
+		s.again(recheck)
+		return nil
+	}
+	if err := s.resolve(ctx); err != nil {
+		return err
+	}
+	s.gatherMembers()
+	// A part that fails holds up only what depends on it.
+	err := errors.Join(s.ensureInfrastructure(ctx), s.syncTopology(ctx))
+	if applyErr := s.apply(ctx); applyErr != nil {
+		return errors.Join(err, applyErr)
+	}
+	err = errors.Join(err, s.markInitialized(ctx), s.releaseLeavers(ctx), s.publishKubeconfig(ctx))
+	s.observe(ctx)
+	s.awaitTopology()
+	if s.healthy() && len(s.waits) == 0 && s.failure() == nil {
+		s.state.Settled = true
+	}
+	return errors.Join(err, s.save(ctx))
+}
+
+// load reads the state. It leaves s.state nil, with a wait, if the Secret belongs to someone else.
+func (s *pass) load(ctx context.Context) error {
+	state, err := s.store.Load(ctx, s.cluster.Namespace, s.cluster.Name)
+	if errors.Is(err, store.ErrForeign) {
+		s.pend("Conflict", "a name for its state: "+err.Error())
+		s.again(recheck)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	switch id := s.ref().ID; {
+	case !state.Stored():
+		state.ClusterID, state.Epoch, state.Salt = id, 1, []byte(rand.Text())
+	case state.ClusterID == id:
+	case state.ClusterUID == string(s.cluster.UID):
+		// `kubectl replace` drops annotations.
+		metav1.SetMetaDataAnnotation(&s.cluster.ObjectMeta, v1.AnnotationID, state.ClusterID)
+		if err := s.runtime.Clusters.Save(ctx, s.cluster); err != nil {
+			return err
+		}
+	default:
+		s.pend("Conflict", fmt.Sprintf("Secret %s, which holds the state of an earlier cluster of this name, to be deleted; or take that cluster over with the annotation %s=%s",
+			v1.StateSecretName(s.cluster.Name), v1.AnnotationID, state.ClusterID))
+		s.again(recheck)
+		return nil
+	}
+	state.ClusterUID, s.state = string(s.cluster.UID), state
+	for _, spec := range []*store.Spec{state.Applied, state.Attempt} {
+		s.hide(spec)
+	}
+	if state.Access != nil {
+		s.secrets.Add(state.Access.Kubeconfig)
+	}
+	return nil
+}
+
+// save outlasts the handler's deadline: what a driver has done must be recorded also if it took all the time.
+func (s *pass) save(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+	defer cancel()
+	return s.store.Save(ctx, s.state)
+}
+
+func (s *pass) markInitialized(ctx context.Context) error {
+	if !s.state.Initialized || fate.Marked(s.cluster, v1.AnnotationInitialized) {
+		return nil
+	}
+	patched, err := s.runtime.Clusters.Patch(ctx, s.cluster.Namespace, s.cluster.Name,
+		fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:"true"}}}`, s.cluster.UID, v1.AnnotationInitialized))
+	if err == nil && patched.Generation == s.cluster.Generation {
+		s.cluster.ObjectMeta = patched.ObjectMeta
+	}
+	return err
+}
+
+// digest identifies a value without letting a reader test guesses at its content.
+func digest[T any](salt []byte, value T) string {
+	mac := hmac.New(sha256.New, salt)
+	// The values hold nothing that JSON cannot encode.
+	_ = json.NewEncoder(mac).Encode(value)
+	return hex.EncodeToString(mac.Sum(nil)[:8])
+}

@@ -1,0 +1,201 @@
+package provisioner
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/lifecycle"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// annotationCopied holds a digest of each field as it was last copied from the
+// Cluster. An edit made on the part itself lasts until that field changes in the Cluster.
+const annotationCopied = "slipway.dev/copied"
+
+type copier struct{ last, next map[string]string }
+
+func (c copier) changed(field, digest string) bool {
+	c.next[field] = digest
+	return c.last[field] != digest
+}
+
+func copyField[T any](c copier, field string, to *T, from T) {
+	if c.changed(field, digest(nil, from)) {
+		*to = from
+	}
+}
+
+func (c copier) template(to *v1.MachineSpec, machine v1.MachineConfig, options v1.NodeOptions) {
+	copyField(c, "machine", &to.MachineConfig, machine)
+	copyField(c, "labels", &to.Labels, options.Labels)
+	copyField(c, "taints", &to.Taints, options.Taints)
+	copyField(c, "drain", &to.Drain, options.Drain)
+}
+
+// syncTopology keeps a ControlPlane or a MachineDeployment for each group of machines in the spec.
+func (s *pass) syncTopology(ctx context.Context) (err error) {
+	spec, cluster := s.cluster.Spec.DeepCopy(), s.cluster.Name
+	// No machine is made for a spec that is refused or incomplete, or before the endpoint is stored.
+	if s.desired == nil || slices.ContainsFunc(specMachines(spec), func(c v1.MachineConfig) bool { return !s.infrastructureReady(c.Driver) }) {
+		return nil
+	}
+	planes := map[string]*v1.ControlPlanePool{v1.ControlPlaneName(cluster): spec.ControlPlane, v1.EtcdName(cluster): spec.Etcd}
+	for name, pool := range planes {
+		if pool != nil {
+			err = errors.Join(err, syncPart(ctx, s, s.runtime.ControlPlanes, &v1.ControlPlane{}, "ControlPlane", name, func(part *v1.ControlPlane, c copier) {
+				part.Spec.ClusterName = cluster
+				copyField(c, "replicas", &part.Spec.Replicas, pool.Replicas)
+				copyField(c, "roles", &part.Spec.Template.Spec.Roles, rolesOf(spec, pool))
+				copyField(c, "healthCheck", &part.Spec.HealthCheck, pool.HealthCheck)
+				c.template(&part.Spec.Template.Spec, pool.Machine, pool.NodeOptions)
+			}))
+		}
+	}
+	pools := map[string]bool{}
+	for _, pool := range spec.Pools {
+		name := v1.PoolName(cluster, pool.Name)
+		pools[name] = true
+		err = errors.Join(err, syncPart(ctx, s, s.runtime.MachineDeployments, &v1.MachineDeployment{}, "MachineDeployment", name, func(part *v1.MachineDeployment, c copier) {
+			copyPool(part, c, cluster, pool)
+		}))
+	}
+	for _, part := range s.runtime.MachineDeployments.InCluster(s.cluster.Namespace, cluster) {
+		if !pools[part.Name] && s.generated(part) && part.DeletionTimestamp == nil {
+			err = errors.Join(err, s.runtime.MachineDeployments.Delete(ctx, part, metav1.DeletePropagationForeground))
+		}
+	}
+	for _, part := range s.runtime.ControlPlanes.InCluster(s.cluster.Namespace, cluster) {
+		if planes[part.Name] == nil && s.generated(part) && part.DeletionTimestamp == nil && s.dispensable(part) {
+			err = errors.Join(err, s.runtime.ControlPlanes.Delete(ctx, part, metav1.DeletePropagationForeground))
+		}
+	}
+	return err
+}
+
+func rolesOf(spec *v1.ClusterSpec, pool *v1.ControlPlanePool) []v1.Role {
+	switch {
+	case len(pool.Roles) > 0:
+		return slices.Sorted(slices.Values(pool.Roles))
+	case pool == spec.Etcd:
+		return []v1.Role{v1.RoleEtcd}
+	case spec.Etcd != nil:
+		return []v1.Role{v1.RoleControlPlane}
+	}
+	return []v1.Role{v1.RoleControlPlane, v1.RoleEtcd}
+}
+
+func copyPool(part *v1.MachineDeployment, c copier, cluster string, pool v1.Pool) {
+	if part.UID == "" {
+		labels := map[string]string{v1.LabelCluster: cluster, v1.LabelPool: pool.Name}
+		part.Labels[v1.LabelPool] = pool.Name
+		part.Spec = v1.MachineDeploymentSpec{ClusterName: cluster, Replicas: pool.Replicas, Selector: metav1.LabelSelector{MatchLabels: labels}}
+		part.Spec.Template.Metadata.Labels, part.Spec.Template.Spec.Roles = labels, []v1.Role{v1.RoleWorker}
+	}
+	if pool.Autoscale == nil {
+		copyField(c, "replicas", &part.Spec.Replicas, pool.Replicas)
+	}
+	if bounds := pool.Autoscale; c.changed("autoscale", digest(nil, bounds)) {
+		delete(part.Annotations, v1.AnnotationAutoscaleMin)
+		delete(part.Annotations, v1.AnnotationAutoscaleMax)
+		if bounds != nil {
+			part.Annotations[v1.AnnotationAutoscaleMin], part.Annotations[v1.AnnotationAutoscaleMax] = strconv.Itoa(int(bounds.Min)), strconv.Itoa(int(bounds.Max))
+			part.Spec.Replicas = new(min(max(*part.Spec.Replicas, bounds.Min), bounds.Max))
+		}
+	}
+	copyField(c, "strategy", &part.Spec.Strategy, pool.Strategy)
+	copyField(c, "healthCheck", &part.Spec.HealthCheck, pool.HealthCheck)
+	copyField(c, "paused", &part.Spec.Paused, pool.Paused)
+	c.template(&part.Spec.Template.Spec, pool.Machine, pool.NodeOptions)
+}
+
+// generated reports whether a part was made from this Cluster's spec.
+func (s *pass) generated(part metav1.Object) bool {
+	_, copied := part.GetAnnotations()[annotationCopied]
+	return copied && metav1.IsControlledBy(part, s.cluster)
+}
+
+func syncPart[T lifecycle.Object](ctx context.Context, s *pass, parts *lifecycle.Kind[T], part T, kind, name string, fill func(T, copier)) error {
+	stored, exists := parts.Get(s.cluster.Namespace, name)
+	c := copier{next: map[string]string{}}
+	switch {
+	case !exists:
+		part.SetNamespace(s.cluster.Namespace)
+		part.SetName(name)
+		part.SetLabels(map[string]string{v1.LabelCluster: s.cluster.Name})
+		part.SetAnnotations(map[string]string{})
+		part.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(s.cluster, v1.GroupVersion.WithKind("Cluster"))})
+	case !s.generated(stored):
+		s.wait("Conflict", fmt.Sprintf("the name of %s %s, which this Cluster did not make; rename the pool or delete that object", kind, name))
+		s.again(recheck)
+		return nil
+	case stored.GetDeletionTimestamp() != nil:
+		return nil
+	default:
+		part = stored.DeepCopyObject().(T)
+		// A record that cannot be read has every field copied again.
+		_ = json.Unmarshal([]byte(part.GetAnnotations()[annotationCopied]), &c.last)
+	}
+	fill(part, c)
+	record, err := json.Marshal(c.next)
+	part.GetAnnotations()[annotationCopied] = string(record)
+	switch {
+	case err != nil:
+	case !exists:
+		_, err = parts.Create(ctx, part)
+	case !equality.Semantic.DeepEqual(stored, part):
+		_, err = parts.Update(ctx, part)
+	}
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		s.wait("Topology", kind+" "+name+" to be updated")
+		s.againFor(drivers.Progress{})
+	} else if err != nil {
+		return fmt.Errorf("write %s %s: %w", kind, name, err)
+	}
+	return nil
+}
+
+// dispensable reports whether other members do all that a ControlPlane's machines do.
+// Deletion cannot be taken back, so a slip in the spec must not start it.
+func (s *pass) dispensable(plane *v1.ControlPlane) bool {
+	for _, role := range plane.Spec.Template.Spec.Roles {
+		covered := slices.ContainsFunc(s.machines(), func(m *v1.Machine) bool {
+			member, known := s.known(m)
+			return known && member.Joined && m.DeletionTimestamp == nil && m.Spec.HasRole(role) && !metav1.IsControlledBy(m, plane)
+		})
+		if !covered && role != v1.RoleWorker && s.state.Initialized {
+			s.wait("LastControlPlane", fmt.Sprintf("another machine with the role %s before ControlPlane %s, which has left the spec, is deleted", role, plane.Name))
+			return false
+		}
+	}
+	return true
+}
+
+// awaitTopology adds a wait for each group of machines that is not yet as its spec says.
+func (s *pass) awaitTopology() {
+	await := func(kind string, part metav1.Object, observed int64, list []metav1.Condition) {
+		switch ready := conditions.Get(list, v1.ConditionReady); {
+		case part.GetDeletionTimestamp() != nil:
+			s.wait("Machines", fmt.Sprintf("%s %s to be deleted", kind, part.GetName()))
+		case observed < part.GetGeneration():
+			s.wait("Machines", kind+" "+part.GetName())
+		case ready.Status != metav1.ConditionTrue && ready.Reason != "Paused":
+			s.wait("Machines", fmt.Sprintf("%s %s (%s)", kind, part.GetName(), ready.Message))
+		}
+	}
+	for _, part := range s.runtime.ControlPlanes.InCluster(s.cluster.Namespace, s.cluster.Name) {
+		await("control plane", part, part.Status.ObservedGeneration, part.Status.Conditions)
+	}
+	for _, part := range s.runtime.MachineDeployments.InCluster(s.cluster.Namespace, s.cluster.Name) {
+		await("pool", part, part.Status.ObservedGeneration, part.Status.Conditions)
+	}
+}
