@@ -1,0 +1,135 @@
+package nodeplan
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/pki"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+const (
+	localAPI = "127.0.0.1:" + APIPort
+	// kubeletClient is who the API server is to kubelets.
+	kubeletClient    = "kube-apiserver-kubelet-client"
+	frontProxyClient = "front-proxy-client"
+)
+
+const encryption = `apiVersion: apiserver.config.k8s.io/v1
+kind: EncryptionConfiguration
+resources:
+  - resources: [secrets]
+    providers:
+      - secretbox: {keys: [{name: key1, secret: %s}]}
+      - identity: {}
+`
+
+// serviceAddress returns the nth address of the first Service range.
+func serviceAddress(network v1.Network, n int) string {
+	if len(network.ServiceCIDRs) == 0 {
+		return ""
+	}
+	prefix, _ := netip.ParsePrefix(network.ServiceCIDRs[0])
+	address := prefix.Addr()
+	for range n {
+		address = address.Next()
+	}
+	return address.String()
+}
+
+func dnsAddress(network v1.Network) string { return serviceAddress(network, 10) }
+
+func (b *builder) controlPlane() {
+	keys, config := b.cluster.PKI, b.cluster.Config
+	signingKey := b.file(pkiDir+"/service-account.key", 0o600, keys.SigningKey)
+	frontProxyCA := b.file(pkiDir+"/front-proxy-ca.crt", 0o644, keys.FrontProxy.Cert)
+	b.apiServer(signingKey, frontProxyCA)
+	caKey := b.file(pkiDir+"/ca.key", 0o600, keys.Cluster.Key)
+	b.controller(ControllerManager, "10257", config.Components.ControllerManager, map[string]string{
+		"allocate-node-cidrs":              "true",
+		"cluster-cidr":                     strings.Join(config.Network.PodCIDRs, ","),
+		"service-cluster-ip-range":         strings.Join(config.Network.ServiceCIDRs, ","),
+		"cluster-name":                     b.cluster.Ref.Name,
+		"cluster-signing-cert-file":        caFile,
+		"cluster-signing-key-file":         caKey,
+		"root-ca-file":                     caFile,
+		"requestheader-client-ca-file":     frontProxyCA,
+		"service-account-private-key-file": signingKey,
+		"use-service-account-credentials":  "true",
+		"flex-volume-plugin-dir":           volumePlugins,
+		"kube-api-qps":                     "100",
+		"kube-api-burst":                   "200",
+	})
+	b.controller(Scheduler, "10259", config.Components.Scheduler, map[string]string{})
+}
+
+func (b *builder) apiServer(signingKey, frontProxyCA string) {
+	keys, config, node := b.cluster.PKI, b.cluster.Config, b.node
+	service := "kubernetes.default.svc." + config.Network.Domain
+	names := slices.Concat(config.ExtraSANs, node.OtherNames, []string{
+		"kubernetes", "kubernetes.default", "kubernetes.default.svc", service, serviceAddress(config.Network, 1),
+		"localhost", "127.0.0.1", node.Name, node.Address, b.cluster.EndpointHost,
+	})
+	serving := b.certificate("apiserver", keys.Cluster, pki.Subject{CommonName: "kube-apiserver", Hosts: slices.DeleteFunc(names, func(n string) bool { return n == "" })})
+	toKubelets := b.certificate("apiserver-kubelet-client", keys.Cluster, pki.Subject{CommonName: kubeletClient, Client: true})
+	toExtensions := b.certificate(frontProxyClient, keys.FrontProxy, pki.Subject{CommonName: frontProxyClient, Client: true})
+	flags, after := b.reachEtcd()
+	maps.Copy(flags, map[string]string{
+		"advertise-address":                  node.Address,
+		"secure-port":                        APIPort,
+		"tls-cert-file":                      serving,
+		"tls-private-key-file":               serving,
+		"client-ca-file":                     caFile,
+		"authorization-mode":                 "Node,RBAC",
+		"enable-admission-plugins":           "NodeRestriction",
+		"allow-privileged":                   "true",
+		"profiling":                          "false",
+		"encryption-provider-config":         b.file(configDir+"/encryption.yaml", 0o600, fmt.Sprintf(encryption, quote(keys.EncryptionKey))),
+		"service-cluster-ip-range":           strings.Join(config.Network.ServiceCIDRs, ","),
+		"service-account-issuer":             "https://" + service,
+		"service-account-key-file":           signingKey,
+		"service-account-signing-key-file":   signingKey,
+		"kubelet-certificate-authority":      caFile,
+		"kubelet-client-certificate":         toKubelets,
+		"kubelet-client-key":                 toKubelets,
+		"kubelet-preferred-address-types":    "InternalIP",
+		"proxy-client-cert-file":             toExtensions,
+		"proxy-client-key-file":              toExtensions,
+		"requestheader-client-ca-file":       frontProxyCA,
+		"requestheader-allowed-names":        frontProxyClient,
+		"requestheader-username-headers":     "X-Remote-User",
+		"requestheader-group-headers":        "X-Remote-Group",
+		"requestheader-extra-headers-prefix": "X-Remote-Extra-",
+		// Open watches would else hold a stopping API server for a minute.
+		"shutdown-watch-termination-grace-period": "2s",
+	})
+	b.process(agentapi.Process{
+		Name: APIServer, Command: []string{b.program(agentapi.BinDir, APIServer)}, After: after, Probe: b.apiProbe(localAPI),
+	}, flags, config.Components.APIServer)
+}
+
+// controller adds the controller manager or the scheduler. Each talks to the
+// API server beside it, which is never older than it is.
+func (b *builder) controller(name, port string, component v1.Component, flags map[string]string) {
+	cert := b.certificate(name, b.cluster.PKI.Cluster, pki.Subject{CommonName: "system:" + name, Hosts: []string{"127.0.0.1"}, Client: true})
+	kubeconfig := b.kubeconfig(name, localAPI, cert)
+	maps.Copy(flags, map[string]string{
+		"kubeconfig":                kubeconfig,
+		"authentication-kubeconfig": kubeconfig,
+		"authorization-kubeconfig":  kubeconfig,
+		"client-ca-file":            caFile,
+		"bind-address":              "127.0.0.1",
+		"secure-port":               port,
+		"tls-cert-file":             cert,
+		"tls-private-key-file":      cert,
+		"profiling":                 "false",
+	})
+	b.process(agentapi.Process{
+		Name: name, Command: []string{b.program(agentapi.BinDir, name)}, After: []string{APIServer},
+		Probe: &agentapi.Probe{URL: "https://127.0.0.1:" + port + "/healthz", CAFile: caFile},
+	}, flags, component)
+}

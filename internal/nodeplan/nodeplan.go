@@ -1,0 +1,183 @@
+// Package nodeplan works out what runs on one node of a native cluster. It is
+// pure: the same input gives the same plan, and golden tests freeze each revision.
+package nodeplan
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/release"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// Revision is what new clusters are pinned to. A change to any plan needs a
+// new one, so that a newer Slipway touches no node of an older cluster.
+const Revision = "1"
+
+// The names of a node's processes.
+const (
+	Etcd              = "etcd"
+	APIServer         = "kube-apiserver"
+	ControllerManager = "kube-controller-manager"
+	Scheduler         = "kube-scheduler"
+	Containerd        = "containerd"
+	Kubelet           = "kubelet"
+	KubeProxy         = "kube-proxy"
+)
+
+// APIPort is where each API server listens.
+const APIPort = "6443"
+
+const (
+	configDir = "/etc/kubernetes"
+	// apiBalancer is where every node reaches the API, whichever control-plane machines there are.
+	apiBalancer = "127.0.0.1:6444"
+)
+
+// Cluster is what all of a cluster's plans are made from.
+type Cluster struct {
+	Ref    drivers.Ref
+	Epoch  int64
+	Config drivers.Configuration
+	// EndpointHost goes into the API server's certificate.
+	EndpointHost string
+	PKI          *PKI
+	// APIServers and EtcdServers are the addresses of the machines with those roles.
+	APIServers, EtcdServers []string
+}
+
+// Node is what one plan is made from.
+type Node struct {
+	ID, Name, ProviderID string
+	// Address is the one that other nodes reach it at. OtherNames are its further addresses and DNS names.
+	Address    string
+	OtherNames []string
+	Roles      []v1.Role
+	Taints     []v1.Taint
+	Facts      agentapi.Facts
+	Release    *release.Manifest
+	// Agent is the SHA-256 of its agent.
+	Agent string
+	// IssuedAt stands for its certificates: a new value renews them.
+	IssuedAt time.Time
+	// EtcdPeers is etcd's --initial-cluster for this member, and Founder is true for the one that starts etcd.
+	EtcdPeers string
+	Founder   bool
+	// Retiring leaves out the API server, so that it takes itself out of the kubernetes Service.
+	Retiring bool
+}
+
+func (n Node) has(role v1.Role) bool { return slices.Contains(n.Roles, role) }
+
+// Plan is a node's plan, less the content of its certificates.
+type Plan struct {
+	agentapi.Plan
+	certificates map[string]certificate
+}
+
+type builder struct {
+	Plan
+	cluster Cluster
+	node    Node
+}
+
+// Build returns a node's plan.
+func Build(cluster Cluster, node Node) Plan {
+	b := &builder{cluster: cluster, node: node, Plan: Plan{certificates: map[string]certificate{}, Plan: agentapi.Plan{
+		FormatVersion: agentapi.FormatVersion, ClusterID: cluster.Ref.ID, MachineID: node.ID, Epoch: cluster.Epoch, Agent: node.Agent,
+	}}}
+	b.file(caFile, 0o644, cluster.PKI.Cluster.Cert)
+	if node.has(v1.RoleEtcd) {
+		b.etcd()
+	}
+	if node.has(v1.RoleControlPlane) && !node.Retiring {
+		b.controlPlane()
+	}
+	b.runtime()
+	b.kubelet()
+	b.network()
+	return b.Plan
+}
+
+// Shape is equal for two plans if going from one to the other restarts nothing.
+func (p Plan) Shape() string {
+	shape := p.Plan
+	shape.Epoch, shape.Balancers, shape.Processes = 0, nil, slices.Clone(shape.Processes)
+	for i := range shape.Processes {
+		shape.Processes[i].StartArgs = nil
+	}
+	return shape.Hash()[:16]
+}
+
+// file adds a file, once, and returns its path.
+func (b *builder) file(path string, mode fs.FileMode, content string) string {
+	if !slices.ContainsFunc(b.Files, func(f agentapi.File) bool { return f.Path == path }) {
+		b.Files = append(b.Files, agentapi.File{Path: path, Mode: mode, Content: []byte(content)})
+	}
+	return path
+}
+
+// program adds one of the release's programs and returns its path.
+func (b *builder) program(dir, name string) string {
+	b.Programs = append(b.Programs, agentapi.Program{Path: dir + "/" + name, SHA256: b.node.Release.Programs[name].SHA256})
+	return dir + "/" + name
+}
+
+// process adds a process with Slipway's flags and the spec's, which win. It reads
+// every file of the plan that a flag names, beside those that the caller lists.
+func (b *builder) process(process agentapi.Process, own map[string]string, component v1.Component) {
+	flags := maps.Clone(own)
+	maps.Copy(flags, component.Args)
+	for _, name := range slices.Sorted(maps.Keys(flags)) {
+		process.Command = append(process.Command, "--"+name+"="+flags[name])
+		if slices.ContainsFunc(b.Files, func(f agentapi.File) bool { return f.Path == flags[name] }) {
+			process.Reads = append(process.Reads, flags[name])
+		}
+	}
+	slices.Sort(process.Reads)
+	process.Reads = slices.Compact(process.Reads)
+	b.Processes = append(b.Processes, process)
+}
+
+const kubeconfig = `apiVersion: v1
+kind: Config
+current-context: default
+contexts: [{name: default, context: {cluster: default, user: default}}]
+clusters: [{name: default, cluster: {server: "https://%s", certificate-authority: %s}}]
+users: [{name: default, user: {client-certificate: %[3]s, client-key: %[3]s}}]
+`
+
+func (b *builder) kubeconfig(name, server, client string) string {
+	return b.file(configDir+"/"+name+".conf", 0o600, fmt.Sprintf(kubeconfig, server, caFile, client))
+}
+
+// backends puts the node's own address first.
+func (b *builder) backends(addresses []string, port string) (backends []string) {
+	for _, address := range addresses {
+		at := len(backends)
+		if address == b.node.Address {
+			at = 0
+		}
+		backends = slices.Insert(backends, at, net.JoinHostPort(address, port))
+	}
+	return backends
+}
+
+// quote makes a string of any text, for YAML and for TOML.
+func quote(text string) string {
+	var quoted bytes.Buffer
+	encoder := json.NewEncoder(&quoted)
+	encoder.SetEscapeHTML(false)
+	// A string always encodes.
+	_ = encoder.Encode(text)
+	return strings.NewReplacer("\n", "", "\x7f", `\u007f`).Replace(quoted.String())
+}

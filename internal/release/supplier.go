@@ -1,0 +1,76 @@
+package release
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/sirupsen/logrus"
+)
+
+// ErrPulling means that a release is on its way into the cache.
+var ErrPulling = errors.New("it is being pulled")
+
+// Supplier gives a server releases without making it wait for a download.
+type Supplier struct {
+	*Cache
+	life context.Context
+	// source returns the text that ChooseSource is given.
+	source func() string
+
+	mu sync.Mutex
+	// pulls holds ErrPulling for a pull that runs, and the error of one that failed until that is asked for.
+	pulls map[string]error
+}
+
+// NewSupplier returns a Supplier whose pulls end with ctx.
+func NewSupplier(ctx context.Context, cache *Cache, source func() string) *Supplier {
+	return &Supplier{Cache: cache, life: ctx, source: source, pulls: map[string]error{}}
+}
+
+// Supply returns a release from the cache, or starts to pull it and returns ErrPulling.
+// local says that the release is to run on this machine.
+func (s *Supplier) Supply(version, arch string, local bool) (*Manifest, error) {
+	m, err := s.Get(version, arch)
+	if !errors.Is(err, ErrNotCached) {
+		return m, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	key := version + "/" + arch
+	if err := s.pulls[key]; err != nil {
+		if !errors.Is(err, ErrPulling) {
+			delete(s.pulls, key)
+		}
+		return nil, err
+	}
+	source, err := ChooseSource(s.source(), local)
+	if err != nil {
+		return nil, err
+	}
+	logrus.Infof("Pulling Kubernetes %s for %s from %s", version, arch, source)
+	s.pulls[key] = fmt.Errorf("%w from %s", ErrPulling, source)
+	go func() {
+		_, err := s.Pull(s.life, source, version, arch, nil)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.pulls[key] = err
+	}()
+	return nil, s.pulls[key]
+}
+
+// Imagined returns a manifest whose files do not exist, for machines that run nothing.
+func Imagined(version, arch string) *Manifest {
+	m := &Manifest{FormatVersion: FormatVersion, Version: version, Arch: arch, Source: "none", ContainerdVersion: containerdVersion}
+	imagine := func(names []string) map[string]Artifact {
+		artifacts := map[string]Artifact{}
+		for _, name := range names {
+			artifacts[name] = Artifact{SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte(name+version))), Size: 1}
+		}
+		return artifacts
+	}
+	m.Programs, m.Images = imagine(allPrograms), imagine(allImages)
+	return m
+}

@@ -1,0 +1,249 @@
+package native
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/pki"
+	"slipway.dev/slipway/internal/workload"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// parallelNodes is how many agents one call talks to at once.
+const parallelNodes = 32
+
+// cluster is one call's view of a cluster.
+type cluster struct {
+	*engine
+	request drivers.Request
+	state   *state
+	now     time.Time
+	// nodes are in the order of a roll: etcd, then control plane, then workers.
+	nodes []*node
+	// etcd is nil while no member has a quorum.
+	etcd     *etcdView
+	progress drivers.Progress
+	// hurry says that a step was taken, and that the next may follow at once.
+	hurry bool
+}
+
+// node is one call's view of a machine.
+type node struct {
+	*nodeState
+	member drivers.Member
+	// gone marks a machine that is remembered and is no longer among the members.
+	gone bool
+
+	agent agentapi.Agent
+	close func()
+	// status is nil if the agent was not asked, or did not answer.
+	status *agentapi.Status
+	etcd   *agentapi.EtcdStatus
+	// plan is nil until all that it is made from is known.
+	plan *nodeplan.Plan
+	// etcdWait is what its place in etcd waits for.
+	etcdWait string
+	outcome  drivers.MemberResult
+}
+
+func (n *node) has(role v1.Role) bool { return slices.Contains(n.Roles, role) }
+func (n *node) core() bool            { return n.has(v1.RoleEtcd) || n.has(v1.RoleControlPlane) }
+func (n *node) joined() bool          { return n.Shape != "" }
+
+// lost is true if there is no host to talk to, and never will be.
+func (n *node) lost() bool { return n.gone || n.member.Lost }
+
+// leaving is true once the machine may be taken out.
+func (n *node) leaving() bool { return n.lost() || n.member.Drained }
+
+// pending is true while the node has something to wait for, or has failed.
+func (n *node) pending() bool { return n.outcome.WaitingFor != "" || n.outcome.Err != nil }
+
+func (n *node) wait(what string) {
+	if !n.pending() {
+		n.outcome.WaitingFor = what
+	}
+}
+
+func (n *node) fail(err error) {
+	if _, later := errors.AsType[*drivers.RetryAfterError](err); later {
+		n.wait(err.Error())
+	} else {
+		n.outcome = drivers.MemberResult{Err: err}
+	}
+}
+
+func (n *node) process(name string) agentapi.ProcessStatus {
+	if n.status != nil {
+		if i := slices.IndexFunc(n.status.Processes, func(p agentapi.ProcessStatus) bool { return p.Name == name }); i >= 0 {
+			return n.status.Processes[i]
+		}
+	}
+	return agentapi.ProcessStatus{}
+}
+
+func (n *node) address(kinds ...corev1.NodeAddressType) string {
+	for _, kind := range kinds {
+		if i := slices.IndexFunc(n.member.Addresses, func(a v1.Address) bool { return a.Type == kind }); i >= 0 {
+			return n.member.Addresses[i].Address
+		}
+	}
+	return n.Address
+}
+
+func (e *engine) open(r drivers.Request) (*cluster, error) {
+	s, err := readState(r.State)
+	if err != nil {
+		return nil, err
+	}
+	c := &cluster{engine: e, request: r, state: s, now: e.Clock.Now().UTC().Truncate(time.Second)}
+	present := map[string]bool{}
+	for _, member := range r.Members {
+		if s.Nodes[member.ID] == nil {
+			s.Nodes[member.ID] = &nodeState{Name: member.Name, Roles: member.Roles}
+		}
+		n := &node{nodeState: s.Nodes[member.ID], member: member}
+		// etcd knows a member by its address.
+		if address := n.address(corev1.NodeInternalIP); address != n.Address && n.EtcdPeers == "" {
+			n.Address, n.Synced = address, false
+		}
+		present[member.ID], c.nodes = true, append(c.nodes, n)
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.Nodes)) {
+		if !present[id] {
+			n := &node{nodeState: s.Nodes[id], gone: true}
+			n.member.ID, c.nodes = id, append(c.nodes, n)
+		}
+	}
+	rank := func(n *node) int {
+		return slices.IndexFunc([]bool{n.has(v1.RoleEtcd) && !n.has(v1.RoleControlPlane), n.core(), true}, func(b bool) bool { return b })
+	}
+	slices.SortStableFunc(c.nodes, func(a, b *node) int { return cmp.Compare(rank(a), rank(b)) })
+	return c, nil
+}
+
+func (c *cluster) close() {
+	for _, n := range c.nodes {
+		if n.close != nil {
+			n.close()
+		}
+	}
+}
+
+func (c *cluster) where(match func(*node) bool) []*node {
+	return slices.DeleteFunc(slices.Clone(c.nodes), func(n *node) bool { return !match(n) })
+}
+
+func (c *cluster) some(match func(*node) bool) bool { return slices.ContainsFunc(c.nodes, match) }
+
+func each(nodes []*node, do func(*node)) {
+	var group errgroup.Group
+	group.SetLimit(parallelNodes)
+	for _, n := range nodes {
+		group.Go(func() error { do(n); return nil })
+	}
+	_ = group.Wait()
+}
+
+// wait keeps the configuration from counting as applied. The first reason stands.
+func (c *cluster) wait(what string) {
+	if c.progress.Done() {
+		c.progress = drivers.Wait(poll, what)
+	}
+}
+
+// serving lists the machines with a role that clients should use: those that
+// stay, and until one of those has joined, also those that would leave.
+func (c *cluster) serving(role v1.Role) []*node {
+	relieved := c.some(func(n *node) bool { return n.has(role) && !n.leaving() && n.joined() })
+	return c.where(func(n *node) bool { return n.has(role) && !n.lost() && (!n.leaving() || !relieved) })
+}
+
+func (c *cluster) planInput() nodeplan.Cluster {
+	input := nodeplan.Cluster{Ref: c.request.Cluster, Epoch: c.request.Epoch, Config: c.request.Config, PKI: c.state.PKI}
+	input.EndpointHost, _, _ = net.SplitHostPort(c.request.Endpoint)
+	for _, n := range c.serving(v1.RoleControlPlane) {
+		input.APIServers = append(input.APIServers, n.Address)
+	}
+	for _, n := range c.serving(v1.RoleEtcd) {
+		input.EtcdServers = append(input.EtcdServers, n.Address)
+	}
+	return input
+}
+
+// access has one context for an endpoint, and else one for each control-plane machine.
+func (c *cluster) access() (*drivers.Access, error) {
+	name := c.request.Cluster.Name
+	servers := []pki.Server{{Name: name, URL: "https://" + c.request.Endpoint}}
+	if c.request.Endpoint == "" {
+		servers = nil
+		members := c.serving(v1.RoleControlPlane)
+		anyJoined := slices.ContainsFunc(members, (*node).joined)
+		for _, n := range members {
+			if n.joined() || !anyJoined {
+				servers = append(servers, pki.Server{Name: n.Name, URL: "https://" + net.JoinHostPort(n.address(corev1.NodeExternalIP, corev1.NodeInternalIP), nodeplan.APIPort)})
+			}
+		}
+	}
+	if !c.state.Serving || len(servers) == 0 {
+		return nil, nil
+	}
+	ca := c.state.PKI.Cluster.Cert
+	kubeconfig, err := pki.Kubeconfig(name+"-admin", c.state.Admin, ca, servers...)
+	return &drivers.Access{Endpoint: servers[0].URL, CACert: []byte(ca), Kubeconfig: kubeconfig}, err
+}
+
+func (c *cluster) workload() (workload.Client, error) {
+	access, err := c.access()
+	if err != nil || access == nil {
+		return nil, cmp.Or(err, errors.New("no API server is ready"))
+	}
+	return c.Workloads.Get(c.request.Cluster, access.Kubeconfig)
+}
+
+func (c *cluster) result(failure error) (drivers.Result, error) {
+	result := drivers.Result{Progress: c.progress, Initialized: c.state.EtcdID != 0, Members: map[string]drivers.MemberResult{}}
+	result.Progress.RetryAfter = cmp.Or(c.progress.RetryAfter, poll)
+	used, latest := map[string]bool{}, time.Time{}
+	for _, n := range c.nodes {
+		if !n.gone {
+			if !n.Synced && !n.lost() && !n.outcome.Left {
+				n.wait("its turn")
+			}
+			result.Members[n.Name] = n.outcome
+		}
+		if used[n.Release] = true; n.SentAt.After(latest) {
+			latest = n.SentAt
+		}
+		if n.outcome.Left {
+			delete(c.state.Nodes, n.member.ID)
+		}
+	}
+	// A wait that has lasted is not about to end.
+	if result.Progress.RetryAfter == poll {
+		result.Progress.RetryAfter = min(max(poll, c.now.Sub(latest)/50), 5*poll)
+	}
+	for key := range c.state.Releases {
+		if !used[key] {
+			delete(c.state.Releases, key)
+		}
+	}
+	if c.state.PKI != nil {
+		result.Secrets = append(c.state.PKI.Secrets(), c.state.Admin.Key)
+	}
+	var accessErr, stateErr error
+	result.Access, accessErr = c.access()
+	result.State, stateErr = json.Marshal(c.state)
+	return result, cmp.Or(failure, accessErr, stateErr)
+}

@@ -1,0 +1,155 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/quorum"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// etcdView is etcd's membership, as a healthy member has just given it.
+type etcdView struct {
+	// through is the machine that changes are sent to.
+	through *node
+	members []quorum.Member
+	ids     map[string]uint64
+}
+
+func (c *cluster) viewEtcd() *etcdView {
+	view := &etcdView{ids: map[string]uint64{}}
+	for _, n := range c.nodes {
+		if n.etcd != nil && n.etcd.Healthy && (view.through == nil || view.through.leaving()) {
+			view.through = n
+		}
+	}
+	if view.through == nil {
+		return nil
+	}
+	listed := slices.Clone(view.through.etcd.Members)
+	// A machine that is gone comes first for an address that a new one has taken over.
+	nodes := c.where(func(n *node) bool { return n.has(v1.RoleEtcd) })
+	for _, n := range slices.Concat(c.where(func(n *node) bool { return n.has(v1.RoleEtcd) && n.lost() }), slices.DeleteFunc(nodes, (*node).lost)) {
+		member := quorum.Member{Name: n.key(), Leave: n.leaving(), Up: n.status != nil && !n.member.Hold && !n.member.Leaving && !n.status.HasEtcdData}
+		if i := slices.IndexFunc(listed, func(m agentapi.EtcdMember) bool { return m.PeerURL == nodeplan.PeerURL(n.Address) }); i >= 0 {
+			member.Seat, member.Up, member.Leader = quorum.Voter, n.etcd != nil && n.etcd.Healthy, listed[i].ID == view.through.etcd.LeaderID
+			if listed[i].Learner {
+				member.Seat, member.Up = quorum.Learner, n.etcd != nil
+			}
+			view.ids[member.Name], listed = listed[i].ID, slices.Delete(listed, i, i+1)
+		}
+		view.members = append(view.members, member)
+	}
+	// A learner that no machine has is left of a join that was cut short. A voter that none has is not Slipway's to remove.
+	for _, stray := range listed {
+		member := quorum.Member{Name: stray.PeerURL, Seat: quorum.Voter}
+		if stray.Learner {
+			member.Seat, member.Leave = quorum.Learner, true
+		}
+		view.ids[member.Name], view.members = stray.ID, append(view.members, member)
+	}
+	return view
+}
+
+// key is a node's name, which one that is gone may share with its successor.
+func (n *node) key() string {
+	if n.gone {
+		return n.Name + " (deleted)"
+	}
+	return n.Name
+}
+
+func (v *etcdView) seat(n *node) quorum.Seat {
+	if i := slices.IndexFunc(v.members, func(m quorum.Member) bool { return m.Name == n.key() }); i >= 0 {
+		return v.members[i].Seat
+	}
+	return quorum.Outside
+}
+
+// changeEtcd takes at most one step of etcd's membership.
+func (c *cluster) changeEtcd(ctx context.Context) {
+	members, view := c.where(func(n *node) bool { return n.has(v1.RoleEtcd) }), c.viewEtcd()
+	if c.etcd = view; view == nil {
+		for _, n := range members {
+			switch {
+			case c.state.EtcdID == 0 && !c.request.Initialized:
+				if n.member.ID != c.state.Founder && !n.leaving() {
+					n.wait("the first etcd member to start")
+				}
+			case !n.EtcdVoted || n.member.Drained:
+				n.wait("etcd to have a quorum")
+			}
+		}
+		return
+	}
+	c.state.EtcdID = view.through.etcd.ClusterID
+	step := quorum.Next(view.members)
+	for _, n := range members {
+		switch seat := view.seat(n); {
+		case seat == quorum.Voter:
+			n.EtcdVoted = true
+		case seat == quorum.Learner && n.EtcdPeers == "":
+			n.EtcdPeers = peers(view.through.etcd.Members, n)
+		case seat == quorum.Outside && n.EtcdVoted && !n.leaving():
+			n.fail(errors.New("etcd no longer has it as a member, and a removed member's data cannot be used again; delete the Machine"))
+		}
+		if what := step.Waits[n.key()]; what != "" && !n.gone && (!n.member.Lost || n.member.Drained) {
+			n.etcdWait = what
+		}
+	}
+	if step.Action != quorum.None {
+		c.takeEtcdStep(ctx, view, step)
+	}
+}
+
+// peers is --initial-cluster for a learner, which etcd lists without a name until it has started.
+func peers(members []agentapi.EtcdMember, learner *node) string {
+	var entries []string
+	for _, member := range members {
+		if member.PeerURL == nodeplan.PeerURL(learner.Address) {
+			member.Name = learner.Name
+		}
+		entries = append(entries, member.Name+"="+member.PeerURL)
+	}
+	slices.Sort(entries)
+	return strings.Join(entries, ",")
+}
+
+func (c *cluster) takeEtcdStep(ctx context.Context, view *etcdView, step quorum.Step) {
+	request, through, subject := agentapi.EtcdRequest{MemberID: view.ids[step.Member]}, view.through, view.through
+	if found := c.where(func(n *node) bool { return n.key() == step.Member }); len(found) > 0 {
+		subject = found[0]
+	}
+	switch step.Action {
+	case quorum.AddLearner:
+		request = agentapi.EtcdRequest{Action: agentapi.EtcdAddLearner, PeerURL: nodeplan.PeerURL(subject.Address)}
+	case quorum.Promote:
+		request.Action = agentapi.EtcdPromote
+	case quorum.MoveLeader:
+		through = c.where(func(n *node) bool { return view.ids[n.key()] == view.through.etcd.LeaderID })[0]
+		request.Action, subject = agentapi.EtcdMoveLeader, through
+	case quorum.Remove:
+		request.Action = agentapi.EtcdRemove
+		// Its API server goes first, while it still has an etcd to sign off in.
+		if subject.key() == step.Member && subject.leaving() && c.refuseRetirement(subject) != "" {
+			return
+		}
+	}
+	if subject.member.Hold && !subject.lost() {
+		return
+	}
+	switch _, err := through.agent.Etcd(ctx, request); {
+	case errors.Is(err, agentapi.ErrEtcdNotYet):
+	case err != nil && subject.gone:
+		c.wait(fmt.Sprintf("etcd to remove %s: %v", subject.key(), err))
+	case err != nil:
+		subject.fail(err)
+	default:
+		c.hurry = true
+	}
+}

@@ -1,0 +1,90 @@
+// Package native is the engine that installs Kubernetes on Machines. It works
+// out a plan for each node, and sends it to the node's agent when it changes.
+package native
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"k8s.io/utils/clock"
+
+	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/workload"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// Name is what a spec calls the engine.
+const Name = "native"
+
+// The keys of a configuration's pins.
+const (
+	pinRevision = "planRevision"
+	pinAgent    = "agent"
+)
+
+const (
+	// poll is the pause while nodes are at work.
+	poll = 200 * time.Millisecond
+	// atOnce asks for the next call as soon as the state is stored.
+	atOnce = time.Millisecond
+)
+
+// Options are what the engine works with.
+type Options struct {
+	Drivers   *drivers.Registry
+	Releases  *release.Supplier
+	Workloads workload.Source
+	// Agent is the version or SHA-256 of the agent that new clusters get.
+	Agent string
+	Clock clock.PassiveClock
+}
+
+type engine struct{ Options }
+
+// New returns the engine. It is also a Pinner.
+func New(options Options) drivers.Engine { return &engine{options} }
+
+func (*engine) Info() drivers.Info {
+	return drivers.Info{Name: Name, Machines: drivers.MachinesRequired}
+}
+
+func (e *engine) Pins(spec v1.ClusterSpec, applied map[string]string) (map[string]string, error) {
+	return map[string]string{
+		pinRevision: cmp.Or(applied[pinRevision], nodeplan.Revision),
+		pinAgent:    cmp.Or(spec.AgentVersion, applied[pinAgent], e.Agent),
+	}, nil
+}
+
+func (e *engine) Create(ctx context.Context, r drivers.Request) (drivers.Result, error) {
+	return e.Update(ctx, r)
+}
+
+func (e *engine) Update(ctx context.Context, r drivers.Request) (drivers.Result, error) {
+	return e.run(ctx, r, false)
+}
+
+func (e *engine) Maintain(ctx context.Context, r drivers.Request) (drivers.Result, error) {
+	return e.run(ctx, r, true)
+}
+
+// Remove has nothing to do: all that the engine made is on the cluster's machines, and goes with them.
+func (*engine) Remove(context.Context, drivers.Request) (drivers.Result, error) {
+	return drivers.Result{}, nil
+}
+
+func (e *engine) run(ctx context.Context, r drivers.Request, maintain bool) (drivers.Result, error) {
+	if revision := r.Config.Pins[pinRevision]; revision != nodeplan.Revision {
+		return drivers.Result{}, fmt.Errorf("the cluster has node plans of revision %q, which this Slipway lacks; run a newer one", revision)
+	}
+	c, err := e.open(r)
+	if err != nil {
+		return drivers.Result{}, err
+	}
+	defer c.close()
+	err = c.converge(ctx, maintain)
+	return c.result(err)
+}

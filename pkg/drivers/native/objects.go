@@ -1,0 +1,131 @@
+package native
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// objectPatience is how long an object may be refused for a reason that could
+// pass, such as a definition that is not served yet or a webhook that is starting.
+const objectPatience = 2 * time.Minute
+
+// object is something to keep applied in the cluster.
+type object struct {
+	// Addon is empty for Slipway's own objects.
+	Addon   string
+	Content *unstructured.Unstructured
+}
+
+// order puts first what other objects live in or are defined by.
+func order(kind string) int {
+	if kind == "Namespace" || kind == "CustomResourceDefinition" {
+		return 0
+	}
+	return 1
+}
+
+// wantedObjects lists Slipway's own objects and the addons'. An addon's replaces one of Slipway's with its name.
+func (c *cluster) wantedObjects() ([]object, error) {
+	forward := !c.some(func(n *node) bool { return n.Facts != nil && !n.Facts.HasNameservers })
+	var objects []object
+	at := map[string]int{}
+	for _, addon := range append([]drivers.Addon{{Manifest: nodeplan.SystemManifest(c.request.Config, forward)}}, c.request.Config.Addons...) {
+		parsed, err := workload.ParseObjects(addon.Manifest)
+		if err != nil {
+			return nil, fmt.Errorf("addon %s: %w", addon.Name, err)
+		}
+		for _, content := range parsed {
+			ref := workload.RefOf(content)
+			switch i, twice := at[ref.Key()]; {
+			case !twice:
+				at[ref.Key()], objects = len(objects), append(objects, object{addon.Name, content})
+			case objects[i].Addon == "":
+				objects[i] = object{addon.Name, content}
+			default:
+				return nil, fmt.Errorf("addon %s: %s is also in addon %s", addon.Name, ref, objects[i].Addon)
+			}
+		}
+	}
+	slices.SortStableFunc(objects, func(a, b object) int { return cmp.Compare(order(a.Content.GetKind()), order(b.Content.GetKind())) })
+	return objects, nil
+}
+
+func (c *cluster) recordObjects(objects []object) {
+	if c.state.ObjectsApplied == digest(objects) {
+		return
+	}
+	c.state.ObjectsApplied = ""
+	recorded := map[string]bool{}
+	for _, ref := range c.state.Objects {
+		recorded[ref.Key()] = true
+	}
+	for _, wanted := range objects {
+		if ref := workload.RefOf(wanted.Content); !recorded[ref.Key()] {
+			c.state.Objects = append(c.state.Objects, ref)
+		}
+	}
+}
+
+// applyObjects applies what is wanted, and then deletes what no longer is.
+func (c *cluster) applyObjects(ctx context.Context) error {
+	// The nodes' facts may have changed the list, though never which objects are in it.
+	objects, err := c.wantedObjects()
+	// A new image is on every node before an object names it.
+	if err != nil || c.state.ObjectsApplied == digest(objects) || !c.progress.Done() {
+		return err
+	}
+	client, err := c.workload()
+	if err == nil {
+		_, err = client.Version(ctx)
+	}
+	if err != nil {
+		c.wait("the API server: " + err.Error())
+		return nil
+	}
+	var kept []workload.ObjectRef
+	wanted := map[string]bool{}
+	for _, o := range objects {
+		ref := workload.RefOf(o.Content)
+		if applyErr := client.Apply(ctx, o.Content); applyErr != nil && err == nil {
+			err = fmt.Errorf("addon %s: %s: %w", cmp.Or(o.Addon, "system"), ref, applyErr)
+		}
+		wanted[ref.Key()], kept = true, append(kept, ref)
+	}
+	for _, ref := range slices.Backward(c.state.Objects) {
+		if err == nil && !wanted[ref.Key()] && !builtIn(ref) {
+			if deleteErr := client.Delete(ctx, ref); deleteErr != nil {
+				err = fmt.Errorf("delete %s, which has left the addons: %w", ref, deleteErr)
+			}
+		}
+	}
+	if err == nil {
+		c.state.Objects, c.state.ObjectsApplied, c.state.ObjectsStuck = kept, digest(objects), time.Time{}
+		return nil
+	}
+	if c.state.ObjectsStuck.IsZero() {
+		c.state.ObjectsStuck = c.now
+	}
+	final := apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || c.now.Sub(c.state.ObjectsStuck) > objectPatience
+	// A failure would back off the machines that are still joining, too.
+	if final && !c.some(func(n *node) bool { return !n.SentAt.IsZero() && n.outcome.WaitingFor != "" }) {
+		c.state.ObjectsStuck = time.Time{}
+		return err
+	}
+	c.progress = drivers.Wait(time.Second, err.Error())
+	return nil
+}
+
+// builtIn is true of the namespaces that an addon may label and Kubernetes lets nobody delete.
+func builtIn(ref workload.ObjectRef) bool {
+	return ref.Kind == "Namespace" && slices.Contains([]string{"default", "kube-system", "kube-public", "kube-node-lease"}, ref.Name)
+}

@@ -1,0 +1,77 @@
+package native
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/agent/agentdial"
+	"slipway.dev/slipway/internal/nodeplan"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// askTimeout bounds a question to an agent, so that one dead host holds up no other.
+const askTimeout = 10 * time.Second
+
+// survey asks the nodes that may have work, and the etcd and control-plane machines, on which every decision rests.
+func (c *cluster) survey(ctx context.Context) {
+	each(c.where(func(n *node) bool { return n.core() || !n.Synced && !n.leaving() && !n.member.Hold }), func(n *node) {
+		// A node that has its plan and is down has no work to fail at.
+		if err := c.ask(ctx, n); err != nil && !n.Synced && !n.leaving() && !n.member.Hold {
+			n.fail(err)
+		}
+	})
+}
+
+// ask sets a node's status, and its view of etcd if it has one.
+func (c *cluster) ask(ctx context.Context, n *node) error {
+	if n.lost() {
+		return nil
+	}
+	driver, err := c.Drivers.MachineDriver(n.member.Driver)
+	if err != nil {
+		return err
+	}
+	n.agent, n.close, err = agentdial.Open(driver, n.member.Machine, func(arch string) (drivers.AgentBinary, error) {
+		agent, err := c.Releases.Agent(c.request.Config.Pins[pinAgent], arch)
+		return drivers.AgentBinary{Path: c.Releases.Blobs().Path(agent.SHA256), SHA256: agent.SHA256}, err
+	})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	status, err := n.agent.Status(ctx)
+	if err != nil {
+		return fmt.Errorf("reach its agent: %w", err)
+	}
+	n.status = &status
+	if n.has(v1.RoleEtcd) && status.HasEtcdData && n.process(nodeplan.Etcd).PID != 0 {
+		// A member that does not answer counts as down. One of another etcd counts for nothing.
+		view, err := n.agent.Etcd(ctx, agentapi.EtcdRequest{Action: agentapi.EtcdGetStatus})
+		if err == nil && (view.ClusterID == c.state.EtcdID || c.state.EtcdID == 0 && n.member.ID == c.state.Founder) {
+			n.etcd = &view
+		}
+	}
+	return nil
+}
+
+// trouble says what keeps a node's processes from being well, or "".
+func trouble(status *agentapi.Status) string {
+	for _, process := range status.Processes {
+		switch {
+		case process.Healthy:
+		case process.Problem != "" && process.Crashes > 0:
+			return process.Name + " to stay up: " + process.Problem
+		case process.WaitingFor != "":
+			return process.Name + " to start after " + process.WaitingFor
+		default:
+			return process.Name + " to be ready"
+		}
+	}
+	return status.WaitingFor
+}
+
+func (n *node) healthy() bool { return n.status != nil && n.status.Applied && trouble(n.status) == "" }
