@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
 
 	"slipway.dev/slipway/internal/textfile"
 )
@@ -86,4 +87,25 @@ func otherServers(file *clientcmdapi.Config) (addresses []string) {
 		}
 	}
 	return addresses
+}
+
+// Endpoint returns a config's server, fit for a status: without any user and password.
+func Endpoint(config *rest.Config) string {
+	server, err := url.Parse(config.Host)
+	if err != nil {
+		return ""
+	}
+	server.User, server.RawQuery = nil, ""
+	return server.String()
+}
+
+// Authority returns the certificates that a config trusts, fit for a status: without any key that lay among them.
+func Authority(config *rest.Config) []byte {
+	config = rest.CopyConfig(config)
+	if rest.LoadTLSFiles(config) != nil {
+		return nil
+	}
+	certificates, _ := cert.ParseCertsPEM(config.CAData)
+	text, _ := cert.EncodeCertificates(certificates...)
+	return text
 }

@@ -43,7 +43,25 @@ func newRemote(kubeconfig []byte, changed func(node string)) (*remote, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &remote{kubeconfig: kubeconfig}
+	c, err := connect(config, changed)
+	if err == nil {
+		c.kubeconfig = kubeconfig
+	}
+	return c, err
+}
+
+// Connect returns a client that is in no Pool and lasts until ctx ends.
+func Connect(ctx context.Context, config *rest.Config) (Client, error) {
+	c, err := connect(config, func(string) {})
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, c.close)
+	return c, nil
+}
+
+func connect(config *rest.Config, changed func(node string)) (c *remote, err error) {
+	c = &remote{}
 	if c.http, err = rest.HTTPClientFor(config); err != nil {
 		return nil, fmt.Errorf("the kubeconfig: %w", err)
 	}
@@ -63,13 +81,10 @@ func (c *remote) close() {
 	utilnet.CloseIdleConnectionsFor(c.http.Transport)
 }
 
-func (c *remote) Version(ctx context.Context) (string, error) { return Version(ctx, c.kube) }
-
-// Version returns an API server's version, if it says that it is ready.
-func Version(ctx context.Context, kube kubernetes.Interface) (string, error) {
+func (c *remote) Version(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	api := kube.Discovery().RESTClient()
+	api := c.kube.Discovery().RESTClient()
 	if err := api.Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error(); apierrors.IsInternalError(err) {
 		return "", errors.New("the API server says that it is not ready")
 	} else if err != nil {

@@ -1,0 +1,147 @@
+package rollout
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// Pool is what decisions know of a MachineDeployment.
+type Pool struct {
+	Replicas int
+	Strategy v1.Strategy
+	Paused   bool
+	// Sets are oldest first. Unless the pool is paused, the last has the present template.
+	Sets []Set
+}
+
+// Set is what decisions know of a MachineSet.
+type Set struct {
+	Replicas int
+	Machines []Machine
+}
+
+// Limits resolves a strategy's numbers and percentages for a size.
+func Limits(strategy v1.Strategy, replicas int) (surge, unavailable int) {
+	// Validation has refused what cannot be resolved.
+	surge, _ = intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(strategy.MaxSurge, intstr.FromInt32(1)), replicas, true)
+	unavailable, _ = intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(strategy.MaxUnavailable, intstr.FromInt32(0)), replicas, false)
+	if surge == 0 && unavailable == 0 {
+		unavailable = 1
+	}
+	return surge, min(unavailable, replicas)
+}
+
+// Sizes returns the size that each set should have now. If machines are left
+// to replace, it also says what that waits for.
+func Sizes(pool Pool) (sizes []int, waitingFor string) {
+	if len(pool.Sets) == 0 {
+		return nil, ""
+	}
+	latest, outdated, unseen := len(pool.Sets)-1, 0, false
+	for i, set := range pool.Sets {
+		sizes = append(sizes, set.Replicas)
+		unseen = unseen || slices.ContainsFunc(Active(set.Machines), func(m Machine) bool { return m.Unseen })
+		if i != latest {
+			outdated += max(set.Replicas, len(set.Machines))
+		}
+	}
+	switch {
+	case outdated == 0:
+		sizes[latest] = pool.Replicas
+		return sizes, ""
+	case pool.Paused:
+		return scaleOnly(pool, sizes), "the pool to be resumed"
+	case pool.Strategy.Type == v1.StrategyOnDelete:
+		return onDelete(pool, sizes), "outdated machines to be deleted, as the strategy is OnDelete"
+	case unseen:
+		// Every node would look unavailable, and so free to go.
+		return scaleOnly(pool, sizes), "the cluster to be seen again"
+	}
+	return roll(pool, sizes)
+}
+
+func sum(sizes []int) (total int) {
+	for _, size := range sizes {
+		total += size
+	}
+	return total
+}
+
+// shrink takes an excess from the oldest sets first.
+func shrink(sizes []int, excess int) {
+	for i := range sizes {
+		take := max(0, min(excess, sizes[i]))
+		sizes[i], excess = sizes[i]-take, excess-take
+	}
+}
+
+// scaleOnly follows the pool's size and moves no machine from one set to another.
+func scaleOnly(pool Pool, sizes []int) []int {
+	surge, _ := Limits(pool.Strategy, pool.Replicas)
+	if count(sizes, func(size int) bool { return size > 0 }) < 2 || pool.Replicas == 0 {
+		surge = 0
+	}
+	// The surge is the newest set's, and so is what a smaller pool has too many of.
+	slices.Reverse(sizes)
+	shrink(sizes, sum(sizes)-pool.Replicas-surge)
+	// Growth goes to the newest set that is in use, whose template is known to have been wanted.
+	sizes[max(0, slices.IndexFunc(sizes, func(size int) bool { return size > 0 }))] += max(0, pool.Replicas-sum(sizes))
+	slices.Reverse(sizes)
+	return sizes
+}
+
+func onDelete(pool Pool, sizes []int) []int {
+	old := sizes[:len(sizes)-1]
+	for i := range old {
+		old[i] = min(old[i], len(Active(pool.Sets[i].Machines)))
+	}
+	shrink(old, sum(old)+min(sizes[len(old)], pool.Replicas)-pool.Replicas)
+	sizes[len(old)] = pool.Replicas - sum(old)
+	return sizes
+}
+
+// staying counts the available machines that a set has once it has shrunk to a size.
+func staying(victims []Machine, size int) int {
+	return count(victims[max(0, len(victims)-size):], func(m Machine) bool { return m.Available })
+}
+
+func roll(pool Pool, sizes []int) ([]int, string) {
+	surge, unavailable := Limits(pool.Strategy, pool.Replicas)
+	latest, needed := len(sizes)-1, pool.Replicas-unavailable
+	sizes[latest] = min(sizes[latest], pool.Replicas)
+	victims := make([][]Machine, len(sizes))
+	existing, available, deleting := 0, 0, 0
+	for i, set := range pool.Sets {
+		victims[i] = Victims(set.Machines, pool.Strategy.DeletePolicy)
+		deleting += len(set.Machines) - len(victims[i])
+		existing += max(sizes[i], len(victims[i]))
+		available += staying(victims[i], sizes[i])
+	}
+	// A machine that is being deleted still has its instance.
+	sizes[latest] += max(0, min(pool.Replicas-sizes[latest], pool.Replicas+surge-existing-deleting))
+
+	// New machines that are not available yet may never be, so they buy the removal of no old one, well or not.
+	starting := sizes[latest] - staying(victims[latest], sizes[latest])
+	for _, costsAvailability := range []bool{false, true} {
+		for i := range latest {
+			for sizes[i] > 0 {
+				cost := staying(victims[i], sizes[i]) - staying(victims[i], sizes[i]-1)
+				if cost > 0 && (!costsAvailability || available-cost < needed) || cost == 0 && sum(sizes)-starting <= needed {
+					break
+				}
+				sizes[i], available = sizes[i]-1, available-cost
+			}
+		}
+	}
+	switch {
+	case starting > 0:
+		return sizes, fmt.Sprintf("new machines to become available: %d of %d are", sizes[latest]-starting, sizes[latest])
+	case deleting > 0:
+		return sizes, "outdated machines to be drained and deleted"
+	}
+	return sizes, "outdated machines to be replaced"
+}

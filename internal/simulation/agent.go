@@ -1,0 +1,139 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// CrashFlag, among a component's args, makes its simulated process end at every start.
+const CrashFlag = "simulate-crash"
+
+func (m *Machine) process(name string) (agentapi.Process, bool) {
+	if m.Plan != nil {
+		if i := slices.IndexFunc(m.Plan.Processes, func(p agentapi.Process) bool { return p.Name == name }); i >= 0 {
+			return m.Plan.Processes[i], true
+		}
+	}
+	return agentapi.Process{}, false
+}
+
+func (m *Machine) runs(name string) bool {
+	process, planned := m.process(name)
+	return planned && !m.Stopped && (!m.Broken || name != nodeplan.Kubelet) &&
+		!slices.ContainsFunc(process.Command, func(arg string) bool { return strings.HasPrefix(arg, "--"+CrashFlag+"=") })
+}
+
+// definition changes when the real agent would restart the process.
+func definition(plan *agentapi.Plan, process agentapi.Process) string {
+	parts := slices.Clone(process.Command)
+	for _, program := range plan.Programs {
+		if program.Path == process.Command[0] {
+			parts = append(parts, program.SHA256)
+		}
+	}
+	for _, file := range plan.Files {
+		if slices.Contains(process.Reads, file.Path) {
+			parts = append(parts, string(file.Content))
+		}
+	}
+	return fingerprint(parts)
+}
+
+func (c *Cluster) healthy(m *Machine, process string) bool {
+	switch {
+	case !m.runs(process):
+		return false
+	case process == nodeplan.Etcd:
+		return c.voting(m)
+	case process == nodeplan.APIServer:
+		_, stacked := m.process(nodeplan.Etcd)
+		return c.Quorum() && (!stacked || c.voting(m))
+	}
+	return true
+}
+
+// agent is the model of one machine's agent.
+type agent struct {
+	world   *World
+	machine drivers.Machine
+}
+
+// Agent returns the model of a machine's agent.
+func (w *World) Agent(m drivers.Machine) agentapi.Agent { return agent{w, m} }
+
+// on runs do through View or Edit, if the machine is there to answer.
+func (a agent) on(access func(drivers.Ref, func(*Cluster) error) error, do func(*Cluster, *Machine) error) error {
+	return access(a.machine.Cluster, func(c *Cluster) error {
+		m := c.Machines[a.machine.ID]
+		if m == nil || m.Stopped {
+			return fmt.Errorf("simulated machine %s does not answer", a.machine.Name)
+		}
+		return do(c, m)
+	})
+}
+
+func (a agent) Status(context.Context) (status agentapi.Status, err error) {
+	status.Facts = agentapi.Facts{Arch: "amd64", ResolvConf: "/etc/resolv.conf", HasNameservers: true}
+	err = a.on(a.world.View, func(c *Cluster, m *Machine) error {
+		if m.Plan == nil {
+			return nil
+		}
+		status.AgentSHA256, status.PlanHash, status.Identities = m.Plan.Agent, m.Plan.Hash(), m.Plan.Identities()
+		status.Applied, status.HasEtcdData = true, m.EtcdMember != 0
+		for i, process := range m.Plan.Processes {
+			report := agentapi.ProcessStatus{Name: process.Name, PID: 100 + i, Current: true, Healthy: c.healthy(m, process.Name)}
+			if !m.runs(process.Name) {
+				report = agentapi.ProcessStatus{Name: process.Name, Crashes: 100, Problem: "exit status 1: simulated crash"}
+				status.Applied, status.WaitingFor = false, process.Name+" to start"
+			}
+			status.Processes = append(status.Processes, report)
+		}
+		return nil
+	})
+	return status, err
+}
+
+func (a agent) Apply(_ context.Context, plan agentapi.Plan) error {
+	return a.on(a.world.Edit, func(_ *Cluster, m *Machine) error {
+		plan, err := plan.Admit(m.Plan)
+		if err != nil {
+			return err
+		}
+		for _, process := range plan.Processes {
+			if old, ran := m.process(process.Name); ran && definition(m.Plan, old) != definition(&plan, process) {
+				m.Restarts++
+			}
+		}
+		m.Plan = &plan
+		m.Applies++
+		return nil
+	})
+}
+
+func (a agent) Etcd(_ context.Context, r agentapi.EtcdRequest) (status agentapi.EtcdStatus, err error) {
+	if r.Action != agentapi.EtcdGetStatus {
+		if err := a.on(a.world.Edit, func(c *Cluster, m *Machine) error { return c.changeEtcd(m, r) }); err != nil {
+			return status, err
+		}
+	}
+	err = a.on(a.world.View, func(c *Cluster, m *Machine) (err error) {
+		status, err = c.etcdStatus(m)
+		return err
+	})
+	return status, err
+}
+
+var errNoProcesses = errors.New("a simulated machine runs nothing")
+
+func (agent) MissingBlobs(context.Context, []string) ([]string, error) { return nil, nil }
+func (agent) PutBlob(context.Context, string, io.Reader) error         { return errNoProcesses }
+func (agent) LoadImage(context.Context, io.Reader) error               { return errNoProcesses }
+func (agent) Logs(context.Context, string, int) (string, error)        { return "", errNoProcesses }

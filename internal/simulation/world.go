@@ -1,0 +1,256 @@
+// Package simulation models machines that run no process: their agents, their
+// etcd and their Nodes. The real native engine runs on them in crash, property
+// and scale tests. It proves nothing about real nodes.
+package simulation
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/statefile"
+	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+const formatVersion = 1
+
+var validID = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9-]{0,62}$`)
+
+// World holds all simulated clusters, in files that outlive the server:
+// machines/<id>.json and clusters/<id>.json. One process at a time may use them.
+type World struct {
+	dir  string
+	load func() error
+
+	mu       sync.Mutex
+	clusters map[string]*guarded
+	watchers []func(cluster drivers.Ref, node string)
+}
+
+type guarded struct {
+	sync.Mutex
+	*Cluster
+	// written maps each file to a digest of what it holds.
+	written map[string]string
+}
+
+// Cluster is one simulated cluster.
+type Cluster struct {
+	Ref drivers.Ref `json:"ref"`
+	// Machines are by ID.
+	Machines map[string]*Machine `json:"-"`
+	// Made counts the machines that were ever made.
+	Made int `json:"made"`
+	// Hosted is true if the simulated engine provides the API, with no machine needed.
+	Hosted bool `json:"hosted,omitempty"`
+	// Unreachable cuts the server's path to the API.
+	Unreachable bool `json:"unreachable,omitempty"`
+
+	Version string                  `json:"version,omitempty"`
+	Etcd    Etcd                    `json:"etcd"`
+	Nodes   map[string]*corev1.Node `json:"nodes"`
+	// Objects are by workload.ObjectRef's Key.
+	Objects map[string]workload.ObjectRef `json:"objects"`
+	// Obstacles hold up the drain of a Node.
+	Obstacles map[string][]workload.Obstacle `json:"obstacles,omitempty"`
+	// Drained lists the Nodes whose drain was asked for.
+	Drained []string `json:"drained,omitempty"`
+}
+
+// Machine is one simulated host.
+type Machine struct {
+	Ref     drivers.Ref `json:"ref"`
+	Cluster drivers.Ref `json:"cluster"`
+	Address string      `json:"address"`
+	Zone    string      `json:"zone"`
+	ReadyAt time.Time   `json:"readyAt"`
+	// Stopped is a host that is switched off.
+	Stopped bool `json:"stopped,omitempty"`
+	// Broken is a host whose kubelet never stays up.
+	Broken bool `json:"broken,omitempty"`
+
+	Plan *agentapi.Plan `json:"plan,omitempty"`
+	// EtcdMember is the member whose data the host has, or 0.
+	EtcdMember uint64 `json:"etcdMember,omitempty"`
+	// Applies counts the plans that it was sent, and Restarts the processes that those restarted.
+	Applies  int `json:"applies,omitempty"`
+	Restarts int `json:"restarts,omitempty"`
+}
+
+// NewWorld returns the world in a directory, which is read when it is first needed.
+func NewWorld(dir string) *World {
+	w := &World{dir: dir, clusters: map[string]*guarded{}}
+	w.load = sync.OnceValue(w.read)
+	return w
+}
+
+func (w *World) read() error {
+	clusters, err := readAll[*Cluster](filepath.Join(w.dir, "clusters"))
+	if err != nil {
+		return err
+	}
+	for _, c := range clusters {
+		c.Machines = map[string]*Machine{}
+		w.clusters[c.Ref.ID] = &guarded{Cluster: c}
+	}
+	machines, err := readAll[*Machine](filepath.Join(w.dir, "machines"))
+	for _, m := range machines {
+		if c := w.clusters[m.Cluster.ID]; c != nil {
+			c.Machines[m.Ref.ID] = m
+		}
+	}
+	for _, c := range w.clusters {
+		c.written = map[string]string{}
+		err = errors.Join(err, w.save(c, false))
+	}
+	return err
+}
+
+func readAll[T any](dir string) (all []T, err error) {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), ".") {
+			item, readErr := statefile.Read[T](filepath.Join(dir, entry.Name()), formatVersion)
+			if readErr != nil {
+				return nil, readErr
+			}
+			all = append(all, item)
+		}
+	}
+	return all, err
+}
+
+func (w *World) find(ref drivers.Ref, create bool) (*guarded, error) {
+	if err := w.load(); err != nil {
+		return nil, err
+	}
+	if !validID.MatchString(ref.ID) {
+		return nil, drivers.InvalidConfig(fmt.Errorf("%q is not an ID", ref.ID))
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	c := w.clusters[ref.ID]
+	switch {
+	case c != nil && c.Ref != ref:
+		return nil, drivers.InvalidConfig(fmt.Errorf("the ID %s belongs to another cluster", ref.ID))
+	case c == nil && !create:
+		return nil, fmt.Errorf("simulated cluster %s: %w", ref, drivers.ErrNotFound)
+	case c == nil:
+		c = &guarded{written: map[string]string{}, Cluster: &Cluster{
+			Ref: ref, Machines: map[string]*Machine{}, Nodes: map[string]*corev1.Node{}, Objects: map[string]workload.ObjectRef{},
+		}}
+		w.clusters[ref.ID] = c
+	}
+	return c, nil
+}
+
+// View lets read look at a cluster. One that does not exist is drivers.ErrNotFound.
+func (w *World) View(ref drivers.Ref, read func(*Cluster) error) error {
+	c, err := w.find(ref, false)
+	if err != nil {
+		return err
+	}
+	c.Lock()
+	defer c.Unlock()
+	return read(c.Cluster)
+}
+
+// Edit lets change alter a cluster, which it makes if need be, and then works out what follows.
+// A cluster that has no machine and is not Hosted leaves no file.
+func (w *World) Edit(ref drivers.Ref, change func(*Cluster) error) error {
+	c, err := w.find(ref, true)
+	if err != nil {
+		return err
+	}
+	c.Lock()
+	before := maps.Clone(c.Nodes)
+	wasUp := c.reachable()
+	err = change(c.Cluster)
+	c.settle()
+	var changed []string
+	for name := range maps.Keys(before) {
+		if c.Nodes[name] == nil {
+			changed = append(changed, name)
+		}
+	}
+	// Nodes are replaced, never altered, since readers share them.
+	for name, node := range c.Nodes {
+		if before[name] != node {
+			changed = append(changed, name)
+		}
+	}
+	if wasUp != c.reachable() {
+		changed = []string{""}
+	}
+	err = errors.Join(err, w.save(c, true))
+	c.Unlock()
+
+	w.mu.Lock()
+	watchers := w.watchers
+	w.mu.Unlock()
+	for _, notify := range watchers {
+		for _, name := range changed {
+			notify(ref, name)
+		}
+	}
+	return err
+}
+
+// Machines lists every machine.
+func (w *World) Machines() (all []Machine, err error) {
+	if err := w.load(); err != nil {
+		return nil, err
+	}
+	w.mu.Lock()
+	clusters := slices.Collect(maps.Values(w.clusters))
+	w.mu.Unlock()
+	for _, c := range clusters {
+		c.Lock()
+		for _, m := range c.sorted() {
+			all = append(all, *m)
+		}
+		c.Unlock()
+	}
+	return all, nil
+}
+
+func (c *Cluster) sorted() []*Machine {
+	return slices.SortedFunc(maps.Values(c.Machines), func(a, b *Machine) int { return strings.Compare(a.Ref.Name, b.Ref.Name) })
+}
+
+// Machine returns the machine with a name, or nil.
+func (c *Cluster) Machine(name string) *Machine {
+	for _, m := range c.Machines {
+		if m.Ref.Name == name {
+			return m
+		}
+	}
+	return nil
+}
+
+// Add makes a machine.
+func (c *Cluster) Add(m Machine) (*Machine, error) {
+	if !validID.MatchString(m.Ref.ID) {
+		return nil, drivers.InvalidConfig(fmt.Errorf("%q is not an ID", m.Ref.ID))
+	}
+	c.Made++
+	// Nothing dials these addresses.
+	m.Cluster, m.Address = c.Ref, fmt.Sprintf("198.19.%d.%d", c.Made/250%256, c.Made%250+1)
+	c.Machines[m.Ref.ID] = &m
+	return &m, nil
+}
