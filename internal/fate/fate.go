@@ -3,6 +3,7 @@ package fate
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -10,6 +11,7 @@ import (
 
 	"slipway.dev/slipway/internal/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
 )
 
 // Fate is what is to become of a cluster.
@@ -75,4 +77,9 @@ func Paused(cluster *v1.Cluster, part metav1.Object) bool {
 func Marked(object metav1.Object, annotation string) bool {
 	value, ok := object.GetAnnotations()[annotation]
 	return ok && value != "false"
+}
+
+// OrphanSecretName names the Secret that keeps the state and the kubeconfig of a cluster that was let go.
+func OrphanSecretName(cluster drivers.Ref) string {
+	return fmt.Sprintf("%s-orphaned-%.4x", cluster.Name, sha256.Sum256([]byte(cluster.ID)))
 }

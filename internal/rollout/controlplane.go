@@ -28,7 +28,9 @@ type ControlPlane struct {
 	Etcd bool
 	// Initialized is true once the cluster holds data.
 	Initialized bool
-	Members     []Member
+	// Relieved is true if other machines than its own hold that data.
+	Relieved bool
+	Members  []Member
 }
 
 // Move is what a ControlPlane does next: make so many machines, delete one, or wait.
@@ -74,7 +76,7 @@ func NextMove(plane ControlPlane) Move {
 		return Move{Reason: fmt.Sprintf("%s before %s is replaced", cmp.Or(plane.refuse(unwell[0]), "the cluster to be seen"), unwell[0].Name)}
 	case len(unwell) > 0:
 		return Move{Reason: unwell[0].Name + " to be healthy"}
-	case surplus < 0 && count(plane.Members, func(m Member) bool { return m.Healthy }) == 0:
+	case surplus < 0 && !plane.Relieved && count(plane.Members, func(m Member) bool { return m.Healthy }) == 0:
 		return Move{Reason: "a restore: the cluster has held data, and no member is left that has it"}
 	case surplus < 0:
 		// This does not wait for a member that is leaving, which may be unable to until it is replaced.

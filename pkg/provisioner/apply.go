@@ -12,6 +12,7 @@ import (
 
 	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/lifecycle"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
 )
@@ -158,7 +159,11 @@ func (s *pass) step(ctx context.Context, call func(context.Context, drivers.Requ
 		result.Progress, err = drivers.Wait(later.After, "the driver to take requests again: "+err.Error()), nil
 	}
 	if !result.Progress.Done() && err == nil {
-		s.wait("Engine", result.Progress.WaitingFor)
+		reason := "Engine"
+		if s.state.Applied != nil && spec.Hash != s.state.Applied.Hash {
+			reason = v1.ReasonRolling
+		}
+		s.wait(reason, result.Progress.WaitingFor)
 		s.againFor(result.Progress)
 	}
 	done = err == nil && result.Progress.Done()

@@ -202,7 +202,7 @@ func (s *pass) keepOrphan(ctx context.Context) (bool, error) {
 	if engine, err := s.drivers.Engine(s.state.Driver); s.state.Access == nil || err == nil && engine.Info().Adopts {
 		return true, nil
 	}
-	err := unlessNamespaceGoes(s.store.Keep(ctx, s.state, s.cluster.Name+"-orphaned-"+digest(nil, s.state.ClusterID)[:8]))
+	err := unlessNamespaceGoes(s.store.Keep(ctx, s.state, fate.OrphanSecretName(s.ref())))
 	return err == nil, err
 }
 

@@ -31,6 +31,9 @@ const (
 	ConditionReady = "Ready"
 )
 
+// ReasonRolling is the reason of ConditionWaiting while the engine changes a running cluster's configuration.
+const ReasonRolling = "Rolling"
+
 // ClusterStatus is a cluster as it was last seen.
 type ClusterStatus struct {
 	// One of Pending, Provisioning, Updating, Ready, Degraded, Failed, Paused and Deleting.

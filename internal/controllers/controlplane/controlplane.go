@@ -1,0 +1,220 @@
+// Package controlplane is the ControlPlane controller. It only creates and
+// deletes Machines; what that means for etcd is the engine's to carry out.
+package controlplane
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/controllers/fleet"
+	"slipway.dev/slipway/internal/driverargs"
+	"slipway.dev/slipway/internal/fate"
+	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/redact"
+	"slipway.dev/slipway/internal/rollout"
+	"slipway.dev/slipway/internal/validation"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+const kind = "ControlPlane"
+
+// Register adds the controller.
+func Register(env fleet.Env) {
+	env.ControlPlanes.Handle(lifecycle.Handlers[*v1.ControlPlane]{
+		Prepare: func(plane *v1.ControlPlane) { fleet.Belong(env, &plane.ObjectMeta, plane.Spec.ClusterName) },
+		Change: func(ctx context.Context, plane *v1.ControlPlane) (lifecycle.Result, error) {
+			p := &pass{Env: env, plane: plane}
+			err := p.change(ctx)
+			return lifecycle.Result{After: p.after}, err
+		},
+	})
+	fleet.FollowCluster(env, env.ControlPlanes, func(before, after *v1.Cluster) bool {
+		return !reflect.DeepEqual(before.Status.Members, after.Status.Members) ||
+			conditions.Get(before.Status.Conditions, v1.ConditionWaiting).Reason != conditions.Get(after.Status.Conditions, v1.ConditionWaiting).Reason
+	})
+	env.Machines.Watch(func(before, after *v1.Machine) {
+		fleet.EnqueueClaimants(env.ControlPlanes, kind, cmp.Or(after, before).Spec.ClusterName, before, after)
+	})
+}
+
+// pass is one run of the handler over one ControlPlane.
+type pass struct {
+	fleet.Env
+	plane   *v1.ControlPlane
+	cluster *v1.Cluster
+	after   time.Duration
+}
+
+func (p *pass) selector() metav1.LabelSelector {
+	name := p.plane.Name
+	return metav1.LabelSelector{MatchLabels: map[string]string{v1.LabelControlPlane: name[:min(len(name), 63)]}}
+}
+
+func (p *pass) change(ctx context.Context) (err error) {
+	plane := p.plane
+	var reason, message string
+	p.cluster, reason, message = p.Hold(plane, plane.Spec.ClusterName)
+	if problems := validation.ControlPlane(plane, p.Drivers); len(problems) > 0 {
+		reason, message = v1.ReasonInvalidConfiguration, validation.Text(problems)
+	}
+	if reason == "" {
+		if message = p.AwaitInfrastructure(p.cluster, plane.Spec.Template.Spec.Driver); message != "" {
+			reason = "Infrastructure"
+		} else if message, err = p.move(ctx); err != nil {
+			reason, message = v1.ReasonError, err.Error()
+		} else if message != "" {
+			reason = "Changing"
+		}
+	}
+	p.report(reason, message)
+	return err
+}
+
+func (p *pass) memberStatus(name string) v1.MemberStatus {
+	if p.cluster != nil {
+		if i := slices.IndexFunc(p.cluster.Status.Members, func(m v1.MemberStatus) bool { return m.Name == name }); i >= 0 {
+			return p.cluster.Status.Members[i]
+		}
+	}
+	return v1.MemberStatus{Name: name}
+}
+
+func (p *pass) members(machines []*v1.Machine) (views []rollout.Machine, members []rollout.Member) {
+	views, _ = p.View(machines, 0)
+	for i, view := range views {
+		status := p.memberStatus(view.Name)
+		members = append(members, rollout.Member{
+			Machine: view, Outdated: machines[i].Labels[fleet.LabelTemplateHash] != fleet.Hash(p.plane.Spec.Template),
+			Healthy: status.Healthy && view.Ready, Voter: status.Joined || status.Etcd == v1.EtcdVoter || status.Etcd == v1.EtcdLeader || view.Joined && status.Etcd == "",
+			Leader: status.Etcd == v1.EtcdLeader,
+		})
+	}
+	return views, members
+}
+
+// move makes the next change, and says what it is or what it waits for.
+func (p *pass) move(ctx context.Context) (message string, err error) {
+	plane, template := p.plane, p.plane.Spec.Template
+	machines, err := fleet.Claim(ctx, p.Env, p.ControlPlanes, plane, kind, p.selector(), p.Machines, plane.Spec.ClusterName)
+	if err == nil {
+		err = p.Propagate(ctx, machines, template)
+	}
+	if err != nil {
+		return "", err
+	}
+	views, members := p.members(machines)
+	healer := fleet.Healer{Env: p.Env, Cluster: p.cluster, Owner: &plane.ObjectMeta, Check: plane.Spec.HealthCheck, Template: template}
+	verdict := healer.Judge(views)
+	p.after = verdict.Recheck
+	for _, victim := range verdict.Replace {
+		members[slices.IndexFunc(members, func(m rollout.Member) bool { return m.Name == victim.Name })].Condemned = victim.Reason
+	}
+	move := rollout.NextMove(rollout.ControlPlane{
+		Replicas: int(*plane.Spec.Replicas), Etcd: template.Spec.HasRole(v1.RoleEtcd), Members: members,
+		Initialized: fate.Marked(p.cluster, v1.AnnotationInitialized), Relieved: p.relieved(),
+	})
+	if healer.Record(views, slices.DeleteFunc(verdict.Replace, func(r rollout.Replacement) bool { return r.Name != move.Delete })) {
+		if err := p.ControlPlanes.Save(ctx, plane); err != nil {
+			return "", err
+		}
+	}
+	switch {
+	case move.Delete != "":
+		p.Events.Eventf(plane, corev1.EventTypeNormal, "Deleted", "deleted machine %s: %s", move.Delete, move.Reason)
+		victim := machines[slices.IndexFunc(machines, func(m *v1.Machine) bool { return m.Name == move.Delete })]
+		return fmt.Sprintf("deleting %s: %s", move.Delete, move.Reason), p.Machines.Delete(ctx, victim, metav1.DeletePropagationBackground)
+	case move.Create > 0:
+		return "adding a machine: " + move.Reason, p.create(ctx, move, machines, members)
+	case move.Reason == "":
+		return "", nil
+	}
+	message = "waiting for " + move.Reason
+	for _, detail := range []string{fleet.Laggard(machines), verdict.Held} {
+		if detail != "" {
+			message += "; " + detail
+		}
+	}
+	return message, nil
+}
+
+// relieved reports whether the cluster's data is safe on machines that are not this ControlPlane's.
+func (p *pass) relieved() bool {
+	return slices.ContainsFunc(p.Machines.InCluster(p.plane.Namespace, p.plane.Spec.ClusterName), func(m *v1.Machine) bool {
+		return m.Spec.HasRole(v1.RoleEtcd) && !metav1.IsControlledBy(m, p.plane) && m.Status.FailureReason == ""
+	})
+}
+
+func (p *pass) create(ctx context.Context, move rollout.Move, machines []*v1.Machine, members []rollout.Member) error {
+	plane, template := p.plane, p.plane.Spec.Template
+	if current, err := p.Current(ctx, plane, plane.Spec.ClusterName, machines); !current || err != nil {
+		p.after = time.Second
+		return err
+	}
+	zones, err := p.zones(ctx)
+	if err != nil {
+		return fmt.Errorf("list the driver's zones: %w", err)
+	}
+	for range move.Create {
+		m := fleet.NewMachine(plane, kind, plane.Spec.ClusterName, template)
+		m.Labels = fleet.Replace(m.Labels, nil, p.selector().MatchLabels)
+		m.Labels[fleet.LabelTemplateHash], m.Spec.Zone = fleet.Hash(template), cmp.Or(m.Spec.Zone, rollout.NextZone(zones, members))
+		if _, err := p.Machines.Create(ctx, m); err != nil {
+			return fmt.Errorf("create a Machine: %w", err)
+		}
+		p.Events.Eventf(plane, corev1.EventTypeNormal, "Created", "created machine %s: %s", m.Name, move.Reason)
+		members = append(members, rollout.Member{Machine: rollout.Machine{Zone: m.Spec.Zone}})
+	}
+	return nil
+}
+
+func (p *pass) zones(ctx context.Context) ([]string, error) {
+	spec := p.plane.Spec.Template.Spec
+	driver, err := p.Drivers.MachineDriver(spec.Driver)
+	zoner, ok := driver.(drivers.Zoner)
+	if !ok {
+		return nil, err
+	}
+	credential, err := driverargs.Credential(ctx, p.Secrets, driver.Info(), p.plane.Namespace, spec.CredentialSecret)
+	if err != nil {
+		return nil, err
+	}
+	var secrets redact.Set
+	secrets.AddData(credential)
+	zones, err := zoner.Zones(ctx, driverargs.Config(spec.Config), credential)
+	return zones, secrets.Error(err)
+}
+
+func (p *pass) report(reason, message string) {
+	plane := p.plane
+	status := v1.ControlPlaneStatus{ObservedGeneration: plane.Generation, Selector: metav1.FormatLabelSelector(new(p.selector())), Conditions: plane.Status.Conditions}
+	machines := p.MachinesOf(plane, plane.Spec.ClusterName)
+	_, members := p.members(machines)
+	var oldest *version.Version
+	for i, member := range members {
+		status.Members = append(status.Members, p.memberStatus(member.Name))
+		if runs, err := version.ParseSemantic(machines[i].Status.Version); err == nil && (oldest == nil || runs.LessThan(oldest)) {
+			oldest, status.Version = runs, machines[i].Status.Version
+		}
+		if member.Deleting {
+			continue
+		}
+		if status.Replicas++; member.Healthy {
+			status.ReadyReplicas++
+		}
+		if !member.Outdated {
+			status.UpdatedReplicas++
+		}
+	}
+	conditions.Set(&status.Conditions, plane.Generation, v1.ConditionReady, reason == "", cmp.Or(reason, "Ready"), message)
+	plane.Status = status
+}

@@ -1,0 +1,78 @@
+package fleet
+
+import (
+	"encoding/json"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/rollout"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// annotationRetries keeps the backoff of failed replacements across restarts.
+const annotationRetries = "slipway.dev/failed-replacements"
+
+type retries struct {
+	rollout.Retries
+	// Template is the Hash that they were made from. A new template starts afresh.
+	Template string `json:"template"`
+}
+
+// Healer runs the health check of one pool or control plane.
+type Healer struct {
+	Env
+	Cluster  *v1.Cluster
+	Owner    *metav1.ObjectMeta
+	Check    *v1.HealthCheck
+	Template v1.MachineTemplate
+}
+
+func (h Healer) retries() rollout.Retries {
+	var stored retries
+	if json.Unmarshal([]byte(h.Owner.Annotations[annotationRetries]), &stored) != nil || stored.Template != Hash(h.Template) {
+		return rollout.Retries{}
+	}
+	return stored.Retries
+}
+
+// Judge says which machines to replace.
+func (h Healer) Judge(machines []rollout.Machine) rollout.Verdict {
+	var check v1.HealthCheck
+	if h.Check != nil {
+		check = *h.Check
+	}
+	driver, err := h.Drivers.MachineDriver(h.Template.Spec.Driver)
+	enabled := err == nil && !driver.Info().OwnHosts
+	if check.Enabled != nil {
+		enabled = *check.Enabled
+	}
+	provisioned := conditions.Get(h.Cluster.Status.Conditions, v1.ConditionProvisioned)
+	switch {
+	case !enabled || provisioned.Status != metav1.ConditionTrue:
+		return rollout.Verdict{}
+	case conditions.Get(h.Cluster.Status.Conditions, v1.ConditionWaiting).Reason == v1.ReasonRolling:
+		return rollout.Verdict{Held: "no machine is replaced while the cluster's nodes are being restarted"}
+	case h.Cluster.Spec.Network.Plugin == v1.NetworkNone && (h.Cluster.Status.Nodes == nil || h.Cluster.Status.Nodes.Ready == 0):
+		return rollout.Verdict{Held: "no machine is replaced until the cluster has a network plugin"}
+	}
+	return rollout.Judge(rollout.Health{Check: check, Machines: machines, JoinableSince: provisioned.LastTransitionTime.Time, Retries: h.retries(), Now: h.Clock.Now()})
+}
+
+// Record updates the owner's count of failed replacements, before those machines
+// are deleted, and reports whether the owner must be saved.
+func (h Healer) Record(machines []rollout.Machine, replaced []rollout.Replacement) (changed bool) {
+	if slices.ContainsFunc(replaced, func(r rollout.Replacement) bool { return !r.Joined }) {
+		text, _ := json.Marshal(retries{rollout.Retries{Count: h.retries().Count + 1, Last: h.Clock.Now().UTC()}, Hash(h.Template)})
+		metav1.SetMetaDataAnnotation(h.Owner, annotationRetries, string(text))
+		return true
+	}
+	_, recorded := h.Owner.Annotations[annotationRetries]
+	since := h.retries().Last.Unix()
+	if !recorded || !slices.ContainsFunc(machines, func(m rollout.Machine) bool { return m.Ready && m.Created.Unix() >= since }) {
+		return false
+	}
+	delete(h.Owner.Annotations, annotationRetries)
+	return true
+}

@@ -1,0 +1,95 @@
+package machine
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/fate"
+	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/workload"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// drainEvery is the pause between two rounds of evictions.
+const drainEvery = time.Second
+
+// drainer empties Nodes, with workers of its own. Each round returns at once.
+type drainer struct {
+	*controller
+	queue *lifecycle.Queue
+	// rounds maps namespace/name to the last round.
+	rounds sync.Map
+}
+
+type round struct {
+	uid types.UID
+	// obstacle is empty once the Node is drained.
+	obstacle string
+}
+
+func newDrainer(c *controller) *drainer {
+	d := &drainer{controller: c}
+	d.queue = c.NewQueue("drain", d.drain)
+	return d
+}
+
+// progress starts a Machine's drain, unless it runs, and says what is in its way.
+func (d *drainer) progress(m *v1.Machine) (obstacle string, drained bool) {
+	if last, ok := d.rounds.Load(m.Namespace + "/" + m.Name); ok && last.(round).uid == m.UID {
+		return last.(round).obstacle, last.(round).obstacle == ""
+	}
+	d.queue.Enqueue(m.Namespace, m.Name)
+	return "waiting for its Node to be drained", false
+}
+
+func (d *drainer) forget(namespace, name string) { d.rounds.Delete(namespace + "/" + name) }
+
+func (d *drainer) drain(ctx context.Context, namespace, name string) (result lifecycle.Result, _ error) {
+	m, ok := d.Machines.Get(namespace, name)
+	if !ok {
+		return result, nil
+	}
+	cluster, ok := d.Clusters.Get(namespace, m.Spec.ClusterName)
+	if !ok || m.DeletionTimestamp == nil || conditions.True(m.Status.Conditions, v1.ConditionDrained) || fate.Paused(cluster, m) || cluster.DeletionTimestamp != nil {
+		d.forget(namespace, name)
+		return result, nil
+	}
+	var obstacles []workload.Obstacle
+	client, err := d.workload(ctx, cluster)
+	if err == nil {
+		obstacles, err = client.Drain(ctx, name)
+	}
+	now := round{uid: m.UID, obstacle: describe(obstacles)}
+	if err != nil {
+		now.obstacle = "waiting to drain its Node: " + err.Error()
+	}
+	if last, _ := d.rounds.Swap(namespace+"/"+name, now); last != now {
+		d.Machines.Enqueue(namespace, name)
+	}
+	if now.obstacle != "" {
+		// A budget that has held for minutes is not about to give way.
+		result.After = min(max(drainEvery, time.Since(m.DeletionTimestamp.Time)/60), 20*drainEvery)
+	}
+	return result, nil
+}
+
+// describe names first the pods that will not go by themselves.
+func describe(obstacles []workload.Obstacle) string {
+	if len(obstacles) == 0 {
+		return ""
+	}
+	var held, others []string
+	for _, o := range obstacles {
+		if o.Budget != "" {
+			held = append(held, fmt.Sprintf("%s, which PodDisruptionBudget %s keeps", o.Pod, o.Budget))
+		} else {
+			others = append(others, fmt.Sprintf("%s (%s)", o.Pod, o.Reason))
+		}
+	}
+	return "waiting for pods to leave: " + conditions.List(append(held, others...), "; ")
+}

@@ -1,0 +1,159 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"slipway.dev/slipway/internal/conditions"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// A driver's errors are tried again after a delay that doubles between these.
+const (
+	firstDelay   = time.Second
+	longestDelay = 5 * time.Minute
+)
+
+// placementLabels are those that come from the driver.
+var placementLabels = []string{corev1.LabelTopologyRegion, corev1.LabelTopologyZone, corev1.LabelInstanceTypeStable, v1.LabelInterruptible}
+
+func inputsOf(request drivers.Machine) string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", request.Config, request.Zone, request.Credential)))
+}
+
+// due reports whether the driver may be called. A change to what it is told ends any delay.
+func (p *pass) due(inputs string) bool {
+	if p.memo.inputs != inputs {
+		p.memo.inputs, p.memo.next, p.memo.failures = inputs, time.Time{}, 0
+	}
+	left := p.memo.next.Sub(p.Clock.Now())
+	if left > 0 {
+		p.again(left)
+	}
+	return left <= 0
+}
+
+func (p *pass) rest(after time.Duration, reason, message string) {
+	p.memo.next, p.memo.reason, p.memo.message = p.Clock.Now().Add(after), reason, p.secrets.Text(message)
+	p.again(after)
+}
+
+// backOff follows a driver's error: after the delay that it names, or else after one that grows.
+func (p *pass) backOff(what string, err error) {
+	if later, ok := errors.AsType[*drivers.RetryAfterError](err); ok {
+		p.rest(later.After, "Throttled", fmt.Sprintf("waiting to %s: %v", what, err))
+		return
+	}
+	p.rest(min(firstDelay<<min(p.memo.failures, 20), longestDelay), v1.ReasonError, fmt.Sprintf("cannot %s: %v", what, err))
+	p.memo.failures++
+	p.Events.Event(p.machine, corev1.EventTypeWarning, "DriverError", p.memo.message)
+}
+
+// keepInstance looks, and then creates or updates.
+func (p *pass) keepInstance(ctx context.Context, node nodeView) error {
+	m := p.machine
+	driver, request, err := p.driver(ctx)
+	inputs, provisioned := inputsOf(request), m.Spec.ProviderID != ""
+	if m.Status.FailureReason == v1.ReasonInvalidConfiguration {
+		if p.memo.inputs == inputs || p.memo.inputs == "" && m.Status.ObservedGeneration == m.Generation {
+			p.memo.inputs = inputs
+			return nil
+		}
+		m.Status.FailureReason, m.Status.FailureMessage = "", ""
+	}
+	wasReady := conditions.True(m.Status.Conditions, v1.ConditionReady)
+	if wiped := provisioned && len(m.Status.Addresses) == 0; p.memo.reason == "" && (wiped || wasReady && node.seen && !node.ready()) {
+		p.memo.next = time.Time{}
+	}
+	if !p.due(inputs) {
+		return nil
+	}
+	var instance drivers.Instance
+	if err == nil {
+		instance, err = driver.Get(ctx, request)
+	}
+	what := "update the instance"
+	switch missing := errors.Is(err, drivers.ErrNotFound); {
+	case missing && provisioned:
+		p.reportMissing(node)
+		return nil
+	case missing:
+		p.set(v1.ConditionInstanceExists, false, "NotCreated", "")
+		what = "create the instance"
+		if instance, err = driver.Create(ctx, request); errors.Is(err, drivers.ErrAlreadyExists) {
+			instance, err = driver.Update(ctx, request)
+		}
+	case err != nil && (provisioned || !errors.Is(err, drivers.ErrInvalidConfig)):
+		p.backOff("look for the instance", err)
+		p.setUnknown(v1.ConditionInstanceExists, p.memo.reason, p.memo.message)
+		return nil
+	case err == nil && (!instance.Progress.Done() || !provisioned || cmp.Or(p.memo.settled, inputs) != inputs):
+		instance, err = driver.Update(ctx, request)
+	}
+	switch {
+	case errors.Is(err, drivers.ErrInvalidConfig) && !provisioned:
+		p.fail(v1.ReasonInvalidConfiguration, err.Error())
+		return nil
+	case err != nil:
+		p.backOff(what, err)
+		return nil
+	}
+	return p.record(ctx, instance, inputs)
+}
+
+// reportMissing believes the provider only if the Node does not speak against it.
+func (p *pass) reportMissing(node nodeView) {
+	if node.ready() {
+		p.rest(lookEvery, "", "")
+		p.setUnknown(v1.ConditionInstanceExists, "Contradicted", "the driver does not find the instance, but its Node is Ready")
+		return
+	}
+	p.rest(lookEvery, v1.ReasonInstanceMissing, "")
+	p.set(v1.ConditionInstanceExists, false, v1.ReasonInstanceMissing, "the driver confirms that the instance is gone")
+	p.fail(v1.ReasonInstanceMissing, "its instance is gone and is not made again; delete the Machine to have it replaced")
+}
+
+func (p *pass) record(ctx context.Context, instance drivers.Instance, inputs string) error {
+	m := p.machine
+	p.memo.failures = 0
+	m.Status.InstanceState, m.Status.FailureReason, m.Status.FailureMessage = instance.State, "", ""
+	p.set(v1.ConditionInstanceExists, true, "Found", "")
+	if !instance.Progress.Done() {
+		p.rest(cmp.Or(instance.Progress.RetryAfter, time.Second), "Instance", instance.Progress.String())
+		return nil
+	}
+	if instance.ProviderID == "" || !slices.ContainsFunc(instance.Addresses, func(a v1.Address) bool { return a.Type == corev1.NodeInternalIP }) {
+		p.backOff("use the instance", errors.New("the driver reports no provider ID or no InternalIP"))
+		return nil
+	}
+	labels := maps.Clone(m.Labels)
+	for i, value := range []string{instance.Region, instance.Zone, instance.InstanceType, map[bool]string{true: "true"}[instance.Interruptible]} {
+		if delete(labels, placementLabels[i]); value != "" && len(validation.IsValidLabelValue(value)) == 0 {
+			labels[placementLabels[i]] = value
+		}
+	}
+	if was := m.Spec.ProviderID; was != instance.ProviderID || !maps.Equal(labels, m.Labels) {
+		m.Spec.ProviderID, m.Labels = instance.ProviderID, labels
+		if err := p.Machines.Save(ctx, m); err != nil {
+			if m.Spec.ProviderID = was; apierrors.IsConflict(err) {
+				p.again(0)
+				return nil
+			}
+			return err
+		}
+	}
+	m.Status.Addresses, p.memo.settled = instance.Addresses, inputs
+	p.rest(lookEvery, "", "")
+	return nil
+}

@@ -1,0 +1,159 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway.dev/slipway/internal/abandoned"
+	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/driverargs"
+	"slipway.dev/slipway/internal/fate"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// remove takes a Machine away in order. Each step reports whether the next may start.
+func (p *pass) remove(ctx context.Context) error {
+	m := p.machine
+	outcome, cluster, err := fate.Of(ctx, p.Runtime, m.Namespace, m.Spec.ClusterName)
+	if err != nil {
+		return err
+	}
+	if id := m.Annotations[v1.AnnotationClusterID]; cluster != nil && id != "" && id != cluster.Annotations[v1.AnnotationID] {
+		outcome, cluster = fate.Absent, nil
+	}
+	switch p.cluster = cluster; {
+	case outcome == fate.Held:
+		p.set(v1.ConditionReady, false, "DeletionProtection", "its Cluster has deletionProtection, so nothing is destroyed")
+		return nil
+	case fate.Paused(cluster, m):
+		p.set(v1.ConditionReady, false, "Paused", "paused: nothing is deleted until that is lifted")
+		return nil
+	case outcome == fate.Orphaned:
+		p.result.Removed = true
+		return nil
+	}
+	if !p.awaitHooks(v1.ConditionDrainable, "preDrain", m.Spec.LifecycleHooks.PreDrain) || !p.awaitDrain(ctx, outcome) {
+		return nil
+	}
+	hooks := m.Spec.LifecycleHooks.PreTerminate
+	if outcome == fate.Absent {
+		hooks = slices.DeleteFunc(slices.Clone(hooks), isLeaveHook)
+	}
+	if !p.awaitHooks(v1.ConditionTerminable, "preTerminate", hooks) {
+		return nil
+	}
+	if gone, err := p.deleteInstance(ctx); !gone || err != nil {
+		return err
+	}
+	if outcome == fate.Lives && m.Spec.ProviderID != "" {
+		client, err := p.workload(ctx, cluster)
+		if err == nil {
+			err = client.DeleteNode(ctx, m.Name)
+		}
+		if err != nil && !errors.Is(err, errNoAPI) && !p.abandoned() {
+			p.set(v1.ConditionReady, false, "Deleting", "waiting to delete its Node")
+			return fmt.Errorf("delete Node %s: %w", m.Name, err)
+		}
+	}
+	p.result.Removed = true
+	return nil
+}
+
+// hold reports that a condition keeps the deletion from going on.
+func (p *pass) hold(kind, reason, message string) {
+	p.set(kind, false, reason, message)
+	p.set(v1.ConditionReady, false, "Deleting", message)
+}
+
+func (p *pass) awaitHooks(kind, stage string, hooks []v1.LifecycleHook) bool {
+	if len(hooks) == 0 || p.abandoned() {
+		p.set(kind, true, "NoHooks", "")
+		return true
+	}
+	var names []string
+	for _, hook := range hooks {
+		if !isLeaveHook(hook) || len(hooks) == 1 {
+			names = append(names, fmt.Sprintf("%s (of %s)", hook.Name, hook.Owner))
+		}
+	}
+	message := fmt.Sprintf("waiting for the %s hook %s", stage, conditions.List(names, ", "))
+	if member, _ := p.memberMessage(); member != "" && len(hooks) == 1 && isLeaveHook(hooks[0]) {
+		message += ", which is " + member
+	}
+	p.hold(kind, "HookPresent", message)
+	return false
+}
+
+func (p *pass) awaitDrain(ctx context.Context, outcome fate.Fate) bool {
+	m := p.machine
+	done := func(reason, message string) bool {
+		p.set(v1.ConditionDrained, true, reason, message)
+		return true
+	}
+	switch {
+	case conditions.True(m.Status.Conditions, v1.ConditionDrained):
+		return true
+	case outcome != fate.Lives:
+		return done("NotNeeded", "the whole cluster goes")
+	case fate.Marked(m, v1.AnnotationExcludeDrain) || p.abandoned():
+		return done("Excluded", "")
+	case m.Spec.ProviderID == "":
+		return done("NotNeeded", "it never had an instance")
+	}
+	if view := p.lookAtNode(ctx); view.seen && view.node == nil || errors.Is(view.err, errNoAPI) {
+		return done("NotNeeded", "it has no Node")
+	}
+	obstacle, drained := p.drains.progress(m)
+	if drained {
+		return done("Drained", "")
+	}
+	if timeout := m.Spec.Drain.Timeout; timeout != nil && timeout.Duration > 0 {
+		left := conditions.Get(m.Status.Conditions, v1.ConditionDrainable).LastTransitionTime.Add(timeout.Duration).Sub(p.Clock.Now())
+		if left <= 0 {
+			p.Events.Event(m, corev1.EventTypeWarning, "DrainTimedOut", p.secrets.Text(obstacle))
+			return done("TimedOut", fmt.Sprintf("gave up after %s, %s", timeout.Duration, obstacle))
+		}
+		p.again(left)
+	}
+	p.hold(v1.ConditionDrained, "Draining", obstacle)
+	return false
+}
+
+func (p *pass) deleteInstance(ctx context.Context) (gone bool, err error) {
+	m := p.machine
+	// No driver is called before the cluster's ID is stored, or with a spec that is invalid.
+	if _, unknown := p.Drivers.MachineDriver(m.Spec.Driver); m.Spec.ProviderID == "" && (m.Annotations[v1.AnnotationClusterID] == "" || unknown != nil && m.Status.InstanceState == "") {
+		return true, nil
+	}
+	driver, request, err := p.driver(ctx)
+	if !p.due("delete "+inputsOf(request)) && !p.abandoned() {
+		p.set(v1.ConditionReady, false, p.memo.reason, p.memo.message)
+		return false, nil
+	}
+	var progress drivers.Progress
+	if err == nil {
+		progress, err = driver.Delete(ctx, request)
+	}
+	switch {
+	case err == nil && progress.Done(), errors.Is(err, drivers.ErrNotFound), errors.Is(err, drivers.ErrInvalidConfig) && m.Spec.ProviderID == "":
+		return true, nil
+	case p.abandoned():
+		text := p.secrets.Text(fmt.Sprintf("the %s instance of machine %s, with the ID %s and the provider ID %q: %v",
+			m.Spec.Driver, m.Name, m.Annotations[v1.AnnotationID], m.Spec.ProviderID, cmp.Or(err, errors.New(progress.String()))))
+		p.Events.Event(m, corev1.EventTypeWarning, "Abandoned", text)
+		return true, abandoned.Record(ctx, p.Client.Kube, driverargs.Machine(m, nil).Cluster, "machine-"+m.Name, text)
+	case err != nil:
+		p.backOff("delete the instance", fmt.Errorf("%w; `slipway delete --abandon` ends the deletion and records what may remain", err))
+	default:
+		p.rest(cmp.Or(progress.RetryAfter, time.Second), "Deleting", progress.String())
+	}
+	p.set(v1.ConditionReady, false, p.memo.reason, p.memo.message)
+	return false, nil
+}

@@ -1,0 +1,175 @@
+// Package machinedeployment is the MachineDeployment controller. It keeps a
+// MachineSet per template, moves machines between them, and replaces those that are unhealthy.
+package machinedeployment
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/controllers/fleet"
+	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/rollout"
+	"slipway.dev/slipway/internal/validation"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+const (
+	kind                    = "MachineDeployment"
+	defaultProgressDeadline = 30 * time.Minute
+)
+
+// Register adds the controller.
+func Register(env fleet.Env) {
+	env.MachineDeployments.Handle(lifecycle.Handlers[*v1.MachineDeployment]{
+		Prepare: func(pool *v1.MachineDeployment) { fleet.Belong(env, &pool.ObjectMeta, pool.Spec.ClusterName) },
+		Change: func(ctx context.Context, pool *v1.MachineDeployment) (lifecycle.Result, error) {
+			p := &pass{Env: env, pool: pool}
+			err := p.change(ctx)
+			return lifecycle.Result{After: p.after}, err
+		},
+	})
+	fleet.FollowCluster(env, env.MachineDeployments, nil)
+	env.MachineSets.Watch(func(before, after *v1.MachineSet) {
+		fleet.EnqueueClaimants(env.MachineDeployments, kind, cmp.Or(after, before).Spec.ClusterName, before, after)
+	})
+	env.Machines.Watch(func(before, after *v1.Machine) {
+		m := cmp.Or(after, before)
+		if set, ok := env.MachineSets.Get(m.Namespace, fleet.ControllerName(m, "MachineSet")); ok && fleet.ControllerName(set, kind) != "" {
+			env.MachineDeployments.Enqueue(m.Namespace, fleet.ControllerName(set, kind))
+		}
+	})
+}
+
+// pass is one run of the handler over one MachineDeployment.
+type pass struct {
+	fleet.Env
+	pool *v1.MachineDeployment
+	// waitingFor is the rollout's word, and held the health check's.
+	waitingFor, held string
+	after            time.Duration
+}
+
+func (p *pass) change(ctx context.Context) (err error) {
+	cluster, reason, message := p.Hold(p.pool, p.pool.Spec.ClusterName)
+	if problems := validation.MachineDeployment(p.pool, p.Drivers); len(problems) > 0 {
+		reason, message = v1.ReasonInvalidConfiguration, validation.Text(problems)
+	}
+	if reason == "" {
+		err = p.keepSets(ctx)
+		if err == nil {
+			err = p.heal(ctx, cluster)
+		}
+	}
+	if apierrors.IsConflict(err) {
+		err, p.after = nil, 50*time.Millisecond
+	}
+	if err != nil {
+		reason, message = v1.ReasonError, err.Error()
+	}
+	p.report(reason, message)
+	return err
+}
+
+// machines returns the pool's Machines, and how many of the active ones have the present template.
+func (p *pass) machines() (all []*v1.Machine, views []rollout.Machine, updated int32) {
+	for _, set := range p.MachineSets.InCluster(p.pool.Namespace, p.pool.Spec.ClusterName) {
+		if !metav1.IsControlledBy(set, p.pool) {
+			continue
+		}
+		machines := p.MachinesOf(set, set.Spec.ClusterName)
+		seen, next := p.View(machines, p.pool.Spec.Strategy.MinReadySeconds)
+		if fleet.Hash(set.Spec.Template) == fleet.Hash(p.pool.Spec.Template) {
+			updated += int32(len(rollout.Active(seen)))
+		}
+		all, views, p.after = append(all, machines...), append(views, seen...), fleet.Soonest(p.after, next)
+	}
+	return all, views, updated
+}
+
+func (p *pass) heal(ctx context.Context, cluster *v1.Cluster) (err error) {
+	machines, views, _ := p.machines()
+	healer := fleet.Healer{Env: p.Env, Cluster: cluster, Owner: &p.pool.ObjectMeta, Check: p.pool.Spec.HealthCheck, Template: p.pool.Spec.Template}
+	verdict := healer.Judge(views)
+	if p.held, p.after = verdict.Held, fleet.Soonest(p.after, verdict.Recheck); p.held != "" {
+		p.after = fleet.Soonest(p.after, 15*time.Second)
+	}
+	if healer.Record(views, verdict.Replace) {
+		if err := p.MachineDeployments.Save(ctx, p.pool); err != nil {
+			return err
+		}
+	}
+	for _, victim := range verdict.Replace {
+		m := machines[slices.IndexFunc(machines, func(m *v1.Machine) bool { return m.Name == victim.Name })]
+		p.Events.Eventf(p.pool, corev1.EventTypeWarning, "Replacing", "replacing machine %s: %s", m.Name, victim.Reason)
+		err = errors.Join(err, p.Machines.Delete(ctx, m, metav1.DeletePropagationBackground))
+	}
+	return err
+}
+
+func (p *pass) report(reason, message string) {
+	pool, status := p.pool, &p.pool.Status
+	machines, views, updated := p.machines()
+	status.ObservedGeneration, status.Selector, status.UpdatedReplicas = pool.Generation, metav1.FormatLabelSelector(&pool.Spec.Selector), updated
+	status.Replicas, status.ReadyReplicas, status.AvailableReplicas = fleet.Count(views)
+	wanted := *pool.Spec.Replicas
+	whole, outdated := status.AvailableReplicas >= wanted && len(machines) == int(status.AvailableReplicas), updated != status.Replicas
+	switch {
+	case reason != "":
+	case whole && outdated && pool.Spec.Paused:
+		reason, message = "Paused", "paused, with outdated machines left"
+	case whole && status.Replicas == wanted && (!outdated || pool.Spec.Strategy.Type == v1.StrategyOnDelete):
+	default:
+		reason, message = "Scaling", fmt.Sprintf("%d of %d machines are available", status.AvailableReplicas, wanted)
+		if outdated && p.waitingFor != "" {
+			reason, message = "RollingOut", fmt.Sprintf("%d of %d machines are updated; waiting for %s", updated, wanted, p.waitingFor)
+		}
+		if reason == "RollingOut" && p.overdue(machines) {
+			reason, message = "ProgressDeadlineExceeded", "the rollout has made no progress within its deadline: "+message
+		}
+		for _, detail := range []string{fleet.Laggard(machines), p.held} {
+			if detail != "" {
+				message += "; " + detail
+			}
+		}
+	}
+	if last := conditions.Get(status.Conditions, v1.ConditionReady); reason == "ProgressDeadlineExceeded" && last.Reason != reason {
+		p.Events.Event(pool, corev1.EventTypeWarning, reason, message)
+	}
+	conditions.Set(&status.Conditions, pool.Generation, v1.ConditionReady, reason == "", cmp.Or(reason, "Ready"), message)
+}
+
+// overdue counts from the last time that a machine became Ready or began to go, or else from the rollout's start.
+func (p *pass) overdue(machines []*v1.Machine) bool {
+	started := conditions.Get(p.pool.Status.Conditions, v1.ConditionReady)
+	if started.Status != metav1.ConditionFalse || started.Reason == "Paused" || p.pool.Spec.Paused || p.pool.Spec.Strategy.Type == v1.StrategyOnDelete {
+		return false
+	}
+	last, deadline := started.LastTransitionTime.Time, defaultProgressDeadline
+	if seconds := p.pool.Spec.Strategy.ProgressDeadlineSeconds; seconds != nil {
+		deadline = time.Duration(*seconds) * time.Second
+	}
+	for _, m := range machines {
+		at := m.CreationTimestamp
+		if ready := conditions.Get(m.Status.Conditions, v1.ConditionNodeReady); ready.Status == metav1.ConditionTrue {
+			at = ready.LastTransitionTime
+		}
+		if m.DeletionTimestamp != nil {
+			at = *m.DeletionTimestamp
+		}
+		if at.After(last) {
+			last = at.Time
+		}
+	}
+	left := last.Add(deadline).Sub(p.Clock.Now())
+	p.after = fleet.Soonest(p.after, left)
+	return left <= 0
+}

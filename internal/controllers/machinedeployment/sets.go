@@ -1,0 +1,142 @@
+package machinedeployment
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/controllers/fleet"
+	"slipway.dev/slipway/internal/rollout"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+const defaultHistory = 10
+
+// Revision returns a MachineSet's place in its pool's history, or 0.
+func Revision(set *v1.MachineSet) int {
+	revision, _ := strconv.Atoi(set.Annotations[fleet.AnnotationRevision])
+	return revision
+}
+
+// keepSets works out what every set should be, and then writes those that differ.
+func (p *pass) keepSets(ctx context.Context) error {
+	pool := p.pool
+	stored, err := fleet.Claim(ctx, p.Env, p.MachineDeployments, pool, kind, pool.Spec.Selector, p.MachineSets, pool.Spec.ClusterName)
+	if err != nil {
+		return err
+	}
+	sets := p.order(stored)
+	input := rollout.Pool{Replicas: int(*pool.Spec.Replicas), Strategy: pool.Spec.Strategy, Paused: pool.Spec.Paused}
+	for _, set := range sets {
+		views, _ := p.View(p.MachinesOf(set, pool.Spec.ClusterName), pool.Spec.Strategy.MinReadySeconds)
+		input.Sets = append(input.Sets, rollout.Set{Replicas: int(*set.Spec.Replicas), Machines: views})
+	}
+	var sizes []int
+	sizes, p.waitingFor = rollout.Sizes(input)
+	history := defaultHistory
+	if limit := pool.Spec.RevisionHistoryLimit; limit != nil {
+		history = int(*limit)
+	}
+	// The newest goes first: if a later write fails, the pool has too many machines rather than too few.
+	for i, set := range slices.Backward(sets) {
+		if latest := i == len(sets)-1; !latest && sizes[i] == 0 && len(input.Sets[i].Machines) == 0 {
+			if history--; history < 0 && *set.Spec.Replicas == 0 {
+				if err := p.MachineSets.Delete(ctx, set, metav1.DeletePropagationForeground); err != nil {
+					return err
+				}
+				continue
+			}
+		}
+		p.configure(set, sizes[i], i == len(sets)-1, len(input.Sets[i].Machines) > 0)
+		if err := p.write(ctx, set, stored); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// order returns copies of the sets, oldest first. Unless the pool is paused, the last has its template, and may be new.
+func (p *pass) order(stored []*v1.MachineSet) (sets []*v1.MachineSet) {
+	for _, set := range stored {
+		if set.DeletionTimestamp == nil {
+			sets = append(sets, set.DeepCopy())
+		}
+	}
+	slices.SortStableFunc(sets, func(a, b *v1.MachineSet) int { return cmp.Compare(Revision(a), Revision(b)) })
+	if p.pool.Spec.Paused && len(sets) > 0 {
+		return sets
+	}
+	hash, next := fleet.Hash(p.pool.Spec.Template), 1
+	if len(sets) > 0 {
+		last := sets[len(sets)-1]
+		if next = Revision(last) + 1; fleet.Hash(last.Spec.Template) == hash && next > 1 {
+			return sets
+		}
+	}
+	current := p.newSet(hash)
+	if i := slices.IndexFunc(sets, func(set *v1.MachineSet) bool { return fleet.Hash(set.Spec.Template) == hash }); i >= 0 {
+		current = sets[i]
+		sets = slices.Delete(sets, i, i+1)
+	}
+	metav1.SetMetaDataAnnotation(&current.ObjectMeta, fleet.AnnotationRevision, strconv.Itoa(next))
+	return append(sets, current)
+}
+
+func (p *pass) newSet(hash string) *v1.MachineSet {
+	pool := p.pool.DeepCopy()
+	set := &v1.MachineSet{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: pool.Namespace, Name: pool.Name[:min(len(pool.Name), 240)] + "-" + hash,
+			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(pool, v1.GroupVersion.WithKind(kind))},
+		},
+		Spec: v1.MachineSetSpec{ClusterName: pool.Spec.ClusterName, Replicas: new(int32(0)), Selector: pool.Spec.Selector, Template: pool.Spec.Template},
+	}
+	metav1.AddLabelToSelector(&set.Spec.Selector, fleet.LabelTemplateHash, hash)
+	return set
+}
+
+// configure sets a set's size, and passes on what changes in place to every set that has machines.
+func (p *pass) configure(set *v1.MachineSet, size int, latest, inUse bool) {
+	spec := p.pool.Spec.DeepCopy()
+	set.Spec.Replicas = new(int32(size))
+	if delete(set.Annotations, fleet.AnnotationRetired); !latest && spec.Strategy.Type == v1.StrategyOnDelete {
+		metav1.SetMetaDataAnnotation(&set.ObjectMeta, fleet.AnnotationRetired, "true")
+	}
+	if !latest && !inUse {
+		return
+	}
+	set.Spec.MinReadySeconds, set.Spec.DeletePolicy = spec.Strategy.MinReadySeconds, spec.Strategy.DeletePolicy
+	template := &set.Spec.Template
+	fleet.CopyInPlace(&template.Spec, spec.Template.Spec)
+	template.Spec.LifecycleHooks = spec.Template.Spec.LifecycleHooks
+	restarted, wasRestarted := template.Metadata.Annotations[v1.AnnotationRestartedAt]
+	template.Metadata.Annotations = fleet.Replace(spec.Template.Metadata.Annotations, []string{v1.AnnotationRestartedAt}, nil)
+	if wasRestarted {
+		template.Metadata.Annotations[v1.AnnotationRestartedAt] = restarted
+	}
+	template.Metadata.Labels = fleet.Replace(spec.Template.Metadata.Labels, nil, set.Spec.Selector.MatchLabels)
+	set.Labels = fleet.Replace(set.Labels, nil, template.Metadata.Labels)
+	set.Labels[v1.LabelCluster] = spec.ClusterName
+}
+
+func (p *pass) write(ctx context.Context, set *v1.MachineSet, stored []*v1.MachineSet) (err error) {
+	was := int32(0)
+	if i := slices.IndexFunc(stored, func(s *v1.MachineSet) bool { return s.UID == set.UID }); i < 0 {
+		_, err = p.MachineSets.Create(ctx, set)
+	} else if was = *stored[i].Spec.Replicas; !equality.Semantic.DeepEqual(stored[i], set) {
+		_, err = p.MachineSets.Update(ctx, set)
+	}
+	if err != nil {
+		return fmt.Errorf("write MachineSet %s: %w", set.Name, err)
+	}
+	if was != *set.Spec.Replicas {
+		p.Events.Eventf(p.pool, corev1.EventTypeNormal, "Scaled", "scaled MachineSet %s from %d to %d", set.Name, was, *set.Spec.Replicas)
+	}
+	return nil
+}

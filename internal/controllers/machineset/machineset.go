@@ -1,0 +1,96 @@
+// Package machineset is the MachineSet controller. It keeps a number of like Machines.
+package machineset
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/controllers/fleet"
+	"slipway.dev/slipway/internal/fate"
+	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/rollout"
+	"slipway.dev/slipway/internal/validation"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// burst is how many Machines one pass makes or deletes.
+const burst = 100
+
+type controller struct{ fleet.Env }
+
+// Register adds the controller.
+func Register(env fleet.Env) {
+	env.MachineSets.Handle(lifecycle.Handlers[*v1.MachineSet]{
+		Prepare: func(set *v1.MachineSet) { fleet.Belong(env, &set.ObjectMeta, set.Spec.ClusterName) },
+		Change:  controller{env}.change,
+	})
+	fleet.FollowCluster(env, env.MachineSets, nil)
+	env.Machines.Watch(func(before, after *v1.Machine) {
+		fleet.EnqueueClaimants(env.MachineSets, "MachineSet", cmp.Or(after, before).Spec.ClusterName, before, after)
+	})
+}
+
+func (c controller) change(ctx context.Context, set *v1.MachineSet) (result lifecycle.Result, err error) {
+	_, reason, message := c.Hold(set, set.Spec.ClusterName)
+	if problems := validation.MachineSet(set, c.Drivers); len(problems) > 0 {
+		reason, message = v1.ReasonInvalidConfiguration, validation.Text(problems)
+	}
+	if reason == "" {
+		result.After, err = c.keep(ctx, set)
+	}
+	machines := c.MachinesOf(set, set.Spec.ClusterName)
+	views, next := c.View(machines, set.Spec.MinReadySeconds)
+	status := &set.Status
+	status.ObservedGeneration, status.Selector = set.Generation, metav1.FormatLabelSelector(&set.Spec.Selector)
+	status.Replicas, status.ReadyReplicas, status.AvailableReplicas = fleet.Count(views)
+	switch wanted := *set.Spec.Replicas; {
+	case err != nil:
+		reason, message = v1.ReasonError, err.Error()
+	case reason == "" && (status.AvailableReplicas != wanted || len(machines) != int(wanted)):
+		reason, message = "Scaling", fmt.Sprintf("%d of %d machines are available", status.AvailableReplicas, wanted)
+	}
+	conditions.Set(&status.Conditions, set.Generation, v1.ConditionReady, reason == "", cmp.Or(reason, "Ready"), message)
+	result.After = fleet.Soonest(result.After, next)
+	return result, err
+}
+
+func (c controller) keep(ctx context.Context, set *v1.MachineSet) (again time.Duration, err error) {
+	cluster := set.Spec.ClusterName
+	machines, err := fleet.Claim(ctx, c.Env, c.MachineSets, set, "MachineSet", set.Spec.Selector, c.Machines, cluster)
+	if err != nil {
+		return 0, err
+	}
+	if err := c.Propagate(ctx, machines, set.Spec.Template); err != nil {
+		return 0, err
+	}
+	views, _ := c.View(machines, set.Spec.MinReadySeconds)
+	victims := rollout.Victims(views, set.Spec.DeletePolicy)
+	surplus := len(victims) - int(*set.Spec.Replicas)
+	for _, victim := range victims[:max(0, min(surplus, burst))] {
+		m := machines[slices.IndexFunc(machines, func(m *v1.Machine) bool { return m.Name == victim.Name })]
+		err = errors.Join(err, c.Machines.Delete(ctx, m, metav1.DeletePropagationBackground))
+		c.Events.Eventf(set, corev1.EventTypeNormal, "Deleted", "deleted machine %s", m.Name)
+	}
+	if surplus >= 0 || fate.Marked(set, fleet.AnnotationRetired) {
+		return 0, err
+	}
+	if current, err := c.Current(ctx, set, cluster, machines); !current || err != nil {
+		return time.Second, err
+	}
+	for range min(-surplus, burst) {
+		m, err := c.Machines.Create(ctx, fleet.NewMachine(set, "MachineSet", cluster, set.Spec.Template))
+		if err != nil {
+			return 0, fmt.Errorf("create a Machine: %w", err)
+		}
+		c.Events.Eventf(set, corev1.EventTypeNormal, "Created", "created machine %s", m.Name)
+	}
+	return 0, nil
+}

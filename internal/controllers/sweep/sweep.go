@@ -1,0 +1,133 @@
+// Package sweep finds instances that have Slipway's tags and no Machine.
+package sweep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/controllers/fleet"
+	"slipway.dev/slipway/internal/driverargs"
+	"slipway.dev/slipway/internal/fate"
+	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/metrics"
+	"slipway.dev/slipway/internal/redact"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/settings"
+)
+
+// Every is the time between two sweeps. An instance is a stray once two in a row have found it.
+const Every = 10 * time.Minute
+
+var strays = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
+	Name: "slipway_stray_instances",
+	Help: "Instances that have Slipway's tags and no Machine.",
+}, []string{"driver"})
+
+// Sweeper sweeps.
+type Sweeper struct {
+	env fleet.Env
+	// suspects are what the last sweep found.
+	suspects map[drivers.Ref]bool
+}
+
+// New returns a Sweeper that has seen nothing yet.
+func New(env fleet.Env) *Sweeper { return &Sweeper{env: env} }
+
+// Register has a sweep run from time to time.
+func Register(env fleet.Env) {
+	s := New(env)
+	env.NewQueue("sweep", func(ctx context.Context, _, _ string) (lifecycle.Result, error) {
+		if err := s.Sweep(ctx); err != nil {
+			logrus.WithError(err).Warn("The sweep for stray instances is incomplete")
+		}
+		return lifecycle.Result{After: Every}, nil
+	}).EnqueueAfter("", "all", time.Minute)
+}
+
+// account is one way to ask a driver for its instances.
+type account struct{ driver, namespace, secret, config string }
+
+// Sweep reports the strays, and deletes them if the setting says so.
+func (s *Sweeper) Sweep(ctx context.Context) (err error) {
+	accounts, known := map[account]bool{}, map[drivers.Ref]bool{}
+	for _, info := range s.env.Drivers.MachineDrivers() {
+		if info.Local {
+			accounts[account{driver: info.Name}] = true
+		}
+	}
+	for _, m := range s.env.Machines.List() {
+		if known[driverargs.Ref(m)] = true; !accounts[account{driver: m.Spec.Driver}] {
+			accounts[account{m.Spec.Driver, m.Namespace, m.Spec.CredentialSecret, string(driverargs.Config(m.Spec.Config))}] = true
+		}
+	}
+	found := map[drivers.Ref]bool{}
+	strays.Reset()
+	for a := range accounts {
+		err = errors.Join(err, s.sweepAccount(ctx, a, known, found))
+	}
+	s.suspects = found
+	return err
+}
+
+func (s *Sweeper) sweepAccount(ctx context.Context, a account, known, found map[drivers.Ref]bool) error {
+	driver, _ := s.env.Drivers.MachineDriver(a.driver)
+	lister, ok := driver.(drivers.Lister)
+	if !ok {
+		return nil
+	}
+	credential, err := driverargs.Credential(ctx, s.env.Secrets, driver.Info(), a.namespace, a.secret)
+	if err != nil {
+		return err
+	}
+	var secrets redact.Set
+	secrets.AddData(credential)
+	instances, err := lister.List(ctx, []byte(a.config), credential)
+	for _, instance := range instances {
+		// One tenant's credential is not used on another's instances.
+		foreign := a.namespace != "" && instance.Namespace != a.namespace || s.env.Namespace != "" && instance.Namespace != s.env.Namespace
+		if foreign || known[instance.Ref] || found[instance.Ref] {
+			continue
+		}
+		if found[instance.Ref] = true; s.suspects[instance.Ref] {
+			instance.Config, instance.Credential = []byte(a.config), credential
+			err = errors.Join(err, s.handle(ctx, driver, instance))
+		}
+	}
+	return secrets.Error(err)
+}
+
+func (s *Sweeper) handle(ctx context.Context, driver drivers.MachineDriver, instance drivers.Machine) error {
+	core := s.env.Client.Kube.CoreV1()
+	// A Machine of that name may have lost its ID, and an orphaned cluster is meant to run on.
+	_, machineErr := s.env.Machines.Fetch(ctx, instance.Namespace, instance.Name)
+	_, orphanErr := core.Secrets(instance.Namespace).Get(ctx, fate.OrphanSecretName(instance.Cluster), metav1.GetOptions{})
+	if orphanErr == nil {
+		return nil
+	}
+	_, namespaceErr := core.Namespaces().Get(ctx, instance.Namespace, metav1.GetOptions{})
+	certain := apierrors.IsNotFound(machineErr) && apierrors.IsNotFound(orphanErr) && namespaceErr == nil
+
+	name := driver.Info().Name
+	strays.WithLabelValues(name).Inc()
+	message := fmt.Sprintf("the %s instance %s, with the ID %s, has no Machine", name, instance.Ref, instance.ID)
+	var err error
+	if certain && settings.DeleteStrayInstances.Get(s.env.Setting) {
+		message += ", and is being deleted"
+		_, err = driver.Delete(ctx, instance)
+	}
+	logrus.Warn(message)
+	if cluster, ok := s.env.Clusters.Get(instance.Namespace, instance.Cluster.Name); ok && cluster.Annotations[v1.AnnotationID] == instance.Cluster.ID {
+		s.env.Events.Event(cluster, corev1.EventTypeWarning, "StrayInstance", message)
+	}
+	return err
+}
