@@ -249,3 +249,12 @@ func ignoreMissing(err error) error {
 	}
 	return err
 }
+
+// Each calls do for every network under a directory, whatever fails.
+func Each(dir string, do func(Network) error) error {
+	networks, err := Networks(dir)
+	for _, network := range networks {
+		err = errors.Join(err, do(network))
+	}
+	return err
+}

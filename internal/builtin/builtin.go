@@ -1,0 +1,69 @@
+// Package builtin assembles the drivers that are part of the Slipway program.
+package builtin
+
+import (
+	"context"
+	"os"
+	"strconv"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+
+	"slipway.dev/slipway/internal/home"
+	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/simulation"
+	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/drivers/imported"
+	"slipway.dev/slipway/pkg/drivers/local"
+	"slipway.dev/slipway/pkg/drivers/native"
+	"slipway.dev/slipway/pkg/drivers/sandbox"
+	"slipway.dev/slipway/pkg/drivers/simulated"
+)
+
+// Options are what the drivers work with. With none set they can still describe themselves.
+type Options struct {
+	Home home.Dir
+	// Management reaches the management cluster.
+	Management *rest.Config
+	Releases   *release.Supplier
+	// Agent is the version or SHA-256 of the agent that new clusters get.
+	Agent string
+	Clock clock.PassiveClock
+}
+
+// Set is the drivers and what they share.
+type Set struct {
+	Registry  *drivers.Registry
+	Workloads *workload.Pool
+	World     *simulation.World
+}
+
+// Isolated reports whether SLIPWAY_ISOLATED asks for sandbox hosts with no route out.
+// Anything but a plain no counts as yes, which is the safe way to misread it.
+func Isolated() bool {
+	text := os.Getenv("SLIPWAY_ISOLATED")
+	value, err := strconv.ParseBool(text)
+	return text != "" && (value || err != nil)
+}
+
+// New returns the drivers. It touches nothing; their clients last until ctx ends.
+func New(ctx context.Context, options Options) Set {
+	set := Set{Registry: drivers.NewRegistry(), World: simulation.NewWorld(options.Home.Simulated())}
+	set.Workloads = workload.NewPool(set.World)
+	context.AfterFunc(ctx, set.Workloads.Close)
+	hosts := sandbox.Options{Dir: options.Home.Sandbox(), Isolated: Isolated()}
+	if options.Releases != nil {
+		hosts.BlobDir = string(options.Releases.Blobs())
+	}
+	set.Registry.AddMachineDriver(sandbox.New(hosts))
+	set.Registry.AddMachineDriver(simulated.NewMachineDriver(set.World))
+	set.Registry.AddEngine(native.New(native.Options{Drivers: set.Registry, Releases: options.Releases, Workloads: set.Workloads, Agent: options.Agent, Clock: options.Clock}))
+	set.Registry.AddEngine(imported.New(set.Workloads))
+	set.Registry.AddEngine(local.New(ctx, options.Management))
+	set.Registry.AddEngine(simulated.NewEngine(set.World))
+	return set
+}
+
+// Catalog returns the drivers for checking specs against. They must not be called.
+func Catalog() *drivers.Registry { return New(context.Background(), Options{}).Registry }

@@ -1,0 +1,41 @@
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: slipway-protect-clusters}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [slipway.dev], apiVersions: ["*"], resources: [clusters], operations: [DELETE]}
+  validations:
+    - expression: "!oldObject.spec.?deletionProtection.orValue(false)"
+      messageExpression: "'Cluster ' + oldObject.metadata.name + ' has deletionProtection; set it to false first'"
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: slipway-protect-clusters}
+spec: {policyName: slipway-protect-clusters, validationActions: [Deny]}
+---
+# This one is checked against each Cluster in the namespace. If it cannot be, it
+# lets the deletion through, so that it never blocks namespaces once Slipway is gone.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: slipway-protect-namespaces}
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: slipway.dev/v1, kind: Cluster}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [DELETE]}
+  validations:
+    - expression: "params.metadata.namespace != oldObject.metadata.name || !params.spec.?deletionProtection.orValue(false)"
+      messageExpression: "'it holds Cluster ' + params.metadata.name + ', which has deletionProtection; set that to false first'"
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: slipway-protect-namespaces}
+spec:
+  policyName: slipway-protect-namespaces
+  validationActions: [Deny]
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}

@@ -1,0 +1,131 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/process"
+	"slipway.dev/slipway/internal/sandbox"
+	"slipway.dev/slipway/internal/supervisor/probe"
+)
+
+// Lock keeps other commands from starting or stopping the plane. It locks the
+// state directory itself, so that a purge leaves no file.
+func (p Plane) Lock(ctx context.Context) (unlock func(), err error) {
+	if err := os.MkdirAll(string(p.Home), 0o700); err != nil {
+		return nil, fmt.Errorf("make the state directory: %w", err)
+	}
+	lock := flock.New(string(p.Home), flock.SetFlag(os.O_RDONLY))
+	if _, err := lock.TryLockContext(ctx, 100*time.Millisecond); err != nil {
+		return nil, fmt.Errorf("lock %s: %w", p.Home, err)
+	}
+	return func() { _ = lock.Unlock() }, nil
+}
+
+// Start has the plane run with these programs, and returns once its server has
+// looked at every cluster. What runs as it should is left alone. The caller holds the Lock.
+func (p Plane) Start(ctx context.Context, version string, programs map[string]string, waiting func(what string)) error {
+	state, err := p.State()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	running := state.Supervisor.Alive()
+	if !running || !maps.Equal(state.Programs, programs) || state.Environment != p.environmentDigest() {
+		state.Version, state.Programs, state.Environment = version, programs, p.environmentDigest()
+		if running {
+			// The next supervisor adopts the processes, and restarts those that have changed.
+			err = errors.Join(state.Supervisor.End(ctx, syscall.SIGTERM), p.writeFiles(state))
+		} else if err = p.stopProcesses(ctx); err == nil {
+			err = p.Prepare(&state)
+		}
+		if err == nil {
+			err = p.detach(&state)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	err = p.await(ctx, func() ([]agentapi.ProcessStatus, error) {
+		if !state.Supervisor.Alive() {
+			return nil, fmt.Errorf("the plane's supervisor has ended; see %s", p.path("logs", "supervisor.log"))
+		}
+		return p.Processes(), nil
+	}, waiting)
+	if err != nil {
+		return err
+	}
+	waiting("the server to look at its clusters")
+	return wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		return probe.Check(ctx, agentapi.Probe{URL: url("http", state.Ports.Server) + "/caughtup"}) == nil, nil
+	})
+}
+
+func (p Plane) detach(state *State) error {
+	log, err := os.OpenFile(p.path("logs", "supervisor.log"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	cmd := exec.Command(p.path("bin", Server), "plane")
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = "/", log, log, &syscall.SysProcAttr{Setsid: true}
+	cmd.Env = append(p.environment(), "PATH="+os.Getenv("PATH")+":"+sandbox.Path)
+	recorded, err := cmd.StdinPipe()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = recorded.Close() }()
+	if err := cmd.Start(); err != nil {
+		return fmt.Errorf("start the plane: %w", err)
+	}
+	if state.Supervisor, _, err = process.Inspect(cmd.Process.Pid); err != nil {
+		return err
+	}
+	return p.save(*state)
+}
+
+func (p Plane) stopProcesses(ctx context.Context) error {
+	if _, err := os.Stat(p.path("processes")); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return p.supervisor().StopAll(ctx)
+}
+
+// Stop ends the plane and then its sandbox hosts, so that no controller sees them go. All data stays.
+func (p Plane) Stop(ctx context.Context) error {
+	state, err := p.State()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := state.Supervisor.End(ctx, syscall.SIGTERM); err != nil {
+		return err
+	}
+	if err := p.stopProcesses(ctx); err != nil {
+		return err
+	}
+	return sandbox.Each(p.Home.Sandbox(), func(n sandbox.Network) error { return n.Stop(ctx) })
+}
+
+// Purge removes a stopped plane and its sandbox hosts. Files in the state directory that are not Slipway's stay.
+func (p Plane) Purge(ctx context.Context) error {
+	if err := sandbox.Each(p.Home.Sandbox(), func(n sandbox.Network) error { return n.Remove(ctx) }); err != nil {
+		return err
+	}
+	var err error
+	for _, path := range []string{p.Home.Sandbox(), p.Home.Simulated(), p.Home.Plane(), filepath.Join(string(p.Home), "server.lock")} {
+		err = errors.Join(err, os.RemoveAll(path))
+	}
+	_ = os.Remove(string(p.Home))
+	return err
+}

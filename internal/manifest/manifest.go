@@ -1,0 +1,159 @@
+// Package manifest reads the resources in people's files, fills in their
+// defaults and checks them as the API server and the controllers would, offline.
+package manifest
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"slipway.dev/slipway/internal/textfile"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// The limits of one file. Values are counted with aliases written out.
+const (
+	MaxBytes     = 8 << 20
+	maxDocuments = 10000
+	maxDepth     = 64
+	maxValues    = 1_000_000
+	// maxObjectBytes leaves room below etcd's limit of 1.5 MiB for status and bookkeeping.
+	maxObjectBytes = 1 << 20
+	maxProblems    = 20
+)
+
+// Document is one resource.
+type Document struct {
+	File string
+	Line int
+	// Object is the resource as it was written, and Defaulted as the API server would store it.
+	Object, Defaulted *unstructured.Unstructured
+	// lines maps the path of each field to where it was written.
+	lines map[string]int
+}
+
+// String returns the kind and the name, as kubectl writes them.
+func (d *Document) String() string {
+	return strings.ToLower(d.Object.GetKind()) + "/" + d.Object.GetName()
+}
+
+// Problem is one thing that is wrong in a file.
+type Problem struct {
+	File string
+	// Line is 0 for the file as a whole.
+	Line         int
+	Field, Cause string
+}
+
+func (p Problem) Error() string {
+	place := p.File
+	if p.Line > 0 {
+		place += ":" + strconv.Itoa(p.Line)
+	}
+	return strings.Join(slices.DeleteFunc([]string{place, p.Field, p.Cause}, func(part string) bool { return part == "" }), ": ")
+}
+
+// Problem places a cause at a field, or else at the nearest one around it that was written.
+func (d *Document) Problem(field, cause string) Problem {
+	plain := strings.NewReplacer("[", ".", "]", "").Replace(field)
+	for plain != "" && d.lines[plain] == 0 {
+		plain = plain[:max(0, strings.LastIndex(plain, "."))]
+	}
+	return Problem{File: d.File, Line: cmp.Or(d.lines[plain], d.Line), Field: field, Cause: cause}
+}
+
+// Reader collects the resources of one or more files.
+type Reader struct {
+	// Drivers are those that specs may name.
+	Drivers *drivers.Registry
+	// Namespace is for resources that name none. If Insist is set, naming another is refused.
+	Namespace string
+	Insist    bool
+
+	documents []*Document
+	problems  []Problem
+	seen      map[string]*Document
+}
+
+// Result returns the resources, or else all that is wrong with them, a line each.
+func (r *Reader) Result() ([]*Document, error) {
+	var all []error
+	for i, problem := range r.problems {
+		if i == maxProblems {
+			all = append(all, errors.New("and more"))
+			break
+		}
+		all = append(all, problem)
+	}
+	if len(all) > 0 {
+		return nil, errors.Join(all...)
+	}
+	return r.documents, nil
+}
+
+var yamlLine = regexp.MustCompile(`^yaml: (?:line ([0-9]+): )?`)
+
+// Read takes in one file.
+func (r *Reader) Read(name string, content io.Reader) {
+	refuse := func(line int, cause string) {
+		r.problems = append(r.problems, Problem{File: name, Line: line, Cause: cause})
+	}
+	text, err := io.ReadAll(io.LimitReader(content, MaxBytes+1))
+	if len(text) > MaxBytes {
+		err = fmt.Errorf("it is larger than the limit of %d MiB", MaxBytes>>20)
+	}
+	if err == nil {
+		text, err = textfile.Decode(text)
+	}
+	if err != nil {
+		refuse(0, err.Error())
+		return
+	}
+	documents, problems := len(r.documents), len(r.problems)
+	stream, budget := yaml.NewDecoder(bytes.NewReader(text)), &budget{values: maxValues, bytes: 4 * MaxBytes}
+	for count := 1; len(r.problems) <= maxProblems && !budget.spent(); count++ {
+		var root yaml.Node
+		if err := stream.Decode(&root); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			line, cause := 0, err.Error()
+			if found := yamlLine.FindStringSubmatch(cause); found != nil {
+				line, _ = strconv.Atoi(found[1])
+				cause = cause[len(found[0]):]
+			}
+			refuse(line, "not valid YAML: "+cause+tabHint(text, line))
+			break
+		}
+		if count > maxDocuments {
+			refuse(root.Line, fmt.Sprintf("more documents than the limit of %d", maxDocuments))
+			break
+		}
+		if node := root.Content[0]; node.Tag != "!!null" {
+			r.readDocument(name, node, budget, true)
+		}
+	}
+	if documents == len(r.documents) && problems == len(r.problems) {
+		refuse(0, "it holds no resource")
+	}
+	slices.SortStableFunc(r.problems[problems:], func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
+}
+
+// tabHint looks at the line that the parser names and the next, since it often names the one before.
+func tabHint(text []byte, line int) string {
+	number := 0
+	for content := range bytes.Lines(text) {
+		if number++; (number == line || number == line+1) && bytes.HasPrefix(bytes.TrimLeft(content, " "), []byte("\t")) {
+			return fmt.Sprintf("; line %d is indented with a tab, and YAML takes only spaces", number)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,76 @@
+// Package server is the management server: the provisioner and the other
+// controllers, run by one leader, with metrics and health checks.
+package server
+
+import (
+	"context"
+
+	"k8s.io/utils/clock"
+
+	"slipway.dev/slipway/internal/builtin"
+	"slipway.dev/slipway/internal/client"
+	"slipway.dev/slipway/internal/controllers/controlplane"
+	"slipway.dev/slipway/internal/controllers/fleet"
+	"slipway.dev/slipway/internal/controllers/machine"
+	"slipway.dev/slipway/internal/controllers/machinedeployment"
+	"slipway.dev/slipway/internal/controllers/machineset"
+	"slipway.dev/slipway/internal/controllers/setting"
+	"slipway.dev/slipway/internal/controllers/sweep"
+	"slipway.dev/slipway/internal/home"
+	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/simulation"
+	"slipway.dev/slipway/pkg/provisioner"
+	"slipway.dev/slipway/pkg/settings"
+)
+
+// Options are what the controllers work with.
+type Options struct {
+	Client *client.Client
+	// Namespace is the only one to serve, or empty for all.
+	Namespace string
+	Home      home.Dir
+	Cache     *release.Cache
+	// Agent is the version or SHA-256 of the agent that new clusters get.
+	Agent string
+	Clock clock.PassiveClock
+}
+
+// Controllers are all controllers, ready to Run.
+type Controllers struct {
+	fleet.Env
+	World       *simulation.World
+	provisioner *provisioner.Provisioner
+}
+
+// Assemble registers the controllers with the built-in drivers, which last until ctx ends.
+func Assemble(ctx context.Context, options Options) (*Controllers, error) {
+	runtime, err := lifecycle.New(options.Client, options.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	set := builtin.New(ctx, builtin.Options{
+		Home: options.Home, Management: options.Client.Config, Agent: options.Agent, Clock: options.Clock,
+		Releases: release.NewSupplier(ctx, options.Cache, func() string { return settings.ReleaseSource.Get(runtime.Setting) }),
+	})
+	c := &Controllers{World: set.World, Env: fleet.Env{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock}}
+	c.provisioner = provisioner.Register(provisioner.Options{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock})
+	setting.Register(runtime)
+	for _, register := range []func(fleet.Env){machine.Register, machineset.Register, machinedeployment.Register, controlplane.Register, sweep.Register} {
+		register(c.Env)
+	}
+	return c, nil
+}
+
+// Working reports whether the caches are full and the handlers run.
+func (c *Controllers) Working() bool {
+	select {
+	case <-c.Synced():
+		return true
+	default:
+		return false
+	}
+}
+
+// CaughtUp reports whether the status of every Cluster is this server's own word.
+func (c *Controllers) CaughtUp() bool { return c.Working() && c.provisioner.CaughtUp() }

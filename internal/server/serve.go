@@ -1,0 +1,167 @@
+package server
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/sirupsen/logrus"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"slipway.dev/slipway/internal/buildinfo"
+	"slipway.dev/slipway/internal/install"
+	"slipway.dev/slipway/internal/metrics"
+	"slipway.dev/slipway/internal/sandbox"
+	"slipway.dev/slipway/pkg/settings"
+)
+
+// A leader that cannot renew stops well before another may take over.
+const (
+	leaseDuration = 30 * time.Second
+	renewDeadline = 20 * time.Second
+	retryPeriod   = 2 * time.Second
+)
+
+type server struct {
+	options   Options
+	installed atomic.Bool
+	// controllers is nil unless this server leads.
+	controllers atomic.Pointer[Controllers]
+}
+
+// Serve runs a server until ctx ends or it loses its leadership. It answers /metrics,
+// /healthz, /readyz and /caughtup on the listener. An empty Agent means this very program.
+func Serve(ctx context.Context, options Options, leaseNamespace string, listener net.Listener) error {
+	if err := settings.CheckEnvironment(); err != nil {
+		return err
+	}
+	s := &server{options: options}
+	web := &http.Server{Handler: s.handler(), ReadHeaderTimeout: 10 * time.Second}
+	defer func() { _ = web.Close() }()
+	go func() { _ = web.Serve(listener) }()
+	logrus.Infof("Slipway %s serves %s, with metrics on http://%s/metrics", buildinfo.Version(), options.Client.Config.Host, listener.Addr())
+
+	if err := os.MkdirAll(string(options.Home), 0o700); err != nil {
+		return fmt.Errorf("make the state directory: %w", err)
+	}
+	lock := flock.New(filepath.Join(string(options.Home), "server.lock"))
+	if locked, _ := lock.TryLock(); !locked {
+		logrus.Infof("Waiting for the other server on %s to end", options.Home)
+		if _, err := lock.TryLockContext(ctx, 200*time.Millisecond); err != nil {
+			return errors.Join(err, ctx.Err())
+		}
+	}
+	defer func() { _ = lock.Unlock() }()
+	if err := s.keepAgent(); err != nil {
+		return err
+	}
+	if err := install.Ensure(ctx, options.Client); err != nil {
+		return err
+	}
+	s.installed.Store(true)
+	return s.elect(ctx, leaseNamespace)
+}
+
+// keepAgent copies this program into the cache, where it stays for the nodes that run it.
+func (s *server) keepAgent() error {
+	if s.options.Agent != "" {
+		return nil
+	}
+	if s.options.Agent = buildinfo.Version(); runtime.GOOS != "linux" {
+		return nil
+	}
+	agent, err := s.options.Cache.AddAgent("/proc/self/exe", buildinfo.Version())
+	s.options.Agent = agent.SHA256
+	return err
+}
+
+func (s *server) elect(ctx context.Context, leaseNamespace string) error {
+	host, err := os.Hostname()
+	if err != nil {
+		return err
+	}
+	// The lock on the state directory makes this name unique, and a server that
+	// is started again under it leads at once, with no lease to sit out.
+	machine, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	identity := fmt.Sprintf("%s-%.4x", host, sha256.Sum256(append(machine, s.options.Home...)))
+
+	// The lease is given up only after the controllers have stopped.
+	electing, resign := context.WithCancel(context.WithoutCancel(ctx))
+	leading, resigned := make(chan context.Context, 1), make(chan struct{})
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Lock: &resourcelock.LeaseLock{
+			LeaseMeta: metav1.ObjectMeta{Namespace: leaseNamespace, Name: "slipway"},
+			Client:    s.options.Client.Kube.CoordinationV1(), LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
+		},
+		LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod, ReleaseOnCancel: true,
+		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(term context.Context) { leading <- term }, OnStoppedLeading: func() {}},
+	})
+	if err != nil {
+		resign()
+		return err
+	}
+	go func() {
+		defer close(resigned)
+		elector.Run(electing)
+	}()
+	defer func() {
+		resign()
+		<-resigned
+	}()
+	select {
+	case <-ctx.Done():
+		return nil
+	case term := <-leading:
+		work, stop := context.WithCancel(term)
+		defer stop()
+		defer context.AfterFunc(ctx, stop)()
+		if err := s.lead(work); err != nil || ctx.Err() != nil {
+			return err
+		}
+		return errors.New("lost the leader's lease")
+	}
+}
+
+func (s *server) lead(ctx context.Context) error {
+	// After a reboot or `slipway down`, no controller may see a host stopped that is about to run.
+	if err := sandbox.Each(s.options.Home.Sandbox(), func(n sandbox.Network) error { return n.Start(ctx) }); err != nil {
+		logrus.WithError(err).Error("Not all sandbox hosts have started")
+	}
+	controllers, err := Assemble(ctx, s.options)
+	if err != nil {
+		return err
+	}
+	s.controllers.Store(controllers)
+	return controllers.Run(ctx)
+}
+
+func (s *server) handler() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}))
+	probe := func(path string, passes func(*Controllers) bool) {
+		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, _ *http.Request) {
+			if !passes(s.controllers.Load()) {
+				http.Error(w, "not yet", http.StatusServiceUnavailable)
+				return
+			}
+			_, _ = fmt.Fprintln(w, "ok")
+		})
+	}
+	probe("/healthz", func(*Controllers) bool { return true })
+	// A server that stands by is ready too, or a rolling update could never replace the leader.
+	probe("/readyz", func(c *Controllers) bool { return s.installed.Load() && (c == nil || c.Working()) })
+	probe("/caughtup", func(c *Controllers) bool { return c != nil && c.CaughtUp() })
+	return mux
+}
