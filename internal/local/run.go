@@ -110,7 +110,10 @@ type Attended struct {
 }
 
 // Attend readies a stopped plane for that. Call Stop when done.
-func (p Plane) Attend(state State) (*Attended, error) {
+func (p Plane) Attend(ctx context.Context, state State) (*Attended, error) {
+	if err := p.stopProcesses(ctx); err != nil {
+		return nil, err
+	}
 	if err := p.Prepare(&state); err != nil {
 		return nil, err
 	}

@@ -28,7 +28,7 @@ func (c *Cache) AddAgent(program, version string) (Agent, error) {
 		return Agent{}, fmt.Errorf("%s is not a Linux program: %w", program, err)
 	}
 	arch := map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64"}[file.Machine]
-	if err := errors.Join(file.Close(), checkArch(arch)); err != nil {
+	if err := errors.Join(file.Close(), CheckArch(arch)); err != nil {
 		return Agent{}, fmt.Errorf("%s: %w", program, err)
 	}
 	agent := Agent{FormatVersion: FormatVersion, Version: version, Arch: arch}

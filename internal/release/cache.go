@@ -121,7 +121,7 @@ func (c *Cache) Pull(ctx context.Context, source Source, version, arch string, p
 	if err != nil {
 		return nil, err
 	}
-	if err := checkArch(arch); err != nil {
+	if err := CheckArch(arch); err != nil {
 		return nil, err
 	}
 	if m, err := c.Get(version, arch); !errors.Is(err, ErrNotCached) {

@@ -120,7 +120,7 @@ func (m *Manifest) validate() error {
 	if normal, err := NormalizeVersion(m.Version); err != nil || normal != m.Version {
 		return fmt.Errorf("version: %q is not of the form %s", m.Version, DefaultVersion)
 	}
-	if err := checkArch(m.Arch); err != nil {
+	if err := CheckArch(m.Arch); err != nil {
 		return fmt.Errorf("arch: %w", err)
 	}
 	if _, err := NormalizeVersion(m.ContainerdVersion); err != nil {
@@ -147,7 +147,8 @@ func (m *Manifest) validate() error {
 	return nil
 }
 
-func checkArch(arch string) error {
+// CheckArch refuses an architecture that there are no releases for.
+func CheckArch(arch string) error {
 	if arch != "amd64" && arch != "arm64" {
 		return fmt.Errorf("%q is not amd64 or arm64", arch)
 	}

@@ -18,19 +18,6 @@ import (
 	"slipway.dev/slipway/pkg/store"
 )
 
-// specMachines lists how a spec's machines are made, the control plane's first.
-func specMachines(spec *v1.ClusterSpec) (configs []v1.MachineConfig) {
-	for _, pool := range []*v1.ControlPlanePool{spec.ControlPlane, spec.Etcd} {
-		if pool != nil {
-			configs = append(configs, pool.Machine)
-		}
-	}
-	for _, pool := range spec.Pools {
-		configs = append(configs, pool.Machine)
-	}
-	return configs
-}
-
 func (s *pass) balancerEndpoint() string {
 	return s.state.Infrastructure[s.state.LoadBalancer].Endpoint
 }
@@ -40,7 +27,7 @@ func (s *pass) balancerEndpoint() string {
 func (s *pass) wantedInfrastructure() map[string]v1.MachineConfig {
 	var configs, controlPlanes []v1.MachineConfig
 	if spec := &s.cluster.Spec; s.invalid == nil {
-		if configs = specMachines(spec); spec.ControlPlane != nil {
+		if configs = spec.Machines(); spec.ControlPlane != nil {
 			controlPlanes = configs[:1:1]
 		}
 	}

@@ -105,7 +105,7 @@ func (s *pass) rememberMembers() {
 // awaitFirstMachines reports whether a new cluster has the machines that its creation needs.
 func (s *pass) awaitFirstMachines() bool {
 	machines, use := s.machines(), s.engine.Info().Machines
-	if use == drivers.MachinesNone || use == drivers.MachinesOptional && len(machines) == 0 && len(specMachines(&s.cluster.Spec)) == 0 {
+	if use == drivers.MachinesNone || use == drivers.MachinesOptional && len(machines) == 0 && len(s.cluster.Spec.Machines()) == 0 {
 		return true
 	}
 	var provisioning []string

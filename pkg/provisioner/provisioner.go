@@ -107,7 +107,7 @@ func secretsOf(cluster *v1.Cluster) []string {
 	for _, addon := range cluster.Spec.Addons {
 		names = append(names, addon.Secret)
 	}
-	for _, config := range specMachines(&cluster.Spec) {
+	for _, config := range cluster.Spec.Machines() {
 		names = append(names, config.CredentialSecret)
 	}
 	return names

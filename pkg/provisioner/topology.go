@@ -46,7 +46,7 @@ func (c copier) template(to *v1.MachineSpec, machine v1.MachineConfig, options v
 func (s *pass) syncTopology(ctx context.Context) (err error) {
 	spec, cluster := s.cluster.Spec.DeepCopy(), s.cluster.Name
 	// No machine is made for a spec that is refused or incomplete, or before the endpoint is stored.
-	if s.desired == nil || slices.ContainsFunc(specMachines(spec), func(c v1.MachineConfig) bool { return !s.infrastructureReady(c.Driver) }) {
+	if s.desired == nil || slices.ContainsFunc(spec.Machines(), func(c v1.MachineConfig) bool { return !s.infrastructureReady(c.Driver) }) {
 		return nil
 	}
 	planes := map[string]*v1.ControlPlanePool{v1.ControlPlaneName(cluster): spec.ControlPlane, v1.EtcdName(cluster): spec.Etcd}

@@ -106,6 +106,19 @@ type ClusterSpec struct {
 	DeletionPolicy DeletionPolicy `json:"deletionPolicy,omitempty"`
 }
 
+// Machines lists how the spec's machines are made, the control plane's first.
+func (s *ClusterSpec) Machines() (configs []MachineConfig) {
+	for _, pool := range []*ControlPlanePool{s.ControlPlane, s.Etcd} {
+		if pool != nil {
+			configs = append(configs, pool.Machine)
+		}
+	}
+	for _, pool := range s.Pools {
+		configs = append(configs, pool.Machine)
+	}
+	return configs
+}
+
 // DeletionPolicy says what happens to a cluster when its Cluster is deleted.
 //
 // +kubebuilder:validation:Enum=Delete;Orphan

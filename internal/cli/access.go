@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"slipway.dev/slipway/internal/check"
+	"slipway.dev/slipway/internal/cli/exit"
+	"slipway.dev/slipway/internal/cli/target"
+	"slipway.dev/slipway/internal/workload"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// findCluster connects and reads a Cluster.
+func (a *app) findCluster(ctx context.Context, name string) (*target.Target, *v1.Cluster, error) {
+	to, err := a.flags.Connect()
+	if err != nil {
+		return nil, nil, err
+	}
+	cluster, err := to.Clusters(to.Namespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		err = cmp.Or(requireServer(to), fmt.Errorf("there is no cluster %q in namespace %s; `slipway get -A` lists all", name, to.Namespace))
+	}
+	return to, cluster, err
+}
+
+func (a *app) clusterKubeconfig(ctx context.Context, name string) (*v1.Cluster, []byte, error) {
+	to, cluster, err := a.findCluster(ctx, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	secret, err := to.Kube.CoreV1().Secrets(to.Namespace).Get(ctx, v1.KubeconfigSecretName(name), metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err) && cluster.Spec.Engine.Driver == "local":
+		return nil, nil, errors.New("that is the management cluster itself; `slipway kubeconfig --management` prints your own kubeconfig for it")
+	case apierrors.IsNotFound(err), err == nil && secret.Type != v1.SecretTypeKubeconfig:
+		return nil, nil, fmt.Errorf("cluster %s has no kubeconfig yet: %s", name, cmp.Or(cluster.Status.Message, noServer))
+	case err != nil:
+		return nil, nil, err
+	}
+	return cluster, secret.Data[v1.KubeconfigKey], nil
+}
+
+func (a *app) kubeconfig() *cobra.Command {
+	cmd := &cobra.Command{Use: "kubeconfig NAME", Short: "Print a cluster's admin kubeconfig", Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeCluster}
+	management := cmd.Flags().Bool("management", false, "print that of the management cluster")
+	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
+		var text []byte
+		switch {
+		case *management == (len(args) == 1):
+			return exit.Usage(errors.New("give either a cluster's name or --management"))
+		case *management:
+			text, err = a.managementKubeconfig()
+		default:
+			_, text, err = a.clusterKubeconfig(cmd.Context(), args[0])
+		}
+		if err == nil {
+			_, err = a.stdout.Write(text)
+		}
+		return err
+	}
+	return cmd
+}
+
+func (a *app) managementKubeconfig() ([]byte, error) {
+	loader, _, err := a.flags.Loader()
+	if err != nil {
+		return nil, err
+	}
+	config, err := loader.RawConfig()
+	if err != nil {
+		return nil, err
+	}
+	config.CurrentContext = cmp.Or(a.flags.Context, config.CurrentContext)
+	if err := errors.Join(clientcmdapi.MinifyConfig(&config), clientcmdapi.FlattenConfig(&config)); err != nil {
+		return nil, err
+	}
+	return clientcmd.Write(config)
+}
+
+func (a *app) check() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check NAME",
+		Short: "Prove that a cluster works: pods, logs, exec, DNS and a Service across nodes",
+		Args:  cobra.ExactArgs(1), ValidArgsFunction: a.completeCluster,
+	}
+	limited := timeoutFlag(cmd, 3*time.Minute)
+	image := cmd.Flags().String("image", "", "an image that has busybox, for a cluster that Slipway did not make")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		ctx, cancel := limited()
+		defer cancel()
+		cluster, kubeconfig, err := a.clusterKubeconfig(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		for _, config := range append(cluster.Spec.Machines(), v1.MachineConfig{Driver: cluster.Spec.Engine.Driver}) {
+			if config.Driver == "simulated" {
+				return fmt.Errorf("cluster %s is simulated, and so runs no pod", cluster.Name)
+			}
+		}
+		config, err := workload.Config(kubeconfig)
+		if err != nil {
+			return err
+		}
+		if err := check.Run(ctx, check.Options{Config: config, Domain: cluster.Spec.Network.Domain, Image: *image, Step: a.steps.Run}); err != nil {
+			return err
+		}
+		a.say("Cluster %s passed every check.", cluster.Name)
+		return nil
+	}
+	return cmd
+}

@@ -1,0 +1,137 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"slipway.dev/slipway/internal/abandoned"
+	"slipway.dev/slipway/internal/cli/exit"
+	"slipway.dev/slipway/internal/cli/target"
+	"slipway.dev/slipway/internal/driverargs"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+func (a *app) delete() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "delete KIND NAME...",
+		Short:   "Delete a cluster with all its machines, or one of its parts",
+		Example: "  slipway delete cluster dev\n  slipway delete machine dev-workers-4f1c09aa-x7k2p",
+		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: a.completeObjects,
+	}
+	limited := timeoutFlag(cmd, 30*time.Minute)
+	wait := cmd.Flags().Bool("wait", true, "wait until it is gone")
+	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask")
+	abandon := cmd.Flags().Bool("abandon", false, "end the deletion even if a driver cannot confirm it, and record what may remain")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		kind, names, err := parseObjects(args)
+		switch {
+		case err != nil:
+			return err
+		case len(names) == 0:
+			return exit.Usage(fmt.Errorf("name the %s to delete", kind))
+		case *abandon && kind != "Cluster" && kind != "Machine":
+			return exit.Usage(errors.New("--abandon is for a cluster or a machine"))
+		}
+		ctx, cancel := limited()
+		defer cancel()
+		to, err := a.flags.Connect()
+		if err != nil {
+			return err
+		}
+		objects, err := deletable(ctx, to, kind, names)
+		if err != nil {
+			return err
+		}
+		if err := a.confirm(ctx, *yes, fmt.Sprintf("Delete %s %s, with all that it holds?", kind, strings.Join(names, ", "))); err != nil {
+			return err
+		}
+		for _, object := range objects {
+			if err := startDeletion(ctx, to, object, *abandon); err != nil {
+				return err
+			}
+		}
+		for _, object := range objects {
+			if !*wait {
+				a.say("%s/%s is being deleted", strings.ToLower(kind), object.GetName())
+			} else if err := a.awaitGone(ctx, to, object); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return cmd
+}
+
+// deletable reads all the objects first, so that a slip in one name deletes none.
+func deletable(ctx context.Context, to *target.Target, kind string, names []string) (objects []*unstructured.Unstructured, err error) {
+	for _, name := range names {
+		object, err := resourceOf(to, named(kind, to.Namespace, name)).Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return nil, err
+		}
+		if protected, _, _ := unstructured.NestedBool(object.Object, "spec", "deletionProtection"); protected {
+			return nil, fmt.Errorf("cluster %s has deletionProtection; set it to false first", name)
+		}
+		if owner := metav1.GetControllerOf(object); owner != nil && owner.Kind == "Cluster" {
+			return nil, fmt.Errorf("%s %s comes from the spec of cluster %s, which would make it again; take it out there", kind, name, owner.Name)
+		}
+		objects = append(objects, object)
+	}
+	return objects, nil
+}
+
+func startDeletion(ctx context.Context, to *target.Target, object *unstructured.Unstructured, abandon bool) error {
+	api, propagation := resourceOf(to, object), metav1.DeletePropagationForeground
+	// The server takes these two apart itself, in order.
+	if kind := object.GetKind(); kind == "Cluster" || kind == "Machine" || kind == "Setting" {
+		propagation = metav1.DeletePropagationBackground
+	}
+	err := api.Delete(ctx, object.GetName(), metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(object.GetUID())), PropagationPolicy: &propagation})
+	if err == nil && abandon {
+		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:"true"}}}`, object.GetUID(), v1.AnnotationAbandon)
+		_, err = api.Patch(ctx, object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+	}
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+func (a *app) awaitGone(ctx context.Context, to *target.Target, object *unstructured.Unstructured) error {
+	err := a.steps.Run(fmt.Sprintf("Deleting %s %s", object.GetKind(), object.GetName()), func() error {
+		return a.poll(ctx, func() (string, error) {
+			seen, err := resourceOf(to, object).Get(ctx, object.GetName(), metav1.GetOptions{})
+			if apierrors.IsNotFound(err) || err == nil && seen.GetUID() != object.GetUID() {
+				return "", nil
+			}
+			if err != nil {
+				return "", err
+			}
+			message, _, _ := unstructured.NestedString(seen.Object, "status", "message")
+			ready, _ := readyOf(seen)
+			return cmp.Or(message, ready.Message, noServer), nil
+		})
+	})
+	if err != nil {
+		return err
+	}
+	a.say("%s/%s deleted", strings.ToLower(object.GetKind()), object.GetName())
+	cluster := driverargs.Ref(object)
+	if object.GetKind() == "Machine" {
+		cluster.Name, cluster.ID = object.GetLabels()[v1.LabelCluster], object.GetAnnotations()[v1.AnnotationClusterID]
+	}
+	if record, err := to.Kube.CoreV1().ConfigMaps(to.Namespace).Get(ctx, abandoned.Name(cluster), metav1.GetOptions{}); err == nil {
+		a.tell("Some things may remain; ConfigMap %s lists them.", record.Name)
+	}
+	return nil
+}

@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"slipway.dev/slipway/internal/builtin"
+	"slipway.dev/slipway/internal/cli/exit"
+	"slipway.dev/slipway/internal/cli/output"
+	"slipway.dev/slipway/internal/manifest"
+)
+
+func filesFlag(cmd *cobra.Command, required bool) *[]string {
+	files := cmd.Flags().StringArrayP("filename", "f", nil, "a file or a directory of resources, or - for standard input; may be repeated")
+	cobra.CheckErr(cmd.MarkFlagFilename("filename", "yaml", "yml", "json"))
+	if required {
+		cobra.CheckErr(cmd.MarkFlagRequired("filename"))
+	}
+	return files
+}
+
+func (a *app) reader(namespace string) *manifest.Reader {
+	return &manifest.Reader{Drivers: builtin.Catalog(), Namespace: cmp.Or(a.flags.Namespace, namespace, "default"), Insist: a.flags.Namespace != ""}
+}
+
+// readFiles returns the resources of all files, or all that is wrong with them.
+func (a *app) readFiles(names []string, namespace string) ([]*manifest.Document, error) {
+	reader := a.reader(namespace)
+	for _, name := range names {
+		if name == "-" {
+			reader.Read("standard input", a.stdin)
+			continue
+		}
+		paths, err := expand(name)
+		if err != nil {
+			return nil, exit.Usage(err)
+		}
+		for _, path := range paths {
+			file, err := os.Open(path)
+			if err != nil {
+				return nil, exit.Usage(err)
+			}
+			reader.Read(path, file)
+			_ = file.Close()
+		}
+	}
+	documents, err := reader.Result()
+	return documents, exit.Usage(err)
+}
+
+func expand(name string) (paths []string, err error) {
+	if info, err := os.Stat(name); err != nil || !info.IsDir() {
+		return []string{name}, err
+	}
+	entries, err := os.ReadDir(name)
+	for _, entry := range entries {
+		if !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(entry.Name()))) {
+			paths = append(paths, filepath.Join(name, entry.Name()))
+		}
+	}
+	if len(paths) == 0 {
+		return nil, errors.Join(fmt.Errorf("%s: it holds no .yaml, .yml or .json file", name), err)
+	}
+	return paths, err
+}
+
+// list is kubectl's form for several resources.
+type list struct {
+	APIVersion string                       `json:"apiVersion"`
+	Kind       string                       `json:"kind"`
+	Items      []*unstructured.Unstructured `json:"items"`
+}
+
+func newList() list {
+	return list{APIVersion: "v1", Kind: "List", Items: []*unstructured.Unstructured{}}
+}
+
+func (a *app) validate() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "validate -f FILE",
+		Short: "Check resources without a management cluster",
+		Long:  "Check resources without a management cluster. With -o, print them as a List with their defaults filled in; the values of Secrets are left out.",
+		Args:  cobra.NoArgs,
+	}
+	files, format := filesFlag(cmd, true), output.AddFlag(cmd)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		documents, err := a.readFiles(*files, "")
+		if err != nil {
+			return err
+		}
+		all := newList()
+		for _, d := range documents {
+			if all.Items = append(all.Items, hideValues(d.Defaulted)); !format.Structured() {
+				a.say("%s is valid", d.String())
+			}
+		}
+		if format.Structured() {
+			return output.Encode(a.stdout, *format, all)
+		}
+		return nil
+	}
+	return cmd
+}
+
+func hideValues(object *unstructured.Unstructured) *unstructured.Unstructured {
+	for _, section := range []string{"data", "stringData"} {
+		if values, found, _ := unstructured.NestedStringMap(object.Object, section); found && object.GetKind() == "Secret" {
+			for key := range values {
+				values[key] = "(hidden)"
+			}
+			_ = unstructured.SetNestedStringMap(object.Object, values, section)
+			// kubectl keeps a second copy there.
+			unstructured.RemoveNestedField(object.Object, "metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration")
+		}
+	}
+	return object
+}

@@ -1,0 +1,161 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"slipway.dev/slipway/internal/cli/exit"
+	"slipway.dev/slipway/internal/cli/output"
+	"slipway.dev/slipway/internal/cli/progress"
+	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/pkg/settings"
+)
+
+func (a *app) release() *cobra.Command {
+	cmd := &cobra.Command{Use: "release", Short: "Manage the cache of Kubernetes programs and images"}
+	cmd.AddCommand(a.releasePull(), a.releaseList(), a.releaseExport(), a.releaseImport())
+	return cmd
+}
+
+func withCache(run func(ctx context.Context, cache *release.Cache, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		cache, err := release.DefaultCache()
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), cache, args)
+	}
+}
+
+// pull is silent about a release that the cache has.
+func (a *app) pull(ctx context.Context, cache *release.Cache, source release.Source, version, arch string) (m *release.Manifest, err error) {
+	if m, err = cache.Get(version, arch); !errors.Is(err, release.ErrNotCached) {
+		return m, err
+	}
+	a.tell("Pulling Kubernetes %s for %s from %s", version, arch, source.String())
+	err = progress.Transfers(a.stderr, func(bars release.Progress) error {
+		m, err = cache.Pull(ctx, source, version, arch, bars)
+		return err
+	})
+	return m, err
+}
+
+func versionsOf(args []string) (versions []string, err error) {
+	for _, arg := range args {
+		version, err := release.SupportedVersion(arg)
+		if err != nil {
+			return nil, exit.Usage(err)
+		}
+		versions = append(versions, version)
+	}
+	return versions, nil
+}
+
+func (a *app) releasePull() *cobra.Command {
+	cmd := &cobra.Command{Use: "pull [VERSION...]", Short: "Fetch a version's programs and images, unless the cache has them"}
+	from := cmd.Flags().String("source", "", "upstream, conda-forge, a mirror's URL, a directory or a bundle (default $SLIPWAY_RELEASE_SOURCE, else conda-forge if micromamba is on PATH, else upstream)")
+	arch := cmd.Flags().String("arch", runtime.GOARCH, "amd64 or arm64")
+	cmd.RunE = withCache(func(ctx context.Context, cache *release.Cache, args []string) error {
+		if len(args) == 0 {
+			args = []string{settings.KubernetesVersion.Get(nil)}
+		}
+		versions, err := versionsOf(args)
+		if err != nil {
+			return err
+		}
+		source, err := release.ChooseSource(*from, *arch == runtime.GOARCH)
+		if err = errors.Join(err, release.CheckArch(*arch)); err != nil {
+			return exit.Usage(err)
+		}
+		for _, version := range versions {
+			m, err := a.pull(ctx, cache, source, version, *arch)
+			if err != nil {
+				return err
+			}
+			a.say("Kubernetes %s for %s, from %s, is in %s", m.Version, m.Arch, m.Source, cache.Dir())
+		}
+		return nil
+	})
+	return cmd
+}
+
+func (a *app) releaseList() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Short: "List the releases in the cache", Args: cobra.NoArgs}
+	format := output.AddFlag(cmd)
+	cmd.RunE = withCache(func(_ context.Context, cache *release.Cache, _ []string) error {
+		all, err := cache.List()
+		if err != nil {
+			return err
+		}
+		if format.Structured() {
+			return output.Encode(a.stdout, *format, append([]*release.Manifest{}, all...))
+		}
+		var rows [][]string
+		for _, m := range all {
+			rows = append(rows, []string{m.Version, m.Arch, m.ContainerdVersion, progress.Size(m.Size()), m.Source})
+		}
+		return output.Table(a.stdout, []string{"VERSION", "ARCH", "CONTAINERD", "SIZE", "SOURCE"}, rows)
+	})
+	return cmd
+}
+
+func (a *app) releaseExport() *cobra.Command {
+	return &cobra.Command{
+		Use:   "export [VERSION...] TARGET",
+		Short: "Write releases to a bundle (.tar, .tar.gz, .tgz) or to a directory, which can be served as a mirror",
+		Args:  cobra.MinimumNArgs(1),
+		RunE: withCache(func(_ context.Context, cache *release.Cache, args []string) error {
+			to := args[len(args)-1]
+			if _, err := release.NormalizeVersion(to); err == nil {
+				return exit.Usage(fmt.Errorf("name the bundle or directory to write after %s", to))
+			}
+			versions, err := versionsOf(args[:len(args)-1])
+			if err != nil {
+				return err
+			}
+			all, err := cache.List()
+			if err != nil {
+				return err
+			}
+			for _, version := range versions {
+				if !slices.ContainsFunc(all, func(m *release.Manifest) bool { return m.Version == version }) {
+					return fmt.Errorf("%s is not in the cache; run `slipway release pull %s`", version, version)
+				}
+			}
+			if all = slices.DeleteFunc(all, func(m *release.Manifest) bool { return len(versions) > 0 && !slices.Contains(versions, m.Version) }); len(all) == 0 {
+				return errors.New("the cache is empty; run `slipway release pull`")
+			}
+			if err := progress.Transfers(a.stderr, func(bars release.Progress) error { return cache.Export(to, all, bars) }); err != nil {
+				return err
+			}
+			for _, m := range all {
+				a.say("Kubernetes %s for %s is in %s", m.Version, m.Arch, to)
+			}
+			return nil
+		}),
+	}
+}
+
+func (a *app) releaseImport() *cobra.Command {
+	return &cobra.Command{
+		Use:   "import BUNDLE|DIRECTORY",
+		Short: "Add what export wrote to the cache, checking every file",
+		Args:  cobra.ExactArgs(1),
+		RunE: withCache(func(ctx context.Context, cache *release.Cache, args []string) (err error) {
+			var all []*release.Manifest
+			err = progress.Transfers(a.stderr, func(bars release.Progress) error {
+				all, err = cache.Import(ctx, args[0], bars)
+				return err
+			})
+			for _, m := range all {
+				a.say("Kubernetes %s for %s, from %s, is in %s", m.Version, m.Arch, m.Source, cache.Dir())
+			}
+			return err
+		}),
+	}
+}

@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"fmt"
+	"net"
+	"runtime"
+
+	"github.com/spf13/cobra"
+	"k8s.io/utils/clock"
+
+	"slipway.dev/slipway/internal/agent"
+	"slipway.dev/slipway/internal/buildinfo"
+	"slipway.dev/slipway/internal/cli/exit"
+	"slipway.dev/slipway/internal/cli/output"
+	"slipway.dev/slipway/internal/home"
+	"slipway.dev/slipway/internal/local"
+	"slipway.dev/slipway/internal/logging"
+	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/server"
+)
+
+func (a *app) serve() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the management server in the foreground",
+		Long:  "Run the management server against a management cluster. It installs its resource definitions, and serves all namespaces. Of several servers, one leads.",
+		Args:  cobra.NoArgs,
+	}
+	listen := cmd.Flags().String("listen", "127.0.0.1:9440", "where /metrics, /healthz and /readyz are served; if the default is taken, a free port")
+	lease := cmd.Flags().String("lease-namespace", "kube-system", "the namespace of the leader's Lease")
+	level := cmd.Flags().String("log-level", "info", "debug, info, warn or error")
+	format := cmd.Flags().String("log-format", "text", "text or json")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if err := logging.Configure(*level, *format); err != nil {
+			return exit.Usage(err)
+		}
+		to, err := a.flags.Connect()
+		if err != nil {
+			return err
+		}
+		options := server.Options{Client: to.Client, Clock: clock.RealClock{}}
+		if options.Home, err = home.Find(); err != nil {
+			return err
+		}
+		if options.Cache, err = release.DefaultCache(); err != nil {
+			return err
+		}
+		listener, err := net.Listen("tcp", *listen)
+		if err != nil && !cmd.Flags().Changed("listen") {
+			listener, err = net.Listen("tcp", "127.0.0.1:0")
+		}
+		if err != nil {
+			return fmt.Errorf("--listen: %w", err)
+		}
+		if err := server.Serve(cmd.Context(), options, *lease, listener); cmd.Context().Err() == nil {
+			return err
+		}
+		return nil
+	}
+	return cmd
+}
+
+func agentCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "agent", Short: "The node agent", Hidden: true}
+	cmd.AddCommand(&cobra.Command{
+		Use: "run", Short: "Run this host's agent", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return agent.Serve(cmd.Context()) },
+	})
+	return cmd
+}
+
+func planeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "plane", Short: "Keep the embedded plane's processes running", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			dir, err := home.Find()
+			if err != nil {
+				return err
+			}
+			return local.Plane{Home: dir}.Supervise(cmd.Context())
+		},
+	}
+}
+
+func (a *app) version() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs}
+	format := output.AddFlag(cmd)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		platform := runtime.GOOS + "/" + runtime.GOARCH
+		if format.Structured() {
+			return output.Encode(a.stdout, *format, map[string]string{
+				"version": buildinfo.Version(), "platform": platform, "goVersion": runtime.Version(), "defaultKubernetesVersion": release.DefaultVersion,
+			})
+		}
+		a.say("slipway %s (%s, %s, Kubernetes %s by default)", buildinfo.Version(), platform, runtime.Version(), release.DefaultVersion)
+		return nil
+	}
+	return cmd
+}
