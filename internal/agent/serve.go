@@ -45,6 +45,7 @@ func Serve(ctx context.Context) error {
 		return err
 	}
 	logrus.SetOutput(log)
+	logrus.SetLevel(logrus.InfoLevel)
 
 	dir := filepath.Dir(agentapi.Socket)
 	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o700), os.RemoveAll(agentapi.Socket)); err != nil {

@@ -43,6 +43,7 @@ func Main() int {
 		return 0
 	}
 	logging.Route(logrus.DebugLevel)
+	logrus.SetLevel(logrus.WarnLevel)
 	ctx, interrupt := context.WithCancelCause(context.Background())
 	defer interrupt(nil)
 	signals := make(chan os.Signal, 1)

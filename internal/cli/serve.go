@@ -5,6 +5,7 @@ import (
 	"net"
 	"runtime"
 
+	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 	"k8s.io/utils/clock"
 
@@ -77,6 +78,7 @@ func planeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			logrus.SetLevel(logrus.InfoLevel)
 			return local.Plane{Home: dir}.Supervise(cmd.Context())
 		},
 	}

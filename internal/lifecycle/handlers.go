@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -53,6 +54,9 @@ func (k *Kind[T]) Handle(h Handlers[T]) {
 			name, err := cache.ParseObjectName(key)
 			if err != nil {
 				return cached, err
+			}
+			if revisit, asked := k.revisits.LoadAndDelete(key); asked {
+				defer revisit.(*atomic.Bool).Store(true)
 			}
 			return cached, k.runtime.work(ctx, k.name, func(ctx context.Context) error { return k.handle(ctx, h, name) })
 		})
@@ -170,4 +174,11 @@ func ignoreGone(err error) error {
 		return nil
 	}
 	return err
+}
+
+// Revisit has an object's handler run, and returns what tells whether a pass has begun and ended since.
+func (k *Kind[T]) Revisit(namespace, name string) (passed func() bool) {
+	next, _ := k.revisits.LoadOrStore(key(namespace, name), &atomic.Bool{})
+	k.Enqueue(namespace, name)
+	return next.(*atomic.Bool).Load
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/rancher/wrangler/v3/pkg/generic"
@@ -36,6 +37,8 @@ type Kind[T Object] struct {
 	informer cache.SharedIndexInformer
 	cluster  func(T) string
 	own      ownWrites[T]
+	// revisits maps a key to the *atomic.Bool that its next pass sets.
+	revisits sync.Map
 }
 
 type queue[T Object] interface {

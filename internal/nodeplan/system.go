@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"slipway.dev/slipway/internal/release"
@@ -21,7 +22,8 @@ var system string
 
 // SystemManifest returns the objects that every native cluster has: DNS, and the
 // API server's right to reach kubelets. CoreDNS refuses to start if it is to forward and has nowhere to.
-func SystemManifest(config drivers.Configuration, forward bool) string {
+// nodes counts those that could run it: it has a pod on each of two.
+func SystemManifest(config drivers.Configuration, forward bool, nodes int) string {
 	flags := map[string]string{"conf": "/etc/coredns/Corefile"}
 	maps.Copy(flags, config.Components.DNS.Args)
 	var args []string
@@ -38,6 +40,7 @@ func SystemManifest(config drivers.Configuration, forward bool) string {
 		"$IMAGE", quote(Image(config, release.ImageDNS)),
 		"$ADDRESS", quote(dnsAddress(config.Network)),
 		"$DOMAIN", config.Network.Domain,
+		"$REPLICAS", strconv.Itoa(min(max(nodes, 1), 2)),
 		"$FORWARD", upstream,
 		"$KUBELET_CLIENT", kubeletClient,
 	).Replace(system)

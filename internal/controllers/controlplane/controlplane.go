@@ -139,7 +139,13 @@ func (p *pass) move(ctx context.Context) (message string, err error) {
 		return "", nil
 	}
 	message = "waiting for " + move.Reason
-	for _, detail := range []string{fleet.Laggard(machines), verdict.Held} {
+	laggard := fleet.Laggard(machines)
+	for _, member := range members {
+		if status := p.memberStatus(member.Name); laggard == "" && status.Message != "" {
+			laggard = member.Name + ": " + status.Message
+		}
+	}
+	for _, detail := range []string{laggard, verdict.Held} {
 		if detail != "" {
 			message += "; " + detail
 		}

@@ -41,7 +41,8 @@ func (c *cluster) viewEtcd() *etcdView {
 			if listed[i].Learner {
 				member.Seat, member.Up = quorum.Learner, n.etcd != nil
 			}
-			view.ids[member.Name], listed = listed[i].ID, slices.Delete(listed, i, i+1)
+			view.ids[member.Name] = listed[i].ID
+			listed = slices.Delete(listed, i, i+1)
 		}
 		view.members = append(view.members, member)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/workload"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
 
@@ -37,9 +38,12 @@ func order(kind string) int {
 // wantedObjects lists Slipway's own objects and the addons'. An addon's replaces one of Slipway's with its name.
 func (c *cluster) wantedObjects() ([]object, error) {
 	forward := !c.some(func(n *node) bool { return n.Facts != nil && !n.Facts.HasNameservers })
+	untainted := c.where(func(n *node) bool {
+		return !n.lost() && !n.member.Leaving && len(n.member.Taints) == 0 && (n.has(v1.RoleWorker) || n.has(v1.RoleControlPlane))
+	})
 	var objects []object
 	at := map[string]int{}
-	for _, addon := range append([]drivers.Addon{{Manifest: nodeplan.SystemManifest(c.request.Config, forward)}}, c.request.Config.Addons...) {
+	for _, addon := range append([]drivers.Addon{{Manifest: nodeplan.SystemManifest(c.request.Config, forward, len(untainted))}}, c.request.Config.Addons...) {
 		parsed, err := workload.ParseObjects(addon.Manifest)
 		if err != nil {
 			return nil, fmt.Errorf("addon %s: %w", addon.Name, err)

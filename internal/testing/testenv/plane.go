@@ -1,0 +1,114 @@
+// Package testenv runs tests against a real etcd, API server and garbage
+// collector: those of the embedded plane, started once for each test binary.
+package testenv
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"slipway.dev/slipway/internal/cli/target"
+	"slipway.dev/slipway/internal/client"
+	"slipway.dev/slipway/internal/etcdserver"
+	"slipway.dev/slipway/internal/home"
+	"slipway.dev/slipway/internal/install"
+	"slipway.dev/slipway/internal/local"
+	"slipway.dev/slipway/internal/logging"
+	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/testing/testrelease"
+)
+
+var shared struct {
+	once     sync.Once
+	plane    local.Plane
+	attended *local.Attended
+	client   *client.Client
+	err      error
+}
+
+type logBuffer struct {
+	sync.Mutex
+	text bytes.Buffer
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.Lock()
+	defer b.Unlock()
+	return b.text.Write(p)
+}
+
+var logs logBuffer
+
+// Logs returns all that the controllers of this test binary have logged, at any level.
+func Logs() string {
+	logs.Lock()
+	defer logs.Unlock()
+	return logs.text.String()
+}
+
+// Main is the TestMain of a package that uses the plane. The test binary is also its etcd.
+func Main(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == "etcd" {
+		etcdserver.Main(os.Args[2:])
+		return
+	}
+	logrus.SetOutput(&logs)
+	logrus.SetLevel(logrus.TraceLevel)
+	logging.Route(logrus.InfoLevel)
+	code := m.Run()
+	if shared.attended != nil {
+		if err := errors.Join(shared.attended.Stop(context.Background()), os.RemoveAll(string(shared.plane.Home))); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			code = 1
+		}
+	}
+	os.Exit(code)
+}
+
+// Plane returns an administrator's client, and the path of that kubeconfig.
+func Plane(t testing.TB) (*client.Client, string) {
+	t.Helper()
+	cache, m := testrelease.Get(t)
+	shared.once.Do(func() { shared.err = start(cache, m) })
+	if shared.err != nil {
+		t.Fatal(shared.err)
+	}
+	return shared.client, shared.plane.Home.Kubeconfig()
+}
+
+func start(cache *release.Cache, m *release.Manifest) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+	defer cancel()
+	self, selfErr := os.Executable()
+	dir, err := os.MkdirTemp("", "slipway-plane-")
+	if err := errors.Join(selfErr, err); err != nil {
+		return err
+	}
+	shared.plane = local.Plane{Home: home.Dir(dir)}
+	programs := map[string]string{local.Server: self}
+	for _, name := range []string{local.APIServer, local.ControllerManager} {
+		programs[name] = cache.Blobs().Path(m.Programs[name].SHA256)
+	}
+	if shared.attended, err = shared.plane.Attend(ctx, local.State{Version: m.Version, Programs: programs}); err != nil {
+		return err
+	}
+	if err := shared.attended.Run(ctx, local.Etcd, local.APIServer); err != nil {
+		return err
+	}
+	to, err := (&target.Flags{Kubeconfig: shared.plane.Home.Kubeconfig()}).Connect()
+	if err != nil {
+		return err
+	}
+	shared.client = to.Client
+	if err := install.Ensure(ctx, to.Client); err != nil {
+		return err
+	}
+	return shared.attended.Run(ctx, local.Etcd, local.APIServer, local.ControllerManager)
+}
