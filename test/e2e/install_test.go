@@ -1,0 +1,71 @@
+package e2e
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"slipway.dev/slipway/internal/testing/guest"
+	"slipway.dev/slipway/internal/testing/prereq"
+	"slipway.dev/slipway/internal/testing/testrelease"
+)
+
+// This one tests what is committed.
+func TestQuickstartAndGoInstallFromAFreshClone(t *testing.T) {
+	prereq.All(t)
+	s := newSite(t)
+	origin, err := filepath.Abs(repository)
+	s.must(err)
+	clone := filepath.Join(s.dir, "clone")
+	_, err = s.try("", "git", "clone", "file://"+origin, clone)
+	s.must(err)
+	install := exec.CommandContext(t.Context(), "go", "install", ".")
+	install.Dir, install.Env = clone, append(os.Environ(), "GOBIN="+filepath.Join(s.dir, "bin"))
+	if output, err := install.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	s.program = filepath.Join(s.dir, "bin", "slipway")
+	for _, start := range [][]string{{filepath.Join(clone, "scripts", "quickstart")}, {s.program, "up"}} {
+		output, err := s.try("", start[0], start[1:]...)
+		if s.must(err); !strings.Contains(output, "3/3 nodes Ready") {
+			t.Errorf("%s printed %s", start, output)
+		}
+		s.must(os.RemoveAll(clone))
+		s.slipway("check", "dev")
+		s.slipway("down", "--purge")
+	}
+}
+
+const inGuest = `
+export HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin SLIPWAY_RELEASE_SOURCE=/var/cache/slipway
+trap 'set +e; slipway get machines -o wide; tail -n 15 /var/lib/slipway-home/plane/logs/slipway.log /var/lib/slipway-home/sandbox/*/hosts/*/{log,root/var/log/slipway/*.log} | cut -c1-300' ERR
+test "$(stat -fc %T /sys/fs/cgroup)" = cgroup2fs
+slipway doctor
+slipway up --timeout 25m -f - <<'END'
+{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: one}, spec: {
+  controlPlane: {roles: [etcd, controlplane, worker], machine: {driver: sandbox}},
+  components: {controllerManager: {args: {leader-elect: false}}, scheduler: {args: {leader-elect: false}}}}}
+END
+systemctl show --property=Delegate 'slipway-*.scope' | grep Delegate=yes
+systemctl daemon-reload
+slipway check one --timeout 10m
+slipway down --purge
+test -z "$(find /sys/fs/cgroup -name '*slipway*' -o -name 'kubepods*')"
+if pgrep -af 'slipway|slirp4netns'; then exit 1; fi
+`
+
+func TestOneNodeUnderSystemdAndCgroupV2(t *testing.T) {
+	prereq.All(t)
+	s := newSite(t)
+	shared, _ := testrelease.Get(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 45*time.Minute)
+	defer cancel()
+	console := guest.Run(ctx, t, shared.Dir(), map[string]string{"/usr/local/bin/slipway": s.program, "/var/cache/slipway": s.cache.Dir()}, inGuest)
+	if t.Log(console); !strings.Contains(console, "1/1 nodes Ready") {
+		t.Error("the cluster was not ready")
+	}
+}

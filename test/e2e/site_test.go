@@ -1,0 +1,209 @@
+// Package e2e tests the built program, with real nodes in sandbox hosts.
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"slipway.dev/slipway/internal/home"
+	"slipway.dev/slipway/internal/local"
+	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/sandbox"
+	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/leftovers"
+	"slipway.dev/slipway/internal/testing/prereq"
+	"slipway.dev/slipway/internal/testing/testrelease"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+const (
+	repository = "../.."
+	patience   = 5 * time.Minute
+	busybox    = "localhost/slipway/check:" + release.DefaultVersion
+)
+
+var buildDir string
+
+func TestMain(m *testing.M) {
+	sandbox.RunIfChild()
+	code := m.Run()
+	if buildDir != "" {
+		_ = os.RemoveAll(buildDir)
+	}
+	os.Exit(code)
+}
+
+// packaged is the program as users get it: out of a tarball of scripts/package, and outside the checkout.
+var packaged = sync.OnceValues(func() (program string, err error) {
+	if buildDir, err = os.MkdirTemp("", "slipway-e2e-"); err != nil {
+		return "", err
+	}
+	cmd := exec.Command("sh", "-ec", `tar -C "$DIST" -xzf "$("$0"/scripts/package)"`, repository)
+	cmd.Env = append(os.Environ(), "DIST="+buildDir)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("%w: %s", err, output)
+	}
+	return filepath.Join(buildDir, "slipway"), nil
+})
+
+// site is a state directory of one test's own, which must leave nothing behind.
+type site struct {
+	t       *testing.T
+	program string
+	dir     string
+	plane   local.Plane
+	cache   *release.Cache
+	release *release.Manifest
+	before  leftovers.Snapshot
+}
+
+func newSite(t *testing.T) *site {
+	t.Helper()
+	prereq.Root(t)
+	prereq.Program(t, "nft")
+	prereq.Program(t, "nsenter")
+	s := &site{t: t, dir: t.TempDir(), before: leftovers.Take()}
+	s.plane.Home = home.Dir(filepath.Join(s.dir, "a home"))
+	shared, m := testrelease.Get(t)
+	var err error
+	s.program, err = packaged()
+	s.must(err)
+	// The server adds its own program to the cache, which would pile up in the shared one.
+	s.cache, err = release.NewCache(filepath.Join(s.dir, "cache"))
+	s.must(err)
+	s.must(shared.Export(s.cache.Dir(), []*release.Manifest{m}, nil))
+	s.release = m
+	t.Cleanup(func() {
+		if t.Failed() {
+			s.dump()
+		}
+		if _, err := s.try("", s.program, "down", "--purge", "--force"); err != nil {
+			t.Error(err)
+		}
+		if _, err := os.Stat(string(s.plane.Home)); err == nil {
+			t.Error("the state directory is still there")
+		}
+		await.Nil(t, s.before.New)
+	})
+	return s
+}
+
+func (s *site) dump() {
+	machines, _ := s.try("", s.program, "get", "machines", "-o", "wide")
+	pods, _ := s.try("", s.kubectlPath(), "--request-timeout=5s", "get", "pods", "-A", "-o", "wide")
+	log, _ := os.ReadFile(filepath.Join(s.plane.LogDir(), "slipway.log"))
+	s.t.Logf("%s\n%s\n%s", machines, pods, log[max(0, len(log)-6000):])
+}
+
+func (s *site) must(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func (s *site) try(stdin, program string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience+time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, program, args...)
+	var stderr bytes.Buffer
+	cmd.Dir, cmd.Stdin, cmd.Stderr = s.dir, strings.NewReader(stdin), &stderr
+	cmd.Env = append(os.Environ(), "SLIPWAY_HOME="+string(s.plane.Home), "SLIPWAY_CACHE="+s.cache.Dir(), "SLIPWAY_ISOLATED=1", "SLIPWAY_KUBECONFIG=",
+		"SLIPWAY_RELEASE_SOURCE="+testrelease.Source, "KUBECONFIG="+s.kubeconfigPath(), "KUBECACHEDIR="+filepath.Join(s.dir, "kubectl"))
+	output, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("%s %s: %w\n%s%s", filepath.Base(program), strings.Join(args, " "), err, output, stderr.Bytes())
+	}
+	return string(output), err
+}
+
+func (s *site) slipway(args ...string) string {
+	s.t.Helper()
+	output, err := s.try("", s.program, args...)
+	s.must(err)
+	return output
+}
+
+// up brings up the cluster dev with a spec, and points kubectl at it.
+func (s *site) up(spec string, more ...string) {
+	s.t.Helper()
+	file := "apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: dev}\nspec:\n  " + strings.ReplaceAll(spec, "\n", "\n  ")
+	_, err := s.try(strings.Join(append(more, file), "\n---\n"), s.program, "up", "-f", "-", "--timeout", patience.String())
+	s.must(err)
+	s.connect()
+}
+
+func (s *site) kubeconfigPath() string { return filepath.Join(s.dir, "dev.kubeconfig") }
+func (s *site) kubectlPath() string {
+	return s.cache.Blobs().Path(s.release.Programs["kubectl"].SHA256)
+}
+
+func (s *site) connect() {
+	s.t.Helper()
+	s.must(os.WriteFile(s.kubeconfigPath(), []byte(s.slipway("kubeconfig", "dev")), 0o600))
+}
+
+func (s *site) kube() kubernetes.Interface {
+	s.t.Helper()
+	config, err := clientcmd.BuildConfigFromFlags("", s.kubeconfigPath())
+	s.must(err)
+	config.QPS, config.Timeout = -1, 10*time.Second
+	return kubernetes.NewForConfigOrDie(config)
+}
+
+func (s *site) kubectl(args ...string) string {
+	s.t.Helper()
+	output, err := s.try("", s.kubectlPath(), args...)
+	s.must(err)
+	return output
+}
+
+func (s *site) create(manifest string) {
+	s.t.Helper()
+	await.Nil(s.t, func() error { _, err := s.try(manifest, s.kubectlPath(), "apply", "-f", "-"); return err })
+}
+
+// awaitOutput runs kubectl until it prints a text.
+func (s *site) awaitOutput(want string, args ...string) {
+	s.t.Helper()
+	await.NilWithin(s.t, patience, func() error {
+		output, err := s.try("", s.kubectlPath(), args...)
+		if err == nil && !strings.Contains(output, want) {
+			err = fmt.Errorf("kubectl %v printed %q, without %q", args, output, want)
+		}
+		return err
+	})
+}
+
+func (s *site) machines(prefix string) (found []v1.Machine) {
+	s.t.Helper()
+	var list v1.MachineList
+	s.must(json.Unmarshal([]byte(s.slipway("get", "machines", "-o", "json")), &list))
+	for _, m := range list.Items {
+		if strings.HasPrefix(m.Name, prefix) {
+			found = append(found, m)
+		}
+	}
+	return found
+}
+
+func (s *site) host(m v1.Machine) sandbox.Host {
+	s.t.Helper()
+	network, err := sandbox.OpenNetwork(s.plane.Home.Sandbox(), m.Annotations[v1.AnnotationClusterID])
+	s.must(err)
+	host, err := network.Host(m.Annotations[v1.AnnotationID])
+	s.must(err)
+	return host
+}
