@@ -171,9 +171,12 @@ func TestNoSecretReachesAResourceAnEventOrTheLog(t *testing.T) {
 	}
 
 	spy.play(func(_ string, r drivers.Request) (drivers.Result, error) {
-		password := r.Config.Registries[0].Password
+		password, machineKey := r.Config.Registries[0].Password, []byte(nil)
+		for _, member := range r.Members {
+			machineKey = member.Credential["key"]
+		}
 		return drivers.Result{Secrets: keys.PKI.Secrets()}, fmt.Errorf("the provider refused %s, %q, %s, %s, %s, %s and %s", r.Credential["token"], password,
-			base64.StdEncoding.EncodeToString([]byte("robot:"+password)), r.Config.Addons[0].Manifest, r.Members[0].Credential["key"], keys.PKI.EncryptionKey, keys.PKI.Cluster.Key)
+			base64.StdEncoding.EncodeToString([]byte("robot:"+password)), r.Config.Addons[0].Manifest, machineKey, keys.PKI.EncryptionKey, keys.PKI.Cluster.Key)
 	})
 	e.Apply("Cluster", "a", spec+"endpoint: {extraSANs: [a.example.com]}")
 	e.Await("a", v1.ClusterFailed, "the provider refused")

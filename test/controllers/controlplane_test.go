@@ -1,0 +1,141 @@
+package controllers
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"slipway.dev/slipway/internal/simulation"
+	"slipway.dev/slipway/internal/testing/await"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+const plane = "a-control-plane"
+
+func (e *env) wantEtcd(voters, learners int) {
+	e.T.Helper()
+	await.Nil(e.T, func() (err error) {
+		e.Simulate("a", func(c *simulation.Cluster) {
+			count := map[bool]int{}
+			for _, member := range c.Etcd.Members {
+				count[member.Learner]++
+			}
+			if count[false] != voters || count[true] != learners || c.Etcd.Harms > 0 || c.Etcd.Foundings != 1 || !c.Quorum() {
+				err = fmt.Errorf("want %d voters and %d learners: %+v", voters, learners, c.Etcd)
+			}
+		})
+		return err
+	})
+}
+
+func TestTheControlPlaneScalesAndRollsWithoutHarmToEtcd(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(1, twoWorkers))
+	for _, replicas := range []int{3, 5, 3, 1} {
+		e.change(spec(replicas, twoWorkers))
+		if e.wantEtcd(replicas, 0); replicas < 5 {
+			old := e.Names(plane)
+			e.slipway("rollout", "restart", plane)
+			e.awaitReplaced(plane, replicas, old...)
+			e.wantEtcd(replicas, 0)
+		}
+		var zones []string
+		for _, m := range e.Machines(plane) {
+			zones = append(zones, m.Spec.Zone)
+		}
+		status, _ := e.Server.ControlPlanes.Get(e.Namespace, plane)
+		if slices.Sort(zones); len(slices.Compact(zones)) != min(replicas, 3) || int(status.Status.ReadyReplicas) != replicas || status.Status.Version != "v1.34.3" {
+			t.Errorf("zones: %v; status: %+v", zones, status.Status)
+		}
+	}
+	for _, m := range e.Instances() {
+		if m.Restarts > 0 {
+			t.Errorf("%s had %d processes restarted", m.Ref.Name, m.Restarts)
+		}
+	}
+	only := e.Names(plane)
+	e.Delete("Machine", only[0])
+	e.awaitReplaced(plane, 1, only...)
+	e.wantEtcd(1, 0)
+}
+
+func TestEtcdMovesToMachinesOfItsOwnAndBack(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(1, twoWorkers))
+	e.change(spec(1, twoWorkers) + "etcd: {replicas: 3, machine: {driver: simulated}}")
+	if e.wantEtcd(3, 0); e.Machines(plane)[0].Spec.HasRole(v1.RoleEtcd) {
+		t.Error("the control plane still has etcd")
+	}
+	e.change(spec(1, twoWorkers))
+	e.wantEtcd(1, 0)
+	e.Apply("Cluster", "a", "pools: [{name: w, "+twoWorkers+"}]")
+	e.Await("a", v1.ClusterUpdating, "which has left the spec")
+	e.wantUntouched(plane, e.Names(plane))
+}
+
+func TestAHealthyMemberIsKeptWhileAnotherIsDown(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(3, twoWorkers))
+	old := e.Names(plane)
+	e.stop(old[0])
+	e.Delete("Machine", old[1])
+	e.awaitCondition(old[1], v1.ConditionTerminable, "False", "etcd would lose quorum", old[0])
+	e.wantEtcd(3, 0)
+	e.Advance(10 * time.Minute)
+	e.awaitReplaced(plane, 3, old[:2]...)
+	e.wantEtcd(3, 0)
+}
+
+func TestAJoinThatIsCutShortIsFinishedOrUndone(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(1, twoWorkers))
+	for _, replicas := range []int{1, 3} {
+		e.fault("start etcd", errors.New("the server died here"))
+		e.Apply("Cluster", "a", spec(3, twoWorkers))
+		e.wantEtcd(1, 1)
+		e.Stop()
+		e.Apply("Cluster", "a", spec(replicas, twoWorkers))
+		if replicas == 3 {
+			e.fault("start etcd", nil)
+		}
+		e.Start()
+		e.Await("a", v1.ClusterReady, "")
+		e.wantEtcd(replicas, 0)
+	}
+}
+
+func TestAMemberThatLostItsDataNeverComesBackEmpty(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(1, twoWorkers))
+	only := e.Names(plane)
+	e.Simulate("a", func(c *simulation.Cluster) { m := c.Machine(only[0]); m.Plan, m.EtcdMember = nil, 0 })
+	e.Restart()
+	e.Advance(24 * time.Hour)
+	e.wantUntouched(plane, only)
+	e.Simulate("a", func(c *simulation.Cluster) {
+		if c.Etcd.Foundings != 1 || c.Machine(only[0]).Plan != nil {
+			t.Errorf("%+v", c.Etcd)
+		}
+	})
+}
+
+func TestCertificatesAreRenewedInTheLastThirdOfTheirLife(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(3, twoWorkers))
+	restarted := func() int {
+		return len(slices.DeleteFunc(e.Instances(), func(m simulation.Machine) bool { return m.Restarts == 0 }))
+	}
+	if e.Advance(200 * 24 * time.Hour); restarted() > 0 {
+		t.Fatalf("%d machines were restarted early", restarted())
+	}
+	e.Advance(50 * 24 * time.Hour)
+	await.Nil(t, func() error {
+		if restarted() != 5 {
+			return fmt.Errorf("%d of 5 are renewed", restarted())
+		}
+		return nil
+	})
+	e.Await("a", v1.ClusterReady, "")
+}
