@@ -71,6 +71,14 @@ func sum(sizes []int) (total int) {
 	return total
 }
 
+// footprint is how many instances the sets may come to have at these sizes. A machine that is being deleted still has its own.
+func footprint(sets []Set, sizes []int) (total int) {
+	for i, set := range sets {
+		total += len(set.Machines) + max(0, sizes[i]-len(Active(set.Machines)))
+	}
+	return total
+}
+
 // shrink takes an excess from the oldest sets first.
 func shrink(sizes []int, excess int) {
 	for i := range sizes {
@@ -82,6 +90,7 @@ func shrink(sizes []int, excess int) {
 // scaleOnly follows the pool's size and moves no machine from one set to another.
 func scaleOnly(pool Pool, sizes []int) []int {
 	surge, _ := Limits(pool.Strategy, pool.Replicas)
+	room := pool.Replicas + surge - footprint(pool.Sets, sizes)
 	if count(sizes, func(size int) bool { return size > 0 }) < 2 || pool.Replicas == 0 {
 		surge = 0
 	}
@@ -89,7 +98,7 @@ func scaleOnly(pool Pool, sizes []int) []int {
 	slices.Reverse(sizes)
 	shrink(sizes, sum(sizes)-pool.Replicas-surge)
 	// Growth goes to the newest set that is in use, whose template is known to have been wanted.
-	sizes[max(0, slices.IndexFunc(sizes, func(size int) bool { return size > 0 }))] += max(0, pool.Replicas-sum(sizes))
+	sizes[max(0, slices.IndexFunc(sizes, func(size int) bool { return size > 0 }))] += max(0, min(room, pool.Replicas-sum(sizes)))
 	slices.Reverse(sizes)
 	return sizes
 }
@@ -114,15 +123,13 @@ func roll(pool Pool, sizes []int) ([]int, string) {
 	latest, needed := len(sizes)-1, pool.Replicas-unavailable
 	sizes[latest] = min(sizes[latest], pool.Replicas)
 	victims := make([][]Machine, len(sizes))
-	existing, available, deleting := 0, 0, 0
+	available, deleting := 0, 0
 	for i, set := range pool.Sets {
 		victims[i] = Victims(set.Machines, pool.Strategy.DeletePolicy)
 		deleting += len(set.Machines) - len(victims[i])
-		existing += max(sizes[i], len(victims[i]))
 		available += staying(victims[i], sizes[i])
 	}
-	// A machine that is being deleted still has its instance.
-	sizes[latest] += max(0, min(pool.Replicas-sizes[latest], pool.Replicas+surge-existing-deleting))
+	sizes[latest] += max(0, min(pool.Replicas-sizes[latest], pool.Replicas+surge-footprint(pool.Sets, sizes)))
 
 	// New machines that are not available yet may never be, so they buy the removal of no old one, well or not.
 	starting := sizes[latest] - staying(victims[latest], sizes[latest])
