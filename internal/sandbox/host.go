@@ -43,8 +43,8 @@ type HostSpec struct {
 	Shared map[string]string `json:"shared,omitempty"`
 	// Nested is how many hosts of its own the host has IDs for.
 	Nested int `json:"nested,omitempty"`
-	// Devices are names under /dev that the host gets beyond the harmless few.
-	Devices []string `json:"devices,omitempty"`
+	// Tun gives the host /dev/net/tun, which a network of its own needs for a way out.
+	Tun bool `json:"tun,omitempty"`
 	// Tags are the maker's own.
 	Tags map[string]string `json:"tags,omitempty"`
 }

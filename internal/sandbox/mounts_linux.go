@@ -59,6 +59,12 @@ func gather(orders *bootOrders) error {
 	if err := errors.Join(os.Chdir(stage), bind(filepath.Join(orders.Dir, "root"), "root")); err != nil {
 		return err
 	}
+	if orders.Host.Tun {
+		// A node of its own, since this machine's may be for root alone.
+		if err := errors.Join(unix.Mknod("tun", unix.S_IFCHR, int(unix.Mkdev(10, 200))), os.Chmod("tun", 0o666)); err != nil {
+			return fmt.Errorf("make /dev/net/tun: %w", err)
+		}
+	}
 	for i, path := range slices.Sorted(maps.Keys(orders.Host.Shared)) {
 		if err := bind(orders.Host.Shared[path], strconv.Itoa(i)); err != nil {
 			return err
@@ -90,7 +96,7 @@ func enterRoot(orders *bootOrders) error {
 		mount("proc", "proc", "proc", noPrivileges, ""),
 		mount("sysfs", "sys", "sysfs", noPrivileges, ""),
 		mount("tmpfs", "run", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755"),
-		mountDevices(orders.Host.Devices),
+		mountDevices(orders.Host.Tun),
 	)
 	if err != nil {
 		return err
@@ -104,7 +110,7 @@ func enterRoot(orders *bootOrders) error {
 	return errors.Join(mountCgroups(orders.Hierarchies), writeEtc(orders), unix.Mount("", "/", "", unix.MS_SHARED|unix.MS_REC, ""))
 }
 
-func mountDevices(more []string) error {
+func mountDevices(tun bool) error {
 	if err := mount("tmpfs", "dev", "tmpfs", unix.MS_NOSUID, "mode=755"); err != nil {
 		return err
 	}
@@ -112,7 +118,10 @@ func mountDevices(more []string) error {
 		mount("devpts", "dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,gid=5"),
 		mount("tmpfs", "dev/shm", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777"),
 	}
-	for _, device := range slices.Concat(harmlessDevices, more) {
+	if tun {
+		failures = append(failures, bind("../tun", "dev/net/tun"))
+	}
+	for _, device := range harmlessDevices {
 		failures = append(failures, bind("/dev/"+device, "dev/"+device))
 	}
 	for link, target := range map[string]string{"ptmx": "pts/ptmx", "fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2"} {

@@ -1,0 +1,82 @@
+package agent
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/agent/agenthttp"
+	"slipway.dev/slipway/internal/testing/await"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// serve runs an agent on a directory, and returns a client of it and what ends it.
+func serve(t *testing.T, dir string) (agentapi.Agent, func()) {
+	a, err := New(Options{DataDir: dir, LogDir: dir})
+	must(t, err)
+	ctx, cancel := context.WithCancel(context.Background())
+	ended, server := make(chan error), httptest.NewServer(agenthttp.Handler(a))
+	go func() { ended <- a.Run(ctx) }()
+	client := agenthttp.NewClient(func(context.Context) (net.Conn, error) { return net.Dial("tcp", server.Listener.Addr().String()) })
+	return client, func() {
+		server.Close()
+		cancel()
+		must(t, <-ended)
+	}
+}
+
+func TestAPlanIsKeptGuardedAndReplaced(t *testing.T) {
+	dir := t.TempDir()
+	agent, stop := serve(t, dir)
+	key, old, program := filepath.Join(dir, "etc", "key"), filepath.Join(dir, "old"), filepath.Join(dir, "bin", "tool")
+	digest := fmt.Sprintf("%x", sha256.Sum256([]byte("tool")))
+	plan := agentapi.Plan{
+		FormatVersion: 1, ClusterID: "c", MachineID: "m", Epoch: 2, Programs: []agentapi.Program{{Path: program, SHA256: digest}},
+		Files: []agentapi.File{{Path: key, Mode: 0o600, Identity: "a", Content: []byte("first")}, {Path: old, Mode: 0o644, Content: []byte("old")}},
+	}
+	want := func(path, content string) {
+		t.Helper()
+		await.Nil(t, func() error {
+			status, err := agent.Status(t.Context())
+			if got, _ := os.ReadFile(path); string(got) != content || !status.Applied || status.PlanHash != plan.Hash() {
+				return errors.Join(err, fmt.Errorf("%s holds %q; %+v", path, got, status))
+			}
+			return nil
+		})
+	}
+	if agent.Apply(t.Context(), plan) == nil || agent.PutBlob(t.Context(), digest, strings.NewReader("other")) == nil {
+		t.Fatal("a missing or wrong blob was taken")
+	}
+	must(t, errors.Join(agent.PutBlob(t.Context(), digest, strings.NewReader("tool")), agent.Apply(t.Context(), plan)))
+	want(program, "tool")
+
+	plan.Files = []agentapi.File{{Path: key, Mode: 0o600, Identity: "a"}}
+	must(t, agent.Apply(t.Context(), plan))
+	want(old, "")
+	stop()
+	must(t, os.Remove(key))
+	agent, stop = serve(t, dir)
+	defer stop()
+	want(key, "first")
+
+	stale, foreign, newer := plan, plan, plan
+	stale.Epoch, foreign.ClusterID, newer.FormatVersion = 1, "other", 2
+	if !errors.Is(agent.Apply(t.Context(), stale), agentapi.ErrStaleEpoch) || !errors.Is(agent.Apply(t.Context(), foreign), agentapi.ErrOtherOwner) || agent.Apply(t.Context(), newer) == nil {
+		t.Error("a plan that must be refused was not")
+	}
+	want(key, "first")
+}
