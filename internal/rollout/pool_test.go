@@ -39,9 +39,6 @@ type poolWorld struct {
 	log            []string
 }
 
-// A negative template makes machines that never join.
-func (w *poolWorld) edit(template int) { w.template = template }
-
 func (s *set) view() (machines []rollout.Machine) {
 	for _, h := range s.hosts {
 		machines = append(machines, h.seen)
@@ -53,7 +50,10 @@ func (w *poolWorld) deploymentController() {
 	if !w.pool.Paused {
 		current := &set{template: w.template}
 		if i := slices.IndexFunc(w.sets, func(s *set) bool { return s.template == w.template }); i >= 0 {
-			current = w.sets[i]
+			// After an undo, the set replaces those of its machines that were already on their way out.
+			if current = w.sets[i]; i != len(w.sets)-1 {
+				w.ceiling += len(current.hosts) - min(current.replicas, len(rollout.Active(current.view())))
+			}
 			w.sets = slices.Delete(w.sets, i, i+1)
 		}
 		w.sets = append(w.sets, current)
@@ -102,6 +102,14 @@ func (w *poolWorld) count() (up, existing int) {
 
 func (w *poolWorld) bound() {
 	surge, unavailable := rollout.Limits(w.pool.Strategy, w.pool.Replicas)
+	// No decision can allow for a failure that it has not heard of.
+	for _, s := range w.sets {
+		for _, h := range s.hosts {
+			if h.seen.Ready && !h.up {
+				unavailable++
+			}
+		}
+	}
 	w.floor, w.ceiling = min(w.floor, w.pool.Replicas-unavailable), max(w.ceiling, w.pool.Replicas+surge)
 }
 
@@ -123,7 +131,8 @@ func (w *poolWorld) step() string {
 		}
 		return fmt.Sprint("scale to ", w.pool.Replicas)
 	case roll < 7:
-		w.edit(w.random.IntN(4) - 1)
+		// A negative template makes machines that never join.
+		w.template = w.random.IntN(4) - 1
 		return fmt.Sprint("edit to ", w.template)
 	case roll < 9:
 		w.pool.Paused = !w.pool.Paused
@@ -181,7 +190,7 @@ func TestRandomHistoriesOfAPoolHoldSurgeAndAvailabilityAndConverge(t *testing.T)
 			}
 		}
 		w.pool.Paused = false
-		w.edit(9)
+		w.template = 9
 		w.settle()
 		if up, existing := w.count(); up != w.pool.Replicas || existing != up || len(w.sets[len(w.sets)-1].hosts) != up {
 			t.Fatalf("%s: it ended with %d up of %d, for %d replicas\n%q", start, up, existing, w.pool.Replicas, w.log)
