@@ -60,7 +60,9 @@ func TestConnectionsGoToAHealthyBackendAndEndOnlyWithTheirOwn(t *testing.T) {
 	}
 	lb.Set([]string{"127.0.0.1:1", a, b}, nil)
 	toA := reach("a")
-	lb.Set([]string{a, b}, func(_ context.Context, backend string) error { return map[string]error{a: errors.New("not ready")}[backend] })
+	lb.Set([]string{a, b}, func(_ context.Context, backend string) error {
+		return map[string]error{a: errors.New("not ready")}[backend]
+	})
 	toB := reach("b")
 	lb.Set([]string{b}, nil)
 	if _, _ = io.WriteString(toB, "x"); read(toA) != "" || read(toB) != "x" {

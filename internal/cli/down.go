@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"slices"
 	"time"
 
@@ -44,11 +43,12 @@ func (a *app) down() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if !slices.ContainsFunc([]string{dir.Plane(), dir.Sandbox(), dir.Simulated()}, func(path string) bool { _, err := os.Stat(path); return !errors.Is(err, fs.ErrNotExist) }) {
+		plane := local.Plane{Home: dir}
+		// Without a plane, what is in the directory is a server's of its own or no business of Slipway's.
+		if _, err := plane.State(); errors.Is(err, fs.ErrNotExist) {
 			a.tell("There is no management plane in %s.", string(dir))
 			return nil
 		}
-		plane := local.Plane{Home: dir}
 		unlock, err := plane.Lock(ctx)
 		if err != nil {
 			return err
@@ -62,7 +62,7 @@ func (a *app) down() *cobra.Command {
 		if err := a.confirm(ctx, *yes || !*purge, fmt.Sprintf("Delete the management plane in %s, its clusters and all their data?", dir)); err != nil {
 			return err
 		}
-		if err := a.steps.Run("Stopping the plane and its hosts", func() error { return plane.Stop(ctx) }); err != nil || !*purge {
+		if err := a.steps.Run("Stopping the plane and its hosts", func() error { return plane.Stop(ctx, *force) }); err != nil || !*purge {
 			return err
 		}
 		return a.steps.Run("Deleting their data", func() error { return plane.Purge(ctx) })
@@ -73,9 +73,6 @@ func (a *app) down() *cobra.Command {
 // refusePurge starts the API server of a stopped plane to ask it.
 func refusePurge(ctx context.Context, plane local.Plane) (err error) {
 	state, err := plane.State()
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
 	if err == nil && !state.Supervisor.Alive() {
 		var attended *local.Attended
 		if attended, err = plane.Attend(ctx, state); err == nil {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
@@ -119,6 +120,11 @@ func (a *app) bringUp(ctx context.Context, to *target.Target, documents []*manif
 		if len(existing.Items) > 0 {
 			return clusters, nil
 		}
+		if to.Embedded {
+			if err := examine(ctx, doctor.Needs{Sandbox: true, Isolated: builtin.Isolated()}); err != nil {
+				return nil, err
+			}
+		}
 	}
 	for _, d := range documents {
 		if d.Object.GetKind() == "Cluster" {
@@ -144,16 +150,28 @@ func (a *app) awaitUp(ctx context.Context, to *target.Target, clusters []metav1.
 			facts = append(facts, nodes.Summary+" nodes Ready")
 		}
 		a.say("Cluster %s is ready after %s: %s.", name, time.Since(started).Round(100*time.Millisecond).String(), conditions.List(facts, ", "))
+		args, command := []string{"kubeconfig", name}, doctor.Command
 		if c.GetNamespace() != to.Namespace || a.flags.Namespace != "" {
-			name += " -n " + c.GetNamespace()
+			args = append(args, "-n", c.GetNamespace())
 		}
-		command := "slipway"
 		if os.Getenv("SUDO_USER") != "" {
-			command = "sudo " + os.Args[0]
+			command = doctor.WithSudo
 		}
-		a.say("  %s kubeconfig %s > %s.kubeconfig\n  kubectl --kubeconfig %s.kubeconfig get nodes", command, name, c.GetName(), c.GetName())
+		a.say("  %s > %s.kubeconfig\n  %s --kubeconfig %s.kubeconfig get nodes", command(args...), name, kubectl(cluster.Status.Version), name)
 	}
 	return failures
+}
+
+// kubectl is the user's own, or else the release's.
+func kubectl(version string) string {
+	if _, err := exec.LookPath("kubectl"); err != nil {
+		if cache, err := release.DefaultCache(); err == nil {
+			if m, err := cache.Get(version, runtime.GOARCH); err == nil {
+				return cache.Blobs().Path(m.Programs["kubectl"].SHA256)
+			}
+		}
+	}
+	return "kubectl"
 }
 
 // driverUses has a field for each place where a resource can name a machine driver.
@@ -216,6 +234,13 @@ func (s site) needs(versions []string, hosts bool) doctor.Needs {
 	return needs
 }
 
+func examine(ctx context.Context, needs doctor.Needs) error {
+	if err := doctor.Refusal(doctor.Examine(ctx, needs)); err != nil {
+		return fmt.Errorf("this machine is not ready:\n%w", err)
+	}
+	return nil
+}
+
 func (a *app) startPlane(ctx context.Context, documents []*manifest.Document, isDefault bool) error {
 	s, err := findSite()
 	if err != nil {
@@ -224,9 +249,9 @@ func (a *app) startPlane(ctx context.Context, documents []*manifest.Document, is
 	networks, _ := sandbox.Networks(s.plane.Home.Sandbox())
 	versions, hosts := []string{s.version}, len(networks) > 0
 	for _, d := range documents {
-		// A plane that has simulated clusters will not be given the default one.
+		// Whether a plane that exists gets the default cluster is known only once it runs.
 		uses, text := usesSandbox(d)
-		if _, err := os.Stat(s.plane.Home.Simulated()); !uses || isDefault && err == nil {
+		if _, err := s.plane.State(); !uses || isDefault && err == nil {
 			continue
 		}
 		if version, err := release.NormalizeVersion(text); err == nil && !slices.Contains(versions, version) {
@@ -234,8 +259,8 @@ func (a *app) startPlane(ctx context.Context, documents []*manifest.Document, is
 		}
 		hosts = true
 	}
-	if err := doctor.Refusal(doctor.Examine(ctx, s.needs(versions, hosts))); err != nil {
-		return fmt.Errorf("this machine is not ready:\n%w", err)
+	if err := examine(ctx, s.needs(versions, hosts)); err != nil {
+		return err
 	}
 	unlock, err := s.plane.Lock(ctx)
 	if err != nil {

@@ -388,6 +388,10 @@ spec:
                       description: When a machine that failed is tried again.
                       format: date-time
                       type: string
+                    restarting:
+                      description: Whether its programs are being restarted, during
+                        which it is not replaced for its health.
+                      type: boolean
                   required:
                   - healthy
                   - joined

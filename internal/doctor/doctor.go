@@ -9,12 +9,15 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/sandbox"
 )
 
@@ -54,13 +57,13 @@ func Examine(ctx context.Context, needs Needs) []Finding {
 	}
 	programs := needs.Programs
 	if needs.Sandbox {
-		if programs = append(programs, "nft"); !needs.Isolated {
+		if programs = append(programs, "nft", "iptables"); !needs.Isolated {
 			programs = append(programs, "slirp4netns")
 			_, err := os.Stat("/dev/net/tun")
 			add("/dev/net/tun", err, "sudo modprobe tun, or set SLIPWAY_ISOLATED=1 for hosts with no route out")
 		}
 		if os.Geteuid() != 0 {
-			add("root", errors.New("sandbox hosts need root, which maps their user IDs and makes their cgroups"), "sudo slipway "+strings.Join(os.Args[1:], " "))
+			add("root", errors.New("sandbox hosts need root, which maps their user IDs and makes their cgroups"), WithSudo(os.Args[1:]...))
 		} else {
 			add("root", nil, "")
 			add("user namespaces", sandbox.CheckUserNamespaces(), "sudo sysctl -w user.max_user_namespaces=15000; in a container, run it with --privileged")
@@ -129,7 +132,7 @@ func inotify() Finding {
 
 func find(program string) error {
 	// The server and the hosts also look in the system's own directories.
-	if program == "nft" || program == "slirp4netns" {
+	if program == "nft" || program == "iptables" || program == "slirp4netns" {
 		for _, dir := range filepath.SplitList(sandbox.Path) {
 			if _, err := exec.LookPath(filepath.Join(dir, program)); err == nil {
 				return nil
@@ -137,10 +140,45 @@ func find(program string) error {
 		}
 		return errors.New("it is not installed")
 	}
-	if _, err := exec.LookPath(program); err != nil {
+	path, err := exec.LookPath(program)
+	if err != nil {
 		return errors.New("it is not on PATH")
 	}
-	return nil
+	if program != "busybox" {
+		return nil
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return release.RequireStatic(path, content)
+}
+
+var plainWord = regexp.MustCompile(`^[-A-Za-z0-9_./=:,@]+$`)
+
+// Command words a run of this program for a shell.
+func Command(args ...string) string {
+	program := "slipway"
+	if onPath, _ := exec.LookPath(program); os.Args[0] != program && os.Args[0] != onPath {
+		program = os.Args[0]
+	}
+	return shellWords(append([]string{program}, args...))
+}
+
+// WithSudo is Command for root. sudo has a PATH of its own, and drops variables.
+func WithSudo(args ...string) string {
+	program, _ := os.Executable()
+	variables := slices.DeleteFunc(os.Environ(), func(v string) bool { return !strings.HasPrefix(v, "SLIPWAY_") || strings.Contains(v, "@") })
+	return shellWords(slices.Concat([]string{"sudo"}, variables, []string{program}, args))
+}
+
+func shellWords(words []string) string {
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
 }
 
 func installCommand(program string) string {

@@ -73,6 +73,11 @@ func Paused(cluster *v1.Cluster, part metav1.Object) bool {
 	return part != nil && Marked(part, v1.AnnotationPaused)
 }
 
+// Initialized reports whether a Cluster has held data. Its status vouches for it if its annotations were replaced.
+func Initialized(cluster *v1.Cluster) bool {
+	return Marked(cluster, v1.AnnotationInitialized) || cluster.Status.AppliedSpecHash != "" && cluster.Annotations[v1.AnnotationID] == ""
+}
+
 // Marked reports whether an object has an annotation with any value but "false".
 func Marked(object metav1.Object, annotation string) bool {
 	value, ok := object.GetAnnotations()[annotation]

@@ -38,3 +38,6 @@ func (d Dir) Sandbox() string { return filepath.Join(string(d), "sandbox") }
 
 // Simulated holds the simulated driver's machines.
 func (d Dir) Simulated() string { return filepath.Join(string(d), "simulated") }
+
+// ServerLock is held by the one server that uses the directory.
+func (d Dir) ServerLock() string { return filepath.Join(string(d), "server.lock") }

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/process"
 	"slipway.dev/slipway/internal/sandbox"
+	"slipway.dev/slipway/internal/statefile"
 	"slipway.dev/slipway/internal/supervisor/probe"
 )
 
@@ -103,27 +103,40 @@ func (p Plane) stopProcesses(ctx context.Context) error {
 }
 
 // Stop ends the plane and then its sandbox hosts, so that no controller sees them go. All data stays.
-func (p Plane) Stop(ctx context.Context) error {
+// With force it goes on though the plane's record is damaged.
+func (p Plane) Stop(ctx context.Context, force bool) error {
 	state, err := p.State()
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err != nil && !force {
 		return err
 	}
-	if err := state.Supervisor.End(ctx, syscall.SIGTERM); err != nil {
+	last, _ := statefile.Read[report](p.path("status.json"), formatVersion)
+	if err := errors.Join(state.Supervisor.End(ctx, syscall.SIGTERM), last.Supervisor.End(ctx, syscall.SIGTERM)); err != nil {
 		return err
 	}
 	if err := p.stopProcesses(ctx); err != nil {
 		return err
 	}
+	lock := flock.New(p.Home.ServerLock())
+	if free, err := lock.TryLock(); !free {
+		return errors.Join(fmt.Errorf("another `slipway serve` uses the hosts in %s; stop it first", p.Home), err)
+	}
+	defer func() { _ = lock.Unlock() }()
 	return sandbox.Each(p.Home.Sandbox(), func(n sandbox.Network) error { return n.Stop(ctx) })
 }
 
 // Purge removes a stopped plane and its sandbox hosts. Files in the state directory that are not Slipway's stay.
 func (p Plane) Purge(ctx context.Context) error {
-	if err := sandbox.Each(p.Home.Sandbox(), func(n sandbox.Network) error { return n.Remove(ctx) }); err != nil {
+	err := sandbox.Each(p.Home.Sandbox(), func(n sandbox.Network) error {
+		if _, err := n.State(); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		return n.Remove(ctx)
+	})
+	if err != nil {
 		return err
 	}
-	var err error
-	for _, path := range []string{p.Home.Sandbox(), p.Home.Simulated(), p.Home.Plane(), filepath.Join(string(p.Home), "server.lock")} {
+	_ = os.Remove(p.Home.Sandbox())
+	for _, path := range []string{p.Home.Simulated(), p.Home.ServerLock(), p.Home.Plane()} {
 		err = errors.Join(err, os.RemoveAll(path))
 	}
 	_ = os.Remove(string(p.Home))

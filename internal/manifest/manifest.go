@@ -5,6 +5,7 @@ package manifest
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -118,6 +119,9 @@ func (r *Reader) Read(name string, content io.Reader) {
 		refuse(0, err.Error())
 		return
 	}
+	if json.Valid(text) {
+		text = jsonEscape.ReplaceAllFunc(text, forYAML)
+	}
 	documents, problems := len(r.documents), len(r.problems)
 	stream, budget := yaml.NewDecoder(bytes.NewReader(text)), &budget{values: maxValues, bytes: 4 * MaxBytes}
 	for count := 1; len(r.problems) <= maxProblems && !budget.spent(); count++ {
@@ -129,6 +133,10 @@ func (r *Reader) Read(name string, content io.Reader) {
 			if found := yamlLine.FindStringSubmatch(cause); found != nil {
 				line, _ = strconv.Atoi(found[1])
 				cause = cause[len(found[0]):]
+			}
+			// The name may be a password that starts with *.
+			if strings.HasPrefix(cause, "unknown anchor") {
+				cause = "an alias names no anchor; quote a value that starts with *"
 			}
 			refuse(line, "not valid YAML: "+cause+tabHint(text, line))
 			break
@@ -145,6 +153,17 @@ func (r *Reader) Read(name string, content io.Reader) {
 		refuse(0, "it holds no resource")
 	}
 	slices.SortStableFunc(r.problems[problems:], func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
+}
+
+var jsonEscape = regexp.MustCompile(`\\u[dD][89abAB][0-9a-fA-F]{2}\\u[0-9a-fA-F]{4}|\\.`)
+
+// forYAML writes out the two escapes that JSON has and the YAML parser lacks: \/ and surrogate pairs.
+func forYAML(escape []byte) []byte {
+	var plain string
+	if len(escape) == 2 && escape[1] != '/' || json.Unmarshal(slices.Concat([]byte(`"`), escape, []byte(`"`)), &plain) != nil {
+		return escape
+	}
+	return []byte(plain)
 }
 
 // tabHint looks at the line that the parser names and the next, since it often names the one before.

@@ -197,7 +197,7 @@ func (w *walker) walk(node *yaml.Node, schema *props, path string, depth int) va
 		}
 	default:
 		if !strings.HasPrefix(node.ShortTag(), "!!") || node.ShortTag() == "!!binary" {
-			w.refuse(written, path, "has the YAML tag "+node.ShortTag()+"; quote a value that starts with !")
+			w.refuse(written, path, "has a YAML tag; quote a value that starts with !")
 			return nil
 		}
 		if converted, ok := scalar(node, schema); ok {

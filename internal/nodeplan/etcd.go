@@ -55,7 +55,7 @@ func (b *builder) etcd() {
 		// The API server serves consistent reads from its cache only as fast as these come.
 		"watch-progress-notify-interval": "5s",
 	}, b.cluster.Config.Components.Etcd)
-	b.Plan.Etcd = &agentapi.Etcd{URL: localEtcd, CAFile: ca, ClientFile: cert, DataDir: etcdDataDir}
+	b.Etcd = &agentapi.Etcd{URL: localEtcd, CAFile: ca, ClientFile: cert, DataDir: etcdDataDir}
 }
 
 // reachEtcd returns the API server's flags for etcd, and the processes that it starts after.

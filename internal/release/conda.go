@@ -116,7 +116,7 @@ func (f *fetcher) assemble(ctx context.Context, version, arch string, find func(
 			contents[name], err = os.ReadFile(path)
 		}
 		if err == nil {
-			err = requireStatic(path, contents[name])
+			err = RequireStatic(path, contents[name])
 		}
 		if err != nil {
 			return nil, err

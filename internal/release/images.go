@@ -89,7 +89,8 @@ func newImage(arch string, config ociv1.Config, fill func(*tar.Writer) error) (o
 	return mutate.AppendLayers(base, layer)
 }
 
-func requireStatic(path string, content []byte) error {
+// RequireStatic refuses a program that could not be the only file of an image.
+func RequireStatic(path string, content []byte) error {
 	program, err := elf.NewFile(bytes.NewReader(content))
 	if err != nil {
 		return fmt.Errorf("%s is not a Linux program: %w", path, err)

@@ -114,7 +114,7 @@ func (s upstream) fetch(ctx context.Context, f *fetcher, version, arch string) (
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	if err := requireStatic("coredns", coredns); err != nil {
+	if err := RequireStatic("coredns", coredns); err != nil {
 		return nil, err
 	}
 	reference, err := name.ParseReference(s.busybox)

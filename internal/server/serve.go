@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"path/filepath"
 	"runtime"
 	"sync/atomic"
 	"time"
@@ -56,7 +55,7 @@ func Serve(ctx context.Context, options Options, leaseNamespace string, listener
 	if err := os.MkdirAll(string(options.Home), 0o700); err != nil {
 		return fmt.Errorf("make the state directory: %w", err)
 	}
-	lock := flock.New(filepath.Join(string(options.Home), "server.lock"))
+	lock := flock.New(options.Home.ServerLock())
 	if locked, _ := lock.TryLock(); !locked {
 		logrus.Infof("Waiting for the other server on %s to end", options.Home)
 		if _, err := lock.TryLockContext(ctx, 200*time.Millisecond); err != nil {

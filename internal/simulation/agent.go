@@ -13,7 +13,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// CrashFlag, among a component's args, makes its simulated process end at every start.
+// CrashFlag is the arg of a component that makes its simulated process end at every start.
 const CrashFlag = "simulate-crash"
 
 func (m *Machine) process(name string) (agentapi.Process, bool) {

@@ -80,6 +80,7 @@ func Cluster(cluster *v1.Cluster, registry *drivers.Registry) field.ErrorList {
 	p.components(path.Child("components"), spec.Components)
 	p.endpoint(path.Child("endpoint"), spec.Endpoint)
 	p.network(path.Child("network"), spec.Network)
+	p.hostRanges(path.Child("network"), spec, registry)
 	p.registries(path.Child("registries"), spec.Registries)
 	p.addons(path.Child("addons"), spec.Addons)
 	return p.sorted()

@@ -7,12 +7,14 @@ import (
 	"net/netip"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
 )
 
 func (p *problems) network(path *field.Path, network v1.Network) {
@@ -35,6 +37,23 @@ func (p *problems) network(path *field.Path, network v1.Network) {
 		}
 	}
 	p.addAll(path.Child("domain"), network.Domain, validation.IsDNS1123Subdomain(network.Domain))
+}
+
+// hostRanges keeps the cluster's own networks apart from those of its machines.
+func (p *problems) hostRanges(path *field.Path, spec *v1.ClusterSpec, registry *drivers.Registry) {
+	for _, driver := range registry.MachineDrivers() {
+		if !slices.ContainsFunc(spec.Machines(), func(c v1.MachineConfig) bool { return c.Driver == driver.Name }) {
+			continue
+		}
+		for name, texts := range map[string][]string{"podCIDRs": spec.Network.PodCIDRs, "serviceCIDRs": spec.Network.ServiceCIDRs} {
+			for i, text := range texts {
+				prefix, _ := netip.ParsePrefix(text)
+				if j := slices.IndexFunc(driver.Ranges, prefix.Overlaps); j >= 0 {
+					p.add(path.Child(name).Index(i), fmt.Sprintf("%s overlaps %s, where the %s driver's hosts are", prefix, driver.Ranges[j], driver.Name))
+				}
+			}
+		}
+	}
 }
 
 // ranges takes the bounds of the prefix length for IPv4, then for IPv6.

@@ -10,6 +10,7 @@ package drivers
 import (
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,6 +34,8 @@ type Info struct {
 
 	// OwnHosts marks a machine driver whose hosts are people's own, and so are never replaced unasked.
 	OwnHosts bool
+	// Ranges are where a machine driver's hosts have their addresses, if that is fixed.
+	Ranges []netip.Prefix
 	// Local marks a driver whose work lives on the server's machine and in its state directory.
 	Local bool
 }

@@ -41,6 +41,9 @@ type Request struct {
 	// Initialized is true once the cluster has held data. From then on the
 	// engine must not make a new certificate authority or an empty etcd.
 	Initialized bool
+	// Fallback means that a newer configuration has failed or is held, and that this
+	// one is given so that members can change. What the newer one added to the cluster's content stays.
+	Fallback bool
 	// Epoch rises when the management state is moved or restored. Nodes refuse orders from an older one.
 	Epoch int64
 }
@@ -135,6 +138,8 @@ type MemberResult struct {
 	WaitingFor string
 	// Err backs off this member alone.
 	Err error
+	// Restarting reports that the engine is restarting the member's programs, so that it may look unhealthy.
+	Restarting bool
 	// Left reports that a leaving member's instance can be deleted.
 	Left bool
 }

@@ -12,7 +12,6 @@ import (
 
 	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/lifecycle"
-	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
 )
@@ -50,7 +49,7 @@ func (s *pass) apply(ctx context.Context) error {
 		return s.forgetLeavers(ctx)
 	case membership != s.state.Membership:
 		return s.applyMembers(ctx, running, membership)
-	case s.specApplied():
+	case s.state.Applied != nil:
 		return s.maintain(ctx)
 	}
 	return nil
@@ -159,11 +158,7 @@ func (s *pass) step(ctx context.Context, call func(context.Context, drivers.Requ
 		result.Progress, err = drivers.Wait(later.After, "the driver to take requests again: "+err.Error()), nil
 	}
 	if !result.Progress.Done() && err == nil {
-		reason := "Engine"
-		if s.state.Applied != nil && spec.Hash != s.state.Applied.Hash {
-			reason = v1.ReasonRolling
-		}
-		s.wait(reason, result.Progress.WaitingFor)
+		s.wait("Engine", result.Progress.WaitingFor)
 		s.againFor(result.Progress)
 	}
 	done = err == nil && result.Progress.Done()
@@ -180,6 +175,7 @@ func (s *pass) request(ctx context.Context, spec *store.Spec) (drivers.Request, 
 	request := drivers.Request{
 		Cluster: s.ref(), Config: spec.Config, Endpoint: cmp.Or(spec.Endpoint, s.balancerEndpoint()),
 		State: s.state.Engine, Initialized: s.state.Initialized, Epoch: s.state.Epoch,
+		Fallback: spec != s.desired && s.state.Attempt != nil,
 	}
 	var err error
 	if request.Credential, err = s.credential(ctx, s.engine.Info(), spec.CredentialSecret); err != nil {
@@ -255,7 +251,9 @@ func (s *pass) keepMembers(request drivers.Request, spec *store.Spec, result dri
 func (s *pass) maintain(ctx context.Context) error {
 	if memo := s.memo; !s.now.Before(memo.nextMaintain) {
 		request, err := s.request(ctx, s.state.Applied)
-		if err != nil {
+		if errors.Is(err, lifecycle.ErrNoSecret) {
+			return nil
+		} else if err != nil {
 			return err
 		}
 		result, err := s.engine.Maintain(ctx, request)

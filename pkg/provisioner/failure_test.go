@@ -92,29 +92,47 @@ func TestGoingBackFromAHalfAppliedSpecBringsEveryNodeBack(t *testing.T) {
 	e, spy := setUp(t)
 	e.Apply("Cluster", "a", native)
 	applied := e.Await("a", v1.ClusterReady, "").Status.AppliedSpecHash
-	withFlag := func() (names []string) {
+	withFlag := func(flag string) (names []string) {
 		for _, m := range e.Instances() {
-			if text, _ := json.Marshal(m.Plan); strings.Contains(string(text), simulation.CrashFlag) {
+			if text, _ := json.Marshal(m.Plan); strings.Contains(string(text), flag) {
 				names = append(names, m.Ref.Name)
 			}
 		}
 		return names
 	}
+	spy.play(func(string, drivers.Request) (drivers.Result, error) {
+		if len(withFlag("max-pods")) == 2 {
+			return drivers.Result{}, errors.New("cut off")
+		}
+		return drivers.Result{}, nil
+	})
+	e.Apply("Cluster", "a", native+"components: {kubelet: {args: {max-pods: '50'}}}")
+	e.Await("a", v1.ClusterFailed, "cut off")
+	if e.Settle(); len(withFlag("max-pods")) != 2 {
+		t.Fatalf("changed: %v", withFlag("max-pods"))
+	}
+	spy.play(nil)
+	e.Apply("Cluster", "a", native)
+	if got := e.Await("a", v1.ClusterReady, ""); len(withFlag("max-pods")) > 0 || got.Status.AppliedSpecHash != applied {
+		t.Errorf("still changed: %v", withFlag("max-pods"))
+	}
+
+	// A change that takes a node down stops there, is undone, and is not tried again.
+	before := counts(e.Instances())
 	broken := fmt.Sprintf("components: {kubeProxy: {args: {%s: x}}}", simulation.CrashFlag)
 	e.Apply("Cluster", "a", native+broken)
-	cluster := e.Await("a", v1.ClusterFailed, "kube-proxy keeps ending")
-	if got := withFlag(); len(got) != 1 || cluster.Status.AppliedSpecHash != applied {
-		t.Fatalf("the roll did not stop at the first node: %v", got)
-	}
-	calls := len(spy.changes())
-	e.Apply("Cluster", "a", native)
-	if got := e.Await("a", v1.ClusterReady, ""); len(withFlag()) > 0 || len(spy.changes()) == calls || got.Status.AppliedSpecHash != applied {
-		t.Errorf("still changed: %v", withFlag())
+	e.Await("a", v1.ClusterFailed, "kube-proxy keeps ending")
+	await.Nil(t, func() error {
+		if e.Advance(time.Hour); e.State("a").Membership == "" {
+			return errors.New("it is still being undone")
+		}
+		return nil
+	})
+	if after := counts(e.Instances()); len(withFlag(simulation.CrashFlag)) > 0 || after[0][1] != before[0][1]+2 || !slices.Equal(after[1:], before[1:]) {
+		t.Errorf("plans and restarts were %v and are %v", before, after)
 	}
 
 	// While the spec is failed, machines join under the applied one.
-	e.Apply("Cluster", "a", native+broken)
-	e.Await("a", v1.ClusterFailed, "")
 	e.Apply("Cluster", "a", strings.Replace(native, "replicas: 2", "replicas: 3", 1)+broken)
 	await.Nil(t, func() error {
 		if s := e.Cluster("a").Status; s.Nodes.Summary != "4/4" || s.Failure == nil || s.Failure.Attempts != 1 {

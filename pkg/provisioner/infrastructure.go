@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -49,18 +50,14 @@ func (s *pass) wantedInfrastructure() map[string]v1.MachineConfig {
 	return wanted
 }
 
-// backends leaves out a member from the moment that the engine may stop it.
+// backends leaves out a member from the moment that the engine may stop it, which is once one that stays has joined.
 func (s *pass) backends(driver string) (backends []string) {
-	for _, leaving := range []bool{false, true} {
-		for _, member := range s.members {
-			i := slices.IndexFunc(member.Addresses, func(a v1.Address) bool { return a.Type == corev1.NodeInternalIP })
-			if i >= 0 && member.Driver == driver && member.HasRole(v1.RoleControlPlane) && !member.Lost && member.Drained == leaving {
-				backends = append(backends, net.JoinHostPort(member.Addresses[i].Address, strconv.Itoa(defaultAPIPort)))
-			}
-		}
-		// The engine does not let the last API server go.
-		if len(backends) > 0 {
-			break
+	serves := func(m drivers.Member) bool { return m.HasRole(v1.RoleControlPlane) && !m.Lost }
+	relieved := slices.ContainsFunc(s.members, func(m drivers.Member) bool { return serves(m) && !m.Drained && s.state.Members[m.Name].Joined })
+	for _, member := range s.members {
+		i := slices.IndexFunc(member.Addresses, func(a v1.Address) bool { return a.Type == corev1.NodeInternalIP })
+		if i >= 0 && member.Driver == driver && serves(member) && (!member.Drained || !relieved) {
+			backends = append(backends, net.JoinHostPort(member.Addresses[i].Address, strconv.Itoa(defaultAPIPort)))
 		}
 	}
 	return backends
@@ -70,23 +67,26 @@ func (s *pass) ensureInfrastructure(ctx context.Context) (err error) {
 	if s.engine == nil || s.engine.Info().Machines == drivers.MachinesNone {
 		return nil
 	}
-	wanted := s.wantedInfrastructure()
+	// A broken load balancer looks like an unhealthy cluster, so it is checked more often then.
+	wanted, since := s.wantedInfrastructure(), s.now.Sub(s.memo.infrastructureChecked)
+	doubt := since > maintainEvery || since > recheck/3 && !conditions.True(s.cluster.Status.Conditions, v1.ConditionReady)
+	if doubt {
+		s.memo.infrastructureChecked = s.now
+	}
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		// An unknown driver is its Machine's to report.
 		driver, _ := s.drivers.MachineDriver(name)
 		if _, ok := driver.(drivers.Infrastructure); ok {
-			err = errors.Join(err, s.ensureDriverInfrastructure(ctx, driver, wanted[name]))
+			err = errors.Join(err, s.ensureDriverInfrastructure(ctx, driver, wanted[name], doubt))
 		}
 	}
 	return err
 }
 
-func (s *pass) ensureDriverInfrastructure(ctx context.Context, driver drivers.MachineDriver, config v1.MachineConfig) error {
+func (s *pass) ensureDriverInfrastructure(ctx context.Context, driver drivers.MachineDriver, config v1.MachineConfig, doubt bool) error {
 	name := driver.Info().Name
 	entry, backends := s.state.Infrastructure[name], s.backends(name)
-	// A broken load balancer looks like an unhealthy cluster.
-	doubt := !s.now.Before(s.memo.nextMaintain) || s.cluster.Status.Phase == v1.ClusterDegraded
-	if entry.Ready && slices.Equal(entry.Backends, backends) && (!doubt || s.state.Applied == nil) {
+	if entry.Ready && slices.Equal(entry.Backends, backends) && !doubt {
 		return nil
 	}
 	if entry.CredentialSecret = config.CredentialSecret; !entry.Ready {

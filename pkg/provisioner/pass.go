@@ -33,7 +33,9 @@ type pass struct {
 	secrets redact.Set
 
 	// state is nil if it could not be read, or is not this cluster's.
-	state   *store.Record
+	state *store.Record
+	// foreign is true while a Cluster is removed whose state Secret is someone else's.
+	foreign bool
 	engine  drivers.Engine
 	members []drivers.Member
 	// desired is nil if the spec cannot be resolved.
@@ -89,7 +91,7 @@ func (s *pass) change(ctx context.Context) error {
 	if err := s.load(ctx); err != nil || s.state == nil {
 		return err
 	}
-	if !s.state.Stored() && fate.Marked(s.cluster, v1.AnnotationInitialized) {
+	if !s.state.Stored() && fate.Initialized(s.cluster) {
 		s.state = nil
 		s.wait("StateMissing", fmt.Sprintf("Secret %s to be restored from a backup: the cluster has held data, so it gets no new certificate authority or etcd", v1.StateSecretName(s.cluster.Name)))
 		s.again(recheck)
@@ -124,6 +126,15 @@ func (s *pass) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if s.ref().ID == "" && state.ClusterUID != string(s.cluster.UID) {
+		if fate.Initialized(s.cluster) {
+			metav1.SetMetaDataAnnotation(&s.cluster.ObjectMeta, v1.AnnotationInitialized, "true")
+		}
+		driverargs.EnsureID(&s.cluster.ObjectMeta)
+		if err := s.runtime.Clusters.Save(ctx, s.cluster); err != nil {
+			return err
+		}
+	}
 	switch id := s.ref().ID; {
 	case !state.Stored():
 		state.ClusterID, state.Epoch, state.Salt = id, 1, []byte(rand.Text())
@@ -131,6 +142,9 @@ func (s *pass) load(ctx context.Context) error {
 	case state.ClusterUID == string(s.cluster.UID):
 		// `kubectl replace` drops annotations.
 		metav1.SetMetaDataAnnotation(&s.cluster.ObjectMeta, v1.AnnotationID, state.ClusterID)
+		if state.Initialized {
+			s.cluster.Annotations[v1.AnnotationInitialized] = "true"
+		}
 		if err := s.runtime.Clusters.Save(ctx, s.cluster); err != nil {
 			return err
 		}

@@ -44,7 +44,8 @@ type Provisioner struct {
 
 // memo is what this process remembers of a cluster. Losing it costs one round of checks.
 type memo struct {
-	// nextMaintain is when the engine and the infrastructure are next checked for drift.
+	infrastructureChecked time.Time
+	// nextMaintain is when the engine is next asked to put back what drifted.
 	nextMaintain    time.Time
 	maintainProblem string
 	// removeFailure spaces the calls to a driver that fails to remove something.
@@ -61,9 +62,14 @@ func Register(options Options) *Provisioner {
 	r := options.Runtime
 	p := &Provisioner{runtime: r, drivers: options.Drivers, workloads: options.Workloads, clock: options.Clock, store: store.New(r.Client.Kube.CoreV1())}
 	r.Clusters.Handle(lifecycle.Handlers[*v1.Cluster]{
-		Prepare: func(c *v1.Cluster) { driverargs.EnsureID(&c.ObjectMeta) },
-		Change:  p.handler((*pass).change),
-		Remove:  p.handler((*pass).remove),
+		Prepare: func(c *v1.Cluster) {
+			// One that has state and has lost its ID gets that one back. Until then its parts do nothing.
+			if c.Status.Driver == "" {
+				driverargs.EnsureID(&c.ObjectMeta)
+			}
+		},
+		Change: p.handler((*pass).change),
+		Remove: p.handler((*pass).remove),
 		Gone: func(namespace, name string) {
 			p.memos.Delete(namespace + "/" + name)
 			p.workloads.Forget(namespace, name)

@@ -46,8 +46,7 @@ func (s *pass) remove(ctx context.Context) error {
 		s.state = &store.Record{}
 	}
 	// State that is someone else's is not this cluster's to wait for, or to delete.
-	foreign := s.state == nil
-	if s.waits = nil; foreign {
+	if s.waits, s.foreign = nil, s.state == nil; s.foreign {
 		s.state = &store.Record{}
 	}
 	for _, step := range steps {
@@ -58,7 +57,7 @@ func (s *pass) remove(ctx context.Context) error {
 	if err := s.deleteKubeconfig(ctx); err != nil {
 		return err
 	}
-	if !foreign {
+	if !s.foreign {
 		if err := s.store.Delete(ctx, s.cluster.Namespace, s.cluster.Name); err != nil {
 			return err
 		}
@@ -84,8 +83,17 @@ func deleteParts[T lifecycle.Object](ctx context.Context, s *pass, parts *lifecy
 // removeMachines holds the control plane's instances, by the leave hook, until the workers' are gone.
 func (s *pass) removeMachines(ctx context.Context) (bool, error) {
 	r := s.runtime
-	err := errors.Join(deleteParts(ctx, s, r.MachineDeployments), deleteParts(ctx, s, r.MachineSets), deleteParts(ctx, s, r.ControlPlanes), deleteParts(ctx, s, r.Machines))
-	all := r.Machines.InCluster(s.cluster.Namespace, s.cluster.Name)
+	var err error
+	// Parts that outlived an earlier cluster of this name are not this one's to delete.
+	if !s.foreign {
+		err = errors.Join(deleteParts(ctx, s, r.MachineDeployments), deleteParts(ctx, s, r.MachineSets), deleteParts(ctx, s, r.ControlPlanes))
+	}
+	all := s.machines()
+	for _, m := range all {
+		if m.DeletionTimestamp == nil {
+			err = errors.Join(err, r.Machines.Delete(ctx, m, metav1.DeletePropagationBackground))
+		}
+	}
 	next, what := slices.DeleteFunc(slices.Clone(all), func(m *v1.Machine) bool {
 		return m.Spec.HasRole(v1.RoleEtcd) || m.Spec.HasRole(v1.RoleControlPlane)
 	}), "workers"
@@ -107,7 +115,7 @@ func (s *pass) removeFromEngine(ctx context.Context) (bool, error) {
 	spec := cmp.Or(s.state.Attempt, s.state.Applied)
 	if spec == nil {
 		// With the state lost, the engine can still find by the cluster's ID what it made.
-		if !fate.Marked(s.cluster, v1.AnnotationInitialized) || s.state.Stored() {
+		if !fate.Initialized(s.cluster) || s.state.Stored() {
 			return true, nil
 		}
 		engine := s.cluster.Spec.Engine
@@ -136,7 +144,11 @@ func (s *pass) removeFromEngine(ctx context.Context) (bool, error) {
 }
 
 func (s *pass) removeInfrastructure(ctx context.Context) (bool, error) {
-	for _, name := range slices.Sorted(maps.Keys(s.state.Infrastructure)) {
+	names := slices.Sorted(maps.Keys(s.state.Infrastructure))
+	if !s.state.Stored() {
+		names = s.cluster.Status.Infrastructure
+	}
+	for _, name := range names {
 		done, err := s.confirm(ctx, "infrastructure-"+name, "the infrastructure of the "+name+" driver", func() (drivers.Progress, error) {
 			driver, err := s.drivers.MachineDriver(name)
 			infrastructure, ok := driver.(drivers.Infrastructure)

@@ -52,7 +52,7 @@ func (r *record) of(methods ...string) []call {
 func (r *record) changes() []call { return r.of("Create", "Update") }
 func (r *record) last() call      { return r.changes()[len(r.changes())-1] }
 
-func (s spy) call(ctx context.Context, method string, r drivers.Request, real func(context.Context, drivers.Request) (drivers.Result, error)) (drivers.Result, error) {
+func (s spy) call(ctx context.Context, method string, r drivers.Request, engine func(context.Context, drivers.Request) (drivers.Result, error)) (drivers.Result, error) {
 	s.mu.Lock()
 	s.calls = append(s.calls, call{method, r})
 	script := s.script
@@ -62,7 +62,7 @@ func (s spy) call(ctx context.Context, method string, r drivers.Request, real fu
 			return result, err
 		}
 	}
-	return real(ctx, r)
+	return engine(ctx, r)
 }
 
 func (s spy) Create(ctx context.Context, r drivers.Request) (drivers.Result, error) {

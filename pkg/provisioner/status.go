@@ -121,7 +121,7 @@ func (s *pass) reportMembers() {
 	workers := 0
 	for _, member := range s.members {
 		stored := s.state.Members[member.Name]
-		entry := v1.MemberStatus{Name: member.Name, Joined: stored.Joined}
+		entry := v1.MemberStatus{Name: member.Name, Joined: stored.Joined, Restarting: s.results[member.Name].Restarting}
 		if s.observation != nil {
 			health, seen := s.observation.Members[member.Name]
 			entry.Healthy = stored.Joined && health.Problem == "" && (seen || s.observation.Problem == "")
@@ -134,7 +134,7 @@ func (s *pass) reportMembers() {
 			entry.Message, entry.NextRetry = stored.Failure.Message, statusTime(stored.Failure.NextRetry)
 		}
 		if !member.HasRole(v1.RoleEtcd) && !member.HasRole(v1.RoleControlPlane) {
-			if entry.Message == "" || workers == listedWorkers {
+			if entry.Message == "" || workers >= listedWorkers && !entry.Restarting {
 				continue
 			}
 			workers++

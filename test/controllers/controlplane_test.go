@@ -139,3 +139,37 @@ func TestCertificatesAreRenewedInTheLastThirdOfTheirLife(t *testing.T) {
 	})
 	e.Await("a", v1.ClusterReady, "")
 }
+
+func TestAChangeOfFlagsWaitsForADeadMemberWhichIsStillReplaced(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(3, twoWorkers))
+	dead := e.Names(plane)[0]
+	e.stop(dead)
+	e.Apply("Cluster", "a", spec(3, twoWorkers)+"components: {etcd: {args: {log-level: warn}}}")
+	e.Await("a", v1.ClusterUpdating, dead+" to be healthy before")
+	if slices.ContainsFunc(e.Instances(), func(m simulation.Machine) bool { return m.Restarts > 0 }) {
+		t.Error("a member was restarted while another was down")
+	}
+	e.Advance(10 * time.Minute)
+	e.awaitReplaced(plane, 3, dead)
+	e.wantEtcd(3, 0)
+}
+
+func TestLosingAHookOrTheClustersAnnotationsRemovesNoMemberUnsafely(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(3, twoWorkers))
+	old, id := e.Names(plane), e.Cluster("a").Annotations[v1.AnnotationID]
+	e.stop(old[0])
+	e.Delete("Machine", old[1])
+	e.awaitCondition(old[1], v1.ConditionTerminable, "False", "etcd would lose quorum")
+	e.Patch("Machine", old[1], "spec: {lifecycleHooks: null}")
+	for _, paused := range []bool{true, false} {
+		e.Patch("Cluster", "a", fmt.Sprintf("{metadata: {annotations: null}, spec: {paused: %t}}", paused))
+		if e.Settle(); len(e.Instances()) != 5 {
+			t.Fatalf("%d instances are left", len(e.Instances()))
+		}
+	}
+	if got := e.Cluster("a").Annotations; got[v1.AnnotationID] != id || got[v1.AnnotationInitialized] == "" {
+		t.Errorf("annotations: %v", got)
+	}
+}

@@ -79,8 +79,14 @@ func TestOnlyAConfirmedLossMakesAMachineFailed(t *testing.T) {
 			t.Fatalf("after %v: %+v", outage, e.machine("m").Status)
 		}
 	}
+	e.Simulate("a", func(c *simulation.Cluster) { c.Unreachable = true })
+	e.Advance(time.Hour)
+	e.awaitCondition("m", v1.ConditionInstanceExists, "Unknown", "cannot be seen")
 	e.fault("Get", nil)
-	e.Simulate("a", func(c *simulation.Cluster) { delete(c.Machines, c.Machine("m").Ref.ID) })
+	e.Simulate("a", func(c *simulation.Cluster) {
+		c.Unreachable = false
+		delete(c.Machines, c.Machine("m").Ref.ID)
+	})
 	e.Advance(time.Minute)
 	e.awaitCondition("m", v1.ConditionInstanceExists, "False")
 	if e.Advance(time.Hour); e.machine("m").Status.Phase != v1.MachineFailed || len(e.Instances()) != 3 {

@@ -33,6 +33,7 @@ spec:
       image: ` + busybox + `
       command: [sh, -c, "echo keeper is up; exec sleep 86400"]
       volumeMounts: [{name: data, mountPath: /data}]
+      ports: [{containerPort: 80, hostPort: 8080}]
 `
 
 func (s *site) serverPID() int {

@@ -16,7 +16,6 @@ import (
 
 // This one tests what is committed.
 func TestQuickstartAndGoInstallFromAFreshClone(t *testing.T) {
-	prereq.All(t)
 	s := newSite(t)
 	origin, err := filepath.Abs(repository)
 	s.must(err)

@@ -66,6 +66,11 @@ func TestTheControlPlaneChangesUnderWritesAndLosesNone(t *testing.T) {
 		s.slipway("scale", "dev", "control-plane", "--replicas", replicas, "--wait", "--timeout", patience.String())
 	}
 	const group = "dev-control-plane"
+	if os.Getenv("SLIPWAY_TEST_ALL") != "" {
+		only := names(s.machines(group))
+		s.slipway("delete", "machine", only[0], "--timeout", patience.String())
+		s.awaitReplaced(group, 1, only)
+	}
 	first := names(s.machines(group))
 	scale("3")
 	var zones []string

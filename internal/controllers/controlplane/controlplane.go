@@ -39,8 +39,7 @@ func Register(env fleet.Env) {
 		},
 	})
 	fleet.FollowCluster(env, env.ControlPlanes, func(before, after *v1.Cluster) bool {
-		return !reflect.DeepEqual(before.Status.Members, after.Status.Members) ||
-			conditions.Get(before.Status.Conditions, v1.ConditionWaiting).Reason != conditions.Get(after.Status.Conditions, v1.ConditionWaiting).Reason
+		return !reflect.DeepEqual(before.Status.Members, after.Status.Members)
 	})
 	env.Machines.Watch(func(before, after *v1.Machine) {
 		fleet.EnqueueClaimants(env.ControlPlanes, kind, cmp.Or(after, before).Spec.ClusterName, before, after)
@@ -121,7 +120,7 @@ func (p *pass) move(ctx context.Context) (message string, err error) {
 	}
 	move := rollout.NextMove(rollout.ControlPlane{
 		Replicas: int(*plane.Spec.Replicas), Etcd: template.Spec.HasRole(v1.RoleEtcd), Members: members,
-		Initialized: fate.Marked(p.cluster, v1.AnnotationInitialized), Relieved: p.relieved(),
+		Initialized: fate.Initialized(p.cluster), Relieved: p.relieved(),
 	})
 	if healer.Record(views, slices.DeleteFunc(verdict.Replace, func(r rollout.Replacement) bool { return r.Name != move.Delete })) {
 		if err := p.ControlPlanes.Save(ctx, plane); err != nil {

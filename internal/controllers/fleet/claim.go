@@ -24,7 +24,7 @@ const (
 // Belong labels a part with its cluster, and makes the Cluster its owner if it has none.
 func Belong(e Env, part *metav1.ObjectMeta, clusterName string) {
 	metav1.SetMetaDataLabel(part, v1.LabelCluster, clusterName)
-	if cluster, ok := e.Clusters.Get(part.Namespace, clusterName); ok && len(part.OwnerReferences) == 0 && cluster.DeletionTimestamp == nil {
+	if cluster, ok := e.Clusters.Get(part.Namespace, clusterName); ok && len(part.OwnerReferences) == 0 && cluster.DeletionTimestamp == nil && cluster.Status.Driver != "" {
 		part.OwnerReferences = []metav1.OwnerReference{{APIVersion: v1.GroupVersion.String(), Kind: "Cluster", Name: cluster.Name, UID: cluster.UID, BlockOwnerDeletion: new(true)}}
 	}
 }

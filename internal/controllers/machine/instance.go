@@ -112,11 +112,15 @@ func (p *pass) keepInstance(ctx context.Context, node nodeView) error {
 	return p.record(ctx, instance, inputs)
 }
 
-// reportMissing believes the provider only if the Node does not speak against it.
+// reportMissing believes the provider only if the Node can be seen and does not speak against it.
 func (p *pass) reportMissing(node nodeView) {
-	if node.ready() {
+	if node.ready() || !node.seen && !errors.Is(node.err, errNoAPI) {
+		doubt := "the cluster cannot be seen to confirm that"
+		if node.ready() {
+			doubt, p.machine.Status.FailureReason, p.machine.Status.FailureMessage = "its Node is Ready", "", ""
+		}
 		p.rest(lookEvery, "", "")
-		p.setUnknown(v1.ConditionInstanceExists, "Contradicted", "the driver does not find the instance, but its Node is Ready")
+		p.setUnknown(v1.ConditionInstanceExists, "Unconfirmed", "the driver does not find the instance, but "+doubt)
 		return
 	}
 	p.rest(lookEvery, v1.ReasonInstanceMissing, "")

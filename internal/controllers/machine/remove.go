@@ -25,6 +25,10 @@ func (p *pass) remove(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if cluster != nil && cluster.Annotations[v1.AnnotationID] == "" && m.Spec.ProviderID != "" {
+		p.set(v1.ConditionReady, false, "Deleting", "waiting for its Cluster to have its ID back")
+		return nil
+	}
 	if id := m.Annotations[v1.AnnotationClusterID]; cluster != nil && id != "" && id != cluster.Annotations[v1.AnnotationID] {
 		outcome, cluster = fate.Absent, nil
 	}
@@ -45,6 +49,10 @@ func (p *pass) remove(ctx context.Context) error {
 	hooks := m.Spec.LifecycleHooks.PreTerminate
 	if outcome == fate.Absent {
 		hooks = slices.DeleteFunc(slices.Clone(hooks), isLeaveHook)
+	}
+	// A patch that clears someone else's hook can take Slipway's with it.
+	if outcome == fate.Lives && len(hooks) == 0 && slices.ContainsFunc(cluster.Status.Members, func(s v1.MemberStatus) bool { return s.Name == m.Name }) {
+		hooks = []v1.LifecycleHook{{Name: v1.LeaveHookName, Owner: v1.LeaveHookOwner}}
 	}
 	if !p.awaitHooks(v1.ConditionTerminable, "preTerminate", hooks) {
 		return nil

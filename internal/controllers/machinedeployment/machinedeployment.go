@@ -37,7 +37,9 @@ func Register(env fleet.Env) {
 			return lifecycle.Result{After: p.after}, err
 		},
 	})
-	fleet.FollowCluster(env, env.MachineDeployments, nil)
+	fleet.FollowCluster(env, env.MachineDeployments, func(before, _ *v1.Cluster) bool {
+		return slices.ContainsFunc(before.Status.Members, func(m v1.MemberStatus) bool { return m.Restarting })
+	})
 	env.MachineSets.Watch(func(before, after *v1.MachineSet) {
 		fleet.EnqueueClaimants(env.MachineDeployments, kind, cmp.Or(after, before).Spec.ClusterName, before, after)
 	})

@@ -15,7 +15,7 @@ import (
 	"slipway.dev/slipway/internal/testing/prereq"
 )
 
-const packages = "systemd-sysv,udev,kmod,dbus,linux-image-cloud-amd64,nftables,slirp4netns,procps"
+const packages = "systemd-sysv,udev,kmod,dbus,linux-image-cloud-amd64,nftables,iptables,slirp4netns,procps"
 
 const unit = `[Unit]
 After=multi-user.target

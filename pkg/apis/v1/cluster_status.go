@@ -31,9 +31,6 @@ const (
 	ConditionReady = "Ready"
 )
 
-// ReasonRolling is the reason of ConditionWaiting while the engine changes a running cluster's configuration.
-const ReasonRolling = "Rolling"
-
 // ClusterStatus is a cluster as it was last seen.
 type ClusterStatus struct {
 	// One of Pending, Provisioning, Updating, Ready, Degraded, Failed, Paused and Deleting.
@@ -115,6 +112,9 @@ type MemberStatus struct {
 	Joined bool `json:"joined"`
 	// Whether everything that the machine's roles call for works.
 	Healthy bool `json:"healthy"`
+	// Whether its programs are being restarted, during which it is not replaced for its health.
+	// +optional
+	Restarting bool `json:"restarting,omitempty"`
 	// The machine's place in etcd: Learner, Voter or Leader. Empty if it has none, or if etcd cannot be asked.
 	// +optional
 	Etcd EtcdRole `json:"etcd,omitempty"`

@@ -44,7 +44,7 @@ func (c *cluster) converge(ctx context.Context, maintain bool) error {
 	if maintain {
 		return c.maintenanceOutcome()
 	}
-	if c.progress.Done() {
+	if c.progress.Done() && !c.request.Fallback {
 		c.state.Version = c.request.Config.Version
 	}
 	return nil
@@ -97,7 +97,15 @@ func (c *cluster) decide(objects []object) (stop bool, err error) {
 			n.Synced = false
 		}
 	}
-	c.recordObjects(objects)
+	for _, n := range c.nodes {
+		// Certificates are renewed in the last third of their life.
+		if n.joined() && c.now.Sub(n.IssuedAt) > pki.Lifetime*2/3 {
+			n.IssuedAt, n.Synced = c.now, false
+		}
+	}
+	if !c.request.Fallback {
+		c.recordObjects(objects)
+	}
 	if digest(s) == before {
 		return false, nil
 	}
@@ -115,13 +123,11 @@ func (c *cluster) chooseFounder() {
 	c.state.Founder, founder.EtcdPeers = founder.member.ID, founder.Name+"="+nodeplan.PeerURL(founder.Address)
 }
 
-// doubt has every node and object checked again, and renews certificates in the last third of their life.
+// doubt has every node and object checked again.
 func (c *cluster) doubt() {
 	c.state.ObjectsApplied = ""
 	for _, n := range c.nodes {
-		if n.Synced = false; n.joined() && c.now.Sub(n.IssuedAt) > pki.Lifetime*2/3 {
-			n.IssuedAt = c.now
-		}
+		n.Synced = false
 	}
 }
 

@@ -62,6 +62,9 @@ func (c *cluster) dismiss() {
 				n.wait(n.etcdWait)
 			}
 			continue
+		case !n.gone && !n.member.Drained:
+			// The provider's word that an instance is gone does not take it out of etcd; the deletion of its Machine does.
+			continue
 		case !n.core():
 		case c.refuseRetirement(n) != "":
 			c.holdBack(n, c.refuseRetirement(n))
@@ -70,9 +73,7 @@ func (c *cluster) dismiss() {
 			c.holdBack(n, "its removal from etcd")
 			continue
 		}
-		if n.gone || n.member.Drained {
-			n.outcome.Left, n.outcome.WaitingFor, n.outcome.Err = true, "", nil
-		}
+		n.outcome.Left, n.outcome.WaitingFor, n.outcome.Err = true, "", nil
 	}
 	if c.hurry {
 		c.progress.RetryAfter = atOnce

@@ -85,7 +85,7 @@ func (c *cluster) applyObjects(ctx context.Context) error {
 	// The nodes' facts may have changed the list, though never which objects are in it.
 	objects, err := c.wantedObjects()
 	// A new image is on every node before an object names it.
-	if err != nil || c.state.ObjectsApplied == digest(objects) || !c.progress.Done() {
+	if err != nil || c.request.Fallback || c.state.ObjectsApplied == digest(objects) || !c.progress.Done() {
 		return err
 	}
 	client, err := c.workload()
@@ -94,7 +94,7 @@ func (c *cluster) applyObjects(ctx context.Context) error {
 	}
 	if err != nil {
 		c.wait("the API server: " + err.Error())
-		return nil
+		return nil //nolint:nilerr // An API server that is away is waited for.
 	}
 	var kept []workload.ObjectRef
 	wanted := map[string]bool{}

@@ -13,6 +13,7 @@ import (
 	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/release"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
 )
 
 const (
@@ -23,6 +24,8 @@ const (
 	// uploadFor is how long one step spends on a node's blobs before it lets others have a turn.
 	uploadFor = 20 * time.Second
 )
+
+var errCrashing = errors.New("keeps ending")
 
 // makePlans works out the plan of each node that has answered and may have work.
 func (c *cluster) makePlans() error {
@@ -100,11 +103,6 @@ func (c *cluster) pinPrograms(n *node) (err error) {
 	return nil
 }
 
-// disrupts is true if a joined node's plan would restart something that works.
-func (n *node) disrupts() bool {
-	return n.plan != nil && n.joined() && !n.leaving() && n.plan.Shape() != n.Shape
-}
-
 // sendPlans sends at once the plans that restart nothing, and the others to one node at a time.
 func (c *cluster) sendPlans(ctx context.Context) error {
 	rolling, blocked := c.nextToRoll()
@@ -134,38 +132,19 @@ func (c *cluster) sendPlans(ctx context.Context) error {
 	switch {
 	case blocked != "":
 		c.wait(blocked)
+	case rolling != nil && errors.Is(rolling.outcome.Err, errCrashing) && !c.request.Fallback && c.state.Version != "":
+		// The node goes back to the applied plan. Trying again would only take it down again.
+		return drivers.InvalidConfig(fmt.Errorf("machine %s: %w", rolling.Name, rolling.outcome.Err))
 	case rolling != nil && rolling.outcome.Err != nil:
 		return fmt.Errorf("machine %s: %w", rolling.Name, rolling.outcome.Err)
 	case rolling != nil && rolling.Synced:
 		c.hurry = true
 		c.wait("the next machine's turn")
 	case rolling != nil:
+		rolling.outcome.Restarting = true
 		c.wait(rolling.Name + ": " + rolling.outcome.WaitingFor)
 	}
 	return c.awaitFirstServer()
-}
-
-// nextToRoll picks the node whose processes may be restarted: the one that is
-// at it, else one that is down anyway, else the first. Or it says what keeps all from it.
-func (c *cluster) nextToRoll() (next *node, blocked string) {
-	for _, first := range []func(*node) bool{
-		func(n *node) bool { return n.status.PlanHash == n.plan.Hash() },
-		func(n *node) bool { return n.core() && !n.healthy() },
-	} {
-		if found := c.where(func(n *node) bool { return n.disrupts() && first(n) }); len(found) > 0 {
-			return found[0], ""
-		}
-	}
-	found := c.where((*node).disrupts)
-	if len(found) == 0 {
-		return nil, ""
-	}
-	for _, other := range c.nodes {
-		if other.core() && other.joined() && !other.leaving() && !other.healthy() {
-			return nil, fmt.Sprintf("%s to be healthy before %s is restarted", other.Name, found[0].Name)
-		}
-	}
-	return found[0], ""
 }
 
 // awaitFirstServer makes the failure of a new cluster's first machines the cluster's own.
@@ -203,7 +182,9 @@ func (c *cluster) deliver(ctx context.Context, n *node) error {
 		if err := n.agent.Apply(ctx, plan); err != nil {
 			return fmt.Errorf("send it its plan: %w", err)
 		}
-		n.SentAt = c.now
+		if n.SentAt = c.now; n.disrupts() {
+			n.Shape = restarting
+		}
 		n.wait("its plan to be applied")
 		return nil
 	}
@@ -216,7 +197,7 @@ func (c *cluster) deliver(ctx context.Context, n *node) error {
 	}
 	for _, process := range n.status.Processes {
 		if process.Crashes >= crashLimit && !process.Healthy {
-			return fmt.Errorf("%s keeps ending: %s", process.Name, process.Problem)
+			return fmt.Errorf("%s %w: %s", process.Name, errCrashing, process.Problem)
 		}
 	}
 	if what := trouble(n.status); what != "" {

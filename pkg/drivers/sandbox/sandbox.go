@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"runtime"
 	"slices"
 	"syscall"
@@ -58,7 +59,7 @@ type driver struct{ Options }
 func New(options Options) drivers.MachineDriver { return &driver{options} }
 
 func (*driver) Info() drivers.Info {
-	return drivers.Info{Name: Name, ConfigSchema: json.RawMessage(schema), Local: true}
+	return drivers.Info{Name: Name, ConfigSchema: json.RawMessage(schema), Ranges: []netip.Prefix{hosts.Range}, Local: true}
 }
 
 func tags(of drivers.Ref) map[string]string {
