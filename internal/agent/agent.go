@@ -50,6 +50,8 @@ type Agent struct {
 	placed, loaded string
 	// failure is why the last try at the plan failed, and networkProblem why the pod network does not work.
 	failure, networkProblem string
+	// tries counts the failures in a row.
+	tries int
 }
 
 // New returns an agent with the plan that it last stored.
@@ -160,7 +162,7 @@ func (a *Agent) Apply(ctx context.Context, plan agentapi.Plan) error {
 	if err := statefile.Write(a.planFile(), stateVersion, plan); err != nil {
 		return err
 	}
-	a.plan, a.hash, a.failure = &plan, plan.Hash(), ""
+	a.plan, a.hash, a.failure, a.tries = &plan, plan.Hash(), "", 0
 	select {
 	case a.wake <- struct{}{}:
 	default:

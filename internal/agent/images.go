@@ -54,12 +54,22 @@ func (a *Agent) loadImages(ctx context.Context, plan *agentapi.Plan, hash string
 		return err
 	}
 	rows := strings.Split(listing, "\n")
-	var loads errgroup.Group
+	lacking := map[string][]agentapi.Image{}
 	for _, image := range plan.Images {
 		label := blobLabel + "=" + image.SHA256
 		if !slices.ContainsFunc(rows, func(row string) bool { return strings.HasPrefix(row, image.Name+" ") && strings.Contains(row, label) }) {
-			loads.Go(func() error { return a.loadSystemImage(ctx, image, label) })
+			lacking[image.SHA256] = append(lacking[image.SHA256], image)
 		}
+	}
+	var loads errgroup.Group
+	for digest, images := range lacking {
+		// Two imports of one archive at once would both try to create its name.
+		loads.Go(func() (err error) {
+			for _, image := range images {
+				err = errors.Join(err, a.loadSystemImage(ctx, image, blobLabel+"="+digest))
+			}
+			return err
+		})
 	}
 	return loads.Wait()
 }

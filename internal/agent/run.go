@@ -20,6 +20,8 @@ const (
 	// repairEvery is how often the agent puts back what has drifted from its plan.
 	repairEvery = time.Minute
 	retryAfter  = 2 * time.Second
+	// quietTries is how often a plan fails before that is reported, since the server backs off on hearing it.
+	quietTries = 3
 	// poll is the pause while something that is starting is waited for.
 	poll = 50 * time.Millisecond
 )
@@ -64,13 +66,13 @@ func (a *Agent) pass(ctx context.Context, services *services) time.Duration {
 	if err != nil {
 		logrus.WithError(err).Error("The plan is not applied")
 		a.note(func() {
-			if a.hash == hash {
+			if a.tries++; a.hash == hash && a.tries >= quietTries {
 				a.failure = err.Error()
 			}
 		})
 		return retryAfter
 	}
-	a.note(func() { a.loaded, a.failure = hash, "" })
+	a.note(func() { a.loaded, a.failure, a.tries = hash, "", 0 })
 	if err := errors.Join(a.collectBlobs(plan), a.supervisor.Rotate(LogName)); err != nil {
 		logrus.WithError(err).Warn("Tidying up failed")
 	}

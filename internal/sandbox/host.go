@@ -222,7 +222,7 @@ func (h Host) Command(ctx context.Context, args ...string) (*exec.Cmd, error) {
 	if !state.Running() {
 		return nil, fmt.Errorf("host %s is stopped", state.Name)
 	}
-	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"--target", strconv.Itoa(state.Init.PID), "--all", "--"}, args...)...)
+	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"--target", strconv.Itoa(state.Init.PID), "--user", "--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--"}, args...)...)
 	cmd.Env = []string{"PATH=" + Path, "HOME=/root"}
 	return cmd, nil
 }
