@@ -111,6 +111,8 @@ func TestValidateNamesFileLineFieldAndCause(t *testing.T) {
 		head + "  version: *hunter2":                                                     "an alias names no anchor",
 		`{"kind": "\ud83d\ude00\\/"}`:                                                    `kind: "😀\\/" is not one of`,
 		head + "  controlPlane: {machine: {driver: sandbox}}\n  network: {podCIDRs: [198.18.0.0/15]}": "where the sandbox driver's hosts are",
+		"```yaml\n" + head: "line 1 is a Markdown code fence",
+		strings.Replace(head, "kind: ", "kind:\u00a0", 1): "line 2 has a no-break space",
 		"---\n": "it holds no resource",
 		head + strings.Repeat("#", manifest.MaxBytes):                                        "larger than the limit of 8 MiB",
 		head + "status: " + strings.Repeat("[", 100) + strings.Repeat("]", 100):              "nested deeper than the limit of 64",

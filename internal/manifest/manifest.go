@@ -138,7 +138,7 @@ func (r *Reader) Read(name string, content io.Reader) {
 			if strings.HasPrefix(cause, "unknown anchor") {
 				cause = "an alias names no anchor; quote a value that starts with *"
 			}
-			refuse(line, "not valid YAML: "+cause+tabHint(text, line))
+			refuse(line, "not valid YAML: "+cause+pasteHint(text, line))
 			break
 		}
 		if count > maxDocuments {
@@ -166,12 +166,20 @@ func forYAML(escape []byte) []byte {
 	return []byte(plain)
 }
 
-// tabHint looks at the line that the parser names and the next, since it often names the one before.
-func tabHint(text []byte, line int) string {
+// pasteHint names what an editor or a web page left near the line that the parser names, which is often one off.
+func pasteHint(text []byte, line int) string {
 	number := 0
 	for content := range bytes.Lines(text) {
-		if number++; (number == line || number == line+1) && bytes.HasPrefix(bytes.TrimLeft(content, " "), []byte("\t")) {
+		if number++; number < line-1 || number > line+1 {
+			continue
+		}
+		switch trimmed := bytes.TrimLeft(content, " "); {
+		case bytes.HasPrefix(trimmed, []byte("\t")):
 			return fmt.Sprintf("; line %d is indented with a tab, and YAML takes only spaces", number)
+		case bytes.HasPrefix(trimmed, []byte("```")):
+			return fmt.Sprintf("; line %d is a Markdown code fence", number)
+		case bytes.ContainsRune(content, '\u00a0'):
+			return fmt.Sprintf("; line %d has a no-break space where YAML needs a plain one", number)
 		}
 	}
 	return ""
