@@ -26,6 +26,9 @@ type Check func(ctx context.Context, backend string) error
 
 // Balancer serves one listener. Its zero value has no backends.
 type Balancer struct {
+	// Dial, if set, reaches a backend in place of a plain TCP dial.
+	Dial func(ctx context.Context, backend string) (net.Conn, error)
+
 	mu       sync.Mutex
 	backends []*backend
 	check    Check
@@ -148,9 +151,8 @@ func (b *Balancer) candidates() []backend {
 
 func (b *Balancer) forward(ctx context.Context, client net.Conn) {
 	defer func() { _ = client.Close() }()
-	dialer := net.Dialer{Timeout: dialTimeout}
 	for _, target := range b.candidates() {
-		server, err := dialer.DialContext(ctx, "tcp", target.address)
+		server, err := b.dial(ctx, target.address)
 		if err != nil {
 			continue
 		}
@@ -165,6 +167,15 @@ func (b *Balancer) forward(ctx context.Context, client net.Conn) {
 		closeBoth()
 		return
 	}
+}
+
+func (b *Balancer) dial(ctx context.Context, backend string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	if b.Dial != nil {
+		return b.Dial(ctx, backend)
+	}
+	return (&net.Dialer{}).DialContext(ctx, "tcp", backend)
 }
 
 func relay(to, from net.Conn, abort func()) {

@@ -2,13 +2,14 @@
 package builtin
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"strconv"
 
-	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
 
+	"slipway.dev/slipway/internal/client"
 	"slipway.dev/slipway/internal/home"
 	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/simulation"
@@ -19,13 +20,14 @@ import (
 	"slipway.dev/slipway/pkg/drivers/native"
 	"slipway.dev/slipway/pkg/drivers/sandbox"
 	"slipway.dev/slipway/pkg/drivers/simulated"
+	"slipway.dev/slipway/pkg/drivers/ssh"
 )
 
 // Options are what the drivers work with. With none set they can still describe themselves.
 type Options struct {
 	Home home.Dir
 	// Management reaches the management cluster.
-	Management *rest.Config
+	Management *client.Client
 	Releases   *release.Supplier
 	// Agent is the version or SHA-256 of the agent that new clusters get.
 	Agent string
@@ -58,9 +60,10 @@ func New(ctx context.Context, options Options) Set {
 	}
 	set.Registry.AddMachineDriver(sandbox.New(hosts))
 	set.Registry.AddMachineDriver(simulated.NewMachineDriver(set.World))
+	set.Registry.AddMachineDriver(ssh.New(ctx, options.Management))
 	set.Registry.AddEngine(native.New(native.Options{Drivers: set.Registry, Releases: options.Releases, Workloads: set.Workloads, Agent: options.Agent, Clock: options.Clock}))
 	set.Registry.AddEngine(imported.New(set.Workloads))
-	set.Registry.AddEngine(local.New(ctx, options.Management))
+	set.Registry.AddEngine(local.New(ctx, cmp.Or(options.Management, &client.Client{}).Config))
 	set.Registry.AddEngine(simulated.NewEngine(set.World))
 	return set
 }

@@ -71,7 +71,7 @@ func (a *app) write(ctx context.Context, to *target.Target, documents []*manifes
 	}
 	documents = slices.Clone(documents)
 	rank := func(d *manifest.Document) int {
-		return -slices.Index([]string{"Cluster", "Setting", "Secret", "Namespace"}, d.Object.GetKind())
+		return -slices.Index([]string{"Cluster", "Host", "Setting", "Secret", "Namespace"}, d.Object.GetKind())
 	}
 	slices.SortStableFunc(documents, func(a, b *manifest.Document) int { return cmp.Compare(rank(a), rank(b)) })
 

@@ -23,7 +23,7 @@ import (
 // kindWords maps what people may call a kind to its name.
 var kindWords = map[string]string{
 	"clusters": "Cluster", "controlplanes": "ControlPlane", "machinedeployments": "MachineDeployment", "pools": "MachineDeployment",
-	"machinesets": "MachineSet", "machines": "Machine", "settings": "Setting",
+	"machinesets": "MachineSet", "machines": "Machine", "hosts": "Host", "settings": "Setting",
 }
 
 // parseObjects reads KIND [NAME...] or KIND/NAME.
@@ -91,7 +91,7 @@ type query struct {
 func (a *app) get() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "get [KIND [NAME...]]",
-		Short:             "Show clusters, or pools, controlplanes, machinesets, machines or settings",
+		Short:             "Show clusters, or pools, controlplanes, machinesets, machines, hosts or settings",
 		ValidArgsFunction: a.completeObjects,
 	}
 	format := output.AddFlag(cmd, output.Wide)

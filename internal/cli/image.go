@@ -94,7 +94,7 @@ func (a *app) loadImage(ctx context.Context, to *target.Target, cluster *v1.Clus
 	if err != nil {
 		return err
 	}
-	registry := builtin.New(ctx, builtin.Options{Home: dir}).Registry
+	registry := builtin.New(ctx, builtin.Options{Home: dir, Management: to.Client}).Registry
 	var nodes []*v1.Machine
 	for i, m := range machines.Items {
 		if m.Status.NodeRef != nil && m.DeletionTimestamp == nil {

@@ -85,6 +85,11 @@ func (c *Client) Machines(namespace string) *gentype.ClientWithList[*v1.Machine,
 	return gentype.NewClientWithList("machines", c.slipway, parameters, namespace, zero[v1.Machine], zero[v1.MachineList])
 }
 
+// Hosts returns the client for Hosts in a namespace, or in all if it is empty.
+func (c *Client) Hosts(namespace string) *gentype.ClientWithList[*v1.Host, *v1.HostList] {
+	return gentype.NewClientWithList("hosts", c.slipway, parameters, namespace, zero[v1.Host], zero[v1.HostList])
+}
+
 // Settings returns the client for Settings.
 func (c *Client) Settings() *gentype.ClientWithList[*v1.Setting, *v1.SettingList] {
 	return gentype.NewClientWithList("settings", c.slipway, parameters, "", zero[v1.Setting], zero[v1.SettingList])

@@ -166,6 +166,8 @@ func checkMeaning(object *unstructured.Unstructured, registry *drivers.Registry,
 		return typed(object, validation.MachineSet, registry, sound)
 	case "Machine":
 		return typed(object, validation.Machine, registry, sound)
+	case "Host":
+		return typed(object, validation.Host, registry, sound)
 	case "Setting":
 		return typed(object, checkSetting, registry, sound)
 	case "Secret":

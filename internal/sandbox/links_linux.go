@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -146,4 +147,17 @@ func plug(hub process.Identity, host HostState) error {
 		}
 		return netlink.RouteReplace(&netlink.Route{Gw: zoneAddress(slices.Index(Zones, host.Zone), 1).AsSlice()})
 	})
+}
+
+// Dial connects from the hub to an IP address and port in the network.
+func (n Network) Dial(ctx context.Context, address string) (conn net.Conn, err error) {
+	state, err := n.State()
+	if err != nil {
+		return nil, err
+	}
+	err = inNetwork(state.Hub, func() (err error) {
+		conn, err = (&net.Dialer{}).DialContext(ctx, "tcp4", address)
+		return err
+	})
+	return conn, err
 }

@@ -50,7 +50,7 @@ func Assemble(ctx context.Context, options Options) (*Controllers, error) {
 		return nil, err
 	}
 	set := builtin.New(ctx, builtin.Options{
-		Home: options.Home, Management: options.Client.Config, Agent: options.Agent, Clock: options.Clock,
+		Home: options.Home, Management: options.Client, Agent: options.Agent, Clock: options.Clock,
 		Releases: release.NewSupplier(ctx, options.Cache, func() string { return settings.ReleaseSource.Get(runtime.Setting) }),
 	})
 	c := &Controllers{World: set.World, Env: fleet.Env{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock}}

@@ -111,7 +111,10 @@ func (s *pass) awaitFirstMachines() bool {
 	var provisioning []string
 	missing := map[v1.Role]bool{v1.RoleEtcd: true, v1.RoleControlPlane: true}
 	for _, m := range machines {
-		if m.DeletionTimestamp != nil || !m.Spec.HasRole(v1.RoleEtcd) && !m.Spec.HasRole(v1.RoleControlPlane) {
+		// None of people's own hosts is changed until all have been found fit.
+		driver, err := s.drivers.MachineDriver(m.Spec.Driver)
+		own := err == nil && driver.Info().OwnHosts
+		if m.DeletionTimestamp != nil || !own && !m.Spec.HasRole(v1.RoleEtcd) && !m.Spec.HasRole(v1.RoleControlPlane) {
 			continue
 		}
 		maps.DeleteFunc(missing, func(role v1.Role, _ bool) bool { return m.Spec.HasRole(role) })
@@ -126,15 +129,24 @@ func (s *pass) awaitFirstMachines() bool {
 		s.pend("Machines", fmt.Sprintf("a machine with the role %s", slices.Collect(maps.Keys(missing))[0]))
 	case len(provisioning) > 0:
 		s.pend("MachinesProvisioning", "machines that are still provisioning: "+conditions.List(provisioning, ", "))
+	case s.ownPoolsIncomplete():
+		s.pend("MachinesProvisioning", "its pools to have their machines")
 	default:
 		return true
 	}
 	return false
 }
 
+func (s *pass) ownPoolsIncomplete() bool {
+	return slices.ContainsFunc(s.runtime.MachineDeployments.InCluster(s.cluster.Namespace, s.cluster.Name), func(pool *v1.MachineDeployment) bool {
+		driver, err := s.drivers.MachineDriver(pool.Spec.Template.Spec.Driver)
+		return err == nil && driver.Info().OwnHosts && pool.Status.Replicas < *pool.Spec.Replicas
+	})
+}
+
 // describeMachine adds the cause where a Machine has failed or is held up by an error.
 func describeMachine(m *v1.Machine) string {
-	if ready := conditions.Get(m.Status.Conditions, v1.ConditionReady); m.Status.Phase == v1.MachineFailed || ready.Reason == v1.ReasonError || m.DeletionTimestamp != nil && ready.Message != "" {
+	if ready := conditions.Get(m.Status.Conditions, v1.ConditionReady); m.Status.Phase == v1.MachineFailed || ready.Reason == v1.ReasonError || ready.Reason == "Throttled" || m.DeletionTimestamp != nil && ready.Message != "" {
 		return m.Name + " (" + ready.Message + ")"
 	}
 	return m.Name

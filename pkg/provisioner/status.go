@@ -20,6 +20,8 @@ import (
 
 const (
 	observeEvery = 30 * time.Second
+	// repairAfter is how soon an unhealthy cluster is maintained.
+	repairAfter = 30 * time.Second
 	// listedWorkers bounds the size of the status, whatever that of the cluster.
 	listedWorkers = 20
 )
@@ -40,6 +42,10 @@ func (s *pass) observe(ctx context.Context) {
 	s.observation = &observation
 	s.again(observeEvery)
 	if observation.Problem != "" {
+		// Maintenance reaches every node, which starts the agent of one that has rebooted.
+		if soon := s.now.Add(repairAfter); s.memo.nextMaintain.After(soon) {
+			s.memo.nextMaintain = soon
+		}
 		// Most trouble is over in seconds, so look often at first and less as it lasts.
 		since := time.Duration(0)
 		if ready := conditions.Get(s.cluster.Status.Conditions, v1.ConditionReady); ready.Status == metav1.ConditionFalse {

@@ -151,3 +151,16 @@ type EtcdMember struct {
 	PeerURL string `json:"peerURL"`
 	Learner bool   `json:"learner,omitempty"`
 }
+
+// Greeting is the line with which `agent dial` says that the agent's stream follows.
+const Greeting = "slipway agent connected"
+
+// OwnerFile holds, on a host of someone's own, the ID of the machine that the agent was installed for.
+const OwnerFile = DataDir + "/owner"
+
+// NodeDirs are where a node keeps files outside DataDir. On a host of someone's
+// own they must be empty at first, which is what makes it safe to empty them at the end.
+var NodeDirs = []string{
+	"/etc/kubernetes", "/etc/containerd", "/etc/cni/net.d", "/opt/cni/bin", "/opt/containerd", "/var/lib/etcd", "/var/lib/kubelet", "/var/lib/containerd",
+	"/var/lib/cni", "/var/log/pods", "/var/log/containers", LogDir, "/run/containerd", "/run/slipway",
+}

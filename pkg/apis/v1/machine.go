@@ -94,7 +94,7 @@ func (s *MachineSpec) HasRole(role Role) bool { return slices.Contains(s.Roles, 
 
 // MachineConfig selects and configures a machine driver.
 type MachineConfig struct {
-	// The driver's name: sandbox or simulated.
+	// The driver's name: sandbox, ssh or simulated.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
 	Driver string `json:"driver"`

@@ -20,7 +20,8 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&MachineDeployment{}, &MachineDeploymentList{},
 		&MachineSet{}, &MachineSetList{},
 		&Machine{}, &MachineList{},
-		&Setting{}, &SettingList{},
+		&Host{}, &HostList{},
+&Setting{}, &SettingList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

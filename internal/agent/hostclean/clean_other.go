@@ -1,0 +1,11 @@
+//go:build !linux
+
+package hostclean
+
+import (
+	"context"
+	"errors"
+)
+
+// Clean needs Linux.
+func Clean(context.Context, string) error { return errors.ErrUnsupported }

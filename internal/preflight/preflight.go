@@ -1,0 +1,112 @@
+// Package preflight judges whether a server can become a node, from one survey that changes nothing.
+package preflight
+
+import (
+	_ "embed"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+const (
+	leastFreeKiB = 2 << 20
+	mostSkew     = time.Minute
+)
+
+// Script prints what Parse reads. Its arguments are the directories that must be empty.
+//
+//go:embed survey.sh
+var Script string
+
+// Survey is what a server said of itself.
+type Survey map[string][]string
+
+// Parse reads the script's output. It passes over anything else, such as a login's greeting.
+func Parse(output string) Survey {
+	survey := Survey{}
+	for line := range strings.Lines(output) {
+		if name, value, ok := strings.Cut(strings.TrimSpace(line), "="); ok {
+			survey[name] = append(survey[name], value)
+		}
+	}
+	return survey
+}
+
+// One returns the last value of a name, or "".
+func (s Survey) One(name string) string {
+	if values := s[name]; len(values) > 0 {
+		return values[len(values)-1]
+	}
+	return ""
+}
+
+func (s Survey) has(name, value string) bool { return slices.Contains(s[name], value) }
+
+// GoArch names the architecture that uname reports as Go does, or returns "" for one that has no release.
+func GoArch(machine string) string {
+	return map[string]string{"x86_64": "amd64", "aarch64": "arm64", "arm64": "arm64"}[machine]
+}
+
+var ports = map[v1.Role][]int{"": {6444, 10248, 10249, 10250, 10256}, v1.RoleControlPlane: {2378, 6443, 10257, 10259}, v1.RoleEtcd: {2379, 2380}}
+
+// Problems lists all that keeps the server from being a node with these roles at an address.
+func (s Survey) Problems(roles []v1.Role, address string, now time.Time) (problems []string) {
+	if s.One("end") == "" {
+		return []string{"its survey was cut short"}
+	}
+	check := func(bad bool, problem string) {
+		if bad {
+			problems = append(problems, problem)
+		}
+	}
+	check(s.One("system") != "Linux" || GoArch(s.One("arch")) == "", fmt.Sprintf("it is %s on %s, not Linux on x86_64 or aarch64", s.One("system"), s.One("arch")))
+	check(!s.has("address", address) || strings.HasPrefix(address, "127."), fmt.Sprintf("%s is no IPv4 address of its own that other nodes could reach; set spec.internalAddress", address))
+	for _, controller := range []string{"cpu", "cpuset", "memory", "pids"} {
+		check(!s.has("controller", controller), "it lacks the cgroup controller "+controller)
+	}
+	for _, role := range append([]v1.Role{""}, roles...) {
+		for _, port := range ports[role] {
+			check(s.has("port", fmt.Sprintf("%04X", port)), fmt.Sprintf("port %d is in use", port))
+		}
+	}
+	free, _ := strconv.Atoi(s.One("free"))
+	check(free < leastFreeKiB, fmt.Sprintf("/var/lib has %d MiB free, and needs %d", free>>10, leastFreeKiB>>10))
+	seconds, _ := strconv.ParseInt(s.One("time"), 10, 64)
+	check(now.Sub(time.Unix(seconds, 0)).Abs() > mostSkew, "its clock is more than a minute off; switch on time synchronization")
+	check(len(s["swap"]) > 0 && s.One("cgroup2") == "", "it has swap, which cgroup v1 cannot keep pods out of; run `swapoff -a` and take it out of /etc/fstab")
+	for _, dir := range []string{"/var/lib/slipway", "/var/lib/containerd", "/opt/cni/bin"} {
+		check(s.noexec(dir), dir+" is on a file system that is mounted noexec")
+	}
+	for _, program := range s["lacks"] {
+		check(true, "it lacks the program "+program)
+	}
+	for _, program := range s["runs"] {
+		switch program {
+		case "firewalld":
+			check(true, "firewalld runs, and would block pods and nodes; run `systemctl disable --now firewalld`")
+		case "NetworkManager":
+			check(s.One("unmanaged") == "", "NetworkManager would take over the pod network; put `[keyfile]` and `unmanaged-devices=interface-name:slipway*;interface-name:veth*` in /etc/NetworkManager/conf.d/slipway.conf and reload it")
+		default:
+			check(true, program+" runs there already")
+		}
+	}
+	check(len(s["used"]) > 0, "an earlier Kubernetes or container runtime has left files in "+strings.Join(s["used"], ", "))
+	check(s.One("owner") != "", "it belongs to the machine with the ID "+s.One("owner"))
+	return problems
+}
+
+// noexec goes by the last and longest mount point above a directory.
+func (s Survey) noexec(dir string) (noexec bool) {
+	longest := 0
+	for _, mount := range s["mount"] {
+		point, options, _ := strings.Cut(mount, " ")
+		if len(point) >= longest && strings.HasPrefix(dir+"/", strings.TrimSuffix(point, "/")+"/") {
+			longest, noexec = len(point), slices.Contains(strings.Split(options, ","), "noexec")
+		}
+	}
+	return noexec
+}

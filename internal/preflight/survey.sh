@@ -1,0 +1,24 @@
+# Reports on a server as NAME=VALUE lines, and changes nothing. It runs as root.
+echo "system=$(uname -s)"
+echo "arch=$(uname -m)"
+echo "hostname=$(uname -n)"
+echo "time=$(date +%s)"
+echo "free=$(df -Pk /var/lib | awk 'NR == 2 {print $4}')"
+echo "owner=$(cat /var/lib/slipway/owner 2>/dev/null)"
+if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
+	echo "cgroup2=yes"
+	for name in $(cat /sys/fs/cgroup/cgroup.controllers); do echo "controller=$name"; done
+else
+	for name in cpu cpuset memory pids; do [ -e "/sys/fs/cgroup/$name/tasks" ] && echo "controller=$name"; done
+fi
+awk 'NR > 1 {print "swap=" $1}' /proc/swaps 2>/dev/null
+awk '{print "mount=" $2 " " $4}' /proc/self/mounts
+cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | awk '$4 == "0A" {sub(/.*:/, "", $2); print "port=" $2}'
+awk '/32 host LOCAL/ {print "address=" last} {last = $2}' /proc/net/fib_trie
+for name in nft iptables sha256sum; do command -v "$name" >/dev/null || echo "lacks=$name"; done
+for name in firewalld NetworkManager kubelet containerd dockerd k3s k3s-server k3s-agent k0s rke2; do
+	grep -qsx "$name" /proc/[0-9]*/comm && echo "runs=$name"
+done
+grep -qs 'slipway' /etc/NetworkManager/conf.d/*.conf && echo "unmanaged=yes"
+for dir in "$@"; do [ -n "$(ls -A "$dir" 2>/dev/null | grep -vx lost+found)" ] && echo "used=$dir"; done
+echo "end=yes"

@@ -1,0 +1,232 @@
+package ssh
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/textfile"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+const (
+	loginTimeout = 15 * time.Second
+	// A connection is asked for a sign of life this often, and closed if it gives none or has not been used for idleTimeout.
+	keepAlive   = 15 * time.Second
+	idleTimeout = 10 * time.Minute
+)
+
+// connections keeps one connection per Host.
+type connections struct {
+	life context.Context
+	mu   sync.Mutex
+	open map[string]*connection
+}
+
+type connection struct {
+	*ssh.Client
+	// made identifies the spec that it was made by.
+	made string
+	used time.Time
+}
+
+func newConnections(ctx context.Context) *connections {
+	return &connections{life: ctx, open: map[string]*connection{}}
+}
+
+func identity(host *v1.Host) (key, made string) {
+	return host.Namespace + "/" + host.Name, fmt.Sprint(host.UID, host.Generation)
+}
+
+func (c *connections) get(host *v1.Host) *ssh.Client {
+	key, made := identity(host)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if conn := c.open[key]; conn != nil && conn.made == made {
+		conn.used = time.Now()
+		return conn.Client
+	}
+	return nil
+}
+
+func (c *connections) drop(host *v1.Host) {
+	key, _ := identity(host)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if conn := c.open[key]; conn != nil {
+		_ = conn.Close()
+		delete(c.open, key)
+	}
+}
+
+// keep watches a connection until it ends, and then closes the bastion's too, if there is one.
+func (c *connections) keep(host *v1.Host, client, bastion *ssh.Client) {
+	key, made := identity(host)
+	conn := &connection{Client: client, made: made, used: time.Now()}
+	c.mu.Lock()
+	c.open[key] = conn
+	c.mu.Unlock()
+	ctx, end := context.WithCancel(c.life)
+	go func() {
+		_ = client.Wait()
+		end()
+	}()
+	context.AfterFunc(ctx, func() {
+		if bastion != nil {
+			_ = bastion.Close()
+		}
+		_ = client.Close()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.open[key] == conn {
+			delete(c.open, key)
+		}
+	})
+	go func() {
+		defer end()
+		for tick, idle := time.Tick(keepAlive), false; !idle; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-tick:
+			}
+			silent := time.AfterFunc(2*keepAlive, end)
+			_, _, _ = client.SendRequest("keepalive@openssh.com", true, nil)
+			silent.Stop()
+			c.mu.Lock()
+			idle = time.Since(conn.used) > idleTimeout
+			c.mu.Unlock()
+		}
+	}()
+}
+
+func (d *driver) connect(ctx context.Context, host *v1.Host) (client *ssh.Client, err error) {
+	if client = d.conns.get(host); client != nil {
+		return client, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*loginTimeout)
+	defer cancel()
+	dial := (&net.Dialer{Timeout: loginTimeout}).DialContext
+	var bastion *ssh.Client
+	if login := host.Spec.Bastion; login != nil {
+		if bastion, err = d.login(ctx, host, *login, "spec.bastion", annotationBastionKey, dial); err != nil {
+			return nil, fmt.Errorf("host %s: its bastion: %w", host.Name, err)
+		}
+		dial = bastion.DialContext
+	}
+	if client, err = d.login(ctx, host, host.Spec.SSHLogin, "spec", annotationHostKey, dial); err != nil {
+		if bastion != nil {
+			_ = bastion.Close()
+		}
+		return nil, fmt.Errorf("host %s: %w", host.Name, err)
+	}
+	d.conns.keep(host, client, bastion)
+	return client, nil
+}
+
+// login pins the server's key, if none is known, before anything is run there.
+func (d *driver) login(ctx context.Context, host *v1.Host, login v1.SSHLogin, field, pin string, dial func(context.Context, string, string) (net.Conn, error)) (*ssh.Client, error) {
+	secret := cmp.Or(login.CredentialSecret, host.Spec.CredentialSecret)
+	signer, err := d.signer(ctx, host.Namespace, secret)
+	if err != nil {
+		return nil, err
+	}
+	known, offered := cmp.Or(login.HostKey, host.Annotations[pin]), ssh.PublicKey(nil)
+	config := &ssh.ClientConfig{User: login.User, Auth: []ssh.AuthMethod{ssh.PublicKeys(signer)}, HostKeyAlgorithms: algorithmsFor(known)}
+	config.HostKeyCallback = func(_ string, _ net.Addr, key ssh.PublicKey) error {
+		if known != "" && fingerprint(known) != ssh.FingerprintSHA256(key) {
+			return fmt.Errorf("it offers the host key %s, and %s is expected; if it was reinstalled, accept the new one by setting %s.hostKey to that fingerprint",
+				ssh.FingerprintSHA256(key), fingerprint(known), field)
+		}
+		offered = key
+		return nil
+	}
+	address := net.JoinHostPort(login.Address, strconv.Itoa(int(login.Port)))
+	conn, err := dial(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("reach %s: %w", address, err)
+	}
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	transport, channels, requests, err := ssh.NewClientConn(conn, address, config)
+	if stop(); err != nil && offered != nil && ctx.Err() == nil {
+		return nil, fmt.Errorf("SSH login as %q refused; check Secret %q or %s.user: %w", login.User, secret, field, err)
+	} else if err != nil {
+		return nil, errors.Join(err, ctx.Err())
+	}
+	client := ssh.NewClient(transport, channels, requests)
+	if text := strings.TrimSpace(string(ssh.MarshalAuthorizedKey(offered))); host.Annotations[pin] != text {
+		if err := d.annotate(ctx, host, map[string]string{pin: text}); err != nil {
+			return nil, errors.Join(err, client.Close())
+		}
+	}
+	return client, nil
+}
+
+func fingerprint(known string) string {
+	if key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(known)); err == nil {
+		return ssh.FingerprintSHA256(key)
+	}
+	return strings.TrimSpace(known)
+}
+
+// algorithmsFor asks a server that has several keys for the known one, and else for the one that OpenSSH would show.
+func algorithmsFor(known string) (algorithms []string) {
+	if key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(known)); err == nil {
+		if algorithms = []string{key.Type()}; key.Type() == ssh.KeyAlgoRSA {
+			algorithms = []string{ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256}
+		}
+	}
+	return append(algorithms, ssh.KeyAlgoED25519, ssh.KeyAlgoECDSA256, ssh.KeyAlgoECDSA384, ssh.KeyAlgoECDSA521, ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256)
+}
+
+func (d *driver) signer(ctx context.Context, namespace, name string) (ssh.Signer, error) {
+	if name == "" {
+		return nil, errors.New("spec.credentialSecret names no key")
+	}
+	secret, err := d.api.Kube.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || err == nil && secret.Type != v1.SecretTypeSSH {
+		return nil, fmt.Errorf("there is no Secret %q of type %s in namespace %s", name, v1.SecretTypeSSH, namespace)
+	}
+	if err != nil {
+		return nil, err
+	}
+	signer, err := parseKey(secret.Data)
+	if err != nil {
+		return nil, fmt.Errorf("the Secret %q: %w", name, err)
+	}
+	return signer, nil
+}
+
+func parseKey(data map[string][]byte) (ssh.Signer, error) {
+	text, err := textfile.Decode(data["privateKey"])
+	if err != nil {
+		return nil, fmt.Errorf("privateKey: %w", err)
+	}
+	signer, err := ssh.ParsePrivateKey(text)
+	if _, locked := errors.AsType[*ssh.PassphraseMissingError](err); locked && len(data["passphrase"]) > 0 {
+		signer, err = ssh.ParsePrivateKeyWithPassphrase(text, bytes.TrimRight(data["passphrase"], "\r\n"))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("privateKey: %w", err)
+	}
+	if len(data["certificate"]) == 0 {
+		return signer, nil
+	}
+	key, _, _, _, _ := ssh.ParseAuthorizedKey(data["certificate"])
+	certificate, ok := key.(*ssh.Certificate)
+	if !ok {
+		return nil, errors.New("certificate: it is not an SSH certificate")
+	}
+	return ssh.NewCertSigner(certificate, signer)
+}
