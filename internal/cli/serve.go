@@ -69,7 +69,9 @@ func agentCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return agent.Serve(cmd.Context()) },
 	}, &cobra.Command{
 		Use: "dial", Short: "Join standard input and output to this host's agent", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return agent.Bridge(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout()) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return agent.Bridge(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout())
+		},
 	}, &cobra.Command{
 		Use: "clean MACHINE-ID", Short: "Take from this host all that it got as that machine", Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return hostclean.Clean(cmd.Context(), args[0]) },

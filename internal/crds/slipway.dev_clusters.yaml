@@ -274,7 +274,7 @@ spec:
                         maxLength: 253
                         type: string
                       driver:
-                        description: 'The driver''s name: sandbox or simulated.'
+                        description: 'The driver''s name: sandbox, ssh or simulated.'
                         maxLength: 63
                         minLength: 1
                         type: string
@@ -466,7 +466,7 @@ spec:
                         maxLength: 253
                         type: string
                       driver:
-                        description: 'The driver''s name: sandbox or simulated.'
+                        description: 'The driver''s name: sandbox, ssh or simulated.'
                         maxLength: 63
                         minLength: 1
                         type: string
@@ -668,7 +668,7 @@ spec:
                           maxLength: 253
                           type: string
                         driver:
-                          description: 'The driver''s name: sandbox or simulated.'
+                          description: 'The driver''s name: sandbox, ssh or simulated.'
                           maxLength: 63
                           minLength: 1
                           type: string

@@ -96,7 +96,7 @@ spec:
                     type: string
                 type: object
               driver:
-                description: 'The driver''s name: sandbox or simulated.'
+                description: 'The driver''s name: sandbox, ssh or simulated.'
                 maxLength: 63
                 minLength: 1
                 type: string

@@ -40,7 +40,7 @@ func TestQuickstartAndGoInstallFromAFreshClone(t *testing.T) {
 }
 
 const inGuest = `
-export HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin SLIPWAY_RELEASE_SOURCE=/var/cache/slipway
+export TERM=dumb HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin SLIPWAY_RELEASE_SOURCE=/var/cache/slipway
 trap 'set +e; slipway get machines -o wide; tail -n 15 /var/lib/slipway-home/plane/logs/slipway.log /var/lib/slipway-home/sandbox/*/hosts/*/{log,root/var/log/slipway/*.log} | cut -c1-300' ERR
 test "$(stat -fc %T /sys/fs/cgroup)" = cgroup2fs
 slipway doctor

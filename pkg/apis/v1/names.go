@@ -57,7 +57,7 @@ const (
 	SecretTypeKubeconfig corev1.SecretType = "slipway.dev/kubeconfig"
 	SecretTypeRegistry   corev1.SecretType = "slipway.dev/registry"
 	SecretTypeAddon      corev1.SecretType = "slipway.dev/addon"
-	SecretTypeSSH corev1.SecretType = "slipway.dev/ssh"
+	SecretTypeSSH        corev1.SecretType = "slipway.dev/ssh"
 	SecretTypeState      corev1.SecretType = "slipway.dev/state"
 )
 

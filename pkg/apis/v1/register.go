@@ -21,7 +21,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&MachineSet{}, &MachineSetList{},
 		&Machine{}, &MachineList{},
 		&Host{}, &HostList{},
-&Setting{}, &SettingList{},
+		&Setting{}, &SettingList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
