@@ -52,11 +52,13 @@ type Agent struct {
 	failure, networkProblem string
 	// tries counts the failures in a row.
 	tries int
+	// jobs are by name, until their outcome is reported.
+	jobs map[string]*job
 }
 
 // New returns an agent with the plan that it last stored.
 func New(options Options) (*Agent, error) {
-	a := &Agent{options: options, facts: gatherFacts(), blobs: blobs.Dir(filepath.Join(options.DataDir, "blobs")), wake: make(chan struct{}, 1)}
+	a := &Agent{options: options, facts: gatherFacts(), blobs: blobs.Dir(filepath.Join(options.DataDir, "blobs")), wake: make(chan struct{}, 1), jobs: map[string]*job{}}
 	a.supervisor = supervisor.New(supervisor.Options{
 		StateDir: filepath.Join(options.DataDir, "processes"),
 		LogDir:   options.LogDir,

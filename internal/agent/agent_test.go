@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -31,7 +32,7 @@ func serve(t *testing.T, dir string) (agentapi.Agent, func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	ended, server := make(chan error), httptest.NewServer(agenthttp.Handler(a))
 	go func() { ended <- a.Run(ctx) }()
-	client := agenthttp.NewClient(func(context.Context) (net.Conn, error) { return net.Dial("tcp", server.Listener.Addr().String()) })
+	client := agenthttp.NewClient(rand.Text(), func(context.Context) (net.Conn, error) { return net.Dial("tcp", server.Listener.Addr().String()) })
 	return client, func() {
 		server.Close()
 		cancel()

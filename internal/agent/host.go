@@ -14,6 +14,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/blobs"
 )
 
 func gatherFacts() agentapi.Facts {
@@ -24,6 +25,7 @@ func gatherFacts() agentapi.Facts {
 	facts := agentapi.Facts{
 		Arch:       runtime.GOARCH,
 		Systemd:    exists("/run/systemd/system"),
+		Container:  exists(agentapi.ContainerDir),
 		CgroupV2:   exists("/sys/fs/cgroup/cgroup.controllers"),
 		ResolvConf: "/etc/resolv.conf",
 	}
@@ -31,7 +33,7 @@ func gatherFacts() agentapi.Facts {
 		facts.UserNamespace = strings.Join(strings.Fields(string(ids)), " ") != "0 0 4294967295"
 	}
 	// systemd-resolved puts a loopback address in the first file, and the real servers in the second.
-	for _, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"} {
+	for _, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf", agentapi.ContainerDir + "/resolv.conf"} {
 		if text, err := os.ReadFile(path); err == nil && usableByPods(string(text)) {
 			facts.ResolvConf, facts.HasNameservers = path, true
 			break
@@ -54,9 +56,21 @@ func usableByPods(resolvConf string) (usable bool) {
 	return usable
 }
 
-func (a *Agent) tuneKernel(ctx context.Context, plan *agentapi.Plan) error {
+// labelForSELinux lets systemd run the programs, which would else be mere data under /var/lib.
+func labelForSELinux(ctx context.Context, dir blobs.Dir) error {
+	if _, err := os.Stat("/sys/fs/selinux/enforce"); err != nil || gatherFacts().Contained() {
+		return nil //nolint:nilerr // The host has no SELinux.
+	}
+	if output, err := exec.CommandContext(ctx, "chcon", "-R", "-t", "bin_t", string(dir)).CombinedOutput(); err != nil {
+		return fmt.Errorf("label the programs for SELinux: %w: %s", err, bytes.TrimSpace(output))
+	}
+	return nil
+}
+
+func tuneKernel(ctx context.Context, plan *agentapi.Plan) error {
+	facts := gatherFacts()
 	for _, module := range plan.KernelModules {
-		if _, err := os.Stat(filepath.Join("/sys/module", module)); err == nil || a.facts.UserNamespace {
+		if _, err := os.Stat(filepath.Join("/sys/module", module)); err == nil || facts.UserNamespace {
 			continue
 		}
 		// A module that is built in may have no entry there. If it is really missing, its sysctls say so.
@@ -69,7 +83,7 @@ func (a *Agent) tuneKernel(ctx context.Context, plan *agentapi.Plan) error {
 		if now, err := os.ReadFile(path); err == nil && strings.TrimSpace(string(now)) == value {
 			continue
 		}
-		if err := os.WriteFile(path, []byte(value), 0); err != nil && !a.facts.UserNamespace {
+		if err := os.WriteFile(path, []byte(value), 0); err != nil && !facts.UserNamespace {
 			return fmt.Errorf("set %s: %w", name, err)
 		}
 	}

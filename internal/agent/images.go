@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"archive/tar"
 	"bytes"
 	"context"
 	"errors"
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/atomicfile"
 )
 
 // blobLabel says which archive an image came from, so that containerd itself is the record of what is loaded.
@@ -71,7 +73,28 @@ func (a *Agent) loadImages(ctx context.Context, plan *agentapi.Plan, hash string
 			return err
 		})
 	}
-	return loads.Wait()
+	if err := loads.Wait(); err != nil {
+		return err
+	}
+	return a.preload(ctx)
+}
+
+func (a *Agent) preload(ctx context.Context) error {
+	marker := filepath.Join(a.options.DataDir, "preloaded")
+	entries, _ := os.ReadDir(agentapi.PreloadDir)
+	if _, err := os.Stat(marker); err == nil || len(entries) == 0 {
+		return nil
+	}
+	r, w := io.Pipe()
+	defer func() { _ = r.Close() }()
+	go func() {
+		archive := tar.NewWriter(w)
+		w.CloseWithError(errors.Join(archive.AddFS(os.DirFS(agentapi.PreloadDir)), archive.Close()))
+	}()
+	if err := a.LoadImage(ctx, r); err != nil {
+		return err
+	}
+	return errors.Join(atomicfile.Write(marker, nil, 0o600), os.RemoveAll(agentapi.PreloadDir))
 }
 
 func (a *Agent) loadSystemImage(ctx context.Context, image agentapi.Image, label string) error {

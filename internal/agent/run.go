@@ -89,7 +89,7 @@ func (a *Agent) place(ctx context.Context, plan *agentapi.Plan, hash string, ser
 		logrus.Infof("Becoming agent %s", plan.Agent)
 		return fmt.Errorf("become agent %s: %w", plan.Agent, a.options.Replace(self))
 	}
-	if err := a.tuneKernel(ctx, plan); err != nil {
+	if err := errors.Join(tuneKernel(ctx, plan), labelForSELinux(ctx, a.blobs)); err != nil {
 		return err
 	}
 	if err := a.placeFiles(plan); err != nil {

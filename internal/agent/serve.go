@@ -58,6 +58,7 @@ func Serve(ctx context.Context) error {
 	server := &http.Server{Handler: agenthttp.Handler(a), ReadHeaderTimeout: time.Minute, IdleTimeout: 5 * time.Minute}
 	defer func() { _ = server.Close() }()
 	go func() { _ = server.Serve(listener) }()
+	go keepTunnel(ctx)
 	return a.Run(ctx)
 }
 

@@ -14,6 +14,7 @@ import (
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/agent/hostclean"
 	"slipway.dev/slipway/internal/atomicfile"
+	"slipway.dev/slipway/internal/sandbox"
 )
 
 // KillMode leaves the plan's processes running while the agent restarts.
@@ -35,16 +36,27 @@ LimitNOFILE=1048576
 WantedBy=multi-user.target
 `
 
-// Bridge joins two streams to the agent's socket, and starts the agent if it does not run.
-func Bridge(ctx context.Context, in io.Reader, out io.Writer) error {
-	conn, err := net.Dial("unix", agentapi.Socket)
-	if err != nil {
-		if err := start(ctx); err != nil {
+// Dial connects to this host's "agent", or to its cluster's "api". A manager can reach nothing else.
+func Dial(to string) (net.Conn, error) {
+	switch to {
+	case "agent":
+		return net.Dial("unix", agentapi.Socket)
+	case "api":
+		return net.Dial("tcp", agentapi.LocalAPI)
+	}
+	return nil, fmt.Errorf("%q is not agent or api", to)
+}
+
+// Bridge joins two streams to what Dial reaches, and starts the agent if it does not run.
+func Bridge(ctx context.Context, to string, in io.Reader, out io.Writer) error {
+	conn, err := Dial(to)
+	if err != nil && to == "agent" {
+		if err := Start(ctx); err != nil {
 			return fmt.Errorf("start the agent: %w", err)
 		}
 		for deadline := time.Now().Add(time.Minute); err != nil && ctx.Err() == nil && time.Now().Before(deadline); {
 			time.Sleep(poll)
-			conn, err = net.Dial("unix", agentapi.Socket)
+			conn, err = Dial(to)
 		}
 	}
 	if err != nil {
@@ -61,9 +73,11 @@ func Bridge(ctx context.Context, in io.Reader, out io.Writer) error {
 	return nil
 }
 
-// start has systemd run the agent, now and after a reboot. Without systemd it starts it this once.
-func start(ctx context.Context) error {
-	if !gatherFacts().Systemd {
+// Start has systemd run the agent, now and after a reboot. Without systemd it starts it this once. A container's first process does that itself.
+func Start(ctx context.Context) error {
+	if facts := gatherFacts(); facts.Container {
+		return nil
+	} else if !facts.Systemd {
 		cmd := exec.Command(agentapi.Binary, "agent", "run")
 		cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{"PATH=" + systemPath}, &syscall.SysProcAttr{Setsid: true}
 		return cmd.Start()
@@ -77,4 +91,16 @@ func start(ctx context.Context) error {
 		return fmt.Errorf("systemctl enable: %w: %s", err, output)
 	}
 	return nil
+}
+
+// Boot is the first process of a container that is a node. It returns only on an error.
+func Boot(address string) error {
+	self, err := os.Executable()
+	if _, absent := os.Stat(agentapi.Binary); err == nil && absent != nil {
+		err = errors.Join(os.MkdirAll(agentapi.DataDir, 0o755), symlink(self, agentapi.Binary))
+	}
+	if err != nil {
+		return err
+	}
+	return sandbox.InitContainer(agentapi.ContainerDir, address, []string{agentapi.Binary, "agent", "run"})
 }

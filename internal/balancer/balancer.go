@@ -2,6 +2,7 @@
 package balancer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -28,6 +29,9 @@ type Check func(ctx context.Context, backend string) error
 type Balancer struct {
 	// Dial, if set, reaches a backend in place of a plain TCP dial.
 	Dial func(ctx context.Context, backend string) (net.Conn, error)
+
+	// DialTimeout, if set, replaces the usual limit on that.
+	DialTimeout time.Duration
 
 	mu       sync.Mutex
 	backends []*backend
@@ -170,7 +174,7 @@ func (b *Balancer) forward(ctx context.Context, client net.Conn) {
 }
 
 func (b *Balancer) dial(ctx context.Context, backend string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(b.DialTimeout, dialTimeout))
 	defer cancel()
 	if b.Dial != nil {
 		return b.Dial(ctx, backend)

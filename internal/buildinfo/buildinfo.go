@@ -1,18 +1,43 @@
-// Package buildinfo says which build of Slipway this is.
+// Package buildinfo says which build of Slipway a program is.
 package buildinfo
 
-import "runtime/debug"
+import (
+	"cmp"
+	"debug/buildinfo"
+	"regexp"
+	"runtime/debug"
+)
 
 // version is set by scripts/package.
 var version string
 
 // Version returns the release's version, else what Go recorded, else "dev".
 func Version() string {
-	if version != "" {
-		return version
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		return recorded(info)
 	}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
-		return info.Main.Version
+	return cmp.Or(version, "dev")
+}
+
+func recorded(info *debug.BuildInfo) string {
+	if info.Main.Version == "" || info.Main.Version == "(devel)" {
+		return "dev"
 	}
-	return "dev"
+	return info.Main.Version
+}
+
+var linked = regexp.MustCompile(`buildinfo\.version=(\S+)`)
+
+// VersionOf returns what Version would in another Slipway program, which may be for another architecture.
+func VersionOf(program string) (string, bool) {
+	info, err := buildinfo.ReadFile(program)
+	if err != nil || info.Path != "slipway.dev/slipway" {
+		return "", false
+	}
+	for _, setting := range info.Settings {
+		if found := linked.FindStringSubmatch(setting.Value); found != nil {
+			return found[1], true
+		}
+	}
+	return recorded(info), true
 }

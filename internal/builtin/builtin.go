@@ -10,12 +10,16 @@ import (
 	"k8s.io/utils/clock"
 
 	"slipway.dev/slipway/internal/client"
+	"slipway.dev/slipway/internal/dockersite"
 	"slipway.dev/slipway/internal/home"
 	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/simulation"
+	"slipway.dev/slipway/internal/tunnel"
 	"slipway.dev/slipway/internal/workload"
 	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/drivers/docker"
 	"slipway.dev/slipway/pkg/drivers/imported"
+	"slipway.dev/slipway/pkg/drivers/join"
 	"slipway.dev/slipway/pkg/drivers/local"
 	"slipway.dev/slipway/pkg/drivers/native"
 	"slipway.dev/slipway/pkg/drivers/sandbox"
@@ -39,6 +43,7 @@ type Set struct {
 	Registry  *drivers.Registry
 	Workloads *workload.Pool
 	World     *simulation.World
+	Tunnels   *tunnel.Server
 }
 
 // Isolated reports whether SLIPWAY_ISOLATED asks for sandbox hosts with no route out.
@@ -51,7 +56,7 @@ func Isolated() bool {
 
 // New returns the drivers. It touches nothing; their clients last until ctx ends.
 func New(ctx context.Context, options Options) Set {
-	set := Set{Registry: drivers.NewRegistry(), World: simulation.NewWorld(options.Home.Simulated())}
+	set := Set{Registry: drivers.NewRegistry(), Tunnels: tunnel.NewServer(), World: simulation.NewWorld(options.Home.Simulated())}
 	set.Workloads = workload.NewPool(set.World)
 	context.AfterFunc(ctx, set.Workloads.Close)
 	hosts := sandbox.Options{Dir: options.Home.Sandbox(), Isolated: Isolated()}
@@ -61,6 +66,8 @@ func New(ctx context.Context, options Options) Set {
 	set.Registry.AddMachineDriver(sandbox.New(hosts))
 	set.Registry.AddMachineDriver(simulated.NewMachineDriver(set.World))
 	set.Registry.AddMachineDriver(ssh.New(ctx, options.Management))
+	set.Registry.AddMachineDriver(join.New(options.Management, set.Tunnels))
+	set.Registry.AddMachineDriver(docker.New(ctx, docker.Options{Site: dockersite.Site(options.Home.Docker()), Releases: options.Releases, Agent: options.Agent}))
 	set.Registry.AddEngine(native.New(native.Options{Drivers: set.Registry, Releases: options.Releases, Workloads: set.Workloads, Agent: options.Agent, Clock: options.Clock}))
 	set.Registry.AddEngine(imported.New(set.Workloads))
 	set.Registry.AddEngine(local.New(ctx, cmp.Or(options.Management, &client.Client{}).Config))

@@ -5,19 +5,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"slipway.dev/slipway/internal/agent/agentdial"
+	"slipway.dev/slipway/internal/balancer"
+	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/check"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
+	"slipway.dev/slipway/internal/loopback"
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers/join"
 )
 
 // findCluster connects and reads a Cluster.
@@ -87,6 +94,38 @@ func (a *app) managementKubeconfig() ([]byte, error) {
 	return clientcmd.Write(config)
 }
 
+// route points a config at a local port that leads through SSH, if that is how the cluster's control plane is reached.
+func (a *app) route(ctx context.Context, cluster *v1.Cluster, config *rest.Config) error {
+	to, err := a.flags.Connect()
+	if err != nil {
+		return err
+	}
+	list, err := to.Machines(cluster.Namespace).List(ctx, metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + cluster.Name})
+	if err != nil {
+		return err
+	}
+	var machines []*v1.Machine
+	for i, m := range list.Items {
+		// Tunnels end in the server.
+		if m.Spec.Driver != join.Name {
+			machines = append(machines, &list.Items[i])
+		}
+	}
+	dial := agentdial.API(builtin.New(ctx, builtin.Options{Management: to.Client}).Registry, machines)
+	if dial == nil || cluster.Spec.Endpoint != nil && cluster.Spec.Endpoint.Host != "" {
+		return nil
+	}
+	listener, err := loopback.Listen(0)
+	if err != nil {
+		return err
+	}
+	lb := &balancer.Balancer{DialTimeout: time.Minute, Dial: func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx) }}
+	lb.Set([]string{cluster.Name}, nil)
+	go lb.Serve(ctx, listener)
+	config.Host, config.ServerName, config.Dial = "https://"+listener.Addr().String(), "kubernetes", nil
+	return nil
+}
+
 func (a *app) check() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check NAME",
@@ -109,6 +148,9 @@ func (a *app) check() *cobra.Command {
 		}
 		config, err := workload.Config(kubeconfig)
 		if err != nil {
+			return err
+		}
+		if err := a.route(ctx, cluster, config); err != nil {
 			return err
 		}
 		if err := check.Run(ctx, check.Options{Config: config, Domain: cluster.Spec.Network.Domain, Image: *image, Step: a.steps.Run}); err != nil {

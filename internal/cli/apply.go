@@ -71,7 +71,8 @@ func (a *app) write(ctx context.Context, to *target.Target, documents []*manifes
 	}
 	documents = slices.Clone(documents)
 	rank := func(d *manifest.Document) int {
-		return -slices.Index([]string{"Cluster", "Host", "Setting", "Secret", "Namespace"}, d.Object.GetKind())
+		// A Cluster that found only some of its Machines would change their hosts before the others were checked.
+		return -slices.Index([]string{"Cluster", "Machine", "Host", "Setting", "Secret", "Namespace"}, d.Object.GetKind())
 	}
 	slices.SortStableFunc(documents, func(a, b *manifest.Document) int { return cmp.Compare(rank(a), rank(b)) })
 

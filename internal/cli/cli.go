@@ -14,7 +14,6 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
@@ -33,6 +32,8 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	steps          *progress.Steps
+	// converting lets a file be another tool's.
+	converting bool
 }
 
 // Main runs the program and returns its exit status.
@@ -108,6 +109,7 @@ func (a *app) root() *cobra.Command {
 	}{
 		{"This machine:", []*cobra.Command{a.up(), a.down(), a.doctor(), a.release(), a.serve()}},
 		{"Clusters:", []*cobra.Command{a.validate(), a.apply(), a.get(), a.kubeconfig(), a.check(), a.image(), a.scale(), a.rollout(), a.delete()}},
+		{"Your own servers:", []*cobra.Command{a.convert(), a.host(), a.joinCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
@@ -142,7 +144,7 @@ func printf(w io.Writer, format string, args []string) {
 
 // confirm asks only where a person is there to answer.
 func (a *app) confirm(ctx context.Context, yes bool, question string) error {
-	if file, ok := a.stdin.(*os.File); yes || !ok || !term.IsTerminal(int(file.Fd())) {
+	if _, attended := a.terminal(); yes || !attended {
 		return nil
 	}
 	_, _ = fmt.Fprintf(a.stderr, "%s [y/N] ", output.Line(question))

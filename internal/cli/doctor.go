@@ -18,7 +18,7 @@ func (a *app) doctor() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		findings := doctor.Examine(cmd.Context(), s.needs([]string{s.version}, true))
+		findings := doctor.Examine(cmd.Context(), s.needs([]string{s.version}, !prefersDocker(cmd.Context())))
 		for _, process := range s.plane.Processes() {
 			finding := doctor.Finding{Name: "plane process " + process.Name}
 			if !process.Healthy {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
+	"slipway.dev/slipway/internal/convert"
 	"slipway.dev/slipway/internal/manifest"
 )
 
@@ -35,21 +37,23 @@ func (a *app) reader(namespace string) *manifest.Reader {
 func (a *app) readFiles(names []string, namespace string) ([]*manifest.Document, error) {
 	reader := a.reader(namespace)
 	for _, name := range names {
-		if name == "-" {
-			reader.Read("standard input", a.stdin)
-			continue
-		}
+
 		paths, err := expand(name)
 		if err != nil {
 			return nil, exit.Usage(err)
 		}
 		for _, path := range paths {
-			file, err := os.Open(path)
+			name, text, err := a.load(path)
+			if err == nil && convert.Foreign(text) {
+				if err = fmt.Errorf("%s: it is an RKE1 or k0sctl file, which `slipway convert` and `slipway up -f` read", name); a.converting {
+					text, err = a.convertText(name, text)
+					name += ", as converted"
+				}
+			}
 			if err != nil {
 				return nil, exit.Usage(err)
 			}
-			reader.Read(path, file)
-			_ = file.Close()
+			reader.Read(name, bytes.NewReader(text))
 		}
 	}
 	documents, err := reader.Result()
@@ -57,8 +61,9 @@ func (a *app) readFiles(names []string, namespace string) ([]*manifest.Document,
 }
 
 func expand(name string) (paths []string, err error) {
-	if info, err := os.Stat(name); err != nil || !info.IsDir() {
-		return []string{name}, err
+	if info, err := os.Stat(name); name == "-" || err != nil || !info.IsDir() {
+		// Opening it says what is wrong.
+		return []string{name}, nil //nolint:nilerr
 	}
 	entries, err := os.ReadDir(name)
 	for _, entry := range entries {

@@ -125,13 +125,13 @@ func loadOn(ctx context.Context, registry *drivers.Registry, m *v1.Machine, arch
 	if err != nil {
 		return err
 	}
-	agent, done, err := agentdial.Open(driver, driverargs.Machine(m, nil), func(string) (drivers.AgentBinary, error) {
+	agent, err := agentdial.Open(driver, driverargs.Machine(m, nil), func(string) (drivers.AgentBinary, error) {
 		return drivers.AgentBinary{}, errors.New("its agent does not run")
 	})
 	if err != nil {
 		return err
 	}
-	defer done()
+
 	err = withArchive(archive, func(content io.Reader) error { return agent.LoadImage(ctx, content) })
 	if errors.Is(err, drivers.ErrNotFound) && driver.Info().Local {
 		return fmt.Errorf("%w; run this where the server runs, with its SLIPWAY_HOME", err)

@@ -14,6 +14,7 @@ import (
 	"slipway.dev/slipway/internal/buildinfo"
 	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/cli/exit"
+	"slipway.dev/slipway/internal/dockersite"
 	"slipway.dev/slipway/internal/doctor"
 	"slipway.dev/slipway/internal/home"
 	"slipway.dev/slipway/internal/local"
@@ -151,4 +152,9 @@ func stoppedPlane() (home.Dir, bool) {
 	}
 	state, err := local.Plane{Home: dir}.State()
 	return dir, err == nil && !state.Supervisor.Alive()
+}
+
+func prefersDocker(ctx context.Context) bool {
+	dir, err := home.Find()
+	return err == nil && os.Geteuid() != 0 && dockersite.Site(dir.Docker()).Answers(ctx)
 }

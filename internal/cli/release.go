@@ -3,12 +3,11 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
-	"slices"
 
 	"github.com/spf13/cobra"
 
+	"slipway.dev/slipway/internal/buildinfo"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
 	"slipway.dev/slipway/internal/cli/progress"
@@ -18,7 +17,7 @@ import (
 
 func (a *app) release() *cobra.Command {
 	cmd := &cobra.Command{Use: "release", Short: "Manage the cache of Kubernetes programs and images"}
-	cmd.AddCommand(a.releasePull(), a.releaseList(), a.releaseExport(), a.releaseImport())
+	cmd.AddCommand(a.releasePull(), a.releaseList(), a.releaseExport(), a.releaseImport(), a.releasePush())
 	return cmd
 }
 
@@ -104,49 +103,19 @@ func (a *app) releaseList() *cobra.Command {
 	return cmd
 }
 
-func (a *app) releaseExport() *cobra.Command {
-	return &cobra.Command{
-		Use:   "export [VERSION...] TARGET",
-		Short: "Write releases to a bundle (.tar, .tar.gz, .tgz) or to a directory, which can be served as a mirror",
-		Args:  cobra.MinimumNArgs(1),
-		RunE: withCache(func(_ context.Context, cache *release.Cache, args []string) error {
-			to := args[len(args)-1]
-			if _, err := release.NormalizeVersion(to); err == nil {
-				return exit.Usage(fmt.Errorf("name the bundle or directory to write after %s", to))
-			}
-			versions, err := versionsOf(args[:len(args)-1])
-			if err != nil {
-				return err
-			}
-			all, err := cache.List()
-			if err != nil {
-				return err
-			}
-			for _, version := range versions {
-				if !slices.ContainsFunc(all, func(m *release.Manifest) bool { return m.Version == version }) {
-					return fmt.Errorf("%s is not in the cache; run `slipway release pull %s`", version, version)
-				}
-			}
-			if all = slices.DeleteFunc(all, func(m *release.Manifest) bool { return len(versions) > 0 && !slices.Contains(versions, m.Version) }); len(all) == 0 {
-				return errors.New("the cache is empty; run `slipway release pull`")
-			}
-			if err := progress.Transfers(a.stderr, func(bars release.Progress) error { return cache.Export(to, all, bars) }); err != nil {
-				return err
-			}
-			for _, m := range all {
-				a.say("Kubernetes %s for %s is in %s", m.Version, m.Arch, to)
-			}
-			return nil
-		}),
-	}
-}
-
 func (a *app) releaseImport() *cobra.Command {
 	return &cobra.Command{
-		Use:   "import BUNDLE|DIRECTORY",
-		Short: "Add what export wrote to the cache, checking every file",
+		Use:   "import BUNDLE|DIRECTORY|PROGRAM",
+		Short: "Add to the cache what export wrote, checking every file, or a Slipway program as the agent for its architecture",
 		Args:  cobra.ExactArgs(1),
 		RunE: withCache(func(ctx context.Context, cache *release.Cache, args []string) (err error) {
+			if version, ok := buildinfo.VersionOf(args[0]); ok {
+				agent, err := cache.AddAgent(args[0], version)
+				if err == nil {
+					a.say("The agent %s for %s is in %s", agent.Version, agent.Arch, cache.Dir())
+				}
+				return err
+			}
 			var all []*release.Manifest
 			err = progress.Transfers(a.stderr, func(bars release.Progress) error {
 				all, err = cache.Import(ctx, args[0], bars)

@@ -132,7 +132,7 @@ func undo(ctx context.Context, g group, revision int) error {
 		if config.Driver != old.Spec.Driver {
 			config.CredentialSecret = old.Spec.CredentialSecret
 		}
-		config.Driver, config.Config = old.Spec.Driver, old.Spec.Config
+		config.Driver, config.Config, config.Bootstrap = old.Spec.Driver, old.Spec.Config, old.Spec.Bootstrap
 	}
 	// The pool goes first and in one write, so that no revision arises between the two.
 	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {

@@ -9,8 +9,6 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/utils/clock"
 
-	"slipway.dev/slipway/internal/agent"
-	"slipway.dev/slipway/internal/agent/hostclean"
 	"slipway.dev/slipway/internal/buildinfo"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
@@ -59,23 +57,6 @@ func (a *app) serve() *cobra.Command {
 		}
 		return nil
 	}
-	return cmd
-}
-
-func agentCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "agent", Short: "The node agent", Hidden: true}
-	cmd.AddCommand(&cobra.Command{
-		Use: "run", Short: "Run this host's agent", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return agent.Serve(cmd.Context()) },
-	}, &cobra.Command{
-		Use: "dial", Short: "Join standard input and output to this host's agent", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return agent.Bridge(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout())
-		},
-	}, &cobra.Command{
-		Use: "clean MACHINE-ID", Short: "Take from this host all that it got as that machine", Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error { return hostclean.Clean(cmd.Context(), args[0]) },
-	})
 	return cmd
 }
 

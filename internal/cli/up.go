@@ -21,6 +21,8 @@ import (
 	"slipway.dev/slipway/internal/manifest"
 	"slipway.dev/slipway/internal/release"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers/docker"
+	sandboxdriver "slipway.dev/slipway/pkg/drivers/sandbox"
 )
 
 //go:embed quickstart.yaml
@@ -32,7 +34,7 @@ func (a *app) up() *cobra.Command {
 		Short: "Start the management plane and bring up a cluster",
 		Long: `Start the embedded management plane, unless a management cluster is named, and wait until its clusters are ready.
 
-With -f, apply those resources. With no file and no cluster yet, make "dev": one control-plane node and two workers on this machine.`,
+With -f, apply those resources, or what convert makes of an RKE1 or k0sctl file. With no file and no cluster yet, make "dev": one control-plane node and two workers on this machine, in Docker if you are not root and an engine answers.`,
 		Args: cobra.NoArgs,
 	}
 	files, limited := filesFlag(cmd, false), timeoutFlag(cmd, 30*time.Minute)
@@ -43,7 +45,7 @@ With -f, apply those resources. With no file and no cluster yet, make "dev": one
 		ctx, cancel := limited()
 		defer cancel()
 		started := time.Now()
-		documents, err := a.upDocuments(*files, *noCluster)
+		documents, err := a.upDocuments(ctx, *files, *noCluster)
 		if err != nil {
 			return err
 		}
@@ -69,7 +71,7 @@ With -f, apply those resources. With no file and no cluster yet, make "dev": one
 	return cmd
 }
 
-func (a *app) upDocuments(files []string, noCluster bool) ([]*manifest.Document, error) {
+func (a *app) upDocuments(ctx context.Context, files []string, noCluster bool) ([]*manifest.Document, error) {
 	namespace := ""
 	if a.flags.Named() {
 		to, err := a.flags.Connect()
@@ -79,10 +81,15 @@ func (a *app) upDocuments(files []string, noCluster bool) ([]*manifest.Document,
 		namespace = to.Namespace
 	}
 	if len(files) > 0 || noCluster {
+		a.converting = true
 		return a.readFiles(files, namespace)
 	}
 	reader := a.reader(namespace)
-	reader.Read("the default cluster", strings.NewReader(quickstart))
+	text := quickstart
+	if !a.flags.Named() && prefersDocker(ctx) {
+		text = strings.ReplaceAll(text, "driver: "+sandboxdriver.Name, "driver: "+docker.Name)
+	}
+	reader.Read("the default cluster", strings.NewReader(text))
 	return reader.Result()
 }
 
@@ -109,7 +116,7 @@ func (a *app) bringUp(ctx context.Context, to *target.Target, documents []*manif
 		if len(existing.Items) > 0 {
 			return clusters, nil
 		}
-		if to.Embedded {
+		if uses, _ := usesSandbox(documents[0]); uses && to.Embedded {
 			if err := examine(ctx, doctor.Needs{Sandbox: true, Isolated: builtin.Isolated()}); err != nil {
 				return nil, err
 			}
@@ -119,6 +126,9 @@ func (a *app) bringUp(ctx context.Context, to *target.Target, documents []*manif
 		if d.Object.GetKind() == "Cluster" {
 			clusters = append(clusters, d.Object)
 		}
+	}
+	if err := requireKeys(ctx, to, documents); err != nil {
+		return nil, err
 	}
 	return clusters, a.write(ctx, to, documents)
 }

@@ -72,6 +72,11 @@ func (a *app) awaitCluster(ctx context.Context, to *target.Target, namespace, na
 	if err != nil {
 		return err
 	}
+	if cluster.Status.Phase == v1.ClusterPending {
+		if err := retryMachines(ctx, to, namespace, name); err != nil {
+			return err
+		}
+	}
 	created := cluster.Spec.ControlPlane == nil || holds(v1.ConditionProvisioned)(cluster)
 	for _, step := range []struct {
 		name    string
@@ -120,16 +125,19 @@ func stuck(ctx context.Context, to *target.Target, cluster *v1.Cluster) error {
 		return finalError{errors.New(failure.Message)}
 	case failure != nil && failure.NextRetry.After(time.Now()):
 		return finalError{fmt.Errorf("%s\nThe server tries again at %s, or at once if the spec changes", failure.Message, failure.NextRetry.Local().Format(time.TimeOnly))}
-	case cluster.Status.Phase == v1.ClusterReady || cluster.Generation > 1:
+	case cluster.Status.Phase == v1.ClusterReady || cluster.Generation > 1 && cluster.Status.Phase != v1.ClusterPending:
 		// After an edit, a failed Machine may be the very one that is being replaced.
 		return nil
 	}
-	machines, err := to.Machines(cluster.Namespace).List(ctx, metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + cluster.Name, Limit: 50})
+	machines, err := to.Machines(cluster.Namespace).List(ctx, metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + cluster.Name, Limit: 500})
 	if err != nil {
 		return nil //nolint:nilerr // The Cluster's own status will do for one who may not list Machines.
 	}
+	if err := unfitHosts(machines.Items); err != nil && cluster.Status.Phase == v1.ClusterPending {
+		return err
+	}
 	for _, m := range machines.Items {
-		if m.Status.FailureReason == v1.ReasonInvalidConfiguration && m.DeletionTimestamp == nil {
+		if m.Status.FailureReason == v1.ReasonInvalidConfiguration && m.DeletionTimestamp == nil && cluster.Generation == 1 {
 			return finalError{fmt.Errorf("machine %s: %s", m.Name, m.Status.FailureMessage)}
 		}
 	}

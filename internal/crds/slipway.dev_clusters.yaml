@@ -263,6 +263,24 @@ spec:
                     description: How the machines are made. A change replaces them,
                       one at a time.
                     properties:
+                      bootstrap:
+                        description: Files and commands that the machine gets once,
+                          before it joins.
+                        properties:
+                          secret:
+                            description: |-
+                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
+                              format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          timeout:
+                            description: How long one try may take. 3m if left out.
+                            pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
+                            type: string
+                        required:
+                        - secret
+                        type: object
                       config:
                         description: The driver's own settings, checked against its
                           schema.
@@ -274,7 +292,8 @@ spec:
                         maxLength: 253
                         type: string
                       driver:
-                        description: 'The driver''s name: sandbox, ssh or simulated.'
+                        description: 'The driver''s name: sandbox, docker, ssh, join
+                          or simulated.'
                         maxLength: 63
                         minLength: 1
                         type: string
@@ -455,6 +474,24 @@ spec:
                     description: How the machines are made. A change replaces them,
                       one at a time.
                     properties:
+                      bootstrap:
+                        description: Files and commands that the machine gets once,
+                          before it joins.
+                        properties:
+                          secret:
+                            description: |-
+                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
+                              format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          timeout:
+                            description: How long one try may take. 3m if left out.
+                            pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
+                            type: string
+                        required:
+                        - secret
+                        type: object
                       config:
                         description: The driver's own settings, checked against its
                           schema.
@@ -466,7 +503,8 @@ spec:
                         maxLength: 253
                         type: string
                       driver:
-                        description: 'The driver''s name: sandbox, ssh or simulated.'
+                        description: 'The driver''s name: sandbox, docker, ssh, join
+                          or simulated.'
                         maxLength: 63
                         minLength: 1
                         type: string
@@ -657,6 +695,24 @@ spec:
                     machine:
                       description: How the machines are made. A change replaces them.
                       properties:
+                        bootstrap:
+                          description: Files and commands that the machine gets once,
+                            before it joins.
+                          properties:
+                            secret:
+                              description: |-
+                                A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
+                                format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            timeout:
+                              description: How long one try may take. 3m if left out.
+                              pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
+                              type: string
+                          required:
+                          - secret
+                          type: object
                         config:
                           description: The driver's own settings, checked against
                             its schema.
@@ -668,7 +724,8 @@ spec:
                           maxLength: 253
                           type: string
                         driver:
-                          description: 'The driver''s name: sandbox, ssh or simulated.'
+                          description: 'The driver''s name: sandbox, docker, ssh,
+                            join or simulated.'
                           maxLength: 63
                           minLength: 1
                           type: string
@@ -819,6 +876,70 @@ spec:
                 x-kubernetes-list-map-keys:
                 - host
                 x-kubernetes-list-type: map
+              snapshots:
+                description: When etcd is saved, and where to.
+                properties:
+                  keySecret:
+                    description: |-
+                      A Secret of type slipway.dev/snapshot-key in this namespace, whose value key encrypts
+                      the snapshots. If left out, <cluster>-snapshot-key is made. Keep a copy elsewhere.
+                    maxLength: 253
+                    type: string
+                  retention:
+                    description: How many of each machine's scheduled snapshots are
+                      kept. 5 if left out.
+                    format: int32
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                  s3:
+                    description: Where a copy of each snapshot goes.
+                    properties:
+                      bucket:
+                        description: The bucket, which must exist.
+                        maxLength: 63
+                        minLength: 3
+                        type: string
+                      caCert:
+                        description: PEM certificates of the authorities to trust
+                          for the server.
+                        maxLength: 65536
+                        type: string
+                      credentialSecret:
+                        description: A Secret of type slipway.dev/s3 in this namespace,
+                          with the keys accessKey and secretKey.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      endpoint:
+                        description: The server as host or host:port. s3.amazonaws.com
+                          if left out.
+                        maxLength: 259
+                        type: string
+                      folder:
+                        description: What the objects' names start with. The cluster's
+                          name follows it.
+                        maxLength: 512
+                        type: string
+                      plainHTTP:
+                        description: Speaks HTTP without TLS to the server.
+                        type: boolean
+                      region:
+                        description: The bucket's region. It is looked up if left
+                          out.
+                        maxLength: 63
+                        type: string
+                    required:
+                    - bucket
+                    - credentialSecret
+                    type: object
+                  schedule:
+                    description: A cron schedule in UTC, such as "0 */6 * * *", or
+                      an interval such as "@every 12h". If left out, snapshots are
+                      taken only on demand and before upgrades.
+                    maxLength: 128
+                    type: string
+                type: object
               version:
                 description: |-
                   The Kubernetes version, such as v1.34.3. Empty means the version that is

@@ -153,6 +153,24 @@ spec:
                   spec:
                     description: The Machines' spec.
                     properties:
+                      bootstrap:
+                        description: Files and commands that the machine gets once,
+                          before it joins.
+                        properties:
+                          secret:
+                            description: |-
+                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
+                              format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          timeout:
+                            description: How long one try may take. 3m if left out.
+                            pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
+                            type: string
+                        required:
+                        - secret
+                        type: object
                       clusterName:
                         description: The Cluster, in this namespace, that the machine
                           joins. A template may leave it out.
@@ -178,7 +196,8 @@ spec:
                             type: string
                         type: object
                       driver:
-                        description: 'The driver''s name: sandbox, ssh or simulated.'
+                        description: 'The driver''s name: sandbox, docker, ssh, join
+                          or simulated.'
                         maxLength: 63
                         minLength: 1
                         type: string

@@ -168,7 +168,9 @@ func Command(args ...string) string {
 // WithSudo is Command for root. sudo has a PATH of its own, and drops variables.
 func WithSudo(args ...string) string {
 	program, _ := os.Executable()
-	variables := slices.DeleteFunc(os.Environ(), func(v string) bool { return !strings.HasPrefix(v, "SLIPWAY_") || strings.Contains(v, "@") })
+	variables := slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return !strings.HasPrefix(v, "SLIPWAY_") || strings.Contains(v, "@") || strings.Contains(v, "PASSPHRASE=")
+	})
 	return shellWords(slices.Concat([]string{"sudo"}, variables, []string{program}, args))
 }
 

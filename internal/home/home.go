@@ -41,3 +41,6 @@ func (d Dir) Simulated() string { return filepath.Join(string(d), "simulated") }
 
 // ServerLock is held by the one server that uses the directory.
 func (d Dir) ServerLock() string { return filepath.Join(string(d), "server.lock") }
+
+// Docker records the engine that holds the docker driver's containers.
+func (d Dir) Docker() string { return filepath.Join(string(d), "docker.json") }

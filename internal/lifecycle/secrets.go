@@ -32,7 +32,7 @@ type Secrets struct {
 
 func newSecrets(r *Runtime) *Secrets {
 	s := &Secrets{runtime: r, informers: map[corev1.SecretType]cache.SharedIndexInformer{}}
-	for _, kind := range []corev1.SecretType{v1.SecretTypeCredential, v1.SecretTypeKubeconfig, v1.SecretTypeRegistry, v1.SecretTypeAddon} {
+	for _, kind := range []corev1.SecretType{v1.SecretTypeCredential, v1.SecretTypeKubeconfig, v1.SecretTypeRegistry, v1.SecretTypeAddon, v1.SecretTypeBootstrap, v1.SecretTypeS3, v1.SecretTypeSnapshotKey} {
 		informer := informers.NewFilteredSecretInformer(r.Client.Kube, r.Namespace, 0, nil, func(o *metav1.ListOptions) {
 			o.FieldSelector = fields.OneTermEqualSelector("type", string(kind)).String()
 		})

@@ -23,11 +23,11 @@ const (
 func (p Plane) environment() []string {
 	kept := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(variable), "=")
-		if name == "SLIPWAY_HOME" || name == "SLIPWAY_KUBECONFIG" {
+		if name == "SLIPWAY_HOME" || name == "SLIPWAY_KUBECONFIG" || name == "SLIPWAY_SSH_PASSPHRASE" {
 			return true
 		}
 		return name != "HOME" && name != "GOCOVERDIR" && !strings.HasSuffix(name, "_PROXY") &&
-			!slices.ContainsFunc([]string{"SLIPWAY_", "SSL_CERT_", "MAMBA", "CONDA", "XDG_CACHE_"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+			!slices.ContainsFunc([]string{"SLIPWAY_", "SSL_CERT_", "DOCKER_", "MAMBA", "CONDA", "XDG_CACHE_"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 	})
 	return slices.Sorted(slices.Values(append(kept, "SLIPWAY_HOME="+string(p.Home))))
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/dockersite"
 	"slipway.dev/slipway/internal/process"
 	"slipway.dev/slipway/internal/sandbox"
 	"slipway.dev/slipway/internal/statefile"
@@ -121,7 +122,10 @@ func (p Plane) Stop(ctx context.Context, force bool) error {
 		return errors.Join(fmt.Errorf("another `slipway serve` uses the hosts in %s; stop it first", p.Home), err)
 	}
 	defer func() { _ = lock.Unlock() }()
-	return sandbox.Each(p.Home.Sandbox(), func(n sandbox.Network) error { return n.Stop(ctx) })
+	if err = dockersite.Site(p.Home.Docker()).Stop(ctx); force {
+		err = nil
+	}
+	return errors.Join(err, sandbox.Each(p.Home.Sandbox(), func(n sandbox.Network) error { return n.Stop(ctx) }))
 }
 
 // Purge removes a stopped plane and its sandbox hosts. Files in the state directory that are not Slipway's stay.
@@ -134,6 +138,9 @@ func (p Plane) Purge(ctx context.Context) error {
 	})
 	if err != nil {
 		return err
+	}
+	if err := dockersite.Site(p.Home.Docker()).Purge(ctx); err != nil {
+		return fmt.Errorf("%w; if that engine is gone for good, delete %s", err, p.Home.Docker())
 	}
 	_ = os.Remove(p.Home.Sandbox())
 	for _, path := range []string{p.Home.Simulated(), p.Home.ServerLock(), p.Home.Plane()} {

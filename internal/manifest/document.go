@@ -9,12 +9,14 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilvalidation "k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"slipway.dev/slipway/internal/bootstrap"
 	"slipway.dev/slipway/internal/suggest"
 	"slipway.dev/slipway/internal/validation"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -191,6 +193,17 @@ func checkSetting(setting *v1.Setting, _ *drivers.Registry) field.ErrorList {
 }
 
 func checkSecret(secret *unstructured.Unstructured) (problems field.ErrorList) {
+	var typed corev1.Secret
+	if runtime.DefaultUnstructuredConverter.FromUnstructured(secret.Object, &typed) == nil && typed.Type == v1.SecretTypeBootstrap {
+		data := map[string][]byte{}
+		maps.Copy(data, typed.Data)
+		for key, value := range typed.StringData {
+			data[key] = []byte(value)
+		}
+		if _, err := bootstrap.Parse(data); err != nil {
+			problems = append(problems, field.Invalid(field.NewPath(map[bool]string{true: "stringData", false: "data"}[len(typed.StringData) > 0]), nil, strings.ReplaceAll(err.Error(), "\n", "; ")))
+		}
+	}
 	for _, section := range []string{"data", "stringData"} {
 		values, _, _ := unstructured.NestedStringMap(secret.Object, section)
 		for _, key := range slices.Sorted(maps.Keys(values)) {

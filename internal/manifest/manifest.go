@@ -5,25 +5,22 @@ package manifest
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"slipway.dev/slipway/internal/textfile"
+	"slipway.dev/slipway/internal/yamltree"
 	"slipway.dev/slipway/pkg/drivers"
 )
 
 // The limits of one file. Values are counted with aliases written out.
 const (
-	MaxBytes     = 8 << 20
+	MaxBytes     = yamltree.MaxBytes
 	maxDocuments = 10000
 	maxDepth     = 64
 	maxValues    = 1_000_000
@@ -48,20 +45,7 @@ func (d *Document) String() string {
 }
 
 // Problem is one thing that is wrong in a file.
-type Problem struct {
-	File string
-	// Line is 0 for the file as a whole.
-	Line         int
-	Field, Cause string
-}
-
-func (p Problem) Error() string {
-	place := p.File
-	if p.Line > 0 {
-		place += ":" + strconv.Itoa(p.Line)
-	}
-	return strings.Join(slices.DeleteFunc([]string{place, p.Field, p.Cause}, func(part string) bool { return part == "" }), ": ")
-}
+type Problem = yamltree.Problem
 
 // Problem places a cause at a field, or else at the nearest one around it that was written.
 func (d *Document) Problem(field, cause string) Problem {
@@ -101,26 +85,15 @@ func (r *Reader) Result() ([]*Document, error) {
 	return r.documents, nil
 }
 
-var yamlLine = regexp.MustCompile(`^yaml: (?:line ([0-9]+): )?`)
-
 // Read takes in one file.
 func (r *Reader) Read(name string, content io.Reader) {
 	refuse := func(line int, cause string) {
 		r.problems = append(r.problems, Problem{File: name, Line: line, Cause: cause})
 	}
-	text, err := io.ReadAll(io.LimitReader(content, MaxBytes+1))
-	if len(text) > MaxBytes {
-		err = fmt.Errorf("it is larger than the limit of %d MiB", MaxBytes>>20)
-	}
-	if err == nil {
-		text, err = textfile.Decode(text)
-	}
+	text, err := yamltree.Load(content)
 	if err != nil {
 		refuse(0, err.Error())
 		return
-	}
-	if json.Valid(text) {
-		text = jsonEscape.ReplaceAllFunc(text, forYAML)
 	}
 	documents, problems := len(r.documents), len(r.problems)
 	stream, budget := yaml.NewDecoder(bytes.NewReader(text)), &budget{values: maxValues, bytes: 4 * MaxBytes}
@@ -129,16 +102,7 @@ func (r *Reader) Read(name string, content io.Reader) {
 		if err := stream.Decode(&root); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			line, cause := 0, err.Error()
-			if found := yamlLine.FindStringSubmatch(cause); found != nil {
-				line, _ = strconv.Atoi(found[1])
-				cause = cause[len(found[0]):]
-			}
-			// The name may be a password that starts with *.
-			if strings.HasPrefix(cause, "unknown anchor") {
-				cause = "an alias names no anchor; quote a value that starts with *"
-			}
-			refuse(line, "not valid YAML: "+cause+pasteHint(text, line))
+			refuse(yamltree.Explain(text, err))
 			break
 		}
 		if count > maxDocuments {
@@ -153,34 +117,4 @@ func (r *Reader) Read(name string, content io.Reader) {
 		refuse(0, "it holds no resource")
 	}
 	slices.SortStableFunc(r.problems[problems:], func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
-}
-
-var jsonEscape = regexp.MustCompile(`\\u[dD][89abAB][0-9a-fA-F]{2}\\u[0-9a-fA-F]{4}|\\.`)
-
-// forYAML writes out the two escapes that JSON has and the YAML parser lacks: \/ and surrogate pairs.
-func forYAML(escape []byte) []byte {
-	var plain string
-	if len(escape) == 2 && escape[1] != '/' || json.Unmarshal(slices.Concat([]byte(`"`), escape, []byte(`"`)), &plain) != nil {
-		return escape
-	}
-	return []byte(plain)
-}
-
-// pasteHint names what an editor or a web page left near the line that the parser names, which is often one off.
-func pasteHint(text []byte, line int) string {
-	number := 0
-	for content := range bytes.Lines(text) {
-		if number++; number < line-1 || number > line+1 {
-			continue
-		}
-		switch trimmed := bytes.TrimLeft(content, " "); {
-		case bytes.HasPrefix(trimmed, []byte("\t")):
-			return fmt.Sprintf("; line %d is indented with a tab, and YAML takes only spaces", number)
-		case bytes.HasPrefix(trimmed, []byte("```")):
-			return fmt.Sprintf("; line %d is a Markdown code fence", number)
-		case bytes.ContainsRune(content, '\u00a0'):
-			return fmt.Sprintf("; line %d has a no-break space where YAML needs a plain one", number)
-		}
-	}
-	return ""
 }

@@ -62,7 +62,7 @@ func (b *builder) runtime() {
 	if strings.HasPrefix(b.node.Release.ContainerdVersion, "1.") {
 		layout, plugin = containerd1, "io.containerd.grpc.v1.cri"
 	}
-	text := fmt.Sprintf(layout, quote(Image(config, release.ImagePause)), b.node.Facts.UserNamespace, b.systemdCgroups(), quote(registryDir))
+	text := fmt.Sprintf(layout, quote(Image(config, release.ImagePause)), b.node.Facts.Contained(), b.systemdCgroups(), quote(registryDir))
 	for _, registry := range config.Registries {
 		if server := b.registry(registry); registry.Password != "" {
 			text += fmt.Sprintf("[plugins.%s.registry.configs.%s.auth]\n  username = %s\n  password = %s\n", quote(plugin), quote(server), quote(registry.Username), quote(registry.Password))

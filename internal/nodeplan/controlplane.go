@@ -41,7 +41,8 @@ func serviceAddress(network v1.Network, n int) string {
 	return address.String()
 }
 
-func dnsAddress(network v1.Network) string { return serviceAddress(network, 10) }
+// DNSAddress is the address of the cluster's DNS Service.
+func DNSAddress(network v1.Network) string { return serviceAddress(network, 10) }
 
 func (b *builder) controlPlane() {
 	keys, config := b.cluster.PKI, b.cluster.Config

@@ -60,7 +60,7 @@ func RoleTaints(roles []v1.Role) []v1.Taint {
 	return []v1.Taint{{Key: "node-role.kubernetes.io/etcd", Effect: corev1.TaintEffectNoSchedule}}
 }
 
-func (b *builder) systemdCgroups() bool { return b.node.Facts.Systemd && !b.node.Facts.UserNamespace }
+func (b *builder) systemdCgroups() bool { return b.node.Facts.Systemd && !b.node.Facts.Contained() }
 
 func (b *builder) nodeCertificate() string {
 	return b.certificate("kubelet-client", b.cluster.PKI.Cluster, pki.Subject{CommonName: "system:node:" + b.node.Name, Groups: []string{"system:nodes"}, Client: true})
@@ -79,11 +79,11 @@ func (b *builder) kubelet() {
 	if b.systemdCgroups() {
 		driver = "systemd"
 	}
-	if node.Facts.UserNamespace {
+	if node.Facts.Contained() {
 		tuning = containedKubelet
 	}
 	file := b.file(configDir+"/kubelet.yaml", 0o600, fmt.Sprintf(kubeletConfig, caFile, serving, agentapi.ContainerdSocket, volumePlugins, driver,
-		quote(dnsAddress(config.Network)), quote(config.Network.Domain), quote(node.Facts.ResolvConf), quote(node.ProviderID))+tuning)
+		quote(DNSAddress(config.Network)), quote(config.Network.Domain), quote(node.Facts.ResolvConf), quote(node.ProviderID))+tuning)
 	process := agentapi.Process{
 		Name: Kubelet, Command: []string{b.program(agentapi.BinDir, Kubelet)},
 		Reads: []string{caFile, serving, b.nodeCertificate()},
@@ -129,7 +129,7 @@ func (b *builder) network() {
 		"proxy-mode":         "nftables",
 		"nodeport-addresses": "primary",
 	}
-	if node.Facts.UserNamespace {
+	if node.Facts.Contained() {
 		// Zero leaves these alone: they are the whole machine's.
 		flags["conntrack-max-per-core"], flags["conntrack-tcp-timeout-established"], flags["conntrack-tcp-timeout-close-wait"] = "0", "0s", "0s"
 	}

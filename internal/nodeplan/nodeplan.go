@@ -40,7 +40,7 @@ const APIPort = "6443"
 const (
 	configDir = "/etc/kubernetes"
 	// apiBalancer is where every node reaches the API, whichever control-plane machines there are.
-	apiBalancer = "127.0.0.1:6444"
+	apiBalancer = agentapi.LocalAPI
 )
 
 // Cluster is what all of a cluster's plans are made from.

@@ -38,7 +38,7 @@ func SystemManifest(config drivers.Configuration, forward bool, nodes int) strin
 	return strings.NewReplacer(
 		"$ARGS", "["+strings.Join(args, ", ")+"]",
 		"$IMAGE", quote(Image(config, release.ImageDNS)),
-		"$ADDRESS", quote(dnsAddress(config.Network)),
+		"$ADDRESS", quote(DNSAddress(config.Network)),
 		"$DOMAIN", config.Network.Domain,
 		"$REPLICAS", strconv.Itoa(min(max(nodes, 1), 2)),
 		"$FORWARD", upstream,

@@ -46,6 +46,11 @@ func (s Survey) One(name string) string {
 
 func (s Survey) has(name, value string) bool { return slices.Contains(s[name], value) }
 
+// Addresses lists the server's IPv4 addresses, but for those on loopback.
+func (s Survey) Addresses() []string {
+	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(s["address"]))), func(address string) bool { return strings.HasPrefix(address, "127.") })
+}
+
 // GoArch names the architecture that uname reports as Go does, or returns "" for one that has no release.
 func GoArch(machine string) string {
 	return map[string]string{"x86_64": "amd64", "aarch64": "arm64", "arm64": "arm64"}[machine]
@@ -64,7 +69,7 @@ func (s Survey) Problems(roles []v1.Role, address string, now time.Time) (proble
 		}
 	}
 	check(s.One("system") != "Linux" || GoArch(s.One("arch")) == "", fmt.Sprintf("it is %s on %s, not Linux on x86_64 or aarch64", s.One("system"), s.One("arch")))
-	check(!s.has("address", address) || strings.HasPrefix(address, "127."), fmt.Sprintf("%s is no IPv4 address of its own that other nodes could reach; set spec.internalAddress", address))
+	check(!slices.Contains(s.Addresses(), address), fmt.Sprintf("%s is no IPv4 address of its own that other nodes could reach; set the Host's internalAddress, or SLIPWAY_NODE_ADDRESS for a join", address))
 	for _, controller := range []string{"cpu", "cpuset", "memory", "pids"} {
 		check(!s.has("controller", controller), "it lacks the cgroup controller "+controller)
 	}
@@ -94,7 +99,7 @@ func (s Survey) Problems(roles []v1.Role, address string, now time.Time) (proble
 			check(true, program+" runs there already")
 		}
 	}
-	check(len(s["used"]) > 0, "an earlier Kubernetes or container runtime has left files in "+strings.Join(s["used"], ", "))
+	check(len(s["used"]) > 0, "an earlier Kubernetes or container runtime has left files in "+strings.Join(s["used"], ", ")+map[bool]string{true: "; if that was RKE1, `slipway host clean --rke1` empties it"}[s.has("used", "/etc/kubernetes")])
 	check(s.One("owner") != "", "it belongs to the machine with the ID "+s.One("owner"))
 	return problems
 }

@@ -143,6 +143,9 @@ func (c *Cache) importFrom(ctx context.Context, from string, progress Progress) 
 			return nil, err
 		}
 	}
+	if err := c.importAgents(ctx, from, info.IsDir()); err != nil {
+		return nil, err
+	}
 	for _, m := range all {
 		if err := c.record(m, source); err != nil {
 			return nil, err
@@ -151,9 +154,9 @@ func (c *Cache) importFrom(ctx context.Context, from string, progress Progress) 
 	return all, nil
 }
 
-// Export writes releases to a bundle if the name ends in .tar, .tar.gz or .tgz,
+// Export writes releases and agents to a bundle if the name ends in .tar, .tar.gz or .tgz,
 // and else adds them to a directory, which a web server makes a mirror.
-func (c *Cache) Export(to string, releases []*Manifest, progress Progress) error {
+func (c *Cache) Export(to string, releases []*Manifest, progress Progress, agents ...Agent) error {
 	if progress == nil {
 		progress = silent
 	}
@@ -161,10 +164,15 @@ func (c *Cache) Export(to string, releases []*Manifest, progress Progress) error
 	if compress || strings.HasSuffix(to, ".tar") {
 		r, w := io.Pipe()
 		defer func() { _ = r.Close() }()
-		go func() { w.CloseWithError(c.writeBundle(w, compress, releases, progress)) }()
+		go func() { w.CloseWithError(c.writeBundle(w, compress, releases, agents, progress)) }()
 		return atomicfile.WriteFrom(to, r, 0o644)
 	}
 	f := &fetcher{cache: &Cache{dir: to}, progress: progress}
+	for _, agent := range agents {
+		if _, err := f.cache.AddAgent(c.Blobs().Path(agent.SHA256), agent.Version); err != nil {
+			return err
+		}
+	}
 	for _, m := range releases {
 		if err := directory(c.dir).copyBlobs(context.Background(), f, m); err != nil {
 			return err
@@ -176,7 +184,7 @@ func (c *Cache) Export(to string, releases []*Manifest, progress Progress) error
 	return nil
 }
 
-func (c *Cache) writeBundle(w io.Writer, compress bool, releases []*Manifest, progress Progress) (err error) {
+func (c *Cache) writeBundle(w io.Writer, compress bool, releases []*Manifest, agents []Agent, progress Progress) (err error) {
 	if compress {
 		zipped, _ := gzip.NewWriterLevel(w, gzip.BestSpeed)
 		defer func() { err = errors.Join(err, zipped.Close()) }()
@@ -203,6 +211,18 @@ func (c *Cache) writeBundle(w io.Writer, compress bool, releases []*Manifest, pr
 			if err != nil {
 				return fmt.Errorf("%s: %w", a.name, err)
 			}
+		}
+	}
+	for _, agent := range agents {
+		text, _ := json.Marshal(agent)
+		info, err := os.Stat(c.Blobs().Path(agent.SHA256))
+		if err == nil {
+			transfer := progress("agent", info.Size())
+			err = errors.Join(addFile(archive, agentPath(agent), 0o644, text), c.addBlob(archive, namedArtifact{"agent", Artifact{agent.SHA256, info.Size()}}, transfer))
+			transfer.End(err)
+		}
+		if err != nil {
+			return fmt.Errorf("the agent for %s: %w", agent.Arch, err)
 		}
 	}
 	return archive.Close()

@@ -2,18 +2,15 @@ package sandbox
 
 import (
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -28,13 +25,8 @@ const (
 	backendsFile = "backends.json"
 )
 
-type hubOrders struct {
-	Backends   []string `json:"backends"`
-	HealthPath string   `json:"healthPath"`
-}
-
 func (n Network) tellHub(spec NetworkSpec) error {
-	text, err := json.Marshal(hubOrders{spec.Backends, spec.HealthPath})
+	text, err := json.Marshal(balancer.Orders{Backends: spec.Backends, HealthPath: spec.HealthPath})
 	if err != nil {
 		return err
 	}
@@ -141,61 +133,11 @@ func runHub(parent *channel) error {
 	if _, err := parent.receive(); err != nil {
 		return err
 	}
-	// The hub sends nothing of value to a backend, and has no certificate authority to judge one by.
-	checks := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
-	var lb balancer.Balancer
-	reload := func() {
-		var orders hubOrders
-		if text, err := readAt(5, backendsFile); err != nil || json.Unmarshal(text, &orders) != nil {
-			return
-		}
-		if orders.HealthPath == "" {
-			lb.Set(orders.Backends, nil)
-			return
-		}
-		lb.Set(orders.Backends, func(ctx context.Context, backend string) error {
-			return checkBackend(ctx, checks, "https://"+backend+orders.HealthPath)
-		})
-	}
-	reload()
-	go func() {
-		for range time.Tick(time.Second) {
-			reload()
-		}
-	}()
 	_ = parent.send(message{})
-	lb.Serve(context.Background(), reloading{listener, reload})
+	balancer.Follow(context.Background(), listener, func() ([]byte, error) { return readAt(5, backendsFile) })
 	return nil
-}
-
-// reloading gives each connection the backends that were set before it was made.
-type reloading struct {
-	net.Listener
-	reload func()
-}
-
-func (l reloading) Accept() (net.Conn, error) {
-	defer l.reload()
-	return l.Listener.Accept()
 }
 
 func readAt(dir int, name string) ([]byte, error) {
 	return os.ReadFile(fmt.Sprintf("/proc/self/fd/%d/%s", dir, name))
-}
-
-func checkBackend(ctx context.Context, client *http.Client, url string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return err
-	}
-	response, err := client.Do(request)
-	if err != nil {
-		return err
-	}
-	_ = response.Body.Close()
-	// An API server that refuses anonymous requests is up, which is all that can be known of it.
-	if response.StatusCode >= http.StatusInternalServerError {
-		return errors.New(response.Status)
-	}
-	return nil
 }

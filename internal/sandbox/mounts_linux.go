@@ -130,14 +130,18 @@ func mountDevices(tun bool) error {
 	return errors.Join(failures...)
 }
 
+// leaveRootCgroup is needed since a v2 cgroup that hands down controllers may hold no process.
+func leaveRootCgroup() error {
+	leaf := filepath.Join(cgroupRoot, "init")
+	return errors.Join(os.MkdirAll(leaf, 0o755), os.WriteFile(filepath.Join(leaf, "cgroup.procs"), []byte("0"), 0), handDown(cgroupRoot))
+}
+
 func mountCgroups(all []hierarchy) error {
 	if unified(all) {
 		if err := mount("cgroup2", cgroupRoot, "cgroup2", noPrivileges, ""); err != nil {
 			return err
 		}
-		// A v2 cgroup that hands down controllers may hold no process.
-		leaf := filepath.Join(cgroupRoot, "init")
-		return errors.Join(os.MkdirAll(leaf, 0o755), os.WriteFile(filepath.Join(leaf, "cgroup.procs"), []byte("0"), 0), handDown(cgroupRoot))
+		return leaveRootCgroup()
 	}
 	failures := []error{mount("tmpfs", cgroupRoot, "tmpfs", noPrivileges, "mode=755")}
 	for _, h := range all {

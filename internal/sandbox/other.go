@@ -30,3 +30,6 @@ func (Network) startHub(_ context.Context, state NetworkState) (NetworkState, er
 	return state, errNotLinux
 }
 func thaw([]string) {}
+
+// InitContainer is the first process of a privileged container that is to be a host.
+func InitContainer(string, string, []string) error { return errNotLinux }

@@ -4,9 +4,11 @@ package server
 
 import (
 	"context"
+	"net"
 
 	"k8s.io/utils/clock"
 
+	"slipway.dev/slipway/internal/agent/agentdial"
 	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/client"
 	"slipway.dev/slipway/internal/controllers/controlplane"
@@ -20,6 +22,8 @@ import (
 	"slipway.dev/slipway/internal/lifecycle"
 	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/simulation"
+	"slipway.dev/slipway/internal/tunnel"
+	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/provisioner"
 	"slipway.dev/slipway/pkg/settings"
 )
@@ -41,6 +45,7 @@ type Controllers struct {
 	fleet.Env
 	World       *simulation.World
 	provisioner *provisioner.Provisioner
+	tunnels     *tunnel.Server
 }
 
 // Assemble registers the controllers with the built-in drivers, which last until ctx ends.
@@ -53,7 +58,10 @@ func Assemble(ctx context.Context, options Options) (*Controllers, error) {
 		Home: options.Home, Management: options.Client, Agent: options.Agent, Clock: options.Clock,
 		Releases: release.NewSupplier(ctx, options.Cache, func() string { return settings.ReleaseSource.Get(runtime.Setting) }),
 	})
-	c := &Controllers{World: set.World, Env: fleet.Env{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock}}
+	set.Workloads.Route = func(cluster drivers.Ref) func(context.Context) (net.Conn, error) {
+		return agentdial.API(set.Registry, runtime.Machines.InCluster(cluster.Namespace, cluster.Name))
+	}
+	c := &Controllers{World: set.World, tunnels: set.Tunnels, Env: fleet.Env{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock}}
 	c.provisioner = provisioner.Register(provisioner.Options{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock})
 	setting.Register(runtime)
 	for _, register := range []func(fleet.Env){machine.Register, machineset.Register, machinedeployment.Register, controlplane.Register, sweep.Register} {

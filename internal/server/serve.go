@@ -20,6 +20,8 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"slipway.dev/slipway/internal/buildinfo"
+	"slipway.dev/slipway/internal/dockersite"
+	"slipway.dev/slipway/internal/gateway"
 	"slipway.dev/slipway/internal/install"
 	"slipway.dev/slipway/internal/metrics"
 	"slipway.dev/slipway/internal/sandbox"
@@ -126,23 +128,29 @@ func (s *server) elect(ctx context.Context, leaseNamespace string) error {
 		work, stop := context.WithCancel(term)
 		defer stop()
 		defer context.AfterFunc(ctx, stop)()
-		if err := s.lead(work); err != nil || ctx.Err() != nil {
+		if err := s.lead(work, leaseNamespace); err != nil || ctx.Err() != nil {
 			return err
 		}
 		return errors.New("lost the leader's lease")
 	}
 }
 
-func (s *server) lead(ctx context.Context) error {
+func (s *server) lead(ctx context.Context, namespace string) error {
 	// After a reboot or `slipway down`, no controller may see a host stopped that is about to run.
 	if err := sandbox.Each(s.options.Home.Sandbox(), func(n sandbox.Network) error { return n.Start(ctx) }); err != nil {
 		logrus.WithError(err).Error("Not all sandbox hosts have started")
+	}
+	if err := dockersite.Site(s.options.Home.Docker()).Start(ctx); err != nil {
+		logrus.WithError(err).Error("Not all containers have started")
 	}
 	controllers, err := Assemble(ctx, s.options)
 	if err != nil {
 		return err
 	}
 	s.controllers.Store(controllers)
+	go gateway.Run(ctx, gateway.Options{
+		Runtime: controllers.Runtime, Namespace: namespace, Tunnels: controllers.tunnels, Cache: s.options.Cache, Agent: s.options.Agent,
+	})
 	return controllers.Run(ctx)
 }
 

@@ -133,6 +133,9 @@ func (a agent) Etcd(_ context.Context, r agentapi.EtcdRequest) (status agentapi.
 
 var errNoProcesses = errors.New("a simulated machine runs nothing")
 
+func (agent) Bootstrap(context.Context, agentapi.Bootstrap) (bool, error) {
+	return false, errNoProcesses
+}
 func (agent) MissingBlobs(context.Context, []string) ([]string, error) { return nil, nil }
 func (agent) PutBlob(context.Context, string, io.Reader) error         { return errNoProcesses }
 func (agent) LoadImage(context.Context, io.Reader) error               { return errNoProcesses }

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
@@ -59,4 +60,18 @@ func detect(raw []byte) (wide encoding.Encoding, width int) {
 		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM), 2
 	}
 	return nil, 0
+}
+
+// Read returns a file's text. It refuses what could block or never end, such as a pipe or a device. Its errors leave out the path.
+func Read(path string, limit int64) ([]byte, error) {
+	if info, err := os.Stat(path); err != nil {
+		return nil, errors.Unwrap(err)
+	} else if !info.Mode().IsRegular() || info.Size() > limit {
+		return nil, fmt.Errorf("it is not a plain file of up to %d MiB", limit>>20)
+	}
+	raw, err := os.ReadFile(path)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	return Decode(raw)
 }

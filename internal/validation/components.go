@@ -28,6 +28,19 @@ var ownFlags = map[string][]string{
 	},
 }
 
+// RefuseFlag says why a component cannot be given a flag, or "".
+func RefuseFlag(component, flag string) string {
+	switch {
+	case strings.HasPrefix(flag, "-"):
+		return fmt.Sprintf("leave out the leading dashes; did you mean %q?", strings.TrimLeft(flag, "-"))
+	case !flagForm.MatchString(flag):
+		return "a flag's name has only letters, digits, dots, dashes and underscores"
+	case slices.Contains(ownFlags[component], flag):
+		return "Slipway must set this flag itself"
+	}
+	return ""
+}
+
 func (p *problems) components(path *field.Path, c v1.Components) {
 	for name, component := range map[string]v1.Component{
 		"apiServer": c.APIServer, "controllerManager": c.ControllerManager, "scheduler": c.Scheduler, "etcd": c.Etcd,
@@ -35,12 +48,8 @@ func (p *problems) components(path *field.Path, c v1.Components) {
 	} {
 		for flag, value := range component.Args {
 			switch at := path.Child(name, "args").Key(flag); {
-			case strings.HasPrefix(flag, "-"):
-				p.add(at, fmt.Sprintf("leave out the leading dashes; did you mean %q?", strings.TrimLeft(flag, "-")))
-			case !flagForm.MatchString(flag):
-				p.add(at, "a flag's name has only letters, digits, dots, dashes and underscores")
-			case slices.Contains(ownFlags[name], flag):
-				p.add(at, "Slipway must set this flag itself")
+			case RefuseFlag(name, flag) != "":
+				p.add(at, RefuseFlag(name, flag))
 			case strings.ContainsRune(value, 0):
 				p.add(at, "holds a NUL byte")
 			}

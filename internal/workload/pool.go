@@ -2,6 +2,10 @@ package workload
 
 import (
 	"bytes"
+	"context"
+	"net"
+	"net/http"
+	"net/url"
 	"sync"
 
 	"slipway.dev/slipway/pkg/drivers"
@@ -9,6 +13,9 @@ import (
 
 // Pool keeps one client per cluster.
 type Pool struct {
+	// Route, if set before the first use, returns the way to a cluster that is not to be dialled directly, or nil.
+	Route func(cluster drivers.Ref) func(context.Context) (net.Conn, error)
+
 	simulator Simulator
 
 	mu       sync.Mutex
@@ -55,10 +62,25 @@ func (p *Pool) Get(cluster drivers.Ref, kubeconfig []byte) (Client, error) {
 	if old != nil && bytes.Equal(old.kubeconfig, kubeconfig) {
 		return old, nil
 	}
-	client, err := newRemote(kubeconfig, func(node string) { p.notify(cluster, node) })
+	config, err := Config(kubeconfig)
 	if err != nil {
 		return nil, err
 	}
+	if direct := config.Dial; p.Route != nil && p.Route(cluster) != nil {
+		// Whichever API server answers has this name.
+		config.ServerName, config.Proxy = "kubernetes", func(*http.Request) (*url.URL, error) { return nil, nil }
+		config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+			if dial := p.Route(cluster); dial != nil {
+				return dial(ctx)
+			}
+			return direct(ctx, network, address)
+		}
+	}
+	client, err := connect(config, func(node string) { p.notify(cluster, node) })
+	if err != nil {
+		return nil, err
+	}
+	client.kubeconfig = kubeconfig
 	if old != nil {
 		old.close()
 	}

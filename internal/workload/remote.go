@@ -38,18 +38,6 @@ type remote struct {
 	end        context.CancelFunc
 }
 
-func newRemote(kubeconfig []byte, changed func(node string)) (*remote, error) {
-	config, err := Config(kubeconfig)
-	if err != nil {
-		return nil, err
-	}
-	c, err := connect(config, changed)
-	if err == nil {
-		c.kubeconfig = kubeconfig
-	}
-	return c, err
-}
-
 // Connect returns a client that is in no Pool and lasts until ctx ends.
 func Connect(ctx context.Context, config *rest.Config) (Client, error) {
 	c, err := connect(config, func(string) {})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"time"
 
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -93,6 +94,8 @@ type Member struct {
 	// Labels and Taints are what the Node starts with.
 	Labels map[string]string
 	Taints []v1.Taint
+	// Bootstrap is set, for a Machine that names bootstrap data, until it has joined.
+	Bootstrap *Bootstrap
 	// Leaving marks a Machine that is being deleted. It stays a member until the engine reports it as Left.
 	Leaving bool
 	// Drained allows the engine to take a leaving member out.
@@ -102,6 +105,14 @@ type Member struct {
 	Hold bool
 	// Lost marks a member whose instance is confirmed to be gone.
 	Lost bool
+}
+
+// Bootstrap is what a machine runs once, before it joins.
+type Bootstrap struct {
+	// Secret is the Secret's name, and Data its content, or nil if it is missing.
+	Secret  string
+	Data    map[string][]byte
+	Timeout time.Duration
 }
 
 // HasRole reports whether the machine has a role.

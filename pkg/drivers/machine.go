@@ -34,6 +34,8 @@ type Machine struct {
 	Credential Credential
 	// ProviderID is what the driver last reported. A tenant can write it.
 	ProviderID string
+	// KubernetesVersion is what the machine is likely to run, for a driver that can have it at hand. It is set only for Create.
+	KubernetesVersion string
 }
 
 // Instance is a host as its provider reports it.
@@ -57,6 +59,13 @@ type AgentDialer interface {
 	// DialAgent opens a stream to the agent's socket. If no agent runs on the
 	// host, it first installs the given one.
 	DialAgent(ctx context.Context, m Machine, agent AgentSource) (net.Conn, error)
+}
+
+// APIDialer is a MachineDriver whose hosts the server may have no route to.
+// All of the server's traffic to their cluster's API goes through it.
+type APIDialer interface {
+	// DialAPI opens a stream to an API server, by way of a control-plane machine.
+	DialAPI(ctx context.Context, m Machine) (net.Conn, error)
 }
 
 // AgentSource returns the agent program for an architecture, named as GOARCH does.

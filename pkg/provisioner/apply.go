@@ -10,8 +10,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"slipway.dev/slipway/internal/bootstrap"
 	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/lifecycle"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
 )
@@ -182,6 +184,9 @@ func (s *pass) request(ctx context.Context, spec *store.Spec) (drivers.Request, 
 		return request, err
 	}
 	for _, member := range s.members {
+		if member.Bootstrap, err = s.bootstrap(ctx, member.Name); err != nil {
+			return request, err
+		}
 		member.Hold = member.Hold || s.backingOff(s.state.Members[member.Name].Failure, s.memberHash(member, spec))
 		// A member without its credential cannot be reached, which the engine reports for that member alone.
 		machine, ok := s.runtime.Machines.Get(s.cluster.Namespace, member.Name)
@@ -195,8 +200,26 @@ func (s *pass) request(ctx context.Context, spec *store.Spec) (drivers.Request, 
 	return request, nil
 }
 
+func (s *pass) bootstrap(ctx context.Context, member string) (*drivers.Bootstrap, error) {
+	m, ok := s.runtime.Machines.Get(s.cluster.Namespace, member)
+	if !ok || m.Spec.Bootstrap.Secret == "" || s.state.Members[member].Joined {
+		return nil, nil
+	}
+	data := &drivers.Bootstrap{Secret: m.Spec.Bootstrap.Secret, Timeout: bootstrap.DefaultTimeout}
+	if timeout := m.Spec.Bootstrap.Timeout; timeout != nil && timeout.Duration > 0 {
+		data.Timeout = timeout.Duration
+	}
+	secret, err := s.runtime.Secrets.Get(ctx, m.Namespace, data.Secret, v1.SecretTypeBootstrap)
+	if err == nil {
+		data.Data = secret.Data
+	} else if !errors.Is(err, lifecycle.ErrNoSecret) {
+		return nil, err
+	}
+	return data, nil
+}
+
 func (s *pass) memberHash(member drivers.Member, spec *store.Spec) string {
-	return digest(s.state.Salt, identify(member)) + spec.Hash
+	return digest(s.state.Salt, identify(member)) + digest(s.state.Salt, member.Bootstrap) + spec.Hash
 }
 
 // keep takes in what must be stored of any result, also of one that comes with an error.

@@ -82,7 +82,7 @@ func Register(options Options) *Provisioner {
 	p.workloads.WatchNodes(func(cluster drivers.Ref, _ string) { r.Clusters.Enqueue(cluster.Namespace, cluster.Name) })
 	r.Secrets.Watch(func(namespace, name string) {
 		for _, cluster := range r.Clusters.InNamespace(namespace) {
-			if slices.Contains(secretsOf(cluster), name) {
+			if slices.Contains(secretsOf(cluster), name) || slices.ContainsFunc(r.Machines.InCluster(namespace, cluster.Name), func(m *v1.Machine) bool { return m.Spec.Bootstrap.Secret == name }) {
 				r.Clusters.Enqueue(namespace, cluster.Name)
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -21,6 +22,10 @@ var (
 		"The registry in the names of a new cluster's system images, if its spec lists none.")
 	ReleaseSource = define("release-source", "", parseSource,
 		"Where the server gets a release that its cache lacks: upstream, conda-forge, a mirror's URL, a directory or a bundle.")
+	JoinAddress = define("join-address", "", parseAddress,
+		"The host and port at which joining hosts reach this server. While it is empty, the server takes no such hosts.")
+	JoinListen = define("join-listen", "", parseAddress,
+		"Where the server listens for them. If it is empty: on every address, at the port of join-address.")
 	DeleteStrayInstances = define("delete-stray-instances", "false", parseBool,
 		"Whether instances that have Slipway's tags and no Machine are deleted, and not only reported.")
 )
@@ -122,6 +127,15 @@ func parseSource(text string) (string, error) {
 		return text, nil
 	}
 	return "", fmt.Errorf("%q is not upstream, conda-forge, a URL or an absolute path", text)
+}
+
+var addressForm = regexp.MustCompile(`^([a-zA-Z0-9][a-zA-Z0-9.-]*|\[[0-9a-fA-F:.]+\]):[1-9][0-9]{0,4}$`)
+
+func parseAddress(text string) (string, error) {
+	if _, err := strconv.ParseUint(text[strings.LastIndex(text, ":")+1:], 10, 16); text != "" && (err != nil || !addressForm.MatchString(text)) {
+		return "", fmt.Errorf("%q is not a host and a port, as in slipway.example.com:9443", text)
+	}
+	return text, nil
 }
 
 func parseBool(text string) (bool, error) {

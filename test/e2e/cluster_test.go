@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -66,7 +67,7 @@ func (s *site) processes() map[string]int {
 	pids := map[string]int{}
 	for _, m := range s.machines("") {
 		host := s.host(m)
-		agent := agenthttp.NewClient(func(ctx context.Context) (net.Conn, error) { return host.Dial(ctx, agentapi.Socket) })
+		agent := agenthttp.NewClient(rand.Text(), func(ctx context.Context) (net.Conn, error) { return host.Dial(ctx, agentapi.Socket) })
 		status, _ := agent.Status(s.t.Context())
 		agent.Close()
 		for _, process := range status.Processes {

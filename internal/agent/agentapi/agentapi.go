@@ -22,6 +22,12 @@ const (
 	BinDir = DataDir + "/bin"
 	// SharedBlobDir, if it exists, holds blobs by SHA-256 that need no upload.
 	SharedBlobDir = "/opt/slipway/blobs"
+	// PreloadDir, if it exists, is an unpacked image archive that is loaded once, before the kubelet starts.
+	PreloadDir = "/opt/slipway/preload"
+	// ContainerDir exists on a host that is a container, and may hold the resolv.conf for its pods.
+	ContainerDir = "/run/slipway-container"
+	// LocalAPI is where a node reaches an API server that works.
+	LocalAPI = "127.0.0.1:6444"
 	// LogDir holds a rotated log per process, <name>.log.
 	LogDir = "/var/log/slipway"
 	// ContainerdSocket is where containerd listens.
@@ -47,6 +53,8 @@ type Agent interface {
 	MissingBlobs(ctx context.Context, digests []string) ([]string, error)
 	// PutBlob stores content, if it has that digest.
 	PutBlob(ctx context.Context, digest string, content io.Reader) error
+	// Bootstrap starts the steps, unless they run or have succeeded. It reports a failure once, and the next call tries again.
+	Bootstrap(ctx context.Context, data Bootstrap) (done bool, err error)
 	// Apply stores a plan durably and returns; the agent then works towards it.
 	Apply(ctx context.Context, plan Plan) error
 	// LoadImage imports an image archive, in Docker's or the OCI layout, for the kubelet to use.
@@ -84,13 +92,18 @@ type Facts struct {
 	Arch string `json:"arch"`
 	// UserNamespace is true if the host's root is not the machine's.
 	UserNamespace bool `json:"userNamespace,omitempty"`
-	Systemd       bool `json:"systemd,omitempty"`
-	CgroupV2      bool `json:"cgroupV2,omitempty"`
+	// Container is true if the host is a container, whose root may be the machine's.
+	Container bool `json:"container,omitempty"`
+	Systemd   bool `json:"systemd,omitempty"`
+	CgroupV2  bool `json:"cgroupV2,omitempty"`
 	// ResolvConf is the file that lists name servers which pods can reach.
 	ResolvConf string `json:"resolvConf,omitempty"`
 	// HasNameservers is true if that file lists any.
 	HasNameservers bool `json:"hasNameservers,omitempty"`
 }
+
+// Contained is true of a host that shares its kernel, disk and memory with a machine around it.
+func (f Facts) Contained() bool { return f.UserNamespace || f.Container }
 
 // ProcessStatus reports on one supervised process.
 type ProcessStatus struct {

@@ -3,6 +3,7 @@ package agenthttp
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,30 +11,46 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"time"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 )
 
 // Client is an agentapi.Agent at the far end of a stream.
-type Client struct{ transport *http.Transport }
-
-// NewClient returns a client that dials when it is first used, and keeps the stream until Close.
-func NewClient(dial func(context.Context) (net.Conn, error)) *Client {
-	return &Client{transport: &http.Transport{
-		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
-		DisableCompression: true,
-	}}
+type Client struct {
+	host string
+	dial Dial
 }
 
-// Close closes the stream.
-func (c *Client) Close() { c.transport.CloseIdleConnections() }
+// Dial opens a stream to an agent.
+type Dial func(context.Context) (net.Conn, error)
+
+type dialKey struct{}
+
+// streams keeps a stream for the next call, since opening one may start a program on the host.
+var streams = &http.Transport{
+	DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		limited, cancel := context.WithTimeout(ctx, 2*time.Minute)
+		defer cancel()
+		return ctx.Value(dialKey{}).(Dial)(limited)
+	},
+	DisableCompression: true,
+	IdleConnTimeout:    45 * time.Second,
+}
+
+// NewClient returns a client that dials when it is first used. Clients with one identity share their streams.
+func NewClient(identity string, dial Dial) *Client {
+	return &Client{host: fmt.Sprintf("%.16x", sha256.Sum256([]byte(identity))), dial: dial}
+}
 
 func post[Out any](ctx context.Context, c *Client, path string, body io.Reader) (out Out, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://agent/v1/"+path, body)
+	request, err := http.NewRequestWithContext(context.WithValue(ctx, dialKey{}, c.dial), http.MethodPost, "http://"+c.host+"/v1/"+path, body)
 	if err != nil {
 		return out, err
 	}
-	response, err := c.transport.RoundTrip(request)
+	// The empty header lets the transport repeat a call whose kept stream turns out to be dead.
+	request.Header["Idempotency-Key"] = nil
+	response, err := streams.RoundTrip(request)
 	if err != nil {
 		return out, err
 	}
@@ -76,6 +93,11 @@ func (c *Client) MissingBlobs(ctx context.Context, digests []string) ([]string, 
 func (c *Client) PutBlob(ctx context.Context, digest string, content io.Reader) error {
 	_, err := post[nothing](ctx, c, "blobs/"+url.PathEscape(digest), io.NopCloser(content))
 	return err
+}
+
+// Bootstrap implements agentapi.Agent.
+func (c *Client) Bootstrap(ctx context.Context, data agentapi.Bootstrap) (bool, error) {
+	return call[bool](ctx, c, "bootstrap", data)
 }
 
 // Apply implements agentapi.Agent.

@@ -46,6 +46,7 @@ func Handler(agent agentapi.Agent) http.Handler {
 	})
 	handle(mux, "logs", func(ctx context.Context, r logsRequest) (string, error) { return agent.Logs(ctx, r.Process, r.Lines) })
 	handle(mux, "etcd", agent.Etcd)
+	handle(mux, "bootstrap", agent.Bootstrap)
 	mux.HandleFunc("POST /v1/blobs/{digest}", func(w http.ResponseWriter, r *http.Request) {
 		answer(w, nothing{}, agent.PutBlob(r.Context(), r.PathValue("digest"), r.Body))
 	})

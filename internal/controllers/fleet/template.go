@@ -38,13 +38,16 @@ func Hash(template v1.MachineTemplate) string {
 	spec := template.Spec
 	return digest([]string{
 		spec.Driver, string(driverargs.Config(spec.Config)), fmt.Sprint(slices.Sorted(slices.Values(spec.Roles))), spec.Zone,
-		template.Metadata.Annotations[v1.AnnotationRestartedAt],
+		template.Metadata.Annotations[v1.AnnotationRestartedAt] + spec.Bootstrap.Secret,
 	})
 }
 
 // CopyInPlace copies the part of a spec that changes without a new machine.
 func CopyInPlace(to *v1.MachineSpec, from v1.MachineSpec) {
 	to.NodeOptions, to.CredentialSecret = *from.NodeOptions.DeepCopy(), from.CredentialSecret
+	if to.Bootstrap.Secret != "" {
+		to.Bootstrap.Timeout = from.Bootstrap.Timeout
+	}
 }
 
 // NewMachine returns a Machine for an owner of a kind to create.
@@ -71,6 +74,7 @@ type inherited struct {
 // inherit brings a Machine up to its template if that has changed, so an edit of the Machine itself lasts until then.
 func inherit(m *v1.Machine, template v1.MachineTemplate) (changed bool) {
 	var inPlace v1.MachineSpec
+	inPlace.Bootstrap = template.Spec.Bootstrap
 	CopyInPlace(&inPlace, template.Spec)
 	last, next := inherited{}, inherited{
 		Digest: digest(v1.MachineTemplate{Metadata: template.Metadata, Spec: inPlace}),

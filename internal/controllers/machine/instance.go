@@ -15,8 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/release"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/settings"
 )
 
 // A driver's errors are tried again after a delay that doubles between these.
@@ -91,6 +93,7 @@ func (p *pass) keepInstance(ctx context.Context, node nodeView) error {
 	case missing:
 		p.set(v1.ConditionInstanceExists, false, "NotCreated", "")
 		what = "create the instance"
+		request.KubernetesVersion, _ = release.NormalizeVersion(cmp.Or(p.cluster.Spec.Version, p.cluster.Status.Version, settings.KubernetesVersion.Get(p.Setting)))
 		if instance, err = driver.Create(ctx, request); errors.Is(err, drivers.ErrAlreadyExists) {
 			instance, err = driver.Update(ctx, request)
 		}

@@ -189,6 +189,18 @@ func (p *pass) fail(reason, message string) {
 
 func (p *pass) change(ctx context.Context) error {
 	m := p.machine
+	if m.Annotations[v1.AnnotationRetry] != "" {
+		// The old error leaves the status before the annotation goes, so that nobody takes it for the new outcome.
+		if p.again(0); conditions.Get(m.Status.Conditions, v1.ConditionReady).Reason == v1.ReasonError {
+			p.memo.next, p.memo.failures = time.Time{}, 0
+			p.step(2, "Retrying", "trying again")
+			return nil
+		}
+		delete(m.Annotations, v1.AnnotationRetry)
+		if err := p.Machines.Save(ctx, m); err != nil {
+			return err
+		}
+	}
 	cluster, reason, message := p.Hold(m, m.Spec.ClusterName)
 	if reason == "" && m.Annotations[v1.AnnotationClusterID] != cluster.Annotations[v1.AnnotationID] {
 		reason, message = "OtherCluster", "it was made for an earlier Cluster of that name; delete it"

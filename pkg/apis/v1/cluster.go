@@ -89,6 +89,9 @@ type ClusterSpec struct {
 	// +kubebuilder:validation:MaxItems=128
 	// +optional
 	Addons []Addon `json:"addons,omitempty"`
+	// When etcd is saved, and where to.
+	// +optional
+	Snapshots *Snapshots `json:"snapshots,omitempty"`
 	// The version or SHA-256 of the node agent. Empty means the agent that is
 	// applied, else the server's own.
 	// +kubebuilder:validation:MaxLength=128

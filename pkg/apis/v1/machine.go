@@ -94,7 +94,7 @@ func (s *MachineSpec) HasRole(role Role) bool { return slices.Contains(s.Roles, 
 
 // MachineConfig selects and configures a machine driver.
 type MachineConfig struct {
-	// The driver's name: sandbox, ssh or simulated.
+	// The driver's name: sandbox, docker, ssh, join or simulated.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
 	Driver string `json:"driver"`
@@ -106,6 +106,23 @@ type MachineConfig struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	CredentialSecret string `json:"credentialSecret,omitempty"`
+	// Files and commands that the machine gets once, before it joins.
+	// +optional
+	Bootstrap Bootstrap `json:"bootstrap,omitzero"`
+}
+
+// Bootstrap names cloud-config or Ignition for a machine.
+type Bootstrap struct {
+	// A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
+	// format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	Secret string `json:"secret"`
+	// How long one try may take. 3m if left out.
+	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$`
+	// +kubebuilder:validation:Type=string
+	// +optional
+	Timeout *metav1.Duration `json:"timeout,omitempty"`
 }
 
 // NodeOptions are the settings of a machine that change in place.

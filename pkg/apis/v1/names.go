@@ -29,6 +29,8 @@ const (
 	// AnnotationAbandon lets the deletion of a Cluster or Machine end although
 	// its driver cannot confirm that everything is gone.
 	AnnotationAbandon = "slipway.dev/abandon"
+	// AnnotationRetry ends the delay that a Cluster or Machine is in after a failure. Slipway removes it.
+	AnnotationRetry = "slipway.dev/retry"
 	// AnnotationDeleteMachine marks the Machine that goes first when replicas drop.
 	AnnotationDeleteMachine = "slipway.dev/delete-machine"
 	// AnnotationExcludeDrain makes a Machine's deletion skip the drain.
@@ -53,12 +55,15 @@ const (
 
 // Types of Secret. A spec can name only a Secret of the type for that purpose.
 const (
-	SecretTypeCredential corev1.SecretType = "slipway.dev/credential"
-	SecretTypeKubeconfig corev1.SecretType = "slipway.dev/kubeconfig"
-	SecretTypeRegistry   corev1.SecretType = "slipway.dev/registry"
-	SecretTypeAddon      corev1.SecretType = "slipway.dev/addon"
-	SecretTypeSSH        corev1.SecretType = "slipway.dev/ssh"
-	SecretTypeState      corev1.SecretType = "slipway.dev/state"
+	SecretTypeCredential  corev1.SecretType = "slipway.dev/credential"
+	SecretTypeKubeconfig  corev1.SecretType = "slipway.dev/kubeconfig"
+	SecretTypeRegistry    corev1.SecretType = "slipway.dev/registry"
+	SecretTypeAddon       corev1.SecretType = "slipway.dev/addon"
+	SecretTypeSSH         corev1.SecretType = "slipway.dev/ssh"
+	SecretTypeBootstrap   corev1.SecretType = "slipway.dev/bootstrap"
+	SecretTypeS3          corev1.SecretType = "slipway.dev/s3"
+	SecretTypeSnapshotKey corev1.SecretType = "slipway.dev/snapshot-key"
+	SecretTypeState       corev1.SecretType = "slipway.dev/state"
 )
 
 // KubeconfigKey is the key of the kubeconfig in a Secret of type SecretTypeKubeconfig.

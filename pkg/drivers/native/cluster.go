@@ -46,7 +46,8 @@ type node struct {
 	gone bool
 
 	agent agentapi.Agent
-	close func()
+	// booting is true until its bootstrap data has run.
+	booting bool
 	// status is nil if the agent was not asked, or did not answer.
 	status *agentapi.Status
 	etcd   *agentapi.EtcdStatus
@@ -131,14 +132,6 @@ func (e *engine) open(r drivers.Request) (*cluster, error) {
 	}
 	slices.SortStableFunc(c.nodes, func(a, b *node) int { return cmp.Compare(rank(a), rank(b)) })
 	return c, nil
-}
-
-func (c *cluster) close() {
-	for _, n := range c.nodes {
-		if n.close != nil {
-			n.close()
-		}
-	}
 }
 
 func (c *cluster) where(match func(*node) bool) []*node {

@@ -35,7 +35,7 @@ func (c *cluster) viewEtcd() *etcdView {
 	// A machine that is gone comes first for an address that a new one has taken over.
 	nodes := c.where(func(n *node) bool { return n.has(v1.RoleEtcd) })
 	for _, n := range slices.Concat(c.where(func(n *node) bool { return n.has(v1.RoleEtcd) && n.lost() }), slices.DeleteFunc(nodes, (*node).lost)) {
-		member := quorum.Member{Name: n.key(), Leave: n.gone || n.member.Drained, Up: n.status != nil && !n.member.Hold && !n.member.Leaving && !n.status.HasEtcdData}
+		member := quorum.Member{Name: n.key(), Leave: n.gone || n.member.Drained, Up: n.status != nil && !n.booting && !n.member.Hold && !n.member.Leaving && !n.status.HasEtcdData}
 		if i := slices.IndexFunc(listed, func(m agentapi.EtcdMember) bool { return m.PeerURL == nodeplan.PeerURL(n.Address) }); i >= 0 {
 			member.Seat, member.Up, member.Leader = quorum.Voter, n.etcd != nil && n.etcd.Healthy, listed[i].ID == view.through.etcd.LeaderID
 			if listed[i].Learner {

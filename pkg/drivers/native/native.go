@@ -84,7 +84,7 @@ func (e *engine) run(ctx context.Context, r drivers.Request, maintain bool) (dri
 	if err != nil {
 		return drivers.Result{}, err
 	}
-	defer c.close()
+
 	err = c.converge(ctx, maintain)
 	return c.result(err)
 }

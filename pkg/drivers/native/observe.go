@@ -21,7 +21,7 @@ func (e *engine) Observe(ctx context.Context, r drivers.Request) (drivers.Observ
 	if err != nil {
 		return drivers.Observation{}, err
 	}
-	defer c.close()
+
 	each(c.where((*node).core), func(n *node) { n.outcome.Err = c.ask(ctx, n) })
 	seen := drivers.Observation{Members: map[string]drivers.MemberHealth{}}
 	client, nodes, apiErr := c.observeAPI(ctx, &seen)

@@ -1,12 +1,14 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway.dev/slipway/internal/agent/agentdial"
@@ -23,6 +25,8 @@ const (
 	patience = 15 * time.Minute
 	// uploadFor is how long one step spends on a node's blobs before it lets others have a turn.
 	uploadFor = 20 * time.Second
+	// parallelUploads is how many of a node's blobs are on their way at once.
+	parallelUploads = 3
 )
 
 var errCrashing = errors.New("keeps ending")
@@ -32,7 +36,7 @@ func (c *cluster) makePlans() error {
 	input := c.planInput()
 	for _, n := range c.nodes {
 		retiring := n.leaving() && n.process(nodeplan.APIServer).PID != 0 && c.refuseToStop(n) == ""
-		if n.status == nil || n.member.Hold || n.outcome.Err != nil || (n.Synced || n.leaving()) && !retiring {
+		if n.status == nil || n.booting || n.member.Hold || n.outcome.Err != nil || (n.Synced || n.leaving()) && !retiring {
 			continue
 		}
 		if n.Facts == nil {
@@ -240,6 +244,9 @@ func (c *cluster) upload(ctx context.Context, n *node) (done bool, err error) {
 	if err != nil {
 		return false, fmt.Errorf("ask which programs it has: %w", err)
 	}
+	var uploads errgroup.Group
+	uploads.SetLimit(parallelUploads)
+	defer func() { err = cmp.Or(err, uploads.Wait()); done = done && err == nil }()
 	for started := time.Now(); len(missing) > 0 && time.Since(started) < uploadFor; missing = missing[1:] {
 		if !c.Releases.Blobs().Has(missing[0]) {
 			// The next try takes the build that the cache has, or pulls one.
@@ -250,9 +257,14 @@ func (c *cluster) upload(ctx context.Context, n *node) (done bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		if err := errors.Join(n.agent.PutBlob(ctx, missing[0], file), file.Close()); err != nil {
-			return false, fmt.Errorf("copy a program to it: %w", err)
-		}
+		digest := missing[0]
+		uploads.Go(func() error {
+			defer func() { _ = file.Close() }()
+			if err := n.agent.PutBlob(ctx, digest, file); err != nil {
+				return fmt.Errorf("copy a program to it: %w", err)
+			}
+			return nil
+		})
 	}
 	return len(missing) == 0, nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/agent/agentdial"
+	"slipway.dev/slipway/internal/bootstrap"
 	"slipway.dev/slipway/internal/nodeplan"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -22,7 +23,34 @@ func (c *cluster) survey(ctx context.Context) {
 		if err := c.ask(ctx, n); err != nil && !n.Synced && !n.leaving() && !n.member.Hold {
 			n.fail(err)
 		}
+		if n.status != nil && n.status.PlanHash == "" && n.member.Bootstrap != nil && !n.member.Hold && !n.leaving() {
+			n.runBootstrap(ctx)
+		}
 	})
+}
+
+// runBootstrap reports a failure as the machine's own, which is tried again after its delay.
+func (n *node) runBootstrap(ctx context.Context) {
+	data := n.member.Bootstrap
+	if n.booting = true; data.Data == nil {
+		n.wait(fmt.Sprintf("the Secret %q of type %s", data.Secret, v1.SecretTypeBootstrap))
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, 3*askTimeout)
+	defer cancel()
+	steps, err := bootstrap.Parse(data.Data)
+	done := false
+	if err == nil {
+		done, err = n.agent.Bootstrap(ctx, agentapi.Bootstrap{Steps: steps, Timeout: data.Timeout})
+	}
+	if done {
+		*n.status, err = n.agent.Status(ctx)
+	}
+	if n.booting = !done || err != nil; err != nil {
+		n.fail(fmt.Errorf("the bootstrap data in Secret %q: %w", data.Secret, err))
+	} else if n.booting {
+		n.wait("its bootstrap data to run")
+	}
 }
 
 // ask sets a node's status, and its view of etcd if it has one.
@@ -34,7 +62,7 @@ func (c *cluster) ask(ctx context.Context, n *node) error {
 	if err != nil {
 		return err
 	}
-	n.agent, n.close, err = agentdial.Open(driver, n.member.Machine, func(arch string) (drivers.AgentBinary, error) {
+	n.agent, err = agentdial.Open(driver, n.member.Machine, func(arch string) (drivers.AgentBinary, error) {
 		agent, err := c.Releases.Agent(c.request.Config.Pins[pinAgent], arch)
 		return drivers.AgentBinary{Path: c.Releases.Blobs().Path(agent.SHA256), SHA256: agent.SHA256}, err
 	})

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/agent/agenthttp"
 	"slipway.dev/slipway/internal/preflight"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -24,7 +25,7 @@ const absent = "slipway agent absent on "
 const (
 	paths      = "data=" + agentapi.DataDir + " agent=" + agentapi.Binary + " mark=" + agentapi.OwnerFile + "\nowner=$(cat $mark 2>/dev/null)\n"
 	ownOrFree  = paths + `if [ "${owner:-$1}" != "$1" ]; then echo "it belongs to the machine with the ID $owner" >&2; exit 1; fi` + "\n"
-	dialScript = ownOrFree + `if [ -x $agent ]; then exec $agent agent dial; fi
+	dialScript = ownOrFree + `if [ -x $agent ]; then exec $agent agent dial "$2"; fi
 echo; echo "` + absent + `$(uname -m)"`
 	// installScript also takes the agent's SHA-256, and the agent on standard input.
 	installScript = ownOrFree + `set -e; umask 022; mkdir -p $data/blobs; echo "$1" >$mark; part=$data/blobs/.part-$$
@@ -52,7 +53,7 @@ func (d *driver) DialAgent(ctx context.Context, m drivers.Machine, source driver
 	if err := d.installing(m); err != nil {
 		return nil, err
 	}
-	conn, machine, err := d.dial(ctx, host, m)
+	conn, machine, err := d.dial(ctx, host, m, "agent")
 	if conn != nil || err != nil {
 		return conn, err
 	}
@@ -64,8 +65,20 @@ func (d *driver) DialAgent(ctx context.Context, m drivers.Machine, source driver
 	return nil, errInstalling
 }
 
+func (d *driver) DialAPI(ctx context.Context, m drivers.Machine) (net.Conn, error) {
+	host, err := d.claimed(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	conn, _, err := d.dial(ctx, host, m, "api")
+	if conn == nil && err == nil {
+		err = fmt.Errorf("host %s has no agent yet", host.Name)
+	}
+	return conn, err
+}
+
 // dial returns the stream, or else the architecture of a host that has no agent.
-func (d *driver) dial(ctx context.Context, host *v1.Host, m drivers.Machine) (conn net.Conn, machine string, err error) {
+func (d *driver) dial(ctx context.Context, host *v1.Host, m drivers.Machine, to string) (conn net.Conn, machine string, err error) {
 	session, err := d.session(ctx, host)
 	if err != nil {
 		return nil, "", err
@@ -75,7 +88,7 @@ func (d *driver) dial(ctx context.Context, host *v1.Host, m drivers.Machine) (co
 	session.Stderr = &stderr
 	in, inErr := session.StdinPipe()
 	out, outErr := session.StdoutPipe()
-	err = errors.Join(inErr, outErr, session.Start(asRoot(host, dialScript, m.ID)))
+	err = errors.Join(inErr, outErr, session.Start(asRoot(host, dialScript, m.ID, to)))
 	// A login script may print before the command does.
 	lines := bufio.NewReader(out)
 	for skipped := 0; err == nil && skipped < 1000; skipped++ {
@@ -86,14 +99,7 @@ func (d *driver) dial(ctx context.Context, host *v1.Host, m drivers.Machine) (co
 			return nil, machine, nil
 		}
 		if strings.TrimSpace(string(line)) == agentapi.Greeting {
-			ours, theirs := net.Pipe()
-			relay := func(to io.Writer, from io.Reader) {
-				_, _ = io.Copy(to, from)
-				_, _ = theirs.Close(), session.Close()
-			}
-			go relay(in, theirs)
-			go relay(theirs, lines)
-			return ours, "", nil
+			return agenthttp.Stream(in, lines, func() { _ = session.Close() }), "", nil
 		}
 	}
 	if errors.Is(err, io.EOF) {

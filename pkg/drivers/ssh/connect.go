@@ -1,7 +1,6 @@
 package ssh
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -16,7 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/textfile"
+	"slipway.dev/slipway/internal/sshkey"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -201,32 +200,9 @@ func (d *driver) signer(ctx context.Context, namespace, name string) (ssh.Signer
 	if err != nil {
 		return nil, err
 	}
-	signer, err := parseKey(secret.Data)
+	signer, err := sshkey.Signer(secret.Data)
 	if err != nil {
 		return nil, fmt.Errorf("the Secret %q: %w", name, err)
 	}
 	return signer, nil
-}
-
-func parseKey(data map[string][]byte) (ssh.Signer, error) {
-	text, err := textfile.Decode(data["privateKey"])
-	if err != nil {
-		return nil, fmt.Errorf("privateKey: %w", err)
-	}
-	signer, err := ssh.ParsePrivateKey(text)
-	if _, locked := errors.AsType[*ssh.PassphraseMissingError](err); locked && len(data["passphrase"]) > 0 {
-		signer, err = ssh.ParsePrivateKeyWithPassphrase(text, bytes.TrimRight(data["passphrase"], "\r\n"))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("privateKey: %w", err)
-	}
-	if len(data["certificate"]) == 0 {
-		return signer, nil
-	}
-	key, _, _, _, _ := ssh.ParseAuthorizedKey(data["certificate"])
-	certificate, ok := key.(*ssh.Certificate)
-	if !ok {
-		return nil, errors.New("certificate: it is not an SSH certificate")
-	}
-	return ssh.NewCertSigner(certificate, signer)
 }

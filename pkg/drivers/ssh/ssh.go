@@ -48,7 +48,7 @@ type driver struct {
 	life     context.Context
 }
 
-// New returns the driver, whose connections last until ctx ends. It is also an AgentDialer.
+// New returns the driver, whose connections last until ctx ends. It is also an AgentDialer and an APIDialer.
 func New(ctx context.Context, api *client.Client) drivers.MachineDriver {
 	return &driver{api: api, conns: newConnections(ctx), life: ctx}
 }

@@ -1,0 +1,119 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kballard/go-shellquote"
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"slipway.dev/slipway/internal/admission"
+	"slipway.dev/slipway/internal/cli/exit"
+	"slipway.dev/slipway/internal/cli/target"
+	"slipway.dev/slipway/internal/gateway"
+	"slipway.dev/slipway/internal/tunnel"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers/native"
+	"slipway.dev/slipway/pkg/settings"
+)
+
+const longestToken = 30 * 24 * time.Hour
+
+func (a *app) joinCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "join-command CLUSTER",
+		Short:   "Print the line that makes a host a machine, for one that Slipway cannot dial",
+		Example: "  slipway join-command edge --roles etcd,controlplane --address slipway.example.com:9443",
+		Args:    cobra.ExactArgs(1), ValidArgsFunction: a.completeCluster,
+	}
+	limited := timeoutFlag(cmd, time.Minute)
+	names := cmd.Flags().StringSlice("roles", []string{"worker"}, "any of etcd, controlplane and worker")
+	ttl := cmd.Flags().Duration("ttl", time.Hour, "how long the line works, for any number of hosts")
+	address := cmd.Flags().String("address", "", "the host and port at which hosts reach the server; it becomes the setting join-address, and the server listens at that port")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		var roles []v1.Role
+		for _, name := range slices.Compact(slices.Sorted(slices.Values(*names))) {
+			if roles = append(roles, v1.Role(name)); name != "etcd" && name != "controlplane" && name != "worker" {
+				return exit.Usage(fmt.Errorf("--roles: %q is not etcd, controlplane or worker", name))
+			}
+		}
+		if *ttl <= 0 || *ttl > longestToken || len(roles) == 0 {
+			return exit.Usage(fmt.Errorf("give at least one role, and a --ttl of up to %s", longestToken))
+		}
+		if err := settings.JoinAddress.Check(*address); err != nil {
+			return exit.Usage(fmt.Errorf("--address: %w", err))
+		}
+		ctx, cancel := limited()
+		defer cancel()
+		to, cluster, err := a.findCluster(ctx, args[0])
+		if err == nil && cluster.Spec.Engine.Driver != native.Name {
+			err = fmt.Errorf("cluster %s is run by the %s engine, which takes no hosts", cluster.Name, cluster.Spec.Engine.Driver)
+		}
+		if err != nil {
+			return err
+		}
+		notice, err := a.awaitGateway(ctx, to, *address)
+		if err != nil {
+			return err
+		}
+		err = a.poll(ctx, func() (waiting string, err error) {
+			if cluster, err = to.Clusters(to.Namespace).Get(ctx, args[0], metav1.GetOptions{}); err == nil && cluster.Annotations[v1.AnnotationID] == "" {
+				waiting = noServer
+			}
+			return waiting, err
+		})
+		if err != nil {
+			return err
+		}
+		token, secret, err := admission.Store{Secrets: to.Kube.CoreV1()}.NewToken(ctx, cluster, roles, time.Now().Add(*ttl))
+		if err != nil {
+			return err
+		}
+		a.tell("Run this on each host within %s. Deleting Secret %s revokes it.", ttl.String(), secret)
+		a.say("%s | SLIPWAY_TOKEN=%s sh", shellquote.Join("curl", "-fsSk", "--pinnedpubkey", notice[gateway.NoticePin], "https://"+notice[gateway.NoticeAddress]+tunnel.PathScript), token)
+		return nil
+	}
+	return cmd
+}
+
+func (a *app) awaitGateway(ctx context.Context, to *target.Target, address string) (notice map[string]string, err error) {
+	read := func() error {
+		found, err := to.Kube.CoreV1().ConfigMaps(gateway.NoticeNamespace).Get(ctx, gateway.NoticeName, metav1.GetOptions{})
+		if err == nil {
+			notice = found.Data
+		} else if !apierrors.IsNotFound(err) {
+			return err
+		}
+		return nil
+	}
+	if err := read(); err != nil {
+		return nil, err
+	}
+	switch present := notice[gateway.NoticeAddress]; {
+	case address == "" && present == "":
+		return nil, exit.Usage(errors.New("the server takes no hosts yet; say with --address HOST:PORT where they reach it"))
+	case address != "" && present != "" && address != present:
+		return nil, fmt.Errorf("hosts reach the server at %s, and another address would cut off those that have joined; if you mean that, edit the setting join-address", present)
+	case present == "":
+		patch := fmt.Appendf(nil, `{"apiVersion":%q,"kind":"Setting","spec":{"value":%q}}`, v1.GroupVersion, address)
+		if _, err := to.Settings().Patch(ctx, settings.JoinAddress.Name, types.ApplyPatchType, patch, metav1.PatchOptions{FieldManager: fieldManager, Force: new(true)}); err != nil {
+			return nil, err
+		}
+	}
+	err = a.poll(ctx, func() (string, error) {
+		switch err := read(); {
+		case notice[gateway.NoticeProblem] != "":
+			return "", finalError{fmt.Errorf("the server cannot take hosts: %s", notice[gateway.NoticeProblem])}
+		case notice[gateway.NoticePin] == "":
+			return noServer, err
+		}
+		return "", nil
+	})
+	return notice, err
+}

@@ -1,0 +1,146 @@
+package convert
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/dnslabel"
+	"slipway.dev/slipway/internal/suggest"
+	"slipway.dev/slipway/internal/validation"
+	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/yamltree"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+func (c *converter) args(from *yamltree.Node, name string, to *v1.Component) {
+	for _, entry := range from.Entries() {
+		flag, value := strings.TrimLeft(entry.Key, "-"), entry.Text()
+		if refusal := validation.RefuseFlag(name, flag); refusal != "" {
+			c.note(entry, "not carried over: "+refusal)
+			continue
+		}
+		if setArg(to, flag, value); strings.HasPrefix(value, "/etc/kubernetes/") {
+			c.note(entry, "kept, but it names a file that the new cluster does not make")
+		}
+	}
+}
+
+func setArg(to *v1.Component, flag, value string) {
+	if to.Args == nil {
+		to.Args = map[string]string{}
+	}
+	// The flag replaces Slipway's own, without which a node could edit other nodes.
+	if flag == "enable-admission-plugins" && !strings.Contains(value, "NodeRestriction") {
+		value = strings.Trim("NodeRestriction,"+value, ",")
+	}
+	to.Args[flag] = value
+}
+
+func ranges(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+func (c *converter) addNames(list *yamltree.Node) {
+	for _, name := range list.Items() {
+		if c.cluster.Spec.Endpoint == nil {
+			c.cluster.Spec.Endpoint = &v1.Endpoint{}
+		}
+		if names := &c.cluster.Spec.Endpoint.ExtraSANs; !slices.Contains(*names, name.Word()) {
+			*names = append(*names, name.Word())
+		}
+	}
+}
+
+// plugin takes the name of a network plugin, and the name that stands for none.
+func (c *converter) plugin(at *yamltree.Node, none string) {
+	if name := at.Word(); name == none {
+		c.cluster.Spec.Network.Plugin = v1.NetworkNone
+	} else if name != "" {
+		c.note(at, fmt.Sprintf("the cluster gets Slipway's own VXLAN network; to keep %s, set spec.network.plugin to none and put its manifest in spec.addons", name))
+	}
+}
+
+func (c *converter) addAddon(at *yamltree.Node, name, manifest string) {
+	objects, err := workload.ParseObjects(manifest)
+	if err != nil {
+		at.Refuse("must be YAML documents that each have apiVersion, kind and metadata.name")
+	}
+	if len(objects) == 0 {
+		return
+	}
+	addon := v1.Addon{Name: c.unique(cmp.Or(dnslabel.From(name, 50), "addon")), Manifest: manifest}
+	if len(manifest) > 100<<10 || slices.ContainsFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == "Secret" }) {
+		addon.Manifest, addon.Secret = "", c.addSecret(addon.Name, v1.SecretTypeAddon, map[string]string{"manifest": manifest})
+	}
+	c.cluster.Spec.Addons = append(c.cluster.Spec.Addons, addon)
+}
+
+// keyTable says, for each key that a format has, why it is not carried over, or nothing if it is.
+type keyTable map[string]string
+
+// newKeyTable takes, for each reason, paths without their indexes. A path that ends in a dot is the parent of those after it.
+func newKeyTable(reasons map[string]string) keyTable {
+	table := keyTable{}
+	for reason, paths := range reasons {
+		parent := ""
+		for _, path := range strings.Fields(paths) {
+			if strings.HasSuffix(path, ".") {
+				parent = strings.TrimPrefix(path, ".")
+			} else {
+				table[parent+path] = reason
+			}
+		}
+	}
+	for path := range maps.Clone(table) {
+		for i, letter := range path {
+			if letter == '.' {
+				table[path[:i]] += ""
+			}
+		}
+	}
+	return table
+}
+
+var index = regexp.MustCompile(`\[[0-9]+\]`)
+
+// reportRest notes each key that nothing has read. A key that the format has counts as unset while it is false or 0.
+func (c *converter) reportRest(unread []*yamltree.Node, table keyTable) {
+	for _, n := range unread {
+		path := index.ReplaceAllString(n.Path, "")
+		switch reason, known := table[path]; {
+		case !known:
+			c.note(n, "not carried over: "+table.locate(path, n.Key))
+		case n.Zero():
+		case reason == "" && len(n.Unread()) > 0:
+			c.reportRest(n.Unread(), table)
+		default:
+			c.note(n, "not carried over: "+cmp.Or(reason, "it has no effect with the rest of this file"))
+		}
+	}
+}
+
+func (t keyTable) locate(path, key string) string {
+	var homes, siblings []string
+	for _, other := range slices.Sorted(maps.Keys(t)) {
+		parent, name := "", other
+		if i := strings.LastIndex(other, "."); i >= 0 {
+			parent, name = other[:i+1], other[i+1:]
+		}
+		if name == key {
+			homes = append(homes, other)
+		} else if parent+key == path {
+			siblings = append(siblings, name)
+		}
+	}
+	if len(homes) > 0 {
+		return "it is misplaced, and had no effect here; it belongs at " + conditions.List(homes, " or ")
+	}
+	return "the format has no such key" + suggest.Hint(key, siblings)
+}

@@ -1,0 +1,89 @@
+package release
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	ociv1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+)
+
+// Registry is where Push writes to.
+type Registry struct {
+	// Prefix is the registry as image names have it, with a path or without.
+	Prefix string
+	// With no Username, the credentials are those of `docker login`.
+	Username, Password string
+	CACert             []byte
+	PlainHTTP          bool
+}
+
+// Push writes the system images of releases under a registry's prefix, each with all the architectures that are given.
+func (c *Cache) Push(ctx context.Context, to Registry, releases []*Manifest, pushed func(image string)) error {
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		return err
+	}
+	if len(to.CACert) > 0 && !roots.AppendCertsFromPEM(to.CACert) {
+		return errors.New("the authority's file holds no PEM certificate")
+	}
+	transport := remote.DefaultTransport.(*http.Transport).Clone()
+	transport.TLSClientConfig = &tls.Config{RootCAs: roots}
+	login := remote.WithAuthFromKeychain(authn.DefaultKeychain)
+	if to.Username != "" {
+		login = remote.WithAuth(&authn.Basic{Username: to.Username, Password: to.Password})
+	}
+	var naming []name.Option
+	if to.PlainHTTP {
+		naming = append(naming, name.Insecure)
+	}
+	indexes := map[string]ociv1.ImageIndex{}
+	for _, m := range releases {
+		for image, archive := range m.Images {
+			content, err := tarball.ImageFromPath(c.Blobs().Path(archive.SHA256), nil)
+			if err != nil {
+				return fmt.Errorf("read the %s image of %s: %w", image, m.Version, err)
+			}
+			full := ImageName(to.Prefix, image, m.Version)
+			if indexes[full] == nil {
+				indexes[full] = mutate.IndexMediaType(empty.Index, "application/vnd.docker.distribution.manifest.list.v2+json")
+			}
+			indexes[full] = mutate.AppendManifests(indexes[full], mutate.IndexAddendum{Add: content, Descriptor: ociv1.Descriptor{Platform: &ociv1.Platform{OS: "linux", Architecture: m.Arch}}})
+		}
+	}
+	for _, full := range slices.Sorted(maps.Keys(indexes)) {
+		tag, err := name.NewTag(full, naming...)
+		if err == nil {
+			err = remote.WriteIndex(tag, indexes[full], remote.WithContext(ctx), login, remote.WithTransport(secureUnless{transport, to.PlainHTTP}))
+		}
+		if err != nil {
+			return fmt.Errorf("push %s: %w", full, err)
+		}
+		pushed(full)
+	}
+	return nil
+}
+
+// secureUnless keeps the library from falling back to HTTP, as it does for private addresses, with the password.
+type secureUnless struct {
+	next      http.RoundTripper
+	plainHTTP bool
+}
+
+func (t secureUnless) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.URL.Scheme != "https" && !t.plainHTTP {
+		return nil, errors.New("plain HTTP was not asked for")
+	}
+	return t.next.RoundTrip(r)
+}
