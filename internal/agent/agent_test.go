@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/agent/agenthttp"
@@ -80,4 +81,28 @@ func TestAPlanIsKeptGuardedAndReplaced(t *testing.T) {
 		t.Error("a plan that must be refused was not")
 	}
 	want(key, "first")
+}
+
+func TestBootstrapGoesOnAtTheStepThatFailedAndSucceedsOnce(t *testing.T) {
+	dir := t.TempDir()
+	agent, stop := serve(t, dir)
+	defer stop()
+	log := filepath.Join(dir, "a", "log")
+	run := func(limit time.Duration, script string) (err error) {
+		data := agentapi.Bootstrap{Timeout: limit, Steps: []agentapi.BootstrapStep{{Path: log, Mode: 0o640, Append: true, Content: []byte("once")}, {Command: []string{"sh", "-c", script}}}}
+		for done := false; !done && err == nil; {
+			done, err = agent.Bootstrap(t.Context(), data)
+		}
+		return err
+	}
+	if err := run(time.Minute, "echo it broke; exit 3"); err == nil || !strings.Contains(err.Error(), "`sh -c 'echo it broke; exit 3'`: exit status 3: it broke") {
+		t.Error(err)
+	}
+	if err := run(time.Millisecond, "sleep 600"); err == nil || !strings.Contains(err.Error(), "timed out after 1ms") {
+		t.Error(err)
+	}
+	must(t, errors.Join(run(time.Minute, "true"), run(time.Minute, "false")))
+	if got, _ := os.ReadFile(log); string(got) != "once" {
+		t.Errorf("%q", got)
+	}
 }

@@ -46,3 +46,12 @@ func TestEveryProblemIsReportedAtOnce(t *testing.T) {
 		t.Errorf("%q", problems)
 	}
 }
+
+func FuzzSurvey(f *testing.F) {
+	f.Add("mount=/ rw,noexec\nfree=1\nend=yes")
+	f.Fuzz(func(t *testing.T, output string) {
+		if !strings.Contains(output, "Linux") && len(Parse(output).Problems(nil, "192.0.2.1", time.Now())) == 0 {
+			t.Error("a server that is not Linux has passed")
+		}
+	})
+}

@@ -69,7 +69,6 @@ func (s *site) processes() map[string]int {
 		host := s.host(m)
 		agent := agenthttp.NewClient(rand.Text(), func(ctx context.Context) (net.Conn, error) { return host.Dial(ctx, agentapi.Socket) })
 		status, _ := agent.Status(s.t.Context())
-		agent.Close()
 		for _, process := range status.Processes {
 			if process.Healthy {
 				pids[m.Name+"/"+process.Name] = process.PID

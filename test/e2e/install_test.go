@@ -1,17 +1,14 @@
 package e2e
 
 import (
-	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"slipway.dev/slipway/internal/testing/guest"
 	"slipway.dev/slipway/internal/testing/prereq"
-	"slipway.dev/slipway/internal/testing/testrelease"
 )
 
 // This one tests what is committed.
@@ -60,10 +57,7 @@ if pgrep -af 'slipway|slirp4netns'; then exit 1; fi
 func TestOneNodeUnderSystemdAndCgroupV2(t *testing.T) {
 	prereq.All(t)
 	s := newSite(t)
-	shared, _ := testrelease.Get(t)
-	ctx, cancel := context.WithTimeout(t.Context(), 45*time.Minute)
-	defer cancel()
-	console := guest.Run(ctx, t, shared.Dir(), map[string]string{"/usr/local/bin/slipway": s.program, "/var/cache/slipway": s.cache.Dir()}, inGuest)
+	console := guest.Run(t, map[string]string{"/usr/local/bin/slipway": s.program, "/var/cache/slipway": s.cache.Dir()}, inGuest)
 	if t.Log(console); !strings.Contains(console, "1/1 nodes Ready") {
 		t.Error("the cluster was not ready")
 	}

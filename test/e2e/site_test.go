@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -67,6 +68,10 @@ type site struct {
 	cache   *release.Cache
 	release *release.Manifest
 	before  leftovers.Snapshot
+	// env overrides the variables that commands get.
+	env []string
+	// limit is how long one may take, if that is more than usual.
+	limit time.Duration
 }
 
 func newSite(t *testing.T) *site {
@@ -115,13 +120,14 @@ func (s *site) must(err error) {
 }
 
 func (s *site) try(stdin, program string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience+time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), max(s.limit, patience+time.Minute))
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, args...)
 	var stderr bytes.Buffer
 	cmd.Dir, cmd.Stdin, cmd.Stderr = s.dir, strings.NewReader(stdin), &stderr
 	cmd.Env = append(os.Environ(), "SLIPWAY_HOME="+string(s.plane.Home), "SLIPWAY_CACHE="+s.cache.Dir(), "SLIPWAY_ISOLATED=1", "SLIPWAY_KUBECONFIG=",
 		"SLIPWAY_RELEASE_SOURCE="+testrelease.Source, "KUBECONFIG="+s.kubeconfigPath(), "KUBECACHEDIR="+filepath.Join(s.dir, "kubectl"))
+	cmd.Env = append(cmd.Env, s.env...)
 	output, err := cmd.Output()
 	if err != nil {
 		err = fmt.Errorf("%s %s: %w\n%s%s", filepath.Base(program), strings.Join(args, " "), err, output, stderr.Bytes())
@@ -143,6 +149,29 @@ func (s *site) up(spec string, more ...string) {
 	_, err := s.try(strings.Join(append(more, file), "\n---\n"), s.program, "up", "-f", "-", "--timeout", patience.String())
 	s.must(err)
 	s.connect()
+}
+
+// refused runs a command that must fail with all the texts.
+func (s *site) refused(texts []string, args ...string) {
+	s.t.Helper()
+	_, err := s.try("", s.program, args...)
+	for _, text := range texts {
+		if err == nil || !strings.Contains(err.Error(), text) {
+			s.t.Fatalf("want %q: %v", text, err)
+		}
+	}
+}
+
+func (s *site) write(name, content string) string {
+	s.t.Helper()
+	s.must(os.WriteFile(filepath.Join(s.dir, name), []byte(content), 0o600))
+	return filepath.Join(s.dir, name)
+}
+
+// reach points kubectl at a port of the loopback that leads to an API server.
+func (s *site) reach(port int) {
+	s.t.Helper()
+	s.write("dev.kubeconfig", regexp.MustCompile(`https://.*`).ReplaceAllString(s.slipway("kubeconfig", "dev"), fmt.Sprint("https://127.0.0.1:", port)))
 }
 
 func (s *site) kubeconfigPath() string { return filepath.Join(s.dir, "dev.kubeconfig") }

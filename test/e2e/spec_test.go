@@ -19,14 +19,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/sandbox"
 	"slipway.dev/slipway/internal/testing/await"
-	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
 // listenIn listens on a host's own loopback.
-func (s *site) listenIn(m v1.Machine, address string) net.Listener {
+func (s *site) listenIn(host sandbox.Host, address string) net.Listener {
 	s.t.Helper()
-	state, err := s.host(m).State()
+	state, err := host.State()
 	s.must(err)
 	open := func(path string) int {
 		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -52,11 +52,12 @@ func TestZonesArgsAddonsRegistriesAndImages(t *testing.T) {
 	s := newSite(t)
 	const password = `p"a\ss wörd$(x)`
 	const base = `controlPlane: {machine: {driver: sandbox}, roles: [etcd, controlplane, worker]}
-pools: [{name: far, machine: {driver: sandbox, config: {zone: c}}, labels: {tier: far}, taints: [{key: far, effect: NoSchedule}]}]
+pools: [{name: far, machine: {driver: sandbox, config: {zone: c}, bootstrap: {secret: first}}, labels: {tier: far}, taints: [{key: far, effect: NoSchedule}]}]
 network: {podCIDRs: [10.200.0.0/16], serviceCIDRs: [10.201.0.0/24], domain: test.internal}
 registries: [{host: "127.0.0.1:5000", plainHTTP: true, credentialSecret: login}]
 `
 	login := fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: login}, type: slipway.dev/registry, stringData: {username: robot, password: %q}}", password)
+	login += "\n---\n" + bootstrapSecret("first", "cloud-config", "runcmd: ['test ! -e /etc/kubernetes; echo once >>/etc/ran']")
 	addon := func(objects ...string) string {
 		return fmt.Sprintf("addons: [{name: things, manifest: %q}]\n", strings.Join(objects, "\n---\n"))
 	}
@@ -87,7 +88,7 @@ registries: [{host: "127.0.0.1:5000", plainHTTP: true, credentialSecret: login}]
 	tag, err := name.NewTag(push.Addr().String() + "/private/app:1")
 	s.must(err)
 	s.must(remote.Write(tag, image))
-	serve(s.listenIn(s.machines("dev-control")[0], "127.0.0.1:5000"), func(w http.ResponseWriter, r *http.Request) {
+	serve(s.listenIn(s.host(s.machines("dev-control")[0]), "127.0.0.1:5000"), func(w http.ResponseWriter, r *http.Request) {
 		if user, given, _ := r.BasicAuth(); user != "robot" || given != password {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
 			w.WriteHeader(http.StatusUnauthorized)
@@ -117,6 +118,9 @@ registries: [{host: "127.0.0.1:5000", plainHTTP: true, credentialSecret: login}]
 		return nil
 	})
 
+	if got := s.on(s.machines("dev-far")[0], "cat /etc/ran"); got != "once\n" {
+		t.Errorf("the bootstrap data left %q", got)
+	}
 	logs, _ := filepath.Glob(filepath.Join(s.plane.LogDir(), "*"))
 	nodeLogs, _ := filepath.Glob(filepath.Join(s.plane.Home.Sandbox(), "*/hosts/*/root/var/log/slipway/*"))
 	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")

@@ -1,9 +1,23 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"net"
+	"path/filepath"
+	"runtime"
+	"strings"
 	"testing"
+	"time"
 
+	"golang.org/x/crypto/bcrypt"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/pki"
+	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/guest"
+	"slipway.dev/slipway/internal/testing/prereq"
 	"slipway.dev/slipway/internal/testing/sshhosts"
 )
 
@@ -11,46 +25,172 @@ import (
 const inventory = `find / -xdev ! -path '/proc/*' ! -path '/usr/*' ! -type d | sort; ls /sys/class/net; cut -d' ' -f2 /proc/mounts | grep -v '^/run/netns$'
 nft list ruleset | grep -iE 'kube|slipway|cni' || true; cat /proc/[0-9]*/comm | grep -vxE 'sshd|sh|cat|grep|exe|sudo' || true`
 
-func TestAClusterOnOwnHostsOverSSHLeavesThemCleanAndReusable(t *testing.T) {
+func bootstrapSecret(name, format, value string) string {
+	return fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: %s}, type: slipway.dev/bootstrap, stringData: {format: %s, value: %q}}", name, format, value)
+}
+
+func (s *site) wantClean(h sshhosts.Host, before string) {
+	s.t.Helper()
+	await.Nil(s.t, func() error {
+		if after := h.Run(inventory); after != before {
+			return fmt.Errorf("%s had\n%s\nand has\n%s", h.ID(), before, after)
+		}
+		return nil
+	})
+}
+
+// awaitHeartbeat returns once a node's kubelet has reported anew.
+func (s *site) awaitHeartbeat(node string) {
+	s.t.Helper()
+	since := time.Now()
+	await.NilWithin(s.t, patience, func() error {
+		lease, err := s.kube().CoordinationV1().Leases("kube-node-lease").Get(s.t.Context(), node, metav1.GetOptions{})
+		if err == nil && !lease.Spec.RenewTime.After(since) {
+			err = fmt.Errorf("%s has been silent since %s", node, lease.Spec.RenewTime)
+		}
+		return err
+	})
+}
+
+func TestAnRKE1FileBecomesAClusterOverSSHThatLeavesItsHostsClean(t *testing.T) {
 	s := newSite(t)
 	servers := sshhosts.New(t)
 	plane, far, shared := servers.Add("plane", "a"), servers.Add("far", "c"), servers.Add("shared", "a")
-	hosts, bastion := []sshhosts.Host{plane, far, shared}, plane.Expose("22")
-	host := func(name, role, spec string) string {
-		return fmt.Sprintf("{apiVersion: slipway.dev/v1, kind: Host, metadata: {name: %s, labels: {for: %s}}, spec: {credentialSecret: key, %s}}", name, role, spec)
-	}
-	resources := []string{
-		fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: key}, type: slipway.dev/ssh, stringData: {privateKey: %q, passphrase: %q}}", servers.PrivateKey, sshhosts.Passphrase),
-		host("plane", "control", fmt.Sprint("address: 127.0.0.1, port: ", bastion)),
-		host("far", "work", fmt.Sprintf("address: %s, zone: far, bastion: {address: 127.0.0.1, port: %d, user: ops}", far.Address, bastion)),
-		host("shared", "work", fmt.Sprint("address: 127.0.0.1, user: ops, port: ", shared.Expose("22"))),
-	}
-	spec := fmt.Sprintf(`endpoint: {host: 127.0.0.1, port: %d}
-controlPlane: {machine: {driver: ssh, config: {host: plane}}}
-pools: [{name: w, replicas: 2, machine: {driver: ssh, config: {selector: {for: work}}}}]`, plane.Expose("6443"))
+	hosts := []sshhosts.Host{plane, far, shared}
+	s.env = []string{"SLIPWAY_SSH_PASSPHRASE=" + sshhosts.Passphrase}
+	s.write("id", servers.PrivateKey)
+	file := s.write("cluster.yml", fmt.Sprintf(`cluster_name: dev
+ssh_key_path: id
+bastion_host: {address: 127.0.0.1, port: %d, user: ops}
+nodes:
+  - {address: %s, user: root, role: [controlplane, etcd]}
+  - {address: %s, user: root, role: [worker], hostname_override: far, labels: {rack: 07}}
+  - {address: %s, user: ops, role: [worker], hostname_override: shared}
+`, plane.Expose("22"), plane.Address, far.Address, shared.Address))
+	api := plane.Expose("6443")
+
+	shared.Run("mkdir -p /srv /etc/kubernetes/ssl '/var/lib/kubelet/a volume'; echo precious >/srv/data; mount --bind /srv '/var/lib/kubelet/a volume'")
+	far.Run("busybox httpd -p 10250 -h /etc")
+	s.refused([]string{"host shared is not fit", "host clean --rke1", "port 10250 is in use"}, "up", "-f", file)
+	plane.Run("test ! -e /var/lib/slipway")
+	s.refused([]string{"no RKE1 node"}, "host", "clean", "--rke1", "far", "--yes")
+	s.refused([]string{"--yes"}, "host", "clean", "--rke1", "shared")
+	s.slipway("host", "clean", "--rke1", "shared", "--yes")
+	shared.Run("grep precious /srv/data")
 	before := map[string]string{}
 	for _, h := range hosts {
-		before[h.Address] = h.Run("mkdir /srv; echo precious >/srv/data; " + inventory)
+		before[h.Address] = strings.TrimSuffix(h.Run("mkdir -p /srv; echo precious >/srv/data; "+inventory), "\nbusybox")
 	}
+	far.Run("busybox killall busybox")
+
 	for round := range 2 {
-		s.up(spec, resources...)
+		s.slipway("up", "-f", file, "--timeout", patience.String())
 		if s.slipway("check", "dev"); round == 0 {
+			s.reach(api)
+			s.awaitOutput("node/far", "get", "nodes", "-l", "rack=07", "-o", "name")
 			s.must(far.Stop(t.Context()))
 			_, err := far.Start(t.Context())
 			s.must(err)
-			s.slipway("check", "dev", "--timeout", patience.String())
+			s.awaitHeartbeat("far")
+			s.slipway("up", "--timeout", patience.String())
+			s.slipway("check", "dev")
 			s.create(keeper)
 			s.awaitOutput("keeper is up", "logs", "keeper")
-			s.kubectl("delete", "pod", "keeper")
+			s.refused([]string{"it is a Slipway machine"}, "host", "clean", "--rke1", "far", "--yes")
 		}
 		for _, h := range hosts {
 			h.Run("rm -rf /var/lib/keeper; mkdir -p /var/lib/kubelet/pods/x/volume; mount --bind /srv /var/lib/kubelet/pods/x/volume")
 		}
 		s.slipway("delete", "cluster", "dev", "--timeout", patience.String())
 		for _, h := range hosts {
-			if after := h.Run(inventory); after != before[h.Address] {
-				t.Fatalf("%s had\n%s\nand has\n%s", h.ID(), before[h.Address], after)
-			}
+			s.wantClean(h, before[h.Address])
 		}
+	}
+}
+
+func TestAClusterComesUpFromABundleAndAPrivateRegistryAlone(t *testing.T) {
+	s := newSite(t)
+	prereq.Program(t, "docker-registry")
+	servers := sshhosts.New(t)
+	depot, node := servers.Add("depot", "b"), servers.Add("node", "a")
+	const password = `p"a\ss wörd`
+	authority, err := pki.NewAuthority("company", time.Now())
+	s.must(err)
+	serving, servingErr := authority.Issue(pki.Subject{CommonName: "depot", Hosts: []string{depot.Address, "127.0.0.1"}}, time.Now())
+	hash, hashErr := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)
+	s.must(errors.Join(servingErr, hashErr))
+	depot.As("root", fmt.Sprintf(`echo '%s' >pair.pem; echo 'robot:%s' >users
+echo '{version: 0.1, storage: {filesystem: {rootdirectory: /srv}}, auth: {htpasswd: {realm: depot, path: users}}, http: {addr: ":5000", tls: {certificate: pair.pem, key: pair.pem}}}' >config
+setsid docker-registry serve config >log 2>&1 &`, serving.Bundle(), hash))
+
+	bundle := filepath.Join(s.dir, "k8s.tar")
+	s.slipway("release", "export", "--arch", runtime.GOARCH, bundle)
+	s.env = []string{"SLIPWAY_CACHE=" + t.TempDir(), "SLIPWAY_RELEASE_SOURCE=" + t.TempDir(), "SLIPWAY_SSH_PASSPHRASE=" + sshhosts.Passphrase}
+	s.slipway("release", "import", bundle)
+	push := []string{"release", "push", fmt.Sprintf("127.0.0.1:%d/k8s", depot.Expose("5000")), "--username", "robot", "--password-stdin", "--ca-file", s.write("ca.crt", authority.Cert)}
+	await.Nil(t, func() error { _, err := s.try(password+"\r\n", s.program, push...); return err })
+	s.refused([]string{"401"}, push...)
+	s.refused([]string{"unknown authority"}, push[:6]...)
+
+	s.slipway("up", "--no-cluster")
+	s.slipway("host", "key", "key", s.write("id", servers.PrivateKey))
+	spec := fmt.Sprintf(`controlPlane: {roles: [etcd, controlplane, worker], machine: {driver: ssh, bootstrap: {secret: first}}}
+registries: [{host: "%s:5000/k8s", credentialSecret: login, caCert: %q}]`, depot.Address, authority.Cert)
+	resources := []string{
+		fmt.Sprintf("{apiVersion: slipway.dev/v1, kind: Host, metadata: {name: node}, spec: {address: 127.0.0.1, port: %d, credentialSecret: key}}", node.Expose("22")),
+		fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: login}, type: slipway.dev/registry, stringData: {username: robot, password: %q}}", password),
+		bootstrapSecret("first", "cloud-config", "runcmd: ['echo once >>/srv/ran', [cat, /srv/not yet]]"),
+		"apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: dev}\nspec:\n  " + strings.ReplaceAll(spec, "\n", "\n  "),
+	}
+	node.Run("mkdir /srv")
+	s.refused([]string{"`cat '/srv/not yet'`", "No such file"}, "up", "-f", s.write("all.yaml", strings.Join(resources, "\n---\n")))
+	node.Run("touch '/srv/not yet'")
+	s.awaitOutput("Ready", "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "cluster", "dev", "-o", "jsonpath={.status.phase}")
+	s.slipway("check", "dev")
+	if got := node.Run("cat /srv/ran"); got != "once" {
+		t.Errorf("the bootstrap data left %q", got)
+	}
+	s.reach(node.Expose("6443"))
+	s.create(strings.Replace(podOf("pulled", depot.Address+":5000/k8s/slipway/check:"+release.DefaultVersion, ""), "name: c,", "name: c, imagePullPolicy: Always,", 1))
+	s.awaitOutput("running", "logs", "pulled")
+	depot.Run("grep 'manifests/" + release.DefaultVersion + ".* 200 .*containerd' /root/log")
+}
+
+func TestARealServerWithSystemdIsBuiltRebootedAndCleaned(t *testing.T) {
+	prereq.All(t)
+	s := newSite(t)
+	keys := sshhosts.New(t)
+	port := guest.Server(t, keys.PublicKey)
+	on := func(script string) (output string) {
+		t.Helper()
+		await.NilWithin(t, 3*patience, func() error {
+			conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", port))
+			if err == nil {
+				output, err = keys.Login(conn, "root", script)
+			}
+			return err
+		})
+		return output
+	}
+	const traces = `find /etc /opt /var/lib /var/log /run /sys/class/net /sys/fs/cgroup -maxdepth 4 | grep -E 'slipway|kube|containerd|etcd|cni' | grep -v /sys/fs/cgroup/system.slice/ || true
+nft list ruleset | grep -iE 'kube|slipway|cni' || true; pgrep -l 'kube|containerd|pause|coredns|slipway|agent' || true`
+	before := on(traces)
+	s.env, s.limit = []string{"SLIPWAY_SSH_PASSPHRASE=" + sshhosts.Passphrase}, 30*time.Minute
+	s.write("id", keys.PrivateKey)
+	// Emulation is too slow for leases.
+	file := s.write("dev.yml", fmt.Sprintf(`nodes: [{address: 127.0.0.1, port: %d, ssh_key_path: id, role: [controlplane, etcd, worker]}]
+services: {kube-controller: {extra_args: {leader-elect: false}}, scheduler: {extra_args: {leader-elect: false}}}`, port))
+	s.slipway("up", "-f", file)
+	s.slipway("check", "dev", "--timeout", "10m")
+	on("systemctl is-enabled slipway-agent; test -d /sys/fs/cgroup/kubepods.slice; grep kubeReserved /etc/kubernetes/kubelet.yaml")
+
+	s.slipway("down")
+	boot := on("cat /proc/sys/kernel/random/boot_id; systemd-run --on-active=1 systemctl reboot >/dev/null 2>&1")
+	on("! grep " + boot + " /proc/sys/kernel/random/boot_id && pgrep coredns")
+	s.slipway("up")
+	s.slipway("check", "dev", "--timeout", "10m")
+	s.slipway("delete", "cluster", "dev")
+	if after := on(traces); after != before {
+		t.Errorf("it had\n%s\nand has\n%s", before, after)
 	}
 }

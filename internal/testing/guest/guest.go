@@ -1,21 +1,23 @@
-// Package guest runs a script in a Debian guest under QEMU's software emulation.
-// The guest has what most users have, systemd and cgroup v2, and no network card.
+// Package guest runs a Debian guest under QEMU's software emulation.
+// The guest has what most users have, systemd and cgroup v2.
 package guest
 
 import (
-	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
+	"slipway.dev/slipway/internal/loopback"
+	"slipway.dev/slipway/internal/testing/debian"
 	"slipway.dev/slipway/internal/testing/prereq"
 )
 
-const packages = "systemd-sysv,udev,kmod,dbus,linux-image-cloud-amd64,nftables,iptables,slirp4netns,procps"
+const packages = "systemd-sysv,udev,kmod,dbus,linux-image-cloud-amd64,nftables,iptables,slirp4netns,procps,openssh-server,sudo"
 
 const unit = `[Unit]
 After=multi-user.target
@@ -29,68 +31,59 @@ TTYPath=/dev/ttyS0
 WantedBy=multi-user.target
 `
 
-func run(ctx context.Context, t testing.TB, command ...string) string {
-	t.Helper()
-	output, err := exec.CommandContext(ctx, command[0], command[1:]...).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", strings.Join(command, " "), err, output)
-	}
-	return string(output)
-}
-
-// system returns a Debian root directory, which is kept in cacheDir for the next run.
-func system(ctx context.Context, t testing.TB, cacheDir string) string {
-	t.Helper()
-	dir := filepath.Join(cacheDir, "guest-bookworm")
-	if _, err := os.Stat(dir); err == nil {
-		return dir
-	}
-	// The mirror that this machine's apt uses is known to be within reach.
-	command := []string{"debootstrap", "--variant=minbase", "--include=" + packages, "bookworm", dir + ".part"}
-	for line := range strings.Lines(run(ctx, t, "apt-get", "indextargets", "--format", "$(ORIGIN) $(LABEL) $(REPO_URI)")) {
-		if mirror, ok := strings.CutPrefix(strings.TrimSpace(line), "Debian Debian "); ok && len(command) == 5 {
-			command = append(command, mirror)
-		}
-	}
-	if proxy := regexp.MustCompile(`'(.+)'`).FindStringSubmatch(run(ctx, t, "apt-config", "shell", "proxy", "Acquire::http::Proxy")); proxy != nil {
-		command = append([]string{"env", "http_proxy=" + proxy[1]}, command...)
-	}
-	run(ctx, t, "rm", "-rf", "--one-file-system", dir+".part")
-	run(ctx, t, append([]string{"unshare", "--mount"}, command...)...)
-	if err := os.Rename(dir+".part", dir); err != nil {
-		t.Fatal(err)
-	}
-	return dir
-}
-
-// Run boots a guest that has files, given as guest path to this machine's, and runs a
-// bash script there as a systemd service. It returns the console's text, and fails the test if the script does.
-func Run(ctx context.Context, t testing.TB, cacheDir string, files map[string]string, script string) string {
+// prepare makes a guest that has copies of this machine's files and some of its own, by their paths there, and returns the command that boots it.
+func prepare(t testing.TB, copies, files map[string]string, enable ...string) []string {
 	t.Helper()
 	prereq.Root(t)
-	for _, program := range []string{"qemu-system-x86_64", "debootstrap", "mkfs.ext4", "apt-get"} {
-		prereq.Program(t, program)
-	}
 	work := t.TempDir()
 	root, disk := filepath.Join(work, "root"), filepath.Join(work, "disk")
-	run(ctx, t, "cp", "-a", system(ctx, t, cacheDir), root)
-	for inside, outside := range files {
-		run(ctx, t, "mkdir", "-p", filepath.Dir(root+inside))
-		run(ctx, t, "cp", "-aL", outside, root+inside)
+	debian.Run(t, "cp", "-a", debian.Root(t, packages), root)
+	for inside, outside := range copies {
+		debian.Run(t, "mkdir", "-p", filepath.Dir(root+inside))
+		debian.Run(t, "cp", "-aL", outside, root+inside)
 	}
-	for path, content := range map[string]string{"/test.sh": script, "/etc/systemd/system/test.service": unit} {
-		if err := os.WriteFile(root+path, []byte(content), 0o644); err != nil {
+	for path, content := range files {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(root+path), 0o755), os.RemoveAll(root+path), os.WriteFile(root+path, []byte(content), 0o644)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	run(ctx, t, "ln", "-s", "../test.service", root+"/etc/systemd/system/multi-user.target.wants/")
-	run(ctx, t, "mkfs.ext4", "-q", "-d", root, disk, "6G")
-	console := run(ctx, t, "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "4096",
-		"-nic", "none", "-display", "none", "-serial", "stdio", "-monitor", "none", "-no-reboot",
-		"-drive", fmt.Sprintf("file=%s,format=raw,if=virtio,cache=unsafe", disk), "-kernel", root+"/vmlinuz", "-initrd", root+"/initrd.img",
-		"-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off systemd.mask=serial-getty@ttyS0.service")
+	debian.Run(t, append([]string{"chroot", root, "systemctl", "enable"}, enable...)...)
+	debian.Run(t, prereq.Program(t, "mkfs.ext4"), "-q", "-d", root, disk, "8G")
+	return []string{prereq.Program(t, "qemu-system-x86_64"), "-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "4096",
+		"-display", "none", "-serial", "stdio", "-monitor", "none",
+		"-drive", fmt.Sprintf("file=%s,format=raw,if=virtio,cache=unsafe", disk), "-kernel", root + "/vmlinuz", "-initrd", root + "/initrd.img",
+		"-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off systemd.mask=serial-getty@ttyS0.service"}
+}
+
+// Run runs a bash script as a systemd service, in a guest with no network card that has copies of
+// this machine's files. It returns the console's text, and fails the test if the script does.
+func Run(t testing.TB, copies map[string]string, script string) string {
+	t.Helper()
+	command := prepare(t, copies, map[string]string{"/test.sh": script, "/etc/systemd/system/test.service": unit}, "test.service")
+	console := debian.Run(t, slices.Concat([]string{"timeout", "45m"}, command, []string{"-nic", "none", "-no-reboot"})...)
 	if !strings.Contains(console, "guest script ended with 0") {
 		t.Fatalf("the guest's script failed:\n%s", console)
 	}
 	return console
+}
+
+// Server boots a guest whose root logs in by a key, at a port of this machine's loopback. It can reach nothing itself.
+func Server(t testing.TB, publicKey string) (port int) {
+	t.Helper()
+	command := prepare(t, nil, map[string]string{
+		"/root/.ssh/authorized_keys":        publicKey,
+		"/etc/hostname":                     "guest\n",
+		"/etc/hosts":                        "127.0.0.1 localhost guest\n",
+		"/etc/resolv.conf":                  "",
+		"/etc/systemd/network/card.network": "[Match]\nName=en* eth*\n[Network]\nAddress=10.0.2.15/24\nGateway=10.0.2.2\n",
+	}, "systemd-networkd.service")
+	if err := loopback.Ports(&port); err != nil {
+		t.Fatal(err)
+	}
+	cmd := exec.Command(command[0], append(command[1:], "-nic", fmt.Sprintf("user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:%d-:22", port))...)
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	return port
 }

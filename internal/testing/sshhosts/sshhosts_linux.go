@@ -7,9 +7,12 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -17,6 +20,7 @@ import (
 	"slipway.dev/slipway/internal/loopback"
 	"slipway.dev/slipway/internal/sandbox"
 	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/debian"
 	"slipway.dev/slipway/internal/testing/prereq"
 )
 
@@ -28,6 +32,7 @@ const setUp = `
 mkdir -p /etc/ssh /etc/pam.d /opt/bin /home/ops
 printf 'sshd:x:100:65534::/:/usr/sbin/nologin\nops:x:1000:1000::/home/ops:/bin/sh\n' >>/etc/passwd
 printf 'root:*:::::::\nops:*:::::::\n' >/etc/shadow
+echo ops:x:1000: >>/etc/group; chown ops:ops /home/ops
 cat >/etc/ssh/keys
 ssh-keygen -q -N '' -t ed25519 -f /etc/ssh/key
 cp /usr/bin/sudo /opt/bin/; chmod 4755 /opt/bin/sudo; cp -rL /usr/libexec/sudo /opt/
@@ -41,7 +46,8 @@ type Site struct {
 	t       *testing.T
 	network sandbox.Network
 	// PrivateKey logs in as root, and as ops, who has sudo.
-	PrivateKey, publicKey string
+	PrivateKey, PublicKey string
+	signer                ssh.Signer
 }
 
 // New makes an empty network, which is removed when the test ends. The test's TestMain calls sandbox.RunIfChild.
@@ -58,7 +64,9 @@ func New(t *testing.T) *Site {
 	key, keyErr := ssh.NewPublicKey(public)
 	s.network, err = sandbox.OpenNetwork(t.TempDir(), "site")
 	s.must(errors.Join(blockErr, keyErr, err))
-	s.PrivateKey, s.publicKey = string(pem.EncodeToMemory(block)), string(ssh.MarshalAuthorizedKey(key))
+	s.signer, err = ssh.NewSignerFromKey(private)
+	s.must(err)
+	s.PrivateKey, s.PublicKey = string(pem.EncodeToMemory(block)), string(ssh.MarshalAuthorizedKey(key))
 	t.Cleanup(func() { s.must(s.network.Remove(context.Background())) })
 	_, err = s.network.Ensure(t.Context(), sandbox.NetworkSpec{Isolated: true})
 	s.must(err)
@@ -82,12 +90,32 @@ type Host struct {
 // Add makes a server in a zone.
 func (s *Site) Add(name, zone string) Host {
 	s.t.Helper()
+	return s.add(name, zone, nil)
+}
+
+// AddDocker makes a server with a real Docker engine that ops may use, and a Debian image in it. It may read the shared paths.
+func (s *Site) AddDocker(name string, shared map[string]string) Host {
+	s.t.Helper()
+	prereq.Program(s.t, "dockerd")
+	base := filepath.Join(s.t.TempDir(), "base.tar")
+	debian.Run(s.t, "tar", "-C", debian.Root(s.t, "nftables,iptables,kmod"), "--exclude=./dev/*", "--exclude=./var/cache/apt", "--exclude=./var/lib/apt", "-cf", base, ".")
+	all := map[string]string{"/srv/base.tar": base}
+	maps.Copy(all, shared)
+	h := s.add(name, "a", all)
+	h.As("root", "PATH=$PATH:/usr/sbin:/sbin setsid dockerd --group ops >/var/log/dockerd.log 2>&1 &")
+	await.Nil(s.t, func() error { _, err := h.try("docker info || { tail /var/log/dockerd.log; false; }"); return err })
+	h.Run("docker import /srv/base.tar debian:bookworm-slim")
+	return h
+}
+
+func (s *Site) add(name, zone string, shared map[string]string) Host {
+	s.t.Helper()
 	host, err := s.network.Host(name)
 	s.must(err)
-	state, err := host.Create(s.t.Context(), sandbox.HostSpec{Name: name, Zone: zone, Service: []string{"/bin/sh", "-c", "mkdir -p /run/sshd; exec /usr/sbin/sshd -D -e"}})
+	state, err := host.Create(s.t.Context(), sandbox.HostSpec{Name: name, Zone: zone, Shared: shared, Service: []string{"/bin/sh", "-c", "mkdir -p /run/sshd; exec /usr/sbin/sshd -D -e"}})
 	s.must(err)
 	h := Host{host, s, state.Address.String()}
-	h.Run(fmt.Sprintf("exec <<'END'\n%sEND\n%s", s.publicKey, setUp))
+	h.Run(fmt.Sprintf("exec <<'END'\n%sEND\n%s", s.PublicKey, setUp))
 	await.Nil(s.t, func() error { _, err := h.try("grep -q ':0016 0*:0000 0A' /proc/net/tcp"); return err })
 	return h
 }
@@ -108,6 +136,43 @@ func (h Host) try(script string) (string, error) {
 func (h Host) Run(script string) string {
 	h.site.t.Helper()
 	output, err := h.try(script)
+	h.site.must(err)
+	return output
+}
+
+// Login runs a script by SSH over a connection, and returns all that it printed.
+func (s *Site) Login(conn net.Conn, user, script string) (string, error) {
+	defer func() { _ = conn.Close() }()
+	_ = conn.SetDeadline(time.Now().Add(10 * time.Minute))
+	transport, channels, requests, err := ssh.NewClientConn(conn, "", &ssh.ClientConfig{User: user, Auth: []ssh.AuthMethod{ssh.PublicKeys(s.signer)}, HostKeyCallback: ssh.InsecureIgnoreHostKey()})
+	if err != nil {
+		return "", err
+	}
+	session, err := ssh.NewClient(transport, channels, requests).NewSession()
+	if err != nil {
+		return "", err
+	}
+	session.Stdin = strings.NewReader("{\n" + script + "\n} </dev/null")
+	output, err := session.CombinedOutput("sh -e")
+	if err != nil {
+		err = fmt.Errorf("%s: %w: %s", script, err, output)
+	}
+	return strings.TrimSpace(string(output)), err
+}
+
+// TryAs runs a script as a person who has logged in. Unlike those of Run, its processes are in the host's cgroups.
+func (h Host) TryAs(user, script string) (string, error) {
+	conn, err := h.site.network.Dial(context.Background(), h.Address+":22")
+	if err != nil {
+		return "", err
+	}
+	return h.site.Login(conn, user, script)
+}
+
+// As is TryAs that must succeed.
+func (h Host) As(user, script string) string {
+	h.site.t.Helper()
+	output, err := h.TryAs(user, script)
 	h.site.must(err)
 	return output
 }

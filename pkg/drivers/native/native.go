@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"k8s.io/utils/clock"
@@ -43,10 +44,14 @@ type Options struct {
 	Clock clock.PassiveClock
 }
 
-type engine struct{ Options }
+type engine struct {
+	Options
+	// uploads maps a machine's drivers.Ref to the channel that gets the outcome of its upload.
+	uploads sync.Map
+}
 
 // New returns the engine. It is also a Pinner.
-func New(options Options) drivers.Engine { return &engine{options} }
+func New(options Options) drivers.Engine { return &engine{Options: options} }
 
 func (*engine) Info() drivers.Info {
 	return drivers.Info{Name: Name, Machines: drivers.MachinesRequired}

@@ -1,14 +1,11 @@
 package native
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway.dev/slipway/internal/agent/agentdial"
@@ -23,10 +20,6 @@ const (
 	crashLimit = 3
 	// patience is how long a node may take over a plan.
 	patience = 15 * time.Minute
-	// uploadFor is how long one step spends on a node's blobs before it lets others have a turn.
-	uploadFor = 20 * time.Second
-	// parallelUploads is how many of a node's blobs are on their way at once.
-	parallelUploads = 3
 )
 
 var errCrashing = errors.New("keeps ending")
@@ -173,7 +166,7 @@ func (c *cluster) awaitFirstServer() error {
 // deliver sends a node its plan unless it has it, and says how it is getting on.
 func (c *cluster) deliver(ctx context.Context, n *node) error {
 	if n.status.PlanHash != n.plan.Hash() {
-		if done, err := c.upload(ctx, n); !done {
+		if done, err := c.upload(ctx, n, n.plan.Blobs()); !done {
 			n.wait("its programs to be copied")
 			return err
 		}
@@ -237,34 +230,4 @@ func (c *cluster) confirm(ctx context.Context, n *node) {
 		}
 	}
 	n.Shape, n.Version, n.Synced, n.SentAt = n.plan.Shape(), c.request.Config.Version, true, time.Time{}
-}
-
-func (c *cluster) upload(ctx context.Context, n *node) (done bool, err error) {
-	missing, err := n.agent.MissingBlobs(ctx, n.plan.Blobs())
-	if err != nil {
-		return false, fmt.Errorf("ask which programs it has: %w", err)
-	}
-	var uploads errgroup.Group
-	uploads.SetLimit(parallelUploads)
-	defer func() { err = cmp.Or(err, uploads.Wait()); done = done && err == nil }()
-	for started := time.Now(); len(missing) > 0 && time.Since(started) < uploadFor; missing = missing[1:] {
-		if !c.Releases.Blobs().Has(missing[0]) {
-			// The next try takes the build that the cache has, or pulls one.
-			n.Release, n.Agent = "", ""
-			return false, fmt.Errorf("the release cache has lost the file %s", missing[0])
-		}
-		file, err := os.Open(c.Releases.Blobs().Path(missing[0]))
-		if err != nil {
-			return false, err
-		}
-		digest := missing[0]
-		uploads.Go(func() error {
-			defer func() { _ = file.Close() }()
-			if err := n.agent.PutBlob(ctx, digest, file); err != nil {
-				return fmt.Errorf("copy a program to it: %w", err)
-			}
-			return nil
-		})
-	}
-	return len(missing) == 0, nil
 }

@@ -1,0 +1,36 @@
+package docker_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"slipway.dev/slipway/internal/dockersite"
+	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/sandbox"
+	"slipway.dev/slipway/internal/testing/prereq"
+	"slipway.dev/slipway/internal/testing/sshhosts"
+	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/drivers/conformance"
+	"slipway.dev/slipway/pkg/drivers/docker"
+)
+
+func TestMain(m *testing.M) {
+	sandbox.RunIfChild()
+	os.Exit(m.Run())
+}
+
+func TestConformance(t *testing.T) {
+	state, err := sshhosts.New(t).AddDocker("engine", nil).State()
+	cache, cacheErr := release.NewCache(t.TempDir())
+	// The containers need only start, so any program will do for their agent.
+	agent, agentErr := cache.AddAgent(prereq.Program(t, "busybox"), "test")
+	if err := errors.Join(err, cacheErr, agentErr); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("DOCKER_HOST", fmt.Sprintf("unix:///proc/%d/root/run/docker.sock", state.Init.PID))
+	options := docker.Options{Site: dockersite.Site(filepath.Join(t.TempDir(), "site")), Releases: release.NewSupplier(t.Context(), cache, nil), Agent: agent.SHA256}
+	conformance.Suite{New: func() drivers.MachineDriver { return docker.New(t.Context(), options) }, InvalidConfig: []byte(`{"image": "a", "baseImage": "b"}`)}.Run(t)
+}
