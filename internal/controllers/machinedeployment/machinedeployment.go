@@ -126,12 +126,12 @@ func (p *pass) report(reason, message string) {
 	whole, outdated := status.AvailableReplicas >= wanted && len(machines) == int(status.AvailableReplicas), updated != status.Replicas
 	switch {
 	case reason != "":
-	case whole && outdated && pool.Spec.Paused:
+	case whole && status.Replicas == wanted && outdated && pool.Spec.Paused:
 		reason, message = "Paused", "paused, with outdated machines left"
 	case whole && status.Replicas == wanted && (!outdated || pool.Spec.Strategy.Type == v1.StrategyOnDelete):
 	default:
 		reason, message = "Scaling", fmt.Sprintf("%d of %d machines are available", status.AvailableReplicas, wanted)
-		if outdated && p.waitingFor != "" {
+		if outdated && p.waitingFor != "" && !pool.Spec.Paused {
 			reason, message = "RollingOut", fmt.Sprintf("%d of %d machines are updated; waiting for %s", updated, wanted, p.waitingFor)
 		}
 		if reason == "RollingOut" && p.overdue(machines) {
