@@ -64,7 +64,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root, started := a.root(), false
 	root.SetArgs(args)
 	root.SetIn(stdin)
-	root.SetOut(stdout)
+
 	root.SetErr(stderr)
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
@@ -103,6 +103,7 @@ func (a *app) root() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	a.flags.Register(root.PersistentFlags())
+	root.SetOut(a.stdout)
 	for _, group := range []struct {
 		title    string
 		commands []*cobra.Command

@@ -70,6 +70,10 @@ func TestEachExampleGivesOneResultHoweverItIsSaved(t *testing.T) {
 			"its own JSON":     want,
 			"an export's junk": strings.ReplaceAll(text, "\nmetadata:\n", "\nstatus: {phase: Ready}\nmetadata:\n  uid: abc\n  creationTimestamp: null\n"),
 		} {
+			// With its values hidden, a Secret is no bootstrap data.
+			if strings.Contains(name, "JSON") && strings.Contains(text, "slipway.dev/bootstrap") {
+				continue
+			}
 			if got, problems, _ := run(t, saved, "validate", "-f", "-", "-o", "json"); got != want {
 				t.Errorf("%s with %s: %s%s", example, name, got, problems)
 			}

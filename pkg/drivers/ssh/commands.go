@@ -48,8 +48,17 @@ func (c *capped) String() string {
 	return strings.TrimSpace(c.text.String())
 }
 
-// session drops a connection that does not answer, so that the next try makes a new one.
+// session drops a connection that does not answer, and tries a new one if that was kept from before.
 func (d *driver) session(ctx context.Context, host *v1.Host) (*ssh.Session, error) {
+	kept := d.conns.get(host) != nil
+	session, err := d.trySession(ctx, host)
+	if err != nil && kept && ctx.Err() == nil {
+		return d.trySession(ctx, host)
+	}
+	return session, err
+}
+
+func (d *driver) trySession(ctx context.Context, host *v1.Host) (*ssh.Session, error) {
 	client, err := d.connect(ctx, host)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package ssh_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"regexp"
@@ -35,7 +36,7 @@ func setUp(t *testing.T, names ...string) (e *testenv.Env, hosts []sshhosts.Host
 
 func TestConformance(t *testing.T) {
 	e, _ := setUp(t, "one", "two")
-	conformance.Suite{New: func() drivers.MachineDriver { return ssh.New(t.Context(), e.API) }, Namespace: e.Namespace, InvalidConfig: []byte(`{"hots": "one"}`)}.Run(t)
+	conformance.Suite{New: func() drivers.MachineDriver { return ssh.New(context.WithoutCancel(t.Context()), e.API) }, Namespace: e.Namespace, InvalidConfig: []byte(`{"hots": "one"}`)}.Run(t)
 }
 
 func TestAHostThatCannotBeTrustedOrReachedIsLeftAlone(t *testing.T) {
