@@ -101,7 +101,7 @@ func (a *app) awaitGateway(ctx context.Context, to *target.Target, address strin
 	case address != "" && present != "" && address != present:
 		return nil, fmt.Errorf("hosts reach the server at %s, and another address would cut off those that have joined; if you mean that, edit the setting join-address", present)
 	case present == "":
-		patch := fmt.Appendf(nil, `{"apiVersion":%q,"kind":"Setting","spec":{"value":%q}}`, v1.GroupVersion, address)
+		patch := fmt.Appendf(nil, `{"apiVersion":%q,"kind":"Setting","metadata":{"name":%q},"spec":{"value":%q}}`, v1.GroupVersion, settings.JoinAddress.Name, address)
 		if _, err := to.Settings().Patch(ctx, settings.JoinAddress.Name, types.ApplyPatchType, patch, metav1.PatchOptions{FieldManager: fieldManager, Force: new(true)}); err != nil {
 			return nil, err
 		}
