@@ -22,6 +22,7 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/agent/hostclean"
 	"slipway.dev/slipway/internal/statefile"
 )
 
@@ -91,7 +92,7 @@ func (a *Agent) bootstrap(ctx context.Context, steps []agentapi.BootstrapStep) e
 		if len(step.Command) > 0 {
 			err = a.runStep(ctx, step.Command)
 		} else {
-			err = makePath(step)
+			err = a.makePath(step)
 		}
 		if record.Taken = append(record.Taken[:i], identity); err == nil {
 			err = statefile.Write(file, stateVersion, record)
@@ -123,7 +124,13 @@ func (a *Agent) runStep(ctx context.Context, command []string) error {
 	return fmt.Errorf("`%.400s`: %w: %s", shellquote.Join(command...), cmp.Or(context.Cause(ctx), err), bytes.TrimSpace(output))
 }
 
-func makePath(step agentapi.BootstrapStep) error {
+// makePath first records a file that is new to the host, for hostclean.
+func (a *Agent) makePath(step agentapi.BootstrapStep) error {
+	if _, err := os.Lstat(step.Path); errors.Is(err, fs.ErrNotExist) && !step.Directory && step.Link == "" {
+		if err := hostclean.Remember(a.options.DataDir, step.Path, step.Content); err != nil {
+			return err
+		}
+	}
 	uid, gid, err := lookUpOwner(step.Owner)
 	if err == nil {
 		err = os.MkdirAll(filepath.Dir(step.Path), 0o755)

@@ -32,8 +32,11 @@ import (
 // joinFile holds the tunnel.Client of a host that dials out.
 const joinFile = agentapi.DataDir + "/join.json"
 
+// leaveLog exists once the host has been told to leave, and says what keeps it from that.
+const leaveLog = agentapi.DataDir + "/leave.log"
+
 // Join makes this host a machine by a token, and starts its agent. It changes nothing on a host that is not fit, and may be run again.
-func Join(ctx context.Context, gateway, authority, token, address string) (tunnel.Client, error) {
+func Join(ctx context.Context, gateway, authority, token, proxy, address string) (tunnel.Client, error) {
 	c, err := statefile.Read[tunnel.Client](joinFile, stateVersion)
 	if errors.Is(err, fs.ErrNotExist) {
 		c.Identity, err = pki.NewAuthority("slipway-host", time.Now())
@@ -42,12 +45,12 @@ func Join(ctx context.Context, gateway, authority, token, address string) (tunne
 		return c, err
 	}
 	if c.Machine.ID == "" {
-		c.Address, c.Authority = gateway, authority
+		c.Address, c.Authority, c.Proxy = gateway, authority, proxy
 		if c, err = register(ctx, c, token, address); err != nil {
 			return c, err
 		}
-	} else if !strings.HasPrefix(token, c.Machine.Namespace+"."+c.Cluster+"-token-") || c.Authority != authority {
-		return c, fmt.Errorf("this host is the machine %s; delete that first, or run `%s agent leave`", c.Machine, agentapi.Binary)
+	} else if offer, _, err := tunnel.Call[tunnel.Offer](ctx, c, tunnel.PathOffer, token, ""); err != nil || !offer.Member {
+		return c, errors.Join(err, fmt.Errorf("this host is, or was, the machine %s; delete that first, or run `%s agent leave`", c.Machine, agentapi.Binary))
 	}
 	if _, err := os.Stat(agentapi.Binary); err != nil {
 		own := blobs.Dir(agentapi.DataDir + "/blobs")
@@ -104,17 +107,26 @@ func keepTunnel(ctx context.Context) {
 			if to != "leave" {
 				return Dial(to)
 			}
-			// Leaving ends this very process.
-			cmd := exec.Command(agentapi.Binary, "agent", "leave")
-			cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{"PATH=" + systemPath}, &syscall.SysProcAttr{Setsid: true}
-			err := cmd.Start()
-			go func() { _ = cmd.Wait() }()
-			return nil, cmp.Or(err, io.EOF)
+			return nil, cmp.Or(startLeaving(), io.EOF)
 		})
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		logrus.WithError(err).Error("There is no tunnel")
 	}
+}
+
+// startLeaving takes another process, since leaving ends this one.
+func startLeaving() error {
+	log, err := os.OpenFile(leaveLog, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	cmd := exec.Command(agentapi.Binary, "agent", "leave")
+	cmd.Dir, cmd.Env, cmd.Stderr, cmd.SysProcAttr = "/", []string{"PATH=" + systemPath}, log, &syscall.SysProcAttr{Setsid: true}
+	err = cmd.Start()
+	go func() { _ = cmd.Wait() }()
+	return err
 }
 
 // Leave cleans a host that has joined by a token, and tells the server so.
@@ -128,7 +140,14 @@ func Leave(ctx context.Context) error {
 		return errors.Join(errors.New("this host is leaving already"), err)
 	}
 	defer func() { _ = lock.Unlock() }()
-	if err := hostclean.Clean(ctx, c.Machine.ID); err != nil {
+	err = wait.PollUntilContextCancel(ctx, 30*time.Second, true, func(ctx context.Context) (bool, error) {
+		err := hostclean.Clean(ctx, c.Machine.ID)
+		if err != nil {
+			logrus.WithError(err).Warn("This host is not clean yet")
+		}
+		return err == nil, nil
+	})
+	if err != nil {
 		return err
 	}
 	// All else goes before the report, after which the host may be used again at once.

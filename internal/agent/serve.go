@@ -22,6 +22,11 @@ import (
 // Serve runs the host's agent at its standard paths until ctx ends.
 func Serve(ctx context.Context) error {
 	syscall.Umask(0o022)
+	if _, err := os.Stat(leaveLog); err == nil {
+		err = startLeaving()
+		<-ctx.Done()
+		return err
+	}
 	digest, err := ownDigest()
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -22,6 +23,8 @@ const DefaultTimeout = 3 * time.Minute
 
 // maxFileBytes bounds the content of all files together, once it is unpacked.
 const maxFileBytes = 16 << 20
+
+var otherUserData = regexp.MustCompile(`^(#!|## *template|#include|#cloud-boothook|#cloud-config-|#part-handler|Content-Type:)`)
 
 // Parse reads the keys value and format of a Secret. With no format, JSON is Ignition and all else cloud-config.
 func Parse(secret map[string][]byte) ([]agentapi.BootstrapStep, error) {
@@ -37,8 +40,8 @@ func Parse(secret map[string][]byte) ([]agentapi.BootstrapStep, error) {
 	switch {
 	case format != "" && format != "cloud-config" && format != "ignition":
 		return nil, fmt.Errorf("format: %.40q is not cloud-config or ignition", format)
-	case bytes.HasPrefix(text, []byte("#!")), bytes.HasPrefix(text, []byte("## template")), bytes.HasPrefix(text, []byte("Content-Type:")):
-		return nil, errors.New("value: a script, a Jinja template or a MIME archive is not supported; write #cloud-config with runcmd")
+	case otherUserData.Match(text):
+		return nil, errors.New("value: a script, a template, an include or an archive is not supported; write #cloud-config with runcmd")
 	case file.Err() != nil:
 		return nil, file.Err()
 	case len(file.Documents) == 0:

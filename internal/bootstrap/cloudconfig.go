@@ -20,7 +20,11 @@ func (r *reader) cloudConfig(root *yamltree.Node) {
 	}
 	r.commands(root.Get("runcmd"))
 	for _, unread := range root.Unread() {
-		unread.Refuse("is not supported; Slipway runs the modules bootcmd, write_files and runcmd")
+		if unread.Path != unread.Key {
+			unread.Refuse("is not supported")
+		} else {
+			unread.Refuse("is not supported; Slipway runs the modules bootcmd, write_files and runcmd")
+		}
 	}
 }
 
@@ -30,6 +34,7 @@ func (r *reader) commands(list *yamltree.Node) {
 		case item.IsList():
 			r.steps = append(r.steps, agentapi.BootstrapStep{Command: item.Texts()})
 		case item.IsMapping():
+			item.Skip()
 			item.Refuse("is a mapping; quote a command that has a colon and a space")
 		default:
 			r.steps = append(r.steps, agentapi.BootstrapStep{Command: []string{"sh", "-c", item.Text()}})

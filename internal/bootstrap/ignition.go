@@ -19,7 +19,7 @@ import (
 
 const unitDir = "/etc/systemd/system/"
 
-var unitName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9:_.@-]*\.[a-z]+$`)
+var unitName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9:_.@\\-]*\.[a-z]+$`)
 
 // ignition reads versions 2 and 3, which differ here only in how a file is appended to.
 func (r *reader) ignition(root *yamltree.Node) {

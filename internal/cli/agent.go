@@ -3,10 +3,12 @@ package cli
 import (
 	"io"
 	"net"
+	"net/url"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/net/http/httpproxy"
 
 	"slipway.dev/slipway/internal/agent"
 	"slipway.dev/slipway/internal/agent/hostclean"
@@ -36,11 +38,16 @@ func agentCommand() *cobra.Command {
 		return err
 	})
 	add("join GATEWAY AUTHORITY ADDRESS", "Make this host a machine, by the token on standard input", func(cmd *cobra.Command, args []string) error {
-		token, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), 1024))
+		text, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), 1<<16))
 		if err != nil {
 			return err
 		}
-		joined, err := agent.Join(cmd.Context(), args[0], args[1], strings.TrimSpace(string(token)), args[2])
+		// sudo drops variables, so the lines after the token are HTTPS_PROXY and NO_PROXY.
+		lines, through := append(strings.Split(string(text), "\n"), "", ""), ""
+		if proxy, _ := (&httpproxy.Config{HTTPSProxy: lines[1], NoProxy: lines[2]}).ProxyFunc()(&url.URL{Scheme: "https", Host: args[0]}); proxy != nil {
+			through = proxy.String()
+		}
+		joined, err := agent.Join(cmd.Context(), args[0], args[1], strings.TrimSpace(lines[0]), through, args[2])
 		if err == nil {
 			printf(cmd.OutOrStdout(), "This host is the machine %s of cluster %s.", []string{joined.Machine.Name, joined.Cluster})
 		}

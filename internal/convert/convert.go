@@ -108,7 +108,10 @@ var (
 	secretKey        = regexp.MustCompile(`(?i)password|secret|token`)
 )
 
-// refusePlaceholders spares what may hold templates of its own: manifests, hooks and a part of a password.
+// ownTemplates are the keys whose values may hold templates of their own.
+var ownTemplates = []string{"addons", "hooks", "extensions", "ingress", "extra_env", "environment", "files", "cloud_provider"}
+
+// refusePlaceholders spares those, and a part of a password.
 func (c *converter) refusePlaceholders(text []byte) {
 	cause := func(found string) string {
 		return fmt.Sprintf("the placeholder %.60s is not filled in; render the template first", found)
@@ -124,8 +127,11 @@ func (c *converter) refusePlaceholders(text []byte) {
 		}
 	}
 	for _, document := range c.file.Documents {
-		document.Walk(func(n *yamltree.Node) bool { return n.Key == "addons" || n.Key == "hooks" || n.Key == "extensions" }, func(n *yamltree.Node, text string) {
+		document.Walk(func(n *yamltree.Node) bool { return slices.Contains(ownTemplates, n.Key) }, func(n *yamltree.Node, text string) {
 			if found := anyPlaceholder.FindString(text); found != "" && !strings.Contains(text, "\n") && (!secretKey.MatchString(n.Path) || wholePlaceholder.MatchString(text)) {
+				if secretKey.MatchString(n.Path) {
+					found = "that it holds"
+				}
 				n.Refuse(cause(found))
 			}
 		})
@@ -171,10 +177,24 @@ func (c *converter) addSecret(suffix string, kind corev1.SecretType, data map[st
 }
 
 func (c *converter) unique(stem string) string {
-	if c.taken["#"+stem]++; c.taken["#"+stem] > 1 {
-		return fmt.Sprintf("%s-%d", stem, c.taken["#"+stem])
+	name := stem
+	for c.taken["#"+name] > 0 {
+		c.taken["#"+stem]++
+		name = fmt.Sprintf("%s-%d", stem, c.taken["#"+stem])
 	}
-	return stem
+	c.taken["#"+name]++
+	return name
+}
+
+// usual counts a value as read if it says what holds in the new cluster anyway.
+func usual(at *yamltree.Node, value string) {
+	if at != nil {
+		at.Walk(func(n *yamltree.Node) bool { return n != at }, func(n *yamltree.Node, text string) {
+			if text == value {
+				n.Skip()
+			}
+		})
+	}
 }
 
 // locate finds a file that the converted one names.

@@ -73,8 +73,10 @@ var cases = map[string][]string{
 	"nodes:\n{% for n in all %}\n  - address: a":                                                                                                                                      {":2: the placeholder {% for"},
 	one + "    user: ${USER}": {":4: nodes[0].user: the placeholder ${USER}"},
 	one + "    port: 022":     {"no leading zero"},
-	one + "nodes: []":         {"duplicate key"},
-	"a: &a [*a]":              {"past the limit"},
+	one + "ssh_key_path: \"-----BEGIN RSA PRIVATE KEY-----\\nhush\"\nservices: {kubelet: {extra_args: {v: , network-plugin: cni, a-token: hush}}}\ningress: {options: {a: '${b}'}}": {"cannot be used", "no longer has it", "holds a credential", "!args:"},
+	"nodes: [&n {address: a, hostname_override: n, role: [etcd, controlplane]}, {<<: *n, address: b}, {<<: *n, address: c, hostname_override: n-2}]":                                {"name:n-2-2"},
+	one + "nodes: []": {"duplicate key"},
+	"a: &a [*a]":      {"past the limit"},
 	k0s + "      hooks: {apply: {before: [x]}}\n    - role: worker\n      installFlags: [--labels=a=b, --taints k=v:NoSchedule, --debug]\n      ssh: {address: b, bastion: {address: c}}\n  k0s: {version: 1.34.3+k0s.0}": {
 		"no hook is run", "version:v1.34.3", "labels:{a:b}", "taints:[{effect:NoSchedule,key:k,value:v}]", "--debug belongs to k0s", "bastion:{address:c"},
 	k0s + "  k0s: {config: {spec: {api: {externalAddress: lb.example.com}, network: {provider: custom}, telemetry: {enabled: true}}}}": {"endpoint:{host:lb.example.com}", "plugin:none", "telemetry: not carried"},

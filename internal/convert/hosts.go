@@ -33,6 +33,12 @@ type key struct {
 
 // keySecret names the Secret of a key, and makes it if the key can be read.
 func (c *converter) keySecret(k key) string {
+	if strings.Contains(k.path, "PRIVATE KEY") || strings.Contains(k.path, "\n") {
+		k.content = cmp.Or(k.content, k.path)
+	}
+	if strings.Contains(k.certPath, "PRIVATE KEY") {
+		k.at.Refuse("the path of its certificate holds a private key")
+	}
 	if k.content != "" {
 		k.path = ""
 	}

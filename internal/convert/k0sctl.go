@@ -20,16 +20,17 @@ var k0sKeys = newKeyTable(map[string]string{
 		spec.hosts.ssh. address user port keyPath hostKey bastion.address bastion.user bastion.port bastion.keyPath bastion.hostKey
 		spec.hosts.openSSH. address user port keyPath
 		spec.k0s.config. apiVersion kind metadata.name
-		spec.k0s.config.spec. api.externalAddress api.port api.sans api.extraArgs controllerManager.extraArgs scheduler.extraArgs storage.etcd.extraArgs
+		spec.k0s.config.spec. api.externalAddress api.sans api.extraArgs controllerManager.extraArgs scheduler.extraArgs storage.etcd.extraArgs
 		network.podCIDR network.serviceCIDR network.clusterDomain network.provider images.repository`,
 	"no hook is run; give the Machine bootstrap data instead":      "spec.hosts.hooks",
 	"no file is uploaded; give the Machine bootstrap data instead": "spec.hosts.files",
+	"the API servers listen at port 6443":                          k0sConfig + "spec.api.port",
 	"set internalAddress on the Host":                              "spec.hosts.privateInterface",
 	"your SSH client's configuration is not read":                  "spec.hosts.openSSH. configPath options disableMultiplexing",
 	"render the charts and put them in spec.addons":                k0sConfig + "spec.extensions",
 	"it belongs to k0s, which the new cluster does not run": `metadata.user spec.options spec.k0s.dynamicConfig spec.k0s.versionChannel
 		spec.hosts. uploadBinary k0sBinaryPath k0sInstallPath k0sDownloadURL useExistingK0s dataDir kubeletRootDir os environment
-		spec.k0s.config.spec. telemetry konnectivity installConfig workerProfiles featureGates api.address api.k0sApiPort api.onlyBindToAddress
+		spec.k0s.config.spec. telemetry konnectivity podSecurityPolicy installConfig workerProfiles featureGates api.address api.k0sApiPort api.onlyBindToAddress
 		storage.type storage.kine storage.etcd.peerAddress storage.etcd.externalCluster images.default_pull_policy
 		network.calico network.kuberouter network.kubeProxy network.dualStack network.nodeLocalLoadBalancing network.controlPlaneLoadBalancing`,
 })
@@ -71,13 +72,20 @@ func (c *converter) k0sHost(host *yamltree.Node) {
 		host.Refuse("needs the key ssh or openSSH; Slipway reaches hosts by SSH only")
 		return
 	}
+	if login.Key == "openSSH" {
+		c.note(login, "your SSH client's configuration is not read; check the Host's address, user and port")
+	}
 	spec := v1.HostSpec{SSHLogin: c.k0sLogin(login)}
 	if bastion := login.Get("bastion"); !bastion.Blank() {
 		spec.Bastion = new(c.k0sLogin(bastion))
 	}
 	role, untainted, machine := host.Get("role").Word(), host.Get("noTaints").Bool(), v1.MachineSpec{}
-	for _, item := range host.Get("installFlags").Items() {
+	for items := host.Get("installFlags").Items(); len(items) > 0; items = items[1:] {
+		item := items[0]
 		flag, value, _ := strings.Cut(item.Word(), "=")
+		if len(items) > 1 && !strings.HasPrefix(items[1].Word(), "-") {
+			value, items = items[1].Word(), items[1:]
+		}
 		if name, first, spaced := strings.Cut(flag, " "); spaced {
 			flag, value = name, strings.TrimSuffix(first+"="+value, "=")
 		}
@@ -122,6 +130,8 @@ func (c *converter) k0sSettings(config *yamltree.Node) {
 	if host := from.Get("api", "externalAddress").Word(); host != "" {
 		spec.Endpoint = &v1.Endpoint{Host: host, Port: from.Get("api", "port").Int(65535)}
 	}
+	usual(from.Get("api", "port"), "6443")
+	usual(from.Get("storage", "type"), "etcd")
 	c.addNames(from.Get("api", "sans"))
 	c.args(from.Get("api", "extraArgs"), "apiServer", &spec.Components.APIServer)
 	c.args(from.Get("controllerManager", "extraArgs"), "controllerManager", &spec.Components.ControllerManager)

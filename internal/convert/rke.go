@@ -84,15 +84,9 @@ func (c *converter) rke(root *yamltree.Node) {
 			c.addAddon(include, strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), string(text))
 		}
 	}
-	// These say what holds in the new cluster anyway.
-	for path, usual := range map[string]string{"authentication strategy": "x509", "authorization mode": "rbac", "dns provider": "coredns", "ingress provider": "none", "monitoring provider": "none"} {
-		if at := root.Get(strings.Fields(path)...); !at.Blank() {
-			at.Walk(func(*yamltree.Node) bool { return false }, func(n *yamltree.Node, text string) {
-				if text == usual {
-					n.Skip()
-				}
-			})
-		}
+
+	for path, value := range map[string]string{"authentication strategy": "x509", "authorization mode": "rbac", "dns provider": "coredns", "ingress provider": "none", "monitoring provider": "none"} {
+		usual(root.Get(strings.Fields(path)...), value)
 	}
 	unread := root.Unread()
 	for _, section := range []string{"ingress", "monitoring", "dns"} {
@@ -162,6 +156,7 @@ func (c *converter) rkeNodes(root *yamltree.Node) {
 			node.Refuse("must be a mapping, with address and role")
 			continue
 		}
+		usual(node.Get("docker_socket"), "/var/run/docker.sock")
 		machine := v1.MachineSpec{Roles: rkeRoles(node), NodeOptions: v1.NodeOptions{Labels: node.Get("labels").Map()}}
 		if machine.HasRole(v1.RoleControlPlane) && len(external.Items()) > 0 {
 			machine.Roles = append(machine.Roles, v1.RoleEtcd)
@@ -216,8 +211,9 @@ func (c *converter) rkeServices(services *yamltree.Node) {
 	if api.Get("always_pull_images").Bool() {
 		setArg(&all.APIServer, "enable-admission-plugins", strings.Trim(all.APIServer.Args["enable-admission-plugins"]+",AlwaysPullImages", ","))
 	}
-	// Secrets are always encrypted.
-	api.Get("secrets_encryption_config", "enabled").Bool()
+	if enabled := api.Get("secrets_encryption_config", "enabled"); !enabled.Blank() && !enabled.Bool() {
+		c.note(enabled, "not carried over: Secrets are always encrypted")
+	}
 }
 
 // rkeSnapshots follows RKE, which with neither schema takes one every 12 hours and keeps it for 72.
@@ -242,6 +238,9 @@ func (c *converter) rkeSnapshots(etcd *yamltree.Node) {
 	} else {
 		if etcd.Get("snapshot").Bool(); off(config.Get("enabled")) {
 			return
+		}
+		if off(etcd.Get("snapshot")) {
+			c.note(etcd.Get("snapshot"), "not carried over: backup_config asks for snapshots")
 		}
 		every, keep = time.Duration(cmp.Or(config.Get("interval_hours").Int(24*366), 12))*time.Hour, cmp.Or(config.Get("retention").Int(1000), 6)
 	}
@@ -278,10 +277,16 @@ func (c *converter) rkeRegistries(list *yamltree.Node) {
 		} else if user != "" || password != "" {
 			c.note(entry, "it gets no credentials, since it has only one of user and password")
 		}
+		if strings.Contains(entry.Get("url").Word(), "@") {
+			c.note(entry.Get("url"), "the credentials in it are not carried over; give them as user and password")
+		}
 		at := len(c.cluster.Spec.Registries)
 		if entry.Get("is_default").Bool() {
 			at = 0
 		}
 		c.cluster.Spec.Registries = slices.Insert(c.cluster.Spec.Registries, at, registry)
+	}
+	if all := list.Items(); len(all) > 0 && !slices.ContainsFunc(all, func(entry *yamltree.Node) bool { return entry.Get("is_default").Bool() }) {
+		c.note(all[0], "the names of the system images will start with this registry; it need not have them, since each node's agent loads them")
 	}
 }

@@ -19,15 +19,30 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
+var (
+	goneFlags = []string{
+		"container-runtime", "container-runtime-endpoint", "docker-endpoint", "network-plugin", "cni-bin-dir", "cni-conf-dir", "image-pull-progress-deadline",
+		"insecure-port", "insecure-bind-address", "logtostderr", "pod-eviction-timeout",
+	}
+	secretFlag = regexp.MustCompile(`(secret|password|token)$`)
+	fileFlag   = regexp.MustCompile(`(file|config)$`)
+)
+
 func (c *converter) args(from *yamltree.Node, name string, to *v1.Component) {
 	for _, entry := range from.Entries() {
 		flag, value := strings.TrimLeft(entry.Key, "-"), entry.Text()
-		if refusal := validation.RefuseFlag(name, flag); refusal != "" {
+		switch refusal := validation.RefuseFlag(name, flag); {
+		case entry.IsNull():
+		case refusal != "":
 			c.note(entry, "not carried over: "+refusal)
-			continue
-		}
-		if setArg(to, flag, value); strings.HasPrefix(value, "/etc/kubernetes/") {
-			c.note(entry, "kept, but it names a file that the new cluster does not make")
+		case slices.Contains(goneFlags, flag):
+			c.note(entry, "not carried over: it is for Docker, or Kubernetes no longer has it")
+		case secretFlag.MatchString(flag):
+			c.note(entry, "not carried over: it holds a credential, which has no place in a spec")
+		default:
+			if setArg(to, flag, value); strings.HasPrefix(value, "/") && (fileFlag.MatchString(flag) || strings.HasPrefix(value, "/etc/kubernetes/")) {
+				c.note(entry, "kept, but the new cluster does not make that file; see that the nodes have it")
+			}
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/tls"
@@ -170,7 +171,9 @@ func (d *door) offer(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return json.NewEncoder(w).Encode(tunnel.Offer{Cluster: token.Cluster.Name, Roles: token.Roles, Time: time.Now()})
+	m, exists := d.Runtime.Machines.Get(token.Cluster.Namespace, r.URL.Query().Get("machine"))
+	member := exists && m.Spec.ClusterName == token.Cluster.Name && configOf(m).Key == cmp.Or(keyOf(r), "none")
+	return json.NewEncoder(w).Encode(tunnel.Offer{Cluster: token.Cluster.Name, Roles: token.Roles, Time: time.Now(), Member: member})
 }
 
 func (d *door) connect(w http.ResponseWriter, r *http.Request) error {
@@ -183,7 +186,7 @@ func (d *door) connect(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	// The HTTP server does not close a connection that has become a tunnel.
-	defer context.AfterFunc(r.Context(), func() { _ = r.Context().Value(connKey{}).(net.Conn).Close() })()
+	context.AfterFunc(r.Context(), func() { _ = r.Context().Value(connKey{}).(net.Conn).Close() })
 	d.Runtime.Clusters.Enqueue(host.Cluster.Namespace, host.Cluster.Name)
 	d.Tunnels.Serve(w, r, host.Machine)
 	return nil

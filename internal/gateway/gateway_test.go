@@ -77,6 +77,7 @@ func TestATokenAdmitsOnlyItsClusterAndRolesAndAKeyOnlyItsMachine(t *testing.T) {
 	}
 	want("there is a machine a-one")(register(second, token, "one", "192.0.2.2"))
 	want("has the address")(register(second, token, "two", "192.0.2.1"))
+	want("own networks")(register(second, token, "two", "10.43.0.1"))
 	want("IPv4 address")(register(second, token, "two", "127.0.0.1"))
 	want("is wrong")(register(second, token+"x", "two", "192.0.2.2"))
 	want("is wrong")(register(second, "../.."+token, "two", "192.0.2.2"))

@@ -4,13 +4,15 @@ main() {
 	: "${SLIPWAY_TOKEN:?is not set; run the whole line that slipway join-command prints}"
 	sudo=
 	[ "$(id -u)" = 0 ] || sudo=sudo
+	download=$(mktemp)
 	# /tmp may be mounted noexec.
 	dir=$($sudo mktemp -d /var/lib/slipway-join.XXXXXX)
-	trap '$sudo rm -rf "$dir"' EXIT
-	echo "Authorization: Bearer $SLIPWAY_TOKEN" |
-		$sudo curl -sSk --pinnedpubkey '@PIN@' -H @- -w '%{http_code}' -o "$dir/slipway" "https://@ADDRESS@/v1/agent?machine=$(uname -m)" |
-		grep -qx 200 || { $sudo head -c 500 "$dir/slipway" >&2; exit 1; }
-	$sudo chmod 755 "$dir/slipway"
-	echo "$SLIPWAY_TOKEN" | $sudo "$dir/slipway" agent join '@ADDRESS@' '@AUTHORITY@' "${SLIPWAY_NODE_ADDRESS:-}"
+	trap '$sudo rm -rf "$dir" "$download"' EXIT
+	status=$(echo "Authorization: Bearer $SLIPWAY_TOKEN" |
+		curl -sSk --pinnedpubkey '@PIN@' -H @- -w '%{http_code}' -o "$download" "https://@ADDRESS@/v1/agent?machine=$(uname -m)")
+	[ "$status" = 200 ] || { head -c 500 "$download" >&2; exit 1; }
+	$sudo install -m 755 "$download" "$dir/slipway"
+	printf '%s\n' "$SLIPWAY_TOKEN" "${https_proxy:-${HTTPS_PROXY:-}}" "${no_proxy:-${NO_PROXY:-}}" |
+		$sudo "$dir/slipway" agent join '@ADDRESS@' '@AUTHORITY@' "${SLIPWAY_NODE_ADDRESS:-}"
 }
 main

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -22,6 +23,22 @@ import (
 	"slipway.dev/slipway/pkg/drivers/join"
 )
 
+func configOf(m *v1.Machine) (c join.Config) {
+	if m.Spec.Driver == join.Name {
+		_ = drivers.DecodeConfig(driverargs.Config(m.Spec.Config), &c)
+	}
+	return c
+}
+
+// reserved is true of an address whose certificate, which every kubelet gets for its own, would let a host pose as the API server.
+func reserved(spec v1.ClusterSpec, address netip.Addr) bool {
+	endpoint := cmp.Or(spec.Endpoint, &v1.Endpoint{})
+	return slices.ContainsFunc(slices.Concat(spec.Network.PodCIDRs, spec.Network.ServiceCIDRs, endpoint.ExtraSANs, []string{endpoint.Host}), func(text string) bool {
+		prefix, _ := netip.ParsePrefix(text)
+		return prefix.Contains(address) || text == address.String()
+	})
+}
+
 // register makes a host's Machine, with the cluster and the roles of its token. A host that asks again gets the same one.
 func (d *door) register(w http.ResponseWriter, r *http.Request) error {
 	token, err := d.token(r)
@@ -33,6 +50,9 @@ func (d *door) register(w http.ResponseWriter, r *http.Request) error {
 	address, _ := netip.ParseAddr(application.Address)
 	if err != nil || keyOf(r) == "" || !address.Is4() || !address.IsGlobalUnicast() {
 		return refusal{errors.New("a host needs a key, and an IPv4 address that other nodes can reach")}
+	}
+	if cluster, ok := d.Runtime.Clusters.Get(token.Cluster.Namespace, token.Cluster.Name); !ok || reserved(cluster.Spec, address) && !slices.Contains(token.Roles, v1.RoleControlPlane) {
+		return refusal{fmt.Errorf("%s is in the cluster's own networks, or is its endpoint", address)}
 	}
 	short, _, _ := strings.Cut(application.Hostname, ".")
 	own := join.Config{Address: address.String(), Key: keyOf(r)}
@@ -46,8 +66,8 @@ func (d *door) register(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	for _, other := range others.Items {
-		var theirs join.Config
-		if other.Spec.Driver == join.Name && drivers.DecodeConfig(driverargs.Config(other.Spec.Config), &theirs) == nil && theirs.Key == own.Key && other.DeletionTimestamp == nil {
+		theirs := configOf(&other)
+		if theirs.Key == own.Key && other.DeletionTimestamp == nil {
 			return json.NewEncoder(w).Encode(driverargs.Ref(&other))
 		}
 		if theirs.Address == own.Address || slices.Contains(other.Status.Addresses, v1.Address{Type: corev1.NodeInternalIP, Address: own.Address}) {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/version"
+
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -58,6 +60,20 @@ func GoArch(machine string) string {
 
 var ports = map[v1.Role][]int{"": {6444, 10248, 10249, 10250, 10256}, v1.RoleControlPlane: {2378, 6443, 10257, 10259}, v1.RoleEtcd: {2379, 2380}}
 
+// Lasting lists the problems that only another operating system can mend.
+func (s Survey) Lasting() (problems []string) {
+	if s.One("system") != "Linux" || GoArch(s.One("arch")) == "" {
+		problems = append(problems, fmt.Sprintf("it is %s on %s, not Linux on x86_64 or aarch64", s.One("system"), s.One("arch")))
+	}
+	// kube-proxy's nftables mode needs these.
+	for _, least := range [][2]string{{"kernel", "5.13"}, {"nft", "1.0.1"}} {
+		if has, err := version.ParseGeneric(s.One(least[0])); err == nil && has.LessThan(version.MustParseGeneric(least[1])) {
+			problems = append(problems, fmt.Sprintf("its %s is %s, and must be %s or later", least[0], has, least[1]))
+		}
+	}
+	return problems
+}
+
 // Problems lists all that keeps the server from being a node with these roles at an address.
 func (s Survey) Problems(roles []v1.Role, address string, now time.Time) (problems []string) {
 	if s.One("end") == "" {
@@ -68,7 +84,9 @@ func (s Survey) Problems(roles []v1.Role, address string, now time.Time) (proble
 			problems = append(problems, problem)
 		}
 	}
-	check(s.One("system") != "Linux" || GoArch(s.One("arch")) == "", fmt.Sprintf("it is %s on %s, not Linux on x86_64 or aarch64", s.One("system"), s.One("arch")))
+	problems = s.Lasting()
+	check(s.One("ufw") != "", "ufw is on, and would block pods and nodes; run `ufw disable`")
+	check(s.One("ufw") == "" && s.One("drops") != "", "it drops forwarded packets, and so pods' traffic; run `iptables -P FORWARD ACCEPT`")
 	check(!slices.Contains(s.Addresses(), address), fmt.Sprintf("%s is no IPv4 address of its own that other nodes could reach; set the Host's internalAddress, or SLIPWAY_NODE_ADDRESS for a join", address))
 	for _, controller := range []string{"cpu", "cpuset", "memory", "pids"} {
 		check(!s.has("controller", controller), "it lacks the cgroup controller "+controller)

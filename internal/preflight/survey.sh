@@ -1,6 +1,10 @@
 # Reports on a server as NAME=VALUE lines, and changes nothing. It runs as root.
 echo "system=$(uname -s)"
 echo "arch=$(uname -m)"
+echo "kernel=$(uname -r)"
+echo "nft=$(nft --version 2>/dev/null | awk '{print $2}')"
+grep -qs '^ENABLED=yes' /etc/ufw/ufw.conf && echo "ufw=yes"
+iptables -S FORWARD 2>/dev/null | grep -qx -- '-P FORWARD DROP' && echo "drops=yes"
 echo "hostname=$(uname -n)"
 echo "time=$(date +%s)"
 echo "free=$(df -Pk /var/lib | awk 'NR == 2 {print $4}')"

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -38,7 +39,7 @@ func InitContainer(dir, address string, service []string) error {
 		}
 	}
 	if _, err := os.Stat(cgroupRoot + "/cgroup.controllers"); err == nil {
-		failures = append(failures, leaveRootCgroup())
+		failures = append(failures, emptyRootCgroup())
 	}
 	name, _ := os.Hostname()
 	failures = append(failures,
@@ -51,6 +52,23 @@ func InitContainer(dir, address string, service []string) error {
 	signal.Notify(ended, unix.SIGCHLD)
 	keep(service, ended)
 	return nil
+}
+
+// emptyRootCgroup also moves what `docker exec` has started there meanwhile, which would keep the controllers from being handed down.
+func emptyRootCgroup() error {
+	for range 100 {
+		if err := leaveRootCgroup(); err != nil {
+			return err
+		}
+		others, err := os.ReadFile(cgroupRoot + "/cgroup.procs")
+		if err != nil || len(others) == 0 {
+			return errors.Join(err, handDown(cgroupRoot))
+		}
+		for pid := range bytes.FieldsSeq(others) {
+			_ = os.WriteFile(cgroupRoot+"/init/cgroup.procs", pid, 0)
+		}
+	}
+	return errors.New("the container's own cgroup cannot be emptied")
 }
 
 func relayDNS(address string) error {

@@ -31,6 +31,8 @@ type Client struct {
 	Identity  pki.Pair    `json:"identity"`
 	Machine   drivers.Ref `json:"machine"`
 	Cluster   string      `json:"cluster"`
+	// Proxy is the URL of an HTTP proxy, or empty.
+	Proxy string `json:"proxy,omitempty"`
 }
 
 // ErrRefused means that the gateway has answered, and said no.
@@ -57,6 +59,13 @@ func (c Client) tlsConfig() (*tls.Config, error) {
 	}, err
 }
 
+func (c Client) proxy(*http.Request) (*url.URL, error) {
+	if c.Proxy == "" {
+		return nil, nil
+	}
+	return url.Parse(c.Proxy)
+}
+
 func (c Client) url(scheme, path string) string {
 	return scheme + "://" + c.Address + path + "?" + url.Values{"namespace": {c.Machine.Namespace}, "machine": {c.Machine.Name}}.Encode()
 }
@@ -76,7 +85,7 @@ func Call[Out, In any](ctx context.Context, c Client, path, token string, in In)
 		return out, "", err
 	}
 	request.Header.Set("Authorization", "Bearer "+token)
-	web := &http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: config, Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}}
+	web := &http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: config, Proxy: c.proxy, DisableKeepAlives: true}}
 	response, err := web.Do(request)
 	if err != nil {
 		return out, "", err
@@ -100,7 +109,7 @@ func (c Client) Keep(ctx context.Context, dial func(to string) (net.Conn, error)
 	if err != nil {
 		return err
 	}
-	dialer := &websocket.Dialer{TLSClientConfig: config, Proxy: http.ProxyFromEnvironment, HandshakeTimeout: 15 * time.Second}
+	dialer := &websocket.Dialer{TLSClientConfig: config, Proxy: c.proxy, HandshakeTimeout: 15 * time.Second}
 	const shortest, longest = 250 * time.Millisecond, 15 * time.Second
 	for delay := shortest; ctx.Err() == nil; delay = min(2*delay, longest) {
 		started := time.Now()

@@ -31,6 +31,8 @@ type Offer struct {
 	Cluster string    `json:"cluster"`
 	Roles   []v1.Role `json:"roles"`
 	Time    time.Time `json:"time"`
+	// Member is true if the host that asks is a machine of that cluster already.
+	Member bool `json:"member,omitempty"`
 }
 
 // Application is what a host says of itself.

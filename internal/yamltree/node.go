@@ -169,3 +169,6 @@ func (n *Node) Walk(skip func(*Node) bool, visit func(n *Node, text string)) {
 		child.Walk(skip, visit)
 	}
 }
+
+// IsNull is true of a key that has no value, not even empty text.
+func (n *Node) IsNull() bool { return n == nil || n.tag == "!!null" }

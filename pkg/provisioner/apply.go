@@ -91,7 +91,7 @@ func (s *pass) applySpec(ctx context.Context) error {
 		return err
 	case done:
 		state.Exists, state.Applied, state.Attempt, state.Failure, state.MembershipFailure = true, spec, nil, nil, nil
-		s.memo.nextMaintain = s.now.Add(maintainEvery)
+		s.memo.nextMaintain, s.memo.maintainProblem = s.now.Add(maintainEvery), ""
 	}
 	return s.save(ctx)
 }

@@ -58,7 +58,7 @@ kubectl create -f - <<'END'
 {apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {terminationGracePeriodSeconds: 0, volumes: [{name: v, hostPath: {path: /shared}}], containers: [{name: c, image: "example.com/preloaded:1",
   imagePullPolicy: Never, command: [httpd, -f, -h, /v], volumeMounts: [{name: v, mountPath: /v}], ports: [{containerPort: 80, hostPort: 8080}]}]}}
 END`)
-	until("mounted", "busybox wget -T 5 -qO- http://127.0.0.1:18080/file")
+	until("mounted", "curl -sm 5 http://127.0.0.1:18080/file")
 	until("from cloud-config", "docker exec $(docker ps -qf name=control-plane) cat /etc/ran")
 	until("from ignition", "docker exec $(docker ps -qf name=dev-w-) cat /etc/ran")
 	until("docker:///slipway-dev-w-", "kubectl get nodes -o jsonpath='{.items[*].spec.providerID}'")
@@ -68,7 +68,7 @@ END`)
 	user("slipway rollout restart dev control-plane; slipway rollout status dev control-plane --timeout 5m; kubectl get pod web")
 	t.Log("down and up keep it all")
 	user(`slipway down; test -z "$(docker ps -q)"; slipway up --timeout 5m`)
-	until("mounted", "busybox wget -T 5 -qO- http://127.0.0.1:18080/file")
+	until("mounted", "curl -sm 5 http://127.0.0.1:18080/file")
 	t.Log("a container that is deleted from outside")
 	user("docker rm -fv $(docker ps -qf name=dev-w-)")
 	until("its instance is gone", "slipway kubeconfig --management >plane; kubectl --kubeconfig plane get events")

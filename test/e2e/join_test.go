@@ -39,7 +39,7 @@ func TestHostsWithNoInboundRouteJoinAndSurviveARestartAndACut(t *testing.T) {
 	forWorker := s.slipway("join-command", "dev")
 	for line, want := range map[string]string{
 		s.slipway("join-command", "dev", "--ttl", "1ms"):                               "has expired",
-		regexp.MustCompile(`... sh`).ReplaceAllString(forWorker, "000 sh"):             "is wrong",
+		regexp.MustCompile(`... sh\n`).ReplaceAllString(forWorker, "000 sh"):           "is wrong",
 		regexp.MustCompile(`sha256//....`).ReplaceAllString(forWorker, "sha256//0000"): "does not match pinned",
 	} {
 		if output, _ := worker.TryAs("root", line); !strings.Contains(output, want) {

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/blobs"
 	"slipway.dev/slipway/internal/process"
 )
 
@@ -29,7 +30,7 @@ func Clean(ctx context.Context, machineID string) error {
 	if owner, err := os.ReadFile(agentapi.OwnerFile); err != nil || strings.TrimSpace(string(owner)) != machineID {
 		return errors.Join(fmt.Errorf("this host is not the machine with the ID %s", machineID), err)
 	}
-	for _, step := range []func(context.Context) error{stopUnit, killProcesses, removeFiles, removeNetwork, removeCgroups} {
+	for _, step := range []func(context.Context) error{stopUnit, killProcesses, removeFiles, removeMade, removeNetwork, removeCgroups, removeUnit} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -52,7 +53,26 @@ func stopUnit(ctx context.Context) error {
 	if _, err := os.Stat(UnitFile); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if _, err := run(ctx, "", "systemctl", "disable", "--now", Unit); err != nil {
+	_, err := run(ctx, "", "systemctl", "stop", Unit)
+	return err
+}
+
+func removeMade(context.Context) error {
+	files, err := readMade(agentapi.DataDir)
+	for path, digest := range files {
+		if now, _, _ := blobs.Sum(path); now == digest {
+			err = errors.Join(err, os.Remove(path))
+		}
+	}
+	return err
+}
+
+// removeUnit comes last, so that a host which reboots half-way has an agent to finish with.
+func removeUnit(ctx context.Context) error {
+	if _, err := os.Stat(UnitFile); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if _, err := run(ctx, "", "systemctl", "disable", Unit); err != nil {
 		return err
 	}
 	return os.Remove(UnitFile)

@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway.dev/slipway/internal/admission"
+	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/client"
 	"slipway.dev/slipway/internal/tunnel"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -120,7 +121,7 @@ func (d *driver) Delete(ctx context.Context, m drivers.Machine) (drivers.Progres
 	if conn, err := d.tunnels.Dial(ctx, m.Ref, "leave"); err == nil {
 		_ = conn.Close()
 	}
-	return drivers.Wait(2*time.Second, "its host to report that it is clean; if it is gone for good, use `slipway delete --abandon`"), nil
+	return drivers.Wait(2*time.Second, "its host to report that it is clean (see "+agentapi.DataDir+"/leave.log there); if it is gone for good, use `slipway delete --abandon`"), nil
 }
 
 func (d *driver) DialAgent(ctx context.Context, m drivers.Machine, _ drivers.AgentSource) (net.Conn, error) {

@@ -55,7 +55,7 @@ func (c *cluster) upload(ctx context.Context, n *node, blobs []string) (done boo
 func (e *engine) send(ctx context.Context, agent agentapi.Agent, digests []string) error {
 	ctx, cancel := context.WithTimeout(ctx, uploadLimit)
 	defer cancel()
-	var uploads errgroup.Group
+	uploads, ctx := errgroup.WithContext(ctx)
 	uploads.SetLimit(parallelUploads)
 	for _, digest := range digests {
 		uploads.Go(func() error {

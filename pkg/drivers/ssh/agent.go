@@ -50,6 +50,9 @@ func (d *driver) DialAgent(ctx context.Context, m drivers.Machine, source driver
 	if host.Annotations[annotationAddress] == "" {
 		return nil, fmt.Errorf("host %s has not passed its preflight", host.Name)
 	}
+	if host.Annotations[annotationReleasing] != "" {
+		return nil, fmt.Errorf("host %s is being released", host.Name)
+	}
 	if err := d.installing(m); err != nil {
 		return nil, err
 	}
@@ -99,7 +102,7 @@ func (d *driver) dial(ctx context.Context, host *v1.Host, m drivers.Machine, to 
 			return nil, machine, nil
 		}
 		if strings.TrimSpace(string(line)) == agentapi.Greeting {
-			return agenthttp.Stream(in, lines, func() { _ = session.Close() }), "", nil
+			return agenthttp.Stream(in, lines, d.conns.use(host, session)), "", nil
 		}
 	}
 	if errors.Is(err, io.EOF) {
@@ -119,12 +122,20 @@ type install struct {
 }
 
 func (d *driver) startInstall(host *v1.Host, m drivers.Machine, agent drivers.AgentBinary) {
-	ctx, cancel := context.WithTimeout(d.life, idleTimeout)
+	ctx, cancel := context.WithTimeout(d.life, time.Hour)
 	job := &install{cancel: cancel, done: make(chan struct{})}
 	d.installs.Store(m.Ref, job)
 	go func() {
 		defer close(job.done)
 		defer cancel()
+		// The server may have been reinstalled, or put to other use, since its preflight. What is there must not become Slipway's to delete.
+		survey, err := d.survey(ctx, host)
+		if problems := survey.Problems(m.Roles, host.Annotations[annotationAddress], time.Now()); err == nil && survey.One("owner") != m.ID && len(problems) > 0 {
+			err = unfit(host, problems)
+		}
+		if job.err = err; err != nil {
+			return
+		}
 		program, err := os.Open(agent.Path)
 		if job.err = err; err == nil {
 			_, job.err = d.run(ctx, host, asRoot(host, installScript, m.ID, agent.SHA256), program)

@@ -25,6 +25,7 @@ const (
 	// annotationAddress is the node's address. Having one means that the preflight has passed.
 	annotationAddress    = "slipway.dev/node-address"
 	annotationHostname   = "slipway.dev/hostname"
+	annotationReleasing  = "slipway.dev/releasing"
 	annotationHostKey    = "slipway.dev/host-key"
 	annotationBastionKey = "slipway.dev/bastion-host-key"
 )
@@ -81,6 +82,7 @@ func (d *driver) claim(ctx context.Context, m drivers.Machine) error {
 	metav1.SetMetaDataLabel(&host.ObjectMeta, v1.LabelCluster, m.Cluster.Name)
 	metav1.SetMetaDataAnnotation(&host.ObjectMeta, annotationMachineID, m.ID)
 	delete(host.Annotations, annotationAddress)
+	delete(host.Annotations, annotationReleasing)
 	host.Finalizers = append(slices.DeleteFunc(host.Finalizers, isOurs), v1.Finalizer)
 	// The write is conditional, so of two claims on one Host one fails.
 	_, err = d.api.Hosts(m.Namespace).Update(ctx, &host, metav1.UpdateOptions{})
@@ -109,8 +111,12 @@ func (d *driver) Delete(ctx context.Context, m drivers.Machine) (drivers.Progres
 		return drivers.Progress{}, nil
 	}
 	if err == nil && host.Annotations[annotationAddress] != "" {
-		d.cancelInstall(m)
-		_, err = d.run(ctx, host, asRoot(host, cleanScript, m.ID), nil)
+		// A dial would start the agent again, so from here on there is none, and those under way are cut.
+		if err = d.annotate(ctx, host, map[string]string{annotationReleasing: "true"}); err == nil {
+			d.cancelInstall(m)
+			d.conns.drop(host)
+			_, err = d.run(ctx, host, asRoot(host, cleanScript, m.ID), nil)
+		}
 	}
 	if err != nil {
 		return drivers.Progress{}, err
@@ -121,7 +127,7 @@ func (d *driver) Delete(ctx context.Context, m drivers.Machine) (drivers.Progres
 		if err != nil {
 			return err
 		}
-		for _, key := range []string{labelMachine, v1.LabelCluster, annotationMachineID, annotationAddress, annotationHostname} {
+		for _, key := range []string{labelMachine, v1.LabelCluster, annotationMachineID, annotationAddress, annotationHostname, annotationReleasing} {
 			delete(host.Labels, key)
 			delete(host.Annotations, key)
 		}

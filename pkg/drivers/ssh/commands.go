@@ -77,7 +77,7 @@ func (d *driver) run(ctx context.Context, host *v1.Host, command string, stdin i
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = session.Close() }()
+	defer d.conns.use(host, session)()
 	defer context.AfterFunc(ctx, func() { _ = session.Close() })()
 	var stdout, stderr capped
 	session.Stdin, session.Stdout, session.Stderr = stdin, &stdout, &stderr

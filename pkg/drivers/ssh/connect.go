@@ -36,8 +36,9 @@ type connections struct {
 type connection struct {
 	*ssh.Client
 	// made identifies the spec that it was made by.
-	made string
-	used time.Time
+	made     string
+	used     time.Time
+	sessions int
 }
 
 func newConnections(ctx context.Context) *connections {
@@ -57,6 +58,21 @@ func (c *connections) get(host *v1.Host) *ssh.Client {
 		return conn.Client
 	}
 	return nil
+}
+
+// use keeps a Host's connection from counting as idle until the session is closed by what it returns.
+func (c *connections) use(host *v1.Host, session *ssh.Session) (end func()) {
+	key, _ := identity(host)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	conn := cmp.Or(c.open[key], &connection{})
+	conn.sessions++
+	return sync.OnceFunc(func() {
+		_ = session.Close()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		conn.sessions, conn.used = conn.sessions-1, time.Now()
+	})
 }
 
 func (c *connections) drop(host *v1.Host) {
@@ -104,7 +120,7 @@ func (c *connections) keep(host *v1.Host, client, bastion *ssh.Client) {
 			_, _, _ = client.SendRequest("keepalive@openssh.com", true, nil)
 			silent.Stop()
 			c.mu.Lock()
-			idle = time.Since(conn.used) > idleTimeout
+			idle = conn.sessions == 0 && time.Since(conn.used) > idleTimeout
 			c.mu.Unlock()
 		}
 	}()

@@ -3,6 +3,7 @@ package ssh
 import (
 	"context"
 	_ "embed"
+	"fmt"
 
 	"slipway.dev/slipway/internal/client"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -13,6 +14,13 @@ var rke1Script string
 
 // CleanRKE1 empties a Host of the RKE1 node that it was. It refuses any other server.
 func CleanRKE1(ctx context.Context, api *client.Client, host *v1.Host) error {
-	_, err := New(ctx, api).(*driver).run(ctx, host, asRoot(host, rke1Script), nil)
+	d := New(ctx, api).(*driver)
+	survey, err := d.survey(ctx, host)
+	if problems := survey.Lasting(); err == nil && len(problems) > 0 {
+		err = fmt.Errorf("nothing was changed, since even when empty, %w", unfit(host, problems))
+	}
+	if err == nil {
+		_, err = d.run(ctx, host, asRoot(host, rke1Script), nil)
+	}
 	return err
 }

@@ -3,13 +3,14 @@ set -eu
 refuse() { echo "$*" >&2; exit 1; }
 [ ! -e /var/lib/slipway/owner ] || refuse "it is a Slipway machine; delete its Machine instead"
 [ -d /etc/kubernetes/ssl ] || refuse "it has no /etc/kubernetes/ssl, so it is no RKE1 node"
-own='^(k8s_.*|etcd(-.*)?|kube-.*|kubelet|nginx-proxy|service-sidekick|rke-.*|cert-.*|file-deployer|old-(etcd|kube.*|nginx-proxy))$'
+# RKE and the kubelet label their containers.
+containers() { docker ps "$@" --format '{{.Names}} {{.Label "io.rancher.rke.container.name"}}{{.Label "io.kubernetes.pod.name"}}'; }
 if docker info >/dev/null 2>&1; then
-	others=$(docker ps --format '{{.Names}}' | grep -vE "$own" || true)
+	others=$(containers | awk 'NF == 1')
 	[ -z "$others" ] || refuse "Docker must be switched off, and runs containers that are not RKE's:" $others
 	# The kubelet goes first, or it would start the pods again.
 	docker rm -f kubelet >/dev/null 2>&1 || true
-	docker ps -a --format '{{.Names}}' | grep -E "$own" | xargs -r docker rm -fv >/dev/null
+	containers --all | awk 'NF > 1 {print $1}' | xargs -r docker rm -fv >/dev/null
 fi
 if [ -d /run/systemd/system ]; then
 	for unit in docker.socket docker.service containerd.service; do systemctl disable --now $unit 2>/dev/null || true; done

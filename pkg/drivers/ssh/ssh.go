@@ -89,6 +89,18 @@ func (d *driver) Create(ctx context.Context, m drivers.Machine) (drivers.Instanc
 	return d.Update(ctx, m)
 }
 
+func (d *driver) survey(ctx context.Context, host *v1.Host) (preflight.Survey, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	// sudo drops the variable, so it is read before.
+	output, err := d.run(ctx, host, `echo "arrived=$SSH_CONNECTION"; `+asRoot(host, preflight.Script, agentapi.NodeDirs...), nil)
+	return preflight.Parse(output), err
+}
+
+func unfit(host *v1.Host, problems []string) error {
+	return fmt.Errorf("host %s is not fit for a node: %s", host.Name, strings.Join(problems, "; "))
+}
+
 // Update runs the preflight, until it has passed once.
 func (d *driver) Update(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
 	host, err := d.claimed(ctx, m)
@@ -98,14 +110,11 @@ func (d *driver) Update(ctx context.Context, m drivers.Machine) (drivers.Instanc
 	if host.Annotations[annotationAddress] != "" {
 		return instance(host), nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	// sudo drops the variable, so it is read before.
-	output, err := d.run(ctx, host, `echo "arrived=$SSH_CONNECTION"; `+asRoot(host, preflight.Script, agentapi.NodeDirs...), nil)
+	survey, err := d.survey(ctx, host)
 	if err != nil {
 		return drivers.Instance{}, err
 	}
-	survey, address := preflight.Parse(output), host.Spec.InternalAddress
+	address := host.Spec.InternalAddress
 	if ends := strings.Fields(survey.One("arrived")); address == "" && len(ends) == 4 {
 		address = ends[2]
 	}
@@ -118,12 +127,12 @@ func (d *driver) Update(ctx context.Context, m drivers.Machine) (drivers.Instanc
 		return drivers.Instance{}, err
 	}
 	for _, other := range others.Items {
-		if other.Annotations[annotationAddress] == address || other.Annotations[annotationHostname] == survey.One("hostname") {
+		if theirs := other.Annotations[annotationAddress]; theirs != "" && (theirs == address || other.Annotations[annotationHostname] == survey.One("hostname")) {
 			problems = append(problems, "it has the address or the host name of Host "+other.Name)
 		}
 	}
 	if len(problems) > 0 {
-		return drivers.Instance{}, fmt.Errorf("host %s is not fit for a node: %s", host.Name, strings.Join(problems, "; "))
+		return drivers.Instance{}, unfit(host, problems)
 	}
 	if err := d.annotate(ctx, host, map[string]string{annotationAddress: address, annotationHostname: survey.One("hostname")}); err != nil {
 		return drivers.Instance{}, err
