@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"syscall"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/blobs"
@@ -31,6 +32,7 @@ type Options struct {
 	SharedBlobs blobs.Dir
 	// SHA256 is the digest of the program that runs.
 	SHA256 string
+	BootID string
 	// Replace runs another agent program in place of this process.
 	Replace func(program string) error
 }
@@ -43,6 +45,9 @@ type Agent struct {
 	supervisor *supervisor.Supervisor
 	wake       chan struct{}
 
+	// Each of these lets one such job run at a time.
+	scanning, saving, resetting sync.Mutex
+
 	mu   sync.Mutex
 	plan *agentapi.Plan
 	hash string
@@ -53,7 +58,13 @@ type Agent struct {
 	// tries counts the failures in a row.
 	tries int
 	// jobs are by name, until their outcome is reported.
-	jobs map[string]*job
+	jobs            map[string]*job
+	snapshots       []agentapi.Snapshot
+	snapshotProblem string
+	reset           resetRecord
+	// haltedFor is the restore that the supervisor has been told of.
+	haltedFor string
+	drift     []agentapi.Drift
 }
 
 // New returns an agent with the plan that it last stored.
@@ -67,6 +78,11 @@ func New(options Options) (*Agent, error) {
 	if err := errors.Join(os.MkdirAll(options.DataDir, 0o755), os.MkdirAll(options.LogDir, 0o700)); err != nil {
 		return nil, err
 	}
+	var err error
+	if a.reset, err = statefile.Read[resetRecord](a.resetFile(), stateVersion); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	a.scanSnapshots()
 	plan, err := statefile.Read[agentapi.Plan](a.planFile(), stateVersion)
 	if err == nil {
 		a.plan, a.hash = &plan, plan.Hash()
@@ -94,17 +110,19 @@ func (a *Agent) note(change func()) {
 // Status implements agentapi.Agent.
 func (a *Agent) Status(context.Context) (agentapi.Status, error) {
 	a.mu.Lock()
-	status := agentapi.Status{Facts: a.facts, AgentSHA256: a.options.SHA256, PlanHash: a.hash, Error: a.failure}
+	status := agentapi.Status{Facts: a.facts, AgentSHA256: a.options.SHA256, PlanHash: a.hash, Error: a.failure, BootID: a.options.BootID, Held: a.held()}
+	status.Snapshots, status.SnapshotProblem, status.Restored, status.Drift = a.snapshots, a.snapshotProblem, a.reset.Wiped, slices.Clone(a.drift)
 	plan, placed, loaded, networkProblem := a.plan, a.placed == a.hash, a.loaded == a.hash, a.networkProblem
 	a.mu.Unlock()
-	if plan == nil {
+	var disk syscall.Statfs_t
+	if syscall.Statfs(a.options.DataDir, &disk) == nil {
+		status.FreeBytes = disk.Bavail * uint64(disk.Bsize)
+	}
+	_, absent := os.Stat(filepath.Join(agentapi.EtcdDir, "member", "wal"))
+	if status.HasEtcdData = absent == nil; plan == nil {
 		return status, nil
 	}
 	status.Identities = plan.Identities()
-	if plan.Etcd != nil {
-		_, err := os.Stat(filepath.Join(plan.Etcd.DataDir, "member", "wal"))
-		status.HasEtcdData = err == nil
-	}
 	// Until the files are in place, the supervisor's word is about an older plan.
 	if !placed {
 		status.WaitingFor = "its files to be written"
@@ -152,6 +170,9 @@ func (a *Agent) Apply(ctx context.Context, plan agentapi.Plan) error {
 	if missing, _ := a.MissingBlobs(ctx, plan.Blobs()); len(missing) > 0 {
 		return fmt.Errorf("the host lacks the blob %s", missing[0])
 	}
+	if a.held() {
+		return errors.New("root on the host has put it on hold; `slipway node release` there ends that")
+	}
 	if err := supervisor.Validate(plan.Processes); err != nil {
 		return err
 	}
@@ -165,11 +186,20 @@ func (a *Agent) Apply(ctx context.Context, plan agentapi.Plan) error {
 		return err
 	}
 	a.plan, a.hash, a.failure, a.tries = &plan, plan.Hash(), "", 0
+	a.nudge()
+	return nil
+}
+
+func (a *Agent) nudge() {
 	select {
 	case a.wake <- struct{}{}:
 	default:
 	}
-	return nil
+}
+
+func (a *Agent) held() bool {
+	_, err := os.Stat(filepath.Join(a.options.DataDir, filepath.Base(agentapi.HoldFile)))
+	return err == nil
 }
 
 // Logs implements agentapi.Agent.

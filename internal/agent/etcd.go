@@ -21,15 +21,7 @@ const (
 
 // Etcd implements agentapi.Agent.
 func (a *Agent) Etcd(ctx context.Context, r agentapi.EtcdRequest) (agentapi.EtcdStatus, error) {
-	plan, _ := a.current()
-	if plan == nil || plan.Etcd == nil {
-		return agentapi.EtcdStatus{}, errors.New("this host runs no etcd")
-	}
-	config, err := probe.TLSConfig(plan.Etcd.CAFile, plan.Etcd.ClientFile)
-	if err != nil {
-		return agentapi.EtcdStatus{}, err
-	}
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{plan.Etcd.URL}, TLS: config, Context: ctx, Logger: zap.NewNop()})
+	client, err := a.etcdClient(ctx)
 	if err != nil {
 		return agentapi.EtcdStatus{}, err
 	}
@@ -37,16 +29,34 @@ func (a *Agent) Etcd(ctx context.Context, r agentapi.EtcdRequest) (agentapi.Etcd
 	if err := changeEtcd(ctx, client, r); err != nil {
 		return agentapi.EtcdStatus{}, fmt.Errorf("etcd %s: %w", r.Action, err)
 	}
-	return etcdStatus(ctx, client, plan.Etcd.URL)
+	return etcdStatus(ctx, client, client.Endpoints()[0])
+}
+
+func (a *Agent) etcdClient(ctx context.Context) (*clientv3.Client, error) {
+	plan, _ := a.current()
+	if plan == nil || plan.Etcd == nil {
+		return nil, errors.New("this host runs no etcd")
+	}
+	config, err := probe.TLSConfig(plan.Etcd.CAFile, plan.Etcd.ClientFile)
+	if err != nil {
+		return nil, err
+	}
+	return clientv3.New(clientv3.Config{Endpoints: []string{plan.Etcd.URL}, TLS: config, Context: ctx, Logger: zap.NewNop()})
 }
 
 func changeEtcd(ctx context.Context, client *clientv3.Client, r agentapi.EtcdRequest) (err error) {
+	if r.Action == agentapi.EtcdDefragment {
+		_, err = client.Defragment(ctx, client.Endpoints()[0])
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, etcdChangeTimeout)
 	defer cancel()
 	var doneAlready error
 	switch r.Action {
 	case agentapi.EtcdGetStatus:
 		return nil
+	case agentapi.EtcdDisarm:
+		_, err = client.AlarmDisarm(ctx, &clientv3.AlarmMember{})
 	case agentapi.EtcdAddLearner:
 		doneAlready = rpctypes.ErrPeerURLExist
 		_, err = client.MemberAddAsLearner(ctx, []string{r.PeerURL})
@@ -80,7 +90,7 @@ func etcdStatus(ctx context.Context, client *clientv3.Client, endpoint string) (
 	if err != nil {
 		return agentapi.EtcdStatus{}, fmt.Errorf("ask etcd for its status: %w", err)
 	}
-	status := agentapi.EtcdStatus{ClusterID: own.Header.ClusterId, MemberID: own.Header.MemberId, LeaderID: own.Leader, Learner: own.IsLearner}
+	status := agentapi.EtcdStatus{ClusterID: own.Header.ClusterId, MemberID: own.Header.MemberId, LeaderID: own.Leader, Learner: own.IsLearner, DatabaseBytes: own.DbSize, Alarms: own.Errors}
 	if status.Learner || status.LeaderID == 0 {
 		return status, nil
 	}

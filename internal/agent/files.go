@@ -11,6 +11,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sirupsen/logrus"
+
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/atomicfile"
 	"slipway.dev/slipway/internal/statefile"
@@ -98,11 +100,43 @@ func symlink(target, path string) error {
 	return os.Rename(next, path)
 }
 
-func placeFile(file agentapi.File) error {
-	if info, err := os.Lstat(file.Path); err == nil && info.Mode() == file.Mode {
-		if content, err := os.ReadFile(file.Path); err == nil && bytes.Equal(content, file.Content) {
-			return nil
+func inPlace(file agentapi.File) bool {
+	if info, err := os.Lstat(file.Path); err != nil || info.Mode() != file.Mode {
+		return false
+	}
+	content, err := os.ReadFile(file.Path)
+	return err == nil && bytes.Equal(content, file.Content)
+}
+
+// noteDrift records what is about to be put back of a plan that has been in place.
+func (a *Agent) noteDrift(plan *agentapi.Plan, hash string) {
+	const kept = 20
+	var paths []string
+	for _, file := range plan.Files {
+		if !inPlace(file) {
+			paths = append(paths, file.Path)
 		}
+	}
+	for _, program := range plan.Programs {
+		blob, _ := a.blobPath(program.SHA256)
+		target, _ := os.Readlink(program.Path)
+		if _, err := os.Stat(program.Path); err != nil || filepath.Dir(program.Path) == a.binDir() && target != blob {
+			paths = append(paths, program.Path)
+		}
+	}
+	a.note(func() {
+		for _, path := range paths {
+			if a.placed == hash {
+				logrus.Warnf("%s was changed or deleted, and is put back", path)
+				a.drift = append(a.drift[max(0, len(a.drift)-kept+1):], agentapi.Drift{Path: path, At: time.Now().UTC()})
+			}
+		}
+	})
+}
+
+func placeFile(file agentapi.File) error {
+	if inPlace(file) {
+		return nil
 	}
 	if err := os.MkdirAll(filepath.Dir(file.Path), 0o755); err != nil {
 		return err

@@ -18,7 +18,7 @@ import (
 
 const (
 	// repairEvery is how often the agent puts back what has drifted from its plan.
-	repairEvery = time.Minute
+	repairEvery = 30 * time.Second
 	retryAfter  = 2 * time.Second
 	// quietTries is how often a plan fails before that is reported, since the server backs off on hearing it.
 	quietTries = 3
@@ -33,6 +33,7 @@ const LogName = "agent"
 func (a *Agent) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.supervisor.Run(ctx) })
+	group.Go(func() error { a.keepSchedule(ctx); return nil })
 	group.Go(func() error {
 		services := newServices(ctx, func(problem string) { a.note(func() { a.networkProblem = problem }) })
 		defer services.stop()
@@ -73,6 +74,7 @@ func (a *Agent) pass(ctx context.Context, services *services) time.Duration {
 		return retryAfter
 	}
 	a.note(func() { a.loaded, a.failure, a.tries = hash, "", 0 })
+	a.scanSnapshots()
 	if err := errors.Join(a.collectBlobs(plan), a.supervisor.Rotate(LogName)); err != nil {
 		logrus.WithError(err).Warn("Tidying up failed")
 	}
@@ -92,13 +94,22 @@ func (a *Agent) place(ctx context.Context, plan *agentapi.Plan, hash string, ser
 	if err := errors.Join(tuneKernel(ctx, plan), labelForSELinux(ctx, a.blobs)); err != nil {
 		return err
 	}
-	if err := a.placeFiles(plan); err != nil {
-		return err
+	if !a.held() {
+		a.noteDrift(plan, hash)
+		if err := a.placeFiles(plan); err != nil {
+			return err
+		}
 	}
 	if err := services.set(plan); err != nil {
 		return err
 	}
-	return a.supervisor.Set(a.specs(plan, hash))
+	var reset resetRecord
+	a.note(func() { reset = a.reset })
+	if err := a.supervisor.Set(slices.DeleteFunc(a.specs(plan, hash), func(s supervisor.Spec) bool { return reset.halts(plan, s.Name) })); err != nil {
+		return err
+	}
+	a.note(func() { a.haltedFor = reset.Halted })
+	return nil
 }
 
 func (a *Agent) specs(plan *agentapi.Plan, hash string) []supervisor.Spec {

@@ -31,8 +31,12 @@ func Serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	boot, err := bootID()
+	if err != nil {
+		return err
+	}
 	a, err := New(Options{
-		DataDir: agentapi.DataDir, LogDir: agentapi.LogDir, SharedBlobs: agentapi.SharedBlobDir, SHA256: digest,
+		DataDir: agentapi.DataDir, LogDir: agentapi.LogDir, SharedBlobs: agentapi.SharedBlobDir, SHA256: digest, BootID: boot,
 		Replace: func(program string) error {
 			return syscall.Exec(program, append([]string{program}, os.Args[1:]...), os.Environ())
 		},

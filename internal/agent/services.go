@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/url"
 	"slices"
+	"strings"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/agent/podnet"
@@ -19,6 +20,8 @@ type services struct {
 	report    func(networkProblem string)
 	balancers map[string]*runningBalancer
 	network   agentapi.PodNetwork
+	// trust identifies the certificates that the network's client was made with.
+	trust string
 	// stopNetwork is nil while there is no pod network.
 	stopNetwork func()
 }
@@ -69,13 +72,19 @@ func (s *services) set(plan *agentapi.Plan) error {
 		running.stop = s.start(func(ctx context.Context) { running.Serve(ctx, listener) })
 		s.balancers[wanted.Listen] = running
 	}
-	if s.stopNetwork != nil && (plan.PodNetwork == nil || *plan.PodNetwork != s.network) {
+	trust := fmt.Sprint(plan.Identities())
+	for _, file := range plan.Files {
+		if strings.HasSuffix(file.Path, "/ca.crt") {
+			trust += string(file.Content)
+		}
+	}
+	if s.stopNetwork != nil && (plan.PodNetwork == nil || *plan.PodNetwork != s.network || trust != s.trust) {
 		s.stopNetwork()
 		s.stopNetwork = nil
 		s.report("")
 	}
 	if s.stopNetwork == nil && plan.PodNetwork != nil {
-		s.network = *plan.PodNetwork
+		s.network, s.trust = *plan.PodNetwork, trust
 		s.stopNetwork = s.start(func(ctx context.Context) { podnet.Run(ctx, *plan.PodNetwork, s.report) })
 	}
 	return nil

@@ -90,6 +90,16 @@ func (c *Client) Hosts(namespace string) *gentype.ClientWithList[*v1.Host, *v1.H
 	return gentype.NewClientWithList("hosts", c.slipway, parameters, namespace, zero[v1.Host], zero[v1.HostList])
 }
 
+// EtcdSnapshots returns the client for EtcdSnapshots in a namespace, or in all if it is empty.
+func (c *Client) EtcdSnapshots(namespace string) *gentype.ClientWithList[*v1.EtcdSnapshot, *v1.EtcdSnapshotList] {
+	return gentype.NewClientWithList("etcdsnapshots", c.slipway, parameters, namespace, zero[v1.EtcdSnapshot], zero[v1.EtcdSnapshotList])
+}
+
+// Operations returns the client for Operations in a namespace, or in all if it is empty.
+func (c *Client) Operations(namespace string) *gentype.ClientWithList[*v1.Operation, *v1.OperationList] {
+	return gentype.NewClientWithList("operations", c.slipway, parameters, namespace, zero[v1.Operation], zero[v1.OperationList])
+}
+
 // Settings returns the client for Settings.
 func (c *Client) Settings() *gentype.ClientWithList[*v1.Setting, *v1.SettingList] {
 	return gentype.NewClientWithList("settings", c.slipway, parameters, "", zero[v1.Setting], zero[v1.SettingList])

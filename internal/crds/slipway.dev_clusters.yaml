@@ -107,6 +107,13 @@ spec:
                   applied, else the server's own.
                 maxLength: 128
                 type: string
+              approval:
+                description: With Manual, a disruptive change waits until its plan
+                  is approved. Automatic if left out.
+                enum:
+                - Automatic
+                - Manual
+                type: string
               components:
                 description: Extra settings for the programs that make up Kubernetes.
                 properties:
@@ -571,6 +578,53 @@ spec:
                 required:
                 - machine
                 type: object
+              maintenance:
+                description: When disruptive work may start. If left out, at any time.
+                properties:
+                  timeZone:
+                    description: The time zone of the windows, such as Europe/Berlin.
+                      UTC if left out.
+                    maxLength: 64
+                    type: string
+                  windows:
+                    description: The times at which a node may be taken up.
+                    items:
+                      description: Window is a time that comes every week.
+                      properties:
+                        days:
+                          description: The days on which it starts. Every day if left
+                            out.
+                          items:
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: set
+                        duration:
+                          description: How long it lasts, up to a week.
+                          pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
+                          type: string
+                        start:
+                          description: The time of day at which it starts, as in "02:30".
+                          pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                      required:
+                      - duration
+                      - start
+                      type: object
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - windows
+                type: object
               network:
                 default: {}
                 description: The pod and Service networks. They cannot change once
@@ -616,6 +670,16 @@ spec:
                 description: Stops all changes to the cluster and its machines, deletion
                   included.
                 type: boolean
+              pki:
+                description: The lifetime of certificates.
+                properties:
+                  certificateLifetime:
+                    description: How long the nodes' certificates and the kubeconfig
+                      are valid. They are renewed after two thirds of it. 8760h if
+                      left out.
+                    pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
+                    type: string
+                type: object
               pools:
                 description: Groups of like worker machines.
                 items:
@@ -793,6 +857,13 @@ spec:
                           - RollingUpdate
                           - OnDelete
                           type: string
+                        upgrade:
+                          description: How machines get a new Kubernetes version.
+                            InPlace if left out.
+                          enum:
+                          - InPlace
+                          - Replace
+                          type: string
                       type: object
                     taints:
                       description: Taints kept on the Node. Taints of other owners
@@ -960,9 +1031,18 @@ spec:
                 description: Identifies the configuration that was last applied in
                   full.
                 type: string
+              authoritiesExpire:
+                description: When the certificate authorities end.
+                format: date-time
+                type: string
               caCert:
                 description: The PEM certificate of the authority that signs the API
                   server's.
+                type: string
+              certificatesExpire:
+                description: When the first of the nodes' certificates, or the kubeconfig,
+                  ends.
+                format: date-time
                 type: string
               conditions:
                 description: Pending, Provisioned, Updated, Waiting and Ready.
@@ -1089,8 +1169,9 @@ spec:
                       format: date-time
                       type: string
                     restarting:
-                      description: Whether its programs are being restarted, during
-                        which it is not replaced for its health.
+                      description: Whether it is being drained or restarted, or is
+                        under maintenance, during which it is not replaced for its
+                        health.
                       type: boolean
                   required:
                   - healthy
@@ -1127,10 +1208,68 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              operation:
+                description: The operation that has the cluster to itself.
+                enum:
+                - Restore
+                - Rotate
+                - Maintain
+                - Resume
+                - Reboot
+                type: string
               phase:
                 description: One of Pending, Provisioning, Updating, Ready, Degraded,
                   Failed, Paused and Deleting.
                 type: string
+              plan:
+                description: The change that is held for its approval or for a maintenance
+                  window.
+                properties:
+                  actions:
+                    description: The actions, in order. A status has the first hundred.
+                    items:
+                      description: Action is one step of a Plan.
+                      properties:
+                        count:
+                          description: How many machines are created.
+                          format: int32
+                          type: integer
+                        disruptive:
+                          description: Whether it interrupts or destroys something.
+                          type: boolean
+                        processes:
+                          description: The processes that restart.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        reason:
+                          description: Why it is done.
+                          type: string
+                        target:
+                          description: What it is done to, as kind/name.
+                          type: string
+                        verb:
+                          description: One of Create, Update, Check, Snapshot, Drain,
+                            Restart, Replace and Delete.
+                          type: string
+                      required:
+                      - reason
+                      - target
+                      - verb
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  hash:
+                    description: Identifies the change. The annotation slipway.dev/approved-plan
+                      approves it by this.
+                    type: string
+                  held:
+                    description: What it is held for, if it is.
+                    type: string
+                required:
+                - hash
+                type: object
               version:
                 description: The Kubernetes version that runs.
                 type: string

@@ -408,8 +408,9 @@ spec:
                       format: date-time
                       type: string
                     restarting:
-                      description: Whether its programs are being restarted, during
-                        which it is not replaced for its health.
+                      description: Whether it is being drained or restarted, or is
+                        under maintenance, during which it is not replaced for its
+                        health.
                       type: boolean
                   required:
                   - healthy

@@ -213,6 +213,13 @@ spec:
                     - RollingUpdate
                     - OnDelete
                     type: string
+                  upgrade:
+                    description: How machines get a new Kubernetes version. InPlace
+                      if left out.
+                    enum:
+                    - InPlace
+                    - Replace
+                    type: string
                 type: object
               template:
                 description: The Machines to make.

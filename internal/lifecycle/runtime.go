@@ -37,6 +37,8 @@ type Runtime struct {
 	MachineDeployments *Kind[*v1.MachineDeployment]
 	MachineSets        *Kind[*v1.MachineSet]
 	Machines           *Kind[*v1.Machine]
+	EtcdSnapshots      *Kind[*v1.EtcdSnapshot]
+	Operations         *Kind[*v1.Operation]
 	Settings           *Kind[*v1.Setting]
 	Secrets            *Secrets
 
@@ -74,6 +76,8 @@ func New(c *client.Client, namespace string) (*Runtime, error) {
 	r.MachineDeployments = newKind[*v1.MachineDeployment, *v1.MachineDeploymentList](r, "MachineDeployment", c.MachineDeployments, func(o *v1.MachineDeployment) string { return o.Spec.ClusterName })
 	r.MachineSets = newKind[*v1.MachineSet, *v1.MachineSetList](r, "MachineSet", c.MachineSets, func(o *v1.MachineSet) string { return o.Spec.ClusterName })
 	r.Machines = newKind[*v1.Machine, *v1.MachineList](r, "Machine", c.Machines, func(o *v1.Machine) string { return o.Spec.ClusterName })
+	r.EtcdSnapshots = newKind[*v1.EtcdSnapshot, *v1.EtcdSnapshotList](r, "EtcdSnapshot", c.EtcdSnapshots, func(o *v1.EtcdSnapshot) string { return o.Spec.ClusterName })
+	r.Operations = newKind[*v1.Operation, *v1.OperationList](r, "Operation", c.Operations, func(o *v1.Operation) string { return o.Spec.ClusterName })
 	r.Settings = newKind[*v1.Setting, *v1.SettingList](r, "Setting", func(string) *gentype.ClientWithList[*v1.Setting, *v1.SettingList] { return c.Settings() }, nil)
 	r.Secrets = newSecrets(r)
 	return r, nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -28,6 +29,8 @@ func (e noSecretError) Unwrap() error { return ErrNoSecret }
 type Secrets struct {
 	runtime   *Runtime
 	informers map[corev1.SecretType]cache.SharedIndexInformer
+	// Assumed, if set before the first use, stand in for the stored Secrets of their names.
+	Assumed []*corev1.Secret
 }
 
 func newSecrets(r *Runtime) *Secrets {
@@ -48,6 +51,9 @@ func newSecrets(r *Runtime) *Secrets {
 // Get returns a shared Secret of the given type. What the cache lacks is asked
 // of the API server, so ErrNoSecret is never a lagging watch.
 func (s *Secrets) Get(ctx context.Context, namespace, name string, kind corev1.SecretType) (*corev1.Secret, error) {
+	if i := slices.IndexFunc(s.Assumed, func(a *corev1.Secret) bool { return a.Namespace == namespace && a.Name == name && a.Type == kind }); i >= 0 {
+		return s.Assumed[i], nil
+	}
 	if informer, ok := s.informers[kind]; ok {
 		if item, exists, err := informer.GetStore().GetByKey(key(namespace, name)); err == nil && exists {
 			return item.(*corev1.Secret), nil

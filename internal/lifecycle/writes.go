@@ -39,6 +39,12 @@ func (k *Kind[T]) Patch(ctx context.Context, namespace, name string, patch []byt
 	return k.remember(k.api(namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: FieldManager}))
 }
 
+// PatchStatus applies a JSON merge patch to an object's status.
+func (k *Kind[T]) PatchStatus(ctx context.Context, namespace, name string, patch []byte) error {
+	_, err := k.remember(k.api(namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: FieldManager}, "status"))
+	return err
+}
+
 // Fetch reads an object from the API server, not the cache.
 func (k *Kind[T]) Fetch(ctx context.Context, namespace, name string) (T, error) {
 	return k.remember(k.api(namespace).Get(ctx, name, metav1.GetOptions{}))

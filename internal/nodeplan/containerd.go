@@ -51,6 +51,9 @@ func (b *builder) runtime() {
 	for _, image := range []string{release.ImagePause, release.ImageDNS, release.ImageCheck} {
 		b.Images = append(b.Images, agentapi.Image{Name: Image(config, image), SHA256: b.node.Release.Images[image].SHA256})
 	}
+	if other := b.node.OtherRelease; other != nil && other.Version != config.Version {
+		b.Images = append(b.Images, agentapi.Image{Name: release.ImageName(config.ImagePrefix, release.ImageDNS, other.Version), SHA256: other.Images[release.ImageDNS].SHA256})
+	}
 	// slipway check knows only the version that a node runs.
 	if config.ImagePrefix != "" {
 		b.Images = append(b.Images, agentapi.Image{Name: release.ImageName("", release.ImageCheck, config.Version), SHA256: b.node.Release.Images[release.ImageCheck].SHA256})

@@ -1,7 +1,9 @@
 package nodeplan
 
 import (
+	"cmp"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net/netip"
 	"slices"
@@ -24,9 +26,40 @@ kind: EncryptionConfiguration
 resources:
   - resources: [secrets]
     providers:
-      - secretbox: {keys: [{name: key1, secret: %s}]}
+      - secretbox: {keys: [%s]}
       - identity: {}
 `
+
+// encryptionConfig puts first the key that is written with.
+func encryptionConfig(keys *PKI) string {
+	var entries []string
+	all := keys.EncryptionKeys()
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		at := len(entries)
+		if name == keys.encryptionKeyName() {
+			at = 0
+		}
+		entries = slices.Insert(entries, at, fmt.Sprintf("{name: %s, secret: %s}", name, quote(all[name])))
+	}
+	return fmt.Sprintf(encryption, strings.Join(entries, ", "))
+}
+
+// alone returns the path of a file with one key, which is another than that with all only while a rotation has two.
+func (b *builder) alone(path, all, name, one string, mode fs.FileMode) string {
+	if all == one {
+		return path
+	}
+	return b.file(pkiDir+"/"+name, mode, one)
+}
+
+// server adds a program of the control plane, which is upgraded before the rest of its node.
+func (b *builder) server(name string, flags map[string]string) []string {
+	if b.node.Emulated != "" {
+		flags["emulated-version"] = b.node.Emulated
+	}
+	b.Programs = append(b.Programs, agentapi.Program{Path: agentapi.BinDir + "/" + name, SHA256: cmp.Or(b.node.ServerRelease, b.node.Release).Programs[name].SHA256})
+	return []string{agentapi.BinDir + "/" + name}
+}
 
 // serviceAddress returns the nth address of the first Service range.
 func serviceAddress(network v1.Network, n int) string {
@@ -46,16 +79,18 @@ func DNSAddress(network v1.Network) string { return serviceAddress(network, 10) 
 
 func (b *builder) controlPlane() {
 	keys, config := b.cluster.PKI, b.cluster.Config
-	signingKey := b.file(pkiDir+"/service-account.key", 0o600, keys.SigningKey)
-	frontProxyCA := b.file(pkiDir+"/front-proxy-ca.crt", 0o644, keys.FrontProxy.Cert)
-	b.apiServer(signingKey, frontProxyCA)
+	allSigningKeys := keys.trust(func(k *PKI) string { return k.SigningKey })
+	verifyingKeys := b.file(pkiDir+"/service-account.key", 0o600, allSigningKeys)
+	signingKey := b.alone(verifyingKeys, allSigningKeys, "service-account-signing.key", keys.SigningKey, 0o600)
+	frontProxyCA := b.file(pkiDir+"/front-proxy-ca.crt", 0o644, keys.trust(func(k *PKI) string { return k.FrontProxy.Cert }))
+	b.apiServer(signingKey, verifyingKeys, frontProxyCA)
 	caKey := b.file(pkiDir+"/ca.key", 0o600, keys.Cluster.Key)
 	b.controller(ControllerManager, "10257", config.Components.ControllerManager, map[string]string{
 		"allocate-node-cidrs":              "true",
 		"cluster-cidr":                     strings.Join(config.Network.PodCIDRs, ","),
 		"service-cluster-ip-range":         strings.Join(config.Network.ServiceCIDRs, ","),
 		"cluster-name":                     b.cluster.Ref.Name,
-		"cluster-signing-cert-file":        caFile,
+		"cluster-signing-cert-file":        b.alone(caFile, keys.ClusterAuthorities(), "signing-ca.crt", keys.Cluster.Cert, 0o644),
 		"cluster-signing-key-file":         caKey,
 		"root-ca-file":                     caFile,
 		"requestheader-client-ca-file":     frontProxyCA,
@@ -68,7 +103,7 @@ func (b *builder) controlPlane() {
 	b.controller(Scheduler, "10259", config.Components.Scheduler, map[string]string{})
 }
 
-func (b *builder) apiServer(signingKey, frontProxyCA string) {
+func (b *builder) apiServer(signingKey, verifyingKeys, frontProxyCA string) {
 	keys, config, node := b.cluster.PKI, b.cluster.Config, b.node
 	service := "kubernetes.default.svc." + config.Network.Domain
 	names := slices.Concat(config.ExtraSANs, node.OtherNames, []string{
@@ -89,10 +124,10 @@ func (b *builder) apiServer(signingKey, frontProxyCA string) {
 		"enable-admission-plugins":           "NodeRestriction",
 		"allow-privileged":                   "true",
 		"profiling":                          "false",
-		"encryption-provider-config":         b.file(configDir+"/encryption.yaml", 0o600, fmt.Sprintf(encryption, quote(keys.EncryptionKey))),
+		"encryption-provider-config":         b.file(configDir+"/encryption.yaml", 0o600, encryptionConfig(keys)),
 		"service-cluster-ip-range":           strings.Join(config.Network.ServiceCIDRs, ","),
 		"service-account-issuer":             "https://" + service,
-		"service-account-key-file":           signingKey,
+		"service-account-key-file":           verifyingKeys,
 		"service-account-signing-key-file":   signingKey,
 		"kubelet-certificate-authority":      caFile,
 		"kubelet-client-certificate":         toKubelets,
@@ -109,7 +144,7 @@ func (b *builder) apiServer(signingKey, frontProxyCA string) {
 		"shutdown-watch-termination-grace-period": "2s",
 	})
 	b.process(agentapi.Process{
-		Name: APIServer, Command: []string{b.program(agentapi.BinDir, APIServer)}, After: after, Probe: b.apiProbe(localAPI),
+		Name: APIServer, Command: b.server(APIServer, flags), After: after, Probe: b.apiProbe(localAPI),
 	}, flags, config.Components.APIServer)
 }
 
@@ -130,7 +165,7 @@ func (b *builder) controller(name, port string, component v1.Component, flags ma
 		"profiling":                 "false",
 	})
 	b.process(agentapi.Process{
-		Name: name, Command: []string{b.program(agentapi.BinDir, name)}, After: []string{APIServer},
+		Name: name, Command: b.server(name, flags), After: []string{APIServer},
 		Probe: &agentapi.Probe{URL: "https://127.0.0.1:" + port + "/healthz", CAFile: caFile},
 	}, flags, component)
 }

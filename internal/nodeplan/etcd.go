@@ -11,7 +11,7 @@ import (
 const (
 	etcdPort    = "2379"
 	localEtcd   = "https://127.0.0.1:" + etcdPort
-	etcdDataDir = "/var/lib/etcd"
+	etcdDataDir = agentapi.EtcdDir
 	// etcdBalancer is where an API server reaches an etcd that has machines of its own.
 	etcdBalancer = "127.0.0.1:2378"
 )
@@ -21,7 +21,7 @@ func PeerURL(address string) string { return "https://" + net.JoinHostPort(addre
 
 func (b *builder) etcd() {
 	node, authority := b.node, b.cluster.PKI.Etcd
-	ca := b.file(etcdCAFile, 0o644, authority.Cert)
+	ca := b.file(etcdCAFile, 0o644, b.cluster.PKI.etcdAuthorities())
 	cert := b.certificate("etcd", authority, pki.Subject{CommonName: node.Name, Hosts: []string{node.Address, "127.0.0.1"}, Client: true})
 	// etcd is the library inside the agent's program.
 	program := agentapi.BinDir + "/slipway"
@@ -56,12 +56,13 @@ func (b *builder) etcd() {
 		"watch-progress-notify-interval": "5s",
 	}, b.cluster.Config.Components.Etcd)
 	b.Etcd = &agentapi.Etcd{URL: localEtcd, CAFile: ca, ClientFile: cert, DataDir: etcdDataDir}
+	b.Snapshots = node.Snapshots
 }
 
 // reachEtcd returns the API server's flags for etcd, and the processes that it starts after.
 func (b *builder) reachEtcd() (flags map[string]string, after []string) {
 	authority := b.cluster.PKI.Etcd
-	ca := b.file(etcdCAFile, 0o644, authority.Cert)
+	ca := b.file(etcdCAFile, 0o644, b.cluster.PKI.etcdAuthorities())
 	cert := b.certificate("apiserver-etcd-client", authority, pki.Subject{CommonName: "kube-apiserver", Client: true})
 	flags = map[string]string{"etcd-servers": localEtcd, "etcd-cafile": ca, "etcd-certfile": cert, "etcd-keyfile": cert}
 	if b.node.has(v1.RoleEtcd) {

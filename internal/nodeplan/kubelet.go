@@ -3,6 +3,7 @@ package nodeplan
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -62,6 +63,13 @@ func RoleTaints(roles []v1.Role) []v1.Taint {
 
 func (b *builder) systemdCgroups() bool { return b.node.Facts.Systemd && !b.node.Facts.Contained() }
 
+func (b *builder) generation() []string {
+	if b.cluster.Generation == 0 {
+		return nil
+	}
+	return []string{"SLIPWAY_GENERATION=" + strconv.Itoa(b.cluster.Generation)}
+}
+
 func (b *builder) nodeCertificate() string {
 	return b.certificate("kubelet-client", b.cluster.PKI.Cluster, pki.Subject{CommonName: "system:node:" + b.node.Name, Groups: []string{"system:nodes"}, Client: true})
 }
@@ -85,7 +93,7 @@ func (b *builder) kubelet() {
 	file := b.file(configDir+"/kubelet.yaml", 0o600, fmt.Sprintf(kubeletConfig, caFile, serving, agentapi.ContainerdSocket, volumePlugins, driver,
 		quote(DNSAddress(config.Network)), quote(config.Network.Domain), quote(node.Facts.ResolvConf), quote(node.ProviderID))+tuning)
 	process := agentapi.Process{
-		Name: Kubelet, Command: []string{b.program(agentapi.BinDir, Kubelet)},
+		Name: Kubelet, Command: []string{b.program(agentapi.BinDir, Kubelet)}, Env: b.generation(),
 		Reads: []string{caFile, serving, b.nodeCertificate()},
 		After: []string{Containerd}, AfterImages: true,
 		// A kubelet that starts before the API server backs off for longer than that takes.
@@ -134,7 +142,7 @@ func (b *builder) network() {
 		flags["conntrack-max-per-core"], flags["conntrack-tcp-timeout-established"], flags["conntrack-tcp-timeout-close-wait"] = "0", "0s", "0s"
 	}
 	b.process(agentapi.Process{
-		Name: KubeProxy, Command: []string{b.program(agentapi.BinDir, KubeProxy)}, Reads: []string{caFile, cert}, After: []string{Kubelet},
+		Name: KubeProxy, Command: []string{b.program(agentapi.BinDir, KubeProxy)}, Reads: []string{caFile, cert}, After: []string{Kubelet}, Env: b.generation(),
 		Probe: &agentapi.Probe{URL: "http://127.0.0.1:10256/livez"},
 	}, flags, config.Components.KubeProxy)
 	if config.Network.Plugin != v1.NetworkNone && len(config.Network.PodCIDRs) > 0 {

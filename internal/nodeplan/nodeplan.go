@@ -4,6 +4,8 @@ package nodeplan
 
 import (
 	"bytes"
+	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"io/fs"
@@ -53,6 +55,10 @@ type Cluster struct {
 	PKI          *PKI
 	// APIServers and EtcdServers are the addresses of the machines with those roles.
 	APIServers, EtcdServers []string
+	// Generation restarts every kubelet and kube-proxy when it changes.
+	Generation int
+	// Restored is the ID of the last restore.
+	Restored string
 }
 
 // Node is what one plan is made from.
@@ -65,10 +71,16 @@ type Node struct {
 	Taints     []v1.Taint
 	Facts      agentapi.Facts
 	Release    *release.Manifest
+	// During an upgrade, ServerRelease is that of the control plane, which may be told to behave as the minor
+	// version Emulated. OtherRelease is the one at the upgrade's other end, whose DNS image the node needs too.
+	ServerRelease, OtherRelease *release.Manifest
+	Emulated                    string
+	Snapshots                   *agentapi.Snapshots
 	// Agent is the SHA-256 of its agent.
 	Agent string
 	// IssuedAt stands for its certificates: a new value renews them.
 	IssuedAt time.Time
+	Lifetime time.Duration
 	// EtcdPeers is etcd's --initial-cluster for this member, and Founder is true for the one that starts etcd.
 	EtcdPeers string
 	Founder   bool
@@ -92,10 +104,11 @@ type builder struct {
 
 // Build returns a node's plan.
 func Build(cluster Cluster, node Node) Plan {
+	cluster.Config.Version = cmp.Or(node.Release.Version, cluster.Config.Version)
 	b := &builder{cluster: cluster, node: node, Plan: Plan{certificates: map[string]certificate{}, Plan: agentapi.Plan{
-		FormatVersion: agentapi.FormatVersion, ClusterID: cluster.Ref.ID, MachineID: node.ID, Epoch: cluster.Epoch, Agent: node.Agent,
+		FormatVersion: agentapi.FormatVersion, ClusterID: cluster.Ref.ID, MachineID: node.ID, Epoch: cluster.Epoch, Agent: node.Agent, Restored: cluster.Restored,
 	}}}
-	b.file(caFile, 0o644, cluster.PKI.Cluster.Cert)
+	b.file(caFile, 0o644, cluster.PKI.ClusterAuthorities())
 	if node.has(v1.RoleEtcd) {
 		b.etcd()
 	}
@@ -108,14 +121,29 @@ func Build(cluster Cluster, node Node) Plan {
 	return b.Plan
 }
 
+// Definitions maps each process, and the agent, to a digest that changes if and only if it must restart.
+func (p Plan) Definitions() map[string]string {
+	all := map[string]string{"agent": fmt.Sprintf("%.6x", sha256.Sum256([]byte(p.Agent)))}
+	for _, process := range p.Processes {
+		parts := slices.Concat(process.Command, process.Env)
+		for _, program := range p.Programs {
+			if program.Path == process.Command[0] {
+				parts = append(parts, program.SHA256)
+			}
+		}
+		for _, file := range p.Files {
+			if slices.Contains(process.Reads, file.Path) {
+				parts = append(parts, file.Identity, string(file.Content))
+			}
+		}
+		all[process.Name] = fmt.Sprintf("%.6x", sha256.Sum256([]byte(strings.Join(parts, "\x00"))))
+	}
+	return all
+}
+
 // Shape is equal for two plans if going from one to the other restarts nothing.
 func (p Plan) Shape() string {
-	shape := p.Plan
-	shape.Epoch, shape.Balancers, shape.Processes = 0, nil, slices.Clone(shape.Processes)
-	for i := range shape.Processes {
-		shape.Processes[i].StartArgs = nil
-	}
-	return shape.Hash()[:16]
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, p.Definitions())))
 }
 
 // file adds a file, once, and returns its path.

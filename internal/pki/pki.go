@@ -3,6 +3,7 @@
 package pki
 
 import (
+	"cmp"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -46,6 +47,8 @@ type Subject struct {
 	Hosts []string `json:"hosts,omitempty"`
 	// Client lets it authenticate to servers.
 	Client bool `json:"client,omitempty"`
+	// Lifetime, if set, replaces the usual one.
+	Lifetime time.Duration `json:"lifetime,omitempty"`
 }
 
 // NewAuthority makes a self-signed certificate authority.
@@ -69,7 +72,7 @@ func (p Pair) Issue(subject Subject, now time.Time) (Pair, error) {
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: subject.CommonName, Organization: subject.Groups},
 		NotBefore:             now.Add(-clockSkew),
-		NotAfter:              now.Add(Lifetime),
+		NotAfter:              now.Add(cmp.Or(subject.Lifetime, Lifetime)),
 		KeyUsage:              x509.KeyUsageDigitalSignature,
 		BasicConstraintsValid: true,
 	}
@@ -135,5 +138,25 @@ func Parse(text []byte) (*x509.Certificate, error) {
 // Due reports whether a certificate is unreadable or in the last third of its life.
 func Due(text []byte, now time.Time) bool {
 	cert, err := Parse(text)
-	return err != nil || now.After(cert.NotAfter.Add(-Lifetime/3))
+	return err != nil || now.After(cert.NotAfter.Add(-(cert.NotAfter.Sub(cert.NotBefore)-clockSkew)/3))
+}
+
+// End returns when a certificate ends, or the zero time if it cannot be read.
+func End(text string) time.Time {
+	if cert, err := Parse([]byte(text)); err == nil {
+		return cert.NotAfter
+	}
+	return time.Time{}
+}
+
+// Vouch returns a certificate by which those who trust only the authority p also trust what its successor signs.
+func (p Pair) Vouch(successor Pair) (string, error) {
+	authority, authorityErr := tls.X509KeyPair([]byte(p.Cert), []byte(p.Key))
+	template, err := Parse([]byte(successor.Cert))
+	if err = errors.Join(authorityErr, err); err != nil {
+		return "", err
+	}
+	template.SerialNumber = nil
+	der, err := x509.CreateCertificate(rand.Reader, template, authority.Leaf, template.PublicKey, authority.PrivateKey)
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})), err
 }

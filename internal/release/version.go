@@ -3,6 +3,7 @@
 package release
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
@@ -39,4 +40,17 @@ func SupportedVersion(text string) (string, error) {
 		return "", fmt.Errorf("unknown version %s: Slipway installs Kubernetes v1.%d to v1.%d", normal, oldestMinor, newestMinor)
 	}
 	return normal, nil
+}
+
+// waypoints are the versions at which an upgrade stops on its way through a minor version.
+var waypoints = map[uint]string{33: "v1.33.4", 34: "v1.34.3"}
+
+// NextHop returns the version that an upgrade goes to next: the wanted one, unless that would skip a minor version.
+func NextHop(running, wanted string) string {
+	from, fromErr := version.ParseSemantic(running)
+	to, toErr := version.ParseSemantic(wanted)
+	if fromErr != nil || toErr != nil || to.Minor() <= from.Minor()+1 {
+		return wanted
+	}
+	return cmp.Or(waypoints[from.Minor()+1], wanted)
 }

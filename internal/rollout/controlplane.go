@@ -30,7 +30,11 @@ type ControlPlane struct {
 	Initialized bool
 	// Relieved is true if other machines than its own hold that data.
 	Relieved bool
-	Members  []Member
+	// Restoring is true while the data comes from a snapshot, so that no quorum counts.
+	Restoring bool
+	// Hold, if set, is what the replacement of outdated machines waits for.
+	Hold    string
+	Members []Member
 }
 
 // Move is what a ControlPlane does next: make so many machines, delete one, or wait.
@@ -41,16 +45,30 @@ type Move struct {
 	Reason string
 }
 
-// NextMove changes one machine at a time, and only while the others can bear it.
-// The engine checks the quorum again, on what etcd itself says, before it removes a member.
-func NextMove(plane ControlPlane) Move {
-	active := slices.DeleteFunc(slices.Clone(plane.Members), func(m Member) bool { return m.Deleting })
+// Departures returns the members that are not being deleted, with the one that would go next first.
+func Departures(members []Member) []Member {
+	active := slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return m.Deleting })
 	slices.SortStableFunc(active, func(a, b Member) int {
 		return cmp.Or(first(a.Marked, b.Marked), first(a.Outdated, b.Outdated), cmp.Compare(inZone(active, b.Zone), inZone(active, a.Zone)),
 			first(!a.Leader, !b.Leader), a.Created.Compare(b.Created), cmp.Compare(a.Name, b.Name))
 	})
+	return active
+}
+
+// NextMove changes one machine at a time, and only while the others can bear it.
+// The engine checks the quorum again, on what etcd itself says, before it removes a member.
+func NextMove(plane ControlPlane) Move {
+	active := Departures(plane.Members)
 	outdated := count(active, func(m Member) bool { return m.Outdated })
 	surplus := len(active) - plane.Replicas
+	if plane.Restoring {
+		if i := slices.IndexFunc(active, func(m Member) bool { return m.Missing }); i >= 0 {
+			return Move{Delete: active[i].Name, Reason: "its instance is gone, and the cluster is being restored"}
+		} else if surplus < 0 {
+			return Move{Create: -surplus, Reason: "the cluster is being restored"}
+		}
+		return Move{Reason: "the restore"}
+	}
 	if !plane.Initialized {
 		switch {
 		case outdated > 0 || surplus > 0:
@@ -85,6 +103,8 @@ func NextMove(plane ControlPlane) Move {
 		return Move{Reason: plane.Members[leaving].Name + " to leave"}
 	case surplus > 0:
 		return Move{Delete: active[0].Name, Reason: fmt.Sprintf("it has %d machines and needs %d", len(active), plane.Replicas)}
+	case outdated > 0 && plane.Hold != "":
+		return Move{Reason: plane.Hold}
 	case outdated > 0:
 		return Move{Create: 1, Reason: fmt.Sprintf("%d of its machines are outdated", outdated)}
 	}

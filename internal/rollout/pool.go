@@ -14,6 +14,8 @@ type Pool struct {
 	Replicas int
 	Strategy v1.Strategy
 	Paused   bool
+	// Hold, if set, is what the replacement of outdated machines waits for.
+	Hold string
 	// Sets are oldest first. Unless the pool is paused, the last has the present template.
 	Sets []Set
 }
@@ -57,6 +59,8 @@ func Sizes(pool Pool) (sizes []int, waitingFor string) {
 		return scaleOnly(pool, sizes), "the pool to be resumed"
 	case pool.Strategy.Type == v1.StrategyOnDelete:
 		return onDelete(pool, sizes), "outdated machines to be deleted, as the strategy is OnDelete"
+	case pool.Hold != "":
+		return scaleOnly(pool, sizes), pool.Hold
 	case unseen:
 		// Every node would look unavailable, and so free to go.
 		return scaleOnly(pool, sizes), "the cluster to be seen again"

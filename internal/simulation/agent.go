@@ -1,11 +1,13 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
@@ -27,13 +29,20 @@ func (m *Machine) process(name string) (agentapi.Process, bool) {
 
 func (m *Machine) runs(name string) bool {
 	process, planned := m.process(name)
-	return planned && !m.Stopped && (!m.Broken || name != nodeplan.Kubelet) &&
+	if !planned || m.halts(name) || m.Crashes != "" && strings.Contains(definition(m.Plan, process), m.Crashes) {
+		return false
+	}
+	return !m.Stopped && (!m.Broken || name != nodeplan.Kubelet) &&
 		!slices.ContainsFunc(process.Command, func(arg string) bool { return strings.HasPrefix(arg, "--"+CrashFlag+"=") })
+}
+
+func (m *Machine) halts(name string) bool {
+	return m.Halted != "" && m.Halted != m.Plan.Restored && slices.Contains([]string{nodeplan.Etcd, nodeplan.APIServer, nodeplan.ControllerManager, nodeplan.Scheduler}, name)
 }
 
 // definition changes when the real agent would restart the process.
 func definition(plan *agentapi.Plan, process agentapi.Process) string {
-	parts := slices.Clone(process.Command)
+	parts := slices.Concat(process.Command, process.Env)
 	for _, program := range plan.Programs {
 		if program.Path == process.Command[0] {
 			parts = append(parts, program.SHA256)
@@ -44,7 +53,7 @@ func definition(plan *agentapi.Plan, process agentapi.Process) string {
 			parts = append(parts, string(file.Content))
 		}
 	}
-	return fingerprint(parts)
+	return strings.Join(parts, " ")
 }
 
 func (c *Cluster) healthy(m *Machine, process string) bool {
@@ -55,7 +64,7 @@ func (c *Cluster) healthy(m *Machine, process string) bool {
 		return c.voting(m)
 	case process == nodeplan.APIServer:
 		_, stacked := m.process(nodeplan.Etcd)
-		return c.Quorum() && (!stacked || c.voting(m))
+		return c.Quorum() && (!stacked || c.voting(m)) && slices.Contains(m.keys(), cmp.Or(c.SecretsKey, "key1"))
 	}
 	return true
 }
@@ -83,12 +92,16 @@ func (a agent) on(access func(drivers.Ref, func(*Cluster) error) error, do func(
 func (a agent) Status(context.Context) (status agentapi.Status, err error) {
 	status.Facts = agentapi.Facts{Arch: "amd64", ResolvConf: "/etc/resolv.conf", HasNameservers: true}
 	err = a.on(a.world.View, func(c *Cluster, m *Machine) error {
+		status.HasEtcdData, status.Snapshots, status.Restored, status.BootID, status.FreeBytes = m.EtcdMember != 0, m.snapshots(), m.Restored, strconv.Itoa(m.Boots), 1<<40
 		if m.Plan == nil {
 			return nil
 		}
 		status.AgentSHA256, status.PlanHash, status.Identities = m.Plan.Agent, m.Plan.Hash(), m.Plan.Identities()
-		status.Applied, status.HasEtcdData = true, m.EtcdMember != 0
+		status.Applied = true
 		for i, process := range m.Plan.Processes {
+			if m.halts(process.Name) {
+				continue
+			}
 			report := agentapi.ProcessStatus{Name: process.Name, PID: 100 + i, Current: true, Healthy: c.healthy(m, process.Name)}
 			if !m.runs(process.Name) {
 				report = agentapi.ProcessStatus{Name: process.Name, Crashes: 100, Problem: "exit status 1: simulated crash"}
@@ -102,15 +115,19 @@ func (a agent) Status(context.Context) (status agentapi.Status, err error) {
 }
 
 func (a agent) Apply(_ context.Context, plan agentapi.Plan) error {
-	return a.on(a.world.Edit, func(_ *Cluster, m *Machine) error {
+	return a.on(a.world.Edit, func(c *Cluster, m *Machine) error {
 		plan, err := plan.Admit(m.Plan)
 		if err != nil {
 			return err
 		}
+		var restarted []string
 		for _, process := range plan.Processes {
 			if old, ran := m.process(process.Name); ran && definition(m.Plan, old) != definition(&plan, process) {
-				m.Restarts++
+				m.Restarts, restarted = m.Restarts+1, append(restarted, process.Name)
 			}
+		}
+		if slices.Sort(restarted); len(restarted) > 0 {
+			c.log("Restart " + m.Ref.Name + " " + strings.Join(restarted, ","))
 		}
 		m.Plan = &plan
 		m.Applies++

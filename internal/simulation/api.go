@@ -135,6 +135,7 @@ func (a api) Drain(_ context.Context, name string) (obstacles []workload.Obstacl
 		if c.Nodes[name] != nil {
 			c.editNode(name, func(node *corev1.Node) { node.Spec.Unschedulable = true })
 			obstacles = c.Obstacles[name]
+			c.log("Drain " + name)
 		}
 		if !slices.Contains(c.Drained, name) {
 			c.Drained = append(c.Drained, name)

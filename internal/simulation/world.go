@@ -67,6 +67,12 @@ type Cluster struct {
 	Obstacles map[string][]workload.Obstacle `json:"obstacles,omitempty"`
 	// Drained lists the Nodes whose drain was asked for.
 	Drained []string `json:"drained,omitempty"`
+	// Log lists the latest snapshots, drains, restarts and reboots.
+	Log []string `json:"log,omitempty"`
+	// SecretsKey names the key that an API server needs to start, if that is not the first.
+	SecretsKey string `json:"secretsKey,omitempty"`
+	// DeprecatedAPIs is what the API server reports as in use.
+	DeprecatedAPIs map[string]string `json:"deprecatedAPIs,omitempty"`
 }
 
 // Machine is one simulated host.
@@ -81,7 +87,15 @@ type Machine struct {
 	// Broken is a host whose kubelet never stays up.
 	Broken bool `json:"broken,omitempty"`
 
-	Plan *agentapi.Plan `json:"plan,omitempty"`
+	// Crashes makes a process end at every start if this is in its command, or is the digest of its program.
+	Crashes string `json:"crashes,omitempty"`
+
+	Plan      *agentapi.Plan    `json:"plan,omitempty"`
+	Snapshots map[string][]byte `json:"snapshots,omitempty"`
+	// Halted and Restored are the IDs of the restores that it has stopped for and has its data from.
+	Halted   string `json:"halted,omitempty"`
+	Restored string `json:"restored,omitempty"`
+	Boots    int    `json:"boots,omitempty"`
 	// EtcdMember is the member whose data the host has, or 0.
 	EtcdMember uint64 `json:"etcdMember,omitempty"`
 	// Applies counts the plans that it was sent, and Restarts the processes that those restarted.
@@ -231,6 +245,13 @@ func (w *World) Machines() (all []Machine, err error) {
 
 func (c *Cluster) sorted() []*Machine {
 	return slices.SortedFunc(maps.Values(c.Machines), func(a, b *Machine) int { return strings.Compare(a.Ref.Name, b.Ref.Name) })
+}
+
+func (c *Cluster) log(line string) {
+	const kept = 500
+	if len(c.Log) == 0 || c.Log[len(c.Log)-1] != line || strings.HasPrefix(line, "Restart") {
+		c.Log = append(c.Log[max(0, len(c.Log)-kept+1):], line)
+	}
 }
 
 // Machine returns the machine with a name, or nil.

@@ -83,6 +83,14 @@ func Cluster(cluster *v1.Cluster, registry *drivers.Registry) field.ErrorList {
 	p.hostRanges(path.Child("network"), spec, registry)
 	p.registries(path.Child("registries"), spec.Registries)
 	p.addons(path.Child("addons"), spec.Addons)
+	p.maintenance(path.Child("maintenance"), spec.Maintenance)
+	p.pki(path.Child("pki"), spec.PKI)
+	p.snapshots(path.Child("snapshots"), spec.Snapshots)
+	if found, err := registry.Engine(spec.Engine.Driver); err == nil && spec.Snapshots != nil {
+		if _, ok := found.(drivers.Snapshotter); !ok {
+			p.add(path.Child("snapshots"), fmt.Sprintf("the %s engine takes none", engine.Name))
+		}
+	}
 	return p.sorted()
 }
 

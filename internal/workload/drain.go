@@ -3,6 +3,7 @@ package workload
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 
@@ -12,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/kubectl/pkg/drain"
+
+	"slipway.dev/slipway/internal/conditions"
 )
 
 func (c *remote) Drain(ctx context.Context, name string) ([]Obstacle, error) {
@@ -47,6 +50,19 @@ func (c *remote) Drain(ctx context.Context, name string) ([]Obstacle, error) {
 		obstacles = append(obstacles, obstacle)
 	}
 	return obstacles, nil
+}
+
+// Describe says what a drain waits for, and names first the pods that will not go by themselves.
+func Describe(obstacles []Obstacle) string {
+	var held, others []string
+	for _, o := range obstacles {
+		if o.Budget != "" {
+			held = append(held, fmt.Sprintf("%s, which PodDisruptionBudget %s keeps", o.Pod, o.Budget))
+		} else {
+			others = append(others, fmt.Sprintf("%s (%s)", o.Pod, o.Reason))
+		}
+	}
+	return "pods to leave: " + conditions.List(append(held, others...), "; ")
 }
 
 // evict asks once. The typed client would sit out the delay that a refusal names.

@@ -35,6 +35,10 @@ type Client interface {
 	Apply(ctx context.Context, object *unstructured.Unstructured) error
 	// Delete deletes an object, if it and its kind exist.
 	Delete(ctx context.Context, object ObjectRef) error
+	// RewriteSecrets has a page of Secrets stored again, and returns where the next starts, or "" after the last.
+	RewriteSecrets(ctx context.Context, from string) (next string, err error)
+	// DeprecatedAPIs maps each deprecated API that has been asked for to the minor version that removes it.
+	DeprecatedAPIs(ctx context.Context) (map[string]string, error)
 	// Available reports whether a Deployment has an available replica.
 	Available(ctx context.Context, namespace, deployment string) (bool, error)
 }

@@ -45,6 +45,12 @@ type Request struct {
 	// Fallback means that a newer configuration has failed or is held, and that this
 	// one is given so that members can change. What the newer one added to the cluster's content stays.
 	Fallback bool
+	// Hold, if set, says what must be waited for before another node is disrupted.
+	Hold string
+	// Force lets an upgrade go on although APIs that it removes have been used.
+	Force bool
+	// Recovery goes into snapshots, so that the cluster's resources can be made again from one.
+	Recovery json.RawMessage
 	// Epoch rises when the management state is moved or restored. Nodes refuse orders from an older one.
 	Epoch int64
 }
@@ -64,6 +70,8 @@ type Configuration struct {
 	Network    v1.Network        `json:"network,omitzero"`
 	Registries []ImageRegistry   `json:"registries,omitempty"`
 	Addons     []Addon           `json:"addons,omitempty"`
+	Snapshots  SnapshotConfig    `json:"snapshots,omitzero"`
+	PKI        v1.PKI            `json:"pki,omitzero"`
 }
 
 // ImageRegistry is an image registry with its credentials.
@@ -94,6 +102,7 @@ type Member struct {
 	// Labels and Taints are what the Node starts with.
 	Labels map[string]string
 	Taints []v1.Taint
+	Budget Budget
 	// Bootstrap is set, for a Machine that names bootstrap data, until it has joined.
 	Bootstrap *Bootstrap
 	// Leaving marks a Machine that is being deleted. It stays a member until the engine reports it as Left.
@@ -130,6 +139,17 @@ type Result struct {
 	Access *Access
 	// Members reports on members by Machine name.
 	Members map[string]MemberResult
+	// Busy is the operation that has the cluster to itself, until a call finishes it. Held is true while it waits for a person.
+	Busy v1.OperationType
+	Held bool
+	// Blocked reports that a change cannot go on until some machine recovers or goes.
+	Blocked bool
+	// NodeVersion is the version that a new worker gets.
+	NodeVersion string
+	// RestoredVersion is, in the result that ends a restore, the version that the cluster has gone back to.
+	RestoredVersion string
+	// Warnings become events.
+	Warnings []string
 	// Secrets are values, beyond those in the request, to keep out of status, events and logs.
 	Secrets []string
 }
@@ -162,6 +182,13 @@ type Observation struct {
 	Problem string
 	// ReadyNodes and TotalNodes count the cluster's nodes.
 	ReadyNodes, TotalNodes int
+	// CertificatesExpire and AuthoritiesExpire are zero if they are not known.
+	CertificatesExpire, AuthoritiesExpire time.Time
+	// Snapshots are by name. AllSnapshots is true if every place that may have one has answered.
+	Snapshots    map[string]v1.EtcdSnapshotStatus
+	AllSnapshots bool
+	// Warning is something amiss that leaves the cluster healthy.
+	Warning string
 	// Members reports on members by Machine name.
 	Members map[string]MemberHealth
 }
@@ -171,4 +198,6 @@ type MemberHealth struct {
 	// Problem says why the member is unhealthy. Empty means that it is healthy.
 	Problem string
 	Etcd    v1.EtcdRole
+	// Maintenance is true while a person has it out of service.
+	Maintenance bool
 }

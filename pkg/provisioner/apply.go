@@ -5,20 +5,27 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"slipway.dev/slipway/internal/bootstrap"
 	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/lifecycle"
-	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
 )
 
 const maintainEvery = 10 * time.Minute
+
+// maintainInterval leaves several chances to renew a certificate, however short its life.
+func maintainInterval(spec *store.Spec) time.Duration {
+	if lifetime := spec.Config.PKI.CertificateLifetime; lifetime != nil {
+		return min(maintainEvery, lifetime.Duration/10)
+	}
+	return maintainEvery
+}
 
 // running is the spec that the cluster's nodes have, or nil if it has never held anything.
 func (s *pass) running() *store.Spec {
@@ -32,6 +39,18 @@ func (s *pass) specApplied() bool {
 	return s.desired != nil && s.state.Attempt == nil && s.state.Applied != nil && s.state.Applied.Hash == s.desired.Hash
 }
 
+// due returns the spec that the cluster is to be taken to now, if there is one. Work
+// that has begun is finished while a newer spec is held, since undoing it would disrupt too.
+func (s *pass) due() *store.Spec {
+	switch {
+	case s.specHeld && s.state.Failure == nil:
+		return s.state.Attempt
+	case s.specHeld, s.desired == nil, s.specApplied(), s.backingOff(s.state.Failure, s.desired.Hash):
+		return nil
+	}
+	return s.desired
+}
+
 // apply makes the one call to the engine that is due, if any is.
 func (s *pass) apply(ctx context.Context) error {
 	if s.engine == nil {
@@ -41,12 +60,17 @@ func (s *pass) apply(ctx context.Context) error {
 	if s.desired != nil && s.state.Failure != nil && s.state.Failure.Hash != s.desired.Hash && s.specApplied() {
 		s.state.Failure = nil
 	}
-	switch {
-	case s.desired != nil && !s.specApplied() && !s.backingOff(s.state.Failure, s.desired.Hash):
+	if called, err := s.operate(ctx); called || err != nil {
+		return err
+	}
+	switch due := s.due(); {
+	case s.state.Busy != "" && running != nil:
+		return s.applyMembers(ctx, running, membership)
+	case due != nil:
 		if running == nil && (s.pending() || !s.awaitFirstMachines()) {
 			return s.forgetLeavers(ctx)
 		}
-		return s.applySpec(ctx)
+		return s.applySpec(ctx, due)
 	case running == nil:
 		return s.forgetLeavers(ctx)
 	case membership != s.state.Membership:
@@ -71,10 +95,10 @@ func (s *pass) forgetLeavers(ctx context.Context) error {
 	return s.save(ctx)
 }
 
-// applySpec takes a step towards the desired spec, with the members as they are now.
-func (s *pass) applySpec(ctx context.Context) error {
-	state, spec := s.state, s.desired
-	state.Driver, state.Attempt = spec.Config.Driver, spec
+// applySpec takes a step towards a spec, with the members as they are now.
+func (s *pass) applySpec(ctx context.Context, spec *store.Spec) error {
+	state := s.state
+	state.Driver, state.Attempt, s.applying = spec.Config.Driver, spec, spec
 	if state.Failure != nil && state.Failure.Hash != spec.Hash {
 		state.Failure = nil
 	}
@@ -91,7 +115,12 @@ func (s *pass) applySpec(ctx context.Context) error {
 		return err
 	case done:
 		state.Exists, state.Applied, state.Attempt, state.Failure, state.MembershipFailure = true, spec, nil, nil, nil
-		s.memo.nextMaintain, s.memo.maintainProblem = s.now.Add(maintainEvery), ""
+		s.memo.nextMaintain, s.memo.maintainProblem = s.now.Add(maintainInterval(spec)), ""
+		if spec.Target != "" {
+			s.wait("Engine", "the upgrade to go on to "+spec.Target)
+		}
+		// What was put off until now follows at once.
+		s.again(0)
 	}
 	return s.save(ctx)
 }
@@ -137,7 +166,7 @@ type engineError struct{ error }
 // step stores the attempt, calls the engine once, and takes in what it says.
 func (s *pass) step(ctx context.Context, call func(context.Context, drivers.Request) (drivers.Result, error), spec *store.Spec) (done bool, err error) {
 	s.rememberMembers()
-	request, err := s.request(ctx, spec)
+	request, err := s.changeRequest(ctx, spec)
 	if errors.Is(err, lifecycle.ErrNoSecret) {
 		s.wait("Configuration", "its credential: "+err.Error())
 		s.again(recheck)
@@ -173,51 +202,6 @@ func (s *pass) step(ctx context.Context, call func(context.Context, drivers.Requ
 	return done, nil
 }
 
-func (s *pass) request(ctx context.Context, spec *store.Spec) (drivers.Request, error) {
-	request := drivers.Request{
-		Cluster: s.ref(), Config: spec.Config, Endpoint: cmp.Or(spec.Endpoint, s.balancerEndpoint()),
-		State: s.state.Engine, Initialized: s.state.Initialized, Epoch: s.state.Epoch,
-		Fallback: spec != s.desired && s.state.Attempt != nil,
-	}
-	var err error
-	if request.Credential, err = s.credential(ctx, s.engine.Info(), spec.CredentialSecret); err != nil {
-		return request, err
-	}
-	for _, member := range s.members {
-		if member.Bootstrap, err = s.bootstrap(ctx, member.Name); err != nil {
-			return request, err
-		}
-		member.Hold = member.Hold || s.backingOff(s.state.Members[member.Name].Failure, s.memberHash(member, spec))
-		// A member without its credential cannot be reached, which the engine reports for that member alone.
-		machine, ok := s.runtime.Machines.Get(s.cluster.Namespace, member.Name)
-		if driver, err := s.drivers.MachineDriver(member.Driver); err == nil && ok {
-			if member.Credential, err = s.credential(ctx, driver.Info(), machine.Spec.CredentialSecret); err != nil && !errors.Is(err, lifecycle.ErrNoSecret) {
-				return request, err
-			}
-		}
-		request.Members = append(request.Members, member)
-	}
-	return request, nil
-}
-
-func (s *pass) bootstrap(ctx context.Context, member string) (*drivers.Bootstrap, error) {
-	m, ok := s.runtime.Machines.Get(s.cluster.Namespace, member)
-	if !ok || m.Spec.Bootstrap.Secret == "" || s.state.Members[member].Joined {
-		return nil, nil
-	}
-	data := &drivers.Bootstrap{Secret: m.Spec.Bootstrap.Secret, Timeout: bootstrap.DefaultTimeout}
-	if timeout := m.Spec.Bootstrap.Timeout; timeout != nil && timeout.Duration > 0 {
-		data.Timeout = timeout.Duration
-	}
-	secret, err := s.runtime.Secrets.Get(ctx, m.Namespace, data.Secret, v1.SecretTypeBootstrap)
-	if err == nil {
-		data.Data = secret.Data
-	} else if !errors.Is(err, lifecycle.ErrNoSecret) {
-		return nil, err
-	}
-	return data, nil
-}
-
 func (s *pass) memberHash(member drivers.Member, spec *store.Spec) string {
 	return digest(s.state.Salt, identify(member)) + digest(s.state.Salt, member.Bootstrap) + spec.Hash
 }
@@ -229,6 +213,16 @@ func (s *pass) keep(result drivers.Result) {
 		s.state.Engine = result.State
 	}
 	s.state.Initialized = s.state.Initialized || result.Initialized
+	// An engine that ends before it has read its state says nothing of these.
+	if result.State != nil {
+		s.state.Busy, s.state.NodeVersion, s.memo.blocked = result.Busy, result.NodeVersion, result.Blocked
+	}
+	if result.RestoredVersion != "" {
+		s.keepRestored(result.RestoredVersion)
+	}
+	for _, warning := range result.Warnings {
+		s.runtime.Events.Event(s.cluster, corev1.EventTypeWarning, "Repaired", s.secrets.Text(warning))
+	}
 	if access := result.Access; access != nil {
 		s.state.Access = &store.Access{Endpoint: access.Endpoint, CACert: string(access.CACert), Kubeconfig: string(access.Kubeconfig)}
 		s.secrets.Add(s.state.Access.Kubeconfig)
@@ -273,7 +267,7 @@ func (s *pass) keepMembers(request drivers.Request, spec *store.Spec, result dri
 // maintain has the engine renew and repair. A failure is reported and is no fault of the spec.
 func (s *pass) maintain(ctx context.Context) error {
 	if memo := s.memo; !s.now.Before(memo.nextMaintain) {
-		request, err := s.request(ctx, s.state.Applied)
+		request, err := s.changeRequest(ctx, s.state.Applied)
 		if errors.Is(err, lifecycle.ErrNoSecret) {
 			return nil
 		} else if err != nil {
@@ -281,7 +275,9 @@ func (s *pass) maintain(ctx context.Context) error {
 		}
 		result, err := s.engine.Maintain(ctx, request)
 		s.keep(result)
-		memo.nextMaintain, memo.maintainProblem = s.now.Add(maintainEvery), result.Progress.WaitingFor
+		s.results = maps.Clone(result.Members)
+		maps.DeleteFunc(s.results, func(_ string, outcome drivers.MemberResult) bool { return !outcome.Restarting })
+		memo.nextMaintain, memo.maintainProblem = s.now.Add(maintainInterval(s.state.Applied)), result.Progress.WaitingFor
 		if err != nil {
 			memo.nextMaintain, memo.maintainProblem = s.now.Add(firstSpecDelay), "the next try at maintenance: "+s.secrets.Text(err.Error())
 			s.runtime.Events.Event(s.cluster, corev1.EventTypeWarning, "MaintenanceFailed", s.secrets.Text(err.Error()))

@@ -1,6 +1,7 @@
 package provisioner
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -58,4 +59,25 @@ func (s *pass) backingOff(failure *store.Failure, hash string) bool {
 		return true
 	}
 	return false
+}
+
+// retry ends every delay if the Cluster asks for that. The failures leave the status
+// a pass before the annotation goes, so that nobody takes them for the new outcome.
+func (s *pass) retry(ctx context.Context) (cleared bool, err error) {
+	if s.cluster.Annotations[v1.AnnotationRetry] == "" {
+		return false, nil
+	}
+	state := s.state
+	cleared = state.Failure != nil || state.MembershipFailure != nil || state.OperationFailure != nil
+	state.Failure, state.MembershipFailure, state.OperationFailure, s.memo.nextMaintain = nil, nil, nil, time.Time{}
+	for name, member := range state.Members {
+		cleared, member.Failure = cleared || member.Failure != nil, nil
+		state.Members[name] = member
+	}
+	if s.again(0); cleared {
+		s.wait("Retrying", "the next try")
+		return true, s.save(ctx)
+	}
+	delete(s.cluster.Annotations, v1.AnnotationRetry)
+	return false, s.runtime.Clusters.Save(ctx, s.cluster)
 }

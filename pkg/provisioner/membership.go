@@ -11,8 +11,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/fate"
+	"slipway.dev/slipway/internal/rollout"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -42,7 +44,7 @@ func (s *pass) gatherMembers() {
 		remembered, known := s.known(m)
 		member := drivers.Member{
 			Machine: driverargs.Machine(m, nil), Driver: m.Spec.Driver, Addresses: m.Status.Addresses,
-			Labels: m.Spec.Labels, Taints: m.Spec.Taints,
+			Labels: m.Spec.Labels, Taints: m.Spec.Taints, Budget: s.budget(m),
 			Leaving: m.DeletionTimestamp != nil,
 			Lost:    m.Status.FailureReason == v1.ReasonInstanceMissing,
 			Hold:    fate.Paused(nil, m),
@@ -59,6 +61,32 @@ func (s *pass) gatherMembers() {
 			!slices.ContainsFunc(m.Spec.LifecycleHooks.PreTerminate, func(h v1.LifecycleHook) bool { return !isLeaveHook(h) })
 		s.members = append(s.members, member)
 	}
+}
+
+// poolOf returns the pool that a Machine is in, or nil.
+func (s *pass) poolOf(m *v1.Machine) *v1.MachineDeployment {
+	set, ok := s.runtime.MachineSets.Get(m.Namespace, fleet.ControllerName(m, "MachineSet"))
+	if !ok {
+		return nil
+	}
+	pool, _ := s.runtime.MachineDeployments.Get(m.Namespace, fleet.ControllerName(set, "MachineDeployment"))
+	return pool
+}
+
+func (s *pass) budget(m *v1.Machine) drivers.Budget {
+	budget := drivers.Budget{MaxUnavailable: 1, NoDrain: fate.Marked(m, v1.AnnotationExcludeDrain)}
+	if pool := s.poolOf(m); pool != nil {
+		strategy := s.strategyOf(pool)
+		_, unavailable := rollout.Limits(strategy, int(*pool.Spec.Replicas))
+		budget.Pool, budget.MaxUnavailable, budget.Replace = pool.Name, max(unavailable, 1), strategy.Upgrade == v1.UpgradeReplace
+	}
+	if timeout := m.Spec.Drain.Timeout; timeout != nil {
+		budget.DrainTimeout = timeout.Duration
+	}
+	for _, hook := range m.Spec.LifecycleHooks.PreDrain {
+		budget.Hooks = append(budget.Hooks, fmt.Sprintf("%s (of %s)", hook.Name, hook.Owner))
+	}
+	return budget
 }
 
 // identity is the part of a member whose change is work for the engine.

@@ -41,6 +41,15 @@ type pass struct {
 	// desired is nil if the spec cannot be resolved.
 	desired *store.Spec
 
+	// applying is the spec that the engine is taking the cluster to in this pass.
+	applying *store.Spec
+	// window is what disruptive work waits for while no maintenance window is open.
+	window string
+	// plan is set while disruptive work is held, and specHeld if some of that is the engine's.
+	plan     *v1.Plan
+	specHeld bool
+	// described, if set, gets what syncTopology would do, which then does nothing.
+	described *topologyPlan
 	// What report turns into status.
 	paused      bool
 	waits       []wait
@@ -91,9 +100,12 @@ func (s *pass) change(ctx context.Context) error {
 	if err := s.load(ctx); err != nil || s.state == nil {
 		return err
 	}
-	if !s.state.Stored() && fate.Initialized(s.cluster) {
+	if !s.state.Stored() && fate.Initialized(s.cluster) && s.nextRestore() != nil {
+		// Nodes that have outlived the lost state must obey this one, whatever epoch that had.
+		s.state.Initialized, s.state.Exists, s.state.Epoch = true, true, s.now.Unix()
+	} else if !s.state.Stored() && fate.Initialized(s.cluster) {
 		s.state = nil
-		s.wait("StateMissing", fmt.Sprintf("Secret %s to be restored from a backup: the cluster has held data, so it gets no new certificate authority or etcd", v1.StateSecretName(s.cluster.Name)))
+		s.wait("StateMissing", fmt.Sprintf("Secret %s to be restored from a backup, or for `slipway snapshot restore`: the cluster has held data, so it gets no new certificate authority or etcd", v1.StateSecretName(s.cluster.Name)))
 		s.again(recheck)
 		return nil
 	}
@@ -101,14 +113,26 @@ func (s *pass) change(ctx context.Context) error {
 		return err
 	}
 	s.gatherMembers()
+	if retrying, err := s.retry(ctx); retrying || err != nil {
+		return err
+	}
+	s.judgeRestored()
+	if err := s.decideHold(ctx); err != nil {
+		return err
+	}
 	// A part that fails holds up only what depends on it.
 	err := errors.Join(s.ensureInfrastructure(ctx), s.syncTopology(ctx))
 	if applyErr := s.apply(ctx); applyErr != nil {
 		return errors.Join(err, applyErr)
 	}
-	err = errors.Join(err, s.markInitialized(ctx), s.releaseLeavers(ctx), s.publishKubeconfig(ctx))
+	err = errors.Join(err, s.markInitialized(ctx), s.releaseLeavers(ctx), s.publishKubeconfig(ctx), s.publishSnapshotKey(ctx))
+	outcomes := s.serveSnapshots(ctx)
 	s.observe(ctx)
+	err = errors.Join(err, s.listSnapshots(ctx, outcomes))
 	s.awaitTopology()
+	if s.plan != nil {
+		s.wait("Held", s.plan.Held)
+	}
 	if s.healthy() && len(s.waits) == 0 && s.failure() == nil {
 		s.state.Settled = true
 	}

@@ -11,9 +11,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/clock"
 
+	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/lifecycle"
 	"slipway.dev/slipway/internal/workload"
@@ -48,6 +50,10 @@ type memo struct {
 	// nextMaintain is when the engine is next asked to put back what drifted.
 	nextMaintain    time.Time
 	maintainProblem string
+	// blocked is true while the engine cannot go on until some machine recovers or goes.
+	blocked bool
+	// warning is the last that the engine gave.
+	warning string
 	// removeFailure spaces the calls to a driver that fails to remove something.
 	removeFailure *store.Failure
 
@@ -57,10 +63,14 @@ type memo struct {
 	quiet  bool
 }
 
+func newProvisioner(o Options) *Provisioner {
+	return &Provisioner{runtime: o.Runtime, drivers: o.Drivers, workloads: o.Workloads, clock: o.Clock, store: store.New(o.Runtime.Client.Kube.CoreV1())}
+}
+
 // Register adds the provisioner to a Runtime.
 func Register(options Options) *Provisioner {
 	r := options.Runtime
-	p := &Provisioner{runtime: r, drivers: options.Drivers, workloads: options.Workloads, clock: options.Clock, store: store.New(r.Client.Kube.CoreV1())}
+	p := newProvisioner(options)
 	r.Clusters.Handle(lifecycle.Handlers[*v1.Cluster]{
 		Prepare: func(c *v1.Cluster) {
 			// One that has state and has lost its ID gets that one back. Until then its parts do nothing.
@@ -73,12 +83,16 @@ func Register(options Options) *Provisioner {
 		Gone: func(namespace, name string) {
 			p.memos.Delete(namespace + "/" + name)
 			p.workloads.Forget(namespace, name)
+			expiry.DeletePartialMatch(prometheus.Labels{"namespace": namespace, "cluster": name})
 		},
 	})
 	watchPart(r, r.Machines, func(o *v1.Machine) string { return o.Spec.ClusterName })
 	watchPart(r, r.MachineSets, func(o *v1.MachineSet) string { return o.Spec.ClusterName })
 	watchPart(r, r.MachineDeployments, func(o *v1.MachineDeployment) string { return o.Spec.ClusterName })
 	watchPart(r, r.ControlPlanes, func(o *v1.ControlPlane) string { return o.Spec.ClusterName })
+	watchPart(r, r.EtcdSnapshots, func(o *v1.EtcdSnapshot) string { return o.Spec.ClusterName })
+	watchPart(r, r.Operations, func(o *v1.Operation) string { return o.Spec.ClusterName })
+	p.labelRequests()
 	p.workloads.WatchNodes(func(cluster drivers.Ref, _ string) { r.Clusters.Enqueue(cluster.Namespace, cluster.Name) })
 	r.Secrets.Watch(func(namespace, name string) {
 		for _, cluster := range r.Clusters.InNamespace(namespace) {
@@ -107,6 +121,9 @@ func watchPart[T lifecycle.Object](r *lifecycle.Runtime, kind *lifecycle.Kind[T]
 
 func secretsOf(cluster *v1.Cluster) []string {
 	names := []string{v1.KubeconfigSecretName(cluster.Name), cluster.Spec.Engine.CredentialSecret}
+	if names = append(names, snapshotKeyName(cluster)); cluster.Spec.Snapshots != nil && cluster.Spec.Snapshots.S3 != nil {
+		names = append(names, cluster.Spec.Snapshots.S3.CredentialSecret)
+	}
 	for _, registry := range cluster.Spec.Registries {
 		names = append(names, registry.CredentialSecret)
 	}
@@ -117,6 +134,10 @@ func secretsOf(cluster *v1.Cluster) []string {
 		names = append(names, config.CredentialSecret)
 	}
 	return names
+}
+
+func (p *Provisioner) env() fleet.Env {
+	return fleet.Env{Runtime: p.runtime, Drivers: p.drivers, Clock: p.clock}
 }
 
 func (p *Provisioner) memo(cluster metav1.Object) *memo {

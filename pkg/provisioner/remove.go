@@ -37,6 +37,13 @@ func (s *pass) remove(ctx context.Context) error {
 	default:
 		steps = append(steps, s.removeMachines, s.removeFromEngine, s.removeInfrastructure)
 	}
+	if s.cluster.Annotations[v1.AnnotationRetry] != "" {
+		s.memo.removeFailure = nil
+		delete(s.cluster.Annotations, v1.AnnotationRetry)
+		if err := s.runtime.Clusters.Save(ctx, s.cluster); err != nil {
+			return err
+		}
+	}
 	if err := s.load(ctx); err != nil && !fate.Marked(s.cluster, v1.AnnotationAbandon) {
 		return fmt.Errorf("%w; %s", err, s.abandonHint())
 	} else if err != nil {
@@ -58,6 +65,9 @@ func (s *pass) remove(ctx context.Context) error {
 		return err
 	}
 	if !s.foreign {
+		if err := errors.Join(deleteParts(ctx, s, s.runtime.Operations), deleteParts(ctx, s, s.runtime.EtcdSnapshots), s.deleteSnapshotKey(ctx)); err != nil {
+			return err
+		}
 		if err := s.store.Delete(ctx, s.cluster.Namespace, s.cluster.Name); err != nil {
 			return err
 		}

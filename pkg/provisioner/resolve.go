@@ -72,10 +72,15 @@ func (s *pass) resolveSpec(ctx context.Context) (resolved *store.Spec, err error
 	spec, base := s.cluster.Spec.DeepCopy(), pinned(&s.state.State)
 	resolved = &store.Spec{CredentialSecret: spec.Engine.CredentialSecret, DefaultRegistry: base.DefaultRegistry}
 	config := &resolved.Config
-	*config = drivers.Configuration{Driver: spec.Engine.Driver, DriverConfig: driverargs.Config(spec.Engine.Config), Components: spec.Components, Network: spec.Network}
+	*config = drivers.Configuration{Driver: spec.Engine.Driver, DriverConfig: driverargs.Config(spec.Engine.Config), Components: spec.Components, Network: spec.Network, PKI: spec.PKI}
 	if !s.engine.Info().Adopts {
 		if config.Version, err = release.NormalizeVersion(cmp.Or(spec.Version, base.Config.Version, settings.KubernetesVersion.Get(s.runtime.Setting))); err != nil {
 			return nil, drivers.InvalidConfig(err)
+		}
+		if _, walks := s.engine.(drivers.Planner); walks && s.state.Applied != nil {
+			if hop := release.NextHop(base.Config.Version, config.Version); hop != config.Version {
+				resolved.Target, config.Version = config.Version, hop
+			}
 		}
 		if base.Hash == "" {
 			resolved.DefaultRegistry = settings.SystemDefaultRegistry.Get(s.runtime.Setting)
@@ -101,6 +106,9 @@ func (s *pass) resolveSpec(ctx context.Context) (resolved *store.Spec, err error
 	if config.Addons, err = s.resolveAddons(ctx, spec.Addons); err != nil {
 		return nil, err
 	}
+	if config.Snapshots, err = s.resolveSnapshots(ctx); err != nil {
+		return nil, err
+	}
 	credential, err := s.credential(ctx, s.engine.Info(), resolved.CredentialSecret)
 	if err != nil {
 		return nil, err
@@ -109,10 +117,11 @@ func (s *pass) resolveSpec(ctx context.Context) (resolved *store.Spec, err error
 	// The credential counts, so that a corrected one is tried at once.
 	resolved.Hash = digest(s.state.Salt, struct {
 		Config     drivers.Configuration `json:"config"`
+		Target     string                `json:"target,omitempty"`
 		Endpoint   string                `json:"endpoint,omitempty"`
 		Secret     string                `json:"secret,omitempty"`
 		Credential drivers.Credential    `json:"credential,omitempty"`
-	}{*config, resolved.Endpoint, resolved.CredentialSecret, credential})
+	}{*config, resolved.Target, resolved.Endpoint, resolved.CredentialSecret, credential})
 	return resolved, nil
 }
 
@@ -175,6 +184,7 @@ func (s *pass) hide(spec *store.Spec) {
 	if spec == nil {
 		return
 	}
+	s.secrets.Add(spec.Config.Snapshots.Key, spec.Config.Snapshots.SecretKey)
 	for _, registry := range spec.Config.Registries {
 		if registry.Password != "" {
 			s.secrets.Add(registry.Password, registry.Username+":"+registry.Password)

@@ -8,11 +8,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/metrics"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -25,6 +28,11 @@ const (
 	// listedWorkers bounds the size of the status, whatever that of the cluster.
 	listedWorkers = 20
 )
+
+var expiry = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
+	Name: "slipway_certificate_expiry_timestamp_seconds",
+	Help: "When the first of a cluster's certificates of a kind, leaf or authority, ends.",
+}, []string{"namespace", "cluster", "kind"})
 
 func (s *pass) observe(ctx context.Context) {
 	spec := s.running()
@@ -41,6 +49,11 @@ func (s *pass) observe(ctx context.Context) {
 	}
 	s.observation = &observation
 	s.again(observeEvery)
+	if warning := s.secrets.Text(observation.Warning); warning != s.memo.warning {
+		if s.memo.warning = warning; warning != "" {
+			s.runtime.Events.Event(s.cluster, corev1.EventTypeWarning, "Attention", warning)
+		}
+	}
 	if observation.Problem != "" {
 		// Maintenance reaches every node, which starts the agent of one that has rebooted.
 		if soon := s.now.Add(repairAfter); s.memo.nextMaintain.After(soon) {
@@ -96,6 +109,7 @@ func (s *pass) reportState() {
 	if state.Applied != nil {
 		status.AppliedSpecHash, status.Version = state.Applied.Hash, cmp.Or(status.Version, state.Applied.Config.Version)
 	}
+	status.Operation, status.Plan = state.Busy, s.plan
 	if state.Access != nil {
 		status.APIEndpoint, status.CACert = state.Access.Endpoint, state.Access.CACert
 	}
@@ -108,6 +122,11 @@ func (s *pass) reportState() {
 		}
 	}
 	if seen := s.observation; seen != nil {
+		if !seen.CertificatesExpire.IsZero() {
+			status.CertificatesExpire, status.AuthoritiesExpire = statusTime(seen.CertificatesExpire), statusTime(seen.AuthoritiesExpire)
+			expiry.WithLabelValues(s.cluster.Namespace, s.cluster.Name, "leaf").Set(float64(seen.CertificatesExpire.Unix()))
+			expiry.WithLabelValues(s.cluster.Namespace, s.cluster.Name, "authority").Set(float64(seen.AuthoritiesExpire.Unix()))
+		}
 		if status.Version, status.Nodes = cmp.Or(seen.Version, status.Version), nil; seen.TotalNodes > 0 {
 			status.Nodes = &v1.NodeCount{Ready: int32(seen.ReadyNodes), Total: int32(seen.TotalNodes), Summary: fmt.Sprintf("%d/%d", seen.ReadyNodes, seen.TotalNodes)}
 		}
@@ -132,6 +151,9 @@ func (s *pass) reportMembers() {
 			health, seen := s.observation.Members[member.Name]
 			entry.Healthy = stored.Joined && health.Problem == "" && (seen || s.observation.Problem == "")
 			entry.Etcd, entry.Message = health.Etcd, health.Problem
+			if health.Maintenance {
+				entry.Restarting, entry.Message = true, "under maintenance until `slipway node resume`"
+			}
 		}
 		if what := s.results[member.Name].WaitingFor; what != "" {
 			entry.Message = "waiting for " + what
@@ -183,7 +205,7 @@ func (s *pass) reportConditions() {
 		provisioned = s.state.Applied != nil
 	}
 	pending := !provisioned && s.pending() && (s.state == nil || !s.state.Initialized)
-	updated := s.state != nil && s.specApplied() && s.state.Membership == s.membershipHash()
+	updated := s.state != nil && s.specApplied() && s.desired.Target == "" && s.plan == nil && s.state.Membership == s.membershipHash()
 	ready := s.healthy() && s.state.Settled
 	switch {
 	case status.Failure != nil:
@@ -204,7 +226,7 @@ func (s *pass) reportConditions() {
 		problem = s.secrets.Text(s.observation.Problem)
 	}
 	if status.Message == "" || status.Phase == v1.ClusterDegraded {
-		status.Message = problem
+		status.Message = cmp.Or(problem, s.memo.warning)
 	}
 	reason := string(status.Phase)
 	if status.Failure != nil {

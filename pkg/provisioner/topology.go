@@ -5,14 +5,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -22,7 +26,18 @@ import (
 // Cluster. An edit made on the part itself lasts until that field changes in the Cluster.
 const annotationCopied = "slipway.dev/copied"
 
-type copier struct{ last, next map[string]string }
+type copier struct {
+	last, next map[string]string
+	// cautious puts off the fields whose change disrupts.
+	cautious bool
+}
+
+// copyRisky is copyField for a change that disrupts if risky is true.
+func copyRisky[T any](c copier, field string, to *T, from T, risky bool) {
+	if c.next[field] = c.last[field]; !c.cautious || !risky {
+		copyField(c, field, to, from)
+	}
+}
 
 func (c copier) changed(field, digest string) bool {
 	c.next[field] = digest
@@ -36,26 +51,84 @@ func copyField[T any](c copier, field string, to *T, from T) {
 }
 
 func (c copier) template(to *v1.MachineSpec, machine v1.MachineConfig, options v1.NodeOptions) {
-	copyField(c, "machine", &to.MachineConfig, machine)
+	// A new credential replaces no machine, and may be what a repair is waiting for.
+	recredited := to.MachineConfig
+	recredited.CredentialSecret = machine.CredentialSecret
+	copyRisky(c, "machine", &to.MachineConfig, machine, !equality.Semantic.DeepEqual(recredited, machine))
 	copyField(c, "labels", &to.Labels, options.Labels)
-	copyField(c, "taints", &to.Taints, options.Taints)
+	copyRisky(c, "taints", &to.Taints, options.Taints, evicts(to.Taints, options.Taints))
 	copyField(c, "drain", &to.Drain, options.Drain)
+}
+
+// cautious is true while no machine may be replaced or removed for the spec: while that is held, and
+// while the engine is at work, unless that waits for a machine to go.
+func (s *pass) cautious() bool {
+	state := s.state
+	return s.described == nil && (s.plan != nil || state.Applied != nil && !s.memo.blocked && (state.Busy != "" || s.due() != nil))
+}
+
+// strategyOf returns the strategy that a pool has once the spec is copied to it.
+func (s *pass) strategyOf(part *v1.MachineDeployment) v1.Strategy {
+	for _, pool := range s.cluster.Spec.Pools {
+		if v1.PoolName(s.cluster.Name, pool.Name) == part.Name && s.generated(part) && copied(part)["strategy"] != digest(nil, pool.Strategy) {
+			return pool.Strategy
+		}
+	}
+	return part.Spec.Strategy
+}
+
+// restamp starts the replacement of a pool's machines once an upgrade has come to them, if that is how the pool upgrades.
+func (s *pass) restamp(pool *v1.MachineDeployment) bool {
+	state, template := s.state, &pool.Spec.Template.Metadata
+	if s.described != nil || pool.Spec.Strategy.Upgrade != v1.UpgradeReplace || state.Applied == nil || state.Attempt == nil || state.Failure != nil ||
+		state.NodeVersion != state.Attempt.Config.Version || state.NodeVersion == state.Applied.Config.Version {
+		return false
+	}
+	left := slices.ContainsFunc(s.machines(), func(m *v1.Machine) bool {
+		own := s.poolOf(m)
+		return own != nil && own.Name == pool.Name && m.DeletionTimestamp == nil && m.Status.Version != "" && !strings.HasPrefix(m.Status.Version, state.NodeVersion) &&
+			m.Annotations[v1.AnnotationRestartedAt] == template.Annotations[v1.AnnotationRestartedAt]
+	})
+	if left {
+		template.Annotations = fleet.Replace(template.Annotations, nil, map[string]string{v1.AnnotationRestartedAt: s.now.UTC().Format(time.RFC3339Nano)})
+	}
+	return left
+}
+
+func copied(part metav1.Object) (record map[string]string) {
+	// A record that cannot be read has every field copied again.
+	_ = json.Unmarshal([]byte(part.GetAnnotations()[annotationCopied]), &record)
+	return record
+}
+
+// drop deletes a part that has left the spec.
+func drop[T lifecycle.Object](ctx context.Context, s *pass, parts *lifecycle.Kind[T], part T) error {
+	if s.described != nil {
+		g := s.groupOf(part)
+		if s.described.remove(g.machines, g.target+" has left the spec"); len(g.machines) == 0 {
+			s.described.later = append(s.described.later, v1.Action{Verb: v1.VerbDelete, Target: g.target, Reason: "it has left the spec"})
+		}
+	}
+	if s.described != nil || s.cautious() {
+		return nil
+	}
+	return parts.Delete(ctx, part, metav1.DeletePropagationForeground)
 }
 
 // syncTopology keeps a ControlPlane or a MachineDeployment for each group of machines in the spec.
 func (s *pass) syncTopology(ctx context.Context) (err error) {
 	spec, cluster := s.cluster.Spec.DeepCopy(), s.cluster.Name
 	// No machine is made for a spec that is refused or incomplete, or before the endpoint is stored.
-	if s.desired == nil || slices.ContainsFunc(spec.Machines(), func(c v1.MachineConfig) bool { return !s.infrastructureReady(c.Driver) }) {
+	if s.desired == nil || s.described == nil && slices.ContainsFunc(spec.Machines(), func(c v1.MachineConfig) bool { return !s.infrastructureReady(c.Driver) }) {
 		return nil
 	}
 	planes := map[string]*v1.ControlPlanePool{v1.ControlPlaneName(cluster): spec.ControlPlane, v1.EtcdName(cluster): spec.Etcd}
-	for name, pool := range planes {
-		if pool != nil {
+	for _, name := range slices.Sorted(maps.Keys(planes)) {
+		if pool := planes[name]; pool != nil {
 			err = errors.Join(err, syncPart(ctx, s, s.runtime.ControlPlanes, &v1.ControlPlane{}, "ControlPlane", name, func(part *v1.ControlPlane, c copier) {
 				part.Spec.ClusterName = cluster
-				copyField(c, "replicas", &part.Spec.Replicas, pool.Replicas)
-				copyField(c, "roles", &part.Spec.Template.Spec.Roles, rolesOf(spec, pool))
+				copyRisky(c, "replicas", &part.Spec.Replicas, pool.Replicas, true)
+				copyRisky(c, "roles", &part.Spec.Template.Spec.Roles, rolesOf(spec, pool), true)
 				copyField(c, "healthCheck", &part.Spec.HealthCheck, pool.HealthCheck)
 				c.template(&part.Spec.Template.Spec, pool.Machine, pool.NodeOptions)
 			}))
@@ -67,16 +140,24 @@ func (s *pass) syncTopology(ctx context.Context) (err error) {
 		pools[name] = true
 		err = errors.Join(err, syncPart(ctx, s, s.runtime.MachineDeployments, &v1.MachineDeployment{}, "MachineDeployment", name, func(part *v1.MachineDeployment, c copier) {
 			copyPool(part, c, cluster, pool)
+			if s.restamp(part) && s.plan == nil {
+				// One replacement serves for a new config too.
+				copyField(c, "machine", &part.Spec.Template.Spec.MachineConfig, pool.Machine)
+			}
 		}))
 	}
 	for _, part := range s.runtime.MachineDeployments.InCluster(s.cluster.Namespace, cluster) {
 		if !pools[part.Name] && s.generated(part) && part.DeletionTimestamp == nil {
-			err = errors.Join(err, s.runtime.MachineDeployments.Delete(ctx, part, metav1.DeletePropagationForeground))
+			err = errors.Join(err, drop(ctx, s, s.runtime.MachineDeployments, part))
+		}
+		if other := part.DeepCopy(); !pools[part.Name] && s.restamp(other) {
+			_, writeErr := s.runtime.MachineDeployments.Update(ctx, other)
+			err = errors.Join(err, s.unlessOvertaken(writeErr))
 		}
 	}
 	for _, part := range s.runtime.ControlPlanes.InCluster(s.cluster.Namespace, cluster) {
-		if planes[part.Name] == nil && s.generated(part) && part.DeletionTimestamp == nil && s.dispensable(part) {
-			err = errors.Join(err, s.runtime.ControlPlanes.Delete(ctx, part, metav1.DeletePropagationForeground))
+		if planes[part.Name] == nil && s.generated(part) && part.DeletionTimestamp == nil && (s.described != nil || s.dispensable(part)) {
+			err = errors.Join(err, drop(ctx, s, s.runtime.ControlPlanes, part))
 		}
 	}
 	return err
@@ -102,9 +183,12 @@ func copyPool(part *v1.MachineDeployment, c copier, cluster string, pool v1.Pool
 		part.Spec.Template.Metadata.Labels, part.Spec.Template.Spec.Roles = labels, []v1.Role{v1.RoleWorker}
 	}
 	if pool.Autoscale == nil {
-		copyField(c, "replicas", &part.Spec.Replicas, pool.Replicas)
+		// Machines that were added now, with a config that is about to change, would be replaced next.
+		copyRisky(c, "replicas", &part.Spec.Replicas, pool.Replicas, *pool.Replicas < *part.Spec.Replicas || c.last["machine"] != digest(nil, pool.Machine))
 	}
-	if bounds := pool.Autoscale; c.changed("autoscale", digest(nil, bounds)) {
+	if bounds := pool.Autoscale; c.cautious && bounds != nil && bounds.Max < *part.Spec.Replicas {
+		c.next["autoscale"] = c.last["autoscale"]
+	} else if c.changed("autoscale", digest(nil, bounds)) {
 		delete(part.Annotations, v1.AnnotationAutoscaleMin)
 		delete(part.Annotations, v1.AnnotationAutoscaleMax)
 		if bounds != nil {
@@ -114,7 +198,7 @@ func copyPool(part *v1.MachineDeployment, c copier, cluster string, pool v1.Pool
 	}
 	copyField(c, "strategy", &part.Spec.Strategy, pool.Strategy)
 	copyField(c, "healthCheck", &part.Spec.HealthCheck, pool.HealthCheck)
-	copyField(c, "paused", &part.Spec.Paused, pool.Paused)
+	copyRisky(c, "paused", &part.Spec.Paused, pool.Paused, part.Spec.Paused && part.Status.UpdatedReplicas < part.Status.Replicas)
 	c.template(&part.Spec.Template.Spec, pool.Machine, pool.NodeOptions)
 }
 
@@ -142,10 +226,17 @@ func syncPart[T lifecycle.Object](ctx context.Context, s *pass, parts *lifecycle
 		return nil
 	default:
 		part = stored.DeepCopyObject().(T)
-		// A record that cannot be read has every field copied again.
-		_ = json.Unmarshal([]byte(part.GetAnnotations()[annotationCopied]), &c.last)
+		c.last, c.cautious = copied(part), s.cautious()
 	}
 	fill(part, c)
+	if s.described != nil {
+		if !exists {
+			s.described.change(group{}, s.groupOf(part))
+		} else if !equality.Semantic.DeepEqual(stored, part) {
+			s.described.change(s.groupOf(stored), s.groupOf(part))
+		}
+		return nil
+	}
 	record, err := json.Marshal(c.next)
 	part.GetAnnotations()[annotationCopied] = string(record)
 	switch {

@@ -39,6 +39,16 @@ type State struct {
 	// Failure is the record of the spec that failed, until one succeeds.
 	Failure *Failure `json:"failure,omitempty"`
 
+	// Approvals counts the approved plans that were carried out, so that no approval serves twice. Approved is true while one is.
+	Approvals int  `json:"approvals,omitempty"`
+	Approved  bool `json:"approved,omitempty"`
+	// Busy is the operation that the engine is in, and OperationFailure the record of the last failed step of one.
+	Busy             v1.OperationType `json:"busy,omitempty"`
+	OperationFailure *Failure         `json:"operationFailure,omitempty"`
+	// Restored is true from the end of a restore until the spec has been held against its outcome.
+	Restored bool `json:"restored,omitempty"`
+	// NodeVersion is the version that a new worker gets.
+	NodeVersion string `json:"nodeVersion,omitempty"`
 	// Membership identifies the members that were last applied in full.
 	Membership string `json:"membership,omitempty"`
 	// MembershipFailure is the record of a change of members that failed as a whole.
@@ -60,6 +70,8 @@ type State struct {
 type Spec struct {
 	Hash   string                `json:"hash"`
 	Config drivers.Configuration `json:"config"`
+	// Target is the version that the spec asks for, if the configuration has one on the way to it.
+	Target string `json:"target,omitempty"`
 	// Endpoint is the one that the spec names, as host:port.
 	Endpoint         string `json:"endpoint,omitempty"`
 	CredentialSecret string `json:"credentialSecret,omitempty"`

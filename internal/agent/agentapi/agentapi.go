@@ -63,6 +63,18 @@ type Agent interface {
 	Logs(ctx context.Context, process string, lines int) (string, error)
 	// Etcd asks the host's own etcd member.
 	Etcd(ctx context.Context, r EtcdRequest) (EtcdStatus, error)
+	// Snapshot takes one and copies it to S3, as far as that is not done. Like Reset, it reports as Bootstrap does.
+	Snapshot(ctx context.Context, r SnapshotRequest) (done bool, err error)
+	// ReadSnapshot hands the content of one to use.
+	ReadSnapshot(ctx context.Context, name string, use func(io.Reader) error) error
+	// PutSnapshot stores one, if it is whole.
+	PutSnapshot(ctx context.Context, name string, content io.Reader) error
+	// DeleteSnapshot deletes the host's copy of one, if it has that.
+	DeleteSnapshot(ctx context.Context, name string) error
+	// Reset does the host's part in a restore.
+	Reset(ctx context.Context, r Reset) (done bool, err error)
+	// Reboot reboots the host, unless it has done so since it had that BootID.
+	Reboot(ctx context.Context, bootID string) error
 }
 
 // Status is an agent's report.
@@ -84,6 +96,17 @@ type Status struct {
 	Identities map[string]string `json:"identities,omitempty"`
 	// HasEtcdData is true if the plan's etcd data directory holds a member's data.
 	HasEtcdData bool `json:"hasEtcdData,omitempty"`
+	// Restored is the ID of the restore that its data comes from.
+	Restored  string     `json:"restored,omitempty"`
+	Snapshots []Snapshot `json:"snapshots,omitempty"`
+	// SnapshotProblem is why the last scheduled one was not taken or copied.
+	SnapshotProblem string `json:"snapshotProblem,omitempty"`
+	// FreeBytes is the room on the disk that holds the agent's files.
+	FreeBytes uint64 `json:"freeBytes,omitempty"`
+	BootID    string `json:"bootID,omitempty"`
+	// Drift lists the latest repairs, and Held is true while root on the host has suspended them.
+	Drift []Drift `json:"drift,omitempty"`
+	Held  bool    `json:"held,omitempty"`
 }
 
 // Facts are what a plan depends on in its host.
@@ -133,6 +156,9 @@ const (
 	EtcdRemove     EtcdAction = "remove"
 	// EtcdMoveLeader must be sent to the leader's own agent.
 	EtcdMoveLeader EtcdAction = "move-leader"
+	// EtcdDefragment is for the host's own member, and EtcdDisarm clears all alarms.
+	EtcdDefragment EtcdAction = "defragment"
+	EtcdDisarm     EtcdAction = "disarm"
 )
 
 // EtcdRequest is one call to a host's etcd member.
@@ -146,10 +172,12 @@ type EtcdRequest struct {
 
 // EtcdStatus is one member's view of etcd.
 type EtcdStatus struct {
-	ClusterID uint64 `json:"clusterID,string"`
-	MemberID  uint64 `json:"memberID,string"`
-	LeaderID  uint64 `json:"leaderID,string"`
-	Learner   bool   `json:"learner,omitempty"`
+	ClusterID     uint64   `json:"clusterID,string"`
+	MemberID      uint64   `json:"memberID,string"`
+	LeaderID      uint64   `json:"leaderID,string"`
+	DatabaseBytes int64    `json:"databaseBytes,omitempty"`
+	Alarms        []string `json:"alarms,omitempty"`
+	Learner       bool     `json:"learner,omitempty"`
 	// Healthy is true if this member is a voter and has just served a linearizable read.
 	Healthy bool `json:"healthy,omitempty"`
 	// Members is set only if Healthy, so that it is never out of date.

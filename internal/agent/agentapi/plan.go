@@ -33,6 +33,9 @@ type Plan struct {
 	Balancers     []Balancer        `json:"balancers,omitempty"`
 	PodNetwork    *PodNetwork       `json:"podNetwork,omitempty"`
 	Etcd          *Etcd             `json:"etcd,omitempty"`
+	Snapshots     *Snapshots        `json:"snapshots,omitempty"`
+	// Restored is the ID of the last restore.
+	Restored string `json:"restored,omitempty"`
 }
 
 // Program is an executable blob, linked at a path.

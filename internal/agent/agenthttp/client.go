@@ -2,6 +2,7 @@ package agenthttp
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -43,32 +44,37 @@ func NewClient(identity string, dial Dial) *Client {
 	return &Client{host: fmt.Sprintf("%.16x", sha256.Sum256([]byte(identity))), dial: dial}
 }
 
-func post[Out any](ctx context.Context, c *Client, path string, body io.Reader) (out Out, err error) {
+// exchange posts a body, and hands the answer to use unless it is a refusal.
+func (c *Client) exchange(ctx context.Context, path string, body io.Reader, use func(io.Reader) error) error {
 	request, err := http.NewRequestWithContext(context.WithValue(ctx, dialKey{}, c.dial), http.MethodPost, "http://"+c.host+"/v1/"+path, body)
 	if err != nil {
-		return out, err
+		return err
 	}
 	// The empty header lets the transport repeat a call whose kept stream turns out to be dead.
 	request.Header["Idempotency-Key"] = nil
 	response, err := streams.RoundTrip(request)
 	if err != nil {
-		return out, err
+		return err
 	}
 	defer func() { _ = response.Body.Close() }()
-	text, err := io.ReadAll(io.LimitReader(response.Body, maxMessageBytes))
-	if err != nil {
-		return out, err
-	}
 	if response.StatusCode == http.StatusOK {
-		return out, json.Unmarshal(text, &out)
+		return use(response.Body)
 	}
-	if report := (&failure{}); json.Unmarshal(text, report) == nil && report.Message != "" {
-		return out, report
+	if report := (&failure{}); json.NewDecoder(io.LimitReader(response.Body, maxMessageBytes)).Decode(report) == nil && report.Message != "" {
+		return report
 	}
 	if response.StatusCode == http.StatusNotFound {
-		return out, fmt.Errorf("the node's agent is too old for the call %s: %w", path, errors.ErrUnsupported)
+		return fmt.Errorf("the node's agent is too old for the call %s: %w", path, errors.ErrUnsupported)
 	}
-	return out, fmt.Errorf("the agent answered %s", response.Status)
+	return fmt.Errorf("the agent answered %s", response.Status)
+}
+
+func post[Out any](ctx context.Context, c *Client, path string, body io.Reader) (out Out, err error) {
+	err = c.exchange(ctx, path, body, func(answer io.Reader) error {
+		text, err := io.ReadAll(io.LimitReader(answer, maxMessageBytes))
+		return cmp.Or(err, json.Unmarshal(text, &out))
+	})
+	return out, err
 }
 
 func call[Out, In any](ctx context.Context, c *Client, name string, in In) (out Out, err error) {
@@ -98,6 +104,39 @@ func (c *Client) PutBlob(ctx context.Context, digest string, content io.Reader) 
 // Bootstrap implements agentapi.Agent.
 func (c *Client) Bootstrap(ctx context.Context, data agentapi.Bootstrap) (bool, error) {
 	return call[bool](ctx, c, "bootstrap", data)
+}
+
+// Snapshot implements agentapi.Agent.
+func (c *Client) Snapshot(ctx context.Context, r agentapi.SnapshotRequest) (bool, error) {
+	return call[bool](ctx, c, "snapshot", r)
+}
+
+// ReadSnapshot implements agentapi.Agent.
+func (c *Client) ReadSnapshot(ctx context.Context, name string, use func(io.Reader) error) error {
+	return c.exchange(ctx, "read-snapshot/"+url.PathEscape(name), nil, use)
+}
+
+// PutSnapshot implements agentapi.Agent.
+func (c *Client) PutSnapshot(ctx context.Context, name string, content io.Reader) error {
+	_, err := post[nothing](ctx, c, "put-snapshot/"+url.PathEscape(name), io.NopCloser(content))
+	return err
+}
+
+// DeleteSnapshot implements agentapi.Agent.
+func (c *Client) DeleteSnapshot(ctx context.Context, name string) error {
+	_, err := call[nothing](ctx, c, "delete-snapshot", name)
+	return err
+}
+
+// Reset implements agentapi.Agent.
+func (c *Client) Reset(ctx context.Context, r agentapi.Reset) (bool, error) {
+	return call[bool](ctx, c, "reset", r)
+}
+
+// Reboot implements agentapi.Agent.
+func (c *Client) Reboot(ctx context.Context, bootID string) error {
+	_, err := call[nothing](ctx, c, "reboot", bootID)
+	return err
 }
 
 // Apply implements agentapi.Agent.

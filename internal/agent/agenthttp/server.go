@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
@@ -47,6 +48,27 @@ func Handler(agent agentapi.Agent) http.Handler {
 	handle(mux, "logs", func(ctx context.Context, r logsRequest) (string, error) { return agent.Logs(ctx, r.Process, r.Lines) })
 	handle(mux, "etcd", agent.Etcd)
 	handle(mux, "bootstrap", agent.Bootstrap)
+	handle(mux, "snapshot", agent.Snapshot)
+	handle(mux, "reset", agent.Reset)
+	handle(mux, "delete-snapshot", func(ctx context.Context, name string) (nothing, error) {
+		return nothing{}, agent.DeleteSnapshot(ctx, name)
+	})
+	handle(mux, "reboot", func(ctx context.Context, id string) (nothing, error) { return nothing{}, agent.Reboot(ctx, id) })
+	mux.HandleFunc("POST /v1/put-snapshot/{name}", func(w http.ResponseWriter, r *http.Request) {
+		answer(w, nothing{}, agent.PutSnapshot(r.Context(), r.PathValue("name"), r.Body))
+	})
+	mux.HandleFunc("POST /v1/read-snapshot/{name}", func(w http.ResponseWriter, r *http.Request) {
+		err := agent.ReadSnapshot(r.Context(), r.PathValue("name"), func(content io.Reader) error {
+			if _, err := io.Copy(w, content); err != nil {
+				// The reader must not take this for the snapshot's end.
+				panic(http.ErrAbortHandler)
+			}
+			return nil
+		})
+		if err != nil {
+			answer(w, nothing{}, err)
+		}
+	})
 	mux.HandleFunc("POST /v1/blobs/{digest}", func(w http.ResponseWriter, r *http.Request) {
 		answer(w, nothing{}, agent.PutBlob(r.Context(), r.PathValue("digest"), r.Body))
 	})

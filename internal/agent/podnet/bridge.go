@@ -15,13 +15,13 @@ import (
 
 const cniConfigFile = "/etc/cni/net.d/10-slipway.conflist"
 
-// Leases are kept under /run, since no pod outlives a reboot.
+// Leases are kept under /run, since no pod outlives a reboot. forceAddress is for a node that gets another range after a restore.
 const cniConfig = `{
   "cniVersion": "1.0.0",
   "name": "slipway",
   "plugins": [
     {
-      "type": "bridge", "bridge": "slipway0", "isDefaultGateway": true, "hairpinMode": true, "mtu": %d,
+      "type": "bridge", "bridge": "slipway0", "isDefaultGateway": true, "hairpinMode": true, "forceAddress": true, "mtu": %d,
       "ipam": {"type": "host-local", "dataDir": "/run/slipway/leases", "ranges": [[{"subnet": "%s"}]]}
     },
     {"type": "portmap", "capabilities": {"portMappings": true}}

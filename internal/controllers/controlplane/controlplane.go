@@ -79,28 +79,6 @@ func (p *pass) change(ctx context.Context) (err error) {
 	return err
 }
 
-func (p *pass) memberStatus(name string) v1.MemberStatus {
-	if p.cluster != nil {
-		if i := slices.IndexFunc(p.cluster.Status.Members, func(m v1.MemberStatus) bool { return m.Name == name }); i >= 0 {
-			return p.cluster.Status.Members[i]
-		}
-	}
-	return v1.MemberStatus{Name: name}
-}
-
-func (p *pass) members(machines []*v1.Machine) (views []rollout.Machine, members []rollout.Member) {
-	views, _ = p.View(machines, 0)
-	for i, view := range views {
-		status := p.memberStatus(view.Name)
-		members = append(members, rollout.Member{
-			Machine: view, Outdated: machines[i].Labels[fleet.LabelTemplateHash] != fleet.Hash(p.plane.Spec.Template),
-			Healthy: status.Healthy && view.Ready, Voter: status.Joined || status.Etcd == v1.EtcdVoter || status.Etcd == v1.EtcdLeader || view.Joined && status.Etcd == "",
-			Leader: status.Etcd == v1.EtcdLeader,
-		})
-	}
-	return views, members
-}
-
 // move makes the next change, and says what it is or what it waits for.
 func (p *pass) move(ctx context.Context) (message string, err error) {
 	plane, template := p.plane, p.plane.Spec.Template
@@ -111,16 +89,21 @@ func (p *pass) move(ctx context.Context) (message string, err error) {
 	if err != nil {
 		return "", err
 	}
-	views, members := p.members(machines)
+	views, members := p.Members(p.cluster, plane, machines)
 	healer := fleet.Healer{Env: p.Env, Cluster: p.cluster, Owner: &plane.ObjectMeta, Check: plane.Spec.HealthCheck, Template: template}
 	verdict := healer.Judge(views)
 	p.after = verdict.Recheck
 	for _, victim := range verdict.Replace {
 		members[slices.IndexFunc(members, func(m rollout.Member) bool { return m.Name == victim.Name })].Condemned = victim.Reason
 	}
+	hold, again := p.RolloutHold(p.cluster)
+	if i := slices.IndexFunc(p.cluster.Status.Members, func(m v1.MemberStatus) bool { return m.Restarting && m.Etcd != "" }); i >= 0 {
+		hold = cmp.Or(hold, p.cluster.Status.Members[i].Name+" to be back in service")
+	}
+	p.after = fleet.Soonest(p.after, again)
 	move := rollout.NextMove(rollout.ControlPlane{
 		Replicas: int(*plane.Spec.Replicas), Etcd: template.Spec.HasRole(v1.RoleEtcd), Members: members,
-		Initialized: fate.Initialized(p.cluster), Relieved: p.relieved(),
+		Initialized: fate.Initialized(p.cluster), Relieved: p.relieved(), Restoring: fleet.Restoring(p.cluster), Hold: hold,
 	})
 	if healer.Record(views, slices.DeleteFunc(verdict.Replace, func(r rollout.Replacement) bool { return r.Name != move.Delete })) {
 		if err := p.ControlPlanes.Save(ctx, plane); err != nil {
@@ -140,7 +123,7 @@ func (p *pass) move(ctx context.Context) (message string, err error) {
 	message = "waiting for " + move.Reason
 	laggard := fleet.Laggard(machines)
 	for _, member := range members {
-		if status := p.memberStatus(member.Name); laggard == "" && status.Message != "" {
+		if status := fleet.MemberStatus(p.cluster, member.Name); laggard == "" && status.Message != "" {
 			laggard = member.Name + ": " + status.Message
 		}
 	}
@@ -203,10 +186,10 @@ func (p *pass) report(reason, message string) {
 	plane := p.plane
 	status := v1.ControlPlaneStatus{ObservedGeneration: plane.Generation, Selector: metav1.FormatLabelSelector(new(p.selector())), Conditions: plane.Status.Conditions}
 	machines := p.MachinesOf(plane, plane.Spec.ClusterName)
-	_, members := p.members(machines)
+	_, members := p.Members(p.cluster, plane, machines)
 	var oldest *version.Version
 	for i, member := range members {
-		status.Members = append(status.Members, p.memberStatus(member.Name))
+		status.Members = append(status.Members, fleet.MemberStatus(p.cluster, member.Name))
 		if runs, err := version.ParseSemantic(machines[i].Status.Version); err == nil && (oldest == nil || runs.LessThan(oldest)) {
 			oldest, status.Version = runs, machines[i].Status.Version
 		}

@@ -63,7 +63,7 @@ func (e Env) AwaitInfrastructure(cluster *v1.Cluster, driver string) string {
 func FollowCluster[T lifecycle.Object](e Env, kind *lifecycle.Kind[T], differs func(before, after *v1.Cluster) bool) {
 	e.Clusters.Watch(func(before, after *v1.Cluster) {
 		if before == nil || after == nil || before.Generation != after.Generation || fmt.Sprint(before.Annotations) != fmt.Sprint(after.Annotations) ||
-			!slices.Equal(before.Status.Infrastructure, after.Status.Infrastructure) || before.Status.Phase != after.Status.Phase || differs != nil && differs(before, after) {
+			!slices.Equal(before.Status.Infrastructure, after.Status.Infrastructure) || before.Status.Phase != after.Status.Phase || before.Status.Operation != after.Status.Operation || differs != nil && differs(before, after) {
 			cluster := cmp.Or(after, before)
 			for _, part := range kind.InCluster(cluster.Namespace, cluster.Name) {
 				kind.Enqueue(part.GetNamespace(), part.GetName())

@@ -52,12 +52,14 @@ func (h Healer) Judge(machines []rollout.Machine) rollout.Verdict {
 	switch {
 	case !enabled || provisioned.Status != metav1.ConditionTrue:
 		return rollout.Verdict{}
+	case Restoring(h.Cluster):
+		return rollout.Verdict{Held: "no machine is replaced for its health during a restore"}
 	case h.Cluster.Spec.Network.Plugin == v1.NetworkNone && (h.Cluster.Status.Nodes == nil || h.Cluster.Status.Nodes.Ready == 0):
 		return rollout.Verdict{Held: "no machine is replaced until the cluster has a network plugin"}
 	}
 	machines = slices.Clone(machines)
 	for i, m := range machines {
-		machines[i].Paused = m.Paused || slices.ContainsFunc(h.Cluster.Status.Members, func(s v1.MemberStatus) bool { return s.Name == m.Name && s.Restarting })
+		machines[i].Paused = m.Paused || MemberStatus(h.Cluster, m.Name).Restarting
 	}
 	return rollout.Judge(rollout.Health{Check: check, Machines: machines, JoinableSince: provisioned.LastTransitionTime.Time, Retries: h.retries(), Now: h.Clock.Now()})
 }

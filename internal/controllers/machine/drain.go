@@ -2,7 +2,6 @@ package machine
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -64,7 +63,10 @@ func (d *drainer) drain(ctx context.Context, namespace, name string) (result lif
 	if err == nil {
 		obstacles, err = client.Drain(ctx, name)
 	}
-	now := round{uid: m.UID, obstacle: describe(obstacles)}
+	now := round{uid: m.UID}
+	if len(obstacles) > 0 {
+		now.obstacle = "waiting for " + workload.Describe(obstacles)
+	}
 	if err != nil {
 		now.obstacle = "waiting to drain its Node: " + err.Error()
 	}
@@ -76,20 +78,4 @@ func (d *drainer) drain(ctx context.Context, namespace, name string) (result lif
 		result.After = min(max(drainEvery, time.Since(m.DeletionTimestamp.Time)/60), 20*drainEvery)
 	}
 	return result, nil
-}
-
-// describe names first the pods that will not go by themselves.
-func describe(obstacles []workload.Obstacle) string {
-	if len(obstacles) == 0 {
-		return ""
-	}
-	var held, others []string
-	for _, o := range obstacles {
-		if o.Budget != "" {
-			held = append(held, fmt.Sprintf("%s, which PodDisruptionBudget %s keeps", o.Pod, o.Budget))
-		} else {
-			others = append(others, fmt.Sprintf("%s (%s)", o.Pod, o.Reason))
-		}
-	}
-	return "waiting for pods to leave: " + conditions.List(append(held, others...), "; ")
 }

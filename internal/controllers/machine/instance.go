@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/release"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -78,6 +79,9 @@ func (p *pass) keepInstance(ctx context.Context, node nodeView) error {
 	if wiped := provisioned && len(m.Status.Addresses) == 0; p.memo.reason == "" && (wiped || wasReady && node.seen && !node.ready()) {
 		p.memo.next = time.Time{}
 	}
+	if restoring := fleet.Restoring(p.cluster); restoring != p.memo.restoring {
+		p.memo.restoring, p.memo.next = restoring, time.Time{}
+	}
 	if !p.due(inputs) {
 		return nil
 	}
@@ -115,9 +119,10 @@ func (p *pass) keepInstance(ctx context.Context, node nodeView) error {
 	return p.record(ctx, instance, inputs)
 }
 
-// reportMissing believes the provider only if the Node can be seen and does not speak against it.
+// reportMissing believes the provider only if the Node can be seen and does not speak against it,
+// or if a person has asked for a restore, since a cluster that has lost its control plane cannot be seen.
 func (p *pass) reportMissing(node nodeView) {
-	if node.ready() || !node.seen && !errors.Is(node.err, errNoAPI) {
+	if node.ready() || !node.seen && !errors.Is(node.err, errNoAPI) && (!fleet.Restoring(p.cluster) || !core(p.machine)) {
 		doubt := "the cluster cannot be seen to confirm that"
 		if node.ready() {
 			doubt, p.machine.Status.FailureReason, p.machine.Status.FailureMessage = "its Node is Ready", "", ""

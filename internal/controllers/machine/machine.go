@@ -53,6 +53,7 @@ type memo struct {
 	inputs, settled string
 	next            time.Time
 	failures        int
+	restoring       bool
 	// reason and message are what the last call left to report.
 	reason, message string
 }
@@ -263,4 +264,8 @@ func (p *pass) memberMessage() (message string, failed bool) {
 
 func (p *pass) abandoned() bool {
 	return fate.Marked(p.machine, v1.AnnotationAbandon) || p.cluster != nil && p.cluster.DeletionTimestamp != nil && fate.Marked(p.cluster, v1.AnnotationAbandon)
+}
+
+func core(m *v1.Machine) bool {
+	return m.Spec.HasRole(v1.RoleEtcd) || m.Spec.HasRole(v1.RoleControlPlane)
 }

@@ -12,6 +12,7 @@ import (
 
 	"slipway.dev/slipway/internal/abandoned"
 	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/fate"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -114,6 +115,8 @@ func (p *pass) awaitDrain(ctx context.Context, outcome fate.Fate) bool {
 		return done("Excluded", "")
 	case m.Spec.ProviderID == "":
 		return done("NotNeeded", "it never had an instance")
+	case fleet.Restoring(p.cluster) && core(m):
+		return done("NotNeeded", "the cluster is being restored")
 	}
 	if view := p.lookAtNode(ctx); view.seen && view.node == nil || errors.Is(view.err, errNoAPI) {
 		return done("NotNeeded", "it has no Node")

@@ -57,7 +57,9 @@ type pass struct {
 	pool *v1.MachineDeployment
 	// waitingFor is the rollout's word, and held the health check's.
 	waitingFor, held string
-	after            time.Duration
+	// hold is what the cluster has its rollouts wait for.
+	hold  string
+	after time.Duration
 }
 
 func (p *pass) change(ctx context.Context) (err error) {
@@ -66,7 +68,7 @@ func (p *pass) change(ctx context.Context) (err error) {
 		reason, message = v1.ReasonInvalidConfiguration, validation.Text(problems)
 	}
 	if reason == "" {
-		err = p.keepSets(ctx)
+		err = p.keepSets(ctx, cluster)
 		if err == nil {
 			err = p.heal(ctx, cluster)
 		}
@@ -134,6 +136,9 @@ func (p *pass) report(reason, message string) {
 		if outdated && p.waitingFor != "" && !pool.Spec.Paused {
 			reason, message = "RollingOut", fmt.Sprintf("%d of %d machines are updated; waiting for %s", updated, wanted, p.waitingFor)
 		}
+		if reason == "RollingOut" && p.hold != "" {
+			reason = "Held"
+		}
 		if reason == "RollingOut" && p.overdue(machines) {
 			reason, message = "ProgressDeadlineExceeded", "the rollout has made no progress within its deadline: "+message
 		}
@@ -146,13 +151,17 @@ func (p *pass) report(reason, message string) {
 	if last := conditions.Get(status.Conditions, v1.ConditionReady); reason == "ProgressDeadlineExceeded" && last.Reason != reason {
 		p.Events.Event(pool, corev1.EventTypeWarning, reason, message)
 	}
+	// The deadline runs from the end of a hold.
+	if conditions.Get(status.Conditions, v1.ConditionReady).Reason == "Held" && reason != "Held" {
+		status.Conditions = nil
+	}
 	conditions.Set(&status.Conditions, pool.Generation, v1.ConditionReady, reason == "", cmp.Or(reason, "Ready"), message)
 }
 
 // overdue counts from the last time that a machine became Ready or began to go, or else from the rollout's start.
 func (p *pass) overdue(machines []*v1.Machine) bool {
 	started := conditions.Get(p.pool.Status.Conditions, v1.ConditionReady)
-	if started.Status != metav1.ConditionFalse || started.Reason == "Paused" || p.pool.Spec.Paused || p.pool.Spec.Strategy.Type == v1.StrategyOnDelete {
+	if started.Status != metav1.ConditionFalse || started.Reason == "Paused" || started.Reason == "Held" || p.pool.Spec.Paused || p.pool.Spec.Strategy.Type == v1.StrategyOnDelete {
 		return false
 	}
 	last, deadline := started.LastTransitionTime.Time, defaultProgressDeadline

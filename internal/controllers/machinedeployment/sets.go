@@ -25,16 +25,21 @@ func Revision(set *v1.MachineSet) int {
 }
 
 // keepSets works out what every set should be, and then writes those that differ.
-func (p *pass) keepSets(ctx context.Context) error {
+func (p *pass) keepSets(ctx context.Context, cluster *v1.Cluster) error {
 	pool := p.pool
 	stored, err := fleet.Claim(ctx, p.Env, p.MachineDeployments, pool, kind, pool.Spec.Selector, p.MachineSets, pool.Spec.ClusterName)
 	if err != nil {
 		return err
 	}
 	sets := p.order(stored)
-	input := rollout.Pool{Replicas: int(*pool.Spec.Replicas), Strategy: pool.Spec.Strategy, Paused: pool.Spec.Paused}
+	p.hold, p.after = p.RolloutHold(cluster)
+	input := rollout.Pool{Replicas: int(*pool.Spec.Replicas), Strategy: pool.Spec.Strategy, Paused: pool.Spec.Paused, Hold: p.hold}
 	for _, set := range sets {
 		views, _ := p.View(p.MachinesOf(set, pool.Spec.ClusterName), pool.Spec.Strategy.MinReadySeconds)
+		for i, view := range views {
+			// Work in place draws on the same budget.
+			views[i].Available = view.Available && !fleet.MemberStatus(cluster, view.Name).Restarting
+		}
 		input.Sets = append(input.Sets, rollout.Set{Replicas: int(*set.Spec.Replicas), Machines: views})
 	}
 	var sizes []int

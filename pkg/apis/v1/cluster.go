@@ -92,6 +92,15 @@ type ClusterSpec struct {
 	// When etcd is saved, and where to.
 	// +optional
 	Snapshots *Snapshots `json:"snapshots,omitempty"`
+	// The lifetime of certificates.
+	// +optional
+	PKI PKI `json:"pki,omitzero"`
+	// When disruptive work may start. If left out, at any time.
+	// +optional
+	Maintenance *Maintenance `json:"maintenance,omitempty"`
+	// With Manual, a disruptive change waits until its plan is approved. Automatic if left out.
+	// +optional
+	Approval Approval `json:"approval,omitempty"`
 	// The version or SHA-256 of the node agent. Empty means the agent that is
 	// applied, else the server's own.
 	// +kubebuilder:validation:MaxLength=128

@@ -60,6 +60,18 @@ type ClusterStatus struct {
 	// The configuration that failed, until one succeeds.
 	// +optional
 	Failure *Failure `json:"failure,omitempty"`
+	// The change that is held for its approval or for a maintenance window.
+	// +optional
+	Plan *Plan `json:"plan,omitempty"`
+	// The operation that has the cluster to itself.
+	// +optional
+	Operation OperationType `json:"operation,omitempty"`
+	// When the first of the nodes' certificates, or the kubeconfig, ends.
+	// +optional
+	CertificatesExpire *metav1.Time `json:"certificatesExpire,omitempty"`
+	// When the certificate authorities end.
+	// +optional
+	AuthoritiesExpire *metav1.Time `json:"authoritiesExpire,omitempty"`
 	// How many nodes are ready.
 	// +optional
 	Nodes *NodeCount `json:"nodes,omitempty"`
@@ -112,7 +124,7 @@ type MemberStatus struct {
 	Joined bool `json:"joined"`
 	// Whether everything that the machine's roles call for works.
 	Healthy bool `json:"healthy"`
-	// Whether its programs are being restarted, during which it is not replaced for its health.
+	// Whether it is being drained or restarted, or is under maintenance, during which it is not replaced for its health.
 	// +optional
 	Restarting bool `json:"restarting,omitempty"`
 	// The machine's place in etcd: Learner, Voter or Leader. Empty if it has none, or if etcd cannot be asked.

@@ -31,6 +31,12 @@ const (
 	AnnotationAbandon = "slipway.dev/abandon"
 	// AnnotationRetry ends the delay that a Cluster or Machine is in after a failure. Slipway removes it.
 	AnnotationRetry = "slipway.dev/retry"
+	// AnnotationApprovedPlan holds the hash of the plan that a Cluster may carry out.
+	AnnotationApprovedPlan = "slipway.dev/approved-plan"
+	// AnnotationForceUpgrade names a version that a Cluster may go to although APIs that it removes have been used.
+	AnnotationForceUpgrade = "slipway.dev/force-upgrade"
+	// AnnotationDeleteSnapshot has an EtcdSnapshot's data deleted, on its machine and in S3.
+	AnnotationDeleteSnapshot = "slipway.dev/delete-snapshot"
 	// AnnotationDeleteMachine marks the Machine that goes first when replicas drop.
 	AnnotationDeleteMachine = "slipway.dev/delete-machine"
 	// AnnotationExcludeDrain makes a Machine's deletion skip the drain.
@@ -71,6 +77,12 @@ const KubeconfigKey = "value"
 
 // KubeconfigSecretName names the Secret that holds a cluster's admin kubeconfig.
 func KubeconfigSecretName(cluster string) string { return cluster + "-kubeconfig" }
+
+// SnapshotKeySecretName names the Secret that is made for a cluster's snapshot key, which is its value SnapshotKey.
+func SnapshotKeySecretName(cluster string) string { return cluster + "-snapshot-key" }
+
+// SnapshotKey is the key of the value in a Secret of type SecretTypeSnapshotKey.
+const SnapshotKey = "key"
 
 // StateSecretName names the Secret that holds a cluster's state.
 func StateSecretName(cluster string) string { return cluster + "-state" }

@@ -86,6 +86,17 @@ const (
 	StrategyOnDelete      StrategyType = "OnDelete"
 )
 
+// UpgradeMethod says how machines get a new Kubernetes version.
+//
+// +kubebuilder:validation:Enum=InPlace;Replace
+type UpgradeMethod string
+
+// The methods.
+const (
+	UpgradeInPlace UpgradeMethod = "InPlace"
+	UpgradeReplace UpgradeMethod = "Replace"
+)
+
 // DeletePolicy says which machines go when a set shrinks.
 //
 // +kubebuilder:validation:Enum=Newest;Oldest;Random
@@ -103,6 +114,9 @@ type Strategy struct {
 	// RollingUpdate, the default, replaces outdated machines by itself; OnDelete only when you delete them.
 	// +optional
 	Type StrategyType `json:"type,omitempty"`
+	// How machines get a new Kubernetes version. InPlace if left out.
+	// +optional
+	Upgrade UpgradeMethod `json:"upgrade,omitempty"`
 	// How many machines may exist beyond replicas: a number, or a percentage rounded up. 1 if left out.
 	// +optional
 	MaxSurge *intstr.IntOrString `json:"maxSurge,omitempty"`

@@ -21,6 +21,8 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&MachineSet{}, &MachineSetList{},
 		&Machine{}, &MachineList{},
 		&Host{}, &HostList{},
+		&EtcdSnapshot{}, &EtcdSnapshotList{},
+		&Operation{}, &OperationList{},
 		&Setting{}, &SettingList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)

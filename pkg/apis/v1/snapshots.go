@@ -1,5 +1,7 @@
 package v1
 
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 // Snapshots says when etcd is saved and where to. Each etcd machine keeps its own.
 type Snapshots struct {
 	// A cron schedule in UTC, such as "0 */6 * * *", or an interval such as "@every 12h". If left out, snapshots are taken only on demand and before upgrades.
@@ -50,4 +52,78 @@ type S3 struct {
 	// Speaks HTTP without TLS to the server.
 	// +optional
 	PlainHTTP bool `json:"plainHTTP,omitempty"`
+}
+
+// EtcdSnapshot is one copy of a cluster's etcd. Create one to have a snapshot taken; Slipway lists
+// all others itself. Deleting it leaves the data; the annotation slipway.dev/delete-snapshot deletes that.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:categories=slipway
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name=Cluster,type=string,JSONPath=`.spec.clusterName`
+// +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name=Version,type=string,JSONPath=`.status.version`
+// +kubebuilder:printcolumn:name=Taken,type=date,JSONPath=`.status.takenAt`
+// +kubebuilder:printcolumn:name=Machine,type=string,JSONPath=`.status.machine`
+// +kubebuilder:printcolumn:name=URL,type=string,JSONPath=`.status.url`
+// +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.message`,priority=1
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.size() <= 200",message="a snapshot's name has at most 200 characters, because it is a file's"
+type EtcdSnapshot struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Whose snapshot it is.
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot change"
+	Spec EtcdSnapshotSpec `json:"spec"`
+	// The snapshot as it was last seen.
+	// +optional
+	Status EtcdSnapshotStatus `json:"status,omitzero"`
+}
+
+// EtcdSnapshotList is a list of EtcdSnapshots.
+//
+// +kubebuilder:object:root=true
+type EtcdSnapshotList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []EtcdSnapshot `json:"items"`
+}
+
+// EtcdSnapshotSpec says whose snapshot it is.
+type EtcdSnapshotSpec struct {
+	// The Cluster, in this namespace.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=32
+	ClusterName string `json:"clusterName"`
+}
+
+// EtcdSnapshotStatus is a snapshot as it was last seen.
+type EtcdSnapshotStatus struct {
+	// Running while it is being taken, and then Succeeded.
+	// +optional
+	Phase OperationPhase `json:"phase,omitempty"`
+	// What it waits for, or why the last try failed.
+	// +optional
+	Message string `json:"message,omitempty"`
+	// Why it was taken: Manual, Schedule or Upgrade.
+	// +optional
+	Trigger string `json:"trigger,omitempty"`
+	// When it was taken.
+	// +optional
+	TakenAt *metav1.Time `json:"takenAt,omitempty"`
+	// The Kubernetes version that wrote its data.
+	// +optional
+	Version string `json:"version,omitempty"`
+	// The size of etcd's database, in bytes.
+	// +optional
+	Size int64 `json:"size,omitempty"`
+	// The checksum of etcd's database.
+	// +optional
+	SHA256 string `json:"sha256,omitempty"`
+	// The Machine that has a copy, if one does.
+	// +optional
+	Machine string `json:"machine,omitempty"`
+	// Where the copy in S3 is, if there is one.
+	// +optional
+	URL string `json:"url,omitempty"`
 }

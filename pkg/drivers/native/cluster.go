@@ -36,6 +36,13 @@ type cluster struct {
 	progress drivers.Progress
 	// hurry says that a step was taken, and that the next may follow at once.
 	hurry bool
+	// operation is the one that this call is for, if any.
+	operation *drivers.Operation
+	// told is the part of the result that steps set themselves.
+	told   drivers.Result
+	sealed []byte
+	// planning is true in a call that changes nothing.
+	planning bool
 }
 
 // node is one call's view of a machine.
@@ -52,7 +59,8 @@ type node struct {
 	status *agentapi.Status
 	etcd   *agentapi.EtcdStatus
 	// plan is nil until all that it is made from is known.
-	plan *nodeplan.Plan
+	plan  *nodeplan.Plan
+	shape string
 	// etcdWait is what its place in etcd waits for.
 	etcdWait string
 	outcome  drivers.MemberResult
@@ -109,6 +117,9 @@ func (e *engine) open(r drivers.Request) (*cluster, error) {
 		return nil, err
 	}
 	c := &cluster{engine: e, request: r, state: s, now: e.Clock.Now().UTC().Truncate(time.Second)}
+	if s.Restore != nil {
+		c.request.Config.Version = s.Restore.Snapshot.Version
+	}
 	present := map[string]bool{}
 	for _, member := range r.Members {
 		if s.Nodes[member.ID] == nil {
@@ -149,6 +160,31 @@ func each(nodes []*node, do func(*node)) {
 	_ = group.Wait()
 }
 
+// next ends this step, so that what it has decided is stored, and asks for another at once.
+func (c *cluster) next(what string) {
+	c.hurry, c.progress = true, drivers.Wait(atOnce, what)
+}
+
+// staying is true of a machine that has joined and is not on its way out.
+func (n *node) staying() bool { return n.joined() && !n.leaving() && !n.member.Leaving }
+
+// settled reports whether those of the staying machines that match have their plans, and else waits for one.
+func (c *cluster) settled(match func(*node) bool) bool {
+	for _, n := range c.nodes {
+		if n.staying() && match(n) && !n.Synced {
+			if n.outcome.Err != nil || n.member.Hold {
+				c.told.Blocked = true
+				c.wait(n.Name + " to answer again, or its Machine to be deleted")
+			}
+			c.wait(n.Name + ": " + cmp.Or(n.outcome.WaitingFor, "its turn"))
+			return false
+		}
+	}
+	return true
+}
+
+func anyNode(*node) bool { return true }
+
 // wait keeps the configuration from counting as applied. The first reason stands.
 func (c *cluster) wait(what string) {
 	if c.progress.Done() {
@@ -164,7 +200,7 @@ func (c *cluster) serving(role v1.Role) []*node {
 }
 
 func (c *cluster) planInput() nodeplan.Cluster {
-	input := nodeplan.Cluster{Ref: c.request.Cluster, Epoch: c.request.Epoch, Config: c.request.Config, PKI: c.state.PKI}
+	input := nodeplan.Cluster{Ref: c.request.Cluster, Epoch: c.request.Epoch, Config: c.request.Config, PKI: c.state.PKI, Generation: c.state.Generation, Restored: c.state.Restored}
 	input.EndpointHost, _, _ = net.SplitHostPort(c.request.Endpoint)
 	for _, n := range c.serving(v1.RoleControlPlane) {
 		input.APIServers = append(input.APIServers, n.Address)
@@ -192,7 +228,7 @@ func (c *cluster) access() (*drivers.Access, error) {
 	if !c.state.Serving || len(servers) == 0 {
 		return nil, nil
 	}
-	ca := c.state.PKI.Cluster.Cert
+	ca := c.state.PKI.ClusterAuthorities()
 	kubeconfig, err := pki.Kubeconfig(name+"-admin", c.state.Admin, ca, servers...)
 	return &drivers.Access{Endpoint: servers[0].URL, CACert: []byte(ca), Kubeconfig: kubeconfig}, err
 }
@@ -206,7 +242,9 @@ func (c *cluster) workload() (workload.Client, error) {
 }
 
 func (c *cluster) result(failure error) (drivers.Result, error) {
-	result := drivers.Result{Progress: c.progress, Initialized: c.state.EtcdID != 0, Members: map[string]drivers.MemberResult{}}
+	result := c.told
+	result.Progress, result.Initialized, result.Members = c.progress, c.state.EtcdID != 0, map[string]drivers.MemberResult{}
+	result.Busy, result.NodeVersion = c.busy(), c.wantedVersions(&node{nodeState: &nodeState{}}).Version
 	result.Progress.RetryAfter = cmp.Or(c.progress.RetryAfter, poll)
 	used, latest := map[string]bool{}, time.Time{}
 	for _, n := range c.nodes {
@@ -216,7 +254,10 @@ func (c *cluster) result(failure error) (drivers.Result, error) {
 			}
 			result.Members[n.Name] = n.outcome
 		}
-		if used[n.Release] = true; n.SentAt.After(latest) {
+		for _, key := range n.Releases {
+			used[key] = true
+		}
+		if n.SentAt.After(latest) {
 			latest = n.SentAt
 		}
 		if n.outcome.Left {

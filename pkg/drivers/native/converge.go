@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 
@@ -16,6 +17,9 @@ import (
 
 // converge is the whole of one step. With maintain, it doubts what it remembers and asks every node.
 func (c *cluster) converge(ctx context.Context, maintain bool) error {
+	if c.state.Restore != nil && c.state.Restore.Stage != starting {
+		return c.restore(ctx)
+	}
 	if err := c.admit(); err != nil {
 		return drivers.InvalidConfig(err)
 	}
@@ -30,14 +34,26 @@ func (c *cluster) converge(ctx context.Context, maintain bool) error {
 		c.doubt()
 	}
 	c.survey(ctx)
+	c.reportDrift()
+	if c.adoptLocalRestore() {
+		return nil
+	}
 	c.changeEtcd(ctx)
 	if err := c.makePlans(); err != nil {
 		return err
 	}
 	if err := c.sendPlans(ctx); err != nil {
-		return err
+		return c.explainFailure(err)
 	}
 	c.dismiss()
+	switch {
+	case c.state.Restore != nil:
+		return c.finishRestore(ctx)
+	case c.state.Rotation != nil:
+		return c.rotate(ctx)
+	case c.state.Upgrade != nil && !c.request.Fallback:
+		return c.upgrade(ctx)
+	}
 	if err := c.applyObjects(ctx); err != nil {
 		return err
 	}
@@ -59,13 +75,45 @@ func (c *cluster) admit() error {
 		was := c.state.Network
 		return fmt.Errorf("spec.network cannot change once the cluster exists; it has plugin %s, podCIDRs %v, serviceCIDRs %v and domain %s", was.Plugin, was.PodCIDRs, was.ServiceCIDRs, was.Domain)
 	}
-	var running []string
-	for _, n := range c.nodes {
-		if n.has(v1.RoleControlPlane) && n.Version != "" && !n.lost() {
-			running = append(running, n.Version)
+	return c.admitVersion()
+}
+
+func (c *cluster) lifetime() time.Duration {
+	if given := c.request.Config.PKI.CertificateLifetime; given != nil {
+		return given.Duration
+	}
+	return pki.Lifetime
+}
+
+func (c *cluster) issueAdmin() (err error) {
+	c.state.Admin, err = c.state.PKI.Cluster.Issue(pki.Subject{CommonName: "slipway-admin", Groups: []string{"system:masters"}, Client: true, Lifetime: c.lifetime()}, c.now)
+	return err
+}
+
+// renew has a node get new certificates.
+func (c *cluster) renew(n *node) {
+	if n.IssuedAt = n.IssuedAt.Add(time.Second); c.now.After(n.IssuedAt) {
+		n.IssuedAt = c.now
+	}
+	n.Lifetime, n.Synced = c.lifetime(), false
+}
+
+// decideCertificates renews in the last third of a lifetime.
+func (c *cluster) decideCertificates() error {
+	changed := false
+	for _, n := range c.where(func(n *node) bool { return n.Facts != nil }) {
+		if changed = changed || n.Lifetime != c.lifetime(); n.Lifetime != c.lifetime() || c.now.Sub(n.IssuedAt) > n.Lifetime*2/3 {
+			c.renew(n)
+		}
+		// Nodes whose certificates have ended cannot become healthy one at a time, and have nothing to lose.
+		if n.joined() && c.now.After(n.Expires) {
+			n.Shape, n.Synced = "", false
 		}
 	}
-	return checkVersion(c.request.Config.Version, c.state.Version, running)
+	if changed || pki.Due([]byte(c.state.Admin.Cert), c.now) {
+		return c.issueAdmin()
+	}
+	return nil
 }
 
 // decide makes the choices that must be stored before any node learns of them.
@@ -75,33 +123,29 @@ func (c *cluster) decide(objects []object) (stop bool, err error) {
 	before := digest(s)
 	if s.PKI == nil {
 		if c.request.Initialized {
-			return true, errors.New("the cluster has held data and its keys are missing; restore its state Secret from a backup")
+			return true, errors.New("the cluster has held data and its keys are missing; restore a snapshot, or its state Secret from a backup")
 		}
 		if s.PKI, err = nodeplan.NewPKI(c.request.Cluster.Name, c.now); err != nil {
 			s.PKI = nil
 			return true, err
 		}
 	}
-	if pki.Due([]byte(s.Admin.Cert), c.now) {
-		if s.Admin, err = s.PKI.Cluster.Issue(pki.Subject{CommonName: "slipway-admin", Groups: []string{"system:masters"}, Client: true}, c.now); err != nil {
-			return true, err
-		}
+	if err := c.decideCertificates(); err != nil {
+		return true, err
 	}
 	if s.EtcdID == 0 && !c.request.Initialized {
 		s.Network = c.request.Config.Network
 		c.chooseFounder()
 	}
-	if target := digest(c.planInput()); target != s.Target {
+	c.decideUpgrade()
+	if target := digest([]string{digest(c.planInput()), s.Upgrade.goal(), fmt.Sprint(s.Upgrade != nil && c.request.Fallback)}); target != s.Target {
 		s.Target = target
 		for _, n := range c.nodes {
 			n.Synced = false
 		}
 	}
-	for _, n := range c.nodes {
-		// Certificates are renewed in the last third of their life.
-		if n.joined() && c.now.Sub(n.IssuedAt) > pki.Lifetime*2/3 {
-			n.IssuedAt, n.Synced = c.now, false
-		}
+	if err := c.seal(); err != nil {
+		return true, err
 	}
 	if !c.request.Fallback {
 		c.recordObjects(objects)
@@ -119,7 +163,10 @@ func (c *cluster) chooseFounder() {
 	if len(candidates) == 0 || slices.ContainsFunc(candidates, func(n *node) bool { return n.member.ID == c.state.Founder }) {
 		return
 	}
-	founder := candidates[0]
+	c.found(candidates[0])
+}
+
+func (c *cluster) found(founder *node) {
 	c.state.Founder, founder.EtcdPeers = founder.member.ID, founder.Name+"="+nodeplan.PeerURL(founder.Address)
 }
 
@@ -128,6 +175,16 @@ func (c *cluster) doubt() {
 	c.state.ObjectsApplied = ""
 	for _, n := range c.nodes {
 		n.Synced = false
+	}
+}
+
+func (c *cluster) reportDrift() {
+	for _, n := range c.where(func(n *node) bool { return n.status != nil }) {
+		for _, drift := range n.status.Drift {
+			if drift.At.After(n.DriftSeen) {
+				n.DriftSeen, c.told.Warnings = drift.At, append(c.told.Warnings, fmt.Sprintf("machine %s: %s was changed or deleted, and has been put back", n.Name, drift.Path))
+			}
+		}
 	}
 }
 

@@ -57,6 +57,8 @@ func (c *cluster) refuseRetirement(n *node) string {
 func (c *cluster) dismiss() {
 	for _, n := range c.nodes {
 		switch {
+		case c.state.Restore != nil && n.core() && n.member.Leaving && n.member.ID != c.state.Founder && n.EtcdPeers == "":
+		// It is no member of the restored etcd.
 		case !n.leaving():
 			if n.etcdWait != "" {
 				n.wait(n.etcdWait)

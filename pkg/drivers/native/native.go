@@ -48,9 +48,11 @@ type engine struct {
 	Options
 	// uploads maps a machine's drivers.Ref to the channel that gets the outcome of its upload.
 	uploads sync.Map
+	// jobs holds the transfers of restores, and listings the *listing of each cluster's bucket.
+	jobs, listings sync.Map
 }
 
-// New returns the engine. It is also a Pinner.
+// New returns the engine. It is also a Pinner, a Planner, an Operator and a Snapshotter.
 func New(options Options) drivers.Engine { return &engine{Options: options} }
 
 func (*engine) Info() drivers.Info {
@@ -69,19 +71,24 @@ func (e *engine) Create(ctx context.Context, r drivers.Request) (drivers.Result,
 }
 
 func (e *engine) Update(ctx context.Context, r drivers.Request) (drivers.Result, error) {
-	return e.run(ctx, r, false)
+	return e.run(ctx, r, nil, false)
 }
 
 func (e *engine) Maintain(ctx context.Context, r drivers.Request) (drivers.Result, error) {
-	return e.run(ctx, r, true)
+	return e.run(ctx, r, nil, true)
 }
 
-// Remove has nothing to do: all that the engine made is on the cluster's machines, and goes with them.
-func (*engine) Remove(context.Context, drivers.Request) (drivers.Result, error) {
+func (e *engine) Operate(ctx context.Context, r drivers.Request, operation drivers.Operation) (drivers.Result, error) {
+	return e.run(ctx, r, &operation, false)
+}
+
+// Remove has nothing to delete: all that the engine made is on the cluster's machines, and goes with them.
+func (e *engine) Remove(_ context.Context, r drivers.Request) (drivers.Result, error) {
+	e.listings.Delete(r.Cluster)
 	return drivers.Result{}, nil
 }
 
-func (e *engine) run(ctx context.Context, r drivers.Request, maintain bool) (drivers.Result, error) {
+func (e *engine) run(ctx context.Context, r drivers.Request, operation *drivers.Operation, maintain bool) (drivers.Result, error) {
 	if revision := r.Config.Pins[pinRevision]; revision != nodeplan.Revision {
 		return drivers.Result{}, fmt.Errorf("the cluster has node plans of revision %q, which this Slipway lacks; run a newer one", revision)
 	}
@@ -90,6 +97,9 @@ func (e *engine) run(ctx context.Context, r drivers.Request, maintain bool) (dri
 		return drivers.Result{}, err
 	}
 
+	if c.operation = operation; operation != nil {
+		return c.result(c.operate(ctx))
+	}
 	err = c.converge(ctx, maintain)
 	return c.result(err)
 }

@@ -97,16 +97,16 @@ func (c *cluster) applyObjects(ctx context.Context) error {
 		return nil //nolint:nilerr // An API server that is away is waited for.
 	}
 	var kept []workload.ObjectRef
-	wanted := map[string]bool{}
+
 	for _, o := range objects {
 		ref := workload.RefOf(o.Content)
 		if applyErr := client.Apply(ctx, o.Content); applyErr != nil && err == nil {
 			err = fmt.Errorf("addon %s: %s: %w", cmp.Or(o.Addon, "system"), ref, applyErr)
 		}
-		wanted[ref.Key()], kept = true, append(kept, ref)
+		kept = append(kept, ref)
 	}
-	for _, ref := range slices.Backward(c.state.Objects) {
-		if err == nil && !wanted[ref.Key()] && !builtIn(ref) {
+	for _, ref := range c.pruned(objects) {
+		if err == nil {
 			if deleteErr := client.Delete(ctx, ref); deleteErr != nil {
 				err = fmt.Errorf("delete %s, which has left the addons: %w", ref, deleteErr)
 			}
@@ -127,6 +127,20 @@ func (c *cluster) applyObjects(ctx context.Context) error {
 	}
 	c.progress = drivers.Wait(time.Second, err.Error())
 	return nil
+}
+
+// pruned lists what may have been applied and is no longer wanted, the latest first.
+func (c *cluster) pruned(objects []object) (refs []workload.ObjectRef) {
+	wanted := map[string]bool{}
+	for _, o := range objects {
+		wanted[workload.RefOf(o.Content).Key()] = true
+	}
+	for _, ref := range slices.Backward(c.state.Objects) {
+		if !wanted[ref.Key()] && !builtIn(ref) {
+			refs = append(refs, ref)
+		}
+	}
+	return refs
 }
 
 // builtIn is true of the namespaces that an addon may label and Kubernetes lets nobody delete.

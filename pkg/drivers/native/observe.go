@@ -11,6 +11,7 @@ import (
 
 	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/pki"
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -24,11 +25,21 @@ func (e *engine) Observe(ctx context.Context, r drivers.Request) (drivers.Observ
 
 	each(c.where((*node).core), func(n *node) { n.outcome.Err = c.ask(ctx, n) })
 	seen := drivers.Observation{Members: map[string]drivers.MemberHealth{}}
+	if c.state.PKI != nil {
+		seen.CertificatesExpire, seen.AuthoritiesExpire = pki.End(c.state.Admin.Cert), pki.End(c.state.PKI.Cluster.Cert)
+	}
+	c.observeSnapshots(ctx, &seen)
+	if left := seen.AuthoritiesExpire.Sub(c.now); c.state.PKI != nil && left < pki.Lifetime {
+		seen.Warning = cmp.Or(seen.Warning, "its certificate authorities end within a year; run `slipway rotate-certs --ca`")
+	}
 	client, nodes, apiErr := c.observeAPI(ctx, &seen)
 
 	var unwell []string
 	for _, n := range c.where(func(n *node) bool { return !n.gone }) {
-		health := drivers.MemberHealth{Problem: n.problem(), Etcd: n.etcdRole()}
+		health := drivers.MemberHealth{Problem: n.problem(), Etcd: n.etcdRole(), Maintenance: n.Maintenance}
+		if n.joined() && n.Expires.Before(seen.CertificatesExpire) {
+			seen.CertificatesExpire = n.Expires
+		}
 		if registered := nodes[n.Name]; health.Problem == "" && apiErr == nil && (registered == nil || !workload.Ready(registered)) {
 			health.Problem = "its Node is not Ready"
 		}
@@ -94,6 +105,8 @@ func (n *node) problem() string {
 		return "waiting for " + trouble(n.status)
 	case n.has(v1.RoleEtcd) && (n.etcd == nil || !n.etcd.Healthy):
 		return "its etcd member has no quorum"
+	case n.etcd != nil && len(n.etcd.Alarms) > 0:
+		return "etcd has an alarm: " + n.etcd.Alarms[0]
 	}
 	return ""
 }

@@ -1,10 +1,11 @@
 package native
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
-	"time"
+	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -15,15 +16,6 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-const (
-	// crashLimit is how often in a row a process may end before that counts as a failure.
-	crashLimit = 3
-	// patience is how long a node may take over a plan.
-	patience = 15 * time.Minute
-)
-
-var errCrashing = errors.New("keeps ending")
-
 // makePlans works out the plan of each node that has answered and may have work.
 func (c *cluster) makePlans() error {
 	input := c.planInput()
@@ -33,201 +25,109 @@ func (c *cluster) makePlans() error {
 			continue
 		}
 		if n.Facts == nil {
-			n.Facts, n.IssuedAt = &n.status.Facts, c.now
+			n.Facts, n.IssuedAt, n.Lifetime = &n.status.Facts, c.now, c.lifetime()
 		}
-		switch err := c.pinPrograms(n); {
+		plan, err := c.build(input, n, retiring)
+		switch {
 		case errors.Is(err, release.ErrPulling):
 			n.wait(fmt.Sprintf("Kubernetes %s: %v", c.request.Config.Version, err))
 			if n.joined() || !c.state.Serving {
 				c.wait(n.outcome.WaitingFor)
 			}
-			continue
 		case err != nil && n.joined(), err != nil && !c.state.Serving:
 			return err
 		case err != nil:
 			n.fail(err)
-			continue
-		}
-		switch {
 		case n.has(v1.RoleEtcd) && n.EtcdPeers == "":
-			continue
 		case n.EtcdVoted && !n.status.HasEtcdData:
 			n.fail(errors.New("its etcd data is gone, and an empty member must not take its place; delete the Machine, or restore the cluster if it was the only one"))
-			continue
+		default:
+			n.plan, n.shape = &plan, plan.Shape()
 		}
-		wanted := nodeplan.Node{
-			ID: n.member.ID, Name: n.Name, ProviderID: n.member.ProviderID, Address: n.Address, Roles: n.Roles, Taints: n.member.Taints,
-			Facts: *n.Facts, Release: c.state.Releases[n.Release], Agent: n.Agent, IssuedAt: n.IssuedAt,
-			EtcdPeers: n.EtcdPeers, Founder: n.member.ID == c.state.Founder, Retiring: retiring,
-		}
-		for _, address := range n.member.Addresses {
-			if address.Type != corev1.NodeHostName {
-				wanted.OtherNames = append(wanted.OtherNames, address.Address)
-			}
-		}
-		n.plan = new(nodeplan.Build(input, wanted))
 	}
 	return nil
 }
 
-// pinPrograms ties a node to one build of its release and agent. A cache that is filled anew restarts nothing.
-func (c *cluster) pinPrograms(n *node) (err error) {
+// build is the one place where a node's plan comes from, for the real run and for Plan.
+func (c *cluster) build(input nodeplan.Cluster, n *node, retiring bool) (plan nodeplan.Plan, err error) {
+	runs := c.wantedVersions(n)
+	wanted := nodeplan.Node{
+		ID: n.member.ID, Name: n.Name, ProviderID: n.member.ProviderID, Address: n.Address, Roles: n.Roles, Taints: n.member.Taints,
+		Facts: *n.Facts, Emulated: runs.Emulated, IssuedAt: n.IssuedAt, Lifetime: n.Lifetime, Snapshots: c.snapshotSettings(n, runs),
+		EtcdPeers: n.EtcdPeers, Founder: n.member.ID == c.state.Founder, Retiring: retiring,
+	}
+	needed := []string{runs.Version, cmp.Or(runs.Server, runs.Version), runs.Version}
+	if u := c.state.Upgrade; u != nil && u.Stage == nodes {
+		needed[2] = map[bool]string{true: u.From, false: u.To}[runs.Version == u.To]
+	}
+	for i, to := range []**release.Manifest{&wanted.Release, &wanted.ServerRelease, &wanted.OtherRelease} {
+		if *to, err = c.pinRelease(n, needed[i]); err != nil {
+			return plan, err
+		}
+	}
+	if c.state.Upgrade == nil && runs == n.versions {
+		maps.DeleteFunc(n.Releases, func(version, _ string) bool { return !slices.Contains(needed, version) })
+	}
+	if wanted.Agent, err = c.pinAgent(n); err != nil {
+		return plan, err
+	}
+	for _, address := range n.member.Addresses {
+		if address.Type != corev1.NodeHostName {
+			wanted.OtherNames = append(wanted.OtherNames, address.Address)
+		}
+	}
+	return nodeplan.Build(input, wanted), nil
+}
+
+// driverOf also reports whether the node is a model, which needs no real programs.
+func (c *cluster) driverOf(n *node) (info drivers.Info, modelled bool, err error) {
 	driver, err := c.Drivers.MachineDriver(n.member.Driver)
 	if err != nil {
-		return err
+		return info, false, err
 	}
-	_, modelled := driver.(agentdial.Modeller)
-	version, pin := c.request.Config.Version, c.request.Config.Pins[pinAgent]
-	if pinned := c.state.Releases[n.Release]; pinned == nil || pinned.Version != version {
-		manifest := release.Imagined(version, n.Facts.Arch)
-		if !modelled {
-			if manifest, err = c.Releases.Supply(version, n.Facts.Arch, driver.Info().Local); err != nil {
-				return err
-			}
-		}
-		n.Release = digest(manifest)
-		c.state.Releases[n.Release] = manifest
+	_, modelled = driver.(agentdial.Modeller)
+	return driver.Info(), modelled, nil
+}
+
+// pinRelease ties a node to one build of a version. A cache that is filled anew restarts nothing.
+func (c *cluster) pinRelease(n *node, version string) (*release.Manifest, error) {
+	if pinned := c.state.Releases[n.Releases[version]]; pinned != nil {
+		return pinned, nil
 	}
-	if n.AgentPin != pin || n.Agent == "" {
-		agent := release.Agent{SHA256: digest(pin)}
-		if !modelled {
-			if agent, err = c.Releases.Agent(pin, n.Facts.Arch); err != nil {
-				return err
-			}
-		}
+	driver, modelled, err := c.driverOf(n)
+	manifest := release.Imagined(version, n.Facts.Arch)
+	switch {
+	case err != nil || modelled:
+	case !c.planning:
+		manifest, err = c.Releases.Supply(version, n.Facts.Arch, driver.Local)
+	case c.Releases != nil:
+		// A plan downloads nothing, and takes every program of a release that is not at hand for new.
+		cached, _ := c.Releases.Get(version, n.Facts.Arch)
+		manifest = cmp.Or(cached, manifest)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if n.Releases == nil {
+		n.Releases = map[string]string{}
+	}
+	n.Releases[version] = digest(manifest)
+	c.state.Releases[n.Releases[version]] = manifest
+	return manifest, nil
+}
+
+func (c *cluster) pinAgent(n *node) (string, error) {
+	pin := c.request.Config.Pins[pinAgent]
+	if n.AgentPin == pin && n.Agent != "" {
+		return n.Agent, nil
+	}
+	_, modelled, err := c.driverOf(n)
+	agent := release.Agent{SHA256: digest(pin)}
+	if err == nil && !modelled && !c.planning {
+		agent, err = c.Releases.Agent(pin, n.Facts.Arch)
+	}
+	if err == nil {
 		n.AgentPin, n.Agent = pin, agent.SHA256
 	}
-	return nil
-}
-
-// sendPlans sends at once the plans that restart nothing, and the others to one node at a time.
-func (c *cluster) sendPlans(ctx context.Context) error {
-	rolling, blocked := c.nextToRoll()
-	coreRolls := c.some(func(n *node) bool { return n.core() && n.disrupts() })
-	var due []*node
-	for _, n := range c.nodes {
-		switch {
-		case n.plan == nil:
-		case n.disrupts() && n != rolling:
-			n.wait("its turn")
-		case !n.joined() && !n.core() && coreRolls:
-			// No kubelet may be newer than an API server.
-			n.wait("the control plane to be updated")
-		default:
-			due = append(due, n)
-		}
-	}
-	each(due, func(n *node) {
-		if err := c.deliver(ctx, n); err != nil {
-			n.fail(err)
-		}
-	})
-	c.state.Serving = c.state.Serving || c.state.EtcdID != 0 && c.some(func(n *node) bool { return n.process(nodeplan.APIServer).Healthy })
-	for _, n := range due {
-		c.confirm(ctx, n)
-	}
-	switch {
-	case blocked != "":
-		c.wait(blocked)
-	case rolling != nil && errors.Is(rolling.outcome.Err, errCrashing) && !c.request.Fallback && c.state.Version != "":
-		// The node goes back to the applied plan. Trying again would only take it down again.
-		return drivers.InvalidConfig(fmt.Errorf("machine %s: %w", rolling.Name, rolling.outcome.Err))
-	case rolling != nil && rolling.outcome.Err != nil:
-		return fmt.Errorf("machine %s: %w", rolling.Name, rolling.outcome.Err)
-	case rolling != nil && rolling.Synced:
-		c.hurry = true
-		c.wait("the next machine's turn")
-	case rolling != nil:
-		rolling.outcome.Restarting = true
-		c.wait(rolling.Name + ": " + rolling.outcome.WaitingFor)
-	}
-	return c.awaitFirstServer()
-}
-
-// awaitFirstServer makes the failure of a new cluster's first machines the cluster's own.
-func (c *cluster) awaitFirstServer() error {
-	if c.state.Serving {
-		return nil
-	}
-	for _, n := range c.where(func(n *node) bool {
-		return !n.leaving() && n.core() && (n.member.ID == c.state.Founder || !n.has(v1.RoleEtcd))
-	}) {
-		if n.outcome.Err != nil {
-			return fmt.Errorf("machine %s: %w", n.Name, n.outcome.Err)
-		}
-		if n.outcome.WaitingFor != "" {
-			c.wait(n.Name + ": " + n.outcome.WaitingFor)
-		}
-	}
-	c.wait("the first API server")
-	return nil
-}
-
-// deliver sends a node its plan unless it has it, and says how it is getting on.
-func (c *cluster) deliver(ctx context.Context, n *node) error {
-	if n.status.PlanHash != n.plan.Hash() {
-		if done, err := c.upload(ctx, n, n.plan.Blobs()); !done {
-			n.wait("its programs to be copied")
-			return err
-		}
-		plan, err := n.plan.Issue(n.status.Identities, c.now)
-		if err != nil {
-			return err
-		}
-		ctx, cancel := context.WithTimeout(ctx, 3*askTimeout)
-		defer cancel()
-		if err := n.agent.Apply(ctx, plan); err != nil {
-			return fmt.Errorf("send it its plan: %w", err)
-		}
-		if n.SentAt = c.now; n.disrupts() {
-			n.Shape = restarting
-		}
-		n.wait("its plan to be applied")
-		return nil
-	}
-	if n.status.Error != "" {
-		return errors.New(n.status.Error)
-	}
-	// A plan that was there before is not to blame for what is down.
-	if n.joined() && !n.disrupts() && n.SentAt.IsZero() {
-		return nil
-	}
-	for _, process := range n.status.Processes {
-		if process.Crashes >= crashLimit && !process.Healthy {
-			return fmt.Errorf("%s %w: %s", process.Name, errCrashing, process.Problem)
-		}
-	}
-	if what := trouble(n.status); what != "" {
-		if !n.SentAt.IsZero() && c.now.Sub(n.SentAt) > patience {
-			return fmt.Errorf("it has waited more than %s for %s", patience, what)
-		}
-		if n.etcdWait != "" {
-			what = n.etcdWait
-		}
-		n.wait(what)
-	}
-	return nil
-}
-
-// confirm records a plan that works. A new node must also have registered.
-func (c *cluster) confirm(ctx context.Context, n *node) {
-	if n.pending() || n.leaving() {
-		return
-	}
-	if !n.joined() {
-		var registered *corev1.Node
-		client, err := c.workload()
-		if err == nil {
-			registered, err = client.Node(ctx, n.Name)
-		}
-		if err != nil {
-			n.wait("its Node: " + err.Error())
-			return
-		}
-		if registered == nil {
-			n.wait("its Node to register")
-			return
-		}
-	}
-	n.Shape, n.Version, n.Synced, n.SentAt = n.plan.Shape(), c.request.Config.Version, true, time.Time{}
+	return n.Agent, err
 }

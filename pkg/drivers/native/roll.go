@@ -1,10 +1,18 @@
 package native
 
 import (
+	"context"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -17,30 +25,83 @@ var vital = map[v1.Role]string{v1.RoleEtcd: nodeplan.Etcd, v1.RoleControlPlane: 
 
 // disrupts is true if a joined node's plan would restart something that works.
 func (n *node) disrupts() bool {
-	return n.plan != nil && n.joined() && !n.leaving() && n.plan.Shape() != n.Shape
+	return n.plan != nil && n.joined() && !n.leaving() && n.shape != n.Shape
 }
 
-// nextToRoll picks the one node whose processes may be restarted, or says what keeps all from it.
-func (c *cluster) nextToRoll() (next *node, blocked string) {
+// nextToRoll picks the nodes whose processes may be restarted, or says what keeps all from it.
+// That is one etcd or control-plane machine, or as many workers of one pool as its budget allows.
+func (c *cluster) nextToRoll(ctx context.Context) (next []*node, blocked string) {
 	due := c.where((*node).disrupts)
-	if i := slices.IndexFunc(due, func(n *node) bool { return n.Shape == restarting || n.status.PlanHash == n.plan.Hash() }); i >= 0 {
-		if due[i].status.PlanHash == due[i].plan.Hash() || c.inTheWayOf(due[i]) == nil {
-			return due[i], ""
+	for _, n := range due {
+		underWay := n.status.PlanHash == n.plan.Hash() || (n.Shape == restarting || !n.DrainSince.IsZero() && !n.Maintenance) && c.inTheWayOf(n) == nil
+		if underWay && n.core() {
+			return []*node{n}, ""
+		} else if underWay {
+			next = append(next, n)
 		}
 	}
+	if hold := c.hold(); hold != "" && len(due) > 0 {
+		return next, hold
+	}
+	// One worker goes alone at first, so that a change which breaks workers breaks one.
+	proven := c.some(func(n *node) bool { return !n.core() && n.Synced && n.staying() })
 	for _, n := range due {
-		if !n.core() && blocked != "" {
+		if slices.Contains(next, n) {
+			continue
+		}
+		if !n.core() && blocked != "" || len(next) > 0 && (n.core() || !proven || n.member.Budget.Pool != next[0].member.Budget.Pool || len(next) >= n.member.Budget.MaxUnavailable) {
 			break
 		}
-		other := c.inTheWayOf(n)
-		if other == nil {
-			return n, ""
-		}
-		if blocked == "" {
-			blocked = fmt.Sprintf("%s to be healthy before %s is restarted", other.Name, n.Name)
+		refusal := c.refuseDisruption(ctx, n, next, c.drains(n))
+		if refusal == "" && n.core() {
+			return []*node{n}, ""
+		} else if refusal == "" {
+			next = append(next, n)
+		} else if blocked == "" {
+			blocked = refusal
 		}
 	}
+	if len(next) > 0 {
+		return next, ""
+	}
+	c.told.Blocked = blocked != ""
 	return nil, blocked
+}
+
+// hold is the request's, but for going back and for certificates in the last tenth of their life.
+func (c *cluster) hold() string {
+	if c.request.Fallback || c.busy() != "" || c.some(func(n *node) bool { return n.joined() && n.Expires.Sub(c.now) < n.Lifetime/10 }) {
+		return ""
+	}
+	return c.request.Hold
+}
+
+// refuseDisruption says what must happen before a node is restarted or drained beside some others, or "".
+func (c *cluster) refuseDisruption(ctx context.Context, n *node, beside []*node, drain bool) string {
+	if other := c.inTheWayOf(n); other != nil {
+		return fmt.Sprintf("%s to be healthy before %s is restarted", other.Name, n.Name)
+	}
+	if !drain || n.Maintenance || !n.has(v1.RoleWorker) {
+		return ""
+	}
+	client, err := c.workload()
+	if err != nil {
+		return "the API server: " + err.Error()
+	}
+	// Rollouts draw on the same budget.
+	var away []string
+	for _, other := range c.nodes {
+		if other == n || !other.has(v1.RoleWorker) || !other.joined() || other.gone || other.member.Budget.Pool != n.member.Budget.Pool {
+			continue
+		}
+		if registered, _ := client.Node(ctx, other.Name); !other.staying() || other.Maintenance || slices.Contains(beside, other) || registered == nil || !workload.Ready(registered) {
+			away = append(away, other.Name)
+		}
+	}
+	if len(away) >= max(n.member.Budget.MaxUnavailable, 1) {
+		return fmt.Sprintf("%s to be in service, or gone, before %s is drained", conditions.List(away, ", "), n.Name)
+	}
+	return ""
 }
 
 // inTheWayOf returns a machine that is down in a role which a restart of the node would weaken
@@ -48,11 +109,77 @@ func (c *cluster) nextToRoll() (next *node, blocked string) {
 func (c *cluster) inTheWayOf(n *node) *node {
 	for _, other := range c.nodes {
 		for role, process := range vital {
-			down := other != n && other.has(role) && other.joined() && !other.leaving() && !other.process(process).Healthy
+			down := other != n && other.has(role) && other.joined() && !other.leaving() && (!other.process(process).Healthy || other.Maintenance && n.core())
 			if down && (!n.core() || n.process(process).Healthy) {
 				return other
 			}
 		}
 	}
 	return nil
+}
+
+// annotationCordoned marks a Node that Slipway has cordoned. One that a person has is left so.
+const annotationCordoned = "slipway.dev/cordoned"
+
+// drain takes one round, and reports whether the node is empty.
+func (c *cluster) drain(ctx context.Context, n *node) (done bool) {
+	budget := n.member.Budget
+	if len(budget.Hooks) > 0 {
+		n.wait("the preDrain hook " + conditions.List(budget.Hooks, ", "))
+		return false
+	}
+	if n.DrainSince.IsZero() {
+		n.DrainSince = c.now
+	}
+	var obstacles []workload.Obstacle
+	client, err := c.workload()
+	if err == nil {
+		err = client.EditNode(ctx, n.Name, func(registered *corev1.Node) {
+			if !registered.Spec.Unschedulable {
+				registered.Spec.Unschedulable = true
+				metav1.SetMetaDataAnnotation(&registered.ObjectMeta, annotationCordoned, "true")
+			}
+		})
+	}
+	if err == nil && !budget.NoDrain {
+		obstacles, err = client.Drain(ctx, n.Name)
+	}
+	switch {
+	case err != nil:
+		n.wait("its drain: " + err.Error())
+	case len(obstacles) == 0, budget.DrainTimeout > 0 && c.now.Sub(n.DrainSince) > budget.DrainTimeout:
+		return true
+	default:
+		n.wait(workload.Describe(obstacles))
+	}
+	return false
+}
+
+// uncordon puts a node back in service once it is Ready with a version, and reports whether it is.
+func (c *cluster) uncordon(ctx context.Context, n *node, version string) bool {
+	var registered *corev1.Node
+	client, err := c.workload()
+	if err == nil {
+		registered, err = client.Node(ctx, n.Name)
+	}
+	switch {
+	case n.DrainSince.IsZero() && (registered == nil || registered.Annotations[annotationCordoned] == ""):
+		return true
+	case err == nil && (registered == nil || !workload.Ready(registered) || !strings.HasPrefix(registered.Status.NodeInfo.KubeletVersion, version)):
+		n.wait("its Node to be Ready with " + version)
+		return false
+	case err == nil:
+		err = client.EditNode(ctx, n.Name, func(registered *corev1.Node) {
+			if registered.Annotations[annotationCordoned] != "" {
+				registered.Spec.Unschedulable = false
+				delete(registered.Annotations, annotationCordoned)
+			}
+		})
+	}
+	if err != nil {
+		n.wait("its Node to be uncordoned: " + err.Error())
+		return false
+	}
+	n.DrainSince = time.Time{}
+	return true
 }

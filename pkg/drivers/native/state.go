@@ -34,6 +34,16 @@ type state struct {
 	// Serving is true once an API server has been ready.
 	Serving bool `json:"serving,omitempty"`
 
+	// Generation and Restored go into the plans. Sealed identifies what the etcd machines put into snapshots.
+	Generation int    `json:"generation,omitempty"`
+	Restored   string `json:"restored,omitempty"`
+	Sealed     string `json:"sealed,omitempty"`
+	// Each of these is set while such work is under way.
+	Upgrade  *upgrade  `json:"upgrade,omitempty"`
+	Restore  *restore  `json:"restore,omitempty"`
+	Rotation *rotation `json:"rotation,omitempty"`
+	// Finished lists the IDs of the latest operations that are done.
+	Finished []string `json:"finished,omitempty"`
 	// Nodes are by machine ID.
 	Nodes map[string]*nodeState `json:"nodes,omitempty"`
 	// Releases are those that nodes use, by digest.
@@ -56,17 +66,28 @@ type nodeState struct {
 	// These are fixed when they are first needed, so that nothing but the spec changes a plan.
 	Facts    *agentapi.Facts `json:"facts,omitempty"`
 	IssuedAt time.Time       `json:"issuedAt,omitzero"`
-	Release  string          `json:"release,omitempty"`
-	AgentPin string          `json:"agentPin,omitempty"`
-	Agent    string          `json:"agent,omitempty"`
+	Lifetime time.Duration   `json:"lifetime,omitempty"`
+	// Releases maps each version that it needs to a key of the state's.
+	Releases map[string]string `json:"releases,omitempty"`
+	AgentPin string            `json:"agentPin,omitempty"`
+	Agent    string            `json:"agent,omitempty"`
 
 	// EtcdPeers is set once etcd expects the member. EtcdVoted is true once it has been a voter, and so has data.
 	EtcdPeers string `json:"etcdPeers,omitempty"`
 	EtcdVoted bool   `json:"etcdVoted,omitempty"`
 
-	// Shape and Version are those of the last plan that worked. They are empty until the node has joined.
-	Shape   string `json:"shape,omitempty"`
-	Version string `json:"version,omitempty"`
+	// These are of the last plan that worked. They are empty until the node has joined.
+	Shape       string            `json:"shape,omitempty"`
+	Definitions map[string]string `json:"definitions,omitempty"`
+	versions
+	Expires time.Time `json:"expires,omitzero"`
+	// DrainSince is when Slipway began to drain it. Maintenance keeps it drained until a person resumes it.
+	DrainSince  time.Time `json:"drainSince,omitzero"`
+	Maintenance bool      `json:"maintenance,omitempty"`
+	// Rebooting is the BootID that it is to lose.
+	Rebooting string `json:"rebooting,omitempty"`
+	// DriftSeen is the time of the last repair that was reported.
+	DriftSeen time.Time `json:"driftSeen,omitzero"`
 	// Synced is true while the node is known to have its plan for the present Target.
 	Synced bool `json:"synced,omitempty"`
 	// SentAt is when the plan that it is working on was sent.

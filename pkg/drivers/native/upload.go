@@ -33,7 +33,7 @@ func (c *cluster) upload(ctx context.Context, n *node, blobs []string) (done boo
 		}
 		if i := slices.IndexFunc(missing, func(digest string) bool { return !c.Releases.Blobs().Has(digest) }); i >= 0 {
 			// The next try takes the build that the cache has, or pulls one.
-			n.Release, n.Agent = "", ""
+			n.Releases, n.Agent = nil, ""
 			return false, fmt.Errorf("the release cache has lost the file %s", missing[i])
 		}
 		outcome := make(chan error, 1)

@@ -1,0 +1,50 @@
+package fleet
+
+import (
+	"slices"
+	"time"
+
+	"slipway.dev/slipway/internal/rollout"
+	"slipway.dev/slipway/internal/window"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// MemberStatus returns what a cluster's engine has to say of a Machine. The cluster may be nil.
+func MemberStatus(cluster *v1.Cluster, name string) v1.MemberStatus {
+	if cluster != nil {
+		if i := slices.IndexFunc(cluster.Status.Members, func(m v1.MemberStatus) bool { return m.Name == name }); i >= 0 {
+			return cluster.Status.Members[i]
+		}
+	}
+	return v1.MemberStatus{Name: name}
+}
+
+// Members describes the Machines of a ControlPlane to a decision.
+func (e Env) Members(cluster *v1.Cluster, plane *v1.ControlPlane, machines []*v1.Machine) (views []rollout.Machine, members []rollout.Member) {
+	views, _ = e.View(machines, 0)
+	for i, view := range views {
+		status := MemberStatus(cluster, view.Name)
+		members = append(members, rollout.Member{
+			Machine: view, Outdated: machines[i].Labels[LabelTemplateHash] != Hash(plane.Spec.Template),
+			Healthy: status.Healthy && view.Ready, Voter: status.Joined || status.Etcd == v1.EtcdVoter || status.Etcd == v1.EtcdLeader || view.Joined && status.Etcd == "",
+			Leader: status.Etcd == v1.EtcdLeader,
+		})
+	}
+	return views, members
+}
+
+// Restoring reports whether a cluster's data is being replaced by a snapshot's. The cluster may be nil.
+func Restoring(cluster *v1.Cluster) bool {
+	return cluster != nil && cluster.Status.Operation == v1.OperationRestore
+}
+
+// RolloutHold says what a rollout must wait for before it takes up another machine, and when to ask again.
+func (e Env) RolloutHold(cluster *v1.Cluster) (what string, again time.Duration) {
+	if Restoring(cluster) {
+		return "the restore", 0
+	}
+	if opens := window.Opens(cluster.Spec.Maintenance, e.Clock.Now()); !opens.IsZero() {
+		return window.Wait(cluster.Spec.Maintenance, e.Clock.Now()), min(opens.Sub(e.Clock.Now()), time.Minute)
+	}
+	return "", 0
+}

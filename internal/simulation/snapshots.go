@@ -1,0 +1,155 @@
+package simulation
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/snapshot"
+	"slipway.dev/slipway/internal/workload"
+)
+
+// data is what stands for etcd's database.
+type data struct {
+	Nodes   map[string]*corev1.Node       `json:"nodes"`
+	Objects map[string]workload.ObjectRef `json:"objects"`
+	// SecretsKey is the name of the key that the cluster's Secrets are encrypted under.
+	SecretsKey string `json:"secretsKey,omitempty"`
+}
+
+func (m *Machine) snapshots() (all []agentapi.Snapshot) {
+	for _, name := range slices.Sorted(maps.Keys(m.Snapshots)) {
+		if r, err := snapshot.Open(bytes.NewReader(m.Snapshots[name])); err == nil {
+			r.Name = name
+			all = append(all, agentapi.Snapshot{Manifest: r.Manifest})
+		}
+	}
+	return all
+}
+
+func (m *Machine) keep(name string, content []byte) {
+	if m.Snapshots == nil {
+		m.Snapshots = map[string][]byte{}
+	}
+	m.Snapshots[name] = content
+}
+
+func (a agent) Snapshot(_ context.Context, r agentapi.SnapshotRequest) (done bool, err error) {
+	err = a.on(a.world.Edit, func(c *Cluster, m *Machine) error {
+		if m.Snapshots[r.Name] != nil {
+			return nil
+		}
+		database, err := json.Marshal(data{c.Nodes, c.Objects, c.SecretsKey})
+		var content bytes.Buffer
+		manifest := snapshot.Manifest{Name: r.Name, Origin: m.Plan.Snapshots.Origin, Trigger: r.Trigger, TakenAt: time.Now().UTC().Truncate(time.Second)}
+		err = errors.Join(err, snapshot.Write(&content, manifest, m.Plan.Snapshots.Sealed, bytes.NewReader(database)))
+		m.keep(r.Name, content.Bytes())
+		c.log("Snapshot")
+		return err
+	})
+	return err == nil, err
+}
+
+func (a agent) ReadSnapshot(_ context.Context, name string, use func(io.Reader) error) error {
+	var content []byte
+	if err := a.on(a.world.View, func(_ *Cluster, m *Machine) error { content = m.Snapshots[name]; return nil }); err != nil {
+		return err
+	}
+	return use(bytes.NewReader(content))
+}
+
+func (a agent) PutSnapshot(_ context.Context, name string, content io.Reader) error {
+	whole, err := io.ReadAll(content)
+	if _, damage := snapshot.Verify(bytes.NewReader(whole)); err != nil || damage != nil {
+		return errors.Join(err, damage)
+	}
+	return a.on(a.world.Edit, func(_ *Cluster, m *Machine) error { m.keep(name, whole); return nil })
+}
+
+func (a agent) DeleteSnapshot(_ context.Context, name string) error {
+	return a.on(a.world.Edit, func(_ *Cluster, m *Machine) error { delete(m.Snapshots, name); return nil })
+}
+
+func (a agent) Reset(_ context.Context, r agentapi.Reset) (done bool, err error) {
+	err = a.on(a.world.Edit, func(c *Cluster, m *Machine) error {
+		if m.Restored == r.ID {
+			return nil
+		}
+		if m.Halted = r.ID; !r.Wipe {
+			return nil
+		}
+		if m.EtcdMember, m.Restored = 0, r.ID; r.Snapshot == "" {
+			return nil
+		}
+		var database bytes.Buffer
+		var stored data
+		source, err := snapshot.Open(bytes.NewReader(m.Snapshots[r.Snapshot]))
+		if err != nil {
+			return err
+		}
+		if err := cmp.Or(source.Extract(&database), json.Unmarshal(database.Bytes(), &stored)); err != nil {
+			return err
+		}
+		c.Nodes, c.Objects, c.SecretsKey = stored.Nodes, stored.Objects, stored.SecretsKey
+		c.Etcd.Foundings, c.Etcd.Members = c.Etcd.Foundings+1, nil
+		c.Etcd.add(r.PeerURL, false)
+		if c.Etcd.Members[0].Name, m.EtcdMember = r.Name, c.Etcd.LastID; strings.HasPrefix(r.ID, agentapi.LocalRestore) {
+			m.Halted = ""
+		}
+		return nil
+	})
+	return err == nil, err
+}
+
+func (a agent) Reboot(_ context.Context, bootID string) error {
+	return a.on(a.world.Edit, func(c *Cluster, m *Machine) error {
+		if bootID == strconv.Itoa(m.Boots) {
+			m.Boots++
+			c.log("Reboot " + m.Ref.Name)
+		}
+		return nil
+	})
+}
+
+var keyName = regexp.MustCompile(`\{name: ([^,]+),`)
+
+// keys names the encryption keys of a machine's API server, the one that it writes with first.
+func (m *Machine) keys() (names []string) {
+	for _, file := range m.Plan.Files {
+		if strings.HasSuffix(file.Path, "encryption.yaml") {
+			for _, found := range keyName.FindAllSubmatch(file.Content, -1) {
+				names = append(names, string(found[1]))
+			}
+		}
+	}
+	return names
+}
+
+func (a api) RewriteSecrets(context.Context, string) (string, error) {
+	return "", a.on(a.world.Edit, func(c *Cluster) error {
+		for _, m := range c.sorted() {
+			if c.healthy(m, nodeplan.APIServer) {
+				c.SecretsKey = m.keys()[0]
+			}
+		}
+		return nil
+	})
+}
+
+func (a api) DeprecatedAPIs(context.Context) (used map[string]string, err error) {
+	err = a.on(a.world.View, func(c *Cluster) error { used = maps.Clone(c.DeprecatedAPIs); return nil })
+	return used, err
+}

@@ -1,0 +1,39 @@
+package snapshot
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/robfig/cron/v3"
+)
+
+// DefaultRetention is how many scheduled snapshots are kept if a spec does not say.
+const DefaultRetention = 5
+
+// ParseSchedule reads a cron schedule, which is in UTC, or "@every" and an interval.
+func ParseSchedule(text string) (cron.Schedule, error) {
+	if strings.Contains(text, "TZ=") {
+		return nil, errors.New("it is in UTC, and takes no time zone")
+	}
+	schedule, err := cron.ParseStandard(text)
+	if err != nil {
+		return nil, fmt.Errorf(`it is not five cron fields, or as in "@every 12h": %w`, err)
+	}
+	if every, ok := schedule.(cron.ConstantDelaySchedule); ok && every.Delay < 10*time.Second || schedule.Next(time.Now().UTC()).IsZero() {
+		return nil, errors.New("it must come round, and at most every 10 seconds")
+	}
+	return schedule, nil
+}
+
+// Surplus returns those of a cluster's snapshots with one trigger that are older than the newest few. The newest always stays.
+func Surplus(all []Manifest, clusterID, trigger string, keep int) (names []string) {
+	for _, m := range slices.SortedFunc(slices.Values(all), func(a, b Manifest) int { return b.TakenAt.Compare(a.TakenAt) }) {
+		if m.ClusterID == clusterID && m.Trigger == trigger {
+			names = append(names, m.Name)
+		}
+	}
+	return names[min(len(names), max(keep, 1)):]
+}

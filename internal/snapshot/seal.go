@@ -1,0 +1,63 @@
+package snapshot
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// ShortestKey is the least length of a key. It is not stretched, so it must be random.
+const ShortestKey = 24
+
+// ErrWrongKey means that a snapshot does not open with a key.
+var ErrWrongKey = errors.New("it was made with another key, or is damaged")
+
+func derive(key, purpose string) []byte {
+	// The length is within what the function allows.
+	derived, _ := hkdf.Key(sha256.New, []byte(key), nil, "slipway snapshot "+purpose, 32)
+	return derived
+}
+
+func sealer(key string) cipher.AEAD {
+	// The key has a length that AES takes.
+	block, _ := aes.NewCipher(derive(key, "encryption"))
+	gcm, _ := cipher.NewGCM(block)
+	return gcm
+}
+
+// Seal encrypts a value. The nonce follows from the value, so that the same value makes no new plan for a node.
+func Seal[T any](key string, value T) ([]byte, error) {
+	plain, err := json.Marshal(value)
+	mac, gcm := hmac.New(sha256.New, derive(key, "nonce")), sealer(key)
+	mac.Write(plain)
+	nonce := mac.Sum(nil)[:gcm.NonceSize()]
+	return gcm.Seal(slices.Clone(nonce), nonce, plain, nil), err
+}
+
+// Unseal undoes Seal.
+func Unseal[T any](key string, sealed []byte) (value T, err error) {
+	gcm := sealer(key)
+	if len(sealed) < gcm.NonceSize() {
+		return value, ErrWrongKey
+	}
+	plain, err := gcm.Open(nil, sealed[:gcm.NonceSize()], sealed[gcm.NonceSize():], nil)
+	if err != nil {
+		return value, ErrWrongKey
+	}
+	return value, json.Unmarshal(plain, &value)
+}
+
+// Recovery is the part of what is sealed from which a cluster's resources are made again.
+type Recovery struct {
+	Spec    v1.ClusterSpec  `json:"spec"`
+	Secrets []corev1.Secret `json:"secrets,omitempty"`
+}

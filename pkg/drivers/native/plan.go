@@ -1,0 +1,109 @@
+package native
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"slipway.dev/slipway/internal/release"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// Plan walks through the stages that the real run would, with the same functions, on a copy of the state.
+func (e *engine) Plan(_ context.Context, r drivers.Request) (actions []v1.Action, err error) {
+	c, err := e.open(r)
+	if err != nil || c.state.Version == "" {
+		return nil, err
+	}
+	c.planning, c.request.Fallback = true, false
+	for final, cluster := r.Config.Version, "cluster/"+r.Cluster.Name; ; {
+		c.request.Config.Version = release.NextHop(c.state.Version, final)
+		if err := c.admit(); err != nil {
+			return nil, drivers.InvalidConfig(err)
+		}
+		if err := c.decideCertificates(); err != nil {
+			return nil, err
+		}
+		c.decideUpgrade()
+		u, stages := c.state.Upgrade, []stage{""}
+		if u != nil {
+			stages = u.stages()[slices.Index(u.stages(), u.Stage):]
+		}
+		for _, at := range stages {
+			if u != nil {
+				u.Stage = at
+			}
+			more, err := c.planRoll()
+			if err != nil {
+				return nil, err
+			}
+			switch actions = append(actions, more...); at {
+			case checking:
+				actions = append(actions, v1.Action{Verb: v1.VerbCheck, Target: cluster, Reason: "health, quorum, disks, version skew, removed APIs, and the release " + u.To + " on every node"})
+			case saving:
+				actions = append(actions, v1.Action{Verb: v1.VerbSnapshot, Target: cluster, Reason: "it is the way back from " + u.To})
+			}
+		}
+		if c.state.Version, c.state.Upgrade = c.request.Config.Version, nil; c.state.Version == final {
+			more, err := c.planObjects()
+			return append(actions, more...), err
+		}
+	}
+}
+
+func (c *cluster) planRoll() (actions []v1.Action, err error) {
+	input, u := c.planInput(), c.state.Upgrade
+	for _, n := range c.where((*node).staying) {
+		plan, err := c.build(input, n, false)
+		if err != nil {
+			return nil, err
+		}
+		target, runs, definitions := "machine/"+n.Name, c.wantedVersions(n), plan.Definitions()
+		if u != nil && u.Stage == nodes && runs.Version != u.To {
+			// Its replacement has no name yet, and stands in its place for the next minor version.
+			actions, n.Version = append(actions, v1.Action{Verb: v1.VerbReplace, Target: target, Reason: "its pool goes to " + u.To + " by replacement", Disruptive: true}), u.To
+			plan, err = c.build(input, n, false)
+			if n.Definitions = plan.Definitions(); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		restart := v1.Action{Verb: v1.VerbRestart, Target: target, Reason: "their flags, files or certificates change", Disruptive: true}
+		for _, name := range slices.Sorted(maps.Keys(definitions)) {
+			if definitions[name] != n.Definitions[name] {
+				restart.Processes = append(restart.Processes, name)
+			}
+		}
+		switch {
+		case runs.Version != n.Version:
+			restart.Reason = n.Version + " becomes " + runs.Version
+		case runs.Emulated != "" && runs != n.versions:
+			restart.Reason = fmt.Sprintf("%s is tried while it behaves as %s, which can be undone", runs.Server, runs.Emulated)
+		case runs != n.versions:
+			restart.Reason = "the control plane becomes " + runs.Server
+		}
+		if c.drains(n) {
+			actions = append(actions, v1.Action{Verb: v1.VerbDrain, Target: target, Reason: "its kubelet changes version", Disruptive: true})
+		}
+		if n.Definitions, n.versions = definitions, runs; len(restart.Processes) > 0 {
+			actions = append(actions, restart)
+		}
+	}
+	return actions, nil
+}
+
+func (c *cluster) planObjects() (actions []v1.Action, err error) {
+	objects, err := c.wantedObjects()
+	if err != nil {
+		return nil, drivers.InvalidConfig(err)
+	}
+	if digest(objects) != c.state.ObjectsApplied {
+		actions = append(actions, v1.Action{Verb: v1.VerbUpdate, Target: "cluster/" + c.request.Cluster.Name, Reason: "its DNS and add-ons are applied"})
+	}
+	for _, ref := range c.pruned(objects) {
+		actions = append(actions, v1.Action{Verb: v1.VerbDelete, Target: ref.String(), Reason: "it has left the add-ons", Disruptive: true})
+	}
+	return actions, nil
+}

@@ -1,0 +1,152 @@
+package provisioner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"slipway.dev/slipway/internal/fate"
+	"slipway.dev/slipway/internal/window"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// listedActions bounds the size of the status.
+const listedActions = 100
+
+// Plan says what the provisioner would do if a Cluster were stored as it is given. It changes
+// nothing. The Runtime must be running, and needs no handlers. A refusal is drivers.ErrInvalidConfig.
+func Plan(ctx context.Context, options Options, cluster *v1.Cluster) (plan v1.Plan, err error) {
+	s := &pass{Provisioner: newProvisioner(options), cluster: cluster, memo: &memo{}, now: options.Clock.Now()}
+	defer func() { err = s.secrets.Error(err) }()
+	if s.state, err = s.store.Load(ctx, cluster.Namespace, cluster.Name); err != nil {
+		return plan, err
+	}
+	switch err := s.resolve(ctx); {
+	case err != nil:
+		return plan, err
+	case s.invalid != nil:
+		return plan, drivers.InvalidConfig(errors.New(s.invalid.Message))
+	case s.desired == nil:
+		return plan, drivers.InvalidConfig(errors.New("it would wait for " + s.waits[0].what))
+	}
+	s.gatherMembers()
+	engine, err := s.engineActions(ctx)
+	if err != nil {
+		return plan, err
+	}
+	plan = v1.Plan{Hash: s.planHash(), Actions: inOrder(engine, s.topologyActions(ctx))}
+	switch failure := s.state.Failure; {
+	case len(plan.Actions) == 0:
+	case fate.Paused(cluster, nil):
+		plan.Held = "spec.paused to be lifted"
+	case failure != nil && failure.Hash == s.desired.Hash && failure.NextRetry.IsZero():
+		plan.Held = fmt.Sprintf("`slipway retry %s`, since this spec has failed: %s", cluster.Name, failure.Message)
+	case disruptive(plan.Actions) && s.state.Applied != nil:
+		plan.Held = s.obstacle()
+	}
+	return plan, nil
+}
+
+func disruptive(actions []v1.Action) bool {
+	return slices.ContainsFunc(actions, func(a v1.Action) bool { return a.Disruptive })
+}
+
+// inOrder puts the engine's actions between those on groups of machines that start at once and those that wait for it.
+func inOrder(engine []v1.Action, groups topologyPlan) []v1.Action {
+	groups.later = slices.DeleteFunc(groups.later, func(a v1.Action) bool {
+		return a.Verb == v1.VerbReplace && slices.ContainsFunc(engine, func(b v1.Action) bool { return a.Verb == b.Verb && a.Target == b.Target })
+	})
+	return slices.Concat(groups.first, engine, groups.later)
+}
+
+// finalConfig is the desired one at the end of all its minor versions.
+func (s *pass) finalConfig() drivers.Configuration {
+	config := s.desired.Config
+	config.Version = cmp.Or(s.desired.Target, config.Version)
+	return config
+}
+
+func (s *pass) engineActions(ctx context.Context) ([]v1.Action, error) {
+	info, target := s.engine.Info(), "cluster/"+s.cluster.Name
+	planner, plans := s.engine.(drivers.Planner)
+	switch {
+	case s.specApplied() && s.desired.Target == "":
+		return nil, nil
+	case s.state.Applied == nil && info.Adopts:
+		return []v1.Action{{Verb: v1.VerbCreate, Target: target, Reason: "it is watched, and nothing in it is changed"}}, nil
+	case s.state.Applied == nil:
+		return []v1.Action{{Verb: v1.VerbCreate, Target: target, Reason: fmt.Sprintf("the %s engine builds Kubernetes %s", info.Name, s.desired.Config.Version)}}, nil
+	case !plans:
+		return []v1.Action{{Verb: v1.VerbUpdate, Target: target, Reason: fmt.Sprintf("the %s engine takes on the spec, and cannot say how", info.Name), Disruptive: !info.Adopts}}, nil
+	}
+	request, err := s.request(ctx, s.desired)
+	if err != nil {
+		return nil, err
+	}
+	request.Config = s.finalConfig()
+	actions, err := planner.Plan(ctx, request)
+	if err == nil && len(actions) == 0 {
+		actions = []v1.Action{{Verb: v1.VerbUpdate, Target: target, Reason: "its settings change, and nothing restarts"}}
+	}
+	return actions, err
+}
+
+// planHash stays the same through all the steps of one change.
+func (s *pass) planHash() string {
+	spec := s.cluster.Spec
+	return digest(s.state.Salt, []string{
+		digest(nil, s.finalConfig()), s.desired.Endpoint, strconv.Itoa(s.state.Approvals),
+		digest(nil, v1.ClusterSpec{ControlPlane: spec.ControlPlane, Etcd: spec.Etcd, Pools: spec.Pools}),
+	})
+}
+
+func (s *pass) approved() bool {
+	return s.cluster.Spec.Approval != v1.ApprovalManual || s.cluster.Annotations[v1.AnnotationApprovedPlan] == s.planHash()
+}
+
+// obstacle says what disruptive work waits for, or "".
+func (s *pass) obstacle() string {
+	closed := window.Wait(s.cluster.Spec.Maintenance, s.now)
+	if s.approved() {
+		return closed
+	}
+	return strings.TrimSuffix(fmt.Sprintf("`slipway approve %s %s`, and then %s", s.cluster.Name, s.planHash(), closed), ", and then ")
+}
+
+// decideHold sets s.plan if disruptive work is due and may not start.
+func (s *pass) decideHold(ctx context.Context) error {
+	if opens := window.Opens(s.cluster.Spec.Maintenance, s.now); !opens.IsZero() {
+		s.window = window.Wait(s.cluster.Spec.Maintenance, s.now)
+		s.again(opens.Sub(s.now))
+	}
+	state := s.state
+	if s.desired == nil || state.Applied == nil {
+		return nil
+	}
+	state.Approved = state.Approved || s.cluster.Spec.Approval == v1.ApprovalManual && s.approved()
+	if state.Approved && s.specApplied() && s.desired.Target == "" && len(s.topologyActions(ctx).later) == 0 {
+		state.Approvals, state.Approved = state.Approvals+1, false
+	}
+	obstacle := s.obstacle()
+	if obstacle == "" {
+		return nil
+	}
+	var engine []v1.Action
+	// Neither what has begun nor the way back from it is held here. The engine takes up no further node outside a window.
+	if begun := state.Attempt != nil && state.Attempt.Hash == s.desired.Hash; !begun && state.Applied.Hash != s.desired.Hash && s.due() != nil {
+		var err error
+		// A spec that the engine refuses fails when it is tried, before anything is touched.
+		if engine, err = s.engineActions(ctx); err != nil && !errors.Is(err, drivers.ErrInvalidConfig) {
+			return err
+		}
+	}
+	if actions := inOrder(engine, s.topologyActions(ctx)); disruptive(actions) {
+		s.plan, s.specHeld = &v1.Plan{Hash: s.planHash(), Held: obstacle, Actions: actions[:min(len(actions), listedActions)]}, disruptive(engine)
+	}
+	return nil
+}

@@ -1,0 +1,108 @@
+package provisioner
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/controllers/fleet"
+	"slipway.dev/slipway/internal/rollout"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// topologyPlan is what the spec's groups of machines bring about: first at once, and later after the engine's work.
+type topologyPlan struct{ first, later []v1.Action }
+
+// topologyActions has syncTopology describe its writes in place of making them.
+func (s *pass) topologyActions(ctx context.Context) (plan topologyPlan) {
+	dry := *s
+	dry.waits, dry.described = nil, &plan
+	// It fails only to write.
+	_ = dry.syncTopology(ctx)
+	return plan
+}
+
+// group is a pool or a control plane, as far as a plan tells them apart.
+type group struct {
+	target   string
+	replicas int
+	template v1.MachineTemplate
+	// machines are in the order in which they would go.
+	machines []string
+	outdated map[string]bool
+	// rolls is false if outdated machines stay.
+	rolls, core bool
+}
+
+func (s *pass) groupOf(part metav1.Object) (g group) {
+	switch part := part.(type) {
+	case *v1.MachineDeployment:
+		views, _ := s.env().View(slices.DeleteFunc(s.machines(), func(m *v1.Machine) bool {
+			pool := s.poolOf(m)
+			return pool == nil || pool.Name != part.Name
+		}), part.Spec.Strategy.MinReadySeconds)
+		g = group{target: "pool/" + part.Name, replicas: int(*part.Spec.Replicas), template: part.Spec.Template, rolls: !part.Spec.Paused && part.Spec.Strategy.Type != v1.StrategyOnDelete}
+		for _, victim := range rollout.Victims(views, part.Spec.Strategy.DeletePolicy) {
+			g.machines = append(g.machines, victim.Name)
+		}
+	case *v1.ControlPlane:
+		g = group{target: "controlplane/" + part.Name, replicas: int(*part.Spec.Replicas), template: part.Spec.Template, rolls: true, core: true}
+		_, members := s.env().Members(s.cluster, part, s.env().MachinesOf(part, s.cluster.Name))
+		for len(members) > 0 {
+			order := rollout.Departures(members)
+			if members = nil; len(order) > 0 {
+				g.machines, members = append(g.machines, order[0].Name), order[1:]
+			}
+		}
+	}
+	g.outdated = map[string]bool{}
+	for _, name := range g.machines {
+		m, ok := s.runtime.Machines.Get(s.cluster.Namespace, name)
+		g.outdated[name] = ok && m.Labels[fleet.LabelTemplateHash] != fleet.Hash(g.template)
+	}
+	return g
+}
+
+func (p *topologyPlan) remove(machines []string, reason string) {
+	for _, name := range machines {
+		p.later = append(p.later, v1.Action{Verb: v1.VerbDelete, Target: "machine/" + name, Reason: reason + "; it is drained first", Disruptive: true})
+	}
+}
+
+// change adds what follows from a group going from one state to another. A new one was the zero group.
+func (p *topologyPlan) change(was, now group) {
+	going := min(max(was.replicas-now.replicas, 0), len(now.machines))
+	outdated := was.target != "" && fleet.Hash(was.template) != fleet.Hash(now.template)
+	if more := now.replicas - was.replicas; more > 0 {
+		create := v1.Action{Verb: v1.VerbCreate, Target: now.target, Count: int32(more), Reason: fmt.Sprintf("it has %d machines and needs %d", was.replicas, now.replicas)}
+		if was.target != "" && (now.core || outdated) {
+			p.later = append(p.later, create)
+		} else {
+			p.first = append(p.first, create)
+		}
+	}
+	p.remove(now.machines[:going], fmt.Sprintf("%s shrinks to %d", now.target, now.replicas))
+	switch {
+	case evicts(was.template.Spec.Taints, now.template.Spec.Taints) && len(now.machines) > 0:
+		p.later = append(p.later, v1.Action{Verb: v1.VerbUpdate, Target: now.target, Reason: "a new NoExecute taint evicts pods from its nodes", Disruptive: true})
+	case outdated && !now.rolls:
+		p.later = append(p.later, v1.Action{Verb: v1.VerbUpdate, Target: now.target, Reason: "only new machines get its new config"})
+	case was.replicas == now.replicas && !outdated:
+		p.first = append(p.first, v1.Action{Verb: v1.VerbUpdate, Target: now.target, Reason: "its settings change in place"})
+	}
+	// A pool that is resumed rolls to a config that it was given earlier.
+	if now.rolls && (outdated || !was.rolls) {
+		for _, name := range now.machines[going:] {
+			if now.outdated[name] {
+				p.later = append(p.later, v1.Action{Verb: v1.VerbReplace, Target: "machine/" + name, Reason: "the config of " + now.target + " changes; it is drained first", Disruptive: true})
+			}
+		}
+	}
+}
+
+func evicts(was, now []v1.Taint) bool {
+	return slices.ContainsFunc(now, func(t v1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute && !slices.Contains(was, t) })
+}
