@@ -56,6 +56,9 @@ func Serve(ctx context.Context) error {
 	logrus.SetOutput(log)
 	logrus.SetLevel(logrus.InfoLevel)
 
+	if err := offerCommand(a.facts); err != nil {
+		logrus.WithError(err).Warnf("There is no %s; use %s", command, agentapi.Binary)
+	}
 	dir := filepath.Dir(agentapi.Socket)
 	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o700), os.RemoveAll(agentapi.Socket)); err != nil {
 		return err

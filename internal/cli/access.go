@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/utils/clock"
 
 	"slipway.dev/slipway/internal/agent/agentdial"
 	"slipway.dev/slipway/internal/balancer"
@@ -21,10 +22,15 @@ import (
 	"slipway.dev/slipway/internal/check"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
+	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/loopback"
+	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/pki"
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/drivers/join"
+	"slipway.dev/slipway/pkg/store"
 )
 
 // findCluster connects and reads a Cluster.
@@ -60,11 +66,20 @@ func (a *app) clusterKubeconfig(ctx context.Context, name string) (*v1.Cluster, 
 func (a *app) kubeconfig() *cobra.Command {
 	cmd := &cobra.Command{Use: "kubeconfig NAME", Short: "Print a cluster's admin kubeconfig", Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeCluster}
 	management := cmd.Flags().Bool("management", false, "print that of the management cluster")
+	var identity drivers.Identity
+	cmd.Flags().DurationVar(&identity.Lifetime, "ttl", time.Hour, "issue a credential that ends after so long, in place of the admin's")
+	cmd.Flags().StringVar(&identity.User, "user", "", "issue one for this user, who has only the rights that the cluster gives them")
+	cmd.Flags().StringSliceVar(&identity.Groups, "group", nil, "issue one with these groups; "+nodeplan.AdminGroup+" may do everything")
 	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
 		var text []byte
+		issued := cmd.Flags().Changed("ttl") || cmd.Flags().Changed("user") || cmd.Flags().Changed("group")
 		switch {
 		case *management == (len(args) == 1):
 			return exit.Usage(errors.New("give either a cluster's name or --management"))
+		case issued && (*management || identity.Lifetime < time.Second || identity.Lifetime > pki.Lifetime):
+			return exit.Usage(errors.New("--ttl, --user and --group are for a cluster, and a credential lasts between a second and a year"))
+		case issued:
+			text, err = a.issueKubeconfig(cmd.Context(), args[0], identity)
 		case *management:
 			text, err = a.managementKubeconfig()
 		default:
@@ -76,6 +91,42 @@ func (a *app) kubeconfig() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+// issueKubeconfig returns the admin's kubeconfig with another credential in it.
+func (a *app) issueKubeconfig(ctx context.Context, name string, identity drivers.Identity) ([]byte, error) {
+	if identity.User == "" && identity.Groups == nil {
+		identity.Groups = []string{nodeplan.AdminGroup}
+	}
+	identity.User = cmp.Or(identity.User, "slipway-user")
+	cluster, text, err := a.clusterKubeconfig(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	to, err := a.flags.Connect()
+	if err != nil {
+		return nil, err
+	}
+	engine, _ := builtin.New(ctx, builtin.Options{Clock: clock.RealClock{}}).Registry.Engine(cluster.Status.Driver)
+	issuer, ok := engine.(drivers.Issuer)
+	if !ok {
+		return nil, fmt.Errorf("the %s engine issues no credentials", cluster.Status.Driver)
+	}
+	state, err := store.New(to.Kube.CoreV1()).Load(ctx, cluster.Namespace, name)
+	if err != nil {
+		return nil, err
+	}
+	cert, key, err := issuer.Issue(ctx, drivers.Request{Cluster: driverargs.Ref(cluster), State: state.Engine}, identity)
+	config, loadErr := clientcmd.Load(text)
+	if err = cmp.Or(err, loadErr); err != nil {
+		return nil, err
+	}
+	user := identity.User + "@" + name
+	config.AuthInfos = map[string]*clientcmdapi.AuthInfo{user: {ClientCertificateData: cert, ClientKeyData: key}}
+	for _, c := range config.Contexts {
+		c.AuthInfo = user
+	}
+	return clientcmd.Write(*config)
 }
 
 func (a *app) managementKubeconfig() ([]byte, error) {

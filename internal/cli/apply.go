@@ -18,6 +18,7 @@ import (
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
 	"slipway.dev/slipway/internal/manifest"
+	"slipway.dev/slipway/internal/preview"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -32,13 +33,12 @@ func (a *app) apply() *cobra.Command {
 	}
 	files, limited := filesFlag(cmd, true), timeoutFlag(cmd, 30*time.Minute)
 	wait := cmd.Flags().Bool("wait", false, "wait until the clusters and machines are ready")
+	a.yesFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		ctx, cancel := limited()
 		defer cancel()
-		// A fault in the files is worth more to the user than a missing cluster.
-		to, connectErr := a.flags.Connect()
-		documents, err := a.readFiles(*files, cmp.Or(to, &target.Target{}).Namespace)
-		if err := cmp.Or(err, connectErr); err != nil {
+		to, documents, err := a.connectAndRead(*files)
+		if err != nil {
 			return err
 		}
 		if err := a.write(ctx, to, documents); err != nil || !*wait {
@@ -47,6 +47,13 @@ func (a *app) apply() *cobra.Command {
 		return a.awaitAll(ctx, to, documents)
 	}
 	return cmd
+}
+
+// connectAndRead puts a fault in the files first, which is worth more to the user than a missing cluster.
+func (a *app) connectAndRead(files []string) (*target.Target, []*manifest.Document, error) {
+	to, connectErr := a.flags.Connect()
+	documents, err := a.readFiles(files, cmp.Or(to, &target.Target{}).Namespace)
+	return to, documents, cmp.Or(err, connectErr)
 }
 
 func resourceOf(to *target.Target, object *unstructured.Unstructured) dynamic.ResourceInterface {
@@ -66,9 +73,6 @@ func requireServer(to *target.Target) error {
 
 // write applies the documents, what others depend on first, after a dry run of them all.
 func (a *app) write(ctx context.Context, to *target.Target, documents []*manifest.Document) error {
-	if err := requireServer(to); err != nil {
-		return err
-	}
 	documents = slices.Clone(documents)
 	rank := func(d *manifest.Document) int {
 		// A Cluster that found only some of its Machines would change their hosts before the others were checked.
@@ -76,21 +80,45 @@ func (a *app) write(ctx context.Context, to *target.Target, documents []*manifes
 	}
 	slices.SortStableFunc(documents, func(a, b *manifest.Document) int { return cmp.Compare(rank(a), rank(b)) })
 
-	before, coming := map[*manifest.Document]*unstructured.Unstructured{}, map[string]bool{}
-	var refusals error
+	edits, err := rehearse(ctx, to, documents)
+	if err != nil {
+		return fmt.Errorf("%w\nnothing was applied", err)
+	}
+	if err := a.review(ctx, to, edits); err != nil {
+		return err
+	}
+	for i, d := range documents {
+		after, err := resourceOf(to, d.Object).Apply(ctx, d.Object.GetName(), d.Object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
+		if err != nil {
+			return refusal(d, err)
+		}
+		a.say("%s %s", d.String(), outcome(edits[i].Before, after))
+	}
+	return nil
+}
+
+// rehearse has the management cluster say, for each document, what it would store.
+func rehearse(ctx context.Context, to *target.Target, documents []*manifest.Document) (edits []preview.Edit, refusals error) {
+	if err := requireServer(to); err != nil {
+		return nil, err
+	}
+	coming := map[string]bool{}
 	for _, d := range documents {
-		object := d.Object
+		if d.Object.GetKind() == "Namespace" {
+			_, err := resourceOf(to, d.Object).Get(ctx, d.Object.GetName(), metav1.GetOptions{})
+			coming[d.Object.GetName()] = apierrors.IsNotFound(err)
+		}
+	}
+	for _, d := range documents {
+		object, edit := d.Object, preview.Edit{}
 		present, err := resourceOf(to, object).Get(ctx, object.GetName(), metav1.GetOptions{})
 		switch {
 		case err == nil && present.GetDeletionTimestamp() != nil && object.GetKind() != "Cluster":
 			err = apierrors.NewBadRequest("it is being deleted; apply it again when it is gone")
 		case err == nil:
-			before[d] = present
+			edit.Before = present
 		case !apierrors.IsNotFound(err):
-			return err
-		case object.GetKind() == "Namespace":
-			coming[object.GetName()] = true
-			fallthrough
+			return nil, err
 		default:
 			err = nil
 		}
@@ -101,21 +129,15 @@ func (a *app) write(ctx context.Context, to *target.Target, documents []*manifes
 			object.SetName(fmt.Sprintf("dry-run-%d", time.Now().UnixNano()))
 		}
 		if err == nil {
-			_, err = resourceOf(to, object).Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true, DryRun: []string{metav1.DryRunAll}})
+			edit.After, err = resourceOf(to, object).Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true, DryRun: []string{metav1.DryRunAll}})
 		}
-		refusals = errors.Join(refusals, refusal(d, err))
-	}
-	if refusals != nil {
-		return fmt.Errorf("%w\nnothing was applied", refusals)
-	}
-	for _, d := range documents {
-		after, err := resourceOf(to, d.Object).Apply(ctx, d.Object.GetName(), d.Object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
-		if err != nil {
-			return refusal(d, err)
+		if err == nil {
+			edit.After.SetNamespace(d.Object.GetNamespace())
+			edit.After.SetName(d.Object.GetName())
 		}
-		a.say("%s %s", d.String(), outcome(before[d], after))
+		edits, refusals = append(edits, edit), errors.Join(refusals, refusal(d, err))
 	}
-	return nil
+	return edits, refusals
 }
 
 func outcome(before, after *unstructured.Unstructured) string {

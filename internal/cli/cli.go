@@ -34,6 +34,8 @@ type app struct {
 	steps          *progress.Steps
 	// converting lets a file be another tool's.
 	converting bool
+	// yes answers every question.
+	yes bool
 }
 
 // Main runs the program and returns its exit status.
@@ -72,8 +74,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return err
 	}
 	cmd, err := root.ExecuteContextC(ctx)
-	if err == nil {
-		return 0
+	if err == nil || errors.Is(err, exit.ErrSaid) {
+		return exit.Code(err)
 	}
 	if !started {
 		err = exit.Usage(fmt.Errorf("%w\nSee `%s --help`", err, cmd.CommandPath()))
@@ -109,7 +111,9 @@ func (a *app) root() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"This machine:", []*cobra.Command{a.up(), a.down(), a.doctor(), a.release(), a.serve()}},
-		{"Clusters:", []*cobra.Command{a.validate(), a.apply(), a.get(), a.kubeconfig(), a.check(), a.image(), a.scale(), a.rollout(), a.delete()}},
+		{"Clusters:", []*cobra.Command{a.validate(), a.plan(), a.apply(), a.get(), a.kubeconfig(), a.check(), a.image(), a.scale(), a.rollout(), a.delete()}},
+		{"Upkeep:", []*cobra.Command{a.upgrade(), a.approve(), a.snapshot(), a.rotateCerts(), a.node()}},
+		{"Trouble:", []*cobra.Command{a.why(), a.logs(), a.retry(), a.supportBundle()}},
 		{"Your own servers:", []*cobra.Command{a.convert(), a.host(), a.joinCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
@@ -141,6 +145,10 @@ func printf(w io.Writer, format string, args []string) {
 		parts[i] += output.Line(arg)
 	}
 	_, _ = fmt.Fprintln(w, strings.Join(parts, ""))
+}
+
+func (a *app) yesFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
 }
 
 // confirm asks only where a person is there to answer.

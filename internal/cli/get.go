@@ -24,6 +24,7 @@ import (
 var kindWords = map[string]string{
 	"clusters": "Cluster", "controlplanes": "ControlPlane", "machinedeployments": "MachineDeployment", "pools": "MachineDeployment",
 	"machinesets": "MachineSet", "machines": "Machine", "hosts": "Host", "settings": "Setting",
+	"snapshots": "EtcdSnapshot", "etcdsnapshots": "EtcdSnapshot", "operations": "Operation",
 }
 
 // parseObjects reads KIND [NAME...] or KIND/NAME.
@@ -91,7 +92,7 @@ type query struct {
 func (a *app) get() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "get [KIND [NAME...]]",
-		Short:             "Show clusters, or pools, controlplanes, machinesets, machines, hosts or settings",
+		Short:             "Show clusters, or pools, controlplanes, machinesets, machines, hosts, snapshots, operations or settings",
 		ValidArgsFunction: a.completeObjects,
 	}
 	format := output.AddFlag(cmd, output.Wide)

@@ -16,14 +16,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/agent/agentdial"
-	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/home"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers"
 )
 
 func (a *app) image() *cobra.Command {
@@ -90,11 +85,7 @@ func (a *app) loadImage(ctx context.Context, to *target.Target, cluster *v1.Clus
 	if err != nil {
 		return err
 	}
-	dir, err := home.Find()
-	if err != nil {
-		return err
-	}
-	registry := builtin.New(ctx, builtin.Options{Home: dir, Management: to.Client}).Registry
+	reach := agents(ctx, to)
 	var nodes []*v1.Machine
 	for i, m := range machines.Items {
 		if m.Status.NodeRef != nil && m.DeletionTimestamp == nil {
@@ -110,7 +101,11 @@ func (a *app) loadImage(ctx context.Context, to *target.Target, cluster *v1.Clus
 		group.SetLimit(8)
 		for i, m := range nodes {
 			group.Go(func() error {
-				if err := loadOn(ctx, registry, m, archive); err != nil {
+				node, err := reach(m)
+				if err == nil {
+					err = withArchive(archive, func(content io.Reader) error { return node.LoadImage(ctx, content) })
+				}
+				if err != nil {
 					failures[i] = fmt.Errorf("machine %s: %w", m.Name, err)
 				}
 				return nil
@@ -118,23 +113,4 @@ func (a *app) loadImage(ctx context.Context, to *target.Target, cluster *v1.Clus
 		}
 		return errors.Join(group.Wait(), errors.Join(failures...))
 	})
-}
-
-func loadOn(ctx context.Context, registry *drivers.Registry, m *v1.Machine, archive string) error {
-	driver, err := registry.MachineDriver(m.Spec.Driver)
-	if err != nil {
-		return err
-	}
-	agent, err := agentdial.Open(driver, driverargs.Machine(m, nil), func(string) (drivers.AgentBinary, error) {
-		return drivers.AgentBinary{}, errors.New("its agent does not run")
-	})
-	if err != nil {
-		return err
-	}
-
-	err = withArchive(archive, func(content io.Reader) error { return agent.LoadImage(ctx, content) })
-	if errors.Is(err, drivers.ErrNotFound) && driver.Info().Local {
-		return fmt.Errorf("%w; run this where the server runs, with its SLIPWAY_HOME", err)
-	}
-	return err
 }

@@ -41,6 +41,7 @@ With -f, apply those resources, or what convert makes of an RKE1 or k0sctl file.
 	noCluster := cmd.Flags().Bool("no-cluster", false, "start only the management plane")
 	wait := cmd.Flags().Bool("wait", true, "wait until the clusters are ready")
 	cmd.MarkFlagsMutuallyExclusive("filename", "no-cluster")
+	a.yesFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		ctx, cancel := limited()
 		defer cancel()

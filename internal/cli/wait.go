@@ -53,6 +53,8 @@ func (a *app) awaitAll(ctx context.Context, to *target.Target, documents []*mani
 		switch d.Object.GetKind() {
 		case "Cluster":
 			err = a.awaitCluster(ctx, to, d.Object.GetNamespace(), d.Object.GetName())
+		case "Operation", "EtcdSnapshot":
+			err = a.awaitRequest(ctx, to, d.Object, "Waiting until it is done")
 		case "ControlPlane", "MachineDeployment", "MachineSet", "Machine":
 			err = a.awaitReady(ctx, to, d.Object)
 		}
@@ -98,7 +100,7 @@ func (a *app) awaitCluster(ctx context.Context, to *target.Target, namespace, na
 				if err != nil {
 					return "", err
 				}
-				if seen.Status.ObservedGeneration < seen.Generation {
+				if seen.Status.ObservedGeneration < seen.Generation || seen.Annotations[v1.AnnotationRetry] != "" && seen.Status.Phase != v1.ClusterPaused {
 					return noServer, nil
 				}
 				if err := stuck(ctx, to, seen); err != nil || step.reached(seen) {

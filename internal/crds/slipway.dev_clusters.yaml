@@ -1122,8 +1122,28 @@ spec:
                       help.
                     format: date-time
                     type: string
+                  process:
+                    description: The program that is to blame, if one is.
+                    properties:
+                      log:
+                        description: The last lines of its log, less any secret.
+                        type: string
+                      machine:
+                        description: The Machine's name.
+                        type: string
+                      name:
+                        description: The program's name.
+                        type: string
+                    required:
+                    - machine
+                    - name
+                    type: object
                   reason:
                     description: The kind of failure, in one word.
+                    type: string
+                  since:
+                    description: When it first failed.
+                    format: date-time
                     type: string
                   specHash:
                     description: Identifies the configuration.

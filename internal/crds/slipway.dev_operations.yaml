@@ -123,7 +123,8 @@ spec:
               rule: self.type == 'Rotate' || !has(self.keys) && !has(self.holdAfter)
             - message: what is to be done cannot change; create another Operation
               rule: self.clusterName == oldSelf.clusterName && self.type == oldSelf.type
-                && self.?snapshot == oldSelf.?snapshot && self.?machine == oldSelf.?machine
+                && (!has(self.snapshot) || self.snapshot == oldSelf.snapshot) && (!has(self.machine)
+                || self.machine == oldSelf.machine)
           status:
             description: How far it has come.
             properties:

@@ -45,3 +45,6 @@ func SystemManifest(config drivers.Configuration, forward bool, nodes int) strin
 		"$KUBELET_CLIENT", kubeletClient,
 	).Replace(system)
 }
+
+// AdminGroup may do everything in a cluster. Unlike system:masters, it goes through RBAC, and so can lose that right.
+const AdminGroup = "slipway:admins"

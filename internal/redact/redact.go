@@ -49,9 +49,9 @@ func (s *Set) AddData(data map[string][]byte) {
 	}
 }
 
-// Text masks the set's values in text, also where they are quoted or encoded,
-// and whatever else looks like a credential. It cuts the result to MaxLength.
-func (s *Set) Text(text string) string {
+// Whole masks the set's values in text, also where they are quoted or encoded,
+// and whatever else looks like a credential.
+func (s *Set) Whole(text string) string {
 	if text == "" {
 		return ""
 	}
@@ -66,8 +66,12 @@ func (s *Set) Text(text string) string {
 	for _, shape := range shapes {
 		text = shape.ReplaceAllString(text, "${1}"+mask+"${2}")
 	}
-	text = strings.ToValidUTF8(text, "?")
-	if len(text) > MaxLength {
+	return strings.ToValidUTF8(text, "?")
+}
+
+// Text is Whole, cut to MaxLength.
+func (s *Set) Text(text string) string {
+	if text = s.Whole(text); len(text) > MaxLength {
 		end := MaxLength - len("...")
 		for !utf8.RuneStart(text[end]) {
 			end--

@@ -16,7 +16,10 @@ import (
 	"regexp"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilvalidation "k8s.io/apimachinery/pkg/util/validation"
+
+	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
 const (
@@ -69,6 +72,13 @@ type Manifest struct {
 	// Size and SHA256 are those of the database.
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256"`
+}
+
+// Status describes a snapshot with the places of its copies.
+func (m Manifest) Status(machine, url string) v1.EtcdSnapshotStatus {
+	return v1.EtcdSnapshotStatus{
+		Phase: v1.OperationSucceeded, Trigger: m.Trigger, TakenAt: new(metav1.NewTime(m.TakenAt.Local())), Version: m.Version, Size: m.Size, SHA256: m.SHA256, Machine: machine, URL: url,
+	}
 }
 
 // Write writes a snapshot.

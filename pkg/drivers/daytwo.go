@@ -58,3 +58,16 @@ type Budget struct {
 	NoDrain      bool
 	DrainTimeout time.Duration
 }
+
+// Issuer is an Engine that gives out credentials which end by themselves.
+type Issuer interface {
+	// Issue returns a client certificate and its key, as PEM. It changes nothing, and needs of the request only Cluster and State.
+	Issue(ctx context.Context, r Request, identity Identity) (cert, key []byte, err error)
+}
+
+// Identity is whom a credential is for.
+type Identity struct {
+	User     string
+	Groups   []string
+	Lifetime time.Duration
+}

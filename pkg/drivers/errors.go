@@ -42,3 +42,16 @@ func (e *RetryAfterError) Unwrap() error { return e.Err }
 func RetryAfter(after time.Duration, err error) error {
 	return &RetryAfterError{Err: err, After: after}
 }
+
+// ProcessError is a failure that one program on one machine is to blame for.
+type ProcessError struct {
+	Err              error
+	Machine, Process string
+	// Log is its last lines from when it failed.
+	Log string
+}
+
+func (e *ProcessError) Error() string { return e.Err.Error() }
+
+// Unwrap returns the failure.
+func (e *ProcessError) Unwrap() error { return e.Err }

@@ -3,10 +3,12 @@ package provisioner
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"k8s.io/client-go/util/flowcontrol"
 
+	"slipway.dev/slipway/internal/redact"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -34,9 +36,13 @@ func delay(first time.Duration, attempts int32) time.Duration {
 
 // fail returns the record that follows last when the thing with a hash fails.
 func (s *pass) fail(last *store.Failure, hash, reason string, first time.Duration, cause error) *store.Failure {
-	next := &store.Failure{Hash: hash, Reason: reason, Message: s.secrets.Text(cause.Error()), Attempts: 1}
+	next := &store.Failure{Hash: hash, Reason: reason, Message: s.secrets.Text(cause.Error()), Attempts: 1, Since: s.now.UTC()}
 	if last != nil && last.Hash == hash {
-		next.Attempts = last.Attempts + 1
+		next.Attempts, next.Since = last.Attempts+1, last.Since
+	}
+	if blamed, ok := errors.AsType[*drivers.ProcessError](cause); ok {
+		log := s.secrets.Whole(blamed.Log)
+		next.Process = &v1.FailedProcess{Machine: blamed.Machine, Name: blamed.Process, Log: strings.ToValidUTF8(log[max(0, len(log)-2*redact.MaxLength):], "")}
 	}
 	if errors.Is(cause, drivers.ErrInvalidConfig) {
 		next.Reason = reasonInvalid

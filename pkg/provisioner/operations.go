@@ -239,7 +239,7 @@ func (s *pass) judgeRestored() {
 	}
 	s.state.Restored = false
 	if runs := s.state.Applied.Config.Version; runs != s.desired.Config.Version {
-		s.state.Failure = &store.Failure{Hash: s.desired.Hash, Reason: "Restored", Attempts: 1, Message: fmt.Sprintf(
+		s.state.Failure = &store.Failure{Hash: s.desired.Hash, Reason: v1.ReasonRestored, Attempts: 1, Since: s.now.UTC(), Message: fmt.Sprintf(
 			"the restore has gone back to %s; set spec.version to that, or run `slipway retry %s` to upgrade again", runs, s.cluster.Name)}
 	}
 }

@@ -9,7 +9,10 @@ import (
 	"strconv"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"slipway.dev/slipway/internal/fate"
+	"slipway.dev/slipway/internal/lifecycle"
 	"slipway.dev/slipway/internal/window"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -18,10 +21,40 @@ import (
 // listedActions bounds the size of the status.
 const listedActions = 100
 
-// Plan says what the provisioner would do if a Cluster were stored as it is given. It changes
-// nothing. The Runtime must be running, and needs no handlers. A refusal is drivers.ErrInvalidConfig.
-func Plan(ctx context.Context, options Options, cluster *v1.Cluster) (plan v1.Plan, err error) {
-	s := &pass{Provisioner: newProvisioner(options), cluster: cluster, memo: &memo{}, now: options.Clock.Now()}
+// Plan says what would be done if a Cluster, a MachineDeployment or a ControlPlane were stored as it is given.
+// It changes nothing. The Runtime must be running, and needs no handlers. A refusal is drivers.ErrInvalidConfig.
+func Plan(ctx context.Context, options Options, object metav1.Object) (v1.Plan, error) {
+	s := &pass{Provisioner: newProvisioner(options), memo: &memo{}, now: options.Clock.Now()}
+	switch object := object.(type) {
+	case *v1.MachineDeployment:
+		return planPart(s, s.runtime.MachineDeployments, object, object.Spec.ClusterName), nil
+	case *v1.ControlPlane:
+		return planPart(s, s.runtime.ControlPlanes, object, object.Spec.ClusterName), nil
+	case *v1.Cluster:
+		s.cluster = object
+		return s.planCluster(ctx)
+	}
+	return v1.Plan{}, nil
+}
+
+func planPart[T lifecycle.Object](s *pass, parts *lifecycle.Kind[T], part T, cluster string) (plan v1.Plan) {
+	if s.cluster, _ = s.runtime.Clusters.Get(part.GetNamespace(), cluster); s.cluster == nil {
+		s.cluster = &v1.Cluster{}
+	}
+	var was group
+	var groups topologyPlan
+	if stored, exists := parts.Get(part.GetNamespace(), part.GetName()); exists {
+		was = s.groupOf(stored)
+	}
+	groups.change(was, s.groupOf(part))
+	if plan.Actions = inOrder(nil, groups); slices.ContainsFunc(plan.Actions, func(a v1.Action) bool { return a.Verb == v1.VerbReplace }) {
+		plan.Held, _ = s.env().RolloutHold(s.cluster)
+	}
+	return plan
+}
+
+func (s *pass) planCluster(ctx context.Context) (plan v1.Plan, err error) {
+	cluster := s.cluster
 	defer func() { err = s.secrets.Error(err) }()
 	if s.state, err = s.store.Load(ctx, cluster.Namespace, cluster.Name); err != nil {
 		return plan, err

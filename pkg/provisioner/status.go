@@ -114,7 +114,7 @@ func (s *pass) reportState() {
 		status.APIEndpoint, status.CACert = state.Access.Endpoint, state.Access.CACert
 	}
 	if f := s.failure(); f != nil {
-		status.Failure = &v1.Failure{SpecHash: f.Hash, Reason: f.Reason, Message: f.Message, Attempts: f.Attempts, NextRetry: statusTime(f.NextRetry)}
+		status.Failure = &v1.Failure{SpecHash: f.Hash, Reason: f.Reason, Message: f.Message, Attempts: f.Attempts, Since: statusTime(f.Since), Process: f.Process, NextRetry: statusTime(f.NextRetry)}
 	}
 	for _, driver := range slices.Sorted(maps.Keys(state.Infrastructure)) {
 		if state.Infrastructure[driver].Ready {

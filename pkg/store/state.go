@@ -85,6 +85,9 @@ type Failure struct {
 	Reason   string `json:"reason"`
 	Message  string `json:"message"`
 	Attempts int32  `json:"attempts"`
+	// Since is when it first failed.
+	Since   time.Time         `json:"since,omitzero"`
+	Process *v1.FailedProcess `json:"process,omitempty"`
 	// NextRetry is zero if only an edit can help.
 	NextRetry time.Time `json:"nextRetry,omitzero"`
 }

@@ -4,6 +4,9 @@ package exit
 
 import "errors"
 
+// ErrSaid gives a command its exit status when it has nothing more to say.
+var ErrSaid = errors.New("see above")
+
 type usageError struct{ error }
 
 func (e usageError) Unwrap() error { return e.error }

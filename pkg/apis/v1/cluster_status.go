@@ -101,9 +101,26 @@ type Failure struct {
 	Message string `json:"message"`
 	// How often this configuration has failed in a row.
 	Attempts int32 `json:"attempts"`
+	// When it first failed.
+	// +optional
+	Since *metav1.Time `json:"since,omitempty"`
+	// The program that is to blame, if one is.
+	// +optional
+	Process *FailedProcess `json:"process,omitempty"`
 	// When it is tried again. Absent if only an edit can help.
 	// +optional
 	NextRetry *metav1.Time `json:"nextRetry,omitempty"`
+}
+
+// FailedProcess is a program on a machine, as it was when it failed.
+type FailedProcess struct {
+	// The Machine's name.
+	Machine string `json:"machine"`
+	// The program's name.
+	Name string `json:"name"`
+	// The last lines of its log, less any secret.
+	// +optional
+	Log string `json:"log,omitempty"`
 }
 
 // NodeCount counts a cluster's nodes.

@@ -63,7 +63,7 @@ const (
 // +kubebuilder:validation:XValidation:rule="(self.type == 'Restore') == has(self.snapshot)",message="a Restore needs snapshot, and no other type takes it"
 // +kubebuilder:validation:XValidation:rule="(self.type in ['Maintain', 'Resume', 'Reboot']) == has(self.machine)",message="Maintain, Resume and Reboot need machine, and no other type takes it"
 // +kubebuilder:validation:XValidation:rule="self.type == 'Rotate' || !has(self.keys) && !has(self.holdAfter)",message="only Rotate takes keys and holdAfter"
-// +kubebuilder:validation:XValidation:rule="self.clusterName == oldSelf.clusterName && self.type == oldSelf.type && self.?snapshot == oldSelf.?snapshot && self.?machine == oldSelf.?machine",message="what is to be done cannot change; create another Operation"
+// +kubebuilder:validation:XValidation:rule="self.clusterName == oldSelf.clusterName && self.type == oldSelf.type && (!has(self.snapshot) || self.snapshot == oldSelf.snapshot) && (!has(self.machine) || self.machine == oldSelf.machine)",message="what is to be done cannot change; create another Operation"
 type OperationSpec struct {
 	// The Cluster, in this namespace.
 	// +kubebuilder:validation:MinLength=1
@@ -124,3 +124,6 @@ type OperationStatus struct {
 
 // RetryingAfter starts the message of an Operation or an EtcdSnapshot whose last step failed and is tried again.
 const RetryingAfter = "trying again after: "
+
+// ReasonRestored is the failure of a spec whose version is not that of the snapshot which was restored.
+const ReasonRestored = "Restored"

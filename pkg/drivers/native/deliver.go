@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/nodeplan"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -25,6 +26,17 @@ const (
 
 // harm is the failure of a plan that has taken a node down.
 type harm struct{ error }
+
+func (h harm) Unwrap() error { return h.error }
+
+// harmed keeps the end of the log of the process that is down, which its rollback is about to write over.
+func (n *node) harmed(ctx context.Context, process string, err error) error {
+	const lines = 10
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	log, _ := n.agent.Logs(ctx, process, lines)
+	return harm{&drivers.ProcessError{Err: err, Machine: n.Name, Process: process, Log: log}}
+}
 
 // sendPlans sends at once the plans that restart nothing, and the others to the nodes whose turn it is.
 func (c *cluster) sendPlans(ctx context.Context) error {
@@ -135,12 +147,16 @@ func (c *cluster) deliver(ctx context.Context, n *node) error {
 	}
 	for _, process := range n.status.Processes {
 		if process.Crashes >= crashLimit && !process.Healthy {
-			return harm{fmt.Errorf("%s keeps ending: %s", process.Name, process.Problem)}
+			return n.harmed(ctx, process.Name, fmt.Errorf("%s keeps ending: %s", process.Name, process.Problem))
 		}
 	}
 	if what := trouble(n.status); what != "" {
 		if c.now.Sub(n.SentAt) > limit {
-			return harm{fmt.Errorf("it has waited more than %s for %s", limit, what)}
+			err := fmt.Errorf("it has waited more than %s for %s", limit, what)
+			if i := slices.IndexFunc(n.status.Processes, func(p agentapi.ProcessStatus) bool { return !p.Healthy && p.WaitingFor == "" }); i >= 0 {
+				return n.harmed(ctx, n.status.Processes[i].Name, err)
+			}
+			return harm{err}
 		}
 		n.wait(cmp.Or(n.etcdWait, what))
 	}

@@ -52,7 +52,7 @@ type engine struct {
 	jobs, listings sync.Map
 }
 
-// New returns the engine. It is also a Pinner, a Planner, an Operator and a Snapshotter.
+// New returns the engine. It is also a Pinner, a Planner, an Operator, a Snapshotter and an Issuer.
 func New(options Options) drivers.Engine { return &engine{Options: options} }
 
 func (*engine) Info() drivers.Info {

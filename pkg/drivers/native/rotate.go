@@ -3,11 +3,13 @@ package native
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -131,4 +133,13 @@ func (c *cluster) rewriteSecrets(ctx context.Context) (done bool, err error) {
 		r.From = cmp.Or(next, rewritten)
 	}
 	return false, err
+}
+
+func (e *engine) Issue(_ context.Context, r drivers.Request, identity drivers.Identity) (cert, key []byte, err error) {
+	s, err := readState(r.State)
+	if err != nil || s.PKI == nil {
+		return nil, nil, cmp.Or(err, errors.New("the cluster has no keys"))
+	}
+	pair, err := s.PKI.Cluster.Issue(pki.Subject{CommonName: identity.User, Groups: identity.Groups, Client: true, Lifetime: identity.Lifetime}, e.Clock.Now())
+	return []byte(pair.Cert), []byte(pair.Key), err
 }

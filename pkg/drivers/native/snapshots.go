@@ -11,8 +11,6 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/snapshot"
@@ -147,10 +145,7 @@ func (c *cluster) observeSnapshots(ctx context.Context, seen *drivers.Observatio
 	seen.Snapshots, seen.AllSnapshots = map[string]v1.EtcdSnapshotStatus{}, true
 	add := func(m snapshot.Manifest, machine, url string) {
 		if known := seen.Snapshots[m.Name]; m.ClusterID == c.request.Cluster.ID {
-			seen.Snapshots[m.Name] = v1.EtcdSnapshotStatus{
-				Phase: v1.OperationSucceeded, Trigger: m.Trigger, TakenAt: new(metav1.NewTime(m.TakenAt.Local())), Version: m.Version, Size: m.Size, SHA256: m.SHA256,
-				Machine: cmp.Or(known.Machine, machine), URL: url,
-			}
+			seen.Snapshots[m.Name] = m.Status(cmp.Or(known.Machine, machine), url)
 		}
 	}
 	var local []agentapi.Snapshot

@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"slipway.dev/slipway/internal/cli/exit"
+	"slipway.dev/slipway/internal/cli/target"
+	"slipway.dev/slipway/internal/preview"
+	"slipway.dev/slipway/internal/release"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// longWork is how long a command waits for work that goes from node to node.
+const longWork = 6 * time.Hour
+
+// seenCluster is findCluster that gives the server a moment to catch up with an edit.
+func (a *app) seenCluster(ctx context.Context, name string) (to *target.Target, cluster *v1.Cluster, err error) {
+	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 3*time.Second, true, func(context.Context) (bool, error) {
+		to, cluster, err = a.findCluster(ctx, name)
+		return err != nil || cluster.Status.ObservedGeneration >= cluster.Generation, nil
+	})
+	return to, cluster, err
+}
+
+func (a *app) upgrade() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "upgrade NAME --to VERSION",
+		Short: "Upgrade a cluster's Kubernetes, one minor version at a time",
+		Args:  cobra.ExactArgs(1), ValidArgsFunction: a.completeCluster,
+	}
+	a.yesFlag(cmd)
+	limited, wait := timeoutFlag(cmd, longWork), cmd.Flags().Bool("wait", true, "wait until it is done")
+	wanted := cmd.Flags().String("to", "", "the version, as in "+release.DefaultVersion)
+	force := cmd.Flags().Bool("force", false, "go on although APIs that the version removes have been used")
+	cobra.CheckErr(cmd.MarkFlagRequired("to"))
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		version, err := release.NormalizeVersion(*wanted)
+		if err != nil {
+			return exit.Usage(fmt.Errorf("--to: %w", err))
+		}
+		ctx, cancel := limited()
+		defer cancel()
+		to, cluster, err := a.findCluster(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		annotations := map[string]string{}
+		if *force {
+			annotations[v1.AnnotationForceUpgrade] = version
+		}
+		if cluster.Status.Failure != nil {
+			annotations[v1.AnnotationRetry] = "true"
+		}
+		if err := a.reviewUpgrade(ctx, to, cluster, version); err != nil {
+			return err
+		}
+		if _, err := annotate(ctx, to, cluster, annotations, version); err != nil {
+			return err
+		}
+		if a.tell("spec.version is %s now; set it in the cluster's file too.", version); !*wait {
+			return nil
+		}
+		if err := a.awaitCluster(ctx, to, cluster.Namespace, cluster.Name); err != nil {
+			return fmt.Errorf("%w\n`slipway why %s` says more", err, cluster.Name)
+		}
+		a.say("cluster/%s runs %s", cluster.Name, version)
+		return nil
+	}
+	return cmd
+}
+
+// reviewUpgrade makes the plan even with nobody watching, so that what would be refused never reaches the spec.
+func (a *app) reviewUpgrade(ctx context.Context, to *target.Target, cluster *v1.Cluster, version string) error {
+	before, err := resourceOf(to, named("Cluster", cluster.Namespace, cluster.Name)).Get(ctx, cluster.Name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	after, err := annotate(ctx, to, cluster, nil, version, metav1.DryRunAll)
+	if err != nil {
+		return err
+	}
+	changes, err := changesOf(ctx, to, preview.Edit{Before: before, After: after})
+	if err != nil {
+		return err
+	}
+	if showChanges(a.stderr, changes); !preview.Disruptive(changes) {
+		return nil
+	}
+	return a.confirm(ctx, a.yes, "Go on?")
+}
+
+func (a *app) retry() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "retry NAME",
+		Short: "Have all that has failed in a cluster tried again now",
+		Args:  cobra.ExactArgs(1), ValidArgsFunction: a.completeCluster,
+	}
+	limited, wait := timeoutFlag(cmd, longWork), cmd.Flags().Bool("wait", false, "wait until the cluster is ready")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		ctx, cancel := limited()
+		defer cancel()
+		to, cluster, err := a.findCluster(ctx, args[0])
+		if err == nil {
+			_, err = annotate(ctx, to, cluster, map[string]string{v1.AnnotationRetry: "true"}, "")
+		}
+		if err != nil {
+			return err
+		}
+		if err := retryMachines(ctx, to, cluster.Namespace, cluster.Name); err != nil {
+			return err
+		}
+		if a.say("cluster/%s is tried again", cluster.Name); !*wait {
+			return nil
+		}
+		return a.awaitCluster(ctx, to, cluster.Namespace, cluster.Name)
+	}
+	return cmd
+}

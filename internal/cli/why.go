@@ -1,0 +1,202 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"slipway.dev/slipway/internal/agent"
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/agent/agentdial"
+	"slipway.dev/slipway/internal/builtin"
+	"slipway.dev/slipway/internal/cli/output"
+	"slipway.dev/slipway/internal/cli/target"
+	"slipway.dev/slipway/internal/driverargs"
+	"slipway.dev/slipway/internal/home"
+	"slipway.dev/slipway/internal/redact"
+	"slipway.dev/slipway/internal/why"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/drivers/join"
+)
+
+// agents reaches machines from this process. Those that have joined by a token have only a tunnel to the server.
+func agents(ctx context.Context, to *target.Target) func(*v1.Machine) (agentapi.Agent, error) {
+	dir, dirErr := home.Find()
+	registry := builtin.New(ctx, builtin.Options{Home: dir, Management: to.Client}).Registry
+	return func(m *v1.Machine) (agentapi.Agent, error) {
+		driver, err := registry.MachineDriver(m.Spec.Driver)
+		switch {
+		case err != nil || dirErr != nil:
+			return nil, cmp.Or(err, dirErr)
+		case m.Spec.Driver == join.Name:
+			return nil, errors.New("only the server reaches a machine that has joined by a token; root on it has `slipway node`")
+		case driver.Info().Local:
+			if _, err := driver.Get(ctx, driverargs.Machine(m, nil)); err != nil && !to.Embedded {
+				return nil, fmt.Errorf("%w; run this where the server runs, with its SLIPWAY_HOME", err)
+			}
+		}
+		return agentdial.Open(driver, driverargs.Machine(m, nil), func(string) (drivers.AgentBinary, error) {
+			return drivers.AgentBinary{}, errors.New("its agent does not run")
+		})
+	}
+}
+
+// knownSecrets returns the values of Slipway's Secrets in a namespace, as far as they may be read.
+func knownSecrets(ctx context.Context, to *target.Target, cluster string) *redact.Set {
+	known := &redact.Set{}
+	list, err := to.Kube.CoreV1().Secrets(to.Namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return known
+	}
+	for _, secret := range list.Items {
+		if owner := secret.Labels[v1.LabelCluster]; strings.HasPrefix(string(secret.Type), v1.GroupVersion.Group+"/") && (owner == "" || owner == cluster) && secret.Type != v1.SecretTypeState {
+			known.AddData(secret.Data)
+		}
+	}
+	return known
+}
+
+func (a *app) explainCluster(ctx context.Context, to *target.Target, parts why.Parts, secrets *redact.Set) why.Report {
+	reach := agents(ctx, to)
+	return why.Explain(ctx, parts, func(m *v1.Machine) agentapi.Agent {
+		agent, _ := reach(m)
+		return agent
+	}, secrets)
+}
+
+func (a *app) why() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "why NAME",
+		Short: "Say what is at the root of a cluster's trouble, or what it waits for",
+		Args:  cobra.ExactArgs(1), ValidArgsFunction: a.completeCluster,
+	}
+	format := output.AddFlag(cmd)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		to, cluster, err := a.seenCluster(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		parts, err := why.Read(ctx, to.Client, cluster)
+		if err != nil {
+			return err
+		}
+		report := a.explainCluster(ctx, to, parts, knownSecrets(ctx, to, cluster.Name))
+		if format.Structured() {
+			return output.Encode(a.stdout, *format, report)
+		}
+		showReport(a.stdout, cluster.Name, report)
+		return nil
+	}
+	return cmd
+}
+
+func showReport(w io.Writer, name string, report why.Report) {
+	line := func(format string, args ...string) { printf(w, format, args) }
+	cause := report.Cause
+	if cause == nil {
+		line("Cluster %s is ready, and waits for nothing.", name)
+		return
+	}
+	line("Cause:      %s", cause.What)
+	if !cause.Since.IsZero() {
+		line("Since:      %s (%s ago)", cause.Since.Format(time.DateTime), duration.HumanDuration(time.Since(cause.Since.Time)))
+	}
+	if !cause.NextRetry.IsZero() {
+		line("Next retry: %s (in %s)", cause.NextRetry.Format(time.DateTime), duration.HumanDuration(max(time.Until(cause.NextRetry.Time), 0)))
+	}
+	if p := cause.Process; p != nil && p.Log != "" {
+		line("Log:        %s on %s", p.Name, p.Machine)
+		for text := range strings.Lines(p.Log) {
+			line("  | %s", strings.TrimRight(text, "\n"))
+		}
+	}
+	if cause.Advice != "" {
+		line("To do:      %s", cause.Advice)
+	}
+	line("")
+	for i, link := range report.Chain {
+		line("%s%s: %s", strings.Repeat("  ", i), link.Object, link.State)
+	}
+	if report.Plan != nil {
+		showPlan(w, report.Plan)
+	}
+}
+
+func (a *app) logs() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "logs MACHINE [PROCESS]",
+		Short: "Read the log of one of a machine's processes, or list those",
+		Args:  cobra.RangeArgs(1, 2), ValidArgsFunction: a.completeMachine,
+	}
+	show := a.logFlags(cmd)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		to, m, err := a.findMachine(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		agent, err := agents(cmd.Context(), to)(m)
+		if err != nil {
+			return err
+		}
+		return show(agent, args[1:])
+	}
+	return cmd
+}
+
+// logFlags returns what shows the log that is named, or else the processes.
+func (a *app) logFlags(cmd *cobra.Command) func(agentapi.Agent, []string) error {
+	tail := cmd.Flags().Int("tail", 200, "how many of the last lines to show; 0 means up to 4 MiB")
+	follow := cmd.Flags().BoolP("follow", "f", false, "go on showing new lines")
+	return func(node agentapi.Agent, process []string) error {
+		ctx := cmd.Context()
+		status, err := node.Status(ctx)
+		if err != nil {
+			return err
+		}
+		if len(process) == 0 {
+			return a.showProcesses(status)
+		}
+		for shown, lines := "", *tail; ; lines = 2000 {
+			text, err := node.Logs(ctx, process[0], lines)
+			if ctx.Err() != nil {
+				return nil //nolint:nilerr // That is how following ends.
+			} else if err != nil {
+				return err
+			}
+			// What was shown last is found again by its end.
+			fresh, end := text, shown[max(0, len(shown)-1024):]
+			if i := strings.LastIndex(text, end); i >= 0 && shown != "" {
+				fresh = text[i+len(end):]
+			}
+			for line := range strings.Lines(fresh) {
+				a.say("%s", strings.TrimRight(line, "\n"))
+			}
+			if shown = text; !*follow {
+				return nil
+			}
+			select {
+			case <-ctx.Done():
+			case <-time.After(time.Second):
+			}
+		}
+	}
+}
+
+func (a *app) showProcesses(status agentapi.Status) error {
+	rows := [][]string{{agent.LogName, "Healthy", "", cmp.Or(status.Error, status.WaitingFor)}}
+	for _, p := range status.Processes {
+		rows = append(rows, []string{p.Name, map[bool]string{true: "Healthy", false: "Down"}[p.Healthy], strconv.Itoa(p.Crashes), cmp.Or(p.Problem, p.WaitingFor)})
+	}
+	return output.Table(a.stdout, []string{"PROCESS", "STATE", "CRASHES", "MESSAGE"}, rows)
+}

@@ -1,0 +1,161 @@
+// Package preview works out what writing some resources would change and bring about. It writes nothing.
+package preview
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	kruntime "k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/clock"
+
+	"slipway.dev/slipway/internal/builtin"
+	"slipway.dev/slipway/internal/client"
+	"slipway.dev/slipway/internal/lifecycle"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/provisioner"
+)
+
+// Change is what becomes of one resource.
+type Change struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+	// New is true if it does not exist yet.
+	New    bool    `json:"new,omitempty"`
+	Fields []Field `json:"fields,omitempty"`
+	// Plan is there for a resource that has machines.
+	Plan *v1.Plan `json:"plan,omitempty"`
+}
+
+// Edit is one resource as it is stored, or nil, and as it would be.
+type Edit struct{ Before, After *unstructured.Unstructured }
+
+// Disruptive reports whether any action interrupts or destroys something.
+func Disruptive(changes []Change) bool {
+	return slices.ContainsFunc(changes, func(c Change) bool {
+		return c.Plan != nil && slices.ContainsFunc(c.Plan.Actions, func(a v1.Action) bool { return a.Disruptive })
+	})
+}
+
+// Changes leaves out the resources that stay as they are and have nothing to be done.
+func Changes(ctx context.Context, management *client.Client, edits []Edit) (changes []Change, err error) {
+	byNamespace := map[string][]Edit{}
+	for _, edit := range edits {
+		byNamespace[edit.After.GetNamespace()] = append(byNamespace[edit.After.GetNamespace()], edit)
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
+		more, err := inNamespace(ctx, management, namespace, byNamespace[namespace])
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, more...)
+	}
+	return changes, nil
+}
+
+func typed[T any](object *unstructured.Unstructured) (value *T, err error) {
+	value = new(T)
+	return value, kruntime.DefaultUnstructuredConverter.FromUnstructured(object.Object, value)
+}
+
+// planned returns the object to ask the provisioner about, or nil.
+func planned(object *unstructured.Unstructured, changed bool) (metav1.Object, error) {
+	switch kind := object.GetKind(); {
+	case kind == "Cluster":
+		return typed[v1.Cluster](object)
+	case kind == "MachineDeployment" && changed:
+		return typed[v1.MachineDeployment](object)
+	case kind == "ControlPlane" && changed:
+		return typed[v1.ControlPlane](object)
+	}
+	return nil, nil
+}
+
+func inNamespace(ctx context.Context, management *client.Client, namespace string, edits []Edit) (changes []Change, err error) {
+	var secrets []*corev1.Secret
+	subjects := map[int]metav1.Object{}
+	for i, edit := range edits {
+		change := Change{Kind: edit.After.GetKind(), Namespace: namespace, Name: edit.After.GetName(), New: edit.Before == nil, Fields: Diff(edit.Before, edit.After)}
+		if subjects[i], err = planned(edit.After, len(change.Fields) > 0); change.Kind == "Secret" && len(change.Fields) > 0 {
+			var secret *corev1.Secret
+			secret, err = typed[corev1.Secret](edit.After)
+			secrets = append(secrets, secret)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if changes = append(changes, change); change.Kind == "Machine" && change.New {
+			changes[i].Plan = &v1.Plan{Actions: []v1.Action{{Verb: v1.VerbCreate, Target: "machine/" + change.Name, Count: 1, Reason: "it is new"}}}
+		}
+	}
+	maps.DeleteFunc(subjects, func(_ int, subject metav1.Object) bool { return subject == nil })
+	if len(subjects)+len(secrets) > 0 {
+		if changes, err = addPlans(ctx, management, namespace, changes, subjects, secrets); err != nil {
+			return nil, err
+		}
+	}
+	return slices.DeleteFunc(changes, func(c Change) bool { return !c.New && len(c.Fields) == 0 && c.Plan == nil }), nil
+}
+
+// addPlans fills the controllers' caches, and runs none of their handlers.
+func addPlans(ctx context.Context, management *client.Client, namespace string, changes []Change, subjects map[int]metav1.Object, secrets []*corev1.Secret) ([]Change, error) {
+	// A cache that may not be filled would be waited for without end.
+	if err := mayRead(ctx, management, namespace); err != nil {
+		return nil, err
+	}
+	caches, err := lifecycle.New(management, namespace)
+	if err != nil {
+		return nil, err
+	}
+	caches.Secrets.Assumed = secrets
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	ended := make(chan error, 1)
+	go func() { ended <- caches.Run(ctx) }()
+	select {
+	case <-caches.Synced():
+	case err := <-ended:
+		return nil, cmp.Or(err, context.Cause(ctx))
+	}
+	options := provisioner.Options{Runtime: caches, Clock: clock.RealClock{}, Drivers: builtin.New(ctx, builtin.Options{Management: management, Clock: clock.RealClock{}}).Registry}
+	// A changed Secret reaches clusters that the files do not name.
+	unnamed := map[int]v1.Plan{}
+	for _, cluster := range caches.Clusters.InNamespace(namespace) {
+		if len(secrets) > 0 && !slices.ContainsFunc(changes, func(c Change) bool { return c.Kind == "Cluster" && c.Name == cluster.Name }) {
+			caches.Secrets.Assumed = nil
+			unnamed[len(changes)], _ = provisioner.Plan(ctx, options, cluster.DeepCopy())
+			caches.Secrets.Assumed = secrets
+			subjects[len(changes)], changes = cluster.DeepCopy(), append(changes, Change{Kind: "Cluster", Namespace: namespace, Name: cluster.Name})
+		}
+	}
+	for _, i := range slices.Sorted(maps.Keys(subjects)) {
+		plan, err := provisioner.Plan(ctx, options, subjects[i])
+		if without, bystander := unnamed[i]; bystander && without.Hash == plan.Hash {
+			continue
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s/%s: %w", strings.ToLower(changes[i].Kind), changes[i].Name, err)
+		}
+		if len(plan.Actions) > 0 {
+			changes[i].Plan = &plan
+		}
+	}
+	return changes, nil
+}
+
+func mayRead(ctx context.Context, management *client.Client, namespace string) error {
+	for _, resource := range []string{"clusters", "controlplanes", "machinedeployments", "machinesets", "machines", "etcdsnapshots", "operations", "settings"} {
+		api := management.Dynamic.Resource(v1.GroupVersion.WithResource(resource)).Namespace(map[bool]string{true: namespace}[resource != "settings"])
+		if _, err := api.List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
+			return fmt.Errorf("a plan reads what the controllers read: %w", err)
+		}
+	}
+	return nil
+}

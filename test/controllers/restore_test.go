@@ -1,0 +1,154 @@
+package controllers
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"slipway.dev/slipway/internal/pki"
+	"slipway.dev/slipway/internal/simulation"
+	"slipway.dev/slipway/internal/testing/await"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+func (e *env) nodes() (names []string) {
+	e.Simulate("a", func(c *simulation.Cluster) { names = slices.Sorted(maps.Keys(c.Nodes)) })
+	return names
+}
+
+func (e *env) foundings() (count uint64) {
+	e.Simulate("a", func(c *simulation.Cluster) { count = c.Etcd.Foundings })
+	return count
+}
+
+// snapshotFile returns a snapshot's content and the machine that has it.
+func (e *env) snapshotFile(cluster, name string) (content []byte, machine string) {
+	e.Simulate(cluster, func(c *simulation.Cluster) {
+		for _, m := range c.Machines {
+			if m.Snapshots[name] != nil {
+				content, machine = m.Snapshots[name], m.Ref.Name
+			}
+		}
+	})
+	return content, machine
+}
+
+func TestARestoreKeepsTheNodesThatExistAndDropsTheRest(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(3, twoWorkers))
+	e.says(0, "snapshot create a first")
+	gone := e.Names("a-w")[0]
+	e.Delete("Machine", gone)
+	e.awaitReplaced("a-w", 2, gone)
+	// Its Secrets are under a key that the cluster then drops.
+	e.says(0, "rotate-certs a --encryption-key")
+	names := e.Names("a-")
+	e.says(0, "snapshot restore a first --wait=false")
+	for e.foundings() < 2 {
+		e.Restart()
+	}
+	e.Restart()
+	e.Await("a", v1.ClusterReady, "")
+	if e.wantUntouched("a-", names); !slices.Equal(e.nodes(), names) || e.foundings() != 2 {
+		t.Errorf("the Nodes are %v, want %v; etcd was founded %d times, want 2", e.nodes(), names, e.foundings())
+	}
+	e.says(0, "get operations", "Restore   Succeeded")
+	e.says(0, "snapshot delete a first")
+	if content, _ := e.snapshotFile("a", "first"); content != nil || strings.Contains(e.slipway("snapshot", "list", "a"), "first") {
+		t.Error("the snapshot is still there")
+	}
+}
+
+func TestARestoreAfterTheQuorumIsLost(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(3, twoWorkers))
+	e.says(0, "snapshot create a first")
+	_, keeper := e.snapshotFile("a", "first")
+	lost, workers := slices.DeleteFunc(e.Names("a-control-plane"), func(name string) bool { return name == keeper }), e.Names("a-w")
+	e.Simulate("a", func(c *simulation.Cluster) {
+		maps.DeleteFunc(c.Machines, func(_ string, m *simulation.Machine) bool { return slices.Contains(lost, m.Ref.Name) })
+	})
+	e.Advance(time.Hour)
+	e.says(0, "snapshot restore a first")
+	e.awaitReplaced("a-control-plane", 3, lost...)
+	e.wantUntouched("a-w", workers)
+}
+
+func TestABadSnapshotIsRefusedBeforeAnythingStops(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(1, twoWorkers))
+	e.Apply("Cluster", "b", spec(1, twoWorkers))
+	e.says(0, "snapshot create a own")
+	e.says(0, "snapshot create b other")
+	own, keeper := e.snapshotFile("a", "own")
+	other, _ := e.snapshotFile("b", "other")
+	flipped := bytes.Replace(own, []byte(`"nodes"`), []byte(`"modes"`), 1)
+	e.Simulate("a", func(c *simulation.Cluster) {
+		maps.Copy(c.Machine(keeper).Snapshots, map[string][]byte{"short": own[:len(own)-2000], "flipped": flipped, "foreign": other})
+	})
+	for name, cause := range map[string]string{"short": "truncated or damaged", "flipped": "truncated or damaged", "foreign": "belongs to another cluster, b", "none": "no machine that answers has it"} {
+		e.says(1, "snapshot restore a "+name, cause, "nothing was stopped")
+	}
+	e.Simulate("a", func(c *simulation.Cluster) {
+		if c.Machine(keeper).Halted != "" {
+			t.Error("the control plane was stopped")
+		}
+	})
+	e.Await("a", v1.ClusterReady, "")
+}
+
+func TestCertificatesRenewInTimeAndRecoverWhenItIsTooLate(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(3, twoWorkers))
+	names := e.Names("a-")
+	awaitRenewed := func() {
+		t.Helper()
+		await.Nil(t, func() error {
+			if s := e.Cluster("a").Status; s.Phase != v1.ClusterReady || s.CertificatesExpire.Sub(e.Now()) < pki.Lifetime-time.Hour {
+				return fmt.Errorf("%s (%s), with certificates that end at %s", s.Phase, s.Message, s.CertificatesExpire)
+			}
+			return nil
+		})
+	}
+	awaitRenewed()
+	if e.Advance(pki.Lifetime / 2); len(e.log()) > 0 {
+		t.Fatal("something has restarted half-way through the certificates' life")
+	}
+	e.Advance(pki.Lifetime / 4)
+	awaitRenewed()
+	e.Advance(2 * pki.Lifetime)
+	awaitRenewed()
+	e.wantUntouched("a-", names)
+}
+
+func TestARotationHoldsWhereItIsTold(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(3, twoWorkers))
+	authorities := func() []string {
+		return strings.SplitAfter(strings.TrimSpace(e.Cluster("a").Status.CACert), "-----END CERTIFICATE-----")
+	}
+	old := strings.TrimSpace(authorities()[0])
+	e.says(1, "rotate-certs a --continue", "no rotation")
+	e.says(0, "rotate-certs a --ca --hold-after trust", "held")
+	e.Restart()
+	// Other changes wait for it.
+	e.Apply("Cluster", "a", spec(3, twoWorkers)+"components: {scheduler: {args: {v: '3'}}}")
+	e.log()
+	if e.Settle(); len(e.log()) > 0 || len(authorities()) != 3 || authorities()[0] != old {
+		t.Fatalf("want it held, with the old authority in use and another trusted: %v", authorities())
+	}
+	e.says(0, "rotate-certs a --continue --hold-after Reissue", "held")
+	if e.Settle(); strings.TrimSpace(authorities()[1]) != old {
+		t.Fatal("want the new authority in use, and the old still trusted")
+	}
+	e.says(0, "rotate-certs a --continue --wait=false")
+	e.Await("a", v1.ClusterUpdating, "pods to read their new tokens")
+	e.Advance(2 * time.Minute)
+	if strings.Contains(e.Await("a", v1.ClusterReady, "").Status.CACert, old) {
+		t.Error("the old authority is still trusted")
+	}
+}
