@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
@@ -212,6 +214,18 @@ func createRecovered(ctx context.Context, to *target.Target, origin snapshot.Ori
 			return err
 		}
 	}
-	_, err := to.Clusters(to.Namespace).Create(ctx, cluster, metav1.CreateOptions{FieldManager: fieldManager})
-	return err
+	// The spec becomes that of `slipway apply`, so that a later file can take fields out. The annotations get an owner that keeps them.
+	cluster.TypeMeta = metav1.TypeMeta{APIVersion: v1.GroupVersion.String(), Kind: "Cluster"}
+	apply := func(manager string, text []byte, err error) error {
+		if err == nil {
+			_, err = to.Clusters(to.Namespace).Patch(ctx, cluster.Name, types.ApplyPatchType, text, metav1.PatchOptions{FieldManager: manager})
+		}
+		return err
+	}
+	text, err := json.Marshal(cluster)
+	if err := apply(fieldManager, text, err); err != nil {
+		return err
+	}
+	text, err = json.Marshal(metav1.PartialObjectMetadata{TypeMeta: cluster.TypeMeta, ObjectMeta: cluster.ObjectMeta})
+	return apply("slipway-restore", text, err)
 }

@@ -228,6 +228,7 @@ func (s *pass) keepRestored(version string) {
 	applied := *s.running()
 	applied.Hash, applied.Target, applied.Config.Version = digest(s.state.Salt, applied.Hash), "", version
 	s.state.Applied, s.state.Attempt, s.state.Restored = &applied, nil, true
+	s.runtime.Events.Event(s.cluster, corev1.EventTypeNormal, v1.ReasonRestored, "the cluster runs on the snapshot's data, with "+version)
 	s.wait("Engine", "its spec to be applied to what was restored")
 	s.again(0)
 }

@@ -228,7 +228,7 @@ func TestApprovalAndWindowsHoldOnlyWhatDisrupts(t *testing.T) {
 	names = e.Names("a-")
 	e.log()
 	e.says(0, "rollout restart a w")
-	if output, _ := e.try(document("a", "{controlPlane: {machine: {driver: simulated}}, "+strings.TrimSpace(closed)+"}"), "plan", "-f", "-"); !strings.Contains(output, opens+" JST") {
+	if output, _ := e.try(document("a", "{version: v1.35.0, "+strings.TrimSpace(closed)+"}"), "plan", "-f", "-"); !strings.Contains(output, opens+" JST") {
 		t.Errorf("the plan does not say until when:\n%s", output)
 	}
 	e.Apply("Cluster", "a", with(3, closed))

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/agent/agenthttp"
@@ -89,15 +90,18 @@ func (s *site) on(m v1.Machine, script string) string {
 	return string(output)
 }
 
+func (s *site) step(name string, run func()) {
+	s.t.Helper()
+	started := time.Now()
+	run()
+	if s.t.Logf("%s (%.0f s)", name, time.Since(started).Seconds()); s.t.Failed() {
+		s.t.FailNow()
+	}
+}
+
 func TestTheLifeOfTheQuickstartCluster(t *testing.T) {
 	s := newSite(t)
-	step := func(name string, run func()) {
-		t.Helper()
-		t.Log(name)
-		if run(); t.Failed() {
-			t.FailNow()
-		}
-	}
+	step := s.step
 	step("creation goes on after the server is killed, twice", func() {
 		s.slipway("up", "--wait=false")
 		for _, stage := range []string{"Pending|Provisioning", "Provisioning"} {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -48,9 +49,9 @@ func (s *site) awaitReplaced(group string, count int, old []string) {
 	s.slipway("rollout", "status", group, "--timeout", patience.String())
 }
 
-func TestTheControlPlaneChangesUnderWritesAndLosesNone(t *testing.T) {
-	s := newSite(t)
-	s.up("controlPlane: {machine: {driver: sandbox}}\npools: [{name: w, machine: {driver: sandbox}}]")
+// keepWriting keeps writing to the cluster until the returned function is called, which fails the test if a write that was acknowledged is lost.
+func (s *site) keepWriting() (verify func()) {
+	t := s.t
 	maps := s.kube().CoreV1().ConfigMaps("default")
 	var acknowledged []string
 	var longest time.Duration
@@ -61,7 +62,48 @@ func TestTheControlPlaneChangesUnderWritesAndLosesNone(t *testing.T) {
 			acknowledged, longest, last = append(acknowledged, written.Name), max(longest, time.Since(last)), time.Now()
 		}
 	})
-	defer stop()
+	t.Cleanup(stop)
+	return func() {
+		t.Helper()
+		stop()
+		stored, err := maps.List(t.Context(), metav1.ListOptions{})
+		s.must(err)
+		kept := map[string]bool{}
+		for _, item := range stored.Items {
+			kept[item.Name] = true
+		}
+		t.Logf("%d of %d writes were acknowledged; the longest pause between two was %s", len(acknowledged), tries, longest)
+		if lost := slices.DeleteFunc(slices.Clone(acknowledged), func(name string) bool { return kept[name] }); len(lost) > 0 || len(acknowledged) < tries/2 {
+			t.Errorf("lost: %v", lost)
+		}
+	}
+}
+
+// guard runs three pods with a budget of two, and returns what fails the test unless the fewest that were ready since were two.
+func (s *site) guard(image string) (verify func()) {
+	s.create(strings.Replace(guarded, busybox, image, 1))
+	s.kubectl("rollout", "status", "deployment/web", "--timeout=3m")
+	pods, fewest, looks := s.kube().CoreV1().Pods("default"), 3, 0
+	stop := repeat(s.t, func(ctx context.Context) {
+		if list, err := pods.List(ctx, metav1.ListOptions{}); err == nil {
+			looks, fewest = looks+1, min(fewest, len(slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
+				return pod.DeletionTimestamp != nil || len(pod.Status.ContainerStatuses) == 0 || !pod.Status.ContainerStatuses[0].Ready
+			})))
+		}
+	})
+	s.t.Cleanup(stop)
+	return func() {
+		s.t.Helper()
+		if stop(); fewest != 2 {
+			s.t.Errorf("in %d looks the fewest ready pods were %d, and the budget is 2 of 3", looks, fewest)
+		}
+	}
+}
+
+func TestTheControlPlaneChangesUnderWritesAndLosesNone(t *testing.T) {
+	s := newSite(t)
+	s.up("controlPlane: {machine: {driver: sandbox}}\npools: [{name: w, machine: {driver: sandbox}}]")
+	verify := s.keepWriting()
 	scale := func(replicas string) {
 		s.slipway("scale", "dev", "control-plane", "--replicas", replicas, "--wait", "--timeout", patience.String())
 	}
@@ -89,18 +131,7 @@ func TestTheControlPlaneChangesUnderWritesAndLosesNone(t *testing.T) {
 		s.awaitReplaced(group, 3, old)
 	}
 	scale("1")
-	stop()
-
-	stored, err := maps.List(t.Context(), metav1.ListOptions{})
-	s.must(err)
-	kept := map[string]bool{}
-	for _, item := range stored.Items {
-		kept[item.Name] = true
-	}
-	t.Logf("%d of %d writes were acknowledged; the longest pause between two was %s", len(acknowledged), tries, longest)
-	if lost := slices.DeleteFunc(slices.Clone(acknowledged), func(name string) bool { return kept[name] }); len(lost) > 0 || len(acknowledged) < tries/2 {
-		t.Errorf("lost: %v", lost)
-	}
+	verify()
 	s.slipway("check", "dev")
 }
 
@@ -133,23 +164,11 @@ func TestAPoolRollsWithinItsBudgetAndAKilledWorkerIsReplaced(t *testing.T) {
 components: {controllerManager: {args: {node-monitor-grace-period: 25s}}}
 pools: [{name: w, replicas: 2, healthCheck: {notReadyTimeout: 10s}, machine: {driver: sandbox, config: {zone: %s}}}]`
 	s.up(fmt.Sprintf(cluster, "a"))
-	s.create(guarded)
-	s.kubectl("rollout", "status", "deployment/web", "--timeout=3m")
-	pods, fewest, looks := s.kube().CoreV1().Pods("default"), 3, 0
-	stop := repeat(t, func(ctx context.Context) {
-		if list, err := pods.List(ctx, metav1.ListOptions{}); err == nil {
-			looks, fewest = looks+1, min(fewest, len(slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
-				return pod.DeletionTimestamp != nil || len(pod.Status.ContainerStatuses) == 0 || !pod.Status.ContainerStatuses[0].Ready
-			})))
-		}
-	})
-	defer stop()
+	verify := s.guard(busybox)
 	old := names(s.machines("dev-w"))
 	s.up(fmt.Sprintf(cluster, "b"))
 	s.awaitReplaced("dev-w", 2, old)
-	if stop(); fewest != 2 {
-		t.Errorf("in %d looks the fewest ready pods were %d, and the budget is 2 of 3", looks, fewest)
-	}
+	verify()
 
 	victim := s.machines("dev-w")[0]
 	s.must(s.host(victim).Stop(t.Context()))

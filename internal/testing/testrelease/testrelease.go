@@ -19,6 +19,12 @@ const Source = "conda-forge"
 // Get returns the cache and the default version's release in it.
 func Get(t testing.TB) (*release.Cache, *release.Manifest) {
 	t.Helper()
+	return Version(t, release.DefaultVersion)
+}
+
+// Version is Get for any version.
+func Version(t testing.TB, version string) (*release.Cache, *release.Manifest) {
+	t.Helper()
 	dir := os.Getenv("SLIPWAY_TEST_CACHE")
 	if dir == "" {
 		user, err := os.UserCacheDir()
@@ -31,7 +37,7 @@ func Get(t testing.TB) (*release.Cache, *release.Manifest) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if m, err := cache.Get(release.DefaultVersion, runtime.GOARCH); err == nil {
+	if m, err := cache.Get(version, runtime.GOARCH); err == nil {
 		return cache, m
 	}
 	source, err := release.ParseSource(Source)
@@ -41,7 +47,7 @@ func Get(t testing.TB) (*release.Cache, *release.Manifest) {
 	for _, program := range release.SystemPrograms(source) {
 		prereq.Program(t, program)
 	}
-	m, err := cache.Pull(context.Background(), source, release.DefaultVersion, runtime.GOARCH, nil)
+	m, err := cache.Pull(context.Background(), source, version, runtime.GOARCH, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

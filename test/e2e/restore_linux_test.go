@@ -1,0 +1,134 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/balancer"
+	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/s3server"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// offer lets a host reach a port of this machine's loopback at the same address, until the returned function is called.
+func (s *site) offer(m v1.Machine, port int) (stop func()) {
+	s.t.Helper()
+	state, err := s.host(m).State()
+	s.must(err)
+	address, opened := fmt.Sprint("127.0.0.1:", port), make(chan error)
+	var listener net.Listener
+	go func() {
+		// The thread stays in the host's network, and so ends with this goroutine.
+		runtime.LockOSThread()
+		namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", state.Init.PID))
+		if err == nil {
+			err = errors.Join(unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET), namespace.Close())
+		}
+		if err == nil {
+			listener, err = net.Listen("tcp", address)
+		}
+		opened <- err
+	}()
+	s.must(<-opened)
+	ctx, stop := context.WithCancel(s.t.Context())
+	forward := &balancer.Balancer{}
+	forward.Set([]string{address}, nil)
+	go forward.Serve(ctx, listener)
+	return stop
+}
+
+func TestAClusterComesBackFromItsBucket(t *testing.T) {
+	port := s3server.Start(t)
+	s, stopOffer := newSite(t), func() {}
+	env := []string{"AWS_ACCESS_KEY_ID=" + s3server.AccessKey, "AWS_SECRET_ACCESS_KEY=" + s3server.SecretKey}
+	from := []string{"--from", "s3://" + s3server.Bucket + "/prod", "--endpoint", fmt.Sprint("127.0.0.1:", port), "--plain-http"}
+	spec := func(schedule string) string {
+		return fmt.Sprintf(`controlPlane: {replicas: 3, machine: {driver: sandbox}}
+pools: [{name: w, machine: {driver: sandbox}}]
+snapshots: {%s s3: {endpoint: "127.0.0.1:%d", plainHTTP: true, bucket: %s, folder: prod, credentialSecret: bucket}}`, schedule, port, s3server.Bucket)
+	}
+	s.env = env
+	s.up(spec(""), fmt.Sprintf("{apiVersion: v1, kind: Secret, type: slipway.dev/s3, metadata: {name: bucket}, stringData: {accessKey: %s, secretKey: %s}}", s3server.AccessKey, s3server.SecretKey))
+	for _, m := range s.machines("dev-control") {
+		earlier, this := stopOffer, s.offer(m, port)
+		stopOffer = func() { earlier(); this() }
+	}
+	s.create(keeper)
+	s.awaitOutput("keeper is up", "logs", "keeper")
+	s.kubectl("create", "secret", "generic", "kept", "--from-literal=key=precious")
+	s.slipway("snapshot", "create", "dev", "first")
+	key := s.kubectl("--kubeconfig", s.plane.Home.Kubeconfig(), "get", "secret", "dev-snapshot-key", "-o", "go-template={{.data.key | base64decode}}")
+	wantRestored := func(s *site) {
+		t.Helper()
+		s.connect()
+		if got := s.kubectl("get", "secrets", "-o", "go-template={{range .items}}{{.data.key | base64decode}}{{end}}"); got != "precious" {
+			t.Errorf("the Secrets hold %q", got)
+		}
+		if got, want := strings.Fields(s.kubectl("get", "nodes", "-o", "jsonpath={.items[*].metadata.name}")), names(s.machines("")); !slices.Equal(got, want) || len(got) != 4 {
+			t.Errorf("the Nodes are %v and the Machines %v", got, want)
+		}
+		s.slipway("check", "dev")
+	}
+
+	s.step("agents keep the schedule with the server stopped", func() {
+		s.up(spec("schedule: '@every 10s', retention: 2,"))
+		server, seen := s.serverPID(), map[string]bool{}
+		s.must(syscall.Kill(server, syscall.SIGSTOP))
+		await.NilWithin(t, patience, func() error {
+			var list v1.EtcdSnapshotList
+			s.must(json.Unmarshal([]byte(s.slipway(append([]string{"snapshot", "list", "dev", "-o", "json"}, from...)...)), &list))
+			for _, item := range list.Items {
+				seen[item.Name] = true
+			}
+			if len(seen) < 4 || len(list.Items) != 3 || list.Items[0].Name != "first" {
+				return fmt.Errorf("the bucket has had %v, and has %d", seen, len(list.Items))
+			}
+			return nil
+		})
+		s.must(syscall.Kill(server, syscall.SIGKILL))
+		s.up(spec(""))
+	})
+	s.step("with its key rotated and every control-plane machine destroyed, it is restored, although the server is killed", func() {
+		s.slipway("rotate-certs", "dev", "--encryption-key")
+		s.kubectl("create", "secret", "generic", "later", "--from-literal=key=lost")
+		revision := func() int {
+			list, err := s.kube().CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{})
+			s.must(err)
+			number, _ := strconv.Atoi(list.ResourceVersion)
+			return number
+		}
+		before, old, workers := revision(), s.machines("dev-control"), names(s.machines("dev-w"))
+		stopOffer()
+		for _, m := range old {
+			s.must(s.host(m).Remove(t.Context()))
+		}
+		s.killedAt([]string{"the restore (machines)", "the restore (start)"}, "snapshot", "restore", "dev", "first")
+		s.awaitReplaced("dev-control-plane", 3, names(old))
+		wantRestored(s)
+		s.awaitOutput("keeper is up", "logs", "keeper")
+		if restarts := s.kubectl("get", "pod", "keeper", "-o", "jsonpath={.status.containerStatuses[0].restartCount}"); restarts != "0" || !slices.Equal(workers, names(s.machines("dev-w"))) || revision() <= before {
+			t.Errorf("the pod has restarted %s times; the workers were %v; the revision was %d and is %d", restarts, workers, before, revision())
+		}
+	})
+	s.step("an empty management plane makes it again from bucket and key", func() {
+		s.slipway("down", "--purge", "--force")
+		s.slipway("up", "--no-cluster")
+		restore := append([]string{"snapshot", "restore", "dev", "first"}, from...)
+		s.refused([]string{"another key", "nothing was changed"}, append(restore, "--key-file", s.write("wrong", strings.Repeat("x", 64)))...)
+		s.slipway(append(restore, "--key-file", s.write("key", "\ufeff"+key+"\r\n"))...)
+		wantRestored(s)
+	})
+}
