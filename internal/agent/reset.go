@@ -125,6 +125,16 @@ func moveAside(id string) error {
 	return err
 }
 
+// revisionBump takes the revision past any that the cluster can have reached, so that every watcher lists anew.
+// It goes by the clock, since an earlier restore may have raised the revision far beyond the snapshot's.
+func revisionBump(revision int64, now time.Time) uint64 {
+	const perMillisecond, ifClockIsBehind = 100, 1e12
+	if bump := now.UnixMilli()*perMillisecond - revision; bump > 0 {
+		return uint64(bump)
+	}
+	return ifClockIsBehind
+}
+
 func (a *Agent) stage(r agentapi.Reset, dir string) error {
 	if err := cmp.Or(os.RemoveAll(dir), os.MkdirAll(agentapi.EtcdDir, 0o700)); err != nil {
 		return err
@@ -142,11 +152,14 @@ func (a *Agent) stage(r agentapi.Reset, dir string) error {
 		if err != nil {
 			return err
 		}
-		// The revision jumps past any that the cluster can have reached since, so that every watcher lists anew.
-		const least, perSecond = 1e9, 1e4
-		return etcdsnapshot.NewV3(zap.NewNop()).Restore(etcdsnapshot.RestoreConfig{
+		tool := etcdsnapshot.NewV3(zap.NewNop())
+		status, err := tool.Status(database.Name())
+		if err != nil {
+			return err
+		}
+		return tool.Restore(etcdsnapshot.RestoreConfig{
 			SnapshotPath: database.Name(), OutputDataDir: dir, Name: r.Name, PeerURLs: []string{r.PeerURL}, InitialCluster: r.Name + "=" + r.PeerURL, InitialClusterToken: r.ID,
-			RevisionBump: uint64(least + perSecond*max(time.Since(source.TakenAt).Seconds(), 0)), MarkCompacted: true,
+			RevisionBump: revisionBump(status.Revision, time.Now()), MarkCompacted: true,
 		})
 	})
 }

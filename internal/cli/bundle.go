@@ -88,7 +88,7 @@ func (a *app) supportBundle() *cobra.Command {
 			return err
 		}
 		zipped := gzip.NewWriter(file)
-		b := &bundle{archive: tar.NewWriter(zipped), secrets: knownSecrets(ctx, to, cluster.Name)}
+		b := &bundle{archive: tar.NewWriter(zipped), secrets: a.knownSecrets(ctx, to, cluster.Name)}
 		_ = a.steps.Run("Collecting", func() error {
 			var report strings.Builder
 			showReport(&report, cluster.Name, a.explainCluster(ctx, to, parts, b.secrets))
@@ -97,7 +97,7 @@ func (a *app) supportBundle() *cobra.Command {
 			b.addMachines(ctx, to, parts.Machines)
 			return nil
 		})
-		if err := errors.Join(b.err, b.archive.Close(), zipped.Close(), file.Close()); err != nil {
+		if err := errors.Join(context.Cause(ctx), b.err, b.archive.Close(), zipped.Close(), file.Close()); err != nil {
 			return errors.Join(err, os.Remove(name))
 		}
 		a.say("%s", name)
@@ -152,9 +152,12 @@ func (b *bundle) addMachines(ctx context.Context, to *target.Target, machines []
 			}
 			for _, process := range append(status.Processes, agentapi.ProcessStatus{Name: agent.LogName}) {
 				// A node names its processes, and must not name a path.
-				if log, err := node.Logs(ctx, process.Name, bundleLines); err == nil {
-					b.add("machines/"+m.Name+"/"+path.Base(process.Name)+".log", log)
+				name := "machines/" + m.Name + "/" + path.Base(process.Name) + ".log"
+				log, err := node.Logs(ctx, process.Name, bundleLines)
+				if err != nil {
+					name, log = name+".error", err.Error()+"\n"
 				}
+				b.add(name, log)
 			}
 			return nil
 		})

@@ -8,12 +8,14 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
@@ -78,7 +80,10 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return exit.Code(err)
 	}
 	if !started {
-		err = exit.Usage(fmt.Errorf("%w\nSee `%s --help`", err, cmd.CommandPath()))
+		// With that flag, 2 means that there are changes.
+		if err = fmt.Errorf("%w\nSee `%s --help`", err, cmd.CommandPath()); !slices.Contains(args, "--detailed-exitcode") {
+			err = exit.Usage(err)
+		}
 	}
 	if errors.Is(context.Cause(ctx), errInterrupted) {
 		err = errors.New("interrupted; nothing is lost, and the same command carries on from here")
@@ -151,16 +156,30 @@ func (a *app) yesFlag(cmd *cobra.Command) {
 	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
 }
 
+// person returns where answers come from, or nil if nobody is there. Standard input may be taken by a file.
+func (a *app) person() io.Reader {
+	if _, attended := a.terminal(); attended {
+		return a.stdin
+	}
+	if screen, ok := a.stderr.(*os.File); ok && term.IsTerminal(int(screen.Fd())) {
+		if keyboard, err := os.Open("/dev/tty"); err == nil {
+			return keyboard
+		}
+	}
+	return nil
+}
+
 // confirm asks only where a person is there to answer.
 func (a *app) confirm(ctx context.Context, yes bool, question string) error {
-	if _, attended := a.terminal(); yes || !attended {
+	person := a.person()
+	if yes || person == nil {
 		return nil
 	}
 	_, _ = fmt.Fprintf(a.stderr, "%s [y/N] ", output.Line(question))
 	answers := make(chan string, 1)
 	go func() {
 		var answer string
-		_, _ = fmt.Fscanln(a.stdin, &answer)
+		_, _ = fmt.Fscanln(person, &answer)
 		answers <- strings.ToLower(answer)
 	}()
 	select {

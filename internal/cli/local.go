@@ -56,6 +56,9 @@ func (a *app) localCommands() []*cobra.Command {
 	})
 	add("snapshot [SNAPSHOT]", "Take a snapshot of this node's etcd member", cobra.MaximumNArgs(1), func(ctx context.Context, args []string) error {
 		name := append(args, "local-"+time.Now().UTC().Format("20060102-150405"))[0]
+		if _, err := os.Stat(path.Join(agentapi.SnapshotDir, name+snapshot.Suffix)); err == nil {
+			return fmt.Errorf("this node has a snapshot %s already; choose another name", name)
+		}
 		err := a.untilDone(ctx, "Taking the snapshot "+name, func() (bool, error) {
 			return node.Snapshot(ctx, agentapi.SnapshotRequest{Name: name, Trigger: snapshot.Manual})
 		})
@@ -120,7 +123,7 @@ func (a *app) localEtcd(ctx context.Context, node agentapi.Agent, what string) e
 		a.say("Database: %s MiB. Alarms: %s.", fmt.Sprintf("%.1f", float64(status.DatabaseBytes)/(1<<20)), cmp.Or(strings.Join(status.Alarms, "; "), "none"))
 		return nil
 	case !status.Healthy:
-		return errors.New("this member runs and has no quorum, so its list of members may be out of date")
+		return errors.New("this member runs and has no quorum, so it cannot say who the members are")
 	}
 	var rows [][]string
 	for _, member := range status.Members {
@@ -154,8 +157,8 @@ func (a *app) localRestore(ctx context.Context, node agentapi.Agent, plan agenta
 		err = fmt.Errorf("it belongs to another cluster, %s", read.Cluster)
 	case semver.MajorMinor(read.Version) != semver.MajorMinor(own.Version) || slices.ContainsFunc(read.Keys, func(key string) bool { return !slices.Contains(own.Keys, key) }):
 		err = errors.New("it is from before an upgrade or a rotation of keys, which only `slipway snapshot restore` can go back past")
-	case view.Healthy && len(view.Members) > 1:
-		err = errors.New("etcd has a quorum, which would live on beside this member; use `slipway snapshot restore`, or stop the other etcd machines first")
+	case view.Healthy && len(view.Members) > 1, !view.Healthy && nodeplan.OthersServe(ctx, plan):
+		err = errors.New("the cluster has a quorum, which would live on beside this member; use `slipway snapshot restore`, or stop the other etcd machines first")
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w; nothing was stopped", source, err)

@@ -19,12 +19,15 @@ import (
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
+	"slipway.dev/slipway/internal/fate"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// awaitRequest waits until an Operation or an EtcdSnapshot is done or held. It sits out errors that pass within a minute.
+// awaitRequest waits until an Operation or an EtcdSnapshot is done or held. It sits out two failures.
 func (a *app) awaitRequest(ctx context.Context, to *target.Target, request *unstructured.Unstructured, step string) error {
-	var lastProgress time.Time
+	const patience = 3
+	var failures int
+	var failingSince time.Time
 	return a.steps.Run(step, func() error {
 		return a.poll(ctx, func() (string, error) {
 			seen, err := resourceOf(to, request).Get(ctx, request.GetName(), metav1.GetOptions{})
@@ -34,8 +37,10 @@ func (a *app) awaitRequest(ctx context.Context, to *target.Target, request *unst
 			phase, _, _ := unstructured.NestedString(seen.Object, "status", "phase")
 			message, _, _ := unstructured.NestedString(seen.Object, "status", "message")
 			observed, _, _ := unstructured.NestedInt64(seen.Object, "status", "observedGeneration")
-			if !strings.HasPrefix(message, v1.RetryingAfter) || lastProgress.IsZero() {
-				lastProgress = time.Now()
+			if !strings.HasPrefix(message, v1.RetryingAfter) {
+				failingSince = time.Time{}
+			} else if failingSince.IsZero() {
+				failures, failingSince = failures+1, time.Now()
 			}
 			switch v1.OperationPhase(phase) {
 			case v1.OperationSucceeded:
@@ -45,7 +50,7 @@ func (a *app) awaitRequest(ctx context.Context, to *target.Target, request *unst
 			case v1.OperationHeld:
 				return map[bool]string{true: noServer}[observed < seen.GetGeneration()], nil
 			}
-			if time.Since(lastProgress) > time.Minute {
+			if !failingSince.IsZero() && (failures >= patience || time.Since(failingSince) > time.Minute) {
 				return "", finalError{fmt.Errorf("the server keeps %s", message)}
 			}
 			return cmp.Or(message, noServer), nil
@@ -67,8 +72,20 @@ func openOperation(ctx context.Context, to *target.Target, cluster string, match
 	return nil, nil
 }
 
+// refusePaused keeps a request from lying in wait until the pause is lifted.
+func refusePaused(ctx context.Context, to *target.Target, name string) error {
+	cluster, err := to.Clusters(to.Namespace).Get(ctx, name, metav1.GetOptions{})
+	if err == nil && fate.Paused(cluster, nil) {
+		err = fmt.Errorf("cluster %s is paused", name)
+	}
+	return err
+}
+
 // operate asks for an operation, unless the same is under way, so that a command which was cut short can be repeated.
 func (a *app) operate(ctx context.Context, to *target.Target, spec v1.OperationSpec, wait bool, step string) error {
+	if err := refusePaused(ctx, to, spec.ClusterName); err != nil {
+		return err
+	}
 	o, err := openOperation(ctx, to, spec.ClusterName, func(other v1.OperationSpec) bool { return equality.Semantic.DeepEqual(spec, other) })
 	if o == nil && err == nil {
 		meta := metav1.ObjectMeta{GenerateName: spec.ClusterName + "-" + strings.ToLower(string(spec.Type)) + "-"}
@@ -88,6 +105,9 @@ func (a *app) follow(ctx context.Context, to *target.Target, o *v1.Operation, wa
 		return nil
 	}
 	if err := a.awaitRequest(ctx, to, named("Operation", o.Namespace, o.Name), step); err != nil {
+		if ctx.Err() != nil {
+			a.tell("operation/%s goes on; `slipway delete operation %s` withdraws it if it has changed nothing yet.", o.Name, o.Name)
+		}
 		return fmt.Errorf("operation/%s: %w", o.Name, err)
 	}
 	if o, err = to.Operations(o.Namespace).Get(ctx, o.Name, metav1.GetOptions{}); err == nil {

@@ -78,7 +78,10 @@ func changesOf(ctx context.Context, to *target.Target, edits ...preview.Edit) ([
 
 // review shows a person who is there what is about to be done, and asks before anything disruptive.
 func (a *app) review(ctx context.Context, to *target.Target, edits []preview.Edit) error {
-	if _, attended := a.terminal(); !attended || a.yes || !slices.ContainsFunc(edits, func(e preview.Edit) bool { return e.Before != nil }) {
+	harmless := !slices.ContainsFunc(edits, func(e preview.Edit) bool {
+		return e.Before != nil || e.After.GetKind() == "Operation" || e.After.GetKind() == "Secret"
+	})
+	if a.yes || harmless || a.person() == nil {
 		return nil
 	}
 	changes, err := preview.Changes(ctx, to.Client, edits)

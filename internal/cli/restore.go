@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -113,7 +114,7 @@ func (a *app) snapshotRestore() *cobra.Command {
 		} else if to, _, err = a.findCluster(ctx, spec.ClusterName); err == nil {
 			err = a.confirm(ctx, a.yes, fmt.Sprintf("All that was written to cluster %s since the snapshot will be lost. Go on?", spec.ClusterName))
 		}
-		if err == nil && key != "" && from.url == "" {
+		if err == nil && key != "" {
 			spec.KeySecret = spec.ClusterName + "-restore-key"
 			err = putSecret(ctx, to, corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: spec.KeySecret}, Type: v1.SecretTypeSnapshotKey, Data: map[string][]byte{v1.SnapshotKey: []byte(key)}}, true)
 		}
@@ -183,15 +184,27 @@ func (a *app) recreate(ctx context.Context, request v1.OperationSpec, from *buck
 		return nil, fmt.Errorf("the snapshot belongs to another cluster, %s", read.Cluster)
 	case err == nil && present.Annotations[v1.AnnotationID] != read.ClusterID:
 		return nil, fmt.Errorf("namespace %s has another cluster named %s; restore this one into another namespace", to.Namespace, name)
+	case err == nil && !samePlace(present.Spec.Snapshots, from.S3):
+		return nil, fmt.Errorf("cluster %s exists, and is restored from the bucket in its spec; put this one there first", name)
 	case err == nil:
 		return to, a.confirm(ctx, a.yes, fmt.Sprintf("Cluster %s exists, and all that was written to it since the snapshot will be lost. Go on?", name))
 	case !apierrors.IsNotFound(err):
 		return nil, err
 	}
+	// Two clusters of one ID would delete each other's snapshots. Not everyone may look that far.
+	if all, err := to.Clusters("").List(ctx, metav1.ListOptions{}); err == nil {
+		if i := slices.IndexFunc(all.Items, func(c v1.Cluster) bool { return c.Annotations[v1.AnnotationID] == read.ClusterID }); i >= 0 {
+			return nil, fmt.Errorf("that cluster is still there, in namespace %s", all.Items[i].Namespace)
+		}
+	}
 	if err := a.confirm(ctx, a.yes, fmt.Sprintf("Cluster %s is made again on new machines. Its old ones must be gone. Go on?", name)); err != nil {
 		return nil, err
 	}
 	return to, createRecovered(ctx, to, read.Origin, sealed.Recovery, from.S3, bucket, key)
+}
+
+func samePlace(spec *v1.Snapshots, place v1.S3) bool {
+	return spec != nil && spec.S3 != nil && spec.S3.Endpoint == place.Endpoint && spec.S3.Bucket == place.Bucket && strings.Trim(spec.S3.Folder, "/") == place.Folder
 }
 
 func createRecovered(ctx context.Context, to *target.Target, origin snapshot.Origin, saved snapshot.Recovery, place v1.S3, bucket snapshot.Bucket, key string) error {

@@ -38,6 +38,9 @@ func (a *app) snapshotCreate() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if err := refusePaused(ctx, to, cluster.Name); err != nil {
+			return err
+		}
 		request := &v1.EtcdSnapshot{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.EtcdSnapshotSpec{ClusterName: cluster.Name}}
 		if _, err := to.EtcdSnapshots(to.Namespace).Create(ctx, request, metav1.CreateOptions{FieldManager: fieldManager}); err != nil {
 			return err

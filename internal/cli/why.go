@@ -52,10 +52,11 @@ func agents(ctx context.Context, to *target.Target) func(*v1.Machine) (agentapi.
 }
 
 // knownSecrets returns the values of Slipway's Secrets in a namespace, as far as they may be read.
-func knownSecrets(ctx context.Context, to *target.Target, cluster string) *redact.Set {
+func (a *app) knownSecrets(ctx context.Context, to *target.Target, cluster string) *redact.Set {
 	known := &redact.Set{}
 	list, err := to.Kube.CoreV1().Secrets(to.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
+		a.tell("The Secrets cannot be read, so only what looks like a credential is masked: %s", err.Error())
 		return known
 	}
 	for _, secret := range list.Items {
@@ -67,11 +68,7 @@ func knownSecrets(ctx context.Context, to *target.Target, cluster string) *redac
 }
 
 func (a *app) explainCluster(ctx context.Context, to *target.Target, parts why.Parts, secrets *redact.Set) why.Report {
-	reach := agents(ctx, to)
-	return why.Explain(ctx, parts, func(m *v1.Machine) agentapi.Agent {
-		agent, _ := reach(m)
-		return agent
-	}, secrets)
+	return why.Explain(ctx, parts, agents(ctx, to), secrets)
 }
 
 func (a *app) why() *cobra.Command {
@@ -91,7 +88,7 @@ func (a *app) why() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		report := a.explainCluster(ctx, to, parts, knownSecrets(ctx, to, cluster.Name))
+		report := a.explainCluster(ctx, to, parts, a.knownSecrets(ctx, to, cluster.Name))
 		if format.Structured() {
 			return output.Encode(a.stdout, *format, report)
 		}

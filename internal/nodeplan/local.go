@@ -1,6 +1,7 @@
 package nodeplan
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/pki"
+	"slipway.dev/slipway/internal/supervisor/probe"
 )
 
 // AdminKubeconfig makes, from the plan of a control-plane machine, an administrator's kubeconfig for use on that machine.
@@ -38,4 +40,21 @@ func OwnPeerURL(plan agentapi.Plan) string {
 		}
 	}
 	return ""
+}
+
+// OthersServe reports whether any API server that a plan knows is ready, which takes an etcd with a quorum.
+func OthersServe(ctx context.Context, plan agentapi.Plan) bool {
+	for _, balancer := range plan.Balancers {
+		if balancer.Listen != apiBalancer || balancer.Probe == nil {
+			continue
+		}
+		for _, backend := range balancer.Backends {
+			ask := *balancer.Probe
+			ask.URL = strings.Replace(ask.URL, balancer.Listen, backend, 1)
+			if probe.Check(ctx, ask) == nil {
+				return true
+			}
+		}
+	}
+	return false
 }

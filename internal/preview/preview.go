@@ -78,6 +78,26 @@ func planned(object *unstructured.Unstructured, changed bool) (metav1.Object, er
 	return nil, nil
 }
 
+// ofNew returns the plan of a resource that is work in itself, or nil.
+func ofNew(object *unstructured.Unstructured) *v1.Plan {
+	action := v1.Action{Verb: v1.VerbCreate, Target: "machine/" + object.GetName(), Count: 1, Reason: "it is new"}
+	if object.GetKind() == "Machine" {
+		return &v1.Plan{Actions: []v1.Action{action}}
+	}
+	o, err := typed[v1.Operation](object)
+	if object.GetKind() != "Operation" || err != nil {
+		return nil
+	}
+	cluster, machine := "cluster/"+o.Spec.ClusterName, "machine/"+o.Spec.Machine
+	return &v1.Plan{Actions: []v1.Action{map[v1.OperationType]v1.Action{
+		v1.OperationRestore:  {Verb: v1.VerbReplace, Target: cluster, Reason: "its data goes back to " + o.Spec.Snapshot + ", and all writes since are lost", Disruptive: true},
+		v1.OperationRotate:   {Verb: v1.VerbRestart, Target: cluster, Reason: "its certificates or keys are replaced, one node at a time", Disruptive: true},
+		v1.OperationMaintain: {Verb: v1.VerbDrain, Target: machine, Reason: "it is taken out of service", Disruptive: true},
+		v1.OperationReboot:   {Verb: v1.VerbRestart, Target: machine, Reason: "it is drained and rebooted", Disruptive: true},
+		v1.OperationResume:   {Verb: v1.VerbUpdate, Target: machine, Reason: "it is put back in service"},
+	}[o.Spec.Type]}}
+}
+
 func inNamespace(ctx context.Context, management *client.Client, namespace string, edits []Edit) (changes []Change, err error) {
 	var secrets []*corev1.Secret
 	subjects := map[int]metav1.Object{}
@@ -91,8 +111,8 @@ func inNamespace(ctx context.Context, management *client.Client, namespace strin
 		if err != nil {
 			return nil, err
 		}
-		if changes = append(changes, change); change.Kind == "Machine" && change.New {
-			changes[i].Plan = &v1.Plan{Actions: []v1.Action{{Verb: v1.VerbCreate, Target: "machine/" + change.Name, Count: 1, Reason: "it is new"}}}
+		if changes = append(changes, change); change.New {
+			changes[i].Plan = ofNew(edit.After)
 		}
 	}
 	maps.DeleteFunc(subjects, func(_ int, subject metav1.Object) bool { return subject == nil })

@@ -56,7 +56,7 @@ func examine(ctx context.Context, parts Parts, agents Agents) suspect {
 	var asking sync.WaitGroup
 	for i, s := range suspects[:min(len(suspects), askedMachines)] {
 		if s.rank < broken && s.machine.Spec.ProviderID != "" {
-			asking.Go(func() { suspects[i].ask(ctx, agents(s.machine), parts.Cluster) })
+			asking.Go(func() { suspects[i].ask(ctx, agents, parts.Cluster) })
 		}
 	}
 	if asking.Wait(); len(suspects) == 0 {
@@ -95,8 +95,12 @@ func judge(cluster *v1.Cluster, m *v1.Machine) suspect {
 // needs has the processes that others depend on first.
 var needs = []string{nodeplan.Etcd, nodeplan.APIServer, "containerd", nodeplan.Kubelet}
 
-func (s *suspect) ask(ctx context.Context, agent agentapi.Agent, cluster *v1.Cluster) {
-	if agent == nil {
+func (s *suspect) ask(ctx context.Context, agents Agents, cluster *v1.Cluster) {
+	agent, err := agents(s.machine)
+	if err != nil {
+		if s.rank == notYet {
+			s.cause.Advice = "its processes cannot be asked from here: " + err.Error()
+		}
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)

@@ -69,8 +69,8 @@ func Read(ctx context.Context, c *client.Client, cluster *v1.Cluster) (Parts, er
 	return Parts{cluster, planes.Items, pools.Items, machines.Items, operations.Items}, nil
 }
 
-// Agents reaches a machine's agent. It returns nil for one that cannot be reached from here.
-type Agents func(*v1.Machine) agentapi.Agent
+// Agents reaches a machine's agent. Its error says why one cannot be asked from here.
+type Agents func(*v1.Machine) (agentapi.Agent, error)
 
 // Explain puts a spec that has failed first, then the machine that is worst off, and then whatever is waited for.
 func Explain(ctx context.Context, parts Parts, agents Agents, secrets *redact.Set) Report {

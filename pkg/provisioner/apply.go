@@ -40,15 +40,21 @@ func (s *pass) specApplied() bool {
 }
 
 // due returns the spec that the cluster is to be taken to now, if there is one. Work
-// that has begun is finished while a newer spec is held, since undoing it would disrupt too.
+// that has begun is finished while a newer spec is held or cannot be resolved, since undoing it would disrupt too.
 func (s *pass) due() *store.Spec {
 	switch {
-	case s.specHeld && s.state.Failure == nil:
+	case (s.specHeld || s.desired == nil) && s.state.Applied != nil && s.state.Failure == nil:
 		return s.state.Attempt
 	case s.specHeld, s.desired == nil, s.specApplied(), s.backingOff(s.state.Failure, s.desired.Hash):
 		return nil
 	}
 	return s.desired
+}
+
+// underWay is true while the attempt is being worked on, also when that is another try after a failure.
+func (s *pass) underWay() bool {
+	attempt, due := s.state.Attempt, s.due()
+	return attempt != nil && (s.state.Failure == nil || due != nil && due.Hash == attempt.Hash)
 }
 
 // apply makes the one call to the engine that is due, if any is.

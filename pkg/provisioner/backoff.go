@@ -74,8 +74,12 @@ func (s *pass) retry(ctx context.Context) (cleared bool, err error) {
 		return false, nil
 	}
 	state := s.state
-	cleared = state.Failure != nil || state.MembershipFailure != nil || state.OperationFailure != nil
-	state.Failure, state.MembershipFailure, state.OperationFailure, s.memo.nextMaintain = nil, nil, nil, time.Time{}
+	// A spec that has failed and was then given up must not come back.
+	if state.Failure != nil && s.desired != nil && state.Failure.Hash == s.desired.Hash {
+		cleared, state.Failure = true, nil
+	}
+	cleared = cleared || state.MembershipFailure != nil || state.OperationFailure != nil
+	state.MembershipFailure, state.OperationFailure, s.memo.nextMaintain = nil, nil, time.Time{}
 	for name, member := range state.Members {
 		cleared, member.Failure = cleared || member.Failure != nil, nil
 		state.Members[name] = member

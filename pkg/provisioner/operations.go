@@ -107,7 +107,8 @@ func (s *pass) operate(ctx context.Context) (called bool, err error) {
 	case restore && s.state.Initialized && (s.running() != nil || s.desired != nil):
 	case s.state.Applied == nil:
 		next, obstacle = nil, "the cluster to be created"
-	case s.state.Attempt != nil && s.state.Failure == nil && s.state.Busy == "" && next.Status.Phase != v1.OperationRunning:
+	case next.Spec.Machine != "" && s.window != "":
+	case s.underWay() && s.state.Busy == "" && next.Status.Phase != v1.OperationRunning:
 		next, obstacle = nil, "the change that is under way"
 	}
 	for _, o := range open {
@@ -133,6 +134,10 @@ func (s *pass) operate(ctx context.Context) (called bool, err error) {
 func (s *pass) operationSpec(o *v1.Operation) *store.Spec {
 	if s.state.Applied == nil && s.desired != nil {
 		s.state.Driver, s.state.Attempt, s.state.Failure = s.desired.Config.Driver, s.desired, nil
+	}
+	if o.Spec.Machine != "" && s.underWay() {
+		s.applying = s.state.Attempt
+		return s.applying
 	}
 	spec := s.running()
 	if o.Spec.Type == v1.OperationRestore && s.desired != nil {

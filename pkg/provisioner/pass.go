@@ -120,11 +120,13 @@ func (s *pass) change(ctx context.Context) error {
 	if err := s.decideHold(ctx); err != nil {
 		return err
 	}
+	s.keepWritten()
 	// A part that fails holds up only what depends on it.
 	err := errors.Join(s.ensureInfrastructure(ctx), s.syncTopology(ctx))
 	if applyErr := s.apply(ctx); applyErr != nil {
 		return errors.Join(err, applyErr)
 	}
+	s.keepWritten()
 	err = errors.Join(err, s.markInitialized(ctx), s.releaseLeavers(ctx), s.publishKubeconfig(ctx), s.publishSnapshotKey(ctx))
 	outcomes := s.serveSnapshots(ctx)
 	s.observe(ctx)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -87,6 +88,23 @@ func (s *pass) planCluster(ctx context.Context) (plan v1.Plan, err error) {
 
 func disruptive(actions []v1.Action) bool {
 	return slices.ContainsFunc(actions, func(a v1.Action) bool { return a.Disruptive })
+}
+
+// abridge ends a long list with a count of what it leaves out.
+func abridge(actions []v1.Action, target string) []v1.Action {
+	if len(actions) <= listedActions {
+		return actions
+	}
+	rest, counts := actions[listedActions-1:], map[v1.Verb]int{}
+	for _, action := range rest {
+		counts[action.Verb]++
+	}
+	var parts []string
+	for _, verb := range slices.Sorted(maps.Keys(counts)) {
+		parts = append(parts, fmt.Sprint(counts[verb], " ", verb))
+	}
+	reason := fmt.Sprintf("%d more actions follow (%s); `slipway plan` lists them all", len(rest), strings.Join(parts, ", "))
+	return append(actions[:listedActions-1], v1.Action{Verb: v1.VerbUpdate, Target: target, Reason: reason, Disruptive: disruptive(rest)})
 }
 
 // inOrder puts the engine's actions between those on groups of machines that start at once and those that wait for it.
@@ -179,7 +197,7 @@ func (s *pass) decideHold(ctx context.Context) error {
 		}
 	}
 	if actions := inOrder(engine, s.topologyActions(ctx)); disruptive(actions) {
-		s.plan, s.specHeld = &v1.Plan{Hash: s.planHash(), Held: obstacle, Actions: actions[:min(len(actions), listedActions)]}, disruptive(engine)
+		s.plan, s.specHeld = &v1.Plan{Hash: s.planHash(), Held: obstacle, Actions: abridge(actions, "cluster/"+s.cluster.Name)}, disruptive(engine)
 	}
 	return nil
 }

@@ -114,15 +114,27 @@ func (s *pass) deleteSnapshotKey(ctx context.Context) error {
 	return err
 }
 
-// recovery is the Cluster's spec, with the settings that its nodes have and the Secrets that it names.
+// keepWritten has the engine told of a spec once that is applied, so that none which is held or has failed goes into a snapshot.
+func (s *pass) keepWritten() {
+	state := s.state
+	if s.desired == nil || s.desired.Config.Snapshots.Key == "" || state.Applied != nil && (!s.specApplied() || s.plan != nil) {
+		return
+	}
+	written := s.cluster.Spec.DeepCopy()
+	// The version is the snapshot's own.
+	if written.Version = ""; digest(nil, written) != digest(nil, state.Written) {
+		state.Written, state.Membership = written, ""
+		s.again(0)
+	}
+}
+
+// recovery is the applied spec with the Secrets that it names.
 func (s *pass) recovery(ctx context.Context, applied *store.Spec) (json.RawMessage, error) {
-	if applied.Config.Snapshots.Key == "" {
+	if applied.Config.Snapshots.Key == "" || s.state.Written == nil {
 		return nil, nil
 	}
-	saved := snapshot.Recovery{Spec: *s.cluster.Spec.DeepCopy()}
-	// The version is the snapshot's own.
-	spec, config := &saved.Spec, applied.Config
-	spec.Version, spec.Components, spec.Network, spec.PKI = "", config.Components, config.Network, config.PKI
+	spec := s.state.Written
+	saved := snapshot.Recovery{Spec: *spec}
 	kinds := map[string]corev1.SecretType{}
 	for _, registry := range spec.Registries {
 		kinds[registry.CredentialSecret] = v1.SecretTypeRegistry

@@ -76,6 +76,9 @@ func (s *pass) failure() *store.Failure {
 	if s.invalid != nil || s.state == nil {
 		return s.invalid
 	}
+	if f := s.state.Failure; f != nil && s.desired != nil && f.Hash != s.desired.Hash {
+		return nil
+	}
 	return s.state.Failure
 }
 

@@ -80,7 +80,7 @@ func (s *pass) strategyOf(part *v1.MachineDeployment) v1.Strategy {
 // restamp starts the replacement of a pool's machines once an upgrade has come to them, if that is how the pool upgrades.
 func (s *pass) restamp(pool *v1.MachineDeployment) bool {
 	state, template := s.state, &pool.Spec.Template.Metadata
-	if s.described != nil || pool.Spec.Strategy.Upgrade != v1.UpgradeReplace || state.Applied == nil || state.Attempt == nil || state.Failure != nil ||
+	if s.described != nil || pool.Spec.Strategy.Upgrade != v1.UpgradeReplace || state.Applied == nil || !s.underWay() ||
 		state.NodeVersion != state.Attempt.Config.Version || state.NodeVersion == state.Applied.Config.Version {
 		return false
 	}
@@ -196,9 +196,10 @@ func copyPool(part *v1.MachineDeployment, c copier, cluster string, pool v1.Pool
 			part.Spec.Replicas = new(min(max(*part.Spec.Replicas, bounds.Min), bounds.Max))
 		}
 	}
-	copyField(c, "strategy", &part.Spec.Strategy, pool.Strategy)
+	outdated := part.Status.UpdatedReplicas < part.Status.Replicas
+	copyRisky(c, "strategy", &part.Spec.Strategy, pool.Strategy, outdated && part.Spec.Strategy.Type == v1.StrategyOnDelete)
 	copyField(c, "healthCheck", &part.Spec.HealthCheck, pool.HealthCheck)
-	copyRisky(c, "paused", &part.Spec.Paused, pool.Paused, part.Spec.Paused && part.Status.UpdatedReplicas < part.Status.Replicas)
+	copyRisky(c, "paused", &part.Spec.Paused, pool.Paused, part.Spec.Paused && outdated)
 	c.template(&part.Spec.Template.Spec, pool.Machine, pool.NodeOptions)
 }
 

@@ -47,6 +47,8 @@ type State struct {
 	OperationFailure *Failure         `json:"operationFailure,omitempty"`
 	// Restored is true from the end of a restore until the spec has been held against its outcome.
 	Restored bool `json:"restored,omitempty"`
+	// Written is the Cluster's spec as it was when it was last applied in full, for an engine that puts it into snapshots.
+	Written *v1.ClusterSpec `json:"written,omitempty"`
 	// NodeVersion is the version that a new worker gets.
 	NodeVersion string `json:"nodeVersion,omitempty"`
 	// Membership identifies the members that were last applied in full.

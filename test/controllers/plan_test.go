@@ -190,6 +190,8 @@ func TestAPlanShowsNoSecretAndFollowsOneToItsClusters(t *testing.T) {
 	if !strings.Contains(output, "~ data.password: (hidden) -> (hidden)") || !regexp.MustCompile(`! +1\. Restart containerd.* on machine/a-`).MatchString(output) {
 		t.Errorf("the plan of a new password is:\n%s", output)
 	}
+	e.says(1, "plan --detailed-exitcode", "filename")
+	e.Patch("Cluster", "a", "metadata: {annotations: {note: the login is hunter-one}}")
 	e.says(0, "support-bundle a "+dir+"/bundle.tgz")
 	bundle, err := exec.CommandContext(t.Context(), "tar", "-xzOf", dir+"/bundle.tgz").Output()
 	if e.Must(err); !strings.Contains(string(bundle), "status.phase: Running") || !strings.Contains(string(bundle), "hub.example.com") {

@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,8 +10,12 @@ import (
 	"testing"
 	"time"
 
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/driverargs"
+	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/pki"
 	"slipway.dev/slipway/internal/simulation"
+	"slipway.dev/slipway/internal/snapshot"
 	"slipway.dev/slipway/internal/testing/await"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -48,9 +53,12 @@ func TestARestoreKeepsTheNodesThatExistAndDropsTheRest(t *testing.T) {
 	e.says(0, "rotate-certs a --encryption-key")
 	names := e.Names("a-")
 	e.says(0, "snapshot restore a first --wait=false")
-	for e.foundings() < 2 {
-		e.Restart()
-	}
+	await.Nil(t, func() error {
+		if e.Restart(); e.foundings() < 2 {
+			return errors.New("the data is not replaced")
+		}
+		return nil
+	})
 	e.Restart()
 	e.Await("a", v1.ClusterReady, "")
 	if e.wantUntouched("a-", names); !slices.Equal(e.nodes(), names) || e.foundings() != 2 {
@@ -76,6 +84,58 @@ func TestARestoreAfterTheQuorumIsLost(t *testing.T) {
 	e.says(0, "snapshot restore a first")
 	e.awaitReplaced("a-control-plane", 3, lost...)
 	e.wantUntouched("a-w", workers)
+}
+
+func TestARestoreThatIsWithdrawnNeverFires(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(3, twoWorkers))
+	e.says(0, "snapshot create a first")
+	_, keeper := e.snapshotFile("a", "first")
+	off := slices.DeleteFunc(e.Names("a-control-plane"), func(name string) bool { return name == keeper })[0]
+	e.stop(off)
+	e.Apply("Operation", "back", "{clusterName: a, type: Restore, snapshot: first}")
+	e.Await("a", v1.ClusterUpdating, off+" to answer")
+	e.Delete("Operation", "back")
+	e.Settle()
+	e.Simulate("a", func(c *simulation.Cluster) { c.Machine(off).Stopped = false })
+	if e.Await("a", v1.ClusterReady, ""); e.foundings() != 1 {
+		t.Error("the cluster was restored")
+	}
+}
+
+func TestARestoreByHandWipesNoMembersThatCouldHaveAQuorum(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(3, twoWorkers))
+	e.says(0, "snapshot create a first")
+	_, keeper := e.snapshotFile("a", "first")
+	others := slices.DeleteFunc(e.Names("a-control-plane"), func(name string) bool { return name == keeper })
+	m := e.machine(keeper)
+	_, err := e.Server.World.Agent(driverargs.Machine(m, nil)).Reset(t.Context(), agentapi.Reset{
+		ID: agentapi.LocalRestore + "x", Wipe: true, Snapshot: "first", Name: keeper, PeerURL: nodeplan.PeerURL(m.Status.Addresses[0].Address),
+	})
+	e.Must(err)
+	e.Advance(11 * time.Minute)
+	e.Await("a", v1.ClusterUpdating, "to be deleted, since "+keeper+" was restored by hand")
+	e.Delete("Machine", others[0])
+	e.awaitReplaced("a-control-plane", 3, others[0])
+}
+
+func TestASnapshotHoldsTheAppliedSpecAndNoOther(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(1, twoWorkers))
+	e.change(spec(1, "replicas: 3, machine: {driver: simulated}") + "approval: Manual")
+	e.Apply("Cluster", "a", spec(1, "replicas: 1, machine: {driver: simulated}")+"approval: Manual")
+	e.Await("a", v1.ClusterUpdating, "slipway approve")
+	e.Advance(time.Hour)
+	e.says(0, "snapshot create a first")
+	content, _ := e.snapshotFile("a", "first")
+	read, err := snapshot.Verify(bytes.NewReader(content))
+	e.Must(err)
+	key := e.State("a").Applied.Config.Snapshots.Key
+	sealed, err := snapshot.Unseal[struct{ Recovery snapshot.Recovery }](key, read.Sealed)
+	if e.Must(err); *sealed.Recovery.Spec.Pools[0].Replicas != 3 || bytes.Contains(content, []byte("PRIVATE KEY")) {
+		t.Errorf("it holds %+v, or a key in the clear", sealed.Recovery.Spec)
+	}
 }
 
 func TestABadSnapshotIsRefusedBeforeAnythingStops(t *testing.T) {

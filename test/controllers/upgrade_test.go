@@ -241,6 +241,45 @@ func TestApprovalAndWindowsHoldOnlyWhatDisrupts(t *testing.T) {
 	e.awaitReplaced("a-w", 3, names[1:]...)
 }
 
+func TestAChangeThatHasBegunIsNeitherUndoneNorHurriedOutsideItsWindow(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, at("v1.34.2", 1, twoWorkers))
+	w := e.Names("a-w")
+	e.Patch("Machine", w[1], "spec: {lifecycleHooks: {preDrain: [{name: backup, owner: dba}]}}")
+	changed := at("v1.34.3", 1, twoWorkers) + fmt.Sprintf("maintenance: {windows: [{start: '%s', duration: 1h}]}\n", e.Now().UTC().Add(-time.Minute).Format("15:04"))
+	e.Apply("Cluster", "a", changed)
+	e.Await("a", v1.ClusterUpdating, "the preDrain hook")
+	e.Advance(2 * time.Hour)
+	e.Patch("Machine", w[1], "spec: {lifecycleHooks: {preDrain: null}}")
+	e.Await("a", v1.ClusterUpdating, "the maintenance window")
+	e.log()
+	e.Apply("Cluster", "a", changed+"addons: [{name: x, secret: missing}]")
+	e.Settle()
+	e.says(0, "node reboot "+w[0])
+	if lines := e.log(); !slices.Equal(lines, []string{"Drain " + w[0], "Reboot " + w[0]}) {
+		t.Errorf("want the reboot and nothing else: %v", lines)
+	}
+	e.Apply("Cluster", "a", changed)
+	e.Advance(22 * time.Hour)
+	e.wantVersion("v1.34.3")
+}
+
+func TestASpecThatWasGivenUpIsNotRetried(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(1, twoWorkers))
+	e.Apply("Cluster", "a", spec(1, twoWorkers)+"components: {scheduler: {args: {"+simulation.CrashFlag+": 'yes'}}}")
+	e.Await("a", v1.ClusterFailed, "keeps ending")
+	e.awaitServing()
+	e.Apply("Cluster", "a", spec(1, twoWorkers)+"approval: Manual\ncomponents: {scheduler: {args: {v: '3'}}}")
+	e.Await("a", v1.ClusterUpdating, "slipway approve")
+	e.log()
+	e.says(0, "retry a")
+	if e.Settle(); len(e.log()) > 0 {
+		t.Error("a node was touched")
+	}
+	e.says(0, "approve a --wait")
+}
+
 func TestNodeMaintenanceKeepsToQuorumAndBudget(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(3, twoWorkers))
@@ -285,7 +324,9 @@ func TestWhyGoesDownToTheProcess(t *testing.T) {
 	e.Await("a", v1.ClusterDegraded, "")
 	parts, err := why.Read(t.Context(), e.API, e.Cluster("a"))
 	e.Must(err)
-	report := why.Explain(t.Context(), parts, func(m *v1.Machine) agentapi.Agent { return e.Server.World.Agent(driverargs.Machine(m, nil)) }, &redact.Set{})
+	report := why.Explain(t.Context(), parts, func(m *v1.Machine) (agentapi.Agent, error) {
+		return e.Server.World.Agent(driverargs.Machine(m, nil)), nil
+	}, &redact.Set{})
 	var chain []string
 	for _, link := range report.Chain {
 		chain = append(chain, link.Object)

@@ -31,16 +31,13 @@ func (s *site) offer(m v1.Machine, port int) (stop func()) {
 	address, opened := fmt.Sprint("127.0.0.1:", port), make(chan error)
 	var listener net.Listener
 	go func() {
-		// The thread stays in the host's network, and so ends with this goroutine.
 		runtime.LockOSThread()
-		namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", state.Init.PID))
-		if err == nil {
-			err = errors.Join(unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET), namespace.Close())
-		}
-		if err == nil {
+		own, ownErr := os.Open("/proc/thread-self/ns/net")
+		theirs, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", state.Init.PID))
+		if err = errors.Join(ownErr, err, unix.Setns(int(theirs.Fd()), unix.CLONE_NEWNET)); err == nil {
 			listener, err = net.Listen("tcp", address)
 		}
-		opened <- err
+		opened <- errors.Join(err, unix.Setns(int(own.Fd()), unix.CLONE_NEWNET), own.Close(), theirs.Close())
 	}()
 	s.must(<-opened)
 	ctx, stop := context.WithCancel(s.t.Context())
@@ -55,10 +52,14 @@ func TestAClusterComesBackFromItsBucket(t *testing.T) {
 	s, stopOffer := newSite(t), func() {}
 	env := []string{"AWS_ACCESS_KEY_ID=" + s3server.AccessKey, "AWS_SECRET_ACCESS_KEY=" + s3server.SecretKey}
 	from := []string{"--from", "s3://" + s3server.Bucket + "/prod", "--endpoint", fmt.Sprint("127.0.0.1:", port), "--plain-http"}
+	members := 1
+	if os.Getenv("SLIPWAY_TEST_ALL") != "" {
+		members = 3
+	}
 	spec := func(schedule string) string {
-		return fmt.Sprintf(`controlPlane: {replicas: 3, machine: {driver: sandbox}}
+		return fmt.Sprintf(`controlPlane: {replicas: %d, machine: {driver: sandbox}}
 pools: [{name: w, machine: {driver: sandbox}}]
-snapshots: {%s s3: {endpoint: "127.0.0.1:%d", plainHTTP: true, bucket: %s, folder: prod, credentialSecret: bucket}}`, schedule, port, s3server.Bucket)
+snapshots: {%s s3: {endpoint: "127.0.0.1:%d", plainHTTP: true, bucket: %s, folder: prod, credentialSecret: bucket}}`, members, schedule, port, s3server.Bucket)
 	}
 	s.env = env
 	s.up(spec(""), fmt.Sprintf("{apiVersion: v1, kind: Secret, type: slipway.dev/s3, metadata: {name: bucket}, stringData: {accessKey: %s, secretKey: %s}}", s3server.AccessKey, s3server.SecretKey))
@@ -77,7 +78,7 @@ snapshots: {%s s3: {endpoint: "127.0.0.1:%d", plainHTTP: true, bucket: %s, folde
 		if got := s.kubectl("get", "secrets", "-o", "go-template={{range .items}}{{.data.key | base64decode}}{{end}}"); got != "precious" {
 			t.Errorf("the Secrets hold %q", got)
 		}
-		if got, want := strings.Fields(s.kubectl("get", "nodes", "-o", "jsonpath={.items[*].metadata.name}")), names(s.machines("")); !slices.Equal(got, want) || len(got) != 4 {
+		if got, want := strings.Fields(s.kubectl("get", "nodes", "-o", "jsonpath={.items[*].metadata.name}")), names(s.machines("")); !slices.Equal(got, want) || len(got) != members+1 {
 			t.Errorf("the Nodes are %v and the Machines %v", got, want)
 		}
 		s.slipway("check", "dev")
@@ -116,7 +117,7 @@ snapshots: {%s s3: {endpoint: "127.0.0.1:%d", plainHTTP: true, bucket: %s, folde
 			s.must(s.host(m).Remove(t.Context()))
 		}
 		s.killedAt([]string{"the restore (machines)", "the restore (start)"}, "snapshot", "restore", "dev", "first")
-		s.awaitReplaced("dev-control-plane", 3, names(old))
+		s.awaitReplaced("dev-control-plane", members, names(old))
 		wantRestored(s)
 		s.awaitOutput("keeper is up", "logs", "keeper")
 		if restarts := s.kubectl("get", "pod", "keeper", "-o", "jsonpath={.status.containerStatuses[0].restartCount}"); restarts != "0" || !slices.Equal(workers, names(s.machines("dev-w"))) || revision() <= before {

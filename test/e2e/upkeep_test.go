@@ -15,6 +15,7 @@ import (
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/prereq"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -30,7 +31,7 @@ func (s *site) tokenWorks() {
 	s.must(err)
 }
 
-func TestAuthoritiesRotateUnderARunningPodAndExpiredCertificatesRecover(t *testing.T) {
+func TestAuthoritiesRotateUnderARunningPod(t *testing.T) {
 	s := newSite(t)
 	s.up(small)
 	s.create(keeper)
@@ -71,6 +72,11 @@ func TestAuthoritiesRotateUnderARunningPodAndExpiredCertificatesRecover(t *testi
 			t.Errorf("the pod was restarted %s times", got)
 		}
 	})
+}
+
+func TestExpiredCertificatesRecover(t *testing.T) {
+	prereq.All(t)
+	s := newSite(t)
 	s.step("certificates that have ended while all was off are renewed", func() {
 		s.up(small + "\npki: {certificateLifetime: 1m}")
 		stale := s.write("stale", s.slipway("kubeconfig", "dev"))

@@ -36,6 +36,8 @@ type cluster struct {
 	progress drivers.Progress
 	// hurry says that a step was taken, and that the next may follow at once.
 	hurry bool
+	// held says that all that is left to do waits for the request's Hold.
+	held bool
 	// operation is the one that this call is for, if any.
 	operation *drivers.Operation
 	// told is the part of the result that steps set themselves.

@@ -17,6 +17,10 @@ import (
 
 // converge is the whole of one step. With maintain, it doubts what it remembers and asks every node.
 func (c *cluster) converge(ctx context.Context, maintain bool) error {
+	// A restore that has stopped nothing ends with its Operation.
+	if r := c.state.Restore; r != nil && r.Stage == gathering && (c.operation == nil || c.operation.ID != r.ID) {
+		c.state.Restore = nil
+	}
 	if c.state.Restore != nil && c.state.Restore.Stage != starting {
 		return c.restore(ctx)
 	}
@@ -54,9 +58,13 @@ func (c *cluster) converge(ctx context.Context, maintain bool) error {
 	case c.state.Upgrade != nil && !c.request.Fallback:
 		return c.upgrade(ctx)
 	}
-	if err := c.applyObjects(ctx); err != nil {
+	if err := c.applyObjects(ctx); err != nil && c.state.Rolled && !maintain {
+		// Each further try would restart the nodes twice more.
+		return drivers.InvalidConfig(err)
+	} else if err != nil {
 		return err
 	}
+	c.state.Rolled = c.state.Rolled && !c.progress.Done()
 	if maintain {
 		return c.maintenanceOutcome()
 	}

@@ -43,7 +43,8 @@ func (c *cluster) sendPlans(ctx context.Context) error {
 	rolling, blocked := c.nextToRoll(ctx)
 	u := c.state.Upgrade
 	// No kubelet may be newer than an API server, and one that joined now would soon be drained.
-	workersWait := c.some(func(n *node) bool { return n.core() && n.disrupts() }) && len(rolling) > 0 || u != nil && u.Stage != nodes && !u.Stalled && !c.request.Fallback
+	workersWait := c.some(func(n *node) bool { return n.core() && n.disrupts() }) && len(rolling) > 0 || u != nil && u.Stage != nodes && !u.Stalled && !c.request.Fallback && blocked == ""
+	c.state.Rolled = c.state.Rolled || len(rolling) > 0 && !c.request.Fallback
 	var due []*node
 	for _, n := range c.nodes {
 		switch {
@@ -71,8 +72,11 @@ func (c *cluster) sendPlans(ctx context.Context) error {
 		case harmed && !c.request.Fallback && c.state.Version != "" && c.busy() == "":
 			// The node goes back to the applied plan. Trying again would only take it down again.
 			return drivers.InvalidConfig(fmt.Errorf("machine %s: %w", n.Name, n.outcome.Err))
-		case n.outcome.Err != nil:
+		case harmed:
 			return fmt.Errorf("machine %s: %w", n.Name, n.outcome.Err)
+		case n.outcome.Err != nil:
+			// A dropped connection is that machine's failure, and no reason to take the others back.
+			c.wait(fmt.Sprintf("%s: %v", n.Name, n.outcome.Err))
 		case n.Synced:
 			c.hurry = true
 			defer c.wait("the next machine's turn")
@@ -83,7 +87,7 @@ func (c *cluster) sendPlans(ctx context.Context) error {
 	}
 	if blocked != "" {
 		if c.wait(blocked); blocked == c.request.Hold && len(rolling) == 0 {
-			c.progress.RetryAfter = 30 * time.Second
+			c.held, c.progress.RetryAfter = true, 30*time.Second
 		}
 	}
 	return c.awaitFirstServer()
@@ -130,7 +134,9 @@ func (c *cluster) deliver(ctx context.Context, n *node) error {
 		n.wait("its plan to be applied")
 		return nil
 	}
-	if n.status.Error != "" {
+	if n.status.Error != "" && n.disrupts() {
+		return harm{errors.New(n.status.Error)}
+	} else if n.status.Error != "" {
 		return errors.New(n.status.Error)
 	}
 	// A plan that was there before is not to blame for what is down.

@@ -43,12 +43,13 @@ func (c *cluster) operate(ctx context.Context) (err error) {
 	case op.Type == v1.OperationRotate && c.busy() == "":
 		return c.startRotation()
 	}
-	// What a person asks for now waits for no window.
-	c.request.Hold = ""
+
 	if err := c.converge(ctx, false); err != nil || slices.Contains(s.Finished, op.ID) {
 		return err
 	}
-	if op.Machine != "" && c.progress.Done() {
+	// What a person asks for now waits for no window, and takes along nothing that does.
+	if op.Machine != "" && (c.progress.Done() || c.held) {
+		c.progress = drivers.Progress{}
 		return c.maintain(ctx)
 	}
 	c.wait("the operation before it")

@@ -24,9 +24,7 @@ func (c *cluster) makePlans() error {
 		if n.status == nil || n.booting || n.member.Hold || n.outcome.Err != nil || (n.Synced || n.leaving()) && !retiring {
 			continue
 		}
-		if n.Facts == nil {
-			n.Facts, n.IssuedAt, n.Lifetime = &n.status.Facts, c.now, c.lifetime()
-		}
+		c.meet(n)
 		plan, err := c.build(input, n, retiring)
 		switch {
 		case errors.Is(err, release.ErrPulling):
@@ -46,6 +44,13 @@ func (c *cluster) makePlans() error {
 		}
 	}
 	return nil
+}
+
+// meet fixes, for a node that has answered, what its plans depend on.
+func (c *cluster) meet(n *node) {
+	if n.Facts == nil {
+		n.Facts, n.IssuedAt, n.Lifetime = &n.status.Facts, c.now, c.lifetime()
+	}
 }
 
 // build is the one place where a node's plan comes from, for the real run and for Plan.

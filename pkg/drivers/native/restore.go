@@ -142,7 +142,9 @@ func (c *cluster) adoptLocalRestore() bool {
 			continue
 		}
 		c.state.Restore = &restore{ID: n.status.Restored, Stage: halting, Seed: n.member.ID, Seeded: true}
-		c.state.Restore.Snapshot.Version = cmp.Or(n.Server, n.Version)
+		if c.state.Restore.Snapshot.Version = c.state.Version; c.state.Upgrade.final() {
+			c.state.Restore.Snapshot.Version = c.state.Upgrade.To
+		}
 		c.next("the restore that was made on " + n.Name)
 		return true
 	}
@@ -154,8 +156,15 @@ func (c *cluster) restore(ctx context.Context) (err error) {
 	r := c.state.Restore
 	defer func() { c.progress.WaitingFor = fmt.Sprintf("the restore (%s): %s", r.Stage, c.progress.WaitingFor) }()
 	core, seed := c.gather(ctx)
+	rivals := slices.DeleteFunc(slices.Clone(core), func(n *node) bool { return n == seed || !n.EtcdVoted })
 	switch {
+	case r.Seeded && r.Stage == halting && c.viewEtcd() != nil:
+		c.state.Restore = nil
+		c.next("the cluster to go on, since its etcd has a quorum after all")
 	case core == nil:
+	case r.Seeded && seed != nil && r.Stage == halting && len(rivals) > 1:
+		// They could regain a quorum at any moment, and have writes that nobody has asked to discard.
+		c.progress = drivers.Wait(2*time.Second, fmt.Sprintf("the Machine %s to be deleted, since %s was restored by hand", rivals[0].Name, seed.Name))
 	case seed == nil && r.Seeded:
 		c.wait("`slipway snapshot restore`, since the machine that was restored by hand has gone")
 	case seed == nil:
@@ -163,6 +172,9 @@ func (c *cluster) restore(ctx context.Context) (err error) {
 		r.Seed, r.Stage = etcd[max(0, slices.IndexFunc(etcd, func(n *node) bool { return n.hasSnapshot(r.Snapshot.Name) }))].member.ID, gathering
 		c.next("the snapshot to be copied")
 	case r.Stage == gathering:
+		if ready, err := c.readyToRestore(core, seed); !ready {
+			return err
+		}
 		return c.copySnapshot(ctx, seed)
 	case r.Stage == halting:
 		if c.reset(ctx, core, seed, false) {
@@ -180,7 +192,7 @@ func (c *cluster) restore(ctx context.Context) (err error) {
 func (c *cluster) gather(ctx context.Context) (core []*node, seed *node) {
 	for _, n := range c.nodes {
 		// The only copy of the snapshot may be on one of those.
-		source := c.state.Restore.Stage == gathering && n.member.Leaving && !n.lost() && c.bucket() == nil && c.ask(ctx, n) == nil && n.hasSnapshot(c.state.Restore.Snapshot.Name)
+		source := c.state.Restore.Stage == gathering && n.member.Leaving && !n.lost() && c.ask(ctx, n) == nil && n.hasSnapshot(c.state.Restore.Snapshot.Name)
 		if n.outcome.Left = n.gone || n.member.Leaving && n.core() && !source; n.core() && !n.member.Leaving && !n.lost() {
 			core = append(core, n)
 		}
@@ -206,6 +218,26 @@ func (c *cluster) gather(ctx context.Context) (core []*node, seed *node) {
 		}
 	}
 	return core, seed
+}
+
+// readyToRestore waits, before anything is stopped, for what starting again will take.
+func (c *cluster) readyToRestore(core []*node, seed *node) (bool, error) {
+	saved := c.state.Restore.Snapshot
+	for _, n := range core {
+		c.meet(n)
+		if _, err := c.pinRelease(n, saved.Version); errors.Is(err, release.ErrPulling) {
+			c.wait(fmt.Sprintf("Kubernetes %s: %v", saved.Version, err))
+			return false, nil
+		} else if err != nil {
+			return false, fmt.Errorf("the snapshot's Kubernetes %s: %w", saved.Version, err)
+		}
+	}
+	// It holds the snapshot, the database out of that, and the data made from it.
+	if needed := 3*uint64(saved.Size) + leastFree/4; seed.status.FreeBytes < needed {
+		c.progress = drivers.Wait(5*time.Second, fmt.Sprintf("%s to have %d MiB free", seed.Name, needed>>20))
+		return false, nil
+	}
+	return true, nil
 }
 
 // copySnapshot also sends a copy that the seed has, since the good one may have been another's.

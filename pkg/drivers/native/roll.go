@@ -40,8 +40,9 @@ func (c *cluster) nextToRoll(ctx context.Context) (next []*node, blocked string)
 			next = append(next, n)
 		}
 	}
-	if hold := c.hold(); hold != "" && len(due) > 0 {
-		return next, hold
+	waiting := len(due)
+	if due = slices.DeleteFunc(due, c.holds); len(due) == 0 && waiting > 0 {
+		return next, c.request.Hold
 	}
 	// One worker goes alone at first, so that a change which breaks workers breaks one.
 	proven := c.some(func(n *node) bool { return !n.core() && n.Synced && n.staying() })
@@ -68,12 +69,9 @@ func (c *cluster) nextToRoll(ctx context.Context) (next []*node, blocked string)
 	return nil, blocked
 }
 
-// hold is the request's, but for going back and for certificates in the last tenth of their life.
-func (c *cluster) hold() string {
-	if c.request.Fallback || c.busy() != "" || c.some(func(n *node) bool { return n.joined() && n.Expires.Sub(c.now) < n.Lifetime/10 }) {
-		return ""
-	}
-	return c.request.Hold
+// holds is true if a node waits for the request's Hold. Going back does not, nor do certificates in the last tenth of their life.
+func (c *cluster) holds(n *node) bool {
+	return c.request.Hold != "" && (!c.request.Fallback || !c.state.Rolled) && c.busy() == "" && n.Expires.Sub(c.now) >= n.Lifetime/10
 }
 
 // refuseDisruption says what must happen before a node is restarted or drained beside some others, or "".

@@ -38,6 +38,8 @@ type state struct {
 	Generation int    `json:"generation,omitempty"`
 	Restored   string `json:"restored,omitempty"`
 	Sealed     string `json:"sealed,omitempty"`
+	// Rolled is true from when a change restarts a node until it is applied or put back.
+	Rolled bool `json:"rolled,omitempty"`
 	// Each of these is set while such work is under way.
 	Upgrade  *upgrade  `json:"upgrade,omitempty"`
 	Restore  *restore  `json:"restore,omitempty"`

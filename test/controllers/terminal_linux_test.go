@@ -1,0 +1,56 @@
+package controllers
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"slipway.dev/slipway/internal/cli"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// answering runs a command whose standard input is a terminal, on which an answer has been typed.
+func (e *env) answering(answer string, args ...string) (string, int) {
+	e.T.Helper()
+	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR, 0)
+	e.Must(err)
+	number, err := unix.IoctlGetInt(int(keyboard.Fd()), unix.TIOCGPTN)
+	e.Must(errors.Join(err, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0)))
+	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	e.Must(err)
+	_, err = keyboard.WriteString(answer + "\n")
+	var output strings.Builder
+	code := cli.Run(e.T.Context(), append(args, "--kubeconfig", e.Kubeconfig, "-n", e.Namespace), terminal, &output, &output)
+	e.Must(errors.Join(err, terminal.Close(), keyboard.Close()))
+	return output.String(), code
+}
+
+func TestApplyOnATerminalAsksBeforeAnythingDisruptive(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(1, twoWorkers))
+	sized := func(replicas string) string {
+		return document("a", "{pools: [{name: w, replicas: "+replicas+", machine: {driver: simulated}}]}")
+	}
+	for _, c := range []struct {
+		file, answer, want string
+		asks               bool
+		replicas           int32
+	}{
+		{sized("3"), "n", "Create 1 machine(s)", false, 3},
+		{sized("1"), "n", "nothing was changed", true, 3},
+		{"{apiVersion: slipway.dev/v1, kind: Operation, metadata: {name: o}, spec: {clusterName: a, type: Restore, snapshot: s}}", "", "all writes since are lost", true, 3},
+		{sized("1"), "y", "cluster/a configured", true, 1},
+	} {
+		file := filepath.Join(t.TempDir(), "a.yaml")
+		e.Must(os.WriteFile(file, []byte(c.file), 0o600))
+		output, _ := e.answering(c.answer, "apply", "-f", file)
+		if !strings.Contains(output, c.want) || strings.Contains(output, "[y/N]") != c.asks || *e.Await("a", v1.ClusterReady, "").Spec.Pools[0].Replicas != c.replicas {
+			t.Errorf("%s, answered with %q:\n%s", c.file, c.answer, output)
+		}
+	}
+}
