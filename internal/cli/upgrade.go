@@ -23,7 +23,7 @@ const longWork = 6 * time.Hour
 func (a *app) seenCluster(ctx context.Context, name string) (to *target.Target, cluster *v1.Cluster, err error) {
 	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 3*time.Second, true, func(context.Context) (bool, error) {
 		to, cluster, err = a.findCluster(ctx, name)
-		return err != nil || cluster.Status.ObservedGeneration >= cluster.Generation, nil
+		return err == nil && cluster.Status.ObservedGeneration >= cluster.Generation, err
 	})
 	return to, cluster, err
 }

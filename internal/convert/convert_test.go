@@ -17,7 +17,7 @@ import (
 )
 
 // run returns the notes, and the resources as validate would print them. They must be valid, but for what a note says is not.
-func run(t testing.TB, dir, text string) (notes, resources string, err error) {
+func run(dir, text string) (notes, resources string, err error) {
 	loaded, err := yamltree.Load(strings.NewReader(text))
 	if err != nil {
 		return "", "", err
@@ -91,7 +91,7 @@ func TestEachShapeOfFileGivesItsResultHoweverItIsSaved(t *testing.T) {
 		t.Fatal(err)
 	}
 	for text, wants := range cases {
-		notes, resources, err := run(t, dir, text)
+		notes, resources, err := run(dir, text)
 		got := fmt.Sprint(notes, resources, err)
 		for _, want := range wants {
 			if text, absent := strings.CutPrefix(want, "!"); strings.Contains(got, text) == absent {
@@ -106,7 +106,7 @@ func TestEachShapeOfFileGivesItsResultHoweverItIsSaved(t *testing.T) {
 				t.Errorf("a secret is in %s", line)
 			}
 		}
-		if a, b, c := run(t, dir, "\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")+strings.Repeat("\r\n---\r\n", min(len(resources), 1))); fmt.Sprint(a, b, c) != got && !strings.Contains(text, "addons") {
+		if a, b, c := run(dir, "\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")+strings.Repeat("\r\n---\r\n", min(len(resources), 1))); fmt.Sprint(a, b, c) != got && !strings.Contains(text, "addons") {
 			t.Errorf("with a mark and CRLF: %s%s%v\nwithout: %s", a, b, c, got)
 		}
 	}
@@ -129,7 +129,7 @@ func FuzzConvert(f *testing.F) {
 	dir := f.TempDir()
 	f.Setenv("HOME", dir)
 	f.Fuzz(func(t *testing.T, text string) {
-		if notes, _, err := run(t, dir, text); err == nil && !strings.Contains(notes, "no ingress controller") {
+		if notes, _, err := run(dir, text); err == nil && !strings.Contains(notes, "no ingress controller") {
 			t.Error("the report lacks what the cluster will")
 		}
 	})

@@ -12,8 +12,6 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// A laptop may have none.
-
 func (p *problems) maintenance(path *field.Path, m *v1.Maintenance) {
 	if m == nil {
 		return

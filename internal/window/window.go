@@ -9,8 +9,6 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// The server's image may have none.
-
 // Opens returns when the next window opens, or the zero time if one is open or the cluster has none.
 func Opens(m *v1.Maintenance, now time.Time) (next time.Time) {
 	if m == nil {

@@ -7,10 +7,11 @@ import (
 )
 
 const (
-	// EtcdDir holds an etcd member's data, and SnapshotDir its snapshots.
-	EtcdDir     = "/var/lib/etcd"
+	// EtcdDir holds an etcd member's data.
+	EtcdDir = "/var/lib/etcd"
+	// SnapshotDir holds its snapshots.
 	SnapshotDir = DataDir + "/snapshots"
-	// HoldFile, while it exists, keeps the agent from changing the node's files.
+	// HoldFile keeps the agent from changing the node's files while it exists.
 	HoldFile = DataDir + "/hold"
 	// LocalRestore starts the ID of a restore that root on the node has made.
 	LocalRestore = "local-"

@@ -78,11 +78,11 @@ func (c *cluster) wayBack() string {
 func (c *cluster) admitVersion() error {
 	wanted, runs, u := c.request.Config.Version, c.state.Version, c.state.Upgrade
 	to, toErr := version.ParseSemantic(wanted)
-	from, fromErr := version.ParseSemantic(runs)
+	from, _ := version.ParseSemantic(runs)
 	switch {
 	case toErr != nil:
 		return fmt.Errorf("spec.version: %w", toErr)
-	case fromErr != nil || c.request.Fallback:
+	case from == nil || c.request.Fallback:
 	case u.final() && to.Minor() < minor(u.To):
 		return fmt.Errorf("spec.version: the control plane has begun to run %s; %s", u.To, c.wayBack())
 	case to.LessThan(from):
