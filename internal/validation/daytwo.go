@@ -3,7 +3,7 @@ package validation
 import (
 	"fmt"
 	"time"
-	_ "time/tzdata"
+	_ "time/tzdata" // Not every machine has the zones.
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 

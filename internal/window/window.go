@@ -4,7 +4,7 @@ package window
 import (
 	"slices"
 	"time"
-	_ "time/tzdata"
+	_ "time/tzdata" // Not every machine has the zones.
 
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
