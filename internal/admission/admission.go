@@ -38,7 +38,7 @@ const (
 // ErrNone stands for every reason why a token or a key is not taken, so that a stranger learns none.
 var ErrNone = errors.New("the token or key is wrong, has expired or was revoked")
 
-// Record is a token or a host. It holds the SHA-256 of the secret or of the public key, and so no credential.
+// Record is a token or a host. It holds the SHA-256 of the secret or of the public key.
 type Record struct {
 	FormatVersion int         `json:"formatVersion"`
 	SHA256        string      `json:"sha256"`
@@ -49,6 +49,8 @@ type Record struct {
 	// Machine is a host's, and Connected is true once its agent has been within reach.
 	Machine   drivers.Ref `json:"machine,omitzero"`
 	Connected bool        `json:"connected,omitempty"`
+	// A token that is for one Machine has that too, and the Command that holds its secret.
+	Command string `json:"command,omitempty"`
 
 	secret *corev1.Secret
 }

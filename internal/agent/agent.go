@@ -14,6 +14,8 @@ import (
 	"sync"
 	"syscall"
 
+	etcdversion "go.etcd.io/etcd/api/v3/version"
+
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/blobs"
 	"slipway.dev/slipway/internal/statefile"
@@ -114,6 +116,7 @@ func (a *Agent) Status(context.Context) (agentapi.Status, error) {
 	status.Snapshots, status.SnapshotProblem, status.Restored, status.Drift = a.snapshots, a.snapshotProblem, a.reset.Wiped, slices.Clone(a.drift)
 	plan, placed, loaded, networkProblem := a.plan, a.placed == a.hash, a.loaded == a.hash, a.networkProblem
 	a.mu.Unlock()
+	status.KeepsOriginals, status.EtcdVersion = true, etcdversion.Version
 	var disk syscall.Statfs_t
 	if syscall.Statfs(a.options.DataDir, &disk) == nil {
 		status.FreeBytes = disk.Bavail * uint64(disk.Bsize)
@@ -122,7 +125,7 @@ func (a *Agent) Status(context.Context) (agentapi.Status, error) {
 	if status.HasEtcdData = absent == nil; plan == nil {
 		return status, nil
 	}
-	status.Identities = plan.Identities()
+	status.Identities, status.Epoch = plan.Identities(), plan.Epoch
 	// Until the files are in place, the supervisor's word is about an older plan.
 	if !placed {
 		status.WaitingFor = "its files to be written"

@@ -23,6 +23,7 @@ import (
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/agent/hostclean"
+	"slipway.dev/slipway/internal/process"
 	"slipway.dev/slipway/internal/statefile"
 )
 
@@ -55,7 +56,12 @@ func (a *Agent) await(name string, work func() error) (done bool, err error) {
 	a.mu.Unlock()
 	select {
 	case <-running.done:
-		a.note(func() { delete(a.jobs, name) })
+		a.note(func() {
+			// Another caller may have collected it, and a third started the next.
+			if a.jobs[name] == running {
+				delete(a.jobs, name)
+			}
+		})
 		return running.err == nil, running.err
 	case <-time.After(poll):
 		return false, nil
@@ -115,7 +121,7 @@ func (a *Agent) runStep(ctx context.Context, command []string) error {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", []string{"PATH=" + systemPath, "HOME=/root"}, log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.Cancel = func() error { return process.SignalGroup(cmd.Process.Pid, syscall.SIGKILL) }
 	if err = cmd.Run(); err == nil {
 		return nil
 	}

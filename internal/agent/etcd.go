@@ -90,7 +90,7 @@ func etcdStatus(ctx context.Context, client *clientv3.Client, endpoint string) (
 	if err != nil {
 		return agentapi.EtcdStatus{}, fmt.Errorf("ask etcd for its status: %w", err)
 	}
-	status := agentapi.EtcdStatus{ClusterID: own.Header.ClusterId, MemberID: own.Header.MemberId, LeaderID: own.Leader, Learner: own.IsLearner, DatabaseBytes: own.DbSize, Alarms: own.Errors}
+	status := agentapi.EtcdStatus{ClusterID: own.Header.ClusterId, MemberID: own.Header.MemberId, LeaderID: own.Leader, Learner: own.IsLearner, DatabaseBytes: own.DbSize, Alarms: own.Errors, Version: own.Version}
 	if status.Learner || status.LeaderID == 0 {
 		return status, nil
 	}

@@ -12,8 +12,10 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/sync/errgroup"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/agent/hostclean"
 	"slipway.dev/slipway/internal/atomicfile"
 	"slipway.dev/slipway/internal/statefile"
 )
@@ -21,7 +23,7 @@ import (
 // spareBlobsFor is how long a blob that no plan needs is kept: the plan that needs it may be on its way.
 const spareBlobsFor = 24 * time.Hour
 
-// placeFiles writes a plan's programs and files, and removes those that only earlier plans had.
+// placeFiles writes a plan's programs and files, and takes back those that only earlier plans had.
 func (a *Agent) placeFiles(plan *agentapi.Plan) error {
 	// The record maps each path to the digest of the program that was copied there, if any.
 	record := filepath.Join(a.options.DataDir, "owned.json")
@@ -38,6 +40,17 @@ func (a *Agent) placeFiles(plan *agentapi.Plan) error {
 		stored = maps.Clone(owned)
 		return statefile.Write(record, stateVersion, owned)
 	}
+	originals, err := hostclean.OpenOriginals(a.options.DataDir)
+	if err != nil {
+		return err
+	}
+	for _, file := range plan.Files {
+		if _, known := stored[file.Path]; !known {
+			if err := originals.Keep(file.Path); err != nil {
+				return err
+			}
+		}
+	}
 	paths := plan.Paths()
 	for _, path := range paths {
 		owned[path] = stored[path]
@@ -45,30 +58,48 @@ func (a *Agent) placeFiles(plan *agentapi.Plan) error {
 	if err := save(); err != nil {
 		return err
 	}
-	for _, program := range plan.Programs {
-		if err := a.placeProgram(program, owned); err != nil {
-			return fmt.Errorf("install %s: %w", program.Path, err)
-		}
-	}
-	for _, file := range plan.Files {
-		if err := placeFile(file); err != nil {
-			return err
-		}
-	}
+	// These go first, since one may be where the plan needs a directory.
 	for path := range owned {
 		if !slices.Contains(paths, path) {
-			if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			if err := originals.Restore(path); err != nil {
 				return err
 			}
 			delete(owned, path)
 		}
+	}
+	if err := save(); err != nil {
+		return err
+	}
+	if err := originals.Forget(func(path string) bool { return slices.Contains(paths, path) }); err != nil {
+		return err
+	}
+	// Files that are synced at once share the disk's waits.
+	var writes errgroup.Group
+	writes.SetLimit(16)
+	for _, file := range plan.Files {
+		writes.Go(func() error { return placeFile(file) })
+	}
+	for _, program := range plan.Programs {
+		had := owned[program.Path]
+		if filepath.Dir(program.Path) != a.binDir() {
+			owned[program.Path] = program.SHA256
+		}
+		writes.Go(func() error {
+			if err := a.placeProgram(program, had); err != nil {
+				return fmt.Errorf("install %s: %w", program.Path, err)
+			}
+			return nil
+		})
+	}
+	if err := writes.Wait(); err != nil {
+		return err
 	}
 	return save()
 }
 
 // placeProgram links a program into the agent's own directory, and copies it to
 // any other. Those, such as CNI's, are shared: pods mount them and put their own builds there.
-func (a *Agent) placeProgram(program agentapi.Program, owned map[string]string) error {
+func (a *Agent) placeProgram(program agentapi.Program, had string) error {
 	blob, _ := a.blobPath(program.SHA256)
 	if err := os.MkdirAll(filepath.Dir(program.Path), 0o755); err != nil {
 		return err
@@ -76,7 +107,7 @@ func (a *Agent) placeProgram(program agentapi.Program, owned map[string]string) 
 	if filepath.Dir(program.Path) == a.binDir() {
 		return symlink(blob, program.Path)
 	}
-	if _, err := os.Stat(program.Path); err == nil && owned[program.Path] == program.SHA256 {
+	if _, err := os.Stat(program.Path); err == nil && had == program.SHA256 {
 		return nil
 	}
 	content, err := os.Open(blob)
@@ -84,7 +115,6 @@ func (a *Agent) placeProgram(program agentapi.Program, owned map[string]string) 
 		return err
 	}
 	defer func() { _ = content.Close() }()
-	owned[program.Path] = program.SHA256
 	return atomicfile.WriteFrom(program.Path, content, 0o755)
 }
 

@@ -22,6 +22,7 @@ import (
 	"slipway.dev/slipway/internal/agent/hostclean"
 	"slipway.dev/slipway/internal/atomicfile"
 	"slipway.dev/slipway/internal/blobs"
+	"slipway.dev/slipway/internal/egress"
 	"slipway.dev/slipway/internal/pki"
 	"slipway.dev/slipway/internal/preflight"
 	"slipway.dev/slipway/internal/statefile"
@@ -102,13 +103,13 @@ func register(ctx context.Context, c tunnel.Client, token, address string) (tunn
 // keepTunnel returns at once on a host that has not joined by a token.
 func keepTunnel(ctx context.Context) {
 	c, err := statefile.Read[tunnel.Client](joinFile, stateVersion)
-	if err == nil {
-		err = c.Keep(ctx, func(to string) (net.Conn, error) {
+	if c.Planned = route; err == nil {
+		err = c.Follow(ctx, func(to string) (net.Conn, error) {
 			if to != "leave" {
 				return Dial(to)
 			}
 			return nil, cmp.Or(startLeaving(), io.EOF)
-		})
+		}, func(moved tunnel.Client) error { return statefile.Write(joinFile, stateVersion, moved) })
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		logrus.WithError(err).Error("There is no tunnel")
@@ -135,6 +136,9 @@ func Leave(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("this host has not joined by a token: %w", err)
 	}
+	// The cleaning takes the plan's files.
+	last := route()
+	c.Planned = func() egress.Route { return last }
 	lock := flock.New(agentapi.DataDir + "/leave.lock")
 	if locked, err := lock.TryLock(); !locked {
 		return errors.Join(errors.New("this host is leaving already"), err)
@@ -154,12 +158,12 @@ func Leave(ctx context.Context) error {
 	if err := os.RemoveAll(agentapi.DataDir); err != nil && !errors.Is(err, syscall.EBUSY) {
 		return err
 	}
-	var last error
+	var failure error
 	err = wait.PollUntilContextTimeout(ctx, 5*time.Second, time.Hour, true, func(ctx context.Context) (bool, error) {
-		if _, _, last = tunnel.Call[drivers.Ref](ctx, c, tunnel.PathLeft, "", ""); last != nil {
-			logrus.WithError(last).Warn("This host is clean, and the server has not taken that in")
+		if _, _, failure = tunnel.Call[drivers.Ref](ctx, c, tunnel.PathLeft, "", ""); failure != nil {
+			logrus.WithError(failure).Warn("This host is clean, and the server has not taken that in")
 		}
-		return last == nil || errors.Is(last, tunnel.ErrRefused), nil
+		return failure == nil || errors.Is(failure, tunnel.ErrRefused), nil
 	})
 	return err
 }

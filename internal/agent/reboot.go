@@ -40,7 +40,7 @@ func (a *Agent) Reboot(ctx context.Context, id string) error {
 		}
 		// It has no kernel of its own. All its processes end, and its first starts it again.
 		time.AfterFunc(time.Second, func() {
-			_, _ = os.Remove(bootFile), syscall.Kill(-1, syscall.SIGKILL)
+			_, _ = os.Remove(bootFile), syscall.Kill(-1, syscall.SIGKILL) //nolint:forbidigo // It reaches no further than the host's PID namespace.
 			os.Exit(0)
 		})
 		return nil

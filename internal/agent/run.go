@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -61,6 +63,12 @@ func (a *Agent) pass(ctx context.Context, services *services) time.Duration {
 		a.note(func() { a.placed = hash })
 		err = a.loadImages(ctx, plan, hash)
 	}
+	if err == nil {
+		var swept bool
+		if swept, err = a.sweepProxyRules(ctx, plan); !swept {
+			return poll
+		}
+	}
 	if errors.Is(err, errSuperseded) || ctx.Err() != nil {
 		return 0
 	}
@@ -72,6 +80,10 @@ func (a *Agent) pass(ctx context.Context, services *services) time.Duration {
 			}
 		})
 		return retryAfter
+	}
+	if a.loaded != hash {
+		// The node's other processes are still starting, and what the agent does for them is to be shed too.
+		time.AfterFunc(repairEvery/2, shed)
 	}
 	a.note(func() { a.loaded, a.failure, a.tries = hash, "", 0 })
 	a.scanSnapshots()
@@ -126,6 +138,10 @@ func (a *Agent) specs(plan *agentapi.Plan, hash string) []supervisor.Spec {
 				_, _ = fmt.Fprintf(fingerprint, "%q %x\n", file.Path, sha256.Sum256(file.Content))
 			}
 		}
+		if process.Name == "kube-apiserver" && founding(plan) {
+			// It takes longer to come to its first dial than a new etcd takes to answer.
+			process.After = nil
+		}
 		specs[i] = supervisor.Spec{Process: process, Fingerprint: fmt.Sprintf("%x", fingerprint.Sum(nil))}
 		if process.AfterImages {
 			specs[i].Gate = func() string {
@@ -139,4 +155,13 @@ func (a *Agent) specs(plan *agentapi.Plan, hash string) []supervisor.Spec {
 		}
 	}
 	return specs
+}
+
+// founding is true until the etcd that this host is to found has started.
+func founding(plan *agentapi.Plan) bool {
+	if plan.Etcd == nil || plan.Restored != "" {
+		return false
+	}
+	_, err := os.Stat(filepath.Join(plan.Etcd.DataDir, "member"))
+	return errors.Is(err, fs.ErrNotExist) && slices.ContainsFunc(plan.Processes, func(p agentapi.Process) bool { return slices.Contains(p.StartArgs, "--initial-cluster-state=new") })
 }

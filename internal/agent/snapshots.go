@@ -131,13 +131,15 @@ func (a *Agent) save(ctx context.Context, r agentapi.SnapshotRequest, upload boo
 	if _, absent := os.Stat(file + ".uploaded"); !upload || settings.Bucket == nil || absent == nil {
 		return err
 	}
-	if err := settings.Bucket.Put(ctx, r.Name, file); err != nil {
-		return fmt.Errorf("copy it to %s: %w", settings.Bucket.URL(r.Name), err)
+	bucket := *settings.Bucket
+	bucket.Route = route()
+	if err := bucket.Put(ctx, r.Name, file); err != nil {
+		return fmt.Errorf("copy it to %s: %w", bucket.URL(r.Name), err)
 	}
 	defer a.scanSnapshots()
-	remote, listErr := settings.Bucket.List(ctx, local)
+	remote, listErr := bucket.List(ctx, local)
 	for _, name := range snapshot.Surplus(remote, plan.ClusterID, r.Trigger, keep) {
-		err = errors.Join(err, settings.Bucket.Delete(ctx, name))
+		err = errors.Join(err, bucket.Delete(ctx, name))
 	}
 	return errors.Join(err, listErr, atomicfile.Write(file+".uploaded", nil, 0o600))
 }

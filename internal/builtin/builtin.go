@@ -63,15 +63,15 @@ func New(ctx context.Context, options Options) Set {
 	if options.Releases != nil {
 		hosts.BlobDir = string(options.Releases.Blobs())
 	}
-	set.Registry.AddMachineDriver(sandbox.New(hosts))
-	set.Registry.AddMachineDriver(simulated.NewMachineDriver(set.World))
+	offer(set.Registry, set.Registry.AddMachineDriver, sandbox.New(hosts))
+	offer(set.Registry, set.Registry.AddMachineDriver, simulated.NewMachineDriver(set.World))
 	set.Registry.AddMachineDriver(ssh.New(ctx, options.Management))
 	set.Registry.AddMachineDriver(join.New(options.Management, set.Tunnels))
-	set.Registry.AddMachineDriver(docker.New(ctx, docker.Options{Site: dockersite.Site(options.Home.Docker()), Releases: options.Releases, Agent: options.Agent}))
+	offer(set.Registry, set.Registry.AddMachineDriver, docker.New(ctx, docker.Options{Site: dockersite.Site(options.Home.Docker()), Releases: options.Releases, Agent: options.Agent}))
 	set.Registry.AddEngine(native.New(native.Options{Drivers: set.Registry, Releases: options.Releases, Workloads: set.Workloads, Agent: options.Agent, Clock: options.Clock}))
 	set.Registry.AddEngine(imported.New(set.Workloads))
-	set.Registry.AddEngine(local.New(ctx, cmp.Or(options.Management, &client.Client{}).Config))
-	set.Registry.AddEngine(simulated.NewEngine(set.World))
+	offer(set.Registry, set.Registry.AddEngine, local.New(ctx, cmp.Or(options.Management, &client.Client{}).Config))
+	offer(set.Registry, set.Registry.AddEngine, simulated.NewEngine(set.World))
 	return set
 }
 

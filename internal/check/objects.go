@@ -45,9 +45,22 @@ func (c *check) create(ctx context.Context) error {
 	return nil
 }
 
+// imageOn names the check image that a node has. Its tag is the cluster's version, which a pinned kubelet's is not.
+func imageOn(node corev1.Node) string {
+	for _, image := range node.Status.Images {
+		for _, name := range image.Names {
+			if strings.HasPrefix(name, release.ImageName("", release.ImageCheck, "")) {
+				return name
+			}
+		}
+	}
+	// A Node lists only its fifty largest images.
+	version, _, _ := strings.Cut(strings.ReplaceAll(node.Status.NodeInfo.KubeletVersion, "+", "-"), "-")
+	return release.ImageName("", release.ImageCheck, version)
+}
+
 // podSpec goes through the scheduler, and meets the restricted Pod Security level.
 func (c *check) podSpec(node corev1.Node) corev1.PodSpec {
-	version, _, _ := strings.Cut(strings.ReplaceAll(node.Status.NodeInfo.KubeletVersion, "+", "-"), "-")
 	return corev1.PodSpec{
 		Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
 			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{
@@ -63,7 +76,7 @@ func (c *check) podSpec(node corev1.Node) corev1.PodSpec {
 			RunAsNonRoot: new(true), RunAsUser: new(int64(65534)), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		},
 		Containers: []corev1.Container{{
-			Name: "check", Image: cmp.Or(c.Image, release.ImageName("", release.ImageCheck, version)), ImagePullPolicy: corev1.PullIfNotPresent,
+			Name: "check", Image: cmp.Or(c.Image, imageOn(node)), ImagePullPolicy: corev1.PullIfNotPresent,
 			Command:         []string{"sh", "-c", fmt.Sprintf("hostname >/tmp/index.html && echo %s`hostname` && exec httpd -f -p %d -h /tmp", greeting, port)},
 			SecurityContext: &corev1.SecurityContext{AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}},
 		}},

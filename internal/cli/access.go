@@ -9,58 +9,33 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-	"k8s.io/utils/clock"
 
 	"slipway.dev/slipway/internal/agent/agentdial"
 	"slipway.dev/slipway/internal/balancer"
-	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/check"
 	"slipway.dev/slipway/internal/cli/exit"
-	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/loopback"
 	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/pki"
+	"slipway.dev/slipway/internal/service"
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/drivers/join"
-	"slipway.dev/slipway/pkg/store"
 )
 
-// findCluster connects and reads a Cluster.
-func (a *app) findCluster(ctx context.Context, name string) (*target.Target, *v1.Cluster, error) {
-	to, err := a.flags.Connect()
-	if err != nil {
-		return nil, nil, err
-	}
-	cluster, err := to.Clusters(to.Namespace).Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		err = cmp.Or(requireServer(to), fmt.Errorf("there is no cluster %q in namespace %s; `slipway get -A` lists all", name, to.Namespace))
-	}
-	return to, cluster, err
-}
-
-func (a *app) clusterKubeconfig(ctx context.Context, name string) (*v1.Cluster, []byte, error) {
+// kubeconfigFor returns the admin's if identity is nil.
+func (a *app) kubeconfigFor(ctx context.Context, name string, identity *drivers.Identity) (*v1.Cluster, []byte, error) {
 	to, cluster, err := a.findCluster(ctx, name)
 	if err != nil {
 		return nil, nil, err
 	}
-	secret, err := to.Kube.CoreV1().Secrets(to.Namespace).Get(ctx, v1.KubeconfigSecretName(name), metav1.GetOptions{})
-	switch {
-	case apierrors.IsNotFound(err) && cluster.Spec.Engine.Driver == "local":
-		return nil, nil, errors.New("that is the management cluster itself; `slipway kubeconfig --management` prints your own kubeconfig for it")
-	case apierrors.IsNotFound(err), err == nil && secret.Type != v1.SecretTypeKubeconfig:
-		return nil, nil, fmt.Errorf("cluster %s has no kubeconfig yet: %s", name, cmp.Or(cluster.Status.Message, noServer))
-	case err != nil:
-		return nil, nil, err
-	}
-	return cluster, secret.Data[v1.KubeconfigKey], nil
+	text, err := serviceOf(to).Kubeconfig(ctx, cluster, identity)
+	return cluster, text, err
 }
 
 func (a *app) kubeconfig() *cobra.Command {
@@ -79,11 +54,11 @@ func (a *app) kubeconfig() *cobra.Command {
 		case issued && (*management || identity.Lifetime < time.Second || identity.Lifetime > pki.Lifetime):
 			return exit.Usage(errors.New("--ttl, --user and --group are for a cluster, and a credential lasts between a second and a year"))
 		case issued:
-			text, err = a.issueKubeconfig(cmd.Context(), args[0], identity)
+			_, text, err = a.kubeconfigFor(cmd.Context(), args[0], &identity)
 		case *management:
 			text, err = a.managementKubeconfig()
 		default:
-			_, text, err = a.clusterKubeconfig(cmd.Context(), args[0])
+			_, text, err = a.kubeconfigFor(cmd.Context(), args[0], nil)
 		}
 		if err == nil {
 			_, err = a.stdout.Write(text)
@@ -91,42 +66,6 @@ func (a *app) kubeconfig() *cobra.Command {
 		return err
 	}
 	return cmd
-}
-
-// issueKubeconfig returns the admin's kubeconfig with another credential in it.
-func (a *app) issueKubeconfig(ctx context.Context, name string, identity drivers.Identity) ([]byte, error) {
-	if identity.User == "" && identity.Groups == nil {
-		identity.Groups = []string{nodeplan.AdminGroup}
-	}
-	identity.User = cmp.Or(identity.User, "slipway-user")
-	cluster, text, err := a.clusterKubeconfig(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	to, err := a.flags.Connect()
-	if err != nil {
-		return nil, err
-	}
-	engine, _ := builtin.New(ctx, builtin.Options{Clock: clock.RealClock{}}).Registry.Engine(cluster.Status.Driver)
-	issuer, ok := engine.(drivers.Issuer)
-	if !ok {
-		return nil, fmt.Errorf("the %s engine issues no credentials", cluster.Status.Driver)
-	}
-	state, err := store.New(to.Kube.CoreV1()).Load(ctx, cluster.Namespace, name)
-	if err != nil {
-		return nil, err
-	}
-	cert, key, err := issuer.Issue(ctx, drivers.Request{Cluster: driverargs.Ref(cluster), State: state.Engine}, identity)
-	config, loadErr := clientcmd.Load(text)
-	if err = cmp.Or(err, loadErr); err != nil {
-		return nil, err
-	}
-	user := identity.User + "@" + name
-	config.AuthInfos = map[string]*clientcmdapi.AuthInfo{user: {ClientCertificateData: cert, ClientKeyData: key}}
-	for _, c := range config.Contexts {
-		c.AuthInfo = user
-	}
-	return clientcmd.Write(*config)
 }
 
 func (a *app) managementKubeconfig() ([]byte, error) {
@@ -162,7 +101,11 @@ func (a *app) route(ctx context.Context, cluster *v1.Cluster, config *rest.Confi
 			machines = append(machines, &list.Items[i])
 		}
 	}
-	dial := agentdial.API(builtin.New(ctx, builtin.Options{Management: to.Client}).Registry, machines)
+	registry, err := service.Drivers(ctx, to.Client, "")
+	if err != nil {
+		return err
+	}
+	dial := agentdial.API(registry, machines)
 	if dial == nil || cluster.Spec.Endpoint != nil && cluster.Spec.Endpoint.Host != "" {
 		return nil
 	}
@@ -188,7 +131,7 @@ func (a *app) check() *cobra.Command {
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		ctx, cancel := limited()
 		defer cancel()
-		cluster, kubeconfig, err := a.clusterKubeconfig(ctx, args[0])
+		cluster, kubeconfig, err := a.kubeconfigFor(ctx, args[0], nil)
 		if err != nil {
 			return err
 		}

@@ -97,6 +97,7 @@ func (a *app) releasePush() *cobra.Command {
 	cmd.Flags().BoolVar(&to.PlainHTTP, "plain-http", false, "speak HTTP without TLS")
 	fromStdin := cmd.Flags().Bool("password-stdin", false, "read its password from standard input")
 	caFile := cmd.Flags().String("ca-file", "", "PEM certificates of the authorities to trust")
+	whole := cmd.Flags().Bool("whole", false, "also write the programs, which makes oci://REGISTRY a source of releases")
 	cmd.MarkFlagsRequiredTogether("username", "password-stdin")
 	cmd.RunE = withCache(func(ctx context.Context, cache *release.Cache, args []string) (err error) {
 		to.Prefix = strings.TrimSuffix(args[len(args)-1], "/")
@@ -121,6 +122,15 @@ func (a *app) releasePush() *cobra.Command {
 		all, err := cached(cache, args[:len(args)-1], "")
 		if err != nil {
 			return err
+		}
+		for _, m := range all {
+			if *whole {
+				artifact, err := cache.PushWhole(ctx, to, m)
+				if err != nil {
+					return err
+				}
+				a.say("%s pushed", artifact)
+			}
 		}
 		return cache.Push(ctx, to, all, func(image string) { a.say("%s pushed", image) })
 	})

@@ -3,23 +3,17 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/dynamic"
 
-	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
 	"slipway.dev/slipway/internal/manifest"
-	"slipway.dev/slipway/internal/preview"
-	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/internal/service"
 )
 
 const fieldManager = "slipway-cli"
@@ -37,7 +31,7 @@ func (a *app) apply() *cobra.Command {
 	cmd.RunE = func(*cobra.Command, []string) error {
 		ctx, cancel := limited()
 		defer cancel()
-		to, documents, err := a.connectAndRead(*files)
+		to, documents, err := a.connectAndRead(ctx, *files)
 		if err != nil {
 			return err
 		}
@@ -50,94 +44,29 @@ func (a *app) apply() *cobra.Command {
 }
 
 // connectAndRead puts a fault in the files first, which is worth more to the user than a missing cluster.
-func (a *app) connectAndRead(files []string) (*target.Target, []*manifest.Document, error) {
+func (a *app) connectAndRead(ctx context.Context, files []string) (*target.Target, []*manifest.Document, error) {
 	to, connectErr := a.flags.Connect()
+	if connectErr == nil {
+		a.drivers, connectErr = service.Drivers(ctx, to.Client, "")
+	}
 	documents, err := a.readFiles(files, cmp.Or(to, &target.Target{}).Namespace)
 	return to, documents, cmp.Or(err, connectErr)
 }
 
-func resourceOf(to *target.Target, object *unstructured.Unstructured) dynamic.ResourceInterface {
-	// The documents were read by these very kinds.
-	kinds, _ := manifest.Kinds()
-	return to.Dynamic.Resource(kinds[object.GetKind()].Resource).Namespace(object.GetNamespace())
-}
-
-// requireServer turns the API server's bare "not found" into its cause.
-func requireServer(to *target.Target) error {
-	_, err := to.Kube.Discovery().ServerResourcesForGroupVersion(v1.GroupVersion.String())
-	if apierrors.IsNotFound(err) {
-		return fmt.Errorf("%s does not have Slipway's resources; run `slipway serve` against it", to.Config.Host)
-	}
-	return err
-}
-
-// write applies the documents, what others depend on first, after a dry run of them all.
+// write applies the documents, after a dry run of them all.
 func (a *app) write(ctx context.Context, to *target.Target, documents []*manifest.Document) error {
-	documents = slices.Clone(documents)
-	rank := func(d *manifest.Document) int {
-		// A Cluster that found only some of its Machines would change their hosts before the others were checked.
-		return -slices.Index([]string{"Cluster", "Machine", "Host", "Setting", "Secret", "Namespace"}, d.Object.GetKind())
-	}
-	slices.SortStableFunc(documents, func(a, b *manifest.Document) int { return cmp.Compare(rank(a), rank(b)) })
-
-	edits, err := rehearse(ctx, to, documents)
+	p, err := serviceOf(to).Apply(ctx, documents)
 	if err != nil {
 		return fmt.Errorf("%w\nnothing was applied", err)
 	}
-	if err := a.review(ctx, to, edits); err != nil {
+	if err := a.consent(ctx, p, a.review(ctx, p)); err != nil {
 		return err
 	}
-	for i, d := range documents {
-		after, err := resourceOf(to, d.Object).Apply(ctx, d.Object.GetName(), d.Object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
-		if err != nil {
-			return refusal(d, err)
-		}
-		a.say("%s %s", d.String(), outcome(edits[i].Before, after))
+	stored, err := p.Commit(ctx)
+	for i, after := range stored {
+		a.say("%s/%s %s", strings.ToLower(after.GetKind()), after.GetName(), outcome(p.Edits[i].Before, after))
 	}
-	return nil
-}
-
-// rehearse has the management cluster say, for each document, what it would store.
-func rehearse(ctx context.Context, to *target.Target, documents []*manifest.Document) (edits []preview.Edit, refusals error) {
-	if err := requireServer(to); err != nil {
-		return nil, err
-	}
-	coming := map[string]bool{}
-	for _, d := range documents {
-		if d.Object.GetKind() == "Namespace" {
-			_, err := resourceOf(to, d.Object).Get(ctx, d.Object.GetName(), metav1.GetOptions{})
-			coming[d.Object.GetName()] = apierrors.IsNotFound(err)
-		}
-	}
-	for _, d := range documents {
-		object, edit := d.Object, preview.Edit{}
-		present, err := resourceOf(to, object).Get(ctx, object.GetName(), metav1.GetOptions{})
-		switch {
-		case err == nil && present.GetDeletionTimestamp() != nil && object.GetKind() != "Cluster":
-			err = apierrors.NewBadRequest("it is being deleted; apply it again when it is gone")
-		case err == nil:
-			edit.Before = present
-		case !apierrors.IsNotFound(err):
-			return nil, err
-		default:
-			err = nil
-		}
-		// A dry run needs a namespace that exists.
-		if coming[object.GetNamespace()] {
-			object = object.DeepCopy()
-			object.SetNamespace(metav1.NamespaceDefault)
-			object.SetName(fmt.Sprintf("dry-run-%d", time.Now().UnixNano()))
-		}
-		if err == nil {
-			edit.After, err = resourceOf(to, object).Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true, DryRun: []string{metav1.DryRunAll}})
-		}
-		if err == nil {
-			edit.After.SetNamespace(d.Object.GetNamespace())
-			edit.After.SetName(d.Object.GetName())
-		}
-		edits, refusals = append(edits, edit), errors.Join(refusals, refusal(d, err))
-	}
-	return edits, refusals
+	return err
 }
 
 func outcome(before, after *unstructured.Unstructured) string {
@@ -152,22 +81,4 @@ func outcome(before, after *unstructured.Unstructured) string {
 		return "unchanged"
 	}
 	return "configured"
-}
-
-// refusal places the API server's answer in the file.
-func refusal(d *manifest.Document, err error) error {
-	status, answered := errors.AsType[*apierrors.StatusError](err)
-	switch {
-	case !answered:
-		return err
-	case apierrors.IsInvalid(err) && status.ErrStatus.Details != nil && len(status.ErrStatus.Details.Causes) > 0:
-		var problems error
-		for _, cause := range status.ErrStatus.Details.Causes {
-			problems = errors.Join(problems, d.Problem(cause.Field, cause.Message))
-		}
-		return exit.Usage(problems)
-	case apierrors.IsNotFound(err):
-		return exit.Usage(d.Problem("metadata.namespace", err.Error()))
-	}
-	return d.Problem("", d.String()+": "+err.Error())
 }

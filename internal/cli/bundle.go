@@ -91,7 +91,7 @@ func (a *app) supportBundle() *cobra.Command {
 		b := &bundle{archive: tar.NewWriter(zipped), secrets: a.knownSecrets(ctx, to, cluster.Name)}
 		_ = a.steps.Run("Collecting", func() error {
 			var report strings.Builder
-			showReport(&report, cluster.Name, a.explainCluster(ctx, to, parts, b.secrets))
+			showReport(&report, cluster.Name, why.Explain(ctx, parts, agents(ctx, to), b.secrets))
 			b.add("why.txt", report.String())
 			b.addResources(ctx, to, cluster)
 			b.addMachines(ctx, to, parts.Machines)

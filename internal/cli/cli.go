@@ -24,6 +24,8 @@ import (
 	"slipway.dev/slipway/internal/etcdserver"
 	"slipway.dev/slipway/internal/logging"
 	"slipway.dev/slipway/internal/sandbox"
+	"slipway.dev/slipway/internal/service"
+	"slipway.dev/slipway/pkg/drivers"
 )
 
 var errInterrupted = errors.New("interrupted")
@@ -34,6 +36,8 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	steps          *progress.Steps
+	// drivers are those of the management cluster, once it has been asked.
+	drivers *drivers.Registry
 	// converting lets a file be another tool's.
 	converting bool
 	// yes answers every question.
@@ -79,11 +83,15 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if err == nil || errors.Is(err, exit.ErrSaid) {
 		return exit.Code(err)
 	}
+	if errors.Is(err, service.ErrInvalid) {
+		err = exit.Usage(err)
+	}
 	if !started {
-		// With that flag, 2 means that there are changes.
-		if err = fmt.Errorf("%w\nSee `%s --help`", err, cmd.CommandPath()); !slices.Contains(args, "--detailed-exitcode") {
-			err = exit.Usage(err)
-		}
+		err = exit.Usage(fmt.Errorf("%w\nSee `%s --help`", err, cmd.CommandPath()))
+	}
+	// With that flag, 2 means that there are changes.
+	if detailed, _ := cmd.Flags().GetBool("detailed-exitcode"); detailed || slices.Contains(args, "--detailed-exitcode") || slices.Contains(args, "--detailed-exitcode=true") {
+		err = exit.Failed(err)
 	}
 	if errors.Is(context.Cause(ctx), errInterrupted) {
 		err = errors.New("interrupted; nothing is lost, and the same command carries on from here")
@@ -115,9 +123,10 @@ func (a *app) root() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"This machine:", []*cobra.Command{a.up(), a.down(), a.doctor(), a.release(), a.serve()}},
-		{"Clusters:", []*cobra.Command{a.validate(), a.plan(), a.apply(), a.get(), a.kubeconfig(), a.check(), a.image(), a.scale(), a.rollout(), a.delete()}},
+		{"This machine:", []*cobra.Command{a.up(), a.down(), a.ui(), a.doctor(), a.release(), a.driver(), a.serve()}},
+		{"Clusters:", []*cobra.Command{a.validate(), a.schema(), a.plan(), a.apply(), a.get(), a.kubeconfig(), a.check(), a.image(), a.scale(), a.rollout(), a.importCluster(), a.delete()}},
 		{"Upkeep:", []*cobra.Command{a.upgrade(), a.approve(), a.snapshot(), a.rotateCerts(), a.node()}},
+		{"The management plane:", []*cobra.Command{a.move(), a.backup()}},
 		{"Trouble:", []*cobra.Command{a.why(), a.logs(), a.retry(), a.supportBundle()}},
 		{"Your own servers:", []*cobra.Command{a.convert(), a.host(), a.joinCommand()}},
 	} {
@@ -171,8 +180,11 @@ func (a *app) person() io.Reader {
 
 // confirm asks only where a person is there to answer.
 func (a *app) confirm(ctx context.Context, yes bool, question string) error {
+	if yes {
+		return nil
+	}
 	person := a.person()
-	if yes || person == nil {
+	if person == nil {
 		return nil
 	}
 	_, _ = fmt.Fprintf(a.stderr, "%s [y/N] ", output.Line(question))

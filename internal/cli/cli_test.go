@@ -139,6 +139,7 @@ func TestExitStatuses(t *testing.T) {
 		"version": 0, "completion bash": 0, "release list": 0, "down": 0, "get": 1, "release export x.tar": 1,
 		"nonsense": 2, "release nonsense": 2, "validate": 2, "get -o xml": 2, "kubeconfig": 2, "up -f nowhere.yaml": 2, "up --no-cluster -f x": 2,
 		"release pull 1.2.3": 2, "release pull --source nowhere": 2, "image load dev cli_test.go": 2, "delete cluster": 2,
+		"plan": 2, "plan --detailed-exitcode": 1, "plan --detailed-exitcode=true": 1,
 	} {
 		if stdout, stderr, code := run(t, "", strings.Fields(args)...); code != want || code != 0 && (stdout != "" || stderr == "") {
 			t.Errorf("slipway %s: exit status %d, want %d: %s", args, code, want, stderr)

@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/internal/abandoned"
 	"slipway.dev/slipway/internal/cli/exit"
@@ -30,7 +29,7 @@ func (a *app) delete() *cobra.Command {
 	}
 	limited := timeoutFlag(cmd, 30*time.Minute)
 	wait := cmd.Flags().Bool("wait", true, "wait until it is gone")
-	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask")
+	a.yesFlag(cmd)
 	abandon := cmd.Flags().Bool("abandon", false, "end the deletion even if a driver cannot confirm it, and record what may remain")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		kind, names, err := parseObjects(args)
@@ -48,15 +47,18 @@ func (a *app) delete() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		objects, err := deletable(ctx, to, kind, names)
-		if err != nil {
-			return err
+		// All are read first, so that a slip in one name deletes none.
+		objects := make([]*unstructured.Unstructured, len(names))
+		for i, name := range names {
+			if objects[i], err = serviceOf(to).Deletable(ctx, kind, to.Namespace, name); err != nil {
+				return err
+			}
 		}
-		if err := a.confirm(ctx, *yes, fmt.Sprintf("Delete %s %s, with all that it holds?", kind, strings.Join(names, ", "))); err != nil {
+		if err := a.confirm(ctx, a.yes, fmt.Sprintf("Delete %s %s, with all that it holds?", kind, strings.Join(names, ", "))); err != nil {
 			return err
 		}
 		for _, object := range objects {
-			if err := startDeletion(ctx, to, object, *abandon); err != nil {
+			if err := serviceOf(to).Delete(ctx, object, *abandon); err != nil {
 				return err
 			}
 		}
@@ -70,41 +72,6 @@ func (a *app) delete() *cobra.Command {
 		return nil
 	}
 	return cmd
-}
-
-// deletable reads all the objects first, so that a slip in one name deletes none.
-func deletable(ctx context.Context, to *target.Target, kind string, names []string) (objects []*unstructured.Unstructured, err error) {
-	for _, name := range names {
-		object, err := resourceOf(to, named(kind, to.Namespace, name)).Get(ctx, name, metav1.GetOptions{})
-		if err != nil {
-			return nil, err
-		}
-		if protected, _, _ := unstructured.NestedBool(object.Object, "spec", "deletionProtection"); protected {
-			return nil, fmt.Errorf("cluster %s has deletionProtection; set it to false first", name)
-		}
-		if owner := metav1.GetControllerOf(object); owner != nil && owner.Kind == "Cluster" {
-			return nil, fmt.Errorf("%s %s comes from the spec of cluster %s, which would make it again; take it out there", kind, name, owner.Name)
-		}
-		objects = append(objects, object)
-	}
-	return objects, nil
-}
-
-func startDeletion(ctx context.Context, to *target.Target, object *unstructured.Unstructured, abandon bool) error {
-	api, propagation := resourceOf(to, object), metav1.DeletePropagationForeground
-	// The server takes these two apart itself, in order.
-	if kind := object.GetKind(); kind == "Cluster" || kind == "Machine" || kind == "Setting" {
-		propagation = metav1.DeletePropagationBackground
-	}
-	err := api.Delete(ctx, object.GetName(), metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(object.GetUID())), PropagationPolicy: &propagation})
-	if err == nil && abandon {
-		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:"true"}}}`, object.GetUID(), v1.AnnotationAbandon)
-		_, err = api.Patch(ctx, object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
-	}
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }
 
 func (a *app) awaitGone(ctx context.Context, to *target.Target, object *unstructured.Unstructured) error {

@@ -32,7 +32,7 @@ func (a *app) down() *cobra.Command {
 	limited := timeoutFlag(cmd, 10*time.Minute)
 	purge := cmd.Flags().Bool("purge", false, "also delete them and all their data")
 	force := cmd.Flags().Bool("force", false, "with --purge, do not ask the plane which clusters depend on it; for one that no longer starts")
-	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask")
+	a.yesFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if a.flags.Kubeconfig != "" || a.flags.Context != "" {
 			return exit.Usage(errors.New("down acts on the embedded plane in SLIPWAY_HOME, and takes no --kubeconfig or --context"))
@@ -59,7 +59,7 @@ func (a *app) down() *cobra.Command {
 				return err
 			}
 		}
-		if err := a.confirm(ctx, *yes || !*purge, fmt.Sprintf("Delete the management plane in %s, its clusters and all their data?", dir)); err != nil {
+		if err := a.confirm(ctx, a.yes || !*purge, fmt.Sprintf("Delete the management plane in %s, its clusters and all their data?", dir)); err != nil {
 			return err
 		}
 		if err := a.steps.Run("Stopping the plane and its hosts", func() error { return plane.Stop(ctx, *force) }); err != nil || !*purge {

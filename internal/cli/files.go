@@ -30,34 +30,49 @@ func filesFlag(cmd *cobra.Command, required bool) *[]string {
 }
 
 func (a *app) reader(namespace string) *manifest.Reader {
-	return &manifest.Reader{Drivers: builtin.Catalog(), Namespace: cmp.Or(a.flags.Namespace, namespace, "default"), Insist: a.flags.Namespace != ""}
+	return &manifest.Reader{Drivers: cmp.Or(a.drivers, builtin.Catalog()), Namespace: cmp.Or(a.flags.Namespace, namespace, "default"), Insist: a.flags.Namespace != ""}
 }
 
 // readFiles returns the resources of all files, or all that is wrong with them.
 func (a *app) readFiles(names []string, namespace string) ([]*manifest.Document, error) {
 	reader := a.reader(namespace)
-	for _, name := range names {
-
-		paths, err := expand(name)
-		if err != nil {
-			return nil, exit.Usage(err)
-		}
-		for _, path := range paths {
-			name, text, err := a.load(path)
-			if err == nil && convert.Foreign(text) {
-				if err = fmt.Errorf("%s: it is an RKE1 or k0sctl file, which `slipway convert` and `slipway up -f` read", name); a.converting {
-					text, err = a.convertText(name, text)
-					name += ", as converted"
-				}
+	if err := a.eachFile(names, func(name string, text []byte) (err error) {
+		if convert.Foreign(text) {
+			if !a.converting {
+				return fmt.Errorf("%s: it is an RKE1 or k0sctl file, which `slipway convert` and `slipway up -f` read", name)
 			}
-			if err != nil {
-				return nil, exit.Usage(err)
+			if text, err = a.convertText(name, text); err != nil {
+				return err
 			}
-			reader.Read(name, bytes.NewReader(text))
+			name += ", as converted"
 		}
+		reader.Read(name, bytes.NewReader(text))
+		return nil
+	}); err != nil {
+		return nil, err
 	}
 	documents, err := reader.Result()
 	return documents, exit.Usage(err)
+}
+
+// eachFile visits the text of all that -f names. Any error is one of bad input.
+func (a *app) eachFile(names []string, visit func(name string, text []byte) error) error {
+	for _, given := range names {
+		paths, err := expand(given)
+		if err != nil {
+			return exit.Usage(err)
+		}
+		for _, path := range paths {
+			name, text, err := a.load(path)
+			if err == nil {
+				err = visit(name, text)
+			}
+			if err != nil {
+				return exit.Usage(err)
+			}
+		}
+	}
+	return nil
 }
 
 func expand(name string) (paths []string, err error) {

@@ -50,9 +50,7 @@ func named(kind, namespace, name string) *unstructured.Unstructured {
 	object := &unstructured.Unstructured{}
 	object.SetGroupVersionKind(v1.GroupVersion.WithKind(kind))
 	object.SetName(name)
-	if kind != "Setting" {
-		object.SetNamespace(namespace)
-	}
+	object.SetNamespace(namespace)
 	return object
 }
 

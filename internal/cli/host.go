@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
 
 	"slipway.dev/slipway/internal/cli/exit"
@@ -74,9 +73,9 @@ func (a *app) hostClean() *cobra.Command {
 	}
 	limited := timeoutFlag(cmd, 10*time.Minute)
 	rke1 := cmd.Flags().Bool("rke1", false, "what to remove")
-	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask")
+	a.yesFlag(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if _, attended := a.terminal(); !*rke1 || !attended && !*yes {
+		if _, attended := a.terminal(); !*rke1 || !attended && !a.yes {
 			return exit.Usage(errors.New("give --rke1, and --yes where nobody can be asked"))
 		}
 		ctx, cancel := limited()
@@ -89,7 +88,7 @@ func (a *app) hostClean() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := a.confirm(ctx, *yes, fmt.Sprintf("End the pods on %s, delete its Kubernetes and etcd data, and switch off its Docker?", host.Spec.Address)); err != nil {
+		if err := a.confirm(ctx, a.yes, fmt.Sprintf("End the pods on %s, delete its Kubernetes and etcd data, and switch off its Docker?", host.Spec.Address)); err != nil {
 			return err
 		}
 		if err := a.steps.Run("Emptying "+host.Name, func() error { return sshdriver.CleanRKE1(ctx, to.Client, host) }); err != nil {
@@ -119,22 +118,6 @@ func requireKeys(ctx context.Context, to *target.Target, documents []*manifest.D
 		}
 	}
 	return exit.Usage(missing)
-}
-
-// retryMachines ends the delay of the Machines, of one cluster or of all, whose driver has failed.
-func retryMachines(ctx context.Context, to *target.Target, namespace, cluster string) error {
-	machines, err := to.Machines(namespace).List(ctx, metav1.ListOptions{LabelSelector: strings.TrimSuffix(v1.LabelCluster+"="+cluster, "=")})
-	if err != nil {
-		return nil //nolint:nilerr // For one who may not list them, they are tried again in their own time.
-	}
-	for _, m := range machines.Items {
-		if conditions.Get(m.Status.Conditions, v1.ConditionReady).Reason == v1.ReasonError {
-			patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"true"}}}`, v1.AnnotationRetry)
-			_, patchErr := to.Machines(namespace).Patch(ctx, m.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-			err = errors.Join(err, patchErr)
-		}
-	}
-	return err
 }
 
 // unfitHosts returns all that is wrong with a new cluster's servers, once each has been judged.

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kballard/go-shellquote"
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,7 +16,6 @@ import (
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
 	"slipway.dev/slipway/internal/gateway"
-	"slipway.dev/slipway/internal/tunnel"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers/native"
 	"slipway.dev/slipway/pkg/settings"
@@ -71,12 +69,19 @@ func (a *app) joinCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		proxy, err := gateway.Proxy(ctx, to.Kube, cluster, notice[gateway.NoticeAddress])
+		if err != nil {
+			return err
+		}
 		token, secret, err := admission.Store{Secrets: to.Kube.CoreV1()}.NewToken(ctx, cluster, roles, time.Now().Add(*ttl))
 		if err != nil {
 			return err
 		}
 		a.tell("Run this on each host within %s. Deleting Secret %s revokes it.", ttl.String(), secret)
-		a.say("%s | SLIPWAY_TOKEN=%s sh", shellquote.Join("curl", "-fsSk", "--pinnedpubkey", notice[gateway.NoticePin], "https://"+notice[gateway.NoticeAddress]+tunnel.PathScript), token)
+		if proxy != nil {
+			a.tell("It goes through the proxy %s, and holds the password if that has one. Hosts that reach the server directly need its address in spec.proxy.noProxy.", proxy.Host)
+		}
+		a.say("%s", gateway.Command(notice, token, proxy))
 		return nil
 	}
 	return cmd

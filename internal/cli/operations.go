@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -19,7 +18,6 @@ import (
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/fate"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -58,42 +56,9 @@ func (a *app) awaitRequest(ctx context.Context, to *target.Target, request *unst
 	})
 }
 
-// openOperation returns a cluster's unfinished Operation that matches, or nil.
-func openOperation(ctx context.Context, to *target.Target, cluster string, match func(v1.OperationSpec) bool) (*v1.Operation, error) {
-	all, err := to.Operations(to.Namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	for i, o := range all.Items {
-		if o.Spec.ClusterName == cluster && !o.Status.Phase.Final() && match(o.Spec) {
-			return &all.Items[i], nil
-		}
-	}
-	return nil, nil
-}
-
-// refusePaused keeps a request from lying in wait until the pause is lifted.
-func refusePaused(ctx context.Context, to *target.Target, name string) error {
-	cluster, err := to.Clusters(to.Namespace).Get(ctx, name, metav1.GetOptions{})
-	if err == nil && fate.Paused(cluster, nil) {
-		err = fmt.Errorf("cluster %s is paused", name)
-	}
-	return err
-}
-
-// operate asks for an operation, unless the same is under way, so that a command which was cut short can be repeated.
 func (a *app) operate(ctx context.Context, to *target.Target, spec v1.OperationSpec, wait bool, step string) error {
-	if err := refusePaused(ctx, to, spec.ClusterName); err != nil {
-		return err
-	}
-	o, err := openOperation(ctx, to, spec.ClusterName, func(other v1.OperationSpec) bool { return equality.Semantic.DeepEqual(spec, other) })
-	if o == nil && err == nil {
-		meta := metav1.ObjectMeta{GenerateName: spec.ClusterName + "-" + strings.ToLower(string(spec.Type)) + "-"}
-		o, err = to.Operations(to.Namespace).Create(ctx, &v1.Operation{ObjectMeta: meta, Spec: spec}, metav1.CreateOptions{FieldManager: fieldManager})
-	}
-	if apierrors.IsInvalid(err) {
-		return exit.Usage(err)
-	} else if err != nil {
+	o, err := serviceOf(to).Operate(ctx, to.Namespace, spec)
+	if err != nil {
 		return err
 	}
 	return a.follow(ctx, to, o, wait, step)
@@ -165,7 +130,7 @@ func (a *app) rotateCerts() *cobra.Command {
 }
 
 func (a *app) continueRotation(ctx context.Context, to *target.Target, spec v1.OperationSpec, wait bool, step string) error {
-	o, err := openOperation(ctx, to, spec.ClusterName, func(other v1.OperationSpec) bool { return other.Type == v1.OperationRotate && len(other.Keys) > 0 })
+	o, err := serviceOf(to).OpenOperation(ctx, to.Namespace, spec.ClusterName, func(other v1.OperationSpec) bool { return other.Type == v1.OperationRotate && len(other.Keys) > 0 })
 	if o == nil {
 		return cmp.Or(err, fmt.Errorf("cluster %s has no rotation of keys under way", spec.ClusterName))
 	}

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -11,44 +9,43 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
-	"slipway.dev/slipway/internal/cli/target"
 	"slipway.dev/slipway/internal/preview"
+	"slipway.dev/slipway/internal/service"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers"
 )
 
 func (a *app) plan() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan -f FILE",
 		Short: "Show what applying some files would do, and change nothing",
+		Long:  "Show what applying some files would do, and change nothing. With --api-url, Slipway's API makes the plan, and the right to read is enough.",
 		Args:  cobra.NoArgs,
 	}
 	files, format, limited := filesFlag(cmd, true), output.AddFlag(cmd), timeoutFlag(cmd, 2*time.Minute)
 	detailed := cmd.Flags().Bool("detailed-exitcode", false, "exit with 0 if nothing would change, 2 if something would, and 1 on any error")
+	manager := cmd.Flags().String("field-manager", fieldManager, "who will apply the files, such as kustomize-controller; the fields that it has set and they leave out go")
+	remote := remoteFlags(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		ctx, cancel := limited()
 		defer cancel()
-		changes, err := a.planFiles(ctx, *files)
+		plan, err := a.planFiles(ctx, *files, *manager, remote)
 		if err == nil && format.Structured() {
-			err = output.Encode(a.stdout, *format, struct {
-				Changes    []preview.Change `json:"changes"`
-				Disruptive bool             `json:"disruptive"`
-			}{append([]preview.Change{}, changes...), preview.Disruptive(changes)})
+			err = output.Encode(a.stdout, *format, plan)
 		} else if err == nil {
-			showChanges(a.stdout, changes)
+			showChanges(a.stdout, plan.Changes)
+			a.warn(plan.Takeovers)
+			for _, note := range plan.Notes {
+				a.tell("%s", note)
+			}
 		}
 		switch {
-		case !*detailed:
+		case !*detailed, err != nil:
 			return err
-		case err != nil:
-			return errors.New(err.Error())
-		case len(changes) > 0:
+		case len(plan.Changes) > 0:
 			return exit.Usage(exit.ErrSaid)
 		}
 		return nil
@@ -56,46 +53,40 @@ func (a *app) plan() *cobra.Command {
 	return cmd
 }
 
-func (a *app) planFiles(ctx context.Context, files []string) ([]preview.Change, error) {
-	to, documents, err := a.connectAndRead(files)
-	if err != nil {
-		return nil, err
+func (a *app) planFiles(ctx context.Context, files []string, manager string, remote *remote) (service.Plan, error) {
+	if remote.named(a.flags) {
+		return a.planRemotely(ctx, files, manager, remote)
 	}
-	edits, err := rehearse(ctx, to, documents)
+	to, documents, err := a.connectAndRead(ctx, files)
 	if err != nil {
-		return nil, err
+		return service.Plan{}, err
 	}
-	return changesOf(ctx, to, edits...)
+	s := serviceOf(to)
+	s.Manager = manager
+	plan, err := s.PlanDocuments(ctx, documents)
+	if apierrors.IsForbidden(err) {
+		err = fmt.Errorf("%w\nWith --api-url, a plan takes only the right to read", err)
+	}
+	return plan, err
 }
 
-func changesOf(ctx context.Context, to *target.Target, edits ...preview.Edit) ([]preview.Change, error) {
-	changes, err := preview.Changes(ctx, to.Client, edits)
-	if errors.Is(err, drivers.ErrInvalidConfig) {
-		err = exit.Usage(err)
-	}
-	return changes, err
-}
-
-// review shows a person who is there what is about to be done, and asks before anything disruptive.
-func (a *app) review(ctx context.Context, to *target.Target, edits []preview.Edit) error {
-	harmless := !slices.ContainsFunc(edits, func(e preview.Edit) bool {
-		return e.Before != nil || e.After.GetKind() == "Operation" || e.After.GetKind() == "Secret"
+// review shows a person who is there what is about to be done, and reports whether that calls for a question.
+func (a *app) review(ctx context.Context, p *service.Proposal) bool {
+	harmless := !slices.ContainsFunc(p.Edits, func(e preview.Edit) bool {
+		return e.Before != nil || slices.Contains([]string{"Operation", "Secret", "ConfigMap"}, e.After.GetKind())
 	})
 	if a.yes || harmless || a.person() == nil {
-		return nil
+		return false
 	}
-	changes, err := preview.Changes(ctx, to.Client, edits)
-	switch {
-	case err != nil:
+	plan, err := p.Plan(ctx)
+	if err != nil {
 		a.tell("There is no plan: %s", err.Error())
-	case len(changes) == 0:
-		return nil
-	default:
-		if showChanges(a.stderr, changes); !preview.Disruptive(changes) {
-			return nil
-		}
+		return true
 	}
-	return a.confirm(ctx, false, "Go on?")
+	if len(plan.Changes) > 0 {
+		showChanges(a.stderr, plan.Changes)
+	}
+	return plan.Disruptive
 }
 
 func showChanges(w io.Writer, changes []preview.Change) {
@@ -143,22 +134,6 @@ func showPlan(w io.Writer, plan *v1.Plan) {
 	}
 }
 
-// annotate sets annotations on a Cluster, and the version in its spec if one is given.
-func annotate(ctx context.Context, to *target.Target, cluster *v1.Cluster, annotations map[string]string, version string, dryRun ...string) (*unstructured.Unstructured, error) {
-	var patch struct {
-		Metadata struct {
-			UID         types.UID         `json:"uid"`
-			Annotations map[string]string `json:"annotations,omitempty"`
-		} `json:"metadata"`
-		Spec map[string]string `json:"spec,omitempty"`
-	}
-	if patch.Metadata.UID, patch.Metadata.Annotations = cluster.UID, annotations; version != "" {
-		patch.Spec = map[string]string{"version": version}
-	}
-	text, _ := json.Marshal(patch)
-	return resourceOf(to, named("Cluster", cluster.Namespace, cluster.Name)).Patch(ctx, cluster.Name, types.MergePatchType, text, metav1.PatchOptions{FieldManager: fieldManager, DryRun: dryRun})
-}
-
 func (a *app) approve() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "approve NAME [HASH]",
@@ -175,18 +150,15 @@ func (a *app) approve() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		plan := cluster.Status.Plan
-		switch {
-		case plan == nil || cluster.Spec.Approval != v1.ApprovalManual:
-			return fmt.Errorf("cluster %s has nothing that waits for approval", cluster.Name)
-		case len(args) == 2 && args[1] != plan.Hash:
-			return fmt.Errorf("the plan of cluster %s is %s by now; `slipway why %s` shows it", cluster.Name, plan.Hash, cluster.Name)
+		plan, err := service.HeldPlan(cluster, append(args, "")[1])
+		if err != nil {
+			return err
 		}
 		showPlan(a.stderr, &v1.Plan{Actions: plan.Actions})
 		if err := a.confirm(ctx, a.yes || len(args) == 2, "Approve this?"); err != nil {
 			return err
 		}
-		if _, err := annotate(ctx, to, cluster, map[string]string{v1.AnnotationApprovedPlan: plan.Hash}, ""); err != nil {
+		if _, err := serviceOf(to).Approve(ctx, cluster, plan.Hash); err != nil {
 			return err
 		}
 		if a.say("cluster/%s: plan %s approved", cluster.Name, plan.Hash); !*wait {

@@ -57,7 +57,7 @@ func versionsOf(args []string) (versions []string, err error) {
 
 func (a *app) releasePull() *cobra.Command {
 	cmd := &cobra.Command{Use: "pull [VERSION...]", Short: "Fetch a version's programs and images, unless the cache has them"}
-	from := cmd.Flags().String("source", "", "upstream, conda-forge, a mirror's URL, a directory or a bundle (default $SLIPWAY_RELEASE_SOURCE, else conda-forge if micromamba is on PATH, else upstream)")
+	from := cmd.Flags().String("source", "", "upstream, conda-forge, a mirror's URL, oci://registry/prefix, a directory or a bundle (default $SLIPWAY_RELEASE_SOURCE, else conda-forge if micromamba is on PATH, else upstream)")
 	arch := cmd.Flags().String("arch", runtime.GOARCH, "amd64 or arm64")
 	cmd.RunE = withCache(func(ctx context.Context, cache *release.Cache, args []string) error {
 		if len(args) == 0 {

@@ -11,12 +11,14 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
@@ -131,12 +133,17 @@ func (a *app) snapshotRestore() *cobra.Command {
 
 // finishRestore puts the snapshot's version into the spec, which the server may not do.
 func (a *app) finishRestore(ctx context.Context, to *target.Target, name string) error {
+	// The Operation's status is written a moment before the Cluster's, which may still have the failure that led to the restore.
+	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 30*time.Second, true, func(ctx context.Context) (bool, error) {
+		cluster, err := to.Clusters(to.Namespace).Get(ctx, name, metav1.GetOptions{})
+		return err == nil && cluster.Status.Operation != v1.OperationRestore, err
+	})
 	err := a.awaitCluster(ctx, to, to.Namespace, name)
 	cluster, getErr := to.Clusters(to.Namespace).Get(ctx, name, metav1.GetOptions{})
 	if err == nil || getErr != nil || cluster.Status.Failure == nil || cluster.Status.Failure.Reason != v1.ReasonRestored {
 		return err
 	}
-	if _, err := annotate(ctx, to, cluster, nil, cluster.Status.Version); err != nil {
+	if err := a.committer(ctx)(serviceOf(to).Upgrade(ctx, cluster, cluster.Status.Version, false)); err != nil {
 		return err
 	}
 	a.tell("spec.version is %s again, as the snapshot has it; set it in the cluster's file too.", cluster.Status.Version)
@@ -224,6 +231,11 @@ func createRecovered(ctx context.Context, to *target.Target, origin snapshot.Ori
 		corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: cmp.Or(spec.Snapshots.KeySecret, v1.SnapshotKeySecretName(origin.Cluster))}, Type: v1.SecretTypeSnapshotKey, StringData: map[string]string{v1.SnapshotKey: key}},
 	) {
 		if err := putSecret(ctx, to, secret, false); err != nil {
+			return err
+		}
+	}
+	for _, configMap := range saved.ConfigMaps {
+		if _, err := to.Kube.CoreV1().ConfigMaps(to.Namespace).Create(ctx, &configMap, metav1.CreateOptions{FieldManager: fieldManager}); err != nil && !apierrors.IsAlreadyExists(err) {
 			return err
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/controllers/machinedeployment"
 	"slipway.dev/slipway/internal/driverargs"
+	"slipway.dev/slipway/internal/service"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -27,10 +28,16 @@ func (a *app) rollout() *cobra.Command {
 	add := func(name, short, done string, run func(context.Context, group) error) *cobra.Command {
 		sub := &cobra.Command{Use: name + " CLUSTER POOL", Short: short, Long: short + ".\n\n" + groupUsage, Args: cobra.RangeArgs(1, 2), ValidArgsFunction: a.completeCluster}
 		limited := timeoutFlag(sub, 0)
+		if name != "status" && name != "history" {
+			a.yesFlag(sub)
+		}
 		sub.RunE = func(_ *cobra.Command, args []string) error {
 			ctx, cancel := limited()
 			defer cancel()
 			g, err := a.findGroup(ctx, args)
+			if g.OfEngine && name != "status" {
+				err = fmt.Errorf("the engine of cluster %s runs that pool, and rolls it out itself", g.Cluster)
+			}
 			if err == nil {
 				err = run(ctx, g)
 			}
@@ -46,38 +53,31 @@ func (a *app) rollout() *cobra.Command {
 	var revision *int
 	add("status", "Wait until the rollout is complete", "is rolled out", a.awaitGroup)
 	format = output.AddFlag(add("history", "List a pool's revisions", "", func(ctx context.Context, g group) error { return a.history(ctx, g, *format) }))
-	revision = add("undo", "Go back to an earlier revision of a pool", "rolled back", func(ctx context.Context, g group) error { return undo(ctx, g, *revision) }).
+	revision = add("undo", "Go back to an earlier revision of a pool", "rolled back", func(ctx context.Context, g group) error { return a.undo(ctx, g, *revision) }).
 		Flags().Int("to-revision", 0, "the revision to go back to (default the one before)")
 	add("restart", "Replace all machines", "restarted", func(ctx context.Context, g group) error {
-		return g.patch(ctx, fmt.Sprintf(`{"spec":{"template":{"metadata":{"annotations":{%q:%q}}}}}`, v1.AnnotationRestartedAt, time.Now().UTC().Format(time.RFC3339Nano)))
+		patch := fmt.Sprintf(`{"spec":{"template":{"metadata":{"annotations":{%q:%q}}}}}`, v1.AnnotationRestartedAt, time.Now().UTC().Format(time.RFC3339Nano))
+		return a.committer(ctx)(serviceOf(g.to).PatchGroup(ctx, g.Group, patch))
 	})
-	add("pause", "Hold the rollout; a pool still scales", "paused", func(ctx context.Context, g group) error { return setPaused(ctx, g, true) })
-	add("resume", "Let a paused rollout go on", "resumed", func(ctx context.Context, g group) error { return setPaused(ctx, g, false) })
+	add("pause", "Hold the rollout; a pool still scales", "paused", func(ctx context.Context, g group) error {
+		return a.committer(ctx)(serviceOf(g.to).Pause(ctx, g.Group, true))
+	})
+	add("resume", "Let a paused rollout go on", "resumed", func(ctx context.Context, g group) error {
+		return a.committer(ctx)(serviceOf(g.to).Pause(ctx, g.Group, false))
+	})
 	return cmd
-}
-
-func setPaused(ctx context.Context, g group, paused bool) error {
-	if !g.isPool() {
-		return g.patch(ctx, fmt.Sprintf(`{"metadata":{"annotations":{%q:%s}}}`, v1.AnnotationPaused, map[bool]string{true: `"true"`, false: "null"}[paused]))
-	}
-	if g.cluster != "" {
-		if err := g.editSpec(ctx, func(pool *v1.Pool, _ *v1.ControlPlanePool) error { pool.Paused = paused; return nil }); err != nil {
-			return err
-		}
-	}
-	return g.patch(ctx, fmt.Sprintf(`{"spec":{"paused":%t}}`, paused))
 }
 
 // revisions returns a pool's MachineSets, oldest first.
 func revisions(ctx context.Context, g group) ([]v1.MachineSet, error) {
-	if !g.isPool() {
+	if !g.IsPool() {
 		return nil, exit.Usage(errors.New("a control plane keeps no revisions; edit its Cluster"))
 	}
-	all, err := g.to.MachineSets(g.to.Namespace).List(ctx, metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + g.object.GetLabels()[v1.LabelCluster]})
+	all, err := g.to.MachineSets(g.to.Namespace).List(ctx, metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + g.Object.GetLabels()[v1.LabelCluster]})
 	if err != nil {
 		return nil, err
 	}
-	sets := slices.DeleteFunc(all.Items, func(set v1.MachineSet) bool { return !metav1.IsControlledBy(&set, g.object) })
+	sets := slices.DeleteFunc(all.Items, func(set v1.MachineSet) bool { return !metav1.IsControlledBy(&set, g.Object) })
 	slices.SortFunc(sets, func(a, b v1.MachineSet) int {
 		return cmp.Compare(machinedeployment.Revision(&a), machinedeployment.Revision(&b))
 	})
@@ -110,13 +110,13 @@ func (a *app) history(ctx context.Context, g group, format output.Format) error 
 }
 
 // undo puts back how machines are made. What changes in place has no revisions, and stays.
-func undo(ctx context.Context, g group, revision int) error {
+func (a *app) undo(ctx context.Context, g group, revision int) error {
 	sets, err := revisions(ctx, g)
 	if err != nil {
 		return err
 	}
 	pools := g.to.MachineDeployments(g.to.Namespace)
-	pool, err := pools.Get(ctx, g.object.GetName(), metav1.GetOptions{})
+	pool, err := pools.Get(ctx, g.Object.GetName(), metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
@@ -134,6 +134,16 @@ func undo(ctx context.Context, g group, revision int) error {
 		}
 		config.Driver, config.Config, config.Bootstrap = old.Spec.Driver, old.Spec.Config, old.Spec.Bootstrap
 	}
+	var spec *service.Proposal
+	if g.Cluster != "" {
+		spec, err = serviceOf(g.to).EditGroup(ctx, g.Group, func(pool *v1.Pool, _ *v1.ControlPlanePool) error { restore(&pool.Machine); return nil })
+		if err == nil {
+			err = a.consent(ctx, spec, false)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	// The pool goes first and in one write, so that no revision arises between the two.
 	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		pool, err := pools.Get(ctx, pool.Name, metav1.GetOptions{})
@@ -150,8 +160,8 @@ func undo(ctx context.Context, g group, revision int) error {
 		_, err = pools.Update(ctx, pool, metav1.UpdateOptions{FieldManager: fieldManager})
 		return err
 	})
-	if err != nil || g.cluster == "" {
-		return err
+	if err == nil && spec != nil {
+		_, err = spec.Commit(ctx)
 	}
-	return g.editSpec(ctx, func(pool *v1.Pool, _ *v1.ControlPlanePool) error { restore(&pool.Machine); return nil })
+	return err
 }

@@ -13,6 +13,7 @@ import (
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
 	"slipway.dev/slipway/internal/home"
+	"slipway.dev/slipway/internal/leader"
 	"slipway.dev/slipway/internal/local"
 	"slipway.dev/slipway/internal/logging"
 	"slipway.dev/slipway/internal/release"
@@ -28,21 +29,35 @@ func (a *app) serve() *cobra.Command {
 	}
 	listen := cmd.Flags().String("listen", "127.0.0.1:9440", "where /metrics, /healthz and /readyz are served; if the default is taken, a free port")
 	lease := cmd.Flags().String("lease-namespace", "kube-system", "the namespace of the leader's Lease")
+	duration := cmd.Flags().Duration("lease-duration", leader.DefaultDuration, "how long the other servers wait for a leader that has died")
+	advertise := cmd.Flags().IP("advertise-address", nil, "the IP address at which the other servers reach this one, to pass on what only the leader can answer")
+	installs := cmd.Flags().Bool("install", true, "install the resource definitions and admission policies; false waits for them")
+	profiling := cmd.Flags().Bool("profiling", false, "also serve Go's profiles, under /debug/pprof/, to all who reach --listen")
 	level := cmd.Flags().String("log-level", "info", "debug, info, warn or error")
 	format := cmd.Flags().String("log-format", "text", "text or json")
+	openAPI := apiFlags(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if err := logging.Configure(*level, *format); err != nil {
 			return exit.Usage(err)
+		}
+		if *duration < leader.ShortestDuration {
+			return exit.Usage(fmt.Errorf("--lease-duration: it must be at least %s", leader.ShortestDuration))
 		}
 		to, err := a.flags.Connect()
 		if err != nil {
 			return err
 		}
-		options := server.Options{Client: to.Client, Clock: clock.RealClock{}}
+		options := server.Options{Client: to.Client, Clock: clock.RealClock{}, Profiling: *profiling}
+		if options.Installed, options.LeaseDuration = !*installs, *duration; *advertise != nil {
+			options.Advertise = advertise.String()
+		}
 		if options.Home, err = home.Find(); err != nil {
 			return err
 		}
 		if options.Cache, err = release.DefaultCache(); err != nil {
+			return err
+		}
+		if options.API, err = openAPI(); err != nil {
 			return err
 		}
 		listener, err := net.Listen("tcp", *listen)

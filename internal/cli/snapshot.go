@@ -1,19 +1,17 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
+	"slipway.dev/slipway/internal/service"
 	"slipway.dev/slipway/internal/snapshot"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -28,8 +26,8 @@ func (a *app) snapshotCreate() *cobra.Command {
 	cmd := &cobra.Command{Use: "create NAME [SNAPSHOT]", Short: "Take a snapshot of a cluster", Args: cobra.RangeArgs(1, 2), ValidArgsFunction: a.completeCluster}
 	limited, wait := timeoutFlag(cmd, time.Hour), cmd.Flags().Bool("wait", true, "wait until it is taken, and copied to S3 if the spec says so")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		name := append(args, fmt.Sprintf("%s-%s", args[0], time.Now().UTC().Format("20060102-150405")))[1]
-		if err := snapshot.CheckName(name); err != nil {
+		name := append(args, "")[1]
+		if err := snapshot.CheckName(name); err != nil && len(args) > 1 {
 			return exit.Usage(err)
 		}
 		ctx, cancel := limited()
@@ -38,14 +36,11 @@ func (a *app) snapshotCreate() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := refusePaused(ctx, to, cluster.Name); err != nil {
+		request, err := serviceOf(to).TakeSnapshot(ctx, cluster, name)
+		if err != nil {
 			return err
 		}
-		request := &v1.EtcdSnapshot{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.EtcdSnapshotSpec{ClusterName: cluster.Name}}
-		if _, err := to.EtcdSnapshots(to.Namespace).Create(ctx, request, metav1.CreateOptions{FieldManager: fieldManager}); err != nil {
-			return err
-		}
-		if *wait {
+		if name = request.Name; *wait {
 			if err := a.awaitRequest(ctx, to, named("EtcdSnapshot", to.Namespace, name), "Taking the snapshot "+name); err != nil {
 				return err
 			}
@@ -82,24 +77,16 @@ func (a *app) snapshotList() *cobra.Command {
 	return cmd
 }
 
-func (a *app) listSnapshots(ctx context.Context, cluster string, from *bucketOptions) (all []v1.EtcdSnapshot, err error) {
-	if from.url == "" {
-		to, _, err := a.findCluster(ctx, cluster)
-		if err != nil {
-			return nil, err
-		}
-		list, err := to.EtcdSnapshots(to.Namespace).List(ctx, metav1.ListOptions{})
-		if err != nil {
-			return nil, err
-		}
-		all = slices.DeleteFunc(list.Items, func(s v1.EtcdSnapshot) bool { return s.Spec.ClusterName != cluster })
-	} else if all, err = from.list(ctx, cluster); err != nil {
+func (a *app) listSnapshots(ctx context.Context, name string, from *bucketOptions) ([]v1.EtcdSnapshot, error) {
+	if from.url != "" {
+		all, err := from.list(ctx, name)
+		return service.OldestFirst(all), err
+	}
+	to, cluster, err := a.findCluster(ctx, name)
+	if err != nil {
 		return nil, err
 	}
-	slices.SortStableFunc(all, func(a, b v1.EtcdSnapshot) int {
-		return cmp.Or(a.Status.TakenAt, &metav1.Time{}).Compare(cmp.Or(b.Status.TakenAt, &metav1.Time{}).Time)
-	})
-	return all, nil
+	return serviceOf(to).Snapshots(ctx, cluster)
 }
 
 func (a *app) snapshotDelete() *cobra.Command {
@@ -109,19 +96,18 @@ func (a *app) snapshotDelete() *cobra.Command {
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		ctx, cancel := limited()
 		defer cancel()
-		to, _, err := a.findCluster(ctx, args[0])
+		to, cluster, err := a.findCluster(ctx, args[0])
 		if err != nil {
 			return err
 		}
-		found, err := to.EtcdSnapshots(to.Namespace).Get(ctx, args[1], metav1.GetOptions{})
-		if err != nil || found.Spec.ClusterName != args[0] {
-			return cmp.Or(err, fmt.Errorf("snapshot %s belongs to cluster %s", found.Name, found.Spec.ClusterName))
+		found, err := serviceOf(to).Snapshot(ctx, cluster, args[1])
+		if err != nil {
+			return err
 		}
 		if err := a.confirm(ctx, a.yes, "Delete every copy of "+found.Name+"?"); err != nil {
 			return err
 		}
-		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"true"}}}`, v1.AnnotationDeleteSnapshot)
-		object, err := resourceOf(to, named("EtcdSnapshot", to.Namespace, found.Name)).Patch(ctx, found.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+		object, err := serviceOf(to).DeleteSnapshot(ctx, found)
 		if err != nil {
 			return err
 		}

@@ -20,6 +20,7 @@ import (
 	"slipway.dev/slipway/internal/doctor"
 	"slipway.dev/slipway/internal/manifest"
 	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/service"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers/docker"
 	sandboxdriver "slipway.dev/slipway/pkg/drivers/sandbox"
@@ -82,6 +83,10 @@ func (a *app) upDocuments(ctx context.Context, files []string, noCluster bool) (
 		namespace = to.Namespace
 	}
 	if len(files) > 0 || noCluster {
+		// A plane that does not run yet has no plugins but those in the files.
+		if to, err := a.flags.Connect(); err == nil && len(files) > 0 {
+			a.drivers, _ = service.Drivers(ctx, to.Client, "")
+		}
 		a.converting = true
 		return a.readFiles(files, namespace)
 	}

@@ -6,12 +6,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/preview"
 	"slipway.dev/slipway/internal/release"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -50,17 +48,20 @@ func (a *app) upgrade() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		annotations := map[string]string{}
-		if *force {
-			annotations[v1.AnnotationForceUpgrade] = version
-		}
-		if cluster.Status.Failure != nil {
-			annotations[v1.AnnotationRetry] = "true"
-		}
-		if err := a.reviewUpgrade(ctx, to, cluster, version); err != nil {
+		p, err := serviceOf(to).Upgrade(ctx, cluster, version, *force)
+		if err != nil {
 			return err
 		}
-		if _, err := annotate(ctx, to, cluster, annotations, version); err != nil {
+		// The plan is made even with nobody watching, so that what would be refused never reaches the spec.
+		plan, err := p.Plan(ctx)
+		if err != nil {
+			return err
+		}
+		showChanges(a.stderr, plan.Changes)
+		if err := a.consent(ctx, p, plan.Disruptive); err != nil {
+			return err
+		}
+		if _, err := p.Commit(ctx); err != nil {
 			return err
 		}
 		if a.tell("spec.version is %s now; set it in the cluster's file too.", version); !*wait {
@@ -75,26 +76,6 @@ func (a *app) upgrade() *cobra.Command {
 	return cmd
 }
 
-// reviewUpgrade makes the plan even with nobody watching, so that what would be refused never reaches the spec.
-func (a *app) reviewUpgrade(ctx context.Context, to *target.Target, cluster *v1.Cluster, version string) error {
-	before, err := resourceOf(to, named("Cluster", cluster.Namespace, cluster.Name)).Get(ctx, cluster.Name, metav1.GetOptions{})
-	if err != nil {
-		return err
-	}
-	after, err := annotate(ctx, to, cluster, nil, version, metav1.DryRunAll)
-	if err != nil {
-		return err
-	}
-	changes, err := changesOf(ctx, to, preview.Edit{Before: before, After: after})
-	if err != nil {
-		return err
-	}
-	if showChanges(a.stderr, changes); !preview.Disruptive(changes) {
-		return nil
-	}
-	return a.confirm(ctx, a.yes, "Go on?")
-}
-
 func (a *app) retry() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "retry NAME",
@@ -107,12 +88,9 @@ func (a *app) retry() *cobra.Command {
 		defer cancel()
 		to, cluster, err := a.findCluster(ctx, args[0])
 		if err == nil {
-			_, err = annotate(ctx, to, cluster, map[string]string{v1.AnnotationRetry: "true"}, "")
+			_, err = serviceOf(to).Retry(ctx, cluster)
 		}
 		if err != nil {
-			return err
-		}
-		if err := retryMachines(ctx, to, cluster.Namespace, cluster.Name); err != nil {
 			return err
 		}
 		if a.say("cluster/%s is tried again", cluster.Name); !*wait {

@@ -15,10 +15,11 @@ import (
 	"slipway.dev/slipway/internal/cli/target"
 	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/manifest"
+	"slipway.dev/slipway/internal/service"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-const noServer = "waiting for the Slipway server to see it"
+const noServer = service.NoServer
 
 // poll asks look until it has nothing left to wait for. It sits out an API server that is away.
 func (a *app) poll(ctx context.Context, look func() (waiting string, err error)) error {

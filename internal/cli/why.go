@@ -11,18 +11,16 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"slipway.dev/slipway/internal/agent"
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/agent/agentdial"
-	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/cli/output"
 	"slipway.dev/slipway/internal/cli/target"
 	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/home"
 	"slipway.dev/slipway/internal/redact"
+	"slipway.dev/slipway/internal/service"
 	"slipway.dev/slipway/internal/why"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -32,12 +30,12 @@ import (
 // agents reaches machines from this process. Those that have joined by a token have only a tunnel to the server.
 func agents(ctx context.Context, to *target.Target) func(*v1.Machine) (agentapi.Agent, error) {
 	dir, dirErr := home.Find()
-	registry := builtin.New(ctx, builtin.Options{Home: dir, Management: to.Client}).Registry
+	registry, listErr := service.Drivers(ctx, to.Client, dir)
 	return func(m *v1.Machine) (agentapi.Agent, error) {
 		driver, err := registry.MachineDriver(m.Spec.Driver)
 		switch {
 		case err != nil || dirErr != nil:
-			return nil, cmp.Or(err, dirErr)
+			return nil, cmp.Or(dirErr, listErr, err)
 		case m.Spec.Driver == join.Name:
 			return nil, errors.New("only the server reaches a machine that has joined by a token; root on it has `slipway node`")
 		case driver.Info().Local:
@@ -53,22 +51,11 @@ func agents(ctx context.Context, to *target.Target) func(*v1.Machine) (agentapi.
 
 // knownSecrets returns the values of Slipway's Secrets in a namespace, as far as they may be read.
 func (a *app) knownSecrets(ctx context.Context, to *target.Target, cluster string) *redact.Set {
-	known := &redact.Set{}
-	list, err := to.Kube.CoreV1().Secrets(to.Namespace).List(ctx, metav1.ListOptions{})
+	known, err := service.KnownSecrets(ctx, to.Client, to.Namespace, cluster)
 	if err != nil {
 		a.tell("The Secrets cannot be read, so only what looks like a credential is masked: %s", err.Error())
-		return known
-	}
-	for _, secret := range list.Items {
-		if owner := secret.Labels[v1.LabelCluster]; strings.HasPrefix(string(secret.Type), v1.GroupVersion.Group+"/") && (owner == "" || owner == cluster) && secret.Type != v1.SecretTypeState {
-			known.AddData(secret.Data)
-		}
 	}
 	return known
-}
-
-func (a *app) explainCluster(ctx context.Context, to *target.Target, parts why.Parts, secrets *redact.Set) why.Report {
-	return why.Explain(ctx, parts, agents(ctx, to), secrets)
 }
 
 func (a *app) why() *cobra.Command {
@@ -84,11 +71,10 @@ func (a *app) why() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		parts, err := why.Read(ctx, to.Client, cluster)
+		report, err := serviceOf(to).Why(ctx, cluster)
 		if err != nil {
 			return err
 		}
-		report := a.explainCluster(ctx, to, parts, a.knownSecrets(ctx, to, cluster.Name))
 		if format.Structured() {
 			return output.Encode(a.stdout, *format, report)
 		}
@@ -191,9 +177,9 @@ func (a *app) logFlags(cmd *cobra.Command) func(agentapi.Agent, []string) error 
 }
 
 func (a *app) showProcesses(status agentapi.Status) error {
-	rows := [][]string{{agent.LogName, "Healthy", "", cmp.Or(status.Error, status.WaitingFor)}}
-	for _, p := range status.Processes {
-		rows = append(rows, []string{p.Name, map[bool]string{true: "Healthy", false: "Down"}[p.Healthy], strconv.Itoa(p.Crashes), cmp.Or(p.Problem, p.WaitingFor)})
+	var rows [][]string
+	for _, p := range service.Processes(status) {
+		rows = append(rows, []string{p.Name, map[bool]string{true: "Healthy", false: "Down"}[p.Healthy], strconv.Itoa(p.Crashes), p.Message})
 	}
 	return output.Table(a.stdout, []string{"PROCESS", "STATE", "CRASHES", "MESSAGE"}, rows)
 }

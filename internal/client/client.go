@@ -105,4 +105,9 @@ func (c *Client) Settings() *gentype.ClientWithList[*v1.Setting, *v1.SettingList
 	return gentype.NewClientWithList("settings", c.slipway, parameters, "", zero[v1.Setting], zero[v1.SettingList])
 }
 
+// Drivers returns the client for Drivers.
+func (c *Client) Drivers() *gentype.ClientWithList[*v1.Driver, *v1.DriverList] {
+	return gentype.NewClientWithList("drivers", c.slipway, parameters, "", zero[v1.Driver], zero[v1.DriverList])
+}
+
 func zero[T any]() *T { return new(T) }

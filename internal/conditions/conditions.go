@@ -21,6 +21,15 @@ func Set(list *[]metav1.Condition, generation int64, kind string, holds bool, re
 	meta.SetStatusCondition(list, metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message, ObservedGeneration: generation})
 }
 
+// Raise sets a condition that is there only while it is True.
+func Raise(list *[]metav1.Condition, generation int64, kind string, holds bool, reason, message string) {
+	if holds {
+		Set(list, generation, kind, true, reason, message)
+	} else {
+		meta.RemoveStatusCondition(list, kind)
+	}
+}
+
 // SetUnknown sets a condition to Unknown.
 func SetUnknown(list *[]metav1.Condition, generation int64, kind, reason, message string) {
 	meta.SetStatusCondition(list, metav1.Condition{Type: kind, Status: metav1.ConditionUnknown, Reason: reason, Message: message, ObservedGeneration: generation})

@@ -71,6 +71,8 @@ var cases = map[string][]string{
 	"nodes: [{address: a, role: [control-plane]}]":                                                                                                                                    {`did you mean "controlplane"`},
 	"nodes:\n  - address: {{ ip }}":                                                                                                                                                   {":2: nodes[0].address: the placeholder {{ ip }}"},
 	"nodes:\n{% for n in all %}\n  - address: a":                                                                                                                                      {":2: the placeholder {% for"},
+	one + "services: {kubelet: {extra_args: {a: 1}, extra_args_array: {a: [2, 3]}, extra_env: [A=b=c, MY_TOKEN=hush, 'HTTP_PROXY=http://u:hush@p', PATH=/x]}}": {
+		"env:[{name:A,value:b=c}],repeatedArgs:[{name:a,values:[1,2,3]}]", "holds a credential", "must set itself", "!hush"},
 	one + "    user: ${USER}": {":4: nodes[0].user: the placeholder ${USER}"},
 	one + "    port: 022":     {"no leading zero"},
 	one + "ssh_key_path: \"-----BEGIN RSA PRIVATE KEY-----\\nhush\"\nservices: {kubelet: {extra_args: {v: , network-plugin: cni, a-token: hush}}}\ningress: {options: {a: '${b}'}}": {"cannot be used", "no longer has it", "holds a credential", "!args:"},

@@ -44,7 +44,7 @@ var rkeKeys = newKeyTable(map[string]string{
 	"give the registry a user and a password":        "private_registries.ecr_credential_plugin",
 	"Kubernetes no longer has pod security policies": "services.kube-api.pod_security_policy",
 	"the cluster uses client certificates and RBAC; set anything else in spec.components.apiServer.args": "authentication.strategy authentication.webhook authorization.mode authorization.options",
-	"put its file on the control-plane nodes with bootstrap data, and name it in spec.components.apiServer.args": `services.kube-api. audit_log admission_configuration
+	"put its file in spec.files, and name it in spec.components.apiServer.args": `services.kube-api. audit_log admission_configuration
 		event_rate_limit pod_security_configuration`,
 })
 
@@ -52,13 +52,15 @@ var rkeServices = []string{"etcd", "kube-api", "kube-controller", "scheduler", "
 
 func init() {
 	for _, service := range rkeServices {
+		for _, key := range []string{"extra_args", "extra_env", "extra_args_array"} {
+			rkeKeys["services."+service+".win_"+key] = "Windows nodes are not supported"
+		}
 		for key, reason := range map[string]string{
 			"image": "the programs come from the release", "extra_binds": "the programs run on the host, and see all its files",
-			"extra_env": "a component takes flags only", "extra_args_array": "a flag can be given once; join the values in spec.components",
 		} {
 			rkeKeys["services."+service+"."+key], rkeKeys["services."+service+".win_"+key] = reason, "Windows nodes are not supported"
 		}
-		rkeKeys["services."+service+".win_extra_args"] = "Windows nodes are not supported"
+
 	}
 }
 
@@ -191,7 +193,10 @@ func (c *converter) rkeServices(services *yamltree.Node) {
 	spec := &c.cluster.Spec
 	all := &spec.Components
 	for i, to := range []*v1.Component{&all.Etcd, &all.APIServer, &all.ControllerManager, &all.Scheduler, &all.Kubelet, &all.KubeProxy} {
-		c.args(services.Get(rkeServices[i], "extra_args"), []string{"etcd", "apiServer", "controllerManager", "scheduler", "kubelet", "kubeProxy"}[i], to)
+		name := []string{"etcd", "apiServer", "controllerManager", "scheduler", "kubelet", "kubeProxy"}[i]
+		c.args(services.Get(rkeServices[i], "extra_args"), name, to)
+		c.repeatedArgs(services.Get(rkeServices[i], "extra_args_array"), name, to)
+		c.env(services.Get(rkeServices[i], "extra_env"), name, to)
 	}
 	api := services.Get("kube-api")
 	first, second := api.Get("service_cluster_ip_range"), services.Get("kube-controller", "service_cluster_ip_range")

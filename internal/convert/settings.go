@@ -28,21 +28,69 @@ var (
 	fileFlag   = regexp.MustCompile(`(file|config)$`)
 )
 
+// carries reports whether a flag is carried over, and notes what there is to say of it.
+func (c *converter) carries(entry *yamltree.Node, name, flag, value string) bool {
+	switch refusal := validation.RefuseFlag(name, flag); {
+	case entry.IsNull():
+	case refusal != "":
+		c.note(entry, "not carried over: "+refusal)
+	case slices.Contains(goneFlags, flag):
+		c.note(entry, "not carried over: it is for Docker, or Kubernetes no longer has it")
+	case secretFlag.MatchString(flag):
+		c.note(entry, "not carried over: it holds a credential, which has no place in a spec")
+	default:
+		if strings.HasPrefix(value, "/") && (fileFlag.MatchString(flag) || strings.HasPrefix(value, "/etc/kubernetes/")) {
+			c.note(entry, "kept, but the new cluster does not make that file; put it in spec.files")
+		}
+		return true
+	}
+	return false
+}
+
 func (c *converter) args(from *yamltree.Node, name string, to *v1.Component) {
 	for _, entry := range from.Entries() {
-		flag, value := strings.TrimLeft(entry.Key, "-"), entry.Text()
-		switch refusal := validation.RefuseFlag(name, flag); {
-		case entry.IsNull():
-		case refusal != "":
-			c.note(entry, "not carried over: "+refusal)
-		case slices.Contains(goneFlags, flag):
-			c.note(entry, "not carried over: it is for Docker, or Kubernetes no longer has it")
-		case secretFlag.MatchString(flag):
-			c.note(entry, "not carried over: it holds a credential, which has no place in a spec")
+		if flag, value := strings.TrimLeft(entry.Key, "-"), entry.Text(); c.carries(entry, name, flag, value) {
+			setArg(to, flag, value)
+		}
+	}
+}
+
+// repeatedArgs comes after args, whose value of the same flag goes first.
+func (c *converter) repeatedArgs(from *yamltree.Node, name string, to *v1.Component) {
+	for _, entry := range from.Entries() {
+		flag, values := strings.TrimLeft(entry.Key, "-"), entry.Texts()
+		if len(values) == 0 || !c.carries(entry, name, flag, values[0]) {
+			continue
+		}
+		if single, given := to.Args[flag]; given {
+			values = append([]string{single}, values...)
+			delete(to.Args, flag)
+		}
+		if flag == "enable-admission-plugins" {
+			setArg(to, flag, strings.Join(values, ","))
+			continue
+		}
+		to.RepeatedArgs = append(to.RepeatedArgs, v1.RepeatedArg{Name: flag, Values: values})
+	}
+}
+
+// variableForm is NAME=value. secretVariable matches one whose name or URL tells of a credential.
+var (
+	variableForm   = regexp.MustCompile(`(?s)^([A-Za-z_][A-Za-z0-9_]*)=(.*)$`)
+	secretVariable = regexp.MustCompile(`(?i)^\w*(secret|pass|token|key)\w*=|://[^/]*@`)
+)
+
+func (c *converter) env(from *yamltree.Node, name string, to *v1.Component) {
+	for _, item := range from.Items() {
+		switch parts := variableForm.FindStringSubmatch(item.Text()); {
+		case parts == nil:
+			c.note(item, "not carried over: it is not NAME=value")
+		case secretVariable.MatchString(parts[0]):
+			c.note(item, "not carried over: it holds a credential; put that in a Secret, and name it in the component's env")
+		case strings.HasPrefix(parts[1], "RKE_") || validation.OwnVariable(name, parts[1]):
+			c.note(item, "not carried over: it is RKE's own, or one that Slipway must set itself")
 		default:
-			if setArg(to, flag, value); strings.HasPrefix(value, "/") && (fileFlag.MatchString(flag) || strings.HasPrefix(value, "/etc/kubernetes/")) {
-				c.note(entry, "kept, but the new cluster does not make that file; see that the nodes have it")
-			}
+			to.Env = append(slices.DeleteFunc(to.Env, func(v v1.EnvVar) bool { return v.Name == parts[1] }), v1.EnvVar{Name: parts[1], Value: parts[2]})
 		}
 	}
 }
@@ -107,7 +155,7 @@ func newKeyTable(reasons map[string]string) keyTable {
 		parent := ""
 		for _, path := range strings.Fields(paths) {
 			if strings.HasSuffix(path, ".") {
-				parent = strings.TrimPrefix(path, ".")
+				parent = path
 			} else {
 				table[parent+path] = reason
 			}

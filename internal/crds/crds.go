@@ -2,25 +2,24 @@
 package crds
 
 import (
-	"embed"
 	"fmt"
+	"path"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"sigs.k8s.io/yaml"
-)
 
-//go:embed *.yaml
-var files embed.FS
+	"slipway.dev/slipway/charts"
+)
 
 // All returns a fresh copy of every definition, sorted by name.
 func All() ([]*apiextensionsv1.CustomResourceDefinition, error) {
-	entries, err := files.ReadDir(".")
+	entries, err := charts.Definitions.ReadDir(charts.DefinitionsDir)
 	if err != nil {
 		return nil, err
 	}
 	var all []*apiextensionsv1.CustomResourceDefinition
 	for _, entry := range entries {
-		text, err := files.ReadFile(entry.Name())
+		text, err := charts.Definitions.ReadFile(path.Join(charts.DefinitionsDir, entry.Name()))
 		if err != nil {
 			return nil, err
 		}

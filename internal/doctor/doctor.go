@@ -166,10 +166,11 @@ func Command(args ...string) string {
 }
 
 // WithSudo is Command for root. sudo has a PATH of its own, and drops variables.
+// Those that may hold a credential are left out, since the line is printed.
 func WithSudo(args ...string) string {
 	program, _ := os.Executable()
 	variables := slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return !strings.HasPrefix(v, "SLIPWAY_") || strings.Contains(v, "@") || strings.Contains(v, "PASSPHRASE=")
+		return !strings.HasPrefix(v, "SLIPWAY_") || strings.Contains(v, "@") || strings.Contains(v, "PASSPHRASE=") || strings.Contains(v, "TOKEN=")
 	})
 	return shellWords(slices.Concat([]string{"sudo"}, variables, []string{program}, args))
 }

@@ -62,3 +62,16 @@ func Credential(ctx context.Context, secrets *lifecycle.Secrets, driver drivers.
 	}
 	return secret.Data, nil
 }
+
+type namespaceKey struct{}
+
+// WithNamespace says whom a call is for whose arguments name no cluster or machine.
+func WithNamespace(ctx context.Context, namespace string) context.Context {
+	return context.WithValue(ctx, namespaceKey{}, namespace)
+}
+
+// NamespaceOf returns what WithNamespace was given, or "".
+func NamespaceOf(ctx context.Context) string {
+	namespace, _ := ctx.Value(namespaceKey{}).(string)
+	return namespace
+}

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway.dev/slipway/internal/handover"
 	"slipway.dev/slipway/internal/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -67,7 +68,7 @@ func OfTerminating(cluster *v1.Cluster) Fate {
 
 // Paused reports whether a Cluster, or the given part of it, is paused. Either may be nil.
 func Paused(cluster *v1.Cluster, part metav1.Object) bool {
-	if cluster != nil && (cluster.Spec.Paused || Marked(cluster, v1.AnnotationPaused)) {
+	if cluster != nil && (cluster.Spec.Paused || Marked(cluster, v1.AnnotationPaused) || metav1.HasAnnotation(cluster.ObjectMeta, handover.AnnotationRequest)) {
 		return true
 	}
 	return part != nil && Marked(part, v1.AnnotationPaused)

@@ -41,10 +41,10 @@ var script string
 // door is the gateway while it listens.
 type door struct {
 	Options
-	address, listen, pin string
-	serving              pki.Pair
-	end                  func()
-	limiters             *lru.Cache
+	address, listen, pin, authority string
+	serving                         pki.Pair
+	end                             func()
+	limiters                        *lru.Cache
 	// registering takes one host at a time, since each is checked against the others.
 	registering sync.Mutex
 }
@@ -74,7 +74,8 @@ func openDoor(ctx context.Context, options Options, address, listen string) (*do
 	}
 	pin := sha256.Sum256(chain.Leaf.RawSubjectPublicKeyInfo)
 	d := &door{Options: options, address: address, listen: listen, serving: serving, pin: "sha256//" + base64.StdEncoding.EncodeToString(pin[:]), limiters: lru.New(10000)}
-	text := strings.NewReplacer("@PIN@", d.pin, "@ADDRESS@", address, "@AUTHORITY@", tunnel.Fingerprint(root)).Replace(script)
+	d.authority = tunnel.Fingerprint(root)
+	text := strings.NewReplacer("@PIN@", d.pin, "@ADDRESS@", address, "@AUTHORITY@", d.authority).Replace(script)
 	mux := http.NewServeMux()
 	for pattern, handler := range map[string]func(http.ResponseWriter, *http.Request) error{
 		"GET " + tunnel.PathScript:    func(w http.ResponseWriter, _ *http.Request) error { _, _ = io.WriteString(w, text); return nil },

@@ -2,12 +2,10 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -18,11 +16,11 @@ import (
 	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
 
 	"slipway.dev/slipway/internal/admission"
+	"slipway.dev/slipway/internal/fate"
 	"slipway.dev/slipway/internal/lifecycle"
 	"slipway.dev/slipway/internal/pki"
 	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/tunnel"
-	"slipway.dev/slipway/pkg/settings"
 )
 
 // Where the gateway publishes what a join command needs. Nothing in it is secret.
@@ -33,13 +31,19 @@ const (
 	NoticeAddress = "address"
 	NoticePin     = "pin"
 	NoticeProblem = "problem"
+	// NoticeAuthority is the key of the fingerprint that agents pin.
+	NoticeAuthority = "authority"
 )
 
 const (
 	keysSecret    = "slipway-gateway"
 	formatVersion = "1"
 	tidyEvery     = 10 * time.Minute
+	keysEvery     = 5 * time.Second
 )
+
+// KeysType is that of the Secret with its keys.
+const KeysType = "slipway.dev/gateway"
 
 // Options are what the gateway works with.
 type Options struct {
@@ -62,12 +66,16 @@ func Run(ctx context.Context, options Options) {
 	var open *door
 	defer func() { open.close() }()
 	var told map[string]string
-	tidied := time.Now()
+	tidied, keysRead := time.Now(), time.Now()
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		address := settings.JoinAddress.Get(options.Runtime.Setting)
-		_, port, _ := net.SplitHostPort(address)
-		listen := cmp.Or(settings.JoinListen.Get(options.Runtime.Setting), ":"+port)
-		if open != nil && (open.address != address || open.listen != listen || pki.Due([]byte(open.serving.Cert), time.Now())) {
+		address, listen := addresses(options.Runtime.Setting)
+		// The keys change when they are due, and when a backup is restored.
+		rekeyed := false
+		if open != nil && time.Since(keysRead) > keysEvery {
+			_, serving, err := options.keys(ctx)
+			keysRead, rekeyed = time.Now(), err == nil && serving != open.serving
+		}
+		if open != nil && (open.address != address || open.listen != listen || rekeyed) {
 			open.close()
 			open = nil
 		}
@@ -79,16 +87,25 @@ func Run(ctx context.Context, options Options) {
 			}
 		}
 		if open != nil {
-			notice[NoticePin] = open.pin
+			notice[NoticePin], notice[NoticeAuthority] = open.pin, open.authority
 		}
-		if (address != "" || told != nil) && !maps.Equal(notice, told) && options.publish(ctx, notice) == nil {
+		if address == "" && told == nil && options.unannounced(ctx) {
+			told = notice
+		}
+		if !maps.Equal(notice, told) && options.publish(ctx, notice) == nil {
 			told = notice
 		}
 		if time.Since(tidied) > tidyEvery {
 			tidied = time.Now()
-			options.tidy(ctx)
+			options.Tidy(ctx)
 		}
 	}, 500*time.Millisecond)
+}
+
+// unannounced is true if no earlier server has left a notice, which would have hosts sent to a door that is shut.
+func (o Options) unannounced(ctx context.Context) bool {
+	_, err := o.Runtime.Client.Kube.CoreV1().ConfigMaps(NoticeNamespace).Get(ctx, NoticeName, metav1.GetOptions{})
+	return apierrors.IsNotFound(err) || apierrors.IsForbidden(err)
 }
 
 func (o Options) publish(ctx context.Context, notice map[string]string) error {
@@ -104,8 +121,8 @@ func (o Options) store() admission.Store {
 	return admission.Store{Secrets: o.Runtime.Client.Kube.CoreV1()}
 }
 
-// tidy deletes the tokens that have expired, and the keys of machines that were abandoned.
-func (o Options) tidy(ctx context.Context) {
+// Tidy deletes the tokens that have expired, and the keys of machines that were abandoned.
+func (o Options) Tidy(ctx context.Context) {
 	tokens, tokensErr := o.store().List(ctx, admission.TypeToken)
 	hosts, hostsErr := o.store().List(ctx, admission.TypeHost)
 	err := errors.Join(tokensErr, hostsErr)
@@ -115,6 +132,12 @@ func (o Options) tidy(ctx context.Context) {
 		}
 	}
 	for _, host := range hosts {
+		// A move or a restore copies a key before its Machine.
+		cluster, clusterErr := o.Runtime.Client.Clusters(host.Cluster.Namespace).Get(ctx, host.Cluster.Name, metav1.GetOptions{})
+		if !apierrors.IsNotFound(clusterErr) && (clusterErr != nil || fate.Paused(cluster, nil)) {
+			err = errors.Join(err, clusterErr)
+			continue
+		}
 		if _, absent := o.Runtime.Client.Machines(host.Machine.Namespace).Get(ctx, host.Machine.Name, metav1.GetOptions{}); apierrors.IsNotFound(absent) {
 			err = errors.Join(err, o.store().Delete(ctx, host))
 		}
@@ -130,7 +153,7 @@ func (o Options) keys(ctx context.Context) (authority, serving pki.Pair, err err
 	secret, err := secrets.Get(ctx, keysSecret, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: keysSecret}, Type: "slipway.dev/gateway"}
+		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: keysSecret}, Type: KeysType}
 		authority, err = pki.NewAuthority(tunnel.ServerName+"-ca", time.Now())
 	case err == nil && string(secret.Data["formatVersion"]) != formatVersion:
 		err = fmt.Errorf("the Secret %s/%s does not have format version %s", o.Namespace, keysSecret, formatVersion)

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 
+	"slipway.dev/slipway/internal/admission"
 	"slipway.dev/slipway/internal/dnslabel"
 	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/tunnel"
@@ -50,6 +51,9 @@ func (d *door) register(w http.ResponseWriter, r *http.Request) error {
 	address, _ := netip.ParseAddr(application.Address)
 	if err != nil || keyOf(r) == "" || !address.Is4() || !address.IsGlobalUnicast() {
 		return refusal{errors.New("a host needs a key, and an IPv4 address that other nodes can reach")}
+	}
+	if token.Machine != (drivers.Ref{}) {
+		return d.attach(w, r, token)
 	}
 	if cluster, ok := d.Runtime.Clusters.Get(token.Cluster.Namespace, token.Cluster.Name); !ok || reserved(cluster.Spec, address) && !slices.Contains(token.Roles, v1.RoleControlPlane) {
 		return refusal{fmt.Errorf("%s is in the cluster's own networks, or is its endpoint", address)}
@@ -89,4 +93,16 @@ func (d *door) register(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return json.NewEncoder(w).Encode(driverargs.Ref(m))
+}
+
+// attach admits the host of a Machine that a plugin has made.
+func (d *door) attach(w http.ResponseWriter, r *http.Request, token *admission.Record) error {
+	m, ok := d.Runtime.Machines.Get(token.Cluster.Namespace, token.Machine.Name)
+	if !ok || m.DeletionTimestamp != nil || driverargs.Ref(m) != token.Machine {
+		return admission.ErrNone
+	}
+	if err := d.store().AdmitFirst(r.Context(), token, keyOf(r)); err != nil {
+		return err
+	}
+	return json.NewEncoder(w).Encode(token.Machine)
 }

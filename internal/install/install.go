@@ -3,9 +3,9 @@ package install
 
 import (
 	"context"
-	_ "embed"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -15,21 +15,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"slipway.dev/slipway/charts"
 	"slipway.dev/slipway/internal/client"
 	"slipway.dev/slipway/internal/crds"
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-const (
-	// revision rises with every field that is added. An older server leaves a
-	// newer definition alone, since its own would have the API server drop those fields.
-	revision           = 1
-	annotationRevision = "slipway.dev/definition-revision"
-)
+const annotationRevision = "slipway.dev/definition-revision"
 
-//go:embed policies.yaml
-var policies string
+var definitionResource = apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions")
 
 // Ensure installs or updates them, and returns once the resources are served.
 func Ensure(ctx context.Context, c *client.Client) error {
@@ -43,6 +38,33 @@ func Ensure(ctx context.Context, c *client.Client) error {
 		if err := define(ctx, c, definition); err != nil {
 			return fmt.Errorf("install the definition of %s: %w", definition.Name, err)
 		}
+	}
+	if err := Await(ctx, c); err != nil {
+		return err
+	}
+	objects, err := workload.ParseObjects(charts.Policies)
+	if err != nil {
+		return err
+	}
+	applier, err := workload.Connect(ctx, c.Config)
+	if err != nil {
+		return err
+	}
+	for _, object := range objects {
+		if err := applier.Apply(ctx, object); err != nil {
+			return fmt.Errorf("install %s, which takes Kubernetes 1.30: %w", workload.RefOf(object), err)
+		}
+	}
+	return nil
+}
+
+// Await returns once the resources are served, whoever has installed them.
+func Await(ctx context.Context, c *client.Client) error {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
+	defer cancel()
+	definitions, err := crds.All()
+	if err != nil {
+		return err
 	}
 	err = wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(context.Context) (bool, error) {
 		served, _ := c.Kube.Discovery().ServerResourcesForGroupVersion(v1.GroupVersion.String())
@@ -60,24 +82,28 @@ func Ensure(ctx context.Context, c *client.Client) error {
 	if err != nil {
 		return fmt.Errorf("wait for Slipway's resources to be served: %w", err)
 	}
-	objects, err := workload.ParseObjects(policies)
-	if err != nil {
-		return err
-	}
-	applier, err := workload.Connect(ctx, c.Config)
-	if err != nil {
-		return err
-	}
-	for _, object := range objects {
-		if err := applier.Apply(ctx, object); err != nil {
-			return fmt.Errorf("install %s, which takes Kubernetes 1.30: %w", workload.RefOf(object), err)
-		}
-	}
 	return nil
 }
 
+// Revision returns that of the definitions in a management cluster. It is 0 if there are none.
+func Revision(ctx context.Context, c *client.Client) (int, error) {
+	definition, err := c.Dynamic.Resource(definitionResource).Get(ctx, "clusters."+v1.GroupVersion.Group, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	revision, _ := strconv.Atoi(definition.GetAnnotations()[annotationRevision])
+	return max(revision, 1), nil
+}
+
 func define(ctx context.Context, c *client.Client, definition *apiextensionsv1.CustomResourceDefinition) error {
-	api := c.Dynamic.Resource(apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions"))
+	revision, err := strconv.Atoi(strings.TrimSpace(charts.Revision))
+	if err != nil {
+		return err
+	}
+	api := c.Dynamic.Resource(definitionResource)
 	if present, err := api.Get(ctx, definition.Name, metav1.GetOptions{}); err == nil {
 		if theirs, _ := strconv.Atoi(present.GetAnnotations()[annotationRevision]); theirs > revision {
 			return nil

@@ -3,25 +3,18 @@ package lifecycle
 import (
 	"context"
 	"errors"
-	"fmt"
-	"reflect"
-	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/sirupsen/logrus"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
 
-	"slipway.dev/slipway/internal/metrics"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
-
-// handlerTimeout bounds one pass, so that a driver that hangs cannot keep a worker.
-const handlerTimeout = 2 * time.Minute
 
 // Handlers are what a controller does with one kind. Each gets a copy of the
 // object. Changes to its status are written afterwards, also after an error;
@@ -37,6 +30,13 @@ type Handlers[T Object] struct {
 	Remove func(context.Context, T) (Result, error)
 	// Gone is told of an object that no longer exists.
 	Gone func(namespace, name string)
+	// Glance is tried first when only time has passed, and gets the cache's own object. If a whole pass would
+	// change nothing it returns when to look again, and else 0.
+	Glance func(context.Context, T) time.Duration
+	// Progress is true of a change of status that nothing acts on, which may be written a little later.
+	Progress func(before, after T) bool
+	// Unbegun is true of an object that can wait for the work which is under way.
+	Unbegun func(T) bool
 }
 
 // Result says what follows a handler.
@@ -49,73 +49,79 @@ type Result struct {
 
 // Handle sets the kind's handlers. A kind has one set, since its status has one writer.
 func (k *Kind[T]) Handle(h Handlers[T]) {
+	k.worker.handle = func(ctx context.Context, name cache.ObjectName, timed bool) (Result, error) {
+		return k.handle(ctx, h, name, timed)
+	}
+	if h.Unbegun != nil {
+		k.worker.unbegun = func(name cache.ObjectName) bool {
+			object, ok := k.Get(name.Namespace, name.Name)
+			return ok && h.Unbegun(object)
+		}
+	}
 	k.runtime.starts = append(k.runtime.starts, func(ctx context.Context) error {
-		k.queue.OnChange(ctx, "slipway", func(key string, cached T) (T, error) {
+		k.changes.OnChange(ctx, "slipway", func(key string, cached T) (T, error) {
 			name, err := cache.ParseObjectName(key)
-			if err != nil {
-				return cached, err
-			}
-			if revisit, asked := k.revisits.LoadAndDelete(key); asked {
-				defer revisit.(*atomic.Bool).Store(true)
-			}
-			return cached, k.runtime.work(ctx, k.name, func(ctx context.Context) error { return k.handle(ctx, h, name) })
+			k.Enqueue(name.Namespace, name.Name)
+			return cached, err
 		})
-		return nil
+		return k.informer.SetTransform(withoutManagedFields)
 	})
 }
 
-// work runs one pass of a handler. A panic in it fails that pass alone.
-func (r *Runtime) work(ctx context.Context, controller string, pass func(context.Context) error) (err error) {
-	r.working.RLock()
-	defer r.working.RUnlock()
-	if ctx.Err() != nil {
-		return nil
+// withoutManagedFields drops what no handler reads, and is half of an object.
+func withoutManagedFields(item any) (any, error) {
+	if object, ok := item.(metav1.Object); ok {
+		object.SetManagedFields(nil)
 	}
-	defer func(started time.Time) {
-		if cause := recover(); cause != nil {
-			logrus.Errorf("the %s controller panicked: %v\n%s", controller, cause, debug.Stack())
-			err = fmt.Errorf("the %s controller panicked", controller)
-		}
-		if ctx.Err() != nil {
-			err = nil
-		}
-		metrics.ObservePass(controller, time.Since(started), err)
-	}(time.Now())
-	limited, cancel := context.WithTimeout(ctx, handlerTimeout)
-	defer cancel()
-	return pass(limited)
+	return item, nil
 }
 
-func (k *Kind[T]) handle(ctx context.Context, h Handlers[T], name cache.ObjectName) error {
+func (k *Kind[T]) handle(ctx context.Context, h Handlers[T], name cache.ObjectName, timed bool) (Result, error) {
+	revisit, revisited := k.revisits.LoadAndDelete(name.String())
+	if revisited {
+		defer revisit.(*atomic.Bool).Store(true)
+	}
 	stored, ok := k.Get(name.Namespace, name.Name)
 	if !ok {
-		if h.Gone != nil {
+		if k.held.Delete(name.String()); h.Gone != nil {
 			h.Gone(name.Namespace, name.Name)
 		}
-		return nil
+		return Result{}, nil
+	}
+	defer k.made.Delete(name.String())
+	if _, held := k.held.Load(name.String()); timed && !held && !revisited && h.Glance != nil {
+		// One that hangs leaves time for the pass that reports it.
+		brief, cancel := context.WithTimeout(ctx, handlerTimeout/4)
+		after := h.Glance(brief, stored)
+		if cancel(); after > 0 {
+			return Result{After: after}, nil
+		}
 	}
 	object := stored.DeepCopyObject().(T)
 	handler := h.Change
 	if object.GetDeletionTimestamp() != nil {
 		if h.Remove == nil || !slices.Contains(object.GetFinalizers(), v1.Finalizer) {
-			return nil
+			return Result{}, nil
 		}
 		handler = h.Remove
 	} else if err := k.prepare(ctx, h, stored, object); err != nil {
-		return ignoreGone(err)
+		return Result{}, ignoreGone(err)
 	}
 
+	since := k.resume(object)
 	result, err := handler(ctx, object)
-	if result.Removed && err == nil && object.GetDeletionTimestamp() != nil {
-		return k.dropFinalizer(ctx, object)
-	}
-	if !equality.Semantic.DeepEqual(status(stored).Interface(), status(object).Interface()) {
+	switch {
+	case result.Removed && err == nil && object.GetDeletionTimestamp() != nil:
+		return Result{}, k.dropFinalizer(ctx, object)
+	case sameStatus(stored, object):
+	case err == nil && !revisited && h.Progress != nil && h.Progress(stored, object) && k.holdStatus(object, since):
+		if again := max(holdFor, time.Since(since)); result.After == 0 || again < result.After {
+			result.After = again
+		}
+	default:
 		err = errors.Join(err, k.writeStatus(ctx, object))
 	}
-	if result.After > 0 {
-		k.EnqueueAfter(name.Namespace, name.Name, result.After)
-	}
-	return err
+	return result, err
 }
 
 func (k *Kind[T]) prepare(ctx context.Context, h Handlers[T], stored, object T) error {
@@ -129,20 +135,6 @@ func (k *Kind[T]) prepare(ctx context.Context, h Handlers[T], stored, object T) 
 		return nil
 	}
 	return k.Save(ctx, object)
-}
-
-// writeStatus outlasts the handler's deadline, since running out of time is worth reporting too.
-func (k *Kind[T]) writeStatus(ctx context.Context, object T) error {
-	if errors.Is(ctx.Err(), context.Canceled) {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
-	defer cancel()
-	return k.retryOnLatest(ctx, object, func(latest T) error {
-		status(latest).Set(status(object))
-		_, err := k.UpdateStatus(ctx, latest)
-		return err
-	})
 }
 
 func (k *Kind[T]) dropFinalizer(ctx context.Context, object T) error {
@@ -166,8 +158,6 @@ func (k *Kind[T]) retryOnLatest(ctx context.Context, object T, write func(T) err
 		return write(latest)
 	}))
 }
-
-func status[T Object](o T) reflect.Value { return reflect.ValueOf(o).Elem().FieldByName("Status") }
 
 func ignoreGone(err error) error {
 	if apierrors.IsNotFound(err) {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/rancher/wrangler/v3/pkg/generic"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,17 +32,19 @@ type Kind[T Object] struct {
 	runtime  *Runtime
 	name     string
 	api      func(namespace string) *gentype.Client[T]
-	queue    queue[T]
+	changes  changes[T]
+	worker   *worker
 	informer cache.SharedIndexInformer
 	cluster  func(T) string
 	own      ownWrites[T]
 	// revisits maps a key to the *atomic.Bool that its next pass sets.
 	revisits sync.Map
+	// held maps a key to its heldStatus, and made to its *making.
+	held, made sync.Map
 }
 
-type queue[T Object] interface {
+type changes[T Object] interface {
 	OnChange(ctx context.Context, name string, sync generic.ObjectHandler[T])
-	EnqueueAfter(namespace, name string, after time.Duration)
 }
 
 // newKind takes the function that names an object's cluster, or nil for a kind without namespaces.
@@ -53,7 +54,8 @@ func newKind[T Object, L runtime.Object](r *Runtime, name string, api func(strin
 		runtime:  r,
 		name:     name,
 		api:      func(namespace string) *gentype.Client[T] { return api(namespace).Client },
-		queue:    wrangled,
+		changes:  wrangled,
+		worker:   &worker{name: name},
 		informer: wrangled.Informer(),
 		cluster:  cluster,
 	}
@@ -120,13 +122,9 @@ func merge[T Object](items []any, written map[string]write[T]) []T {
 
 // Enqueue has an object's handler run.
 func (k *Kind[T]) Enqueue(namespace, name string) {
-	// Wrangler's own Enqueue counts as a failure and is delayed like one.
-	k.queue.EnqueueAfter(namespace, name, 0)
-}
-
-// EnqueueAfter has an object's handler run after a delay, or sooner.
-func (k *Kind[T]) EnqueueAfter(namespace, name string, after time.Duration) {
-	k.queue.EnqueueAfter(namespace, name, after)
+	if k.worker.handle != nil {
+		k.runtime.scheduler.add(job{k.worker, cache.NewObjectName(namespace, name)})
+	}
 }
 
 // Watch calls changed for each change to an object. before is nil for a new
@@ -151,6 +149,24 @@ func eventHandler[T Object](changed func(before, after T)) cache.ResourceEventHa
 				changed(object, none)
 			}
 		},
+	}
+}
+
+// Index is called before Run, and returns what finds the objects of a namespace by the keys that they have. Unlike
+// the other reads it lacks own writes that the watch has not brought yet, each of which brings a pass anyway.
+func (k *Kind[T]) Index(name string, keys func(T) []string) (find func(namespace, value string) []T) {
+	k.runtime.starts = append(k.runtime.starts, func(context.Context) error {
+		return k.informer.AddIndexers(cache.Indexers{name: func(item any) (all []string, _ error) {
+			for _, value := range keys(item.(T)) {
+				all = append(all, key(item.(T).GetNamespace(), value))
+			}
+			return all, nil
+		}})
+	})
+	return func(namespace, value string) []T {
+		// The only error is for an index that does not exist yet, and then nothing is cached either.
+		items, _ := k.informer.GetIndexer().ByIndex(name, key(namespace, value))
+		return merge[T](items, nil)
 	}
 }
 

@@ -6,29 +6,22 @@ package lifecycle
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"sync"
-	"time"
 
 	"github.com/rancher/lasso/pkg/cache"
 	"github.com/rancher/lasso/pkg/controller"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/gentype"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/record"
-	"k8s.io/client-go/util/workqueue"
+	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/internal/client"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// Handlers mostly wait for a driver or a node, so there are many more of them than cores.
-const workers = 32
-
 // Runtime holds the caches and queues that all controllers share.
 type Runtime struct {
 	Client *client.Client
-	Events record.EventRecorder
+	Events *Events
 	// Namespace is the only one that is served, or empty.
 	Namespace string
 
@@ -41,32 +34,38 @@ type Runtime struct {
 	Operations         *Kind[*v1.Operation]
 	Settings           *Kind[*v1.Setting]
 	Secrets            *Secrets
+	ConfigMaps         *ConfigMaps
 
-	factory     controller.SharedControllerFactory
-	broadcaster record.EventBroadcaster
+	factory   controller.SharedControllerFactory
+	scheduler *scheduler
+
 	// starts run before the caches fill, tasks after.
 	starts []func(context.Context) error
 	tasks  []func(context.Context)
 	synced chan struct{}
-	// working is held for reading by each handler, so that Run can wait for them all.
-	working sync.RWMutex
+
+	// versions maps a Machine's namespace/name to its reportedVersions.
+	versions sync.Map
 }
 
 // New returns a Runtime for one namespace, or for all if it is empty. Register
 // handlers, watches and tasks, then call Run.
 func New(c *client.Client, namespace string) (*Runtime, error) {
-	r := &Runtime{Client: c, Namespace: namespace, broadcaster: record.NewBroadcaster(), synced: make(chan struct{})}
-	r.Events = r.broadcaster.NewRecorder(client.Scheme, corev1.EventSource{Component: "slipway"})
+	config := rest.CopyConfig(c.Config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return counted{next} })
+	c, err := client.New(config)
+	if err != nil {
+		return nil, err
+	}
+	r := &Runtime{Client: c, Namespace: namespace, scheduler: newScheduler(), Events: newEvents(), synced: make(chan struct{})}
+	r.Go(r.scheduler.run)
 
 	options := &controller.SharedControllerFactoryOptions{
-		KindRateLimiter:        map[schema.GroupVersionKind]workqueue.TypedRateLimiter[any]{},
+
 		SyncOnlyChangedObjects: true,
 		CacheOptions:           &cache.SharedCacheFactoryOptions{DefaultNamespace: namespace},
 	}
-	for kind := range client.Scheme.KnownTypes(v1.GroupVersion) {
-		options.KindRateLimiter[v1.GroupVersion.WithKind(kind)] = newErrorDelay[any]()
-	}
-	var err error
+
 	if r.factory, err = controller.NewSharedControllerFactoryFromConfigWithOptions(c.Config, client.Scheme, options); err != nil {
 		return nil, fmt.Errorf("set up the controllers: %w", err)
 	}
@@ -79,13 +78,8 @@ func New(c *client.Client, namespace string) (*Runtime, error) {
 	r.EtcdSnapshots = newKind[*v1.EtcdSnapshot, *v1.EtcdSnapshotList](r, "EtcdSnapshot", c.EtcdSnapshots, func(o *v1.EtcdSnapshot) string { return o.Spec.ClusterName })
 	r.Operations = newKind[*v1.Operation, *v1.OperationList](r, "Operation", c.Operations, func(o *v1.Operation) string { return o.Spec.ClusterName })
 	r.Settings = newKind[*v1.Setting, *v1.SettingList](r, "Setting", func(string) *gentype.ClientWithList[*v1.Setting, *v1.SettingList] { return c.Settings() }, nil)
-	r.Secrets = newSecrets(r)
+	r.Secrets, r.ConfigMaps = newSecrets(r), newConfigMaps(r)
 	return r, nil
-}
-
-// newErrorDelay spaces the retries of a handler that returns errors.
-func newErrorDelay[T comparable]() workqueue.TypedRateLimiter[T] {
-	return workqueue.NewTypedItemExponentialFailureRateLimiter[T](50*time.Millisecond, time.Minute)
 }
 
 // Go registers a task that runs once the caches are full, until the Runtime stops.
@@ -98,8 +92,8 @@ func (r *Runtime) Synced() <-chan struct{} { return r.synced }
 func (r *Runtime) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	r.broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: r.Client.Kube.CoreV1().Events("")})
-	defer r.broadcaster.Shutdown()
+	defer r.Events.start(r.Client)()
+	defer r.scheduler.queue.ShutDown()
 
 	err := r.start(ctx)
 	if err != nil {
@@ -116,8 +110,7 @@ func (r *Runtime) Run(ctx context.Context) error {
 		<-ctx.Done()
 		tasks.Wait()
 	}
-	r.working.Lock()
-	defer r.working.Unlock()
+
 	return err
 }
 
@@ -129,7 +122,8 @@ func (r *Runtime) start(ctx context.Context) error {
 	}
 	// While the API server is down, Start does not heed ctx.
 	started := make(chan error, 1)
-	go func() { started <- r.factory.Start(ctx, workers) }()
+	// Wrangler's workers only hand names to the scheduler.
+	go func() { started <- r.factory.Start(ctx, 1) }()
 	select {
 	case <-ctx.Done():
 	case err := <-started:

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -35,10 +36,12 @@ type Secrets struct {
 
 func newSecrets(r *Runtime) *Secrets {
 	s := &Secrets{runtime: r, informers: map[corev1.SecretType]cache.SharedIndexInformer{}}
-	for _, kind := range []corev1.SecretType{v1.SecretTypeCredential, v1.SecretTypeKubeconfig, v1.SecretTypeRegistry, v1.SecretTypeAddon, v1.SecretTypeBootstrap, v1.SecretTypeS3, v1.SecretTypeSnapshotKey} {
+	for _, kind := range []corev1.SecretType{v1.SecretTypeCredential, v1.SecretTypeKubeconfig, v1.SecretTypeRegistry, v1.SecretTypeAddon, v1.SecretTypeBootstrap, v1.SecretTypeS3, v1.SecretTypeConfig, v1.SecretTypeSnapshotKey, v1.SecretTypeProxy, v1.SecretTypeCA} {
 		informer := informers.NewFilteredSecretInformer(r.Client.Kube, r.Namespace, 0, nil, func(o *metav1.ListOptions) {
 			o.FieldSelector = fields.OneTermEqualSelector("type", string(kind)).String()
 		})
+		// The informer has not started, which is all that this could fail for.
+		_ = informer.SetTransform(withoutManagedFields)
 		s.informers[kind] = informer
 		r.starts = append(r.starts, func(ctx context.Context) error {
 			go informer.RunWithContext(ctx)
@@ -83,5 +86,32 @@ func (s *Secrets) Watch(changed func(namespace, name string)) {
 			}
 		}
 		return nil
+	})
+}
+
+// WatchState calls changed for each change to a state Secret, of which it keeps only the name and the version.
+// The version is empty for one that is gone. It is called before Run, and changed must not block.
+func (s *Secrets) WatchState(changed func(namespace, cluster, version string)) {
+	informer := informers.NewFilteredSecretInformer(s.runtime.Client.Kube, s.runtime.Namespace, 0, nil, func(o *metav1.ListOptions) {
+		o.FieldSelector = fields.OneTermEqualSelector("type", string(v1.SecretTypeState)).String()
+	})
+	s.runtime.starts = append(s.runtime.starts, func(ctx context.Context) error {
+		transformErr := informer.SetTransform(func(item any) (any, error) {
+			if secret, ok := item.(*corev1.Secret); ok {
+				item = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: secret.Namespace, Name: secret.Name, ResourceVersion: secret.ResourceVersion}}
+			}
+			return item, nil
+		})
+		_, err := informer.AddEventHandler(eventHandler(func(before, after *corev1.Secret) {
+			secret, version := before, ""
+			if after != nil {
+				secret, version = after, after.ResourceVersion
+			}
+			if cluster, head := strings.CutSuffix(secret.Name, v1.StateSecretName("")); head {
+				changed(secret.Namespace, cluster, version)
+			}
+		}))
+		go informer.RunWithContext(ctx)
+		return errors.Join(transformErr, err)
 	})
 }

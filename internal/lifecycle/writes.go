@@ -2,13 +2,19 @@ package lifecycle
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"sync"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/tools/cache"
+
+	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
 // FieldManager is the name under which the server writes.
@@ -16,17 +22,73 @@ const FieldManager = "slipway-server"
 
 // Create makes an object.
 func (k *Kind[T]) Create(ctx context.Context, o T) (T, error) {
-	return k.remember(k.api(o.GetNamespace()).Create(ctx, o, metav1.CreateOptions{FieldManager: FieldManager}))
+	name, attempt := key(o.GetNamespace(), o.GetName()), &making{}
+	attempt.Lock()
+	defer attempt.Unlock()
+	k.made.Store(name, attempt)
+	created, err := k.remember(k.api(o.GetNamespace()).Create(ctx, o, metav1.CreateOptions{FieldManager: FieldManager}))
+	if err != nil || k.worker.handle == nil {
+		k.made.Delete(name)
+	} else {
+		attempt.uid = created.GetUID()
+	}
+	return created, err
 }
 
-// Update replaces an object, but for its status. It fails with a conflict if o is out of date.
+// making is locked until the API server has answered, which the watch may get ahead of.
+type making struct {
+	sync.Mutex
+	uid types.UID
+}
+
+// JustMade reports whether this process has created an object, and this is its first pass.
+func (k *Kind[T]) JustMade(o T) bool {
+	found, ok := k.made.Load(key(o.GetNamespace(), o.GetName()))
+	if !ok {
+		return false
+	}
+	attempt := found.(*making)
+	attempt.Lock()
+	defer attempt.Unlock()
+	return attempt.uid == o.GetUID()
+}
+
+// Update writes the changes to an object, but for its status. It fails with a conflict if o is out of date.
 func (k *Kind[T]) Update(ctx context.Context, o T) (T, error) {
-	updated, err := k.api(o.GetNamespace()).Update(ctx, o, metav1.UpdateOptions{FieldManager: FieldManager})
+	updated, err := k.writeChanges(ctx, o)
 	if err == nil && o.GetDeletionTimestamp() != nil && len(o.GetFinalizers()) == 0 {
 		k.own.put(write[T]{object: o.DeepCopyObject().(T), gone: true})
 		return updated, nil
 	}
 	return k.remember(updated, err)
+}
+
+// writeChanges sends only the fields that differ. The whole object would come back in Go's spelling, with 5m0s
+// for 5m and without a false, which to a tool that applies it from Git is drift and a field that it has lost.
+func (k *Kind[T]) writeChanges(ctx context.Context, o T) (T, error) {
+	base, ok := k.Get(o.GetNamespace(), o.GetName())
+	if !ok || base.GetResourceVersion() != o.GetResourceVersion() {
+		var err error
+		if base, err = k.Fetch(ctx, o.GetNamespace(), o.GetName()); err != nil {
+			return base, err
+		}
+	}
+	// With the version missing from the base, the patch has it, and the API server makes it a condition.
+	base = base.DeepCopyObject().(T)
+	base.SetResourceVersion("")
+	base.SetManagedFields(o.GetManagedFields())
+	base.GetObjectKind().SetGroupVersionKind(o.GetObjectKind().GroupVersionKind())
+	status(base).Set(status(o))
+	before, beforeErr := json.Marshal(base)
+	after, afterErr := json.Marshal(o)
+	patch, err := jsonpatch.CreateMergePatch(before, after)
+	if err := errors.Join(beforeErr, afterErr, err); err != nil {
+		return base, err
+	}
+	if base.GetUID() != o.GetUID() {
+		return base, apierrors.NewConflict(v1.GroupVersion.WithResource(k.name).GroupResource(), o.GetName(), errors.New("it has been replaced"))
+	}
+	return k.api(o.GetNamespace()).Patch(ctx, o.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: FieldManager})
 }
 
 // UpdateStatus replaces an object's status. It fails with a conflict if o is out of date.
@@ -75,12 +137,13 @@ func (k *Kind[T]) Save(ctx context.Context, o T) error {
 	}
 	o.SetResourceVersion(saved.GetResourceVersion())
 	o.SetGeneration(saved.GetGeneration())
-	o.SetManagedFields(saved.GetManagedFields())
+
 	return nil
 }
 
 func (k *Kind[T]) remember(o T, err error) (T, error) {
 	if err == nil {
+		o.SetManagedFields(nil)
 		k.own.put(write[T]{object: o.DeepCopyObject().(T)})
 	}
 	return o, err
@@ -91,6 +154,8 @@ type ownWrites[T Object] struct {
 	store  cache.Store
 	mu     sync.Mutex
 	writes map[string]write[T]
+	// pruned is the version that the cache was at when writes were last dropped.
+	pruned string
 }
 
 type write[T Object] struct {
@@ -102,7 +167,8 @@ func (w *ownWrites[T]) put(next write[T]) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.prune()
-	if w.writes == nil {
+	// The cache may have this very write already, or a later one.
+	if w.pruned = ""; w.writes == nil {
 		w.writes = map[string]write[T]{}
 	}
 	name := key(next.object.GetNamespace(), next.object.GetName())
@@ -139,6 +205,10 @@ func (w *ownWrites[T]) list(match func(T) bool) map[string]write[T] {
 
 func (w *ownWrites[T]) prune() {
 	seen := w.store.LastStoreSyncResourceVersion()
+	if seen == w.pruned {
+		return
+	}
+	w.pruned = seen
 	for name, write := range w.writes {
 		if older(seen, write.object.GetResourceVersion()) {
 			continue

@@ -69,8 +69,10 @@ func (p Plane) Processes() []agentapi.ProcessStatus {
 	return last.Processes
 }
 
-// await returns once all processes are healthy, or one of them keeps ending.
+// await returns once all processes are healthy, or one of them keeps ending. One that had done so before gets another
+// try, since the cause may be gone.
 func (p Plane) await(ctx context.Context, status func() ([]agentapi.ProcessStatus, error), waiting func(what string)) error {
+	before := map[string]int{}
 	for {
 		processes, err := status()
 		if err != nil {
@@ -78,7 +80,10 @@ func (p Plane) await(ctx context.Context, status func() ([]agentapi.ProcessStatu
 		}
 		what := ""
 		for _, process := range processes {
-			if process.Crashes >= crashLimit && !process.Healthy {
+			if crashes, seen := before[process.Name]; !seen || process.Crashes < crashes {
+				before[process.Name] = process.Crashes
+			}
+			if process.Crashes >= crashLimit && process.Crashes > before[process.Name] && !process.Healthy {
 				return fmt.Errorf("%s keeps ending: %s (its log is in %s)", process.Name, process.Problem, p.LogDir())
 			}
 			if !process.Healthy && what == "" {
@@ -130,6 +135,9 @@ func (a *Attended) Run(ctx context.Context, names ...string) error {
 	}
 	return a.plane.await(ctx, func() ([]agentapi.ProcessStatus, error) { return a.keeper.Status(), nil }, func(string) {})
 }
+
+// Processes reports on the processes.
+func (a *Attended) Processes() []agentapi.ProcessStatus { return a.keeper.Status() }
 
 // Stop ends the processes.
 func (a *Attended) Stop(ctx context.Context) error {

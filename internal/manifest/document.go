@@ -39,7 +39,7 @@ func (r *Reader) readDocument(file string, node *yaml.Node, budget *budget, mayB
 			return
 		}
 		for _, item := range items.Content {
-			if len(r.problems) <= maxProblems && !budget.spent() {
+			if !r.full() && !budget.spent() {
 				r.readDocument(file, item, budget, false)
 			}
 		}
@@ -81,6 +81,7 @@ func (w *walker) kind(node *yaml.Node, entries entries) (Kind, bool) {
 func (r *Reader) check(d *Document, kind Kind) {
 	report := func(path, cause string) { r.problems = append(r.problems, d.Problem(path, cause)) }
 	object := d.Object
+	d.ResourceVersion = object.GetResourceVersion()
 	delete(object.Object, "status")
 	for _, name := range setByServer {
 		unstructured.RemoveNestedField(object.Object, "metadata", name)
@@ -125,6 +126,13 @@ func (r *Reader) check(d *Document, kind Kind) {
 			path = "metadata.name"
 		}
 		report(path, word(problem))
+		if driver := validation.UnknownDriver(problem); driver != "" {
+			if r.wanting == nil {
+				r.wanting = map[Problem]string{}
+			}
+			r.wanting[r.problems[len(r.problems)-1]] = driver
+			r.doubtful++
+		}
 	}
 }
 
@@ -174,6 +182,13 @@ func checkMeaning(object *unstructured.Unstructured, registry *drivers.Registry,
 		return typed(object, checkSetting, registry, sound)
 	case "Secret":
 		return checkSecret(object)
+	case "ConfigMap":
+		problems := checkData(object, "binaryData", "data")
+		// No spec could name it, and Slipway is not the tool for other ConfigMaps.
+		if object.GetLabels()[v1.LabelConfig] != "true" {
+			problems = append(problems, field.Invalid(field.NewPath("metadata", "labels"), nil, `a ConfigMap for a Cluster needs the label `+v1.LabelConfig+`: "true"; one for inside a cluster goes under spec.addons`))
+		}
+		return problems
 	}
 	return nil
 }
@@ -204,15 +219,20 @@ func checkSecret(secret *unstructured.Unstructured) (problems field.ErrorList) {
 			problems = append(problems, field.Invalid(field.NewPath(map[bool]string{true: "stringData", false: "data"}[len(typed.StringData) > 0]), nil, strings.ReplaceAll(err.Error(), "\n", "; ")))
 		}
 	}
-	for _, section := range []string{"data", "stringData"} {
-		values, _, _ := unstructured.NestedStringMap(secret.Object, section)
+	return append(problems, checkData(secret, "data", "stringData")...)
+}
+
+// checkData takes the names of an object's section in base64, and of that in plain text.
+func checkData(object *unstructured.Unstructured, encoded, plain string) (problems field.ErrorList) {
+	for _, section := range []string{encoded, plain} {
+		values, _, _ := unstructured.NestedStringMap(object.Object, section)
 		for _, key := range slices.Sorted(maps.Keys(values)) {
 			at := field.NewPath(section).Key(key)
 			if causes := utilvalidation.IsConfigMapKey(key); len(causes) > 0 {
 				problems = append(problems, field.Invalid(at, nil, causes[0]))
 			}
-			if _, err := base64.StdEncoding.DecodeString(values[key]); err != nil && section == "data" {
-				problems = append(problems, field.Invalid(at, nil, "is not base64; plain text goes under stringData"))
+			if _, err := base64.StdEncoding.DecodeString(values[key]); err != nil && section == encoded {
+				problems = append(problems, field.Invalid(at, nil, "is not base64; plain text goes under "+plain))
 			}
 		}
 	}

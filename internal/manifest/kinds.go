@@ -59,11 +59,14 @@ func resource(fields map[string]props) *props {
 	return &props{Type: "object", Properties: fields}
 }
 
-// Kinds returns Slipway's kinds, and Secret and Namespace, by name.
+// Kinds returns Slipway's kinds, and Secret, ConfigMap and Namespace, by name.
 var Kinds = sync.OnceValues(func() (map[string]Kind, error) {
 	core := schema.GroupVersion{Version: "v1"}
 	kinds := map[string]Kind{
 		"Namespace": {Resource: core.WithResource("namespaces"), written: resource(map[string]props{"spec": anything})},
+		"ConfigMap": {Resource: core.WithResource("configmaps"), Namespaced: true, written: resource(map[string]props{
+			"data": texts, "binaryData": texts, "immutable": {Type: "boolean"},
+		})},
 		"Secret": {Resource: core.WithResource("secrets"), Namespaced: true, written: resource(map[string]props{
 			"type": text, "data": texts, "stringData": texts, "immutable": {Type: "boolean"},
 		})},
@@ -97,6 +100,7 @@ func compile(root *props) (r *rules, err error) {
 // apply fills in an object's defaults and checks it.
 func (r *rules) apply(object *unstructured.Unstructured) field.ErrorList {
 	defaulting.Default(object.Object, r.structural)
+	delete(object.Object, "status")
 	problems := validation.ValidateCustomResource(nil, object.Object, r.schema)
 	if problems = append(problems, listtype.ValidateListSetsAndMaps(nil, r.structural, object.Object)...); len(problems) == 0 {
 		problems, _ = r.cel.Validate(context.Background(), nil, r.structural, object.Object, nil, celconfig.RuntimeCELCostBudget)

@@ -35,6 +35,8 @@ type Document struct {
 	Line int
 	// Object is the resource as it was written, and Defaulted as the API server would store it.
 	Object, Defaulted *unstructured.Unstructured
+	// ResourceVersion is the one that was written, which Object does not keep.
+	ResourceVersion string
 	// lines maps the path of each field to where it was written.
 	lines map[string]int
 }
@@ -44,12 +46,15 @@ func (d *Document) String() string {
 	return strings.ToLower(d.Object.GetKind()) + "/" + d.Object.GetName()
 }
 
+// dotted spells a path as Document.lines has it.
+var dotted = strings.NewReplacer("[", ".", "]", "").Replace
+
 // Problem is one thing that is wrong in a file.
 type Problem = yamltree.Problem
 
 // Problem places a cause at a field, or else at the nearest one around it that was written.
 func (d *Document) Problem(field, cause string) Problem {
-	plain := strings.NewReplacer("[", ".", "]", "").Replace(field)
+	plain := dotted(field)
 	for plain != "" && d.lines[plain] == 0 {
 		plain = plain[:max(0, strings.LastIndex(plain, "."))]
 	}
@@ -64,15 +69,26 @@ type Reader struct {
 	Namespace string
 	Insist    bool
 
+	// Together gives all files the limits of one.
+	Together bool
+
+	budget    *budget
 	documents []*Document
 	problems  []Problem
 	seen      map[string]*Document
+	// wanting names the driver whose absence a problem is. It is none if a Driver of that name is among the resources.
+	wanting map[Problem]string
+	// doubtful counts those problems, which may be alike.
+	doubtful int
 }
+
+// full is true once reading on would only add to a refusal.
+func (r *Reader) full() bool { return len(r.problems)-r.doubtful > maxProblems }
 
 // Result returns the resources, or else all that is wrong with them, a line each.
 func (r *Reader) Result() ([]*Document, error) {
 	var all []error
-	for i, problem := range r.problems {
+	for i, problem := range slices.DeleteFunc(slices.Clone(r.problems), func(p Problem) bool { return r.seen["/driver/"+r.wanting[p]] != nil }) {
 		if i == maxProblems {
 			all = append(all, errors.New("and more"))
 			break
@@ -96,8 +112,13 @@ func (r *Reader) Read(name string, content io.Reader) {
 		return
 	}
 	documents, problems := len(r.documents), len(r.problems)
-	stream, budget := yaml.NewDecoder(bytes.NewReader(text)), &budget{values: maxValues, bytes: 4 * MaxBytes}
-	for count := 1; len(r.problems) <= maxProblems && !budget.spent(); count++ {
+	if r.budget == nil || !r.Together {
+		r.budget = &budget{values: maxValues, bytes: 4 * MaxBytes}
+	} else if r.budget.spent() {
+		return
+	}
+	stream, budget := yaml.NewDecoder(bytes.NewReader(text)), r.budget
+	for count := 1; !r.full() && !budget.spent(); count++ {
 		var root yaml.Node
 		if err := stream.Decode(&root); errors.Is(err, io.EOF) {
 			break

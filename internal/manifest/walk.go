@@ -32,14 +32,14 @@ type walker struct {
 }
 
 func (w *walker) refuse(node *yaml.Node, path, cause string) {
-	if len(w.reader.problems) <= maxProblems {
+	if !w.reader.full() {
 		w.reader.problems = append(w.reader.problems, Problem{File: w.document.File, Line: node.Line, Field: fmt.Sprintf("%.200s", path), Cause: cause})
 	}
 }
 
 // enter charges a node to the budget, and reports whether it may be read.
 func (w *walker) enter(node *yaml.Node, path string, depth int) bool {
-	if w.budget.spent() || len(w.reader.problems) > maxProblems {
+	if w.budget.spent() || w.reader.full() {
 		return false
 	}
 	w.budget.values--
@@ -137,12 +137,27 @@ func (w *walker) fields(all entries, schema *props, path string, depth int) map[
 		default:
 			child = anything
 		}
-		w.document.lines[strings.NewReplacer("[", ".", "]", "").Replace(at)] = e.key.Line
-		if converted := w.walk(e.value, &child, at, depth+1); converted != nil {
+		w.document.lines[dotted(at)] = e.key.Line
+		if converted := w.walk(e.value, &child, at, depth+1); converted != nil && (!named || !saysNothing(converted, &child, at)) {
 			object[name] = converted
 		}
 	}
 	return object
+}
+
+// saysNothing is true of an empty value that means what leaving it out does. Server-side
+// apply turns one into null, and then refuses that, when it takes the last item out of it.
+func saysNothing(v value, schema *props, path string) bool {
+	if !strings.HasPrefix(path, "spec.") || schema.Default != nil || schema.MinItems != nil || strings.Contains(path, ".config.") {
+		return false
+	}
+	switch v := v.(type) {
+	case []value:
+		return len(v) == 0
+	case map[string]value:
+		return len(v) == 0 && (schema.AdditionalProperties != nil || strings.Contains(path, ".components") && len(schema.Required) == 0) && !strings.HasSuffix(path, "From")
+	}
+	return false
 }
 
 // hint also finds a field that was indented one level too little.
@@ -225,7 +240,7 @@ func (w *walker) items(node *yaml.Node, schema *props, path string, depth int) [
 		if resolve(item).Tag == "!!null" && of != &anything {
 			w.refuse(item, at, "is an empty item")
 		}
-		w.document.lines[strings.NewReplacer("[", ".", "]", "").Replace(at)] = item.Line
+		w.document.lines[dotted(at)] = item.Line
 		if items = append(items, w.walk(item, of, at, depth+1)); w.budget.spent() {
 			break
 		}

@@ -19,6 +19,12 @@ var passes = promauto.With(Registry).NewHistogramVec(prometheus.HistogramOpts{
 	Buckets: prometheus.ExponentialBuckets(0.001, 4, 9),
 }, []string{"controller", "result"})
 
+// DriverChanges counts the calls of Create and Update. A restart or an idle fleet makes none.
+var DriverChanges = promauto.With(Registry).NewCounterVec(prometheus.CounterOpts{
+	Name: "slipway_driver_changes_total",
+	Help: "Calls of a driver's Create or Update.",
+}, []string{"driver"})
+
 func init() {
 	Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 }

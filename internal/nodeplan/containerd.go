@@ -58,11 +58,12 @@ func (b *builder) runtime() {
 	if config.ImagePrefix != "" {
 		b.Images = append(b.Images, agentapi.Image{Name: release.ImageName("", release.ImageCheck, config.Version), SHA256: b.node.Release.Images[release.ImageCheck].SHA256})
 	}
+	b.pinnedDNS()
 	for _, helper := range []string{"containerd-shim-runc-v2", "ctr", "runc"} {
 		b.program(agentapi.BinDir, helper)
 	}
 	layout, plugin := containerd2, "io.containerd.cri.v1.images"
-	if strings.HasPrefix(b.node.Release.ContainerdVersion, "1.") {
+	if b.oldContainerdLayout() {
 		layout, plugin = containerd1, "io.containerd.grpc.v1.cri"
 	}
 	text := fmt.Sprintf(layout, quote(Image(config, release.ImagePause)), b.node.Facts.Contained(), b.systemdCgroups(), quote(registryDir))
@@ -74,7 +75,7 @@ func (b *builder) runtime() {
 	b.process(agentapi.Process{
 		Name: Containerd, Command: []string{b.program(agentapi.BinDir, Containerd)},
 		Probe: &agentapi.Probe{URL: "unix://" + agentapi.ContainerdSocket},
-	}, map[string]string{"config": b.file("/etc/containerd/config.toml", 0o600, text)}, config.Components.Containerd)
+	}, map[string]string{"config": b.file("/etc/containerd/config.toml", 0o600, b.patchContainerd(text))}, config.Components.Containerd)
 }
 
 // registry adds a registry's hosts.toml, and returns the host that containerd asks for it.

@@ -57,8 +57,7 @@ func (b *builder) server(name string, flags map[string]string) []string {
 	if b.node.Emulated != "" {
 		flags["emulated-version"] = b.node.Emulated
 	}
-	b.Programs = append(b.Programs, agentapi.Program{Path: agentapi.BinDir + "/" + name, SHA256: cmp.Or(b.node.ServerRelease, b.node.Release).Programs[name].SHA256})
-	return []string{agentapi.BinDir + "/" + name}
+	return []string{b.programOf(cmp.Or(b.node.ServerRelease, b.node.Release), agentapi.BinDir, name)}
 }
 
 // serviceAddress returns the nth address of the first Service range.
@@ -85,7 +84,7 @@ func (b *builder) controlPlane() {
 	frontProxyCA := b.file(pkiDir+"/front-proxy-ca.crt", 0o644, keys.trust(func(k *PKI) string { return k.FrontProxy.Cert }))
 	b.apiServer(signingKey, verifyingKeys, frontProxyCA)
 	caKey := b.file(pkiDir+"/ca.key", 0o600, keys.Cluster.Key)
-	b.controller(ControllerManager, "10257", config.Components.ControllerManager, map[string]string{
+	b.controller(ControllerManager, "10257", config.Components.ControllerManager, b.withCloudProvider(map[string]string{
 		"allocate-node-cidrs":              "true",
 		"cluster-cidr":                     strings.Join(config.Network.PodCIDRs, ","),
 		"service-cluster-ip-range":         strings.Join(config.Network.ServiceCIDRs, ","),
@@ -99,7 +98,7 @@ func (b *builder) controlPlane() {
 		"flex-volume-plugin-dir":           volumePlugins,
 		"kube-api-qps":                     "100",
 		"kube-api-burst":                   "200",
-	})
+	}))
 	b.controller(Scheduler, "10259", config.Components.Scheduler, map[string]string{})
 }
 
@@ -143,6 +142,10 @@ func (b *builder) apiServer(signingKey, verifyingKeys, frontProxyCA string) {
 		// Open watches would else hold a stopping API server for a minute.
 		"shutdown-watch-termination-grace-period": "2s",
 	})
+	if config.Components.KubeProxy.Disabled {
+		// Without kube-proxy a host may have no way to a Service's address, so webhooks and aggregated APIs are called at their pods.
+		flags["enable-aggregator-routing"] = "true"
+	}
 	b.process(agentapi.Process{
 		Name: APIServer, Command: b.server(APIServer, flags), After: after, Probe: b.apiProbe(localAPI),
 	}, flags, config.Components.APIServer)

@@ -23,15 +23,19 @@ func (b *builder) etcd() {
 	node, authority := b.node, b.cluster.PKI.Etcd
 	ca := b.file(etcdCAFile, 0o644, b.cluster.PKI.etcdAuthorities())
 	cert := b.certificate("etcd", authority, pki.Subject{CommonName: node.Name, Hosts: []string{node.Address, "127.0.0.1"}, Client: true})
-	// etcd is the library inside the agent's program.
+	// Unless it is pinned, etcd is the library inside the agent's program.
 	program := agentapi.BinDir + "/slipway"
 	b.Programs = append(b.Programs, agentapi.Program{Path: program, SHA256: node.Agent})
+	command := []string{program, "etcd"}
+	if _, pinned := node.Pins[Etcd]; pinned {
+		command = []string{b.program(agentapi.BinDir, Etcd)}
+	}
 	clients, state := "https://"+net.JoinHostPort(node.Address, etcdPort), "existing"
 	if node.Founder {
 		state = "new"
 	}
 	b.process(agentapi.Process{
-		Name: Etcd, Command: []string{program, "etcd"},
+		Name: Etcd, Command: command,
 		StartArgs: []string{"--initial-cluster=" + node.EtcdPeers, "--initial-cluster-state=" + state},
 		Probe:     &agentapi.Probe{URL: localEtcd + "/readyz", CAFile: ca, ClientFile: cert},
 		NeedsPath: etcdDataDir + "/member",

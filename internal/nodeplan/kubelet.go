@@ -90,8 +90,8 @@ func (b *builder) kubelet() {
 	if node.Facts.Contained() {
 		tuning = containedKubelet
 	}
-	file := b.file(configDir+"/kubelet.yaml", 0o600, fmt.Sprintf(kubeletConfig, caFile, serving, agentapi.ContainerdSocket, volumePlugins, driver,
-		quote(DNSAddress(config.Network)), quote(config.Network.Domain), quote(node.Facts.ResolvConf), quote(node.ProviderID))+tuning)
+	file := b.file(configDir+"/kubelet.yaml", 0o600, b.patchKubelet(fmt.Sprintf(kubeletConfig, caFile, serving, agentapi.ContainerdSocket, volumePlugins, driver,
+		quote(DNSAddress(config.Network)), quote(config.Network.Domain), quote(node.Facts.ResolvConf), quote(node.ProviderID))+tuning))
 	process := agentapi.Process{
 		Name: Kubelet, Command: []string{b.program(agentapi.BinDir, Kubelet)}, Env: b.generation(),
 		Reads: []string{caFile, serving, b.nodeCertificate()},
@@ -111,12 +111,20 @@ func (b *builder) kubelet() {
 	if len(taints) > 0 {
 		process.StartArgs = []string{"--register-with-taints=" + strings.Join(taints, ",")}
 	}
-	b.process(process, map[string]string{
+	b.process(process, b.withCloudProvider(map[string]string{
 		"config":            file,
 		"kubeconfig":        b.kubeconfig(Kubelet, apiBalancer, b.nodeCertificate()),
 		"hostname-override": node.Name,
 		"node-ip":           node.Address,
-	}, config.Components.Kubelet)
+	}), config.Components.Kubelet)
+}
+
+// withCloudProvider adds the flag for the kubelet and the controller manager. The API server has none since 1.33.
+func (b *builder) withCloudProvider(flags map[string]string) map[string]string {
+	if provider := b.cluster.Config.CloudProvider; provider != "" {
+		flags["cloud-provider"] = string(provider)
+	}
+	return flags
 }
 
 func (b *builder) network() {
@@ -141,10 +149,13 @@ func (b *builder) network() {
 		// Zero leaves these alone: they are the whole machine's.
 		flags["conntrack-max-per-core"], flags["conntrack-tcp-timeout-established"], flags["conntrack-tcp-timeout-close-wait"] = "0", "0s", "0s"
 	}
-	b.process(agentapi.Process{
-		Name: KubeProxy, Command: []string{b.program(agentapi.BinDir, KubeProxy)}, Reads: []string{caFile, cert}, After: []string{Kubelet}, Env: b.generation(),
-		Probe: &agentapi.Probe{URL: "http://127.0.0.1:10256/livez"},
-	}, flags, config.Components.KubeProxy)
+	// The built-in network watches Nodes as kube-proxy, whether that runs or not.
+	if !config.Components.KubeProxy.Disabled {
+		b.process(agentapi.Process{
+			Name: KubeProxy, Command: []string{b.program(agentapi.BinDir, KubeProxy)}, Reads: []string{caFile, cert}, After: []string{Kubelet}, Env: b.generation(),
+			Probe: &agentapi.Probe{URL: "http://127.0.0.1:10256/livez"},
+		}, flags, config.Components.KubeProxy)
+	}
 	if config.Network.Plugin != v1.NetworkNone && len(config.Network.PodCIDRs) > 0 {
 		b.PodNetwork = &agentapi.PodNetwork{NodeName: node.Name, NodeIP: node.Address, ClusterCIDR: config.Network.PodCIDRs[0], Kubeconfig: flags["kubeconfig"]}
 	}

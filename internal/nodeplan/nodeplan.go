@@ -59,6 +59,8 @@ type Cluster struct {
 	Generation int
 	// Restored is the ID of the last restore.
 	Restored string
+	// NodeNetworks hold every node, in a cluster with a proxy.
+	NodeNetworks []string `json:",omitempty"`
 }
 
 // Node is what one plan is made from.
@@ -69,8 +71,11 @@ type Node struct {
 	OtherNames []string
 	Roles      []v1.Role
 	Taints     []v1.Taint
-	Facts      agentapi.Facts
-	Release    *release.Manifest
+	// Group is the key of its own settings in the configuration, and Pins are by program.
+	Group   string
+	Pins    map[string]release.Pinned
+	Facts   agentapi.Facts
+	Release *release.Manifest
 	// During an upgrade, ServerRelease is that of the control plane, which may be told to behave as the minor
 	// version Emulated. OtherRelease is the one at the upgrade's other end, whose DNS image the node needs too.
 	ServerRelease, OtherRelease *release.Manifest
@@ -94,18 +99,29 @@ func (n Node) has(role v1.Role) bool { return slices.Contains(n.Roles, role) }
 type Plan struct {
 	agentapi.Plan
 	certificates map[string]certificate
+	// passive defines what goes to one node at a time although no process restarts for it.
+	passive map[string]string
+	refusal error
 }
+
+// Refusal says why the spec cannot be carried out on this node, if it cannot.
+func (p Plan) Refusal() error { return p.refusal }
 
 type builder struct {
 	Plan
 	cluster Cluster
 	node    Node
+	// files are the spec's.
+	files []drivers.File
 }
+
+func (b *builder) refuse(err error) { b.refusal = cmp.Or(b.refusal, err) }
 
 // Build returns a node's plan.
 func Build(cluster Cluster, node Node) Plan {
 	cluster.Config.Version = cmp.Or(node.Release.Version, cluster.Config.Version)
-	b := &builder{cluster: cluster, node: node, Plan: Plan{certificates: map[string]certificate{}, Plan: agentapi.Plan{
+	cluster.Config.Components = Components(cluster.Config, node.Group)
+	b := &builder{cluster: cluster, node: node, files: Files(cluster.Config, node.Group, node.Roles), Plan: Plan{certificates: map[string]certificate{}, passive: map[string]string{}, Plan: agentapi.Plan{
 		FormatVersion: agentapi.FormatVersion, ClusterID: cluster.Ref.ID, MachineID: node.ID, Epoch: cluster.Epoch, Agent: node.Agent, Restored: cluster.Restored,
 	}}}
 	b.file(caFile, 0o644, cluster.PKI.ClusterAuthorities())
@@ -118,12 +134,17 @@ func Build(cluster Cluster, node Node) Plan {
 	b.runtime()
 	b.kubelet()
 	b.network()
+	b.egress()
+	b.underIssuer()
+	b.addFiles()
 	return b.Plan
 }
 
 // Definitions maps each process, and the agent, to a digest that changes if and only if it must restart.
+// It has one too for the spec's files, and for each pinned program that is no process.
 func (p Plan) Definitions() map[string]string {
 	all := map[string]string{"agent": fmt.Sprintf("%.6x", sha256.Sum256([]byte(p.Agent)))}
+	maps.Copy(all, p.passive)
 	for _, process := range p.Processes {
 		parts := slices.Concat(process.Command, process.Env)
 		for _, program := range p.Programs {
@@ -141,7 +162,7 @@ func (p Plan) Definitions() map[string]string {
 	return all
 }
 
-// Shape is equal for two plans if going from one to the other restarts nothing.
+// Shape is equal for two plans if going from one to the other can disturb nothing.
 func (p Plan) Shape() string {
 	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, p.Definitions())))
 }
@@ -156,21 +177,22 @@ func (b *builder) file(path string, mode fs.FileMode, content string) string {
 
 // program adds one of the release's programs and returns its path.
 func (b *builder) program(dir, name string) string {
-	b.Programs = append(b.Programs, agentapi.Program{Path: dir + "/" + name, SHA256: b.node.Release.Programs[name].SHA256})
-	return dir + "/" + name
+	return b.programOf(b.node.Release, dir, name)
 }
 
-// process adds a process with Slipway's flags and the spec's, which win. It reads
+// process adds a process with Slipway's flags and variables and the spec's, which win. It reads
 // every file of the plan that a flag names, beside those that the caller lists.
 func (b *builder) process(process agentapi.Process, own map[string]string, component v1.Component) {
-	flags := maps.Clone(own)
-	maps.Copy(flags, component.Args)
+	flags := flagValues(own, component)
 	for _, name := range slices.Sorted(maps.Keys(flags)) {
-		process.Command = append(process.Command, "--"+name+"="+flags[name])
-		if slices.ContainsFunc(b.Files, func(f agentapi.File) bool { return f.Path == flags[name] }) {
-			process.Reads = append(process.Reads, flags[name])
+		for _, value := range flags[name] {
+			process.Command = append(process.Command, "--"+name+"="+value)
+			if slices.ContainsFunc(b.Files, func(f agentapi.File) bool { return f.Path == value }) {
+				process.Reads = append(process.Reads, value)
+			}
 		}
 	}
+	process.Env, process.Reads = environment(process.Env, component), append(process.Reads, b.usedFiles(process.Name, component)...)
 	slices.Sort(process.Reads)
 	process.Reads = slices.Compact(process.Reads)
 	b.Processes = append(b.Processes, process)
@@ -207,5 +229,5 @@ func quote(text string) string {
 	encoder.SetEscapeHTML(false)
 	// A string always encodes.
 	_ = encoder.Encode(text)
-	return strings.NewReplacer("\n", "", "\x7f", `\u007f`).Replace(quoted.String())
+	return strings.ReplaceAll(strings.TrimSuffix(quoted.String(), "\n"), "\x7f", `\u007f`)
 }

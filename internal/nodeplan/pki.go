@@ -114,6 +114,8 @@ type certificate struct {
 	authority pki.Pair
 	subject   pki.Subject
 	chain     string
+	// endorser, if set, vouches for the authority as far as this certificate goes.
+	endorser *pki.Pair
 }
 
 // certificate adds a file with a certificate and its key, and returns its path.
@@ -125,7 +127,7 @@ func (b *builder) certificate(name string, authority pki.Pair, subject pki.Subje
 		subject.Lifetime = b.node.Lifetime
 		b.certificates[path] = certificate{authority: authority, subject: subject}
 		if name == "apiserver" {
-			b.certificates[path] = certificate{authority, subject, strings.Join(b.cluster.PKI.Vouchers, "")}
+			b.certificates[path] = certificate{authority: authority, subject: subject, chain: strings.Join(b.cluster.PKI.Vouchers, "")}
 		}
 		b.Files = append(b.Files, agentapi.File{Path: path, Mode: 0o600, Identity: fmt.Sprintf("%.12x", identity)})
 	}
@@ -140,10 +142,14 @@ func (p Plan) Issue(has map[string]string, now time.Time) (agentapi.Plan, error)
 	for i, file := range plan.Files {
 		if wanted, ok := p.certificates[file.Path]; ok && has[file.Path] != file.Identity {
 			pair, err := wanted.authority.Issue(wanted.subject, now)
+			var endorsement string
+			if err == nil && wanted.endorser != nil {
+				endorsement, err = wanted.endorser.Endorse(wanted.authority, pair)
+			}
 			if err != nil {
 				return plan, err
 			}
-			pair.Cert += wanted.chain
+			pair.Cert += endorsement + wanted.chain
 			plan.Files[i].Content = pair.Bundle()
 		}
 	}

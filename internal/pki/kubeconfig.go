@@ -10,6 +10,8 @@ type Server struct {
 	// Name names its context.
 	Name string
 	URL  string
+	// TLSName, if set, is asked for in place of the URL's host.
+	TLSName string
 }
 
 // Kubeconfig returns a self-contained kubeconfig with a context per server. The first is the current one.
@@ -17,7 +19,7 @@ func Kubeconfig(user string, client Pair, caCert string, servers ...Server) ([]b
 	config := clientcmdapi.NewConfig()
 	config.AuthInfos[user] = &clientcmdapi.AuthInfo{ClientCertificateData: []byte(client.Cert), ClientKeyData: []byte(client.Key)}
 	for _, server := range servers {
-		config.Clusters[server.Name] = &clientcmdapi.Cluster{Server: server.URL, CertificateAuthorityData: []byte(caCert)}
+		config.Clusters[server.Name] = &clientcmdapi.Cluster{Server: server.URL, TLSServerName: server.TLSName, CertificateAuthorityData: []byte(caCert)}
 		config.Contexts[server.Name] = &clientcmdapi.Context{Cluster: server.Name, AuthInfo: user}
 		if config.CurrentContext == "" {
 			config.CurrentContext = server.Name

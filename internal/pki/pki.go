@@ -111,9 +111,33 @@ func sign(template, parent *x509.Certificate, parentKey crypto.PrivateKey) (Pair
 	return Pair{Cert: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})), Key: string(keyPEM)}, nil
 }
 
-// NewSigningKey makes a key for service account tokens, as PEM. It is RSA,
+// spare holds a signing key that nobody has been given.
+var spare = make(chan string, 1)
+
+// PrepareSigningKey makes a key ahead of time, which spares the next caller of NewSigningKey a tenth of a second or more.
+func PrepareSigningKey() {
+	if key, err := makeSigningKey(); err == nil {
+		select {
+		case spare <- key:
+		default:
+		}
+	}
+}
+
+// NewSigningKey returns a new key for service account tokens, as PEM. It is RSA,
 // which every outside verifier of such tokens accepts.
 func NewSigningKey() (string, error) {
+	select {
+	case key := <-spare:
+		// The cluster that takes this one needs the cores first.
+		time.AfterFunc(time.Minute, PrepareSigningKey)
+		return key, nil
+	default:
+		return makeSigningKey()
+	}
+}
+
+func makeSigningKey() (string, error) {
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	if err != nil {
 		return "", err

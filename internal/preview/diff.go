@@ -26,7 +26,7 @@ type Field struct {
 }
 
 // secretPath matches the fields whose values are not shown.
-var secretPath = regexp.MustCompile(`(?i)^(data|stringData)\.|^spec\.addons\[.*\]\.manifest$|(password|passwd|token|secret[-_]?(access[-_]?)?key|client[-_]?secret|api[-_]?key|private[-_]?key)$`)
+var secretPath = regexp.MustCompile(`(?i)^(data|stringData|binaryData)\.|\.env\[[^]]*(password|passwd|token|secret|key)[^]]*\]\.value$|^spec\.addons\[.*\]\.manifest$|(password|passwd|token|secret[-_]?(access[-_]?)?key|client[-_]?secret|api[-_]?key|private[-_]?key)$`)
 
 // Diff compares what people write of two versions of a resource, of which the first may be nil. Values are JSON.
 func Diff(before, after *unstructured.Unstructured) (fields []Field) {
@@ -62,7 +62,7 @@ func flatten(object *unstructured.Unstructured, more ...string) map[string]strin
 	if object == nil {
 		return values
 	}
-	for _, path := range append(more, "spec", "type", "data", "stringData", "metadata.labels", "metadata.annotations") {
+	for _, path := range append(more, "spec", "type", "data", "stringData", "binaryData", "metadata.labels", "metadata.annotations") {
 		if value, found, _ := unstructured.NestedFieldNoCopy(object.Object, strings.Split(path, ".")...); found {
 			// What was decoded from JSON can be encoded again.
 			text, _ := json.Marshal(value)
@@ -85,8 +85,10 @@ func walk(values map[string]string, path string, text json.RawMessage) {
 	case json.Unmarshal(text, &items) == nil:
 		for i, item := range items {
 			name := strconv.Itoa(i)
-			if json.Unmarshal(item["name"], &name) == nil && len(item) > 1 {
-				delete(item, "name")
+			for _, key := range []string{"path", "name"} {
+				if json.Unmarshal(item[key], &name) == nil && len(item) > 1 {
+					delete(item, key)
+				}
 			}
 			for key, value := range item {
 				walk(values, fmt.Sprintf("%s[%s].%s", path, name, key), value)

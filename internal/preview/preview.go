@@ -15,9 +15,12 @@ import (
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/clock"
 
+	"slipway.dev/slipway/internal/blobs"
 	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/client"
 	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/plugins"
+	"slipway.dev/slipway/internal/release"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/provisioner"
 )
@@ -99,14 +102,19 @@ func ofNew(object *unstructured.Unstructured) *v1.Plan {
 }
 
 func inNamespace(ctx context.Context, management *client.Client, namespace string, edits []Edit) (changes []Change, err error) {
-	var secrets []*corev1.Secret
+	var assumed assumptions
 	subjects := map[int]metav1.Object{}
 	for i, edit := range edits {
 		change := Change{Kind: edit.After.GetKind(), Namespace: namespace, Name: edit.After.GetName(), New: edit.Before == nil, Fields: Diff(edit.Before, edit.After)}
 		if subjects[i], err = planned(edit.After, len(change.Fields) > 0); change.Kind == "Secret" && len(change.Fields) > 0 {
 			var secret *corev1.Secret
 			secret, err = typed[corev1.Secret](edit.After)
-			secrets = append(secrets, secret)
+			assumed.secrets = append(assumed.secrets, secret)
+		}
+		if change.Kind == "ConfigMap" && len(change.Fields) > 0 {
+			var configMap *corev1.ConfigMap
+			configMap, err = typed[corev1.ConfigMap](edit.After)
+			assumed.configMaps = append(assumed.configMaps, configMap)
 		}
 		if err != nil {
 			return nil, err
@@ -116,16 +124,28 @@ func inNamespace(ctx context.Context, management *client.Client, namespace strin
 		}
 	}
 	maps.DeleteFunc(subjects, func(_ int, subject metav1.Object) bool { return subject == nil })
-	if len(subjects)+len(secrets) > 0 {
-		if changes, err = addPlans(ctx, management, namespace, changes, subjects, secrets); err != nil {
+	if len(subjects) > 0 || assumed.some() {
+		if changes, err = addPlans(ctx, management, namespace, changes, subjects, assumed); err != nil {
 			return nil, err
 		}
 	}
 	return slices.DeleteFunc(changes, func(c Change) bool { return !c.New && len(c.Fields) == 0 && c.Plan == nil }), nil
 }
 
+// assumptions are the Secrets and ConfigMaps that would be written.
+type assumptions struct {
+	secrets    []*corev1.Secret
+	configMaps []*corev1.ConfigMap
+}
+
+func (a assumptions) some() bool { return len(a.secrets)+len(a.configMaps) > 0 }
+
+func (a assumptions) put(caches *lifecycle.Runtime) {
+	caches.Secrets.Assumed, caches.ConfigMaps.Assumed = a.secrets, a.configMaps
+}
+
 // addPlans fills the controllers' caches, and runs none of their handlers.
-func addPlans(ctx context.Context, management *client.Client, namespace string, changes []Change, subjects map[int]metav1.Object, secrets []*corev1.Secret) ([]Change, error) {
+func addPlans(ctx context.Context, management *client.Client, namespace string, changes []Change, subjects map[int]metav1.Object, assumed assumptions) ([]Change, error) {
 	// A cache that may not be filled would be waited for without end.
 	if err := mayRead(ctx, management, namespace); err != nil {
 		return nil, err
@@ -134,7 +154,7 @@ func addPlans(ctx context.Context, management *client.Client, namespace string, 
 	if err != nil {
 		return nil, err
 	}
-	caches.Secrets.Assumed = secrets
+	assumed.put(caches)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	ended := make(chan error, 1)
@@ -145,13 +165,21 @@ func addPlans(ctx context.Context, management *client.Client, namespace string, 
 		return nil, cmp.Or(err, context.Cause(ctx))
 	}
 	options := provisioner.Options{Runtime: caches, Clock: clock.RealClock{}, Drivers: builtin.New(ctx, builtin.Options{Management: management, Clock: clock.RealClock{}}).Registry}
-	// A changed Secret reaches clusters that the files do not name.
+	// A plugin whose program is on this machine makes its own plan.
+	var programs blobs.Dir
+	if cache, err := release.DefaultCache(); err == nil {
+		programs = plugins.Store(cache)
+	}
+	if err := plugins.Catalog(ctx, options.Drivers, management, programs); err != nil {
+		return nil, err
+	}
+	// A changed Secret or ConfigMap reaches clusters that the files do not name.
 	unnamed := map[int]v1.Plan{}
 	for _, cluster := range caches.Clusters.InNamespace(namespace) {
-		if len(secrets) > 0 && !slices.ContainsFunc(changes, func(c Change) bool { return c.Kind == "Cluster" && c.Name == cluster.Name }) {
-			caches.Secrets.Assumed = nil
+		if assumed.some() && !slices.ContainsFunc(changes, func(c Change) bool { return c.Kind == "Cluster" && c.Name == cluster.Name }) {
+			assumptions{}.put(caches)
 			unnamed[len(changes)], _ = provisioner.Plan(ctx, options, cluster.DeepCopy())
-			caches.Secrets.Assumed = secrets
+			assumed.put(caches)
 			subjects[len(changes)], changes = cluster.DeepCopy(), append(changes, Change{Kind: "Cluster", Namespace: namespace, Name: cluster.Name})
 		}
 	}

@@ -32,7 +32,7 @@ func (id Identity) Alive() bool {
 // SignalGroup reaches the process and its group. Container shims have groups of their own, and are spared.
 func (id Identity) SignalGroup(signal syscall.Signal) {
 	if id.Alive() {
-		_ = syscall.Kill(-id.PID, signal)
+		_ = SignalGroup(id.PID, signal)
 	}
 }
 
@@ -41,7 +41,7 @@ func (id Identity) End(ctx context.Context, signal syscall.Signal) error {
 	if !id.Alive() {
 		return nil
 	}
-	if err := syscall.Kill(id.PID, signal); err != nil && !errors.Is(err, syscall.ESRCH) {
+	if err := Signal(id.PID, signal); err != nil && !errors.Is(err, syscall.ESRCH) {
 		return fmt.Errorf("end process %d: %w", id.PID, err)
 	}
 	for id.Alive() {

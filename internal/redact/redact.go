@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -37,10 +38,36 @@ var shapes = []*regexp.Regexp{
 var fieldValue = regexp.MustCompile(`(?i)(?:password|token|secret|key)[\w-]*["']?\s*[:=]\s*["']?([^\s"',}]+)`)
 
 // Set holds secret values. The zero value is ready to use.
-type Set struct{ values []string }
+type Set struct {
+	values, files []string
+	mu            sync.Mutex
+	// forms are those of the first formed values, worked out when a text first needs them.
+	forms  []string
+	formed int
+}
 
 // Add adds values.
 func (s *Set) Add(values ...string) { s.values = append(s.values, values...) }
+
+// AddFile adds a file of any format, and each of its longer lines and comma-separated fields, which a parser's error may quote.
+func (s *Set) AddFile(content string) {
+	// No message could hold a larger one whole, and its encodings are dear.
+	if s.files = append(s.files, content); len(content) <= 8*MaxLength {
+		s.Add(content)
+	}
+}
+
+// quotedParts returns the parts of a file that a text has.
+func quotedParts(file, text string) (parts []string) {
+	for line := range strings.Lines(file) {
+		for _, part := range append(strings.Split(line, ","), line) {
+			if part = strings.TrimSpace(part); len(part) >= 2*minPartLength && strings.Contains(text, part) {
+				parts = append(parts, part)
+			}
+		}
+	}
+	return parts
+}
 
 // AddData adds the values of a Secret.
 func (s *Set) AddData(data map[string][]byte) {
@@ -55,9 +82,21 @@ func (s *Set) Whole(text string) string {
 	if text == "" {
 		return ""
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for ; s.formed < len(s.values); s.formed++ {
+		if value := s.values[s.formed]; !slices.Contains(s.values[:s.formed], value) {
+			s.forms = appendForms(s.forms, value)
+		}
+	}
 	var needles []string
-	for _, value := range s.values {
-		needles = appendForms(needles, value)
+	for _, form := range s.forms {
+		if strings.Contains(text, form) {
+			needles = append(needles, form)
+		}
+	}
+	for _, file := range s.files {
+		needles = append(needles, quotedParts(file, text)...)
 	}
 	slices.SortFunc(needles, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	for _, needle := range needles {

@@ -2,7 +2,6 @@ package release
 
 import (
 	"context"
-	"debug/elf"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,12 +26,11 @@ type Agent struct {
 
 // AddAgent stores a copy of a Slipway program as the agent of that version.
 func (c *Cache) AddAgent(program, version string) (Agent, error) {
-	file, err := elf.Open(program)
+	arch, err := archOf(program)
 	if err != nil {
 		return Agent{}, fmt.Errorf("%s is not a Linux program: %w", program, err)
 	}
-	arch := map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64"}[file.Machine]
-	if err := errors.Join(file.Close(), CheckArch(arch)); err != nil {
+	if err := CheckArch(arch); err != nil {
 		return Agent{}, fmt.Errorf("%s: %w", program, err)
 	}
 	agent := Agent{FormatVersion: FormatVersion, Version: version, Arch: arch}

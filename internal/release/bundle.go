@@ -41,11 +41,7 @@ func (s bundle) manifests(ctx context.Context) (all []*Manifest, err error) {
 		if path.Base(path.Dir(name)) != "releases" || path.Ext(name) != ".json" || strings.HasPrefix(path.Base(name), ".") {
 			return nil
 		}
-		raw, err := io.ReadAll(io.LimitReader(content, maxManifestBytes+1))
-		if err != nil {
-			return err
-		}
-		m, err := parseManifest(name, raw)
+		m, err := parseManifest(name, content)
 		all = append(all, m)
 		return err
 	})

@@ -56,15 +56,10 @@ func (c *Cache) Blobs() blobs.Dir { return blobs.Dir(filepath.Join(c.dir, "blobs
 
 // Get returns a release whose files are all there, or ErrNotCached.
 func (c *Cache) Get(version, arch string) (*Manifest, error) {
-	name := filepath.Join(c.dir, manifestPath(version, arch))
-	raw, err := os.ReadFile(name)
+	m, err := readManifest(filepath.Join(c.dir, manifestPath(version, arch)))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("Kubernetes %s for %s is %w", version, arch, ErrNotCached) //nolint:staticcheck // A proper noun.
 	}
-	if err != nil {
-		return nil, err
-	}
-	m, err := parseManifest(name, raw)
 	if err != nil {
 		return nil, err
 	}

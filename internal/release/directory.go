@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -47,11 +46,7 @@ func readManifest(path string) (*Manifest, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	raw, err := io.ReadAll(io.LimitReader(file, maxManifestBytes+1))
-	if err != nil {
-		return nil, err
-	}
-	return parseManifest(path, raw)
+	return parseManifest(path, file)
 }
 
 // missing lists what the cache lacks of a release, each digest once.

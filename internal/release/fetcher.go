@@ -1,6 +1,7 @@
 package release
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,6 +45,8 @@ type fetcher struct {
 	cache    *Cache
 	scratch  string
 	progress Progress
+	// client is nil for the sources that the server's admin has chosen.
+	client *http.Client
 }
 
 type countingReader struct {
@@ -86,7 +89,7 @@ func (f *fetcher) copyFile(name, path string, want Artifact) (Artifact, error) {
 func (f *fetcher) small(ctx context.Context, from *url.URL) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, stallTimeout)
 	defer cancel()
-	response, err := get(ctx, from, 0)
+	response, err := f.get(ctx, from, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +97,7 @@ func (f *fetcher) small(ctx context.Context, from *url.URL) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(response.Body, maxManifestBytes+1))
 }
 
-func get(ctx context.Context, from *url.URL, offset int64) (*http.Response, error) {
+func (f *fetcher) get(ctx context.Context, from *url.URL, offset int64) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, from.String(), nil)
 	if err != nil {
 		return nil, err
@@ -102,7 +105,7 @@ func get(ctx context.Context, from *url.URL, offset int64) (*http.Response, erro
 	if offset > 0 {
 		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
 	}
-	response, err := http.DefaultClient.Do(request)
+	response, err := cmp.Or(f.client, http.DefaultClient).Do(request)
 	if err != nil {
 		return nil, err
 	}
@@ -134,7 +137,7 @@ func (f *fetcher) download(ctx context.Context, name string, from *url.URL, dige
 	var err error
 	for failed := 0; failed < attempts; failed++ {
 		had := sizeOf(path)
-		if err = resume(ctx, from, path, start); err == nil {
+		if err = f.resume(ctx, from, path, start); err == nil {
 			err = verify(path, digest)
 		}
 		// A mismatch after a resume may be the fault of the part that was kept, which is gone now.
@@ -152,13 +155,13 @@ func (f *fetcher) download(ctx context.Context, name string, from *url.URL, dige
 	return path, nil
 }
 
-func resume(ctx context.Context, from *url.URL, path string, start func(total int64) Transfer) error {
+func (f *fetcher) resume(ctx context.Context, from *url.URL, path string, start func(total int64) Transfer) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stalled := time.AfterFunc(stallTimeout, func() { cancel(fmt.Errorf("%s sent nothing for %s", from.Host, stallTimeout)) })
 	defer stalled.Stop()
 	offset := sizeOf(path)
-	response, err := get(ctx, from, offset)
+	response, err := f.get(ctx, from, offset)
 	if err != nil {
 		return err
 	}

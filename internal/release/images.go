@@ -32,19 +32,23 @@ func (f *fetcher) addImages(m *Manifest, coredns []byte, check ociv1.Image) erro
 	}
 	m.Images = map[string]Artifact{}
 	for image, content := range map[string]ociv1.Image{ImagePause: pause, ImageDNS: dns, ImageCheck: check} {
-		tag, err := name.NewTag(ImageName("", image, m.Version))
-		if err != nil {
-			return err
-		}
-		var archive bytes.Buffer
-		if err := tarball.Write(tag, content, &archive); err != nil {
-			return fmt.Errorf("write the %s image: %w", image, err)
-		}
-		if m.Images[image], err = f.copyIn(image+" image", &archive, Artifact{Size: int64(archive.Len())}); err != nil {
+		if m.Images[image], err = f.storeImage(image, m.Version, content); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (f *fetcher) storeImage(image, version string, content ociv1.Image) (Artifact, error) {
+	tag, err := name.NewTag(ImageName("", image, version))
+	if err != nil {
+		return Artifact{}, err
+	}
+	var archive bytes.Buffer
+	if err := tarball.Write(tag, content, &archive); err != nil {
+		return Artifact{}, fmt.Errorf("write the %s image: %w", image, err)
+	}
+	return f.copyIn(image+" image", &archive, Artifact{Size: int64(archive.Len())})
 }
 
 func programImage(arch, program string, content []byte) (ociv1.Image, error) {

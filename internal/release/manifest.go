@@ -3,6 +3,7 @@ package release
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"maps"
 	"path"
 	"slices"
@@ -95,7 +96,11 @@ func manifestPath(version, arch string) string {
 }
 func blobPath(digest string) string { return path.Join("blobs", digest) }
 
-func parseManifest(name string, raw []byte) (*Manifest, error) {
+func parseManifest(name string, content io.Reader) (*Manifest, error) {
+	raw, err := io.ReadAll(io.LimitReader(content, maxManifestBytes+1))
+	if err != nil {
+		return nil, err
+	}
 	if len(raw) > maxManifestBytes {
 		return nil, fmt.Errorf("%s: larger than the limit of 1 MiB", name)
 	}

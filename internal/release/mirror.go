@@ -1,6 +1,7 @@
 package release
 
 import (
+	"bytes"
 	"context"
 	"net/url"
 
@@ -21,7 +22,7 @@ func (s mirror) fetch(ctx context.Context, f *fetcher, version, arch string) (*M
 	if err != nil {
 		return nil, err
 	}
-	m, err := parseManifest(from.Redacted(), raw)
+	m, err := parseManifest(from.Redacted(), bytes.NewReader(raw))
 	if err != nil {
 		return nil, err
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 )
 
-// Registry is where Push writes to.
+// Registry is where releases are pushed to, or pulled from.
 type Registry struct {
 	// Prefix is the registry as image names have it, with a path or without.
 	Prefix string
@@ -29,24 +29,35 @@ type Registry struct {
 	PlainHTTP          bool
 }
 
-// Push writes the system images of releases under a registry's prefix, each with all the architectures that are given.
-func (c *Cache) Push(ctx context.Context, to Registry, releases []*Manifest, pushed func(image string)) error {
+func (r Registry) options() ([]remote.Option, error) {
 	roots, err := x509.SystemCertPool()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if len(to.CACert) > 0 && !roots.AppendCertsFromPEM(to.CACert) {
-		return errors.New("the authority's file holds no PEM certificate")
+	if len(r.CACert) > 0 && !roots.AppendCertsFromPEM(r.CACert) {
+		return nil, errors.New("the authority's file holds no PEM certificate")
 	}
 	transport := remote.DefaultTransport.(*http.Transport).Clone()
 	transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	login := remote.WithAuthFromKeychain(authn.DefaultKeychain)
-	if to.Username != "" {
-		login = remote.WithAuth(&authn.Basic{Username: to.Username, Password: to.Password})
+	if r.Username != "" {
+		login = remote.WithAuth(&authn.Basic{Username: r.Username, Password: r.Password})
 	}
-	var naming []name.Option
-	if to.PlainHTTP {
-		naming = append(naming, name.Insecure)
+	return []remote.Option{login, remote.WithTransport(secureUnless{transport, r.PlainHTTP})}, nil
+}
+
+func (r Registry) naming() []name.Option {
+	if r.PlainHTTP {
+		return []name.Option{name.Insecure}
+	}
+	return nil
+}
+
+// Push writes the system images of releases under a registry's prefix, each with all the architectures that are given.
+func (c *Cache) Push(ctx context.Context, to Registry, releases []*Manifest, pushed func(image string)) error {
+	options, err := to.options()
+	if err != nil {
+		return err
 	}
 	indexes := map[string]ociv1.ImageIndex{}
 	for _, m := range releases {
@@ -63,9 +74,9 @@ func (c *Cache) Push(ctx context.Context, to Registry, releases []*Manifest, pus
 		}
 	}
 	for _, full := range slices.Sorted(maps.Keys(indexes)) {
-		tag, err := name.NewTag(full, naming...)
+		tag, err := name.NewTag(full, to.naming()...)
 		if err == nil {
-			err = remote.WriteIndex(tag, indexes[full], remote.WithContext(ctx), login, remote.WithTransport(secureUnless{transport, to.PlainHTTP}))
+			err = remote.WriteIndex(tag, indexes[full], append(options, remote.WithContext(ctx))...)
 		}
 		if err != nil {
 			return fmt.Errorf("push %s: %w", full, err)

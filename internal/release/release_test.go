@@ -1,9 +1,7 @@
 package release
 
 import (
-	"archive/tar"
 	"bytes"
-	"compress/gzip"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -153,14 +151,11 @@ func TestADownloadIsResumedByALaterPull(t *testing.T) {
 }
 
 func archive(content []byte, names ...string) []byte {
-	var packed bytes.Buffer
-	zipped := gzip.NewWriter(&packed)
-	files := tar.NewWriter(zipped)
+	files := map[string][]byte{}
 	for _, file := range names {
-		must(0, addFile(files, file, 0o755, content))
+		files[file] = content
 	}
-	must(0, errors.Join(files.Close(), zipped.Close()))
-	return packed.Bytes()
+	return archiveOf(files)
 }
 
 // The stand-in has the paths and checksum files that each project publishes.

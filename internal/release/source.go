@@ -23,13 +23,15 @@ type Source interface {
 	fetch(ctx context.Context, f *fetcher, version, arch string) (*Manifest, error)
 }
 
-// ParseSource takes upstream, conda-forge, a mirror's URL, or the path of a directory or bundle.
+// ParseSource takes upstream, conda-forge, a mirror's or a registry's URL, or the path of a directory or bundle.
 func ParseSource(text string) (Source, error) {
 	switch {
 	case text == "upstream":
 		return publicUpstream, nil
 	case text == "conda-forge":
 		return conda{}, nil
+	case strings.HasPrefix(text, "oci://"), strings.HasPrefix(text, "oci+http://"):
+		return parseRegistry(text)
 	case strings.Contains(text, "://"):
 		base, err := url.Parse(text)
 		if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {

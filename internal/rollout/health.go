@@ -73,6 +73,8 @@ func (h Health) diagnose(m Machine, verdict *Verdict) string {
 		return ""
 	case m.Missing:
 		return "its instance is gone"
+	case m.Unplugged:
+		return ""
 	case left > 0:
 		verdict.recheck(left)
 		return ""
@@ -96,7 +98,7 @@ func Judge(h Health) (verdict Verdict) {
 		return verdict
 	}
 	// Machines that went down together reach their time-outs apart, so all that are down count.
-	down := max(len(unhealthy), count(active, func(m Machine) bool { return m.Joined && !m.Ready }))
+	down := max(len(unhealthy), count(active, func(m Machine) bool { return m.Joined && !m.Ready && !m.Unplugged }))
 	tolerated, _ := intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(h.Check.MaxUnhealthy, intstr.FromString("40%")), len(active), true)
 	if down > tolerated {
 		verdict.Held = fmt.Sprintf("%d of %d machines are unhealthy, more than maxUnhealthy allows, so none is replaced", down, len(active))

@@ -22,6 +22,8 @@ type Machine struct {
 	Marked bool
 	// Paused machines are not replaced for their health.
 	Paused bool
+	// Unplugged machines lack only a network plugin, as their replacements would.
+	Unplugged bool
 	// Joined is true once it has had a Node.
 	Joined bool
 	// Ready is true while its Node is. Since is when that last changed.

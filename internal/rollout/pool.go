@@ -140,7 +140,10 @@ func roll(pool Pool, sizes []int) ([]int, string) {
 	for _, costsAvailability := range []bool{false, true} {
 		for i := range latest {
 			for sizes[i] > 0 {
-				cost := staying(victims[i], sizes[i]) - staying(victims[i], sizes[i]-1)
+				cost := 0
+				if next := len(victims[i]) - sizes[i]; next >= 0 && victims[i][next].Available {
+					cost = 1
+				}
 				if cost > 0 && (!costsAvailability || available-cost < needed) || cost == 0 && sum(sizes)-starting <= needed {
 					break
 				}

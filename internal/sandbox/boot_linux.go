@@ -111,7 +111,12 @@ func (h Host) contain(ctx context.Context, state *HostState, pid int) ([]hierarc
 		}
 	}
 	if unified(parents) {
-		return parents, handDown(parents[0].own)
+		if err := handDown(parents[0].own); err != nil {
+			return nil, err
+		}
+	}
+	if state.Favoured {
+		favour(state.Cgroups)
 	}
 	return parents, nil
 }

@@ -171,6 +171,17 @@ func enterCgroup(h hierarchy, dir string, owner, pid int) error {
 	return errors.Join(os.Chmod(dir, 0o755), os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(pid)), 0))
 }
 
+// favour gives a host four times the usual share, in whichever of its cgroups has the CPU controller, if any has.
+func favour(cgroups []string) {
+	for _, dir := range cgroups {
+		for file, share := range map[string]string{"cpu.shares": "4096", "cpu.weight": "400"} {
+			if _, err := os.Stat(filepath.Join(dir, file)); err == nil {
+				_ = os.WriteFile(filepath.Join(dir, file), []byte(share), 0)
+			}
+		}
+	}
+}
+
 // handDown gives a v2 cgroup's children all the controllers that it can.
 func handDown(dir string) error {
 	available, err := os.ReadFile(filepath.Join(dir, "cgroup.controllers"))

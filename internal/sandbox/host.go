@@ -45,6 +45,8 @@ type HostSpec struct {
 	Nested int `json:"nested,omitempty"`
 	// Tun gives the host /dev/net/tun, which a network of its own needs for a way out.
 	Tun bool `json:"tun,omitempty"`
+	// Favoured gives the host several shares of the cores while others want them too.
+	Favoured bool `json:"favoured,omitempty"`
 	// Tags are the maker's own.
 	Tags map[string]string `json:"tags,omitempty"`
 }

@@ -5,6 +5,7 @@ package server
 import (
 	"context"
 	"net"
+	"time"
 
 	"k8s.io/utils/clock"
 
@@ -20,6 +21,7 @@ import (
 	"slipway.dev/slipway/internal/controllers/sweep"
 	"slipway.dev/slipway/internal/home"
 	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/plugins"
 	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/simulation"
 	"slipway.dev/slipway/internal/tunnel"
@@ -38,6 +40,15 @@ type Options struct {
 	// Agent is the version or SHA-256 of the agent that new clusters get.
 	Agent string
 	Clock clock.PassiveClock
+	// API is nil if none is served.
+	API *API
+	// Installed says that something else, such as the chart, installs the definitions.
+	Installed bool
+	// Advertise is the IP address at which other servers reach this one, or empty.
+	Advertise     string
+	LeaseDuration time.Duration
+	// Profiling serves Go's profiles beside the metrics.
+	Profiling bool
 }
 
 // Controllers are all controllers, ready to Run.
@@ -48,7 +59,7 @@ type Controllers struct {
 	tunnels     *tunnel.Server
 }
 
-// Assemble registers the controllers with the built-in drivers, which last until ctx ends.
+// Assemble registers the controllers with the built-in drivers and the plugins, which last until ctx ends.
 func Assemble(ctx context.Context, options Options) (*Controllers, error) {
 	runtime, err := lifecycle.New(options.Client, options.Namespace)
 	if err != nil {
@@ -62,6 +73,9 @@ func Assemble(ctx context.Context, options Options) (*Controllers, error) {
 		return agentdial.API(set.Registry, runtime.Machines.InCluster(cluster.Namespace, cluster.Name))
 	}
 	c := &Controllers{World: set.World, tunnels: set.Tunnels, Env: fleet.Env{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock}}
+	if err := plugins.Register(ctx, c.Env, plugins.Store(options.Cache)); err != nil {
+		return nil, err
+	}
 	c.provisioner = provisioner.Register(provisioner.Options{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock})
 	setting.Register(runtime)
 	for _, register := range []func(fleet.Env){machine.Register, machineset.Register, machinedeployment.Register, controlplane.Register, sweep.Register} {

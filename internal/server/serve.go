@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/pprof"
 	"os"
+	"path/filepath"
 	"runtime"
 	"sync/atomic"
 	"time"
@@ -15,24 +17,17 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/sirupsen/logrus"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/leaderelection"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"slipway.dev/slipway/internal/buildinfo"
+	"slipway.dev/slipway/internal/builtin"
+	"slipway.dev/slipway/internal/dialpolicy"
 	"slipway.dev/slipway/internal/dockersite"
 	"slipway.dev/slipway/internal/gateway"
 	"slipway.dev/slipway/internal/install"
-	"slipway.dev/slipway/internal/metrics"
+	"slipway.dev/slipway/internal/leader"
+	"slipway.dev/slipway/internal/pki"
 	"slipway.dev/slipway/internal/sandbox"
 	"slipway.dev/slipway/pkg/settings"
-)
-
-// A leader that cannot renew stops well before another may take over.
-const (
-	leaseDuration = 30 * time.Second
-	renewDeadline = 20 * time.Second
-	retryPeriod   = 2 * time.Second
 )
 
 type server struct {
@@ -48,6 +43,14 @@ func Serve(ctx context.Context, options Options, leaseNamespace string, listener
 	if err := settings.CheckEnvironment(); err != nil {
 		return err
 	}
+	if err := builtin.CheckDisabled(); err != nil {
+		return err
+	}
+	lift, err := dialpolicy.Enforce(ctx, options.Client.Kube)
+	if err != nil {
+		return err
+	}
+	defer lift()
 	s := &server{options: options}
 	web := &http.Server{Handler: s.handler(), ReadHeaderTimeout: 10 * time.Second}
 	defer func() { _ = web.Close() }()
@@ -68,9 +71,18 @@ func Serve(ctx context.Context, options Options, leaseNamespace string, listener
 	if err := s.keepAgent(); err != nil {
 		return err
 	}
-	if err := install.Ensure(ctx, options.Client); err != nil {
+	prepare := install.Ensure
+	if options.Installed {
+		prepare = install.Await
+	}
+	if err := prepare(ctx, options.Client); err != nil {
 		return err
 	}
+	stopAPI, err := s.serveAPI(ctx, leaseNamespace)
+	if err != nil {
+		return err
+	}
+	defer stopAPI()
 	s.installed.Store(true)
 	return s.elect(ctx, leaseNamespace)
 }
@@ -85,6 +97,14 @@ func (s *server) keepAgent() error {
 	}
 	agent, err := s.options.Cache.AddAgent("/proc/self/exe", buildinfo.Version())
 	s.options.Agent = agent.SHA256
+	// The image has the programs for other architectures beside this one.
+	self, _ := os.Executable()
+	for _, arch := range []string{"amd64", "arm64"} {
+		other := filepath.Join(filepath.Dir(self), "slipway-linux-"+arch)
+		if version, ok := buildinfo.VersionOf(other); ok && err == nil && arch != runtime.GOARCH {
+			_, err = s.options.Cache.AddAgent(other, version)
+		}
+	}
 	return err
 }
 
@@ -98,41 +118,13 @@ func (s *server) elect(ctx context.Context, leaseNamespace string) error {
 	machine, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	identity := fmt.Sprintf("%s-%.4x", host, sha256.Sum256(append(machine, s.options.Home...)))
 
-	// The lease is given up only after the controllers have stopped.
-	electing, resign := context.WithCancel(context.WithoutCancel(ctx))
-	leading, resigned := make(chan context.Context, 1), make(chan struct{})
-	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: &resourcelock.LeaseLock{
-			LeaseMeta: metav1.ObjectMeta{Namespace: leaseNamespace, Name: "slipway"},
-			Client:    s.options.Client.Kube.CoordinationV1(), LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
-		},
-		LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod, ReleaseOnCancel: true,
-		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(term context.Context) { leading <- term }, OnStoppedLeading: func() {}},
-	})
-	if err != nil {
-		resign()
-		return err
-	}
-	go func() {
-		defer close(resigned)
-		elector.Run(electing)
-	}()
-	defer func() {
-		resign()
-		<-resigned
-	}()
-	select {
-	case <-ctx.Done():
-		return nil
-	case term := <-leading:
-		work, stop := context.WithCancel(term)
-		defer stop()
-		defer context.AfterFunc(ctx, stop)()
-		if err := s.lead(work, leaseNamespace); err != nil || ctx.Err() != nil {
-			return err
+	candidate := leader.Candidate{Kube: s.options.Client.Kube, Namespace: leaseNamespace, Name: identity, Address: s.options.Advertise, Duration: s.options.LeaseDuration}
+	standBy := func(ctx context.Context, leader func() string) {
+		if s.options.Advertise != "" {
+			gateway.Relay(ctx, s.options.Client, leader)
 		}
-		return errors.New("lost the leader's lease")
 	}
+	return candidate.Run(ctx, standBy, func(ctx context.Context) error { return s.lead(ctx, leaseNamespace) })
 }
 
 func (s *server) lead(ctx context.Context, namespace string) error {
@@ -148,6 +140,7 @@ func (s *server) lead(ctx context.Context, namespace string) error {
 		return err
 	}
 	s.controllers.Store(controllers)
+	go pki.PrepareSigningKey()
 	go gateway.Run(ctx, gateway.Options{
 		Runtime: controllers.Runtime, Namespace: namespace, Tunnels: controllers.tunnels, Cache: s.options.Cache, Agent: s.options.Agent,
 	})
@@ -156,7 +149,11 @@ func (s *server) lead(ctx context.Context, namespace string) error {
 
 func (s *server) handler() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(Gatherer(s.controllers.Load), promhttp.HandlerOpts{}))
+	if s.options.Profiling {
+		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	}
 	probe := func(path string, passes func(*Controllers) bool) {
 		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, _ *http.Request) {
 			if !passes(s.controllers.Load()) {

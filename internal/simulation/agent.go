@@ -91,13 +91,17 @@ func (a agent) on(access func(drivers.Ref, func(*Cluster) error) error, do func(
 
 func (a agent) Status(context.Context) (status agentapi.Status, err error) {
 	status.Facts = agentapi.Facts{Arch: "amd64", ResolvConf: "/etc/resolv.conf", HasNameservers: true}
+	status.KeepsOriginals = true
 	err = a.on(a.world.View, func(c *Cluster, m *Machine) error {
 		status.HasEtcdData, status.Snapshots, status.Restored, status.BootID, status.FreeBytes = m.EtcdMember != 0, m.snapshots(), m.Restored, strconv.Itoa(m.Boots), 1<<40
 		if m.Plan == nil {
 			return nil
 		}
-		status.AgentSHA256, status.PlanHash, status.Identities = m.Plan.Agent, m.Plan.Hash(), m.Plan.Identities()
-		status.Applied = true
+		if m.planHash == "" {
+			m.planHash = m.Plan.Hash()
+		}
+		status.AgentSHA256, status.PlanHash, status.Identities = m.Plan.Agent, m.planHash, m.Plan.Identities()
+		status.Applied, status.Epoch = true, m.Plan.Epoch
 		for i, process := range m.Plan.Processes {
 			if m.halts(process.Name) {
 				continue
@@ -115,7 +119,10 @@ func (a agent) Status(context.Context) (status agentapi.Status, err error) {
 }
 
 func (a agent) Apply(_ context.Context, plan agentapi.Plan) error {
-	return a.on(a.world.Edit, func(c *Cluster, m *Machine) error {
+	only := func(ref drivers.Ref, change func(*Cluster) error) error {
+		return a.world.EditOne(ref, a.machine.Ref, change)
+	}
+	return a.on(only, func(c *Cluster, m *Machine) error {
 		plan, err := plan.Admit(m.Plan)
 		if err != nil {
 			return err
@@ -129,7 +136,7 @@ func (a agent) Apply(_ context.Context, plan agentapi.Plan) error {
 		if slices.Sort(restarted); len(restarted) > 0 {
 			c.log("Restart " + m.Ref.Name + " " + strings.Join(restarted, ","))
 		}
-		m.Plan = &plan
+		m.Plan, m.planHash = &plan, ""
 		m.Applies++
 		return nil
 	})

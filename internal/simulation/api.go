@@ -3,15 +3,17 @@ package simulation
 import (
 	"context"
 	"fmt"
+	"path"
+	"reflect"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/workload"
 	"slipway.dev/slipway/pkg/drivers"
@@ -22,8 +24,23 @@ func (m *Machine) version() string {
 	return version
 }
 
+// kubeletVersion finds that of a pin in the digest which stands for its build.
+func (m *Machine) kubeletVersion() string {
+	for _, program := range m.Plan.Programs {
+		if version, _, pinned := strings.Cut(program.SHA256, "@"); pinned && path.Base(program.Path) == nodeplan.Kubelet {
+			return version
+		}
+	}
+	return m.version()
+}
+
+// unplugged is true of a machine with neither the built-in network nor a file that configures another.
+func (m *Machine) unplugged() bool {
+	return m.Plan != nil && m.Plan.PodNetwork == nil && !slices.ContainsFunc(m.Plan.Files, func(f agentapi.File) bool { return path.Dir(f.Path) == "/etc/cni/net.d" })
+}
+
 func (c *Cluster) apiUp() bool {
-	return c.Hosted || slices.ContainsFunc(c.sorted(), func(m *Machine) bool { return c.healthy(m, nodeplan.APIServer) })
+	return c.Hosted || slices.ContainsFunc(c.cores, func(m *Machine) bool { return c.healthy(m, nodeplan.APIServer) })
 }
 
 func (c *Cluster) reachable() bool { return !c.Unreachable && c.apiUp() }
@@ -34,24 +51,37 @@ func (c *Cluster) settle() {
 	if !c.apiUp() {
 		return
 	}
-	alive := map[string]bool{}
-	for _, m := range c.sorted() {
-		if alive[m.Ref.Name] = c.Hosted && !m.Stopped || m.runs(nodeplan.Kubelet); m.runs(nodeplan.Kubelet) {
-			c.Register(m.Ref.Name, m.version())
-		}
+	for _, m := range c.cores {
 		if c.healthy(m, nodeplan.APIServer) {
 			c.Version = m.version()
 		}
 	}
-	for name := range c.Nodes {
-		status := corev1.ConditionUnknown
-		if up, simulated := alive[name]; up || !simulated && c.Hosted && c.Made == 0 {
-			status = corev1.ConditionTrue
-		}
-		c.editNode(name, func(node *corev1.Node) {
-			node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: status}}
-		})
+	for name := range c.named {
+		c.settleNode(name)
 	}
+	for name := range c.Nodes {
+		if c.named[name] == nil {
+			c.settleNode(name)
+		}
+	}
+}
+
+// settleNode needs the API to be up.
+func (c *Cluster) settleNode(name string) {
+	m, ready := c.named[name], corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}
+	kubelet := m != nil && m.runs(nodeplan.Kubelet)
+	if kubelet {
+		c.Register(name, m.kubeletVersion())
+	}
+	switch {
+	case c.Nodes[name] == nil:
+		return
+	case kubelet && m.unplugged():
+		ready.Status, ready.Message = corev1.ConditionFalse, "container runtime network not ready: NetworkReady=false"
+	case kubelet, c.Hosted && (m != nil && !m.Stopped || m == nil && c.Made == 0):
+		ready.Status = corev1.ConditionTrue
+	}
+	c.editNode(name, func(node *corev1.Node) { node.Status.Conditions = []corev1.NodeCondition{ready} })
 }
 
 // Register makes a Node, unless there is one, and sets its version.
@@ -64,7 +94,7 @@ func (c *Cluster) Register(name, version string) {
 
 func (c *Cluster) editNode(name string, edit func(*corev1.Node)) {
 	next := c.Nodes[name].DeepCopy()
-	if edit(next); !equality.Semantic.DeepEqual(next, c.Nodes[name]) {
+	if edit(next); !reflect.DeepEqual(next, c.Nodes[name]) {
 		c.Nodes[name] = next
 	}
 }
@@ -101,6 +131,13 @@ func (a api) on(access func(drivers.Ref, func(*Cluster) error) error, do func(*C
 	})
 }
 
+// only is the access for a change to one Node.
+func (a api) only(name string) func(drivers.Ref, func(*Cluster) error) error {
+	return func(ref drivers.Ref, change func(*Cluster) error) error {
+		return a.world.EditOne(ref, drivers.Ref{Name: name}, change)
+	}
+}
+
 func (a api) Version(context.Context) (version string, err error) {
 	err = a.on(a.world.View, func(c *Cluster) error { version = c.Version; return nil })
 	return version, err
@@ -117,7 +154,19 @@ func (a api) Node(_ context.Context, name string) (node *corev1.Node, err error)
 }
 
 func (a api) EditNode(_ context.Context, name string, edit func(*corev1.Node)) error {
-	return a.on(a.world.Edit, func(c *Cluster) error {
+	same := false
+	err := a.on(a.world.View, func(c *Cluster) error {
+		if node := c.Nodes[name]; node != nil {
+			next := node.DeepCopy()
+			edit(next)
+			same = reflect.DeepEqual(next, node)
+		}
+		return nil
+	})
+	if same || err != nil {
+		return err
+	}
+	return a.on(a.only(name), func(c *Cluster) error {
 		if c.Nodes[name] == nil {
 			return apierrors.NewNotFound(corev1.Resource("nodes"), name)
 		}
@@ -127,11 +176,11 @@ func (a api) EditNode(_ context.Context, name string, edit func(*corev1.Node)) e
 }
 
 func (a api) DeleteNode(_ context.Context, name string) error {
-	return a.on(a.world.Edit, func(c *Cluster) error { delete(c.Nodes, name); return nil })
+	return a.on(a.only(name), func(c *Cluster) error { delete(c.Nodes, name); return nil })
 }
 
 func (a api) Drain(_ context.Context, name string) (obstacles []workload.Obstacle, err error) {
-	err = a.on(a.world.Edit, func(c *Cluster) error {
+	err = a.on(a.only(name), func(c *Cluster) error {
 		if c.Nodes[name] != nil {
 			c.editNode(name, func(node *corev1.Node) { node.Spec.Unschedulable = true })
 			obstacles = c.Obstacles[name]
@@ -147,7 +196,12 @@ func (a api) Drain(_ context.Context, name string) (obstacles []workload.Obstacl
 
 func (a api) Apply(_ context.Context, object *unstructured.Unstructured) error {
 	ref := workload.RefOf(object)
-	return a.on(a.world.Edit, func(c *Cluster) error { c.Objects[ref.Key()] = ref; return nil })
+	same := false
+	if err := a.on(a.world.View, func(c *Cluster) error { same = c.Objects[ref.Key()] == ref; return nil }); same || err != nil {
+		return err
+	}
+	// No machine has a name with a slash.
+	return a.on(a.only("/"), func(c *Cluster) error { c.Objects[ref.Key()] = ref; return nil })
 }
 
 func (a api) Delete(_ context.Context, object workload.ObjectRef) error {

@@ -32,7 +32,7 @@ func (e *Etcd) add(peerURL string, learner bool) {
 }
 
 func (c *Cluster) memberUp(id uint64) bool {
-	for _, m := range c.Machines {
+	for _, m := range c.cores {
 		if m.EtcdMember == id && m.runs(nodeplan.Etcd) {
 			return c.Etcd.index(id) >= 0
 		}
@@ -60,7 +60,7 @@ func (c *Cluster) voting(m *Machine) bool {
 // startEtcd gives data to each machine whose plan starts a member that etcd would accept, and elects a leader.
 func (c *Cluster) startEtcd() {
 	e := &c.Etcd
-	for _, m := range c.sorted() {
+	for _, m := range c.cores {
 		process, planned := m.process(nodeplan.Etcd)
 		if !planned || !m.runs(nodeplan.Etcd) || m.EtcdMember != 0 {
 			continue

@@ -4,12 +4,8 @@
 package simulation
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,12 +15,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/statefile"
 	"slipway.dev/slipway/internal/workload"
 	"slipway.dev/slipway/pkg/drivers"
 )
-
-const formatVersion = 1
 
 var validID = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9-]{0,62}$`)
 
@@ -42,8 +35,8 @@ type World struct {
 type guarded struct {
 	sync.Mutex
 	*Cluster
-	// written maps each file to a digest of what it holds.
-	written map[string]string
+	// written maps the ID of each machine, and "" for the cluster, to what its file holds.
+	written map[string]fingerprint
 }
 
 // Cluster is one simulated cluster.
@@ -73,6 +66,9 @@ type Cluster struct {
 	SecretsKey string `json:"secretsKey,omitempty"`
 	// DeprecatedAPIs is what the API server reports as in use.
 	DeprecatedAPIs map[string]string `json:"deprecatedAPIs,omitempty"`
+
+	named map[string]*Machine
+	cores []*Machine
 }
 
 // Machine is one simulated host.
@@ -101,6 +97,8 @@ type Machine struct {
 	// Applies counts the plans that it was sent, and Restarts the processes that those restarted.
 	Applies  int `json:"applies,omitempty"`
 	Restarts int `json:"restarts,omitempty"`
+
+	planHash string
 }
 
 // NewWorld returns the world in a directory, which is read when it is first needed.
@@ -108,45 +106,6 @@ func NewWorld(dir string) *World {
 	w := &World{dir: dir, clusters: map[string]*guarded{}}
 	w.load = sync.OnceValue(w.read)
 	return w
-}
-
-func (w *World) read() error {
-	clusters, err := readAll[*Cluster](filepath.Join(w.dir, "clusters"))
-	if err != nil {
-		return err
-	}
-	for _, c := range clusters {
-		c.Machines = map[string]*Machine{}
-		w.clusters[c.Ref.ID] = &guarded{Cluster: c}
-	}
-	machines, err := readAll[*Machine](filepath.Join(w.dir, "machines"))
-	for _, m := range machines {
-		if c := w.clusters[m.Cluster.ID]; c != nil {
-			c.Machines[m.Ref.ID] = m
-		}
-	}
-	for _, c := range w.clusters {
-		c.written = map[string]string{}
-		err = errors.Join(err, w.save(c, false))
-	}
-	return err
-}
-
-func readAll[T any](dir string) (all []T, err error) {
-	entries, err := os.ReadDir(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), ".") {
-			item, readErr := statefile.Read[T](filepath.Join(dir, entry.Name()), formatVersion)
-			if readErr != nil {
-				return nil, readErr
-			}
-			all = append(all, item)
-		}
-	}
-	return all, err
 }
 
 func (w *World) find(ref drivers.Ref, create bool) (*guarded, error) {
@@ -165,8 +124,9 @@ func (w *World) find(ref drivers.Ref, create bool) (*guarded, error) {
 	case c == nil && !create:
 		return nil, fmt.Errorf("simulated cluster %s: %w", ref, drivers.ErrNotFound)
 	case c == nil:
-		c = &guarded{written: map[string]string{}, Cluster: &Cluster{
-			Ref: ref, Machines: map[string]*Machine{}, Nodes: map[string]*corev1.Node{}, Objects: map[string]workload.ObjectRef{},
+		c = &guarded{written: map[string]fingerprint{}, Cluster: &Cluster{
+			named: map[string]*Machine{},
+			Ref:   ref, Machines: map[string]*Machine{}, Nodes: map[string]*corev1.Node{}, Objects: map[string]workload.ObjectRef{},
 		}}
 		w.clusters[ref.ID] = c
 	}
@@ -182,47 +142,6 @@ func (w *World) View(ref drivers.Ref, read func(*Cluster) error) error {
 	c.Lock()
 	defer c.Unlock()
 	return read(c.Cluster)
-}
-
-// Edit lets change alter a cluster, which it makes if need be, and then works out what follows.
-// A cluster that has no machine and is not Hosted leaves no file.
-func (w *World) Edit(ref drivers.Ref, change func(*Cluster) error) error {
-	c, err := w.find(ref, true)
-	if err != nil {
-		return err
-	}
-	c.Lock()
-	before := maps.Clone(c.Nodes)
-	wasUp := c.reachable()
-	err = change(c.Cluster)
-	c.settle()
-	var changed []string
-	for name := range maps.Keys(before) {
-		if c.Nodes[name] == nil {
-			changed = append(changed, name)
-		}
-	}
-	// Nodes are replaced, never altered, since readers share them.
-	for name, node := range c.Nodes {
-		if before[name] != node {
-			changed = append(changed, name)
-		}
-	}
-	if wasUp != c.reachable() {
-		changed = []string{""}
-	}
-	err = errors.Join(err, w.save(c, true))
-	c.Unlock()
-
-	w.mu.Lock()
-	watchers := w.watchers
-	w.mu.Unlock()
-	for _, notify := range watchers {
-		for _, name := range changed {
-			notify(ref, name)
-		}
-	}
-	return err
 }
 
 // Machines lists every machine.

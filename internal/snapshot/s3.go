@@ -15,6 +15,8 @@ import (
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 
+	"slipway.dev/slipway/internal/dialpolicy"
+	"slipway.dev/slipway/internal/egress"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -23,6 +25,8 @@ type Bucket struct {
 	v1.S3
 	AccessKey string `json:"accessKey"`
 	SecretKey string `json:"secretKey"`
+	// Route is no part of a plan. A node has it from a file of its own.
+	Route egress.Route `json:"-"`
 }
 
 // Check says what is wrong with the bucket as it is written down.
@@ -40,12 +44,14 @@ func (b Bucket) with(do func(*minio.Client) error) error {
 		return err
 	}
 	defer transport.CloseIdleConnections()
+	dialpolicy.Guard(transport)
 	if b.CACert != "" && !b.PlainHTTP {
 		transport.TLSClientConfig.RootCAs = x509.NewCertPool()
 		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM([]byte(b.CACert)) || strings.Contains(b.CACert, "PRIVATE KEY") {
 			return errors.New("caCert: it must hold PEM certificates and no key")
 		}
 	}
+	b.Route.Configure(transport)
 	client, err := minio.New(cmp.Or(b.Endpoint, "s3.amazonaws.com"), &minio.Options{
 		Creds: credentials.NewStaticV4(b.AccessKey, b.SecretKey, ""), Secure: !b.PlainHTTP, Region: b.Region, Transport: transport, MaxRetries: 3,
 	})
@@ -101,7 +107,7 @@ func (b Bucket) List(ctx context.Context, known []Manifest) (all []Manifest, err
 	err = b.with(func(client *minio.Client) error {
 		for object := range client.ListObjectsIter(ctx, b.Bucket, minio.ListObjectsOptions{Prefix: prefix}) {
 			name, ours := strings.CutSuffix(strings.TrimPrefix(object.Key, prefix), Suffix)
-			if m, ok := byName[name]; ok {
+			if m, ok := byName[name]; ok && ours {
 				all = append(all, m)
 			} else if object.Err != nil {
 				return object.Err

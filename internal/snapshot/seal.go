@@ -53,11 +53,13 @@ func Unseal[T any](key string, sealed []byte) (value T, err error) {
 	if err != nil {
 		return value, ErrWrongKey
 	}
-	return value, json.Unmarshal(plain, &value)
+	err = json.Unmarshal(plain, &value)
+	return value, err
 }
 
 // Recovery is the part of what is sealed from which a cluster's resources are made again.
 type Recovery struct {
-	Spec    v1.ClusterSpec  `json:"spec"`
-	Secrets []corev1.Secret `json:"secrets,omitempty"`
+	Spec       v1.ClusterSpec     `json:"spec"`
+	Secrets    []corev1.Secret    `json:"secrets,omitempty"`
+	ConfigMaps []corev1.ConfigMap `json:"configMaps,omitempty"`
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"slipway.dev/slipway/internal/atomicfile"
 )
@@ -22,6 +23,20 @@ func Write[T any](path string, version int, state T) error {
 		return err
 	}
 	return atomicfile.Write(path, append(text, '\n'), 0o600)
+}
+
+// WriteUnsynced is Write for a file that must outlive the process, and need not outlive a power cut.
+// The caller is its only writer.
+func WriteUnsynced[T any](path string, version int, state T) error {
+	text, err := json.Marshal(envelope[T]{version, state})
+	next := filepath.Join(filepath.Dir(path), "."+filepath.Base(path))
+	if err == nil {
+		err = os.WriteFile(next, append(text, '\n'), 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	return os.Rename(next, path)
 }
 
 // Read returns a file's state. A missing file is fs.ErrNotExist.

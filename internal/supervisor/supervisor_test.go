@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/process"
 	"slipway.dev/slipway/internal/testing/await"
 )
 
@@ -61,7 +62,7 @@ func TestAProcessIsAdoptedAndRestartedOnlyWhenItEndsOrChanges(t *testing.T) {
 		t.Fatal("the next supervisor did not adopt the process")
 	}
 	spec.Fingerprint = "new"
-	for _, upset := range []func() error{func() error { return syscall.Kill(pid, syscall.SIGKILL) }, func() error { return s.Set([]Spec{spec}) }} {
+	for _, upset := range []func() error{func() error { return process.Signal(pid, syscall.SIGKILL) }, func() error { return s.Set([]Spec{spec}) }} {
 		if err := upset(); err != nil {
 			t.Fatal(err)
 		}
@@ -85,7 +86,7 @@ func TestAProcessThatLostItsDataIsNotStartedAgain(t *testing.T) {
 	dir, spec := t.TempDir(), script("p", "exec sleep 600")
 	spec.NeedsPath = filepath.Join(dir, "data")
 	s, _ := start(t, dir, spec)
-	if err := syscall.Kill(until(t, s, 0, healthy).PID, syscall.SIGKILL); err != nil {
+	if err := process.Signal(until(t, s, 0, healthy).PID, syscall.SIGKILL); err != nil {
 		t.Fatal(err)
 	}
 	until(t, s, 0, func(p agentapi.ProcessStatus) bool {

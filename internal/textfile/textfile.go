@@ -62,7 +62,8 @@ func detect(raw []byte) (wide encoding.Encoding, width int) {
 	return nil, 0
 }
 
-// Read returns a file's text. It refuses what could block or never end, such as a pipe or a device. Its errors leave out the path.
+// Read returns a file's text. It refuses what could block or never end, such as a pipe or a device. Its errors leave out the path,
+// and give the limit in whole MiB.
 func Read(path string, limit int64) ([]byte, error) {
 	if info, err := os.Stat(path); err != nil {
 		return nil, errors.Unwrap(err)

@@ -19,6 +19,7 @@ import (
 	"github.com/rancher/remotedialer"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"slipway.dev/slipway/internal/egress"
 	"slipway.dev/slipway/internal/pki"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -33,6 +34,10 @@ type Client struct {
 	Cluster   string      `json:"cluster"`
 	// Proxy is the URL of an HTTP proxy, or empty.
 	Proxy string `json:"proxy,omitempty"`
+	// Also is the gateway that the host is being moved to.
+	Also *Gateway `json:"also,omitempty"`
+	// Planned, if set, returns the way out that the host's cluster has now.
+	Planned func() egress.Route `json:"-"`
 }
 
 // ErrRefused means that the gateway has answered, and said no.
@@ -59,11 +64,54 @@ func (c Client) tlsConfig() (*tls.Config, error) {
 	}, err
 }
 
-func (c Client) proxy(*http.Request) (*url.URL, error) {
-	if c.Proxy == "" {
-		return nil, nil
+// routes lists the ways to the gateway. The one that the host joined by is never given up,
+// so that a wrong proxy in the spec can still be put right, and the cluster's outlasts its password.
+func (c Client) routes() []egress.Route {
+	var planned egress.Route
+	if c.Planned != nil {
+		planned = c.Planned()
 	}
-	return url.Parse(c.Proxy)
+	joined := egress.Route{Proxy: c.Proxy, CAs: planned.CAs}
+	switch {
+	case planned.Proxy == c.Proxy && len(planned.NoProxy) == 0:
+		return []egress.Route{joined}
+	case planned.Proxy != "" && c.Proxy != "":
+		return []egress.Route{planned, joined}
+	}
+	return []egress.Route{joined, planned}
+}
+
+// dialLimit is how long one way is given.
+const dialLimit = 15 * time.Second
+
+// dial counts a way as open only once the gateway has proved itself at its end.
+func (c Client) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	config, failures := c.tlsConfig()
+	if failures != nil {
+		return nil, failures
+	}
+	config.ServerName, _, _ = net.SplitHostPort(address)
+	try := func(route egress.Route) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, dialLimit)
+		defer cancel()
+		conn, err := route.Dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		secured := tls.Client(conn, config)
+		if err = secured.HandshakeContext(ctx); err != nil {
+			_ = conn.Close()
+		}
+		return secured, err
+	}
+	for _, route := range c.routes() {
+		conn, err := try(route)
+		if err == nil {
+			return conn, nil
+		}
+		failures = errors.Join(failures, err)
+	}
+	return nil, failures
 }
 
 func (c Client) url(scheme, path string) string {
@@ -72,9 +120,8 @@ func (c Client) url(scheme, path string) string {
 
 // Call posts to the gateway, and also returns the address that it did so from.
 func Call[Out, In any](ctx context.Context, c Client, path, token string, in In) (out Out, from string, err error) {
-	config, configErr := c.tlsConfig()
 	body, err := json.Marshal(in)
-	if err = errors.Join(configErr, err); err != nil {
+	if err != nil {
 		return out, "", err
 	}
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
@@ -85,7 +132,7 @@ func Call[Out, In any](ctx context.Context, c Client, path, token string, in In)
 		return out, "", err
 	}
 	request.Header.Set("Authorization", "Bearer "+token)
-	web := &http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: config, Proxy: c.proxy, DisableKeepAlives: true}}
+	web := &http.Client{Timeout: time.Minute, Transport: &http.Transport{DialTLSContext: c.dial, DisableKeepAlives: true}}
 	response, err := web.Do(request)
 	if err != nil {
 		return out, "", err
@@ -103,13 +150,9 @@ func Call[Out, In any](ctx context.Context, c Client, path, token string, in In)
 	return out, from, err
 }
 
-// Keep keeps the tunnel up until ctx ends. dial opens what the server asks for by name.
-func (c Client) Keep(ctx context.Context, dial func(to string) (net.Conn, error)) error {
-	config, err := c.tlsConfig()
-	if err != nil {
-		return err
-	}
-	dialer := &websocket.Dialer{TLSClientConfig: config, Proxy: c.proxy, HandshakeTimeout: 15 * time.Second}
+// keep keeps one tunnel up until ctx ends.
+func (c Client) keep(ctx context.Context, dial func(to string) (net.Conn, error)) {
+	dialer := &websocket.Dialer{NetDialTLSContext: c.dial, HandshakeTimeout: 2 * dialLimit}
 	const shortest, longest = 250 * time.Millisecond, 15 * time.Second
 	for delay := shortest; ctx.Err() == nil; delay = min(2*delay, longest) {
 		started := time.Now()
@@ -124,5 +167,4 @@ func (c Client) Keep(ctx context.Context, dial func(to string) (net.Conn, error)
 		case <-time.After(wait.Jitter(delay, 0.5)):
 		}
 	}
-	return nil
 }

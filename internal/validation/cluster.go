@@ -9,14 +9,19 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"slipway.dev/slipway/internal/references"
 	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// problems collects errors. They never repeat the value, which may be long or secret.
-type problems struct{ list field.ErrorList }
+// problems collects errors. They leave the value out, since it may be long or secret, unless their cause quotes it.
+type problems struct {
+	list field.ErrorList
+	// walked counts the steps taken through drivers' schemas.
+	walked int
+}
 
 func (p *problems) add(path *field.Path, cause string) {
 	p.list = append(p.list, field.Invalid(path, field.OmitValueType{}, cause))
@@ -49,7 +54,7 @@ func Cluster(cluster *v1.Cluster, registry *drivers.Registry) field.ErrorList {
 	spec, path := &cluster.Spec, field.NewPath("spec")
 	var engine drivers.Info
 	if found, err := registry.Engine(spec.Engine.Driver); err != nil {
-		p.unknownDriver(path.Child("engine", "driver"), "engine", spec.Engine.Driver, registry.Engines())
+		p.unknownDriver(path.Child("engine", "driver"), "engine", spec.Engine.Driver, registry, registry.Engines())
 		engine.Machines = drivers.MachinesOptional
 	} else {
 		engine = found.Info()
@@ -57,7 +62,7 @@ func Cluster(cluster *v1.Cluster, registry *drivers.Registry) field.ErrorList {
 	}
 	p.version(path.Child("version"), spec.Version, engine)
 	if engine.Machines == drivers.MachinesNone {
-		for name, given := range map[string]bool{"controlPlane": spec.ControlPlane != nil, "etcd": spec.Etcd != nil, "pools": len(spec.Pools) > 0} {
+		for name, given := range map[string]bool{"controlPlane": spec.ControlPlane != nil, "etcd": spec.Etcd != nil, "pools": len(spec.Pools) > 0 && engine.PoolSchema == nil} {
 			if given {
 				p.add(path.Child(name), fmt.Sprintf("the %s engine takes no machines", engine.Name))
 			}
@@ -69,15 +74,20 @@ func Cluster(cluster *v1.Cluster, registry *drivers.Registry) field.ErrorList {
 	p.controlPlanes(path, spec, registry)
 	for i, pool := range spec.Pools {
 		at := path.Child("pools").Index(i)
-		if pool.Name == "control-plane" || pool.Name == "etcd" {
+		if pool.Name == references.ControlPlaneGroup || pool.Name == references.EtcdGroup {
 			p.add(at.Child("name"), fmt.Sprintf("%q is kept for the machines of that role; choose another name", pool.Name))
 		}
-		p.machineConfig(at.Child("machine"), pool.Machine, registry)
+		if engine.PoolSchema != nil {
+			p.enginePool(at, pool, engine)
+		} else {
+			p.machineConfig(at.Child("machine"), pool.Machine, registry)
+		}
 		p.nodeOptions(at, pool.NodeOptions)
 		p.strategy(at.Child("strategy"), pool.Strategy)
 		p.healthCheck(at.Child("healthCheck"), pool.HealthCheck)
 	}
 	p.components(path.Child("components"), spec.Components)
+	p.nodeConfig(path, spec, engine)
 	p.endpoint(path.Child("endpoint"), spec.Endpoint)
 	p.network(path.Child("network"), spec.Network)
 	p.hostRanges(path.Child("network"), spec, registry)
@@ -85,9 +95,10 @@ func Cluster(cluster *v1.Cluster, registry *drivers.Registry) field.ErrorList {
 	p.addons(path.Child("addons"), spec.Addons)
 	p.maintenance(path.Child("maintenance"), spec.Maintenance)
 	p.pki(path.Child("pki"), spec.PKI)
+	p.trust(path, spec, engine)
 	p.snapshots(path.Child("snapshots"), spec.Snapshots)
 	if found, err := registry.Engine(spec.Engine.Driver); err == nil && spec.Snapshots != nil {
-		if _, ok := found.(drivers.Snapshotter); !ok {
+		if _, ok := drivers.As[drivers.Snapshotter](found); !ok {
 			p.add(path.Child("snapshots"), fmt.Sprintf("the %s engine takes none", engine.Name))
 		}
 	}
@@ -105,6 +116,8 @@ func (p *problems) version(path *field.Path, version string, engine drivers.Info
 	case version == "":
 	case engine.Adopts:
 		p.add(path, fmt.Sprintf("the %s engine reports the version and cannot set it", engine.Name))
+	case engine.VersionInConfig:
+		p.add(path, fmt.Sprintf("the %s engine takes the version in spec.engine.config", engine.Name))
 	case engine.Machines == drivers.MachinesNone:
 		_, err = release.NormalizeVersion(version)
 	default:

@@ -27,27 +27,48 @@ import (
 // compiled maps the text of a driver's schema to its *jsonschema.Schema.
 var compiled sync.Map
 
+const (
+	maxSchemaDepth = 128
+	maxSchemaSteps = 100_000
+)
+
 var english = message.NewPrinter(language.English)
 
 func (p *problems) machineConfig(path *field.Path, config v1.MachineConfig, registry *drivers.Registry) {
 	driver, err := registry.MachineDriver(config.Driver)
 	if err != nil {
-		p.unknownDriver(path.Child("driver"), "machine", config.Driver, registry.MachineDrivers())
+		p.unknownDriver(path.Child("driver"), "machine", config.Driver, registry, registry.MachineDrivers())
 		return
 	}
 	p.driverUse(path, driver.Info(), config.Config, config.CredentialSecret)
 }
 
-func (p *problems) unknownDriver(path *field.Path, sort, name string, known []drivers.Info) {
+// UnknownDriver returns the driver whose absence a problem is, or "".
+func UnknownDriver(problem *field.Error) string {
+	name, _ := problem.BadValue.(absent)
+	return string(name)
+}
+
+type absent string
+
+// unknownDriver passes a plugin that has not described itself yet. What is given to it is checked once it has.
+func (p *problems) unknownDriver(path *field.Path, sort, name string, registry *drivers.Registry, known []drivers.Info) {
+	if _, awaited := registry.Awaited(name); awaited {
+		return
+	}
+	if registry.Off(name) {
+		p.list = append(p.list, field.Invalid(path, absent(name), fmt.Sprintf("driver %q is switched off on this server; its administrator can switch it on", name)))
+		return
+	}
 	names := make([]string, len(known))
 	for i, info := range known {
 		names[i] = info.Name
 	}
 	hint := suggest.Hint(name, names)
 	if hint == "" {
-		hint = "; use one of " + strings.Join(names, ", ")
+		hint = "; use one of " + strings.Join(names, ", ") + ", or add a Driver of that name"
 	}
-	p.add(path, fmt.Sprintf("unknown %s driver %q%s", sort, name, hint))
+	p.list = append(p.list, field.Invalid(path, absent(name), fmt.Sprintf("unknown %s driver %q%s", sort, name, hint)))
 }
 
 func (p *problems) driverUse(path *field.Path, driver drivers.Info, config *runtime.RawExtension, secret string) {
@@ -72,6 +93,9 @@ func (p *problems) driverUse(path *field.Path, driver drivers.Info, config *runt
 		return
 	}
 	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
+	if err == nil && p.inlineSecrets(path.Child("config"), schema, value, 0) {
+		return
+	}
 	if err == nil {
 		err = schema.Validate(loosen(schema, value))
 	}
@@ -80,6 +104,49 @@ func (p *problems) driverUse(path *field.Path, driver drivers.Info, config *runt
 	} else if err != nil {
 		p.add(path.Child("config"), err.Error())
 	}
+}
+
+// inlineSecrets refuses the fields that are secret, since many who may read a spec may not read a Secret.
+func (p *problems) inlineSecrets(path *field.Path, schema *jsonschema.Schema, value any, depth int) bool {
+	if schema == nil || depth > maxSchemaDepth {
+		return false
+	}
+	before := len(p.list)
+	if schema.WriteOnly {
+		p.add(path, "it is secret; remove it here, and put it under that name in a Secret that credentialSecret names")
+		return true
+	}
+	for _, other := range slices.Concat([]*jsonschema.Schema{schema.Ref, schema.Then, schema.Else}, schema.AllOf, schema.AnyOf, schema.OneOf) {
+		// Alternatives that refer to each other would else be walked without end.
+		if other != nil && p.walked < maxSchemaSteps {
+			if p.walked++; p.inlineSecrets(path, other, value, depth+1) {
+				return true
+			}
+		}
+	}
+	switch typed := value.(type) {
+	case map[string]any:
+		for key, item := range typed {
+			p.inlineSecrets(path.Child(key), child(schema, key), item, depth+1)
+		}
+	case []any:
+		for i, item := range typed {
+			p.inlineSecrets(path.Index(i), schema.Items2020, item, depth+1)
+		}
+	}
+	return len(p.list) > before
+}
+
+// Schemas checks those that a plugin gives.
+func Schemas(driver drivers.Info) error {
+	for _, text := range []json.RawMessage{driver.ConfigSchema, driver.PoolSchema} {
+		if text != nil {
+			if _, err := compile(text); err != nil {
+				return fmt.Errorf("its schema is not valid: %w", err)
+			}
+		}
+	}
+	return nil
 }
 
 func compile(text json.RawMessage) (*jsonschema.Schema, error) {
@@ -157,6 +224,13 @@ func (p *problems) refusal(path *field.Path, schema *jsonschema.Schema, refusal 
 	if pattern, ok := refusal.ErrorKind.(*kind.Pattern); ok && schema != nil && schema.Description != "" {
 		p.add(path, fmt.Sprintf("%q is not valid. %s", pattern.Got, schema.Description))
 		return
+	}
+	if required, ok := refusal.ErrorKind.(*kind.Required); ok {
+		// A secret is the credential's to give.
+		required.Missing = slices.DeleteFunc(required.Missing, func(name string) bool { return child(schema, name) != nil && child(schema, name).WriteOnly })
+		if len(required.Missing) == 0 {
+			return
+		}
 	}
 	extra, ok := refusal.ErrorKind.(*kind.AdditionalProperties)
 	if !ok || schema == nil {

@@ -16,6 +16,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 
+	"slipway.dev/slipway/internal/dialpolicy"
 	"slipway.dev/slipway/internal/textfile"
 )
 
@@ -55,7 +56,10 @@ func Config(kubeconfig []byte) (*rest.Config, error) {
 		return nil, fmt.Errorf("the kubeconfig: %w", err)
 	}
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
-	dialer := &net.Dialer{Timeout: dialTimeout, KeepAlive: 15 * time.Second}
+	dialer := &net.Dialer{Timeout: dialTimeout, KeepAlive: 15 * time.Second, Control: dialpolicy.Control}
+	if config.Proxy == nil {
+		config.Proxy = dialpolicy.Proxy
+	}
 	config.Dial = dialer.DialContext
 	if others := otherServers(file); len(others) > 0 {
 		config.ServerName = "kubernetes"

@@ -122,7 +122,7 @@ func slim(node *corev1.Node) *corev1.Node {
 
 // alike is true across a heartbeat.
 func alike(a, b *corev1.Node) bool {
-	return ReadyCondition(a).Status == ReadyCondition(b).Status && a.Status.NodeInfo == b.Status.NodeInfo && maps.Equal(a.Labels, b.Labels) &&
+	return ReadyCondition(a).Status == ReadyCondition(b).Status && LacksNetworkPlugin(a) == LacksNetworkPlugin(b) && a.Status.NodeInfo == b.Status.NodeInfo && maps.Equal(a.Labels, b.Labels) &&
 		maps.Equal(a.Annotations, b.Annotations) && equality.Semantic.DeepEqual(a.Spec, b.Spec)
 }
 

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/internal/textfile"
@@ -58,14 +59,26 @@ func ParseObjects(manifest string) ([]*unstructured.Unstructured, error) {
 	}
 }
 
-func appendObjects(objects []*unstructured.Unstructured, document []byte) ([]*unstructured.Unstructured, error) {
+// parseMapping tries JSON first: a rendered chart is megabytes of that, and is read in every pass.
+func parseMapping(document []byte) (*unstructured.Unstructured, error) {
+	object := &unstructured.Unstructured{}
+	if twice, err := strictjson.UnmarshalStrict(bytes.TrimPrefix(document, []byte("---\n")), &object.Object); err == nil && len(twice) == 0 {
+		return object, nil
+	}
 	text, err := yaml.YAMLToJSONStrict(document)
 	if err != nil {
 		return nil, errors.New(strings.Join(strings.Fields(err.Error()), " "))
 	}
-	object := &unstructured.Unstructured{}
-	if err := json.Unmarshal(text, &object.Object); err != nil {
+	if object.Object = nil; json.Unmarshal(text, &object.Object) != nil {
 		return nil, errors.New("it is not a mapping")
+	}
+	return object, nil
+}
+
+func appendObjects(objects []*unstructured.Unstructured, document []byte) ([]*unstructured.Unstructured, error) {
+	object, err := parseMapping(document)
+	if err != nil {
+		return nil, err
 	}
 	add := func(item runtime.Object) error {
 		object := item.(*unstructured.Unstructured)

@@ -36,6 +36,7 @@ type remote struct {
 	dynamic    dynamic.Interface
 	nodes      *nodeCache
 	end        context.CancelFunc
+	detour
 }
 
 // Connect returns a client that is in no Pool and lasts until ctx ends.
@@ -50,6 +51,10 @@ func Connect(ctx context.Context, config *rest.Config) (Client, error) {
 
 func connect(config *rest.Config, changed func(node string)) (c *remote, err error) {
 	c = &remote{}
+	if config.Dial != nil {
+		config = rest.CopyConfig(config)
+		c.direct, config.Dial = config.Dial, c.dial
+	}
 	if c.http, err = rest.HTTPClientFor(config); err != nil {
 		return nil, fmt.Errorf("the kubeconfig: %w", err)
 	}
@@ -137,6 +142,8 @@ func ignoreNotFound(err error) error {
 	return err
 }
 
+var errNoNamespaces = errors.New("its kind has no namespaces")
+
 // resource asks for one group version alone, so that a broken aggregated API elsewhere does not matter.
 func (c *remote) resource(ctx context.Context, object ObjectRef) (dynamic.ResourceInterface, error) {
 	groupVersion, err := schema.ParseGroupVersion(object.APIVersion)
@@ -157,6 +164,8 @@ func (c *remote) resource(ctx context.Context, object ObjectRef) (dynamic.Resour
 		}
 		api := c.dynamic.Resource(groupVersion.WithResource(resource.Name))
 		switch {
+		case !resource.Namespaced && object.IfNamespaced:
+			return nil, errNoNamespaces
 		case !resource.Namespaced:
 			return api, nil
 		case object.Namespace == "":
@@ -182,7 +191,7 @@ func (c *remote) Delete(ctx context.Context, object ObjectRef) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	api, err := c.resource(ctx, object)
-	if meta.IsNoMatchError(err) {
+	if meta.IsNoMatchError(err) || errors.Is(err, errNoNamespaces) {
 		return nil
 	}
 	if err != nil {

@@ -59,6 +59,8 @@ type ObjectRef struct {
 	Kind       string `json:"kind"`
 	Namespace  string `json:"namespace,omitempty"`
 	Name       string `json:"name"`
+	// IfNamespaced has Delete pass over an object whose kind has no namespaces.
+	IfNamespaced bool `json:"-"`
 }
 
 // Simulator stands in for the clusters that are made of simulated machines.

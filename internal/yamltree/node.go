@@ -13,10 +13,10 @@ import (
 // Refuse records a problem with the value.
 func (n *Node) Refuse(cause string) { n.file.Refuse(n.Line, n.Path, cause) }
 
-// IsList and IsMapping tell the shape of a value that may have several.
+// IsList is true of a list.
 func (n *Node) IsList() bool { return n != nil && n.kind == yaml.SequenceNode }
 
-// IsMapping is like IsList.
+// IsMapping is true of a mapping.
 func (n *Node) IsMapping() bool { return n != nil && n.kind == yaml.MappingNode }
 
 // IsNumber is true of a whole number without quotes.

@@ -20,7 +20,10 @@ import (
 type Info struct {
 	// Name is what a spec calls the driver.
 	Name string
-	// ConfigSchema is the JSON Schema of the driver's config. Nil means that it takes none.
+	// Version and Description are shown to people.
+	Version, Description string
+	// ConfigSchema is the JSON Schema of the driver's config. Nil means that it takes none. A property
+	// that is writeOnly is secret: a spec may not hold it, and it is the Credential's key of that name.
 	ConfigSchema json.RawMessage
 	// CredentialType is the type of Secret that the driver accepts. Empty means slipway.dev/credential.
 	CredentialType corev1.SecretType
@@ -31,6 +34,10 @@ type Info struct {
 	Machines MachineUse
 	// Adopts marks an engine that only watches a cluster made elsewhere.
 	Adopts bool
+	// VersionInConfig marks an engine that takes the Kubernetes version from its own config, and none from spec.version.
+	VersionInConfig bool
+	// PoolSchema marks an engine that runs spec.pools itself, and is the JSON Schema of a pool's machine.config.
+	PoolSchema json.RawMessage
 
 	// OwnHosts marks a machine driver whose hosts are people's own, and so are never replaced unasked.
 	OwnHosts bool
@@ -38,7 +45,21 @@ type Info struct {
 	Ranges []netip.Prefix
 	// Local marks a driver whose work lives on the server's machine and in its state directory.
 	Local bool
+	// Access lists the ways in which a plugin's hosts can be reached. If there are
+	// two, the key "access" of a machine's config chooses, and the first is the default.
+	Access []AccessMode
 }
+
+// AccessMode is a way in which the server reaches a plugin's hosts.
+type AccessMode string
+
+// The ways.
+const (
+	// AccessSSH has the server log in, with what the driver gives as an SSHProvider.
+	AccessSSH AccessMode = "ssh"
+	// AccessJoin has the host run Machine.JoinCommand, and dial out.
+	AccessJoin AccessMode = "join"
+)
 
 // MachineUse says whether an engine builds on Machines.
 type MachineUse string

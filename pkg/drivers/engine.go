@@ -35,8 +35,10 @@ type Request struct {
 	Members []Member
 	// Endpoint is where clients reach the API server, as host:port. It is empty
 	// if neither the spec nor a machine driver gives one.
-	Endpoint   string
-	Credential Credential
+	Endpoint string
+	// OwnEndpoint is true if that is the spec's, which may answer only once something in the cluster runs.
+	OwnEndpoint bool
+	Credential  Credential
 	// State is what the engine last returned.
 	State json.RawMessage
 	// Initialized is true once the cluster has held data. From then on the
@@ -49,6 +51,8 @@ type Request struct {
 	Hold string
 	// Force lets an upgrade go on although APIs that it removes have been used.
 	Force bool
+	// Retries rises each time that a person ends a failure with `slipway retry`.
+	Retries int64
 	// Recovery goes into snapshots, so that the cluster's resources can be made again from one.
 	Recovery json.RawMessage
 	// Epoch rises when the management state is moved or restored. Nodes refuse orders from an older one.
@@ -72,6 +76,28 @@ type Configuration struct {
 	Addons     []Addon           `json:"addons,omitempty"`
 	Snapshots  SnapshotConfig    `json:"snapshots,omitzero"`
 	PKI        v1.PKI            `json:"pki,omitzero"`
+	Authority  *Authority        `json:"authority,omitempty"`
+	Proxy      *HTTPProxy        `json:"proxy,omitempty"`
+	TrustedCAs string            `json:"trustedCAs,omitempty"`
+	// Pools are set only for an engine with a PoolSchema, sorted by name.
+	Pools []Pool `json:"pools,omitempty"`
+
+	// Files are sorted by path, as the variables of components are by name. Each of those has its Value, wherever it is from.
+	Files []File `json:"files,omitempty"`
+	// Groups are by Member.Group.
+	Groups        map[string]NodeConfig `json:"groups,omitempty"`
+	CloudProvider v1.CloudProvider      `json:"cloudProvider,omitempty"`
+}
+
+// Pool is a group of nodes that an engine runs itself.
+type Pool struct {
+	Name string `json:"name"`
+	// Replicas is, with Autoscale, only the size that a new pool starts with.
+	Replicas  int32             `json:"replicas"`
+	Autoscale *v1.Autoscale     `json:"autoscale,omitempty"`
+	Labels    map[string]string `json:"labels,omitempty"`
+	Taints    []v1.Taint        `json:"taints,omitempty"`
+	Config    json.RawMessage   `json:"config,omitempty"`
 }
 
 // ImageRegistry is an image registry with its credentials.
@@ -85,6 +111,10 @@ type ImageRegistry struct {
 type Addon struct {
 	Name     string `json:"name"`
 	Manifest string `json:"manifest"`
+	// Chart identifies the chart and values that the manifest was rendered from, if it was.
+	Chart string `json:"chart,omitempty"`
+	// Namespace is that chart's, which is to exist.
+	Namespace string `json:"namespace,omitempty"`
 }
 
 // Pinner is an Engine with defaults of its own that a newer Slipway must not move.
@@ -103,6 +133,8 @@ type Member struct {
 	Labels map[string]string
 	Taints []v1.Taint
 	Budget Budget
+	// Group is the name of its pool, or control-plane or etcd for the machines of those parts of the spec, or empty.
+	Group string
 	// Bootstrap is set, for a Machine that names bootstrap data, until it has joined.
 	Bootstrap *Bootstrap
 	// Leaving marks a Machine that is being deleted. It stays a member until the engine reports it as Left.
@@ -148,6 +180,8 @@ type Result struct {
 	NodeVersion string
 	// RestoredVersion is, in the result that ends a restore, the version that the cluster has gone back to.
 	RestoredVersion string
+	// MaintainAfter, if positive, is when Maintain is due at the latest, as for a kubeconfig that ends.
+	MaintainAfter time.Duration
 	// Warnings become events.
 	Warnings []string
 	// Secrets are values, beyond those in the request, to keep out of status, events and logs.
@@ -189,6 +223,8 @@ type Observation struct {
 	AllSnapshots bool
 	// Warning is something amiss that leaves the cluster healthy.
 	Warning string
+	// WaitingFor names what the cluster's owner has yet to install in it, such as a network plugin.
+	WaitingFor string
 	// Members reports on members by Machine name.
 	Members map[string]MemberHealth
 }
@@ -200,4 +236,6 @@ type MemberHealth struct {
 	Etcd    v1.EtcdRole
 	// Maintenance is true while a person has it out of service.
 	Maintenance bool
+	// Versions are those of the programs that last worked on it.
+	Versions v1.MachineVersions
 }

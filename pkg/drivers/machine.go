@@ -36,6 +36,9 @@ type Machine struct {
 	ProviderID string
 	// KubernetesVersion is what the machine is likely to run, for a driver that can have it at hand. It is set only for Create.
 	KubernetesVersion string
+	// JoinCommand is, with AccessJoin, the shell command that the host must run once as root. It is secret,
+	// set only for Create and Update while ProviderID is empty, and the same each time.
+	JoinCommand string
 }
 
 // Instance is a host as its provider reports it.
@@ -52,6 +55,25 @@ type Instance struct {
 	Zone          string
 	InstanceType  string
 	Interruptible bool
+}
+
+// SSHProvider is a MachineDriver whose hosts the server logs in to, to install and reach the node agent.
+type SSHProvider interface {
+	// SSHAccess returns the login of a machine whose instance is done.
+	SSHAccess(ctx context.Context, m Machine) (SSHAccess, error)
+}
+
+// SSHAccess is the login to a host.
+type SSHAccess struct {
+	Address string
+	// Port is 22 if it is 0.
+	Port int32
+	// User is root, or may use sudo without a password.
+	User string
+	// PrivateKey is in PEM or OpenSSH's format, without a passphrase.
+	PrivateKey []byte
+	// HostKey is the host's public key, as in authorized_keys. If it is empty, the first one seen is trusted from then on.
+	HostKey string
 }
 
 // AgentDialer is a MachineDriver whose hosts run the node agent.

@@ -13,6 +13,7 @@ import (
 
 	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/metrics"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
 )
@@ -81,8 +82,9 @@ func (s *pass) apply(ctx context.Context) error {
 		return s.forgetLeavers(ctx)
 	case membership != s.state.Membership:
 		return s.applyMembers(ctx, running, membership)
-	case s.state.Applied != nil:
-		return s.maintain(ctx)
+	// A provider's cluster is in use, with credentials that end, also if some of its first spec has failed.
+	case s.state.Applied != nil, s.state.Access != nil && s.engine.Info().Machines == drivers.MachinesNone:
+		return s.maintain(ctx, running)
 	}
 	return nil
 }
@@ -185,6 +187,7 @@ func (s *pass) step(ctx context.Context, call func(context.Context, drivers.Requ
 	if err := s.save(ctx); err != nil {
 		return false, err
 	}
+	metrics.DriverChanges.WithLabelValues(spec.Config.Driver).Inc()
 	result, err := call(ctx, request)
 	s.keep(result)
 	if errors.Is(ctx.Err(), context.Canceled) {
@@ -215,6 +218,7 @@ func (s *pass) memberHash(member drivers.Member, spec *store.Spec) string {
 // keep takes in what must be stored of any result, also of one that comes with an error.
 func (s *pass) keep(result drivers.Result) {
 	s.secrets.Add(result.Secrets...)
+	s.maintainBy(result.MaintainAfter)
 	if result.State != nil {
 		s.state.Engine = result.State
 	}
@@ -271,9 +275,10 @@ func (s *pass) keepMembers(request drivers.Request, spec *store.Spec, result dri
 }
 
 // maintain has the engine renew and repair. A failure is reported and is no fault of the spec.
-func (s *pass) maintain(ctx context.Context) error {
+func (s *pass) maintain(ctx context.Context, spec *store.Spec) error {
+	s.hastenMaintenance()
 	if memo := s.memo; !s.now.Before(memo.nextMaintain) {
-		request, err := s.changeRequest(ctx, s.state.Applied)
+		request, err := s.changeRequest(ctx, spec)
 		if errors.Is(err, lifecycle.ErrNoSecret) {
 			return nil
 		} else if err != nil {
@@ -283,14 +288,17 @@ func (s *pass) maintain(ctx context.Context) error {
 		s.keep(result)
 		s.results = maps.Clone(result.Members)
 		maps.DeleteFunc(s.results, func(_ string, outcome drivers.MemberResult) bool { return !outcome.Restarting })
-		memo.nextMaintain, memo.maintainProblem = s.now.Add(maintainInterval(s.state.Applied)), result.Progress.WaitingFor
-		if err != nil {
+		memo.nextMaintain, memo.maintainProblem = s.now.Add(maintainInterval(spec)), result.Progress.WaitingFor
+		if later, putOff := errors.AsType[*drivers.RetryAfterError](err); putOff {
+			memo.nextMaintain = s.now.Add(later.After)
+		} else if err != nil {
 			memo.nextMaintain, memo.maintainProblem = s.now.Add(firstSpecDelay), "the next try at maintenance: "+s.secrets.Text(err.Error())
 			s.runtime.Events.Event(s.cluster, corev1.EventTypeWarning, "MaintenanceFailed", s.secrets.Text(err.Error()))
 		} else if !result.Progress.Done() {
 			memo.nextMaintain = s.now.Add(cmp.Or(result.Progress.RetryAfter, time.Second))
 		}
 	}
+	s.hastenMaintenance()
 	if s.memo.maintainProblem != "" {
 		s.wait("Maintenance", s.memo.maintainProblem)
 	}

@@ -85,6 +85,7 @@ func (s *pass) retry(ctx context.Context) (cleared bool, err error) {
 		state.Members[name] = member
 	}
 	if s.again(0); cleared {
+		state.Retries++
 		s.wait("Retrying", "the next try")
 		return true, s.save(ctx)
 	}

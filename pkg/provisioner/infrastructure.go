@@ -76,7 +76,7 @@ func (s *pass) ensureInfrastructure(ctx context.Context) (err error) {
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		// An unknown driver is its Machine's to report.
 		driver, _ := s.drivers.MachineDriver(name)
-		if _, ok := driver.(drivers.Infrastructure); ok {
+		if _, ok := drivers.As[drivers.Infrastructure](driver); ok {
 			err = errors.Join(err, s.ensureDriverInfrastructure(ctx, driver, wanted[name], doubt))
 		}
 	}
@@ -136,6 +136,6 @@ func (s *pass) infrastructureRequest(ctx context.Context, driver drivers.Machine
 // infrastructureReady reports whether a driver's machines may be made.
 func (s *pass) infrastructureReady(name string) bool {
 	driver, _ := s.drivers.MachineDriver(name)
-	_, needs := driver.(drivers.Infrastructure)
+	_, needs := drivers.As[drivers.Infrastructure](driver)
 	return !needs || s.state.Infrastructure[name].Ready
 }

@@ -44,7 +44,7 @@ func (s *pass) gatherMembers() {
 		remembered, known := s.known(m)
 		member := drivers.Member{
 			Machine: driverargs.Machine(m, nil), Driver: m.Spec.Driver, Addresses: m.Status.Addresses,
-			Labels: m.Spec.Labels, Taints: m.Spec.Taints, Budget: s.budget(m),
+			Labels: m.Spec.Labels, Taints: m.Spec.Taints, Budget: s.budget(m), Group: s.groupName(m),
 			Leaving: m.DeletionTimestamp != nil,
 			Lost:    m.Status.FailureReason == v1.ReasonInstanceMissing,
 			Hold:    fate.Paused(nil, m),

@@ -90,7 +90,7 @@ func statusPatch(status v1.OperationStatus) json.RawMessage {
 
 // operate takes a step of the Operation whose turn it is, and reports whether that was this pass's call to the engine.
 func (s *pass) operate(ctx context.Context) (called bool, err error) {
-	operator, able := s.engine.(drivers.Operator)
+	operator, able := drivers.As[drivers.Operator](s.engine)
 	for _, o := range s.openOperations() {
 		if !able {
 			err = errors.Join(err, s.tell(ctx, o, v1.OperationFailed, fmt.Sprintf("the %s engine has no operations", s.engine.Info().Name)))
@@ -141,8 +141,9 @@ func (s *pass) operationSpec(o *v1.Operation) *store.Spec {
 	}
 	spec := s.running()
 	if o.Spec.Type == v1.OperationRestore && s.desired != nil {
-		// A cluster that is down cannot take on a corrected bucket or key first.
+		// A cluster that is down cannot take on a corrected bucket, key or way to the bucket first.
 		current := *spec
+		current.Config.Proxy, current.Config.TrustedCAs = s.desired.Config.Proxy, s.desired.Config.TrustedCAs
 		current.Config.Snapshots, spec = s.desired.Config.Snapshots, &current
 		s.applying = spec
 	}
@@ -233,6 +234,10 @@ func (s *pass) keepRestored(version string) {
 	applied := *s.running()
 	applied.Hash, applied.Target, applied.Config.Version = digest(s.state.Salt, applied.Hash), "", version
 	s.state.Applied, s.state.Attempt, s.state.Restored = &applied, nil, true
+	if s.desired != nil && s.desired.Config.Version != version {
+		// judgeRestored is about to replace it, and until then nobody should take it for the restore's outcome.
+		s.state.Failure = nil
+	}
 	s.runtime.Events.Event(s.cluster, corev1.EventTypeNormal, v1.ReasonRestored, "the cluster runs on the snapshot's data, with "+version)
 	s.wait("Engine", "its spec to be applied to what was restored")
 	s.again(0)

@@ -31,6 +31,8 @@ type pass struct {
 	memo    *memo
 	now     time.Time
 	secrets redact.Set
+	// proposed is true of a spec that is only planned, and may be that of someone with no right to its Secrets.
+	proposed bool
 
 	// state is nil if it could not be read, or is not this cluster's.
 	state *store.Record
@@ -55,6 +57,8 @@ type pass struct {
 	waits       []wait
 	results     map[string]drivers.MemberResult
 	observation *drivers.Observation
+	// calm is set if the engine was asked and has answered.
+	calm *calm
 	// invalid is a refusal of the spec itself, which is worked out anew each time and so is not stored.
 	invalid *store.Failure
 
@@ -95,7 +99,7 @@ func (s *pass) againFor(progress drivers.Progress) {
 // change is the Create and Updated handlers: which of the two it is, the stored state says.
 func (s *pass) change(ctx context.Context) error {
 	if s.paused = fate.Paused(s.cluster, nil); s.paused {
-		return nil
+		return s.handOver(ctx)
 	}
 	if err := s.load(ctx); err != nil || s.state == nil {
 		return err

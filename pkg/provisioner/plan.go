@@ -25,7 +25,7 @@ const listedActions = 100
 // Plan says what would be done if a Cluster, a MachineDeployment or a ControlPlane were stored as it is given.
 // It changes nothing. The Runtime must be running, and needs no handlers. A refusal is drivers.ErrInvalidConfig.
 func Plan(ctx context.Context, options Options, object metav1.Object) (v1.Plan, error) {
-	s := &pass{Provisioner: newProvisioner(options), memo: &memo{}, now: options.Clock.Now()}
+	s := &pass{Provisioner: newProvisioner(options), memo: &memo{}, now: options.Clock.Now(), proposed: true}
 	switch object := object.(type) {
 	case *v1.MachineDeployment:
 		return planPart(s, s.runtime.MachineDeployments, object, object.Spec.ClusterName), nil
@@ -124,7 +124,7 @@ func (s *pass) finalConfig() drivers.Configuration {
 
 func (s *pass) engineActions(ctx context.Context) ([]v1.Action, error) {
 	info, target := s.engine.Info(), "cluster/"+s.cluster.Name
-	planner, plans := s.engine.(drivers.Planner)
+	planner, plans := drivers.As[drivers.Planner](s.engine)
 	switch {
 	case s.specApplied() && s.desired.Target == "":
 		return nil, nil
@@ -139,9 +139,9 @@ func (s *pass) engineActions(ctx context.Context) ([]v1.Action, error) {
 	if err != nil {
 		return nil, err
 	}
-	request.Config = s.finalConfig()
+	request.Config.Version = s.finalConfig().Version
 	actions, err := planner.Plan(ctx, request)
-	if err == nil && len(actions) == 0 {
+	if actions = append(actions, s.chartActions()...); err == nil && len(actions) == 0 {
 		actions = []v1.Action{{Verb: v1.VerbUpdate, Target: target, Reason: "its settings change, and nothing restarts"}}
 	}
 	return actions, err
@@ -151,7 +151,7 @@ func (s *pass) engineActions(ctx context.Context) ([]v1.Action, error) {
 func (s *pass) planHash() string {
 	spec := s.cluster.Spec
 	return digest(s.state.Salt, []string{
-		digest(nil, s.finalConfig()), s.desired.Endpoint, strconv.Itoa(s.state.Approvals),
+		digest(nil, identifying(s.finalConfig())), s.desired.Endpoint, strconv.Itoa(s.state.Approvals),
 		digest(nil, v1.ClusterSpec{ControlPlane: spec.ControlPlane, Etcd: spec.Etcd, Pools: spec.Pools}),
 	})
 }
@@ -191,8 +191,12 @@ func (s *pass) decideHold(ctx context.Context) error {
 	// Neither what has begun nor the way back from it is held here. The engine takes up no further node outside a window.
 	if begun := state.Attempt != nil && state.Attempt.Hash == s.desired.Hash; !begun && state.Applied.Hash != s.desired.Hash && s.due() != nil {
 		var err error
-		// A spec that the engine refuses fails when it is tried, before anything is touched.
-		if engine, err = s.engineActions(ctx); err != nil && !errors.Is(err, drivers.ErrInvalidConfig) {
+		engine, err = s.engineActions(ctx)
+		// A spec that a built-in engine refuses fails when it is tried, before anything is touched. Of a plugin that is not known.
+		if _, plugin := s.engine.(drivers.Forwarder); err != nil && plugin {
+			engine = []v1.Action{{Verb: v1.VerbUpdate, Target: "cluster/" + s.cluster.Name, Reason: s.secrets.Text("its engine cannot say how: " + err.Error()), Disruptive: true}}
+			s.again(recheck)
+		} else if err != nil && !errors.Is(err, drivers.ErrInvalidConfig) {
 			return err
 		}
 	}

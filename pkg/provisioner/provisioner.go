@@ -9,15 +9,16 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/clock"
 
 	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/references"
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -50,12 +51,24 @@ type memo struct {
 	// nextMaintain is when the engine is next asked to put back what drifted.
 	nextMaintain    time.Time
 	maintainProblem string
+	// maintainBy is when the engine has asked for that at the latest, or zero.
+	maintainBy time.Time
+	// seen is the last observation.
+	seen   drivers.Observation
+	seenAt time.Time
 	// blocked is true while the engine cannot go on until some machine recovers or goes.
 	blocked bool
 	// warning is the last that the engine gave.
 	warning string
 	// removeFailure spaces the calls to a driver that fails to remove something.
 	removeFailure *store.Failure
+	barrier       barrier
+	// renderings are by addon.
+	renderings map[string]*rendering
+	calm       *calm
+	// stateVersion is that of the state Secret as the last pass left it, and watchedVersion the last that its watch has brought.
+	stateVersion   string
+	watchedVersion atomic.Pointer[string]
 
 	mu sync.Mutex
 	// passes counts the passes, and quiet is true if the last one had nothing new to report.
@@ -80,10 +93,10 @@ func Register(options Options) *Provisioner {
 		},
 		Change: p.handler((*pass).change),
 		Remove: p.handler((*pass).remove),
+		Glance: p.glance, Progress: onlyProgress, Unbegun: unbegun,
 		Gone: func(namespace, name string) {
 			p.memos.Delete(namespace + "/" + name)
 			p.workloads.Forget(namespace, name)
-			expiry.DeletePartialMatch(prometheus.Labels{"namespace": namespace, "cluster": name})
 		},
 	})
 	watchPart(r, r.Machines, func(o *v1.Machine) string { return o.Spec.ClusterName })
@@ -93,12 +106,17 @@ func Register(options Options) *Provisioner {
 	watchPart(r, r.EtcdSnapshots, func(o *v1.EtcdSnapshot) string { return o.Spec.ClusterName })
 	watchPart(r, r.Operations, func(o *v1.Operation) string { return o.Spec.ClusterName })
 	p.labelRequests()
+	p.watchConfigMaps()
+	p.watchState()
 	p.workloads.WatchNodes(func(cluster drivers.Ref, _ string) { r.Clusters.Enqueue(cluster.Namespace, cluster.Name) })
+	naming := r.Clusters.Index("secret", func(c *v1.Cluster) []string { return references.Of(c).Secrets })
+	bootstrapped := r.Machines.Index("bootstrap", func(m *v1.Machine) []string { return []string{m.Spec.Bootstrap.Secret} })
 	r.Secrets.Watch(func(namespace, name string) {
-		for _, cluster := range r.Clusters.InNamespace(namespace) {
-			if slices.Contains(secretsOf(cluster), name) || slices.ContainsFunc(r.Machines.InCluster(namespace, cluster.Name), func(m *v1.Machine) bool { return m.Spec.Bootstrap.Secret == name }) {
-				r.Clusters.Enqueue(namespace, cluster.Name)
-			}
+		for _, cluster := range naming(namespace, name) {
+			r.Clusters.Enqueue(namespace, cluster.Name)
+		}
+		for _, m := range bootstrapped(namespace, name) {
+			r.Clusters.Enqueue(namespace, m.Spec.ClusterName)
 		}
 	})
 	// Settings are pinned at the first apply, so a change matters only to clusters that have had none.
@@ -119,23 +137,6 @@ func watchPart[T lifecycle.Object](r *lifecycle.Runtime, kind *lifecycle.Kind[T]
 	})
 }
 
-func secretsOf(cluster *v1.Cluster) []string {
-	names := []string{v1.KubeconfigSecretName(cluster.Name), cluster.Spec.Engine.CredentialSecret}
-	if names = append(names, snapshotKeyName(cluster)); cluster.Spec.Snapshots != nil && cluster.Spec.Snapshots.S3 != nil {
-		names = append(names, cluster.Spec.Snapshots.S3.CredentialSecret)
-	}
-	for _, registry := range cluster.Spec.Registries {
-		names = append(names, registry.CredentialSecret)
-	}
-	for _, addon := range cluster.Spec.Addons {
-		names = append(names, addon.Secret)
-	}
-	for _, config := range cluster.Spec.Machines() {
-		names = append(names, config.CredentialSecret)
-	}
-	return names
-}
-
 func (p *Provisioner) env() fleet.Env {
 	return fleet.Env{Runtime: p.runtime, Drivers: p.drivers, Clock: p.clock}
 }
@@ -152,6 +153,7 @@ func (p *Provisioner) handler(run func(*pass, context.Context) error) func(conte
 		err := s.secrets.Error(run(s, ctx))
 		if !s.removed {
 			s.report(before, err)
+			s.settle(err)
 		}
 		s.memo.mu.Lock()
 		defer s.memo.mu.Unlock()

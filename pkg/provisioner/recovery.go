@@ -19,18 +19,12 @@ import (
 
 	"slipway.dev/slipway/internal/fate"
 	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/references"
 	"slipway.dev/slipway/internal/snapshot"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
 )
-
-func snapshotKeyName(cluster *v1.Cluster) string {
-	if given := cluster.Spec.Snapshots; given != nil && given.KeySecret != "" {
-		return given.KeySecret
-	}
-	return v1.SnapshotKeySecretName(cluster.Name)
-}
 
 // secretValue drops the newline that a value from a file or from echo ends in.
 func secretValue(secret *corev1.Secret, key string) string {
@@ -50,13 +44,13 @@ func (s *pass) snapshotKey(ctx context.Context, name string) (string, error) {
 }
 
 func (s *pass) resolveSnapshots(ctx context.Context) (config drivers.SnapshotConfig, err error) {
-	if _, keeps := s.engine.(drivers.Snapshotter); !keeps {
+	if _, keeps := drivers.As[drivers.Snapshotter](s.engine); !keeps {
 		return config, nil
 	}
 	if given := s.cluster.Spec.Snapshots; given != nil {
 		config.Snapshots = *given.DeepCopy()
 	}
-	config.Key, err = s.snapshotKey(ctx, snapshotKeyName(s.cluster))
+	config.Key, err = s.snapshotKey(ctx, references.SnapshotKey(s.cluster))
 	if errors.Is(err, lifecycle.ErrNoSecret) && config.KeySecret == "" {
 		// A Secret that was deleted comes back with the key that it had.
 		mac := hmac.New(sha256.New, s.state.Salt)
@@ -140,12 +134,25 @@ func (s *pass) recovery(ctx context.Context, applied *store.Spec) (json.RawMessa
 		kinds[registry.CredentialSecret] = v1.SecretTypeRegistry
 	}
 	for _, addon := range spec.Addons {
-		kinds[addon.Secret] = v1.SecretTypeAddon
+		if kinds[addon.Secret] = v1.SecretTypeAddon; addon.Chart != nil {
+			kinds[addon.Chart.Secret], kinds[addon.Chart.ValuesSecret], kinds[addon.Chart.CredentialSecret] = v1.SecretTypeAddon, v1.SecretTypeAddon, v1.SecretTypeRegistry
+		}
+	}
+	// The company's authority stays out: it is worth more than the cluster, which does not need it to read its data.
+	if spec.Proxy != nil {
+		kinds[spec.Proxy.CredentialSecret] = v1.SecretTypeProxy
 	}
 	for _, machine := range spec.Machines() {
 		if driver, err := s.drivers.MachineDriver(machine.Driver); err == nil {
 			kinds[machine.CredentialSecret], kinds[machine.Bootstrap.Secret] = cmp.Or(driver.Info().CredentialType, v1.SecretTypeCredential), v1.SecretTypeBootstrap
 		}
+	}
+	for _, name := range references.Values(spec).Secrets {
+		kinds[name] = v1.SecretTypeConfig
+	}
+	var err error
+	if saved.ConfigMaps, err = s.namedConfigMaps(ctx, spec); err != nil {
+		return nil, err
 	}
 	delete(kinds, "")
 	for _, name := range slices.Sorted(maps.Keys(kinds)) {
@@ -154,6 +161,9 @@ func (s *pass) recovery(ctx context.Context, applied *store.Spec) (json.RawMessa
 		} else if !errors.Is(err, lifecycle.ErrNoSecret) {
 			return nil, err
 		}
+	}
+	if s.state.Applied != nil {
+		asApplied(&saved, s.state.Applied.Config)
 	}
 	return json.Marshal(saved)
 }

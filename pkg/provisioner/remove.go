@@ -145,6 +145,7 @@ func (s *pass) removeFromEngine(ctx context.Context) (bool, error) {
 		if err != nil {
 			return progress, err
 		}
+		request.Initialized = request.Initialized || fate.Initialized(s.cluster)
 		result, err := s.engine.Remove(ctx, request)
 		if s.keep(result); err == nil && result.Progress.Done() {
 			s.state.Applied, s.state.Attempt = nil, nil
@@ -161,7 +162,7 @@ func (s *pass) removeInfrastructure(ctx context.Context) (bool, error) {
 	for _, name := range names {
 		done, err := s.confirm(ctx, "infrastructure-"+name, "the infrastructure of the "+name+" driver", func() (drivers.Progress, error) {
 			driver, err := s.drivers.MachineDriver(name)
-			infrastructure, ok := driver.(drivers.Infrastructure)
+			infrastructure, ok := drivers.As[drivers.Infrastructure](driver)
 			if !ok {
 				return drivers.Progress{}, err
 			}

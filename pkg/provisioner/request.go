@@ -27,8 +27,8 @@ func (s *pass) changeRequest(ctx context.Context, spec *store.Spec) (drivers.Req
 
 func (s *pass) request(ctx context.Context, spec *store.Spec) (drivers.Request, error) {
 	request := drivers.Request{
-		Cluster: s.ref(), Config: spec.Config, Endpoint: cmp.Or(spec.Endpoint, s.balancerEndpoint()),
-		State: s.state.Engine, Initialized: s.state.Initialized, Epoch: s.state.Epoch,
+		Cluster: s.ref(), Config: withFormerGroups(spec), Endpoint: cmp.Or(spec.Endpoint, s.balancerEndpoint()), OwnEndpoint: spec.Endpoint != "",
+		State: s.state.Engine, Initialized: s.state.Initialized, Epoch: s.state.Epoch, Retries: s.state.Retries,
 		Fallback: spec != s.applying && s.state.Attempt != nil,
 	}
 	var err error

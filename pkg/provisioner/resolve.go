@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/lifecycle"
@@ -39,14 +40,27 @@ func (s *pass) resolve(ctx context.Context) error {
 		refuse("DriverChanged", fmt.Sprintf("spec.engine.driver: the cluster was made by %s and cannot change to %s; create a new Cluster", s.state.Driver, spec.Engine.Driver))
 		return nil
 	}
-	if problems := validation.Cluster(s.cluster, s.drivers); len(problems) > 0 {
+	problems := validation.Cluster(s.cluster, s.drivers)
+	if slices.ContainsFunc(problems, func(p *field.Error) bool { return validation.UnknownDriver(p) == "" }) {
 		refuse(reasonInvalid, validation.Text(problems))
+		return nil
+	}
+	if missing := cmp.Or(validation.Text(problems), s.awaitedDriver()); missing != "" {
+		s.pend("Driver", "a driver: "+missing)
+		return nil
+	}
+	if s.engine == nil {
+		// It has arrived since it was looked for.
+		s.pend("Driver", "its driver")
+		s.again(0)
 		return nil
 	}
 	desired, err := s.resolveSpec(ctx)
 	switch {
 	case errors.Is(err, lifecycle.ErrNoSecret):
 		s.pend("Configuration", "its configuration: "+err.Error())
+	case errors.As(err, &notYet{}):
+		s.pend("Chart", err.Error())
 	case errors.Is(err, drivers.ErrInvalidConfig):
 		refuse(reasonInvalid, err.Error())
 	case err != nil:
@@ -73,11 +87,11 @@ func (s *pass) resolveSpec(ctx context.Context) (resolved *store.Spec, err error
 	resolved = &store.Spec{CredentialSecret: spec.Engine.CredentialSecret, DefaultRegistry: base.DefaultRegistry}
 	config := &resolved.Config
 	*config = drivers.Configuration{Driver: spec.Engine.Driver, DriverConfig: driverargs.Config(spec.Engine.Config), Components: spec.Components, Network: spec.Network, PKI: spec.PKI}
-	if !s.engine.Info().Adopts {
+	if config.Pools = s.enginePools(); !s.engine.Info().Adopts && !s.engine.Info().VersionInConfig {
 		if config.Version, err = release.NormalizeVersion(cmp.Or(spec.Version, base.Config.Version, settings.KubernetesVersion.Get(s.runtime.Setting))); err != nil {
 			return nil, drivers.InvalidConfig(err)
 		}
-		if _, walks := s.engine.(drivers.Planner); walks && s.state.Applied != nil {
+		if _, walks := drivers.As[drivers.Planner](s.engine); walks && s.state.Applied != nil {
 			if hop := release.NextHop(base.Config.Version, config.Version); hop != config.Version {
 				resolved.Target, config.Version = config.Version, hop
 			}
@@ -95,10 +109,13 @@ func (s *pass) resolveSpec(ctx context.Context) (resolved *store.Spec, err error
 			resolved.Endpoint = net.JoinHostPort(endpoint.Host, strconv.Itoa(int(cmp.Or(endpoint.Port, defaultAPIPort))))
 		}
 	}
-	if pinner, ok := s.engine.(drivers.Pinner); ok {
+	if pinner, ok := drivers.As[drivers.Pinner](s.engine); ok {
 		if config.Pins, err = pinner.Pins(*spec, base.Config.Pins); err != nil {
 			return nil, err
 		}
+	}
+	if err := s.resolveNodeConfig(ctx, spec, resolved, base); err != nil {
+		return nil, err
 	}
 	if config.Registries, err = s.resolveRegistries(ctx, spec.Registries); err != nil {
 		return nil, err
@@ -113,6 +130,12 @@ func (s *pass) resolveSpec(ctx context.Context) (resolved *store.Spec, err error
 	if err != nil {
 		return nil, err
 	}
+	if err := s.resolveTrust(ctx, spec, config); err != nil {
+		return nil, err
+	}
+	if err := s.resolveCharts(ctx, spec.Addons, resolved); err != nil {
+		return nil, err
+	}
 	s.hide(resolved)
 	// The credential counts, so that a corrected one is tried at once.
 	resolved.Hash = digest(s.state.Salt, struct {
@@ -121,7 +144,7 @@ func (s *pass) resolveSpec(ctx context.Context) (resolved *store.Spec, err error
 		Endpoint   string                `json:"endpoint,omitempty"`
 		Secret     string                `json:"secret,omitempty"`
 		Credential drivers.Credential    `json:"credential,omitempty"`
-	}{*config, resolved.Target, resolved.Endpoint, resolved.CredentialSecret, credential})
+	}{identifying(*config), resolved.Target, resolved.Endpoint, resolved.CredentialSecret, credential})
 	return resolved, nil
 }
 
@@ -134,17 +157,8 @@ func (s *pass) credential(ctx context.Context, driver drivers.Info, name string)
 func (s *pass) resolveRegistries(ctx context.Context, registries []v1.Registry) (resolved []drivers.ImageRegistry, err error) {
 	for _, registry := range registries {
 		entry := drivers.ImageRegistry{Registry: registry}
-		if name := registry.CredentialSecret; name != "" {
-			secret, err := s.runtime.Secrets.Get(ctx, s.cluster.Namespace, name, v1.SecretTypeRegistry)
-			if err != nil {
-				return nil, err
-			}
-			// A value that came from a file or from echo ends in a newline that is no part of it.
-			entry.Username = strings.TrimRight(string(secret.Data["username"]), "\r\n")
-			entry.Password = strings.TrimRight(string(secret.Data["password"]), "\r\n")
-			if entry.Username == "" || entry.Password == "" {
-				return nil, drivers.InvalidConfig(fmt.Errorf("the Secret %q needs the keys username and password", name))
-			}
+		if entry.Username, entry.Password, err = s.login(ctx, registry.CredentialSecret, v1.SecretTypeRegistry); err != nil {
+			return nil, err
 		}
 		resolved = append(resolved, entry)
 	}
@@ -184,7 +198,9 @@ func (s *pass) hide(spec *store.Spec) {
 	if spec == nil {
 		return
 	}
+	s.hideNodeConfig(spec)
 	s.secrets.Add(spec.Config.Snapshots.Key, spec.Config.Snapshots.SecretKey)
+	s.hideTrust(spec.Config)
 	for _, registry := range spec.Config.Registries {
 		if registry.Password != "" {
 			s.secrets.Add(registry.Password, registry.Username+":"+registry.Password)

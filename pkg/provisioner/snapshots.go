@@ -50,7 +50,7 @@ func (s *pass) serveSnapshots(ctx context.Context) map[string]v1.EtcdSnapshotSta
 }
 
 func (s *pass) serveSnapshot(ctx context.Context, resource *v1.EtcdSnapshot) (drivers.Progress, error) {
-	keeper, ok := s.engine.(drivers.Snapshotter)
+	keeper, ok := drivers.As[drivers.Snapshotter](s.engine)
 	switch {
 	case s.engine != nil && !ok:
 		return drivers.Progress{}, drivers.InvalidConfig(fmt.Errorf("the %s engine takes no snapshots", s.engine.Info().Name))

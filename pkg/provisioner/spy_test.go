@@ -3,8 +3,10 @@ package provisioner_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -35,6 +37,9 @@ type record struct {
 	mu     sync.Mutex
 	calls  []call
 	script script
+	// looks counts the calls of Observe, which fail while it is blind.
+	looks atomic.Int64
+	blind atomic.Bool
 }
 
 func (r *record) play(s script) {
@@ -75,6 +80,13 @@ func (s spy) Update(ctx context.Context, r drivers.Request) (drivers.Result, err
 
 func (s spy) Remove(ctx context.Context, r drivers.Request) (drivers.Result, error) {
 	return s.call(ctx, "Remove", r, s.Engine.Remove)
+}
+
+func (s spy) Observe(ctx context.Context, r drivers.Request) (drivers.Observation, error) {
+	if s.looks.Add(1); s.blind.Load() {
+		return drivers.Observation{}, errors.New("out of sight")
+	}
+	return s.Engine.Observe(ctx, r)
 }
 
 func (s spy) Pins(spec v1.ClusterSpec, applied map[string]string) (map[string]string, error) {

@@ -8,14 +8,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/metrics"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -29,11 +26,6 @@ const (
 	listedWorkers = 20
 )
 
-var expiry = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
-	Name: "slipway_certificate_expiry_timestamp_seconds",
-	Help: "When the first of a cluster's certificates of a kind, leaf or authority, ends.",
-}, []string{"namespace", "cluster", "kind"})
-
 func (s *pass) observe(ctx context.Context) {
 	spec := s.running()
 	if spec == nil || s.engine == nil || s.state.Access == nil && s.state.Applied == nil {
@@ -42,13 +34,17 @@ func (s *pass) observe(ctx context.Context) {
 	var observation drivers.Observation
 	request, err := s.request(ctx, spec)
 	if err == nil {
-		observation, err = s.engine.Observe(ctx, request)
+		if observation, err = s.engine.Observe(ctx, request); err == nil {
+			s.calm = &calm{engine: s.engine, request: request, seen: observation}
+		}
+		observation, err = s.bridge(observation, err)
 	}
 	if err != nil {
 		observation.Problem = "cannot see the cluster: " + err.Error()
 	}
 	s.observation = &observation
-	s.again(observeEvery)
+	s.takeNodeReports(observation)
+
 	if warning := s.secrets.Text(observation.Warning); warning != s.memo.warning {
 		if s.memo.warning = warning; warning != "" {
 			s.runtime.Events.Event(s.cluster, corev1.EventTypeWarning, "Attention", warning)
@@ -94,6 +90,7 @@ func (s *pass) report(before *v1.ClusterStatus, err error) {
 		s.reportMembers()
 	}
 	s.reportConditions()
+	s.reportProgress()
 	if status.Phase != before.Phase {
 		kind := corev1.EventTypeNormal
 		if status.Phase == v1.ClusterFailed || status.Phase == v1.ClusterDegraded {
@@ -127,8 +124,6 @@ func (s *pass) reportState() {
 	if seen := s.observation; seen != nil {
 		if !seen.CertificatesExpire.IsZero() {
 			status.CertificatesExpire, status.AuthoritiesExpire = statusTime(seen.CertificatesExpire), statusTime(seen.AuthoritiesExpire)
-			expiry.WithLabelValues(s.cluster.Namespace, s.cluster.Name, "leaf").Set(float64(seen.CertificatesExpire.Unix()))
-			expiry.WithLabelValues(s.cluster.Namespace, s.cluster.Name, "authority").Set(float64(seen.AuthoritiesExpire.Unix()))
 		}
 		if status.Version, status.Nodes = cmp.Or(seen.Version, status.Version), nil; seen.TotalNodes > 0 {
 			status.Nodes = &v1.NodeCount{Ready: int32(seen.ReadyNodes), Total: int32(seen.TotalNodes), Summary: fmt.Sprintf("%d/%d", seen.ReadyNodes, seen.TotalNodes)}
@@ -187,7 +182,7 @@ func (s *pass) reportConditions() {
 		shown := s.waits[max(0, slices.IndexFunc(s.waits, func(w wait) bool { return w.reason == "Conflict" }))]
 		waiting, waitReason = s.secrets.Text("waiting for "+shown.what), shown.reason
 	}
-	if s.paused {
+	if s.paused && waiting == "" {
 		waiting, waitReason = "paused: nothing changes, and nothing is deleted, until that is lifted", "Paused"
 	}
 	set(v1.ConditionWaiting, waiting != "", waitReason, waiting)
@@ -253,6 +248,20 @@ func (s *pass) reportConditions() {
 	} else {
 		set(v1.ConditionPending, false, "NotPending", "")
 	}
+}
+
+// reportProgress sets the two conditions by which kstatus, and so Flux, tells work in progress from failure and from success.
+// A paused cluster is not compared with its spec, so it never counts as current.
+func (s *pass) reportProgress() {
+	status, generation := &s.cluster.Status, s.cluster.Generation
+	failed := status.Phase == v1.ClusterFailed
+	reason := string(status.Phase)
+	if failed {
+		reason = status.Failure.Reason
+	}
+	conditions.Raise(&status.Conditions, generation, v1.ConditionStalled, failed, reason, status.Message)
+	settled := failed || status.Phase == v1.ClusterReady || status.Phase == v1.ClusterDegraded
+	conditions.Raise(&status.Conditions, generation, v1.ConditionReconciling, !settled, reason, status.Message)
 }
 
 func (s *pass) engineAdopts() bool { return s.engine != nil && s.engine.Info().Adopts }

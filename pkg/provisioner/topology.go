@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -86,7 +85,7 @@ func (s *pass) restamp(pool *v1.MachineDeployment) bool {
 	}
 	left := slices.ContainsFunc(s.machines(), func(m *v1.Machine) bool {
 		own := s.poolOf(m)
-		return own != nil && own.Name == pool.Name && m.DeletionTimestamp == nil && m.Status.Version != "" && !strings.HasPrefix(m.Status.Version, state.NodeVersion) &&
+		return own != nil && own.Name == pool.Name && m.DeletionTimestamp == nil && s.behind(m) &&
 			m.Annotations[v1.AnnotationRestartedAt] == template.Annotations[v1.AnnotationRestartedAt]
 	})
 	if left {
@@ -119,7 +118,7 @@ func drop[T lifecycle.Object](ctx context.Context, s *pass, parts *lifecycle.Kin
 func (s *pass) syncTopology(ctx context.Context) (err error) {
 	spec, cluster := s.cluster.Spec.DeepCopy(), s.cluster.Name
 	// No machine is made for a spec that is refused or incomplete, or before the endpoint is stored.
-	if s.desired == nil || s.described == nil && slices.ContainsFunc(spec.Machines(), func(c v1.MachineConfig) bool { return !s.infrastructureReady(c.Driver) }) {
+	if s.desired == nil || s.engineRunsPools() || s.described == nil && slices.ContainsFunc(spec.Machines(), func(c v1.MachineConfig) bool { return !s.infrastructureReady(c.Driver) }) {
 		return nil
 	}
 	planes := map[string]*v1.ControlPlanePool{v1.ControlPlaneName(cluster): spec.ControlPlane, v1.EtcdName(cluster): spec.Etcd}

@@ -18,10 +18,11 @@ type topologyPlan struct{ first, later []v1.Action }
 
 // topologyActions has syncTopology describe its writes in place of making them.
 func (s *pass) topologyActions(ctx context.Context) (plan topologyPlan) {
-	dry := *s
-	dry.waits, dry.described = nil, &plan
+	waits, after := s.waits, s.after
+	defer func() { s.waits, s.after, s.described = waits, after, nil }()
+	s.waits, s.described = nil, &plan
 	// It fails only to write.
-	_ = dry.syncTopology(ctx)
+	_ = s.syncTopology(ctx)
 	return plan
 }
 

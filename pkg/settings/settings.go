@@ -21,7 +21,7 @@ var (
 	SystemDefaultRegistry = define("system-default-registry", "", parseRegistry,
 		"The registry in the names of a new cluster's system images, if its spec lists none.")
 	ReleaseSource = define("release-source", "", parseSource,
-		"Where the server gets a release that its cache lacks: upstream, conda-forge, a mirror's URL, a directory or a bundle.")
+		"Where the server gets a release that its cache lacks: upstream, conda-forge, a mirror's URL, oci://registry/prefix, a directory or a bundle.")
 	JoinAddress = define("join-address", "", parseAddress,
 		"The host and port at which joining hosts reach this server. While it is empty, the server takes no such hosts.")
 	JoinListen = define("join-listen", "", parseAddress,
@@ -118,6 +118,10 @@ func parseRegistry(text string) (string, error) {
 }
 
 func parseSource(text string) (string, error) {
+	if strings.HasPrefix(text, "oci://") || strings.HasPrefix(text, "oci+http://") {
+		_, err := release.ParseSource(text)
+		return text, err
+	}
 	address, isURL := strings.CutPrefix(strings.Replace(text, "https://", "http://", 1), "http://")
 	host, _, _ := strings.Cut(address, "/")
 	switch {

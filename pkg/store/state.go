@@ -42,6 +42,8 @@ type State struct {
 	// Approvals counts the approved plans that were carried out, so that no approval serves twice. Approved is true while one is.
 	Approvals int  `json:"approvals,omitempty"`
 	Approved  bool `json:"approved,omitempty"`
+	// Retries counts the failures that a person has ended.
+	Retries int64 `json:"retries,omitempty"`
 	// Busy is the operation that the engine is in, and OperationFailure the record of the last failed step of one.
 	Busy             v1.OperationType `json:"busy,omitempty"`
 	OperationFailure *Failure         `json:"operationFailure,omitempty"`
@@ -79,6 +81,8 @@ type Spec struct {
 	CredentialSecret string `json:"credentialSecret,omitempty"`
 	// DefaultRegistry is the system-default-registry setting as it was at the first apply.
 	DefaultRegistry string `json:"defaultRegistry,omitempty"`
+	// FormerGroups are the settings of the pools that have left the spec and still had machines. The hash leaves them out.
+	FormerGroups map[string]drivers.NodeConfig `json:"formerGroups,omitempty"`
 }
 
 // Failure records that something with a hash failed.

@@ -49,6 +49,14 @@ type Record struct {
 // Stored reports whether the cluster has any state.
 func (r *Record) Stored() bool { return r.head != nil }
 
+// ResourceVersion is that of the state's Secret, or "" if there is none.
+func (r *Record) ResourceVersion() string {
+	if r.head == nil {
+		return ""
+	}
+	return r.head.ResourceVersion
+}
+
 // Load reads a cluster's state. If it has none, the Record is empty and not Stored.
 func (s *Store) Load(ctx context.Context, namespace, cluster string) (*Record, error) {
 	r := &Record{namespace: namespace, cluster: cluster, name: v1.StateSecretName(cluster)}

@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
+	"strings"
 )
 
 // Where the agent lives on a host.
@@ -84,6 +86,8 @@ type Status struct {
 	AgentSHA256 string `json:"agentSHA256"`
 	// PlanHash is the Hash of the stored plan, or empty.
 	PlanHash string `json:"planHash,omitempty"`
+	// Epoch is that of the stored plan.
+	Epoch int64 `json:"epoch,omitempty"`
 	// Applied is true once every file and program of that plan is in place,
 	// every process runs as it says, and its images are loaded.
 	Applied bool `json:"applied,omitempty"`
@@ -107,6 +111,10 @@ type Status struct {
 	// Drift lists the latest repairs, and Held is true while root on the host has suspended them.
 	Drift []Drift `json:"drift,omitempty"`
 	Held  bool    `json:"held,omitempty"`
+	// KeepsOriginals is true of an agent that puts back the file which one of a plan's has replaced.
+	KeepsOriginals bool `json:"keepsOriginals,omitempty"`
+	// EtcdVersion is that of the etcd inside the agent.
+	EtcdVersion string `json:"etcdVersion,omitempty"`
 }
 
 // Facts are what a plan depends on in its host.
@@ -177,6 +185,7 @@ type EtcdStatus struct {
 	LeaderID      uint64   `json:"leaderID,string"`
 	DatabaseBytes int64    `json:"databaseBytes,omitempty"`
 	Alarms        []string `json:"alarms,omitempty"`
+	Version       string   `json:"version,omitempty"`
 	Learner       bool     `json:"learner,omitempty"`
 	// Healthy is true if this member is a voter and has just served a linearizable read.
 	Healthy bool `json:"healthy,omitempty"`
@@ -204,4 +213,9 @@ const OwnerFile = DataDir + "/owner"
 var NodeDirs = []string{
 	"/etc/kubernetes", "/etc/containerd", "/etc/cni/net.d", "/opt/cni/bin", "/opt/containerd", "/var/lib/etcd", "/var/lib/kubelet", "/var/lib/containerd",
 	"/var/lib/cni", "/var/log/pods", "/var/log/containers", LogDir, "/run/containerd", "/run/slipway",
+}
+
+// InNodeDirs reports whether a path lies in one of NodeDirs.
+func InNodeDirs(path string) bool {
+	return slices.ContainsFunc(NodeDirs, func(dir string) bool { return strings.HasPrefix(path, dir+"/") })
 }

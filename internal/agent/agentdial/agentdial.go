@@ -42,7 +42,7 @@ func API(registry *drivers.Registry, machines []*v1.Machine) agenthttp.Dial {
 	var joined, others []agenthttp.Dial
 	for _, m := range machines {
 		driver, _ := registry.MachineDriver(m.Spec.Driver)
-		dialer, ok := driver.(drivers.APIDialer)
+		dialer, ok := drivers.As[drivers.APIDialer](driver)
 		if !ok || !m.Spec.HasRole(v1.RoleControlPlane) {
 			continue
 		}

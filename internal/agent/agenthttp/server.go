@@ -72,6 +72,9 @@ func Handler(agent agentapi.Agent) http.Handler {
 	mux.HandleFunc("POST /v1/blobs/{digest}", func(w http.ResponseWriter, r *http.Request) {
 		answer(w, nothing{}, agent.PutBlob(r.Context(), r.PathValue("digest"), r.Body))
 	})
+	if reader, ok := agent.(agentapi.ProgramReader); ok {
+		mux.Handle("POST /v1/read-program", serveProgram(reader))
+	}
 	mux.HandleFunc("POST /v1/images", func(w http.ResponseWriter, r *http.Request) {
 		answer(w, nothing{}, agent.LoadImage(r.Context(), r.Body))
 	})

@@ -30,7 +30,7 @@ func Clean(ctx context.Context, machineID string) error {
 	if owner, err := os.ReadFile(agentapi.OwnerFile); err != nil || strings.TrimSpace(string(owner)) != machineID {
 		return errors.Join(fmt.Errorf("this host is not the machine with the ID %s", machineID), err)
 	}
-	for _, step := range []func(context.Context) error{stopUnit, killProcesses, removeFiles, removeMade, removeNetwork, removeCgroups, removeUnit} {
+	for _, step := range []func(context.Context) error{stopUnit, killProcesses, removeFiles, restoreOriginals, removeMade, removeNetwork, removeCgroups, removeUnit} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -55,6 +55,14 @@ func stopUnit(ctx context.Context) error {
 	}
 	_, err := run(ctx, "", "systemctl", "stop", Unit)
 	return err
+}
+
+func restoreOriginals(context.Context) error {
+	originals, err := OpenOriginals(agentapi.DataDir)
+	if err != nil {
+		return err
+	}
+	return originals.RestoreAll()
 }
 
 func removeMade(context.Context) error {

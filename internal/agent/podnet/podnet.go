@@ -45,9 +45,13 @@ func peerOf(node *corev1.Node) (p peer) {
 // Run keeps the network until ctx ends. It tells report what is wrong, or "" when nothing is.
 func Run(ctx context.Context, config agentapi.PodNetwork, report func(problem string)) {
 	client, err := connect(ctx, config.Kubeconfig)
-	if err != nil {
+	for ; err != nil; client, err = connect(ctx, config.Kubeconfig) {
 		report("pod network: " + err.Error())
-		return
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retryAfter):
+		}
 	}
 	changed := make(chan struct{}, 1)
 	notify := func() {
@@ -107,7 +111,7 @@ func connect(ctx context.Context, kubeconfig string) (kubernetes.Interface, erro
 	if err != nil {
 		return nil, err
 	}
-	for pause := 100 * time.Millisecond; ; pause = min(pause+10*time.Millisecond, retryAfter) {
+	for pause := 250 * time.Millisecond; ; pause = min(pause+10*time.Millisecond, retryAfter) {
 		try, cancel := context.WithTimeout(ctx, 10*time.Second)
 		err := client.CoreV1().RESTClient().Get().Resource("nodes").VersionedParams(&metav1.ListOptions{Limit: 1}, metav1.ParameterCodec).MaxRetries(0).Do(try).Error()
 		cancel()

@@ -7,26 +7,32 @@ import "errors"
 // ErrSaid gives a command its exit status when it has nothing more to say.
 var ErrSaid = errors.New("see above")
 
-type usageError struct{ error }
+type marked struct {
+	error
+	code int
+}
 
-func (e usageError) Unwrap() error { return e.error }
+func (e marked) Unwrap() error { return e.error }
 
-// Usage marks err as bad usage or input. It returns nil for nil.
-func Usage(err error) error {
+func mark(err error, code int) error {
 	if err == nil {
 		return nil
 	}
-	return usageError{err}
+	return marked{err, code}
 }
+
+// Failed marks err as a failure, whatever it wraps. It returns nil for nil.
+func Failed(err error) error { return mark(err, 1) }
+
+// Usage marks err as bad usage or input. It returns nil for nil.
+func Usage(err error) error { return mark(err, 2) }
 
 // Code returns the exit status for a command that ended with err.
 func Code(err error) int {
-	switch {
-	case err == nil:
-		return 0
-	case errors.As(err, &usageError{}):
-		return 2
-	default:
+	if outermost, ok := errors.AsType[marked](err); ok {
+		return outermost.code
+	} else if err != nil {
 		return 1
 	}
+	return 0
 }

@@ -37,6 +37,9 @@ func Register(env fleet.Env) {
 			err := p.change(ctx)
 			return lifecycle.Result{After: p.after}, err
 		},
+		Progress: func(before, after *v1.ControlPlane) bool {
+			return fleet.UnderWay(before.Status.Conditions, after.Status.Conditions)
+		},
 	})
 	fleet.FollowCluster(env, env.ControlPlanes, func(before, after *v1.Cluster) bool {
 		return !reflect.DeepEqual(before.Status.Members, after.Status.Members)
@@ -144,7 +147,7 @@ func (p *pass) relieved() bool {
 
 func (p *pass) create(ctx context.Context, move rollout.Move, machines []*v1.Machine, members []rollout.Member) error {
 	plane, template := p.plane, p.plane.Spec.Template
-	if current, err := p.Current(ctx, plane, plane.Spec.ClusterName, machines); !current || err != nil {
+	if current, err := fleet.Current(ctx, p.Env, p.ControlPlanes, plane, plane.Spec.ClusterName, machines); !current || err != nil {
 		p.after = time.Second
 		return err
 	}
@@ -153,7 +156,7 @@ func (p *pass) create(ctx context.Context, move rollout.Move, machines []*v1.Mac
 		return fmt.Errorf("list the driver's zones: %w", err)
 	}
 	for range move.Create {
-		m := fleet.NewMachine(plane, kind, plane.Spec.ClusterName, template)
+		m := p.NewMachine(plane, kind, plane.Spec.ClusterName, template)
 		m.Labels = fleet.Replace(m.Labels, nil, p.selector().MatchLabels)
 		m.Labels[fleet.LabelTemplateHash], m.Spec.Zone = fleet.Hash(template), cmp.Or(m.Spec.Zone, rollout.NextZone(zones, members))
 		if _, err := p.Machines.Create(ctx, m); err != nil {
@@ -168,7 +171,7 @@ func (p *pass) create(ctx context.Context, move rollout.Move, machines []*v1.Mac
 func (p *pass) zones(ctx context.Context) ([]string, error) {
 	spec := p.plane.Spec.Template.Spec
 	driver, err := p.Drivers.MachineDriver(spec.Driver)
-	zoner, ok := driver.(drivers.Zoner)
+	zoner, ok := drivers.As[drivers.Zoner](driver)
 	if !ok {
 		return nil, err
 	}
@@ -178,7 +181,7 @@ func (p *pass) zones(ctx context.Context) ([]string, error) {
 	}
 	var secrets redact.Set
 	secrets.AddData(credential)
-	zones, err := zoner.Zones(ctx, driverargs.Config(spec.Config), credential)
+	zones, err := zoner.Zones(driverargs.WithNamespace(ctx, p.plane.Namespace), driverargs.Config(spec.Config), credential)
 	return zones, secrets.Error(err)
 }
 

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -53,7 +54,7 @@ func (e Env) AwaitInfrastructure(cluster *v1.Cluster, driver string) string {
 		return fmt.Sprintf("waiting for a Cluster that takes machines: the %s engine does not", cluster.Spec.Engine.Driver)
 	}
 	found, _ := e.Drivers.MachineDriver(driver)
-	if _, needs := found.(drivers.Infrastructure); needs && !slices.Contains(cluster.Status.Infrastructure, driver) {
+	if _, needs := drivers.As[drivers.Infrastructure](found); needs && !slices.Contains(cluster.Status.Infrastructure, driver) {
 		return "waiting for the cluster's infrastructure"
 	}
 	return ""
@@ -62,7 +63,7 @@ func (e Env) AwaitInfrastructure(cluster *v1.Cluster, driver string) string {
 // FollowCluster enqueues a cluster's objects of one kind when something changes in it that they depend on.
 func FollowCluster[T lifecycle.Object](e Env, kind *lifecycle.Kind[T], differs func(before, after *v1.Cluster) bool) {
 	e.Clusters.Watch(func(before, after *v1.Cluster) {
-		if before == nil || after == nil || before.Generation != after.Generation || fmt.Sprint(before.Annotations) != fmt.Sprint(after.Annotations) ||
+		if before == nil || after == nil || before.Generation != after.Generation || !maps.Equal(before.Annotations, after.Annotations) ||
 			!slices.Equal(before.Status.Infrastructure, after.Status.Infrastructure) || before.Status.Phase != after.Status.Phase || before.Status.Operation != after.Status.Operation || differs != nil && differs(before, after) {
 			cluster := cmp.Or(after, before)
 			for _, part := range kind.InCluster(cluster.Namespace, cluster.Name) {
@@ -85,9 +86,12 @@ func (e Env) MachinesOf(owner metav1.Object, cluster string) []*v1.Machine {
 	return slices.DeleteFunc(e.Machines.InCluster(owner.GetNamespace(), cluster), func(m *v1.Machine) bool { return !metav1.IsControlledBy(m, owner) })
 }
 
-// Current reports whether the cache has all of an owner's Machines. It asks the API
+// Current reports whether the cache has all of an owner's Machines. Unless the owner is new it asks the API
 // server, since a create whose answer was lost, or one by the last leader, is in no cache yet.
-func (e Env) Current(ctx context.Context, owner metav1.Object, cluster string, cached []*v1.Machine) (bool, error) {
+func Current[T lifecycle.Object](ctx context.Context, e Env, owners *lifecycle.Kind[T], owner T, cluster string, cached []*v1.Machine) (bool, error) {
+	if owners.JustMade(owner) {
+		return true, nil
+	}
 	list, err := e.Client.Machines(owner.GetNamespace()).List(ctx, metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + cluster})
 	if err != nil {
 		return false, err
@@ -105,7 +109,7 @@ func (e Env) View(machines []*v1.Machine, minReadySeconds int32) (views []rollou
 		node := conditions.Get(m.Status.Conditions, v1.ConditionNodeReady)
 		view := rollout.Machine{
 			Name: m.Name, Created: m.CreationTimestamp.Time, Zone: cmp.Or(m.Labels[corev1.LabelTopologyZone], m.Spec.Zone),
-			Deleting: m.DeletionTimestamp != nil, Marked: fate.Marked(m, v1.AnnotationDeleteMachine), Paused: fate.Paused(nil, m),
+			Deleting: m.DeletionTimestamp != nil, Marked: fate.Marked(m, v1.AnnotationDeleteMachine), Paused: fate.Paused(nil, m), Unplugged: node.Reason == v1.ReasonNoNetworkPlugin,
 			Joined: m.Status.NodeRef != nil, Ready: node.Status == metav1.ConditionTrue, Since: node.LastTransitionTime.Time,
 			// A status that was wiped says nothing either.
 			Unseen:  node.Reason == ReasonUnseen || node.Reason == "" && m.Spec.ProviderID != "",
@@ -149,6 +153,13 @@ func Laggard(machines []*v1.Machine) (text string) {
 		}
 	}
 	return text
+}
+
+// UnderWay reports whether a group of machines was and is on its way, so that its status only tells how far it has come.
+func UnderWay(before, after []metav1.Condition) bool {
+	was, now := conditions.Get(before, v1.ConditionReady), conditions.Get(after, v1.ConditionReady)
+	return slices.Contains([]string{"Scaling", "Changing", "RollingOut"}, now.Reason) &&
+		(was.Reason == "" || was.Reason == now.Reason && was.ObservedGeneration == now.ObservedGeneration)
 }
 
 // Soonest returns the shortest of the delays that are positive, or 0.

@@ -50,18 +50,35 @@ func CopyInPlace(to *v1.MachineSpec, from v1.MachineSpec) {
 	}
 }
 
-// NewMachine returns a Machine for an owner of a kind to create.
-func NewMachine(owner metav1.Object, kind, cluster string, template v1.MachineTemplate) *v1.Machine {
+// Enrol gives a Machine all that must be stored before its driver is called, but for the finalizer.
+func (e Env) Enrol(m *v1.Machine) {
+	driverargs.EnsureID(&m.ObjectMeta)
+	metav1.SetMetaDataLabel(&m.ObjectMeta, v1.LabelCluster, m.Spec.ClusterName)
+	if cluster, ok := e.Clusters.Get(m.Namespace, m.Spec.ClusterName); ok && m.Annotations[v1.AnnotationClusterID] == "" && cluster.Annotations[v1.AnnotationID] != "" {
+		m.Annotations[v1.AnnotationClusterID] = cluster.Annotations[v1.AnnotationID]
+	}
+	if hooks := &m.Spec.LifecycleHooks.PreTerminate; !slices.ContainsFunc(*hooks, IsLeaveHook) {
+		*hooks = append(*hooks, v1.LifecycleHook{Name: v1.LeaveHookName, Owner: v1.LeaveHookOwner})
+	}
+}
+
+// IsLeaveHook is true of the hook that holds a Machine until its cluster has let go of it.
+func IsLeaveHook(hook v1.LifecycleHook) bool { return hook.Name == v1.LeaveHookName }
+
+// NewMachine returns a Machine for an owner of a kind to create. It needs no further write before its driver is called.
+func (e Env) NewMachine(owner metav1.Object, kind, cluster string, template v1.MachineTemplate) *v1.Machine {
 	// The name is the host's, which has at most 63 characters and is one label.
 	prefix := strings.ReplaceAll(owner.GetName(), ".", "-")
 	m := &v1.Machine{Spec: *template.Spec.DeepCopy(), ObjectMeta: metav1.ObjectMeta{
 		Namespace: owner.GetNamespace(), Name: prefix[:min(len(prefix), 57)] + "-" + rand.String(5),
 		Labels:          map[string]string{v1.LabelCluster: cluster},
 		Annotations:     map[string]string{},
+		Finalizers:      []string{v1.Finalizer},
 		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(owner, v1.GroupVersion.WithKind(kind))},
 	}}
 	m.Spec.ClusterName = cluster
 	inherit(m, template)
+	e.Enrol(m)
 	return m
 }
 

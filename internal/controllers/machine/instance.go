@@ -16,6 +16,7 @@ import (
 
 	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/controllers/fleet"
+	"slipway.dev/slipway/internal/metrics"
 	"slipway.dev/slipway/internal/release"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -86,10 +87,14 @@ func (p *pass) keepInstance(ctx context.Context, node nodeView) error {
 		return nil
 	}
 	var instance drivers.Instance
-	if err == nil {
+	if p.memo.calm = nil; err == nil {
 		instance, err = driver.Get(ctx, request)
 	}
 	what := "update the instance"
+	change := func(call func(context.Context, drivers.Machine) (drivers.Instance, error)) (drivers.Instance, error) {
+		metrics.DriverChanges.WithLabelValues(m.Spec.Driver).Inc()
+		return call(ctx, request)
+	}
 	switch missing := errors.Is(err, drivers.ErrNotFound); {
 	case missing && provisioned:
 		p.reportMissing(node)
@@ -98,15 +103,15 @@ func (p *pass) keepInstance(ctx context.Context, node nodeView) error {
 		p.set(v1.ConditionInstanceExists, false, "NotCreated", "")
 		what = "create the instance"
 		request.KubernetesVersion, _ = release.NormalizeVersion(cmp.Or(p.cluster.Spec.Version, p.cluster.Status.Version, settings.KubernetesVersion.Get(p.Setting)))
-		if instance, err = driver.Create(ctx, request); errors.Is(err, drivers.ErrAlreadyExists) {
-			instance, err = driver.Update(ctx, request)
+		if instance, err = change(driver.Create); errors.Is(err, drivers.ErrAlreadyExists) {
+			instance, err = change(driver.Update)
 		}
 	case err != nil && (provisioned || !errors.Is(err, drivers.ErrInvalidConfig)):
 		p.backOff("look for the instance", err)
 		p.setUnknown(v1.ConditionInstanceExists, p.memo.reason, p.memo.message)
 		return nil
 	case err == nil && (!instance.Progress.Done() || !provisioned || cmp.Or(p.memo.settled, inputs) != inputs):
-		instance, err = driver.Update(ctx, request)
+		instance, err = change(driver.Update)
 	}
 	switch {
 	case errors.Is(err, drivers.ErrInvalidConfig) && !provisioned:
@@ -116,7 +121,11 @@ func (p *pass) keepInstance(ctx context.Context, node nodeView) error {
 		p.backOff(what, err)
 		return nil
 	}
-	return p.record(ctx, instance, inputs)
+	err = p.record(ctx, instance, inputs)
+	if request.ProviderID, request.KubernetesVersion = m.Spec.ProviderID, ""; p.memo.settled == inputs {
+		p.memo.calm = &calm{request, instance}
+	}
+	return err
 }
 
 // reportMissing believes the provider only if the Node can be seen and does not speak against it,
@@ -165,6 +174,8 @@ func (p *pass) record(ctx context.Context, instance drivers.Instance, inputs str
 			return err
 		}
 	}
+	// The write has raised the generation that the condition is of.
+	p.set(v1.ConditionInstanceExists, true, "Found", "")
 	m.Status.Addresses, p.memo.settled = instance.Addresses, inputs
 	p.rest(lookEvery, "", "")
 	return nil

@@ -15,7 +15,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/internal/conditions"
@@ -56,6 +55,14 @@ type memo struct {
 	restoring       bool
 	// reason and message are what the last call left to report.
 	reason, message string
+	// calm is set while the Machine is Ready.
+	calm *calm
+}
+
+// calm is the last question to a Ready Machine's driver, with its answer.
+type calm struct {
+	request  drivers.Machine
+	instance drivers.Instance
 }
 
 // Register adds the controller, and the one that drains for it.
@@ -63,12 +70,14 @@ func Register(env fleet.Env) {
 	c := &controller{Env: env}
 	c.drains = newDrainer(c)
 	env.Machines.Handle(lifecycle.Handlers[*v1.Machine]{
-		Prepare: c.prepare,
+		Prepare: env.Enrol,
+		Glance:  c.glance,
 		Change:  c.handler((*pass).change),
 		Remove:  c.handler((*pass).remove),
 		Gone: func(namespace, name string) {
 			c.memos.Delete(namespace + "/" + name)
 			c.drains.forget(namespace, name)
+			c.ForgetVersions(namespace, name)
 		},
 	})
 	fleet.FollowCluster(env, env.Machines, func(before, after *v1.Cluster) bool { return before.Status.APIEndpoint != after.Status.APIEndpoint })
@@ -88,26 +97,14 @@ func Register(env fleet.Env) {
 			env.Machines.Enqueue(m.Namespace, m.Name)
 		}
 	})
+	using := env.Machines.Index("secret", func(m *v1.Machine) []string {
+		return []string{m.Spec.CredentialSecret, v1.KubeconfigSecretName(m.Spec.ClusterName)}
+	})
 	env.Secrets.Watch(func(namespace, name string) {
-		for _, m := range env.Machines.InNamespace(namespace) {
-			if m.Spec.CredentialSecret == name || v1.KubeconfigSecretName(m.Spec.ClusterName) == name {
-				env.Machines.Enqueue(namespace, m.Name)
-			}
+		for _, m := range using(namespace, name) {
+			env.Machines.Enqueue(namespace, m.Name)
 		}
 	})
-}
-
-func isLeaveHook(hook v1.LifecycleHook) bool { return hook.Name == v1.LeaveHookName }
-
-func (c *controller) prepare(m *v1.Machine) {
-	driverargs.EnsureID(&m.ObjectMeta)
-	metav1.SetMetaDataLabel(&m.ObjectMeta, v1.LabelCluster, m.Spec.ClusterName)
-	if cluster, ok := c.Clusters.Get(m.Namespace, m.Spec.ClusterName); ok && m.Annotations[v1.AnnotationClusterID] == "" && cluster.Annotations[v1.AnnotationID] != "" {
-		m.Annotations[v1.AnnotationClusterID] = cluster.Annotations[v1.AnnotationID]
-	}
-	if hooks := &m.Spec.LifecycleHooks.PreTerminate; !slices.ContainsFunc(*hooks, isLeaveHook) {
-		*hooks = append(*hooks, v1.LifecycleHook{Name: v1.LeaveHookName, Owner: v1.LeaveHookOwner})
-	}
 }
 
 // pass is one run of a handler over one Machine.
@@ -135,8 +132,27 @@ func (c *controller) handler(run func(*pass, context.Context) error) func(contex
 		if m.Status.Phase = phase(m); m.Status.Phase != was {
 			p.announce(was)
 		}
+		if err != nil || m.DeletionTimestamp != nil || p.memo.reason != "" || !conditions.True(m.Status.Conditions, v1.ConditionReady) || p.cluster == nil {
+			p.memo.calm = nil
+		}
 		return p.result, err
 	}
+}
+
+// glance asks the driver alone. All else that a pass looks at is watched.
+func (c *controller) glance(ctx context.Context, m *v1.Machine) time.Duration {
+	found, _ := c.memos.Load(m.Namespace + "/" + m.Name)
+	last, ok := found.(*memo)
+	driver, err := c.Drivers.MachineDriver(m.Spec.Driver)
+	if !ok || last.uid != m.UID || last.calm == nil || err != nil {
+		return 0
+	}
+	if instance, err := driver.Get(ctx, last.calm.request); err != nil || !reflect.DeepEqual(instance, last.calm.instance) {
+		last.next = time.Time{}
+		return 0
+	}
+	last.next = c.Clock.Now().Add(lookEvery)
+	return lookEvery
 }
 
 func phase(m *v1.Machine) v1.MachinePhase {
@@ -214,6 +230,10 @@ func (p *pass) change(ctx context.Context) error {
 		return nil
 	}
 	p.cluster = cluster
+	if _, err := p.Drivers.MachineDriver(m.Spec.Driver); err != nil && !provisioned {
+		p.step(1, "Driver", "waiting for its driver: "+err.Error())
+		return nil
+	}
 	problems := validation.Machine(m, p.Drivers)
 	if len(problems) > 0 && !provisioned {
 		p.fail(v1.ReasonInvalidConfiguration, validation.Text(problems))

@@ -8,11 +8,14 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/fate"
@@ -72,6 +75,7 @@ func (p *pass) lookAtNode(ctx context.Context) (view nodeView) {
 func (p *pass) summarize(view nodeView) {
 	m := p.machine
 	member, failed := p.memberMessage()
+	p.reportVersions(view.node)
 	reason := "NodeNotReady"
 	if failed {
 		reason = v1.ReasonError
@@ -107,12 +111,37 @@ func (p *pass) summarize(view nodeView) {
 		if ready := workload.ReadyCondition(view.node); !failed {
 			member = strings.TrimSuffix("waiting for its Node to be Ready: "+ready.Message, ": ")
 		}
+		if p.cluster.Spec.Network.Plugin == v1.NetworkNone && workload.LacksNetworkPlugin(view.node) && !failed {
+			p.set(v1.ConditionNodeReady, false, v1.ReasonNoNetworkPlugin, "")
+			report = func() { p.step(4, v1.ReasonNoNetworkPlugin, "waiting for a network plugin to be installed") }
+			break
+		}
+		// The time without a plugin does not count towards a health check's.
+		if conditions.Get(m.Status.Conditions, v1.ConditionNodeReady).Reason == v1.ReasonNoNetworkPlugin {
+			meta.RemoveStatusCondition(&m.Status.Conditions, v1.ConditionNodeReady)
+		}
 		p.set(v1.ConditionNodeReady, false, "NodeNotReady", "")
 		report = func() { p.step(4, reason, member) }
 	}
 	if m.Status.FailureReason == "" {
 		report()
 	}
+}
+
+// reportVersions prefers what a Node says of itself to what its engine was told.
+func (p *pass) reportVersions(node *corev1.Node) {
+	versions, reported := p.Versions(p.machine)
+	if !reported {
+		return
+	}
+	if node != nil {
+		versions.Kubelet = cmp.Or(node.Status.NodeInfo.KubeletVersion, versions.Kubelet)
+		// While containerd restarts, the kubelet reports it as Unknown.
+		if number, _ := strings.CutPrefix(node.Status.NodeInfo.ContainerRuntimeVersion, "containerd://"); number != "" && unicode.IsDigit(rune(number[0])) {
+			versions.Containerd = "v" + number
+		}
+	}
+	p.machine.Status.Versions = versions
 }
 
 // keepNode keeps the Machine's labels and taints on its Node, and leaves those of other owners alone.

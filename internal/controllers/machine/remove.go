@@ -49,7 +49,7 @@ func (p *pass) remove(ctx context.Context) error {
 	}
 	hooks := m.Spec.LifecycleHooks.PreTerminate
 	if outcome == fate.Absent {
-		hooks = slices.DeleteFunc(slices.Clone(hooks), isLeaveHook)
+		hooks = slices.DeleteFunc(slices.Clone(hooks), fleet.IsLeaveHook)
 	}
 	// A patch that clears someone else's hook can take Slipway's with it.
 	if outcome == fate.Lives && len(hooks) == 0 && slices.ContainsFunc(cluster.Status.Members, func(s v1.MemberStatus) bool { return s.Name == m.Name }) {
@@ -88,12 +88,12 @@ func (p *pass) awaitHooks(kind, stage string, hooks []v1.LifecycleHook) bool {
 	}
 	var names []string
 	for _, hook := range hooks {
-		if !isLeaveHook(hook) || len(hooks) == 1 {
+		if !fleet.IsLeaveHook(hook) || len(hooks) == 1 {
 			names = append(names, fmt.Sprintf("%s (of %s)", hook.Name, hook.Owner))
 		}
 	}
 	message := fmt.Sprintf("waiting for the %s hook %s", stage, conditions.List(names, ", "))
-	if member, _ := p.memberMessage(); member != "" && len(hooks) == 1 && isLeaveHook(hooks[0]) {
+	if member, _ := p.memberMessage(); member != "" && len(hooks) == 1 && fleet.IsLeaveHook(hooks[0]) {
 		message += ", which is " + member
 	}
 	p.hold(kind, "HookPresent", message)
@@ -153,7 +153,7 @@ func (p *pass) deleteInstance(ctx context.Context) (gone bool, err error) {
 		progress, err = driver.Delete(ctx, request)
 	}
 	switch {
-	case err == nil && progress.Done(), errors.Is(err, drivers.ErrNotFound), errors.Is(err, drivers.ErrInvalidConfig) && m.Spec.ProviderID == "":
+	case err == nil && progress.Done(), errors.Is(err, drivers.ErrNotFound), errors.Is(err, drivers.ErrInvalidConfig) && m.Spec.ProviderID == "" && m.Status.InstanceState == "":
 		return true, nil
 	case p.abandoned():
 		text := p.secrets.Text(fmt.Sprintf("the %s instance of machine %s, with the ID %s and the provider ID %q: %v",

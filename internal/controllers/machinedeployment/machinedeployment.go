@@ -36,6 +36,9 @@ func Register(env fleet.Env) {
 			err := p.change(ctx)
 			return lifecycle.Result{After: p.after}, err
 		},
+		Progress: func(before, after *v1.MachineDeployment) bool {
+			return fleet.UnderWay(before.Status.Conditions, after.Status.Conditions)
+		},
 	})
 	fleet.FollowCluster(env, env.MachineDeployments, func(before, _ *v1.Cluster) bool {
 		return slices.ContainsFunc(before.Status.Members, func(m v1.MemberStatus) bool { return m.Restarting })

@@ -31,6 +31,9 @@ func Register(env fleet.Env) {
 	env.MachineSets.Handle(lifecycle.Handlers[*v1.MachineSet]{
 		Prepare: func(set *v1.MachineSet) { fleet.Belong(env, &set.ObjectMeta, set.Spec.ClusterName) },
 		Change:  controller{env}.change,
+		Progress: func(before, after *v1.MachineSet) bool {
+			return fleet.UnderWay(before.Status.Conditions, after.Status.Conditions)
+		},
 	})
 	fleet.FollowCluster(env, env.MachineSets, nil)
 	env.Machines.Watch(func(before, after *v1.Machine) {
@@ -82,11 +85,11 @@ func (c controller) keep(ctx context.Context, set *v1.MachineSet) (again time.Du
 	if surplus >= 0 || fate.Marked(set, fleet.AnnotationRetired) {
 		return 0, err
 	}
-	if current, err := c.Current(ctx, set, cluster, machines); !current || err != nil {
+	if current, err := fleet.Current(ctx, c.Env, c.MachineSets, set, cluster, machines); !current || err != nil {
 		return time.Second, err
 	}
 	for range min(-surplus, burst) {
-		m, err := c.Machines.Create(ctx, fleet.NewMachine(set, "MachineSet", cluster, set.Spec.Template))
+		m, err := c.Machines.Create(ctx, c.NewMachine(set, "MachineSet", cluster, set.Spec.Template))
 		if err != nil {
 			return 0, fmt.Errorf("create a Machine: %w", err)
 		}

@@ -46,12 +46,20 @@ func New(env fleet.Env) *Sweeper { return &Sweeper{env: env} }
 // Register has a sweep run from time to time.
 func Register(env fleet.Env) {
 	s := New(env)
+	s.resetCounts()
 	env.NewQueue("sweep", func(ctx context.Context, _, _ string) (lifecycle.Result, error) {
 		if err := s.Sweep(ctx); err != nil {
 			logrus.WithError(err).Warn("The sweep for stray instances is incomplete")
 		}
 		return lifecycle.Result{After: Every}, nil
 	}).EnqueueAfter("", "all", time.Minute)
+}
+
+// resetCounts leaves a zero for each driver, so that a graph can tell none from no data.
+func (s *Sweeper) resetCounts() {
+	for _, info := range s.env.Drivers.MachineDrivers() {
+		strays.WithLabelValues(info.Name).Set(0)
+	}
 }
 
 // account is one way to ask a driver for its instances.
@@ -71,7 +79,7 @@ func (s *Sweeper) Sweep(ctx context.Context) (err error) {
 		}
 	}
 	found := map[drivers.Ref]bool{}
-	strays.Reset()
+	s.resetCounts()
 	for a := range accounts {
 		err = errors.Join(err, s.sweepAccount(ctx, a, known, found))
 	}
@@ -81,7 +89,7 @@ func (s *Sweeper) Sweep(ctx context.Context) (err error) {
 
 func (s *Sweeper) sweepAccount(ctx context.Context, a account, known, found map[drivers.Ref]bool) error {
 	driver, _ := s.env.Drivers.MachineDriver(a.driver)
-	lister, ok := driver.(drivers.Lister)
+	lister, ok := drivers.As[drivers.Lister](driver)
 	if !ok {
 		return nil
 	}
@@ -91,7 +99,7 @@ func (s *Sweeper) sweepAccount(ctx context.Context, a account, known, found map[
 	}
 	var secrets redact.Set
 	secrets.AddData(credential)
-	instances, err := lister.List(ctx, []byte(a.config), credential)
+	instances, err := lister.List(driverargs.WithNamespace(ctx, a.namespace), []byte(a.config), credential)
 	for _, instance := range instances {
 		// One tenant's credential is not used on another's instances.
 		foreign := a.namespace != "" && instance.Namespace != a.namespace || s.env.Namespace != "" && instance.Namespace != s.env.Namespace
@@ -117,6 +125,13 @@ func (s *Sweeper) handle(ctx context.Context, driver drivers.MachineDriver, inst
 	_, namespaceErr := core.Namespaces().Get(ctx, instance.Namespace, metav1.GetOptions{})
 	certain := apierrors.IsNotFound(machineErr) && apierrors.IsNotFound(orphanErr) && namespaceErr == nil
 
+	cluster, ok := s.env.Clusters.Get(instance.Namespace, instance.Cluster.Name)
+	ours := ok && cluster.Annotations[v1.AnnotationID] == instance.Cluster.ID
+	// Another server may share a provider's account, so there only this one's clusters lose their strays.
+	certain = certain && (ours || driver.Info().Local)
+	// A cluster in a move or a restore may have only some of its Machines here.
+	certain = certain && (!ours || !fate.Paused(cluster, nil))
+
 	name := driver.Info().Name
 	strays.WithLabelValues(name).Inc()
 	message := fmt.Sprintf("the %s instance %s, with the ID %s, has no Machine", name, instance.Ref, instance.ID)
@@ -126,7 +141,7 @@ func (s *Sweeper) handle(ctx context.Context, driver drivers.MachineDriver, inst
 		_, err = driver.Delete(ctx, instance)
 	}
 	logrus.Warn(message)
-	if cluster, ok := s.env.Clusters.Get(instance.Namespace, instance.Cluster.Name); ok && cluster.Annotations[v1.AnnotationID] == instance.Cluster.ID {
+	if ours {
 		s.env.Events.Event(cluster, corev1.EventTypeWarning, "StrayInstance", message)
 	}
 	return err

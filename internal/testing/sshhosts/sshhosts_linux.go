@@ -1,4 +1,3 @@
-// Package sshhosts makes sandbox hosts that run a real OpenSSH server, to stand for people's own.
 package sshhosts
 
 import (
@@ -90,7 +89,7 @@ type Host struct {
 // Add makes a server in a zone.
 func (s *Site) Add(name, zone string) Host {
 	s.t.Helper()
-	return s.add(name, zone, nil)
+	return s.AddSharing(name, zone, nil)
 }
 
 // AddDocker makes a server with a real Docker engine that ops may use, and a Debian image in it. It may read the shared paths.
@@ -101,14 +100,15 @@ func (s *Site) AddDocker(name string, shared map[string]string) Host {
 	debian.Run(s.t, "tar", "-C", debian.Root(s.t, "nftables,iptables,kmod"), "--exclude=./dev/*", "--exclude=./var/cache/apt", "--exclude=./var/lib/apt", "-cf", base, ".")
 	all := map[string]string{"/srv/base.tar": base}
 	maps.Copy(all, shared)
-	h := s.add(name, "a", all)
+	h := s.AddSharing(name, "a", all)
 	h.As("root", "PATH=$PATH:/usr/sbin:/sbin setsid dockerd --group ops >/var/log/dockerd.log 2>&1 &")
 	await.Nil(s.t, func() error { _, err := h.try("docker info || { tail /var/log/dockerd.log; false; }"); return err })
 	h.Run("docker import /srv/base.tar debian:bookworm-slim")
 	return h
 }
 
-func (s *Site) add(name, zone string, shared map[string]string) Host {
+// AddSharing is Add for a server that may read paths of this machine, by where it sees them.
+func (s *Site) AddSharing(name, zone string, shared map[string]string) Host {
 	s.t.Helper()
 	host, err := s.network.Host(name)
 	s.must(err)

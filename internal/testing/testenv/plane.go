@@ -25,13 +25,17 @@ import (
 	"slipway.dev/slipway/internal/testing/testrelease"
 )
 
-var shared struct {
+// plane starts when it is first asked for.
+type plane struct {
 	once     sync.Once
 	plane    local.Plane
 	attended *local.Attended
 	client   *client.Client
 	err      error
 }
+
+// shared is every test's, and second is for those that move a cluster.
+var shared, second plane
 
 type logBuffer struct {
 	sync.Mutex
@@ -63,8 +67,11 @@ func Main(m *testing.M) {
 	logrus.SetLevel(logrus.TraceLevel)
 	logging.Route(logrus.InfoLevel)
 	code := m.Run()
-	if shared.attended != nil {
-		if err := errors.Join(shared.attended.Stop(context.Background()), os.RemoveAll(string(shared.plane.Home))); err != nil {
+	for _, p := range []*plane{&shared, &second} {
+		if p.attended == nil {
+			continue
+		}
+		if err := errors.Join(p.attended.Stop(context.Background()), os.RemoveAll(string(p.plane.Home))); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			code = 1
 		}
@@ -75,15 +82,20 @@ func Main(m *testing.M) {
 // Plane returns an administrator's client, and the path of that kubeconfig.
 func Plane(t testing.TB) (*client.Client, string) {
 	t.Helper()
-	cache, m := testrelease.Get(t)
-	shared.once.Do(func() { shared.err = start(cache, m) })
-	if shared.err != nil {
-		t.Fatal(shared.err)
-	}
-	return shared.client, shared.plane.Home.Kubeconfig()
+	return shared.get(t)
 }
 
-func start(cache *release.Cache, m *release.Manifest) error {
+func (p *plane) get(t testing.TB) (*client.Client, string) {
+	t.Helper()
+	cache, m := testrelease.Get(t)
+	p.once.Do(func() { p.err = p.start(cache, m) })
+	if p.err != nil {
+		t.Fatal(p.err)
+	}
+	return p.client, p.plane.Home.Kubeconfig()
+}
+
+func (p *plane) start(cache *release.Cache, m *release.Manifest) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	defer cancel()
 	self, selfErr := os.Executable()
@@ -91,24 +103,24 @@ func start(cache *release.Cache, m *release.Manifest) error {
 	if err := errors.Join(selfErr, err); err != nil {
 		return err
 	}
-	shared.plane = local.Plane{Home: home.Dir(dir)}
+	p.plane = local.Plane{Home: home.Dir(dir)}
 	programs := map[string]string{local.Server: self}
 	for _, name := range []string{local.APIServer, local.ControllerManager} {
 		programs[name] = cache.Blobs().Path(m.Programs[name].SHA256)
 	}
-	if shared.attended, err = shared.plane.Attend(ctx, local.State{Version: m.Version, Programs: programs}); err != nil {
+	if p.attended, err = p.plane.Attend(ctx, local.State{Version: m.Version, Programs: programs}); err != nil {
 		return err
 	}
-	if err := shared.attended.Run(ctx, local.Etcd, local.APIServer); err != nil {
+	if err := p.attended.Run(ctx, local.Etcd, local.APIServer); err != nil {
 		return err
 	}
-	to, err := (&target.Flags{Kubeconfig: shared.plane.Home.Kubeconfig()}).Connect()
+	to, err := (&target.Flags{Kubeconfig: p.plane.Home.Kubeconfig()}).Connect()
 	if err != nil {
 		return err
 	}
-	shared.client = to.Client
+	p.client = to.Client
 	if err := install.Ensure(ctx, to.Client); err != nil {
 		return err
 	}
-	return shared.attended.Run(ctx, local.Etcd, local.APIServer, local.ControllerManager)
+	return p.attended.Run(ctx, local.Etcd, local.APIServer, local.ControllerManager)
 }

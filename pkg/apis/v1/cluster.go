@@ -28,6 +28,7 @@ type Cluster struct {
 	// +optional
 	Spec ClusterSpec `json:"spec"`
 	// The cluster as it was last seen.
+	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status ClusterStatus `json:"status,omitzero"`
 }
@@ -69,6 +70,15 @@ type ClusterSpec struct {
 	// Extra settings for the programs that make up Kubernetes.
 	// +optional
 	Components Components `json:"components,omitzero"`
+	// Files kept on the machines. One that leaves this list is removed, and what was there before it is put back.
+	// +listType=map
+	// +listMapKey=path
+	// +kubebuilder:validation:MaxItems=128
+	// +optional
+	Files []File `json:"files,omitempty"`
+	// With external, Nodes wait for a cloud controller manager that you install. It cannot change once the cluster exists.
+	// +optional
+	CloudProvider CloudProvider `json:"cloudProvider,omitempty"`
 	// Where clients reach the API server. Without a host, the machine driver's
 	// load balancer is used, else the control-plane machines themselves.
 	// +optional
@@ -83,7 +93,14 @@ type ClusterSpec struct {
 	// +kubebuilder:validation:MaxItems=64
 	// +optional
 	Registries []Registry `json:"registries,omitempty"`
-	// Manifests kept applied in the cluster. Objects that leave this list are deleted.
+	// The proxy for image pulls, single sign-on, S3, charts, pinned programs and the tunnels of hosts that dial out.
+	// +optional
+	Proxy *Proxy `json:"proxy,omitempty"`
+	// PEM certificates of authorities to trust for those, beside the system's. They admit nobody to the cluster.
+	// +kubebuilder:validation:MaxLength=262144
+	// +optional
+	TrustedCAs string `json:"trustedCAs,omitempty"`
+	// Manifests and charts kept applied in the cluster. Objects that leave this list are deleted.
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=128
@@ -92,7 +109,7 @@ type ClusterSpec struct {
 	// When etcd is saved, and where to.
 	// +optional
 	Snapshots *Snapshots `json:"snapshots,omitempty"`
-	// The lifetime of certificates.
+	// The lifetime of certificates, and the authority above the cluster's own.
 	// +optional
 	PKI PKI `json:"pki,omitzero"`
 	// When disruptive work may start. If left out, at any time.
@@ -144,7 +161,7 @@ const (
 
 // Engine selects and configures an engine driver.
 type Engine struct {
-	// The driver's name: native, imported, local or simulated.
+	// The driver's name: native, imported, local, simulated or that of a Driver.
 	// +kubebuilder:default=native
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the engine driver cannot change; create a new Cluster"
@@ -187,6 +204,9 @@ type Components struct {
 	// The cluster's DNS server, CoreDNS.
 	// +optional
 	DNS Component `json:"dns,omitzero"`
+	// runc, which containerd starts containers with.
+	// +optional
+	Runc Helper `json:"runc,omitzero"`
 }
 
 // Component holds extra settings for one program.
@@ -196,11 +216,40 @@ type Component struct {
 	// +kubebuilder:validation:MaxProperties=256
 	// +optional
 	Args map[string]string `json:"args,omitempty"`
+	// Flags that are given several times. They too replace Slipway's own of the same name.
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=64
+	// +optional
+	RepeatedArgs []RepeatedArg `json:"repeatedArgs,omitempty"`
+	// Names of flags to leave out that Slipway would give, or, in a pool, that spec.components gives.
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MaxLength=253
+	// +optional
+	RemoveArgs []string `json:"removeArgs,omitempty"`
+	// Environment variables. They replace Slipway's own of the same name.
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=64
+	// +optional
+	Env []EnvVar `json:"env,omitempty"`
+	// Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
+	// into Slipway's. Mappings merge, other values replace, and null removes.
+	// +kubebuilder:validation:MaxLength=65536
+	// +optional
+	ConfigPatch string `json:"configPatch,omitempty"`
+	// A build to run in place of the release's.
+	// +optional
+	Pin *Pin `json:"pin,omitempty"`
+	// Only for kubeProxy and dns in spec.components: does not run it, so that you can bring your own.
+	// +optional
+	Disabled bool `json:"disabled,omitempty"`
 }
 
 // Endpoint says where clients reach a cluster's API server.
 type Endpoint struct {
-	// The DNS name or IP address of your own load balancer.
+	// The DNS name or IP address of your own load balancer, or an address that floats among the control-plane machines.
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	Host string `json:"host,omitempty"`
@@ -283,7 +332,7 @@ type Registry struct {
 
 // Addon is a set of Kubernetes objects kept applied in a cluster.
 //
-// +kubebuilder:validation:XValidation:rule="has(self.manifest) != has(self.secret)",message="give either manifest or secret"
+// +kubebuilder:validation:XValidation:rule="[has(self.manifest), has(self.secret), has(self.chart)].exists_one(given, given)",message="give either manifest or secret, or a chart"
 type Addon struct {
 	// The addon's name, unique in the cluster.
 	// +kubebuilder:validation:MaxLength=63
@@ -297,4 +346,7 @@ type Addon struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	Secret string `json:"secret,omitempty"`
+	// A Helm chart that yields the objects.
+	// +optional
+	Chart *Chart `json:"chart,omitempty"`
 }

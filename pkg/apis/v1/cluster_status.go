@@ -29,6 +29,10 @@ const (
 	ConditionWaiting = "Waiting"
 	// ConditionReady is True while the object is healthy.
 	ConditionReady = "Ready"
+	// ConditionReconciling is there, and True, while the spec is not known to be carried out and has not failed.
+	ConditionReconciling = "Reconciling"
+	// ConditionStalled is there, and True, while the spec has failed.
+	ConditionStalled = "Stalled"
 )
 
 // ClusterStatus is a cluster as it was last seen.
@@ -39,7 +43,7 @@ type ClusterStatus struct {
 	// Why the cluster is in that phase.
 	// +optional
 	Message string `json:"message,omitempty"`
-	// The generation of the spec that this status describes.
+	// The generation of the spec that this status describes, or 0 until the server has seen one.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 	// The engine driver that made the cluster.
@@ -84,7 +88,7 @@ type ClusterStatus struct {
 	// +listMapKey=name
 	// +optional
 	Members []MemberStatus `json:"members,omitempty"`
-	// Pending, Provisioned, Updated, Waiting and Ready.
+	// Pending, Provisioned, Updated, Waiting and Ready, and while they hold, Reconciling and Stalled.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

@@ -22,6 +22,7 @@ type ControlPlane struct {
 	// The control plane as it should be.
 	Spec ControlPlaneSpec `json:"spec"`
 	// The control plane as it was last seen.
+	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status ControlPlaneStatus `json:"status,omitzero"`
 }

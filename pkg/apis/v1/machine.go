@@ -34,6 +34,7 @@ type Machine struct {
 	// The machine as it should be.
 	Spec MachineSpec `json:"spec"`
 	// The machine as it was last seen.
+	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status MachineStatus `json:"status,omitzero"`
 }
@@ -94,7 +95,7 @@ func (s *MachineSpec) HasRole(role Role) bool { return slices.Contains(s.Roles, 
 
 // MachineConfig selects and configures a machine driver.
 type MachineConfig struct {
-	// The driver's name: sandbox, docker, ssh, join or simulated.
+	// The driver's name: sandbox, docker, ssh, join, simulated or that of a Driver.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
 	Driver string `json:"driver"`
@@ -227,6 +228,8 @@ const (
 	ReasonInvalidConfiguration = "InvalidConfiguration"
 	// ReasonError means that a step has failed and will be tried again.
 	ReasonError = "Error"
+	// ReasonNoNetworkPlugin means that a Node lacks only the network plugin that its cluster's owner is to install.
+	ReasonNoNetworkPlugin = "NoNetworkPlugin"
 )
 
 // MachineStatus is a machine as it was last seen.
@@ -250,6 +253,9 @@ type MachineStatus struct {
 	// The version of the Node's kubelet.
 	// +optional
 	Version string `json:"version,omitempty"`
+	// The versions of the programs that it runs.
+	// +optional
+	Versions MachineVersions `json:"versions,omitzero"`
 	// Why the machine has Failed, in one word.
 	// +optional
 	FailureReason string `json:"failureReason,omitempty"`

@@ -22,6 +22,7 @@ type MachineDeployment struct {
 	// The pool as it should be.
 	Spec MachineDeploymentSpec `json:"spec"`
 	// The pool as it was last seen.
+	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status MachineDeploymentStatus `json:"status,omitzero"`
 }

@@ -20,6 +20,7 @@ type MachineSet struct {
 	// The set as it should be.
 	Spec MachineSetSpec `json:"spec"`
 	// The set as it was last seen.
+	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status MachineSetStatus `json:"status,omitzero"`
 }

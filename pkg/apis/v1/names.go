@@ -69,6 +69,8 @@ const (
 	SecretTypeBootstrap   corev1.SecretType = "slipway.dev/bootstrap"
 	SecretTypeS3          corev1.SecretType = "slipway.dev/s3"
 	SecretTypeSnapshotKey corev1.SecretType = "slipway.dev/snapshot-key"
+	SecretTypeProxy       corev1.SecretType = "slipway.dev/proxy"
+	SecretTypeCA          corev1.SecretType = "slipway.dev/ca"
 	SecretTypeState       corev1.SecretType = "slipway.dev/state"
 )
 

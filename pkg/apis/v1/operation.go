@@ -19,6 +19,7 @@ type Operation struct {
 	// What is to be done.
 	Spec OperationSpec `json:"spec"`
 	// How far it has come.
+	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status OperationStatus `json:"status,omitzero"`
 }

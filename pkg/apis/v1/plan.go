@@ -49,6 +49,11 @@ type PKI struct {
 	// +kubebuilder:validation:Type=string
 	// +optional
 	CertificateLifetime *metav1.Duration `json:"certificateLifetime,omitempty"`
+	// A Secret of type slipway.dev/ca in this namespace, with your intermediate authority in the keys tls.crt and tls.key.
+	// Whoever trusts your root then trusts the API server. The key reaches no node, and what else it signs admits nobody.
+	// +kubebuilder:validation:MaxLength=253
+	// +optional
+	CASecret string `json:"caSecret,omitempty"`
 }
 
 // Plan is what a change to a cluster takes.
@@ -58,7 +63,7 @@ type Plan struct {
 	// What it is held for, if it is.
 	// +optional
 	Held string `json:"held,omitempty"`
-	// The actions, in order. A status has the first hundred.
+	// The actions, in order. A status has at most a hundred, the last of which may sum up the rest.
 	// +listType=atomic
 	// +optional
 	Actions []Action `json:"actions,omitempty"`

@@ -24,6 +24,7 @@ type Pool struct {
 	Machine MachineConfig `json:"machine"`
 
 	NodeOptions `json:",inline"`
+	NodeConfig  `json:",inline"`
 
 	// How machines are replaced.
 	// +optional
@@ -56,6 +57,7 @@ type ControlPlanePool struct {
 	Machine MachineConfig `json:"machine"`
 
 	NodeOptions `json:",inline"`
+	NodeConfig  `json:",inline"`
 
 	// Replaces machines that stay unhealthy.
 	// +optional

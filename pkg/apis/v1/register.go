@@ -24,6 +24,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&EtcdSnapshot{}, &EtcdSnapshotList{},
 		&Operation{}, &OperationList{},
 		&Setting{}, &SettingList{},
+		&Driver{}, &DriverList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

@@ -19,6 +19,7 @@ type Setting struct {
 	// +optional
 	Spec SettingSpec `json:"spec,omitzero"`
 	// The value in force.
+	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status SettingStatus `json:"status,omitzero"`
 }

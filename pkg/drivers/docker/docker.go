@@ -95,7 +95,7 @@ func New(ctx context.Context, options Options) drivers.MachineDriver {
 }
 
 func (*driver) Info() drivers.Info {
-	return drivers.Info{Name: Name, ConfigSchema: json.RawMessage(schema), Ranges: []netip.Prefix{addresses}, Local: true}
+	return drivers.Info{Name: Name, Description: "Makes hosts as containers of the server's Docker.", ConfigSchema: json.RawMessage(schema), Ranges: []netip.Prefix{addresses}, Local: true}
 }
 
 // Labels of containers. The references are JSON.

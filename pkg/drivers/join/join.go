@@ -52,7 +52,7 @@ func New(api *client.Client, tunnels *tunnel.Server) drivers.MachineDriver {
 }
 
 func (*driver) Info() drivers.Info {
-	return drivers.Info{Name: Name, ConfigSchema: json.RawMessage(schema), OwnHosts: true}
+	return drivers.Info{Name: Name, Description: "Takes hosts that run a join command and dial out.", ConfigSchema: json.RawMessage(schema), OwnHosts: true}
 }
 
 func (d *driver) store() admission.Store { return admission.Store{Secrets: d.api.Kube.CoreV1()} }

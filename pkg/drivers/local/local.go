@@ -24,7 +24,9 @@ func New(ctx context.Context, config *rest.Config) drivers.Engine {
 	return engine{config, sync.OnceValues(func() (workload.Client, error) { return workload.Connect(ctx, config) })}
 }
 
-func (engine) Info() drivers.Info { return drivers.Info{Name: Name, Adopts: true} }
+func (engine) Info() drivers.Info {
+	return drivers.Info{Name: Name, Description: "Watches the management cluster itself.", Adopts: true}
+}
 
 func (e engine) Create(ctx context.Context, r drivers.Request) (drivers.Result, error) {
 	return e.Update(ctx, r)

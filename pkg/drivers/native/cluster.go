@@ -2,8 +2,10 @@ package native
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"net"
 	"slices"
@@ -15,6 +17,7 @@ import (
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/pki"
+	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -45,6 +48,9 @@ type cluster struct {
 	sealed []byte
 	// planning is true in a call that changes nothing.
 	planning bool
+	holders  []holder
+	// client is set once the cluster's API is to be used.
+	client workload.Client
 }
 
 // node is one call's view of a machine.
@@ -63,6 +69,8 @@ type node struct {
 	// plan is nil until all that it is made from is known.
 	plan  *nodeplan.Plan
 	shape string
+	// pins are those in plan.
+	pins map[string]release.Pinned
 	// etcdWait is what its place in etcd waits for.
 	etcdWait string
 	outcome  drivers.MemberResult
@@ -118,6 +126,10 @@ func (e *engine) open(r drivers.Request) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	return e.openWith(r, s), nil
+}
+
+func (e *engine) openWith(r drivers.Request, s *state) *cluster {
 	c := &cluster{engine: e, request: r, state: s, now: e.Clock.Now().UTC().Truncate(time.Second)}
 	if s.Restore != nil {
 		c.request.Config.Version = s.Restore.Snapshot.Version
@@ -144,7 +156,8 @@ func (e *engine) open(r drivers.Request) (*cluster, error) {
 		return slices.IndexFunc([]bool{n.has(v1.RoleEtcd) && !n.has(v1.RoleControlPlane), n.core(), true}, func(b bool) bool { return b })
 	}
 	slices.SortStableFunc(c.nodes, func(a, b *node) int { return cmp.Compare(rank(a), rank(b)) })
-	return c, nil
+	c.findHolders()
+	return c
 }
 
 func (c *cluster) where(match func(*node) bool) []*node {
@@ -204,6 +217,7 @@ func (c *cluster) serving(role v1.Role) []*node {
 func (c *cluster) planInput() nodeplan.Cluster {
 	input := nodeplan.Cluster{Ref: c.request.Cluster, Epoch: c.request.Epoch, Config: c.request.Config, PKI: c.state.PKI, Generation: c.state.Generation, Restored: c.state.Restored}
 	input.EndpointHost, _, _ = net.SplitHostPort(c.request.Endpoint)
+	input.NodeNetworks = c.nodeNetworks()
 	for _, n := range c.serving(v1.RoleControlPlane) {
 		input.APIServers = append(input.APIServers, n.Address)
 	}
@@ -230,17 +244,37 @@ func (c *cluster) access() (*drivers.Access, error) {
 	if !c.state.Serving || len(servers) == 0 {
 		return nil, nil
 	}
+	for i := range servers {
+		servers[i].TLSName = c.state.ServerName
+	}
 	ca := c.state.PKI.ClusterAuthorities()
-	kubeconfig, err := pki.Kubeconfig(name+"-admin", c.state.Admin, ca, servers...)
-	return &drivers.Access{Endpoint: servers[0].URL, CACert: []byte(ca), Kubeconfig: kubeconfig}, err
+	from := sha256.Sum256(fmt.Append(nil, name, c.state.Admin, ca, servers))
+	kubeconfig, known := c.kubeconfigs.Get(from)
+	if !known {
+		text, err := pki.Kubeconfig(name+"-admin", c.state.Admin, ca, servers...)
+		if err != nil {
+			return nil, err
+		}
+		kubeconfig = text
+		c.kubeconfigs.Add(from, text)
+	}
+	return &drivers.Access{Endpoint: servers[0].URL, CACert: []byte(ca), Kubeconfig: kubeconfig.([]byte)}, nil
 }
 
 func (c *cluster) workload() (workload.Client, error) {
+	if c.client != nil {
+		return c.client, nil
+	}
 	access, err := c.access()
 	if err != nil || access == nil {
 		return nil, cmp.Or(err, errors.New("no API server is ready"))
 	}
-	return c.Workloads.Get(c.request.Cluster, access.Kubeconfig)
+	client, err := c.Workloads.Get(c.request.Cluster, access.Kubeconfig)
+	if err == nil && c.request.Endpoint != "" {
+		c.offerDetour(client)
+	}
+	c.client = client
+	return client, err
 }
 
 func (c *cluster) result(failure error) (drivers.Result, error) {

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/equality"
-
 	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -46,10 +44,16 @@ func (c *cluster) converge(ctx context.Context, maintain bool) error {
 	if err := c.makePlans(); err != nil {
 		return err
 	}
+	if proceed, err := c.takeSafeguard(ctx); !proceed {
+		return err
+	}
 	if err := c.sendPlans(ctx); err != nil {
 		return c.explainFailure(err)
 	}
 	c.dismiss()
+	if c.state.Restore == nil && (c.state.Upgrade != nil || !c.progress.Done()) {
+		c.supplyLacks(ctx, objects)
+	}
 	switch {
 	case c.state.Restore != nil:
 		return c.finishRestore(ctx)
@@ -79,9 +83,8 @@ func (c *cluster) admit() error {
 	if c.state.EtcdID == 0 {
 		return nil
 	}
-	if !equality.Semantic.DeepEqual(c.state.Network, c.request.Config.Network) {
-		was := c.state.Network
-		return fmt.Errorf("spec.network cannot change once the cluster exists; it has plugin %s, podCIDRs %v, serviceCIDRs %v and domain %s", was.Plugin, was.PodCIDRs, was.ServiceCIDRs, was.Domain)
+	if err := c.admitFoundation(); err != nil {
+		return err
 	}
 	return c.admitVersion()
 }
@@ -141,11 +144,13 @@ func (c *cluster) decide(objects []object) (stop bool, err error) {
 	if err := c.decideCertificates(); err != nil {
 		return true, err
 	}
+	c.decideServerName()
 	if s.EtcdID == 0 && !c.request.Initialized {
-		s.Network = c.request.Config.Network
+		s.Network, s.CloudProvider = c.request.Config.Network, c.request.Config.CloudProvider
 		c.chooseFounder()
 	}
 	c.decideUpgrade()
+	c.decideSafeguard()
 	if target := digest([]string{digest(c.planInput()), s.Upgrade.goal(), fmt.Sprint(s.Upgrade != nil && c.request.Fallback)}); target != s.Target {
 		s.Target = target
 		for _, n := range c.nodes {

@@ -190,9 +190,14 @@ func (c *cluster) confirm(ctx context.Context, n *node) {
 		}
 	}
 	runs := c.wantedVersions(n)
-	if !n.Maintenance && !c.uncordon(ctx, n, runs.Version) {
+	if kubelet := kubeletVersion(n.pins, runs.Version); !n.Maintenance && !c.uncordon(ctx, n, kubelet) {
+		// A pin may be wrong about its version.
+		if c.repins(n, nodeplan.Kubelet) && !n.SentAt.IsZero() && c.now.Sub(n.SentAt) > restartPatience {
+			n.fail(harm{fmt.Errorf("it has waited more than %s for %s", restartPatience, n.outcome.WaitingFor)})
+		}
 		return
 	}
 	n.Shape, n.Definitions, n.versions, n.Expires = n.shape, n.plan.Definitions(), runs, n.IssuedAt.Add(n.Lifetime)
-	n.Synced, n.SentAt = true, time.Time{}
+	n.Synced, n.SentAt, n.Pins = true, time.Time{}, n.pins
+	n.Runs = c.programVersions(n)
 }

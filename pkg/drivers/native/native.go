@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"k8s.io/utils/clock"
+	"k8s.io/utils/lru"
 
 	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/release"
@@ -48,15 +49,21 @@ type engine struct {
 	Options
 	// uploads maps a machine's drivers.Ref to the channel that gets the outcome of its upload.
 	uploads sync.Map
-	// jobs holds the transfers of restores, and listings the *listing of each cluster's bucket.
+	// jobs holds the transfers of snapshots and agents, and listings the listing of each cluster's bucket.
 	jobs, listings sync.Map
+	// kubeconfigs and manifests spare each step the YAML, which would be most of its work.
+	kubeconfigs, manifests *lru.Cache
+	// states maps a cluster's drivers.Ref to what recall has decoded.
+	states *lru.Cache
 }
 
 // New returns the engine. It is also a Pinner, a Planner, an Operator, a Snapshotter and an Issuer.
-func New(options Options) drivers.Engine { return &engine{Options: options} }
+func New(options Options) drivers.Engine {
+	return &engine{Options: options, kubeconfigs: lru.New(16384), manifests: lru.New(64), states: lru.New(16384)}
+}
 
 func (*engine) Info() drivers.Info {
-	return drivers.Info{Name: Name, Machines: drivers.MachinesRequired}
+	return drivers.Info{Name: Name, Description: "Builds Kubernetes on Machines.", Machines: drivers.MachinesRequired}
 }
 
 func (e *engine) Pins(spec v1.ClusterSpec, applied map[string]string) (map[string]string, error) {
@@ -85,6 +92,7 @@ func (e *engine) Operate(ctx context.Context, r drivers.Request, operation drive
 // Remove has nothing to delete: all that the engine made is on the cluster's machines, and goes with them.
 func (e *engine) Remove(_ context.Context, r drivers.Request) (drivers.Result, error) {
 	e.listings.Delete(r.Cluster)
+	e.states.Remove(r.Cluster)
 	return drivers.Result{}, nil
 }
 

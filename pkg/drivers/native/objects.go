@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -25,6 +26,8 @@ type object struct {
 	// Addon is empty for Slipway's own objects.
 	Addon   string
 	Content *unstructured.Unstructured
+	// Keep is true of one that is not deleted when it is no longer wanted.
+	Keep bool `json:",omitempty"`
 }
 
 // order puts first what other objects live in or are defined by.
@@ -33,6 +36,27 @@ func order(kind string) int {
 		return 0
 	}
 	return 1
+}
+
+// parse remembers Slipway's own manifest, which most clusters have in common.
+func (e *engine) parse(addon drivers.Addon) ([]*unstructured.Unstructured, error) {
+	if addon.Name != "" {
+		return workload.ParseObjects(addon.Manifest)
+	}
+	shared, known := e.manifests.Get(addon.Manifest)
+	if !known {
+		parsed, err := workload.ParseObjects(addon.Manifest)
+		if err != nil {
+			return nil, err
+		}
+		shared = parsed
+		e.manifests.Add(addon.Manifest, parsed)
+	}
+	var copies []*unstructured.Unstructured
+	for _, content := range shared.([]*unstructured.Unstructured) {
+		copies = append(copies, content.DeepCopy())
+	}
+	return copies, nil
 }
 
 // wantedObjects lists Slipway's own objects and the addons'. An addon's replaces one of Slipway's with its name.
@@ -44,7 +68,7 @@ func (c *cluster) wantedObjects() ([]object, error) {
 	var objects []object
 	at := map[string]int{}
 	for _, addon := range append([]drivers.Addon{{Manifest: nodeplan.SystemManifest(c.request.Config, forward, len(untainted))}}, c.request.Config.Addons...) {
-		parsed, err := workload.ParseObjects(addon.Manifest)
+		parsed, err := c.parse(addon)
 		if err != nil {
 			return nil, fmt.Errorf("addon %s: %w", addon.Name, err)
 		}
@@ -52,14 +76,15 @@ func (c *cluster) wantedObjects() ([]object, error) {
 			ref := workload.RefOf(content)
 			switch i, twice := at[ref.Key()]; {
 			case !twice:
-				at[ref.Key()], objects = len(objects), append(objects, object{addon.Name, content})
+				at[ref.Key()], objects = len(objects), append(objects, object{Addon: addon.Name, Content: content})
 			case objects[i].Addon == "":
-				objects[i] = object{addon.Name, content}
+				objects[i] = object{Addon: addon.Name, Content: content}
 			default:
 				return nil, fmt.Errorf("addon %s: %s is also in addon %s", addon.Name, ref, objects[i].Addon)
 			}
 		}
 	}
+	objects = c.forCharts(objects)
 	slices.SortStableFunc(objects, func(a, b object) int { return cmp.Compare(order(a.Content.GetKind()), order(b.Content.GetKind())) })
 	return objects, nil
 }
@@ -74,7 +99,7 @@ func (c *cluster) recordObjects(objects []object) {
 		recorded[ref.Key()] = true
 	}
 	for _, wanted := range objects {
-		if ref := workload.RefOf(wanted.Content); !recorded[ref.Key()] {
+		if ref := workload.RefOf(wanted.Content); !recorded[ref.Key()] && !wanted.Keep {
 			c.state.Objects = append(c.state.Objects, ref)
 		}
 	}
@@ -85,8 +110,12 @@ func (c *cluster) applyObjects(ctx context.Context) error {
 	// The nodes' facts may have changed the list, though never which objects are in it.
 	objects, err := c.wantedObjects()
 	// A new image is on every node before an object names it.
-	if err != nil || c.request.Fallback || c.state.ObjectsApplied == digest(objects) || !c.progress.Done() {
+	if err != nil || c.request.Fallback || !c.progress.Done() {
 		return err
+	}
+	wanted := digest(objects)
+	if c.state.ObjectsApplied == wanted {
+		return nil
 	}
 	client, err := c.workload()
 	if err == nil {
@@ -103,7 +132,9 @@ func (c *cluster) applyObjects(ctx context.Context) error {
 		if applyErr := client.Apply(ctx, o.Content); applyErr != nil && err == nil {
 			err = fmt.Errorf("addon %s: %s: %w", cmp.Or(o.Addon, "system"), ref, applyErr)
 		}
-		kept = append(kept, ref)
+		if !o.Keep {
+			kept = append(kept, ref)
+		}
 	}
 	for _, ref := range c.pruned(objects) {
 		if err == nil {
@@ -113,10 +144,11 @@ func (c *cluster) applyObjects(ctx context.Context) error {
 		}
 	}
 	if err == nil {
-		c.state.Objects, c.state.ObjectsApplied, c.state.ObjectsStuck = kept, digest(objects), time.Time{}
+		c.state.Objects, c.state.ObjectsApplied, c.state.ObjectsSupplied, c.state.ObjectsStuck = kept, wanted, "", time.Time{}
 		return nil
 	}
-	if c.state.ObjectsStuck.IsZero() {
+	// An object may need a webhook whose pod cannot start yet.
+	if c.state.ObjectsStuck.IsZero() || c.lacksNow(ctx, client) != "" {
 		c.state.ObjectsStuck = c.now
 	}
 	final := apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || c.now.Sub(c.state.ObjectsStuck) > objectPatience
@@ -125,7 +157,7 @@ func (c *cluster) applyObjects(ctx context.Context) error {
 		c.state.ObjectsStuck = time.Time{}
 		return err
 	}
-	c.progress = drivers.Wait(time.Second, err.Error())
+	c.progress = drivers.Wait(time.Second, strings.TrimSuffix(err.Error()+", and for "+c.lacksNow(ctx, client), ", and for "))
 	return nil
 }
 
@@ -137,6 +169,7 @@ func (c *cluster) pruned(objects []object) (refs []workload.ObjectRef) {
 	}
 	for _, ref := range slices.Backward(c.state.Objects) {
 		if !wanted[ref.Key()] && !builtIn(ref) {
+			ref.IfNamespaced = moved(ref, objects)
 			refs = append(refs, ref)
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/pki"
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -18,51 +17,44 @@ import (
 )
 
 func (e *engine) Observe(ctx context.Context, r drivers.Request) (drivers.Observation, error) {
-	c, err := e.open(r)
+	stored, err := e.recall(r)
 	if err != nil {
 		return drivers.Observation{}, err
 	}
-
+	c := e.openWith(r, stored.state)
 	each(c.where((*node).core), func(n *node) { n.outcome.Err = c.ask(ctx, n) })
-	seen := drivers.Observation{Members: map[string]drivers.MemberHealth{}}
-	if c.state.PKI != nil {
-		seen.CertificatesExpire, seen.AuthoritiesExpire = pki.End(c.state.Admin.Cert), pki.End(c.state.PKI.Cluster.Cert)
-	}
+	seen := drivers.Observation{Members: map[string]drivers.MemberHealth{}, CertificatesExpire: stored.adminEnds, AuthoritiesExpire: stored.authorityEnds}
 	c.observeSnapshots(ctx, &seen)
 	if left := seen.AuthoritiesExpire.Sub(c.now); c.state.PKI != nil && left < pki.Lifetime {
 		seen.Warning = cmp.Or(seen.Warning, "its certificate authorities end within a year; run `slipway rotate-certs --ca`")
 	}
+	c.observeIssuer(&seen)
 	client, nodes, apiErr := c.observeAPI(ctx, &seen)
 
 	var unwell []string
 	for _, n := range c.where(func(n *node) bool { return !n.gone }) {
-		health := drivers.MemberHealth{Problem: n.problem(), Etcd: n.etcdRole(), Maintenance: n.Maintenance}
+		health := drivers.MemberHealth{Problem: n.problem(), Etcd: n.etcdRole(), Maintenance: n.Maintenance, Versions: n.Runs}
 		if n.joined() && n.Expires.Before(seen.CertificatesExpire) {
 			seen.CertificatesExpire = n.Expires
 		}
 		if registered := nodes[n.Name]; health.Problem == "" && apiErr == nil && (registered == nil || !workload.Ready(registered)) {
 			health.Problem = "its Node is not Ready"
 		}
-		if seen.Members[n.Name] = health; health.Problem != "" && n.joined() && !n.member.Leaving {
+		if seen.Members[n.Name] = health; health.Problem != "" && n.joined() && !n.member.Leaving && (n.problem() != "" || !c.unplugged(nodes[n.Name])) {
 			unwell = append(unwell, n.Name+": "+health.Problem)
 		}
 	}
-	switch {
+	switch seen.WaitingFor = c.lacks(nodes); {
+	case seen.WaitingFor != "":
+		seen.Problem = conditions.List(append([]string{"waiting for " + seen.WaitingFor}, unwell...), "; ")
 	case len(unwell) > 0:
-		if seen.Problem = conditions.List(unwell, "; "); r.Config.Network.Plugin == v1.NetworkNone && seen.ReadyNodes == 0 && apiErr == nil {
-			seen.Problem = "no Node is Ready; spec.network.plugin is none, so install a network plugin"
-		}
-		if apiErr != nil {
+		if seen.Problem = conditions.List(unwell, "; "); apiErr != nil {
 			seen.Problem = fmt.Sprintf("%v; %s", apiErr, seen.Problem)
 		}
 	case apiErr != nil:
 		seen.Problem = apiErr.Error()
 	default:
-		if up, err := client.Available(ctx, nodeplan.DNSNamespace, nodeplan.DNSDeployment); err != nil {
-			seen.Problem = "cannot see the cluster's DNS: " + err.Error()
-		} else if !up {
-			seen.Problem = "the cluster's DNS has no ready pod"
-		}
+		seen.Problem = c.observeServices(ctx, client)
 	}
 	return seen, nil
 }
@@ -77,6 +69,7 @@ func (c *cluster) observeAPI(ctx context.Context, seen *drivers.Observation) (wo
 	}
 	// A build may add a suffix of its own.
 	seen.Version, _, _ = strings.Cut(strings.ReplaceAll(seen.Version, "+", "-"), "-")
+	seen.Version = c.clusterVersion(seen.Version)
 	nodes, err := client.Nodes(ctx)
 	byName := map[string]*corev1.Node{}
 	for _, registered := range nodes {

@@ -114,7 +114,7 @@ func (c *cluster) resume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !c.uncordon(ctx, n, n.Version) {
+	if !c.uncordon(ctx, n, kubeletVersion(n.Pins, n.Version)) {
 		c.wait(n.Name + ": " + n.outcome.WaitingFor)
 		return nil
 	}

@@ -1,11 +1,16 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
+
+	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/release"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -27,6 +32,9 @@ func (e *engine) Plan(_ context.Context, r drivers.Request) (actions []v1.Action
 			return nil, err
 		}
 		c.decideUpgrade()
+		if c.decideSafeguard(); c.state.Safeguard != nil && !c.state.Safeguard.Taken {
+			actions = append(actions, v1.Action{Verb: v1.VerbSnapshot, Target: cluster, Reason: "another build of etcd is about to run on its data"})
+		}
 		u, stages := c.state.Upgrade, []stage{""}
 		if u != nil {
 			stages = u.stages()[slices.Index(u.stages(), u.Stage):]
@@ -65,16 +73,30 @@ func (c *cluster) planRoll() (actions []v1.Action, err error) {
 			// Its replacement has no name yet, and stands in its place for the next minor version.
 			actions, n.Version = append(actions, v1.Action{Verb: v1.VerbReplace, Target: target, Reason: "its pool goes to " + u.To + " by replacement", Disruptive: true}), u.To
 			plan, err = c.build(input, n, false)
-			if n.Definitions = plan.Definitions(); err != nil {
+			if n.Definitions, n.Pins = plan.Definitions(), n.pins; err != nil {
 				return nil, err
 			}
 			continue
 		}
 		restart := v1.Action{Verb: v1.VerbRestart, Target: target, Reason: "their flags, files or certificates change", Disruptive: true}
-		for _, name := range slices.Sorted(maps.Keys(definitions)) {
-			if definitions[name] != n.Definitions[name] {
-				restart.Processes = append(restart.Processes, name)
+		var others, builds []string
+		for _, name := range slices.Sorted(maps.Keys(labels.Merge(n.Definitions, definitions))) {
+			switch {
+			case definitions[name] == n.Definitions[name]:
+			case name == nodeplan.FilesDefinition:
+				others = append(others, "its files change")
+			case !nodeplan.Runs(name):
+				others = append(others, "it gets another build of "+name)
+			case definitions[name] == "":
+				others = append(others, name+" stops")
+			default:
+				if restart.Processes = append(restart.Processes, name); c.repins(n, name) {
+					builds = append(builds, name+" becomes "+cmp.Or(n.pins[name].Version, "the release's"))
+				}
 			}
+		}
+		if len(builds) > 0 {
+			restart.Reason = strings.Join(builds, ", ")
 		}
 		switch {
 		case runs.Version != n.Version:
@@ -87,7 +109,10 @@ func (c *cluster) planRoll() (actions []v1.Action, err error) {
 		if c.drains(n) {
 			actions = append(actions, v1.Action{Verb: v1.VerbDrain, Target: target, Reason: "its kubelet changes version", Disruptive: true})
 		}
-		if n.Definitions, n.versions = definitions, runs; len(restart.Processes) > 0 {
+		if len(others) > 0 {
+			actions = append(actions, v1.Action{Verb: v1.VerbUpdate, Target: target, Reason: strings.Join(others, ", "), Disruptive: true})
+		}
+		if n.Definitions, n.versions, n.Pins = definitions, runs, n.pins; len(restart.Processes) > 0 {
 			actions = append(actions, restart)
 		}
 	}

@@ -26,6 +26,9 @@ func (c *cluster) makePlans() error {
 		}
 		c.meet(n)
 		plan, err := c.build(input, n, retiring)
+		if err == nil {
+			err = c.refuseFiles(n, plan)
+		}
 		switch {
 		case errors.Is(err, release.ErrPulling):
 			n.wait(fmt.Sprintf("Kubernetes %s: %v", c.request.Config.Version, err))
@@ -57,7 +60,7 @@ func (c *cluster) meet(n *node) {
 func (c *cluster) build(input nodeplan.Cluster, n *node, retiring bool) (plan nodeplan.Plan, err error) {
 	runs := c.wantedVersions(n)
 	wanted := nodeplan.Node{
-		ID: n.member.ID, Name: n.Name, ProviderID: n.member.ProviderID, Address: n.Address, Roles: n.Roles, Taints: n.member.Taints,
+		ID: n.member.ID, Name: n.Name, ProviderID: c.providerID(n), Group: n.member.Group, Address: n.Address, Roles: n.Roles, Taints: n.member.Taints,
 		Facts: *n.Facts, Emulated: runs.Emulated, IssuedAt: n.IssuedAt, Lifetime: n.Lifetime, Snapshots: c.snapshotSettings(n, runs),
 		EtcdPeers: n.EtcdPeers, Founder: n.member.ID == c.state.Founder, Retiring: retiring,
 	}
@@ -76,12 +79,18 @@ func (c *cluster) build(input nodeplan.Cluster, n *node, retiring bool) (plan no
 	if wanted.Agent, err = c.pinAgent(n); err != nil {
 		return plan, err
 	}
+	if wanted.Pins, err = c.supplyPins(n, c.wantedPins(n)); err != nil {
+		return plan, err
+	}
 	for _, address := range n.member.Addresses {
 		if address.Type != corev1.NodeHostName {
 			wanted.OtherNames = append(wanted.OtherNames, address.Address)
 		}
 	}
-	return nodeplan.Build(input, wanted), nil
+	if plan, n.pins = nodeplan.Build(input, wanted), wanted.Pins; plan.Refusal() != nil {
+		return plan, drivers.InvalidConfig(fmt.Errorf("machine %s: %w", n.Name, plan.Refusal()))
+	}
+	return plan, nil
 }
 
 // driverOf also reports whether the node is a model, which needs no real programs.
@@ -129,7 +138,7 @@ func (c *cluster) pinAgent(n *node) (string, error) {
 	_, modelled, err := c.driverOf(n)
 	agent := release.Agent{SHA256: digest(pin)}
 	if err == nil && !modelled && !c.planning {
-		agent, err = c.Releases.Agent(pin, n.Facts.Arch)
+		agent, err = c.agentFor(n.Facts.Arch)
 	}
 	if err == nil {
 		n.AgentPin, n.Agent = pin, agent.SHA256

@@ -80,6 +80,7 @@ func (c *cluster) readSnapshot(ctx context.Context, job, name string, use func(c
 				}
 			}
 			outcome <- last
+			expire(&c.jobs, job, outcome)
 		}()
 	}
 	select {
@@ -120,7 +121,7 @@ func (c *cluster) verifyRestore(ctx context.Context) error {
 			return refuse(err)
 		}
 		if s.PKI == nil {
-			s.PKI, s.Network = sealed.PKI, sealed.Network
+			s.PKI, s.Network, s.CloudProvider = sealed.PKI, sealed.Network, sealed.CloudProvider
 		}
 		// The cluster keeps its present authorities. Of the snapshot's keys it needs only those that its Secrets are under.
 		s.PKI.ReadKeys = labels.Merge(s.PKI.ReadKeys, sealed.PKI.EncryptionKeys())

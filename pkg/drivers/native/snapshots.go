@@ -23,15 +23,16 @@ const listEvery = 5 * time.Minute
 
 // sealedCluster is what a snapshot holds under the user's key.
 type sealedCluster struct {
-	PKI      *nodeplan.PKI   `json:"pki"`
-	Network  v1.Network      `json:"network"`
-	Recovery json.RawMessage `json:"recovery,omitempty"`
+	PKI           *nodeplan.PKI    `json:"pki"`
+	Network       v1.Network       `json:"network"`
+	Recovery      json.RawMessage  `json:"recovery,omitempty"`
+	CloudProvider v1.CloudProvider `json:"cloudProvider,omitempty"`
 }
 
 // seal sends the etcd machines a new plan when what they put into snapshots has changed.
 func (c *cluster) seal() (err error) {
 	if key := c.request.Config.Snapshots.Key; key != "" {
-		c.sealed, err = snapshot.Seal(key, sealedCluster{c.state.PKI, c.state.Network, c.request.Recovery})
+		c.sealed, err = snapshot.Seal(key, sealedCluster{c.state.PKI, c.state.Network, c.request.Recovery, c.state.CloudProvider})
 	}
 	if now := digest(c.sealed); now != c.state.Sealed {
 		c.state.Sealed = now
@@ -47,7 +48,7 @@ func (c *cluster) bucket() *snapshot.Bucket {
 	if config.S3 == nil {
 		return nil
 	}
-	bucket := &snapshot.Bucket{S3: *config.S3, AccessKey: config.AccessKey, SecretKey: config.SecretKey}
+	bucket := &snapshot.Bucket{S3: *config.S3, AccessKey: config.AccessKey, SecretKey: config.SecretKey, Route: c.route()}
 	bucket.Folder = path.Join(bucket.Folder, c.request.Cluster.Name)
 	return bucket
 }

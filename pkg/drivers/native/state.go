@@ -21,8 +21,11 @@ type state struct {
 	FormatVersion int           `json:"formatVersion"`
 	PKI           *nodeplan.PKI `json:"pki,omitempty"`
 	Admin         pki.Pair      `json:"admin,omitzero"`
-	// Network is the one that the cluster was founded with.
-	Network v1.Network `json:"network,omitzero"`
+	// ServerName is what kubeconfigs ask the API server for, if not their URL's host.
+	ServerName string `json:"serverName,omitempty"`
+	// Network and CloudProvider are those that the cluster was founded with.
+	Network       v1.Network       `json:"network,omitzero"`
+	CloudProvider v1.CloudProvider `json:"cloudProvider,omitempty"`
 	// Version is the last that reached every node.
 	Version string `json:"version,omitempty"`
 	// Target identifies what the plans are made from. It is stored before any node hears of it.
@@ -41,9 +44,10 @@ type state struct {
 	// Rolled is true from when a change restarts a node until it is applied or put back.
 	Rolled bool `json:"rolled,omitempty"`
 	// Each of these is set while such work is under way.
-	Upgrade  *upgrade  `json:"upgrade,omitempty"`
-	Restore  *restore  `json:"restore,omitempty"`
-	Rotation *rotation `json:"rotation,omitempty"`
+	Upgrade   *upgrade   `json:"upgrade,omitempty"`
+	Restore   *restore   `json:"restore,omitempty"`
+	Rotation  *rotation  `json:"rotation,omitempty"`
+	Safeguard *safeguard `json:"safeguard,omitempty"`
 	// Finished lists the IDs of the latest operations that are done.
 	Finished []string `json:"finished,omitempty"`
 	// Nodes are by machine ID.
@@ -55,6 +59,8 @@ type state struct {
 	Objects []workload.ObjectRef `json:"objects,omitempty"`
 	// ObjectsApplied identifies the manifests that were last applied in full.
 	ObjectsApplied string `json:"objectsApplied,omitempty"`
+	// ObjectsSupplied identifies those whose add-ons were last applied ahead of their turn.
+	ObjectsSupplied string `json:"objectsSupplied,omitempty"`
 	// ObjectsStuck is since when they have been refused for a reason that may pass.
 	ObjectsStuck time.Time `json:"objectsStuck,omitzero"`
 }
@@ -82,7 +88,9 @@ type nodeState struct {
 	Shape       string            `json:"shape,omitempty"`
 	Definitions map[string]string `json:"definitions,omitempty"`
 	versions
-	Expires time.Time `json:"expires,omitzero"`
+	Pins    map[string]release.Pinned `json:"pins,omitempty"`
+	Runs    v1.MachineVersions        `json:"runs,omitzero"`
+	Expires time.Time                 `json:"expires,omitzero"`
 	// DrainSince is when Slipway began to drain it. Maintenance keeps it drained until a person resumes it.
 	DrainSince  time.Time `json:"drainSince,omitzero"`
 	Maintenance bool      `json:"maintenance,omitempty"`

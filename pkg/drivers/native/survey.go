@@ -63,7 +63,10 @@ func (c *cluster) ask(ctx context.Context, n *node) error {
 		return err
 	}
 	n.agent, err = agentdial.Open(driver, n.member.Machine, func(arch string) (drivers.AgentBinary, error) {
-		agent, err := c.Releases.Agent(c.request.Config.Pins[pinAgent], arch)
+		if c.planning {
+			return installNothing(arch)
+		}
+		agent, err := c.agentFor(arch)
 		return drivers.AgentBinary{Path: c.Releases.Blobs().Path(agent.SHA256), SHA256: agent.SHA256}, err
 	})
 	if err != nil {

@@ -144,6 +144,10 @@ func (c *cluster) prefetch(ctx context.Context, staying []*node) (done bool, err
 	to, blobs := c.state.Upgrade.To, map[*node][]string{}
 	for _, n := range staying {
 		manifest, err := c.pinRelease(n, to)
+		var pins map[string]release.Pinned
+		if err == nil {
+			pins, err = c.supplyPins(n, c.askedPins(n))
+		}
 		if errors.Is(err, release.ErrPulling) {
 			c.wait(fmt.Sprintf("Kubernetes %s: %v", to, err))
 			return false, nil
@@ -152,7 +156,7 @@ func (c *cluster) prefetch(ctx context.Context, staying []*node) (done bool, err
 			return false, err
 		}
 		if !n.member.Budget.Replace {
-			blobs[n] = nodeplan.Build(c.planInput(), nodeplan.Node{Roles: n.Roles, Release: manifest, Agent: n.Agent}).Blobs()
+			blobs[n] = nodeplan.Build(c.planInput(), nodeplan.Node{Roles: n.Roles, Release: manifest, Agent: n.Agent, Pins: pins}).Blobs()
 		}
 	}
 	each(staying, func(n *node) {

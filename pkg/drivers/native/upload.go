@@ -3,13 +3,17 @@ package native
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/pkg/drivers"
 )
 
 const (
@@ -31,15 +35,28 @@ func (c *cluster) upload(ctx context.Context, n *node, blobs []string) (done boo
 		if len(missing) == 0 {
 			return true, nil
 		}
-		if i := slices.IndexFunc(missing, func(digest string) bool { return !c.Releases.Blobs().Has(digest) }); i >= 0 {
+		lost := func(digest string) bool { return !c.Releases.Blobs().Has(digest) }
+		if slices.ContainsFunc(missing, lost) {
+			if err := c.refill(n); err != nil {
+				return false, err
+			}
+		}
+		if i := slices.IndexFunc(missing, lost); i >= 0 {
 			// The next try takes the build that the cache has, or pulls one.
 			n.Releases, n.Agent = nil, ""
+			n.Pins = maps.Clone(n.Pins)
+			maps.DeleteFunc(n.Pins, func(_ string, pin release.Pinned) bool {
+				return slices.ContainsFunc(slices.Collect(maps.Values(pin.Programs)), func(a release.Artifact) bool { return a.SHA256 == missing[i] })
+			})
 			return false, fmt.Errorf("the release cache has lost the file %s", missing[i])
 		}
 		outcome := make(chan error, 1)
 		found = outcome
 		c.uploads.Store(n.member.Ref, outcome)
-		go func(agent agentapi.Agent) { outcome <- c.send(context.WithoutCancel(ctx), agent, missing) }(n.agent)
+		go func(agent agentapi.Agent, machine drivers.Ref) {
+			outcome <- c.send(context.WithoutCancel(ctx), agent, missing)
+			expire(&c.uploads, machine, outcome)
+		}(n.agent, n.member.Ref)
 	}
 	select {
 	case err := <-found.(chan error):
@@ -68,4 +85,9 @@ func (e *engine) send(ctx context.Context, agent agentapi.Agent, digests []strin
 		})
 	}
 	return uploads.Wait()
+}
+
+// expire drops the outcome of a job that no step has come for, as when its cluster has been deleted.
+func expire[Key, Outcome any](jobs *sync.Map, key Key, outcome chan Outcome) {
+	time.AfterFunc(time.Hour, func() { jobs.CompareAndDelete(key, outcome) })
 }

@@ -142,5 +142,5 @@ func (c *cluster) wantedVersions(n *node) (v versions) {
 // drains is true if a node is emptied before it gets its next plan.
 func (c *cluster) drains(n *node) bool {
 	u := c.state.Upgrade
-	return u != nil && u.Drain && !c.request.Fallback && n.has(v1.RoleWorker) && !n.member.Budget.NoDrain && n.Version != c.wantedVersions(n).Version
+	return c.drainsForPin(n) || u != nil && u.Drain && !c.request.Fallback && n.has(v1.RoleWorker) && !n.member.Budget.NoDrain && n.Version != c.wantedVersions(n).Version
 }

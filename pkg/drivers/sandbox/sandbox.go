@@ -59,7 +59,7 @@ type driver struct{ Options }
 func New(options Options) drivers.MachineDriver { return &driver{options} }
 
 func (*driver) Info() drivers.Info {
-	return drivers.Info{Name: Name, ConfigSchema: json.RawMessage(schema), Ranges: []netip.Prefix{hosts.Range}, Local: true}
+	return drivers.Info{Name: Name, Description: "Makes hosts in Linux namespaces on the server's machine.", ConfigSchema: json.RawMessage(schema), Ranges: []netip.Prefix{hosts.Range}, Local: true}
 }
 
 func tags(of drivers.Ref) map[string]string {
@@ -154,6 +154,8 @@ func (d *driver) Create(ctx context.Context, m drivers.Machine) (drivers.Instanc
 		Service: []string{agentapi.Binary, "agent", "run"},
 		Shared:  map[string]string{agentapi.SharedBlobDir: d.BlobDir},
 		Tags:    tags(m.Ref),
+		// Every other host waits for these.
+		Favoured: slices.Contains(m.Roles, v1.RoleEtcd) || slices.Contains(m.Roles, v1.RoleControlPlane),
 	})
 	if err != nil {
 		return drivers.Instance{}, err

@@ -29,15 +29,15 @@ type engineState struct {
 }
 
 func (engine) Info() drivers.Info {
-	return drivers.Info{Name: Name, ConfigSchema: fmt.Appendf(nil, schema, ""), Machines: drivers.MachinesOptional, Local: true}
+	return drivers.Info{Name: Name, Description: "Runs nothing; for tests and for trying things out.", ConfigSchema: fmt.Appendf(nil, schema, ""), Machines: drivers.MachinesOptional, Local: true}
 }
 
 func (e engine) Create(ctx context.Context, r drivers.Request) (drivers.Result, error) {
 	return e.Update(ctx, r)
 }
 
-func (e engine) Update(_ context.Context, r drivers.Request) (result drivers.Result, err error) {
-	c, err := decode(r.Config.DriverConfig)
+func (e engine) Update(ctx context.Context, r drivers.Request) (result drivers.Result, err error) {
+	c, err := decode(ctx, r.Config.DriverConfig)
 	if err != nil {
 		return result, err
 	}

@@ -26,6 +26,7 @@ const schema = `{
   "additionalProperties": false,
   "properties": {
     "delay": {"type": "string", "pattern": "^(0|([0-9]{1,5}(\\.[0-9]{1,9})?(ms|s|m|h)){1,4})$", "description": "How long Create and Update take, such as 2s."},
+    "hang": {"type": "boolean", "description": "Makes Create and Update answer only when their time is up."},
     "fail": {"type": "string", "description": "Makes Create and Update fail with this text."}%s
   }
 }`
@@ -37,14 +38,18 @@ const machineProperties = `,
 type config struct {
 	Delay        time.Duration `json:"delay"`
 	Fail         string        `json:"fail"`
+	Hang         bool          `json:"hang"`
 	Broken       bool          `json:"broken"`
 	InstanceType string        `json:"instanceType"`
 }
 
-// decode also returns the failure that the config asks for.
-func decode(raw json.RawMessage) (c config, err error) {
+// decode also fails or hangs as the config asks.
+func decode(ctx context.Context, raw json.RawMessage) (c config, err error) {
 	if err = drivers.DecodeConfig(raw, &c); err == nil && c.Fail != "" {
 		err = errors.New(c.Fail)
+	} else if err == nil && c.Hang {
+		<-ctx.Done()
+		err = ctx.Err()
 	}
 	return c, err
 }
@@ -54,8 +59,10 @@ type machines struct{ world *simulation.World }
 // NewMachineDriver returns the machine driver. It is also a Zoner and a Lister.
 func NewMachineDriver(world *simulation.World) drivers.MachineDriver { return machines{world} }
 
+var machineSchema = fmt.Appendf(nil, schema, machineProperties)
+
 func (machines) Info() drivers.Info {
-	return drivers.Info{Name: Name, ConfigSchema: fmt.Appendf(nil, schema, machineProperties), Local: true}
+	return drivers.Info{Name: Name, Description: "Runs nothing; for tests and for trying things out.", ConfigSchema: machineSchema, Local: true}
 }
 
 func (d machines) Model(m drivers.Machine) agentapi.Agent { return d.world.Agent(m) }
@@ -87,11 +94,11 @@ func (d machines) Get(_ context.Context, m drivers.Machine) (found drivers.Insta
 }
 
 func (d machines) Create(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
-	c, err := decode(m.Config)
+	c, err := decode(ctx, m.Config)
 	if err != nil {
 		return drivers.Instance{}, err
 	}
-	err = d.world.Edit(m.Cluster, func(cluster *simulation.Cluster) error {
+	err = d.world.EditOne(m.Cluster, m.Ref, func(cluster *simulation.Cluster) error {
 		if cluster.Machines[m.ID] != nil {
 			return drivers.ErrAlreadyExists
 		}
@@ -105,7 +112,7 @@ func (d machines) Create(ctx context.Context, m drivers.Machine) (drivers.Instan
 }
 
 func (d machines) Update(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
-	if _, err := decode(m.Config); err != nil {
+	if _, err := decode(ctx, m.Config); err != nil {
 		return drivers.Instance{}, err
 	}
 	return d.Get(ctx, m)
@@ -115,7 +122,7 @@ func (d machines) Delete(ctx context.Context, m drivers.Machine) (drivers.Progre
 	if _, err := d.Get(ctx, m); errors.Is(err, drivers.ErrNotFound) || errors.Is(err, drivers.ErrInvalidConfig) {
 		return drivers.Progress{}, nil
 	}
-	return drivers.Progress{}, d.world.Edit(m.Cluster, func(cluster *simulation.Cluster) error {
+	return drivers.Progress{}, d.world.EditOne(m.Cluster, m.Ref, func(cluster *simulation.Cluster) error {
 		delete(cluster.Machines, m.ID)
 		return nil
 	})

@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway.dev/slipway/internal/dialpolicy"
 	"slipway.dev/slipway/internal/sshkey"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -86,13 +87,19 @@ func (c *connections) drop(host *v1.Host) {
 }
 
 // keep watches a connection until it ends, and then closes the bastion's too, if there is one.
-func (c *connections) keep(host *v1.Host, client, bastion *ssh.Client) {
+// It returns the connection to use, which is another if that was made meanwhile.
+func (c *connections) keep(host *v1.Host, client, bastion *ssh.Client) *ssh.Client {
 	key, made := identity(host)
 	conn := &connection{Client: client, made: made, used: time.Now()}
-	c.mu.Lock()
-	c.open[key] = conn
-	c.mu.Unlock()
 	ctx, end := context.WithCancel(c.life)
+	c.mu.Lock()
+	kept := c.open[key]
+	if kept != nil && kept.made == made {
+		end()
+	} else {
+		c.open[key], kept = conn, conn
+	}
+	c.mu.Unlock()
 	go func() {
 		_ = client.Wait()
 		end()
@@ -124,6 +131,7 @@ func (c *connections) keep(host *v1.Host, client, bastion *ssh.Client) {
 			c.mu.Unlock()
 		}
 	}()
+	return kept.Client
 }
 
 func (d *driver) connect(ctx context.Context, host *v1.Host) (client *ssh.Client, err error) {
@@ -132,7 +140,7 @@ func (d *driver) connect(ctx context.Context, host *v1.Host) (client *ssh.Client
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*loginTimeout)
 	defer cancel()
-	dial := (&net.Dialer{Timeout: loginTimeout}).DialContext
+	dial := (&net.Dialer{Timeout: loginTimeout, Control: dialpolicy.Control}).DialContext
 	var bastion *ssh.Client
 	if login := host.Spec.Bastion; login != nil {
 		if bastion, err = d.login(ctx, host, *login, "spec.bastion", annotationBastionKey, dial); err != nil {
@@ -146,8 +154,7 @@ func (d *driver) connect(ctx context.Context, host *v1.Host) (client *ssh.Client
 		}
 		return nil, fmt.Errorf("host %s: %w", host.Name, err)
 	}
-	d.conns.keep(host, client, bastion)
-	return client, nil
+	return d.conns.keep(host, client, bastion), nil
 }
 
 // login pins the server's key, if none is known, before anything is run there.

@@ -54,7 +54,7 @@ func New(ctx context.Context, api *client.Client) drivers.MachineDriver {
 }
 
 func (*driver) Info() drivers.Info {
-	return drivers.Info{Name: Name, ConfigSchema: json.RawMessage(schema), OwnHosts: true}
+	return drivers.Info{Name: Name, Description: "Takes your own servers, as Hosts, over SSH.", ConfigSchema: json.RawMessage(schema), OwnHosts: true}
 }
 
 func instance(host *v1.Host) drivers.Instance {

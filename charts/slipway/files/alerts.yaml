@@ -1,0 +1,70 @@
+# Prometheus rules for Slipway. docs/monitoring.md says what to do about each alert.
+groups:
+  - name: slipway
+    rules:
+      - alert: SlipwayHasNoLeader
+        expr: absent(slipway_leader == 1)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No Slipway server leads, so no cluster is repaired and no other alert can fire.
+      - alert: SlipwayClusterBackingOff
+        expr: max by (namespace, cluster) (slipway_cluster_failed_attempts) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The spec of {{ $labels.namespace }}/{{ $labels.cluster }} has failed. `slipway why` has the cause.
+      - alert: SlipwayMachinesBackingOff
+        expr: max by (namespace, cluster) (slipway_cluster_machines_backing_off) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Machines of {{ $labels.namespace }}/{{ $labels.cluster }} keep failing. `slipway why` names them.
+      - alert: SlipwayClusterNotReady
+        expr: max by (namespace, cluster) (slipway_cluster_ready) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The cluster {{ $labels.namespace }}/{{ $labels.cluster }} is unhealthy or cannot be seen.
+      - alert: SlipwayEtcdQuorumAtRisk
+        expr: |
+          max by (namespace, cluster) (
+            slipway_etcd_healthy_voters == floor(slipway_etcd_voters / 2) + 1
+            and slipway_etcd_healthy_voters < slipway_etcd_voters
+          )
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The etcd of {{ $labels.namespace }}/{{ $labels.cluster }} has a member down, and cannot lose another.
+      - alert: SlipwayEtcdQuorumLost
+        expr: max by (namespace, cluster) (slipway_etcd_healthy_voters <= slipway_etcd_voters / 2)
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: The etcd of {{ $labels.namespace }}/{{ $labels.cluster }} has no quorum that Slipway can see.
+      # They are renewed with a third of their life left.
+      - alert: SlipwayCertificateNearItsEnd
+        expr: |
+          max by (namespace, cluster) (slipway_certificate_expiry_timestamp_seconds{kind="leaf"}) - time()
+            < max by (namespace, cluster) (slipway_certificate_lifetime_seconds) / 5
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: A certificate of {{ $labels.namespace }}/{{ $labels.cluster }} has not been renewed, and is near its end.
+      - alert: SlipwayAuthorityNearItsEnd
+        expr: max by (namespace, cluster) (slipway_certificate_expiry_timestamp_seconds{kind="authority"}) - time() < 60 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A certificate authority of {{ $labels.namespace }}/{{ $labels.cluster }} ends within 60 days.
+      - alert: SlipwaySnapshotOverdue
+        expr: time() - max by (namespace, cluster) (slipway_snapshot_due_timestamp_seconds) > 30 * 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A scheduled snapshot of {{ $labels.namespace }}/{{ $labels.cluster }} was not taken, or has not reached its bucket.
+      - alert: SlipwayDeletionStuck
+        expr: time() - max by (namespace, cluster, kind, name) (slipway_deletion_started_timestamp_seconds) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} has been deleting for over an hour. `slipway why` says what it waits for.

@@ -1,0 +1,36 @@
+# Each API server records who did what. docs/sign-on.md says how to read it.
+apiVersion: slipway.dev/v1
+kind: Cluster
+metadata: {name: audited}
+spec:
+  controlPlane:
+    machine: {driver: sandbox}
+  pools:
+    - name: workers
+      machine: {driver: sandbox}
+  files:
+    - path: /etc/kubernetes/audit/policy.yaml
+      roles: [controlplane]
+      content: |
+        apiVersion: audit.k8s.io/v1
+        kind: Policy
+        omitStages: [RequestReceived]
+        rules:
+          - level: None
+            nonResourceURLs: [/healthz*, /livez*, /readyz*, /version]
+          - level: None
+            users: ["system:apiserver", "system:kube-controller-manager", "system:kube-scheduler", "system:kube-proxy"]
+            verbs: [get, list, watch]
+          - level: None
+            verbs: [get, update]
+            resources: [{group: coordination.k8s.io, resources: [leases]}]
+          # No request's body is kept, so no Secret's content is.
+          - level: Metadata
+  components:
+    apiServer:
+      args:
+        audit-policy-file: /etc/kubernetes/audit/policy.yaml
+        audit-log-path: /var/log/kubernetes/audit.log
+        audit-log-maxsize: "100"
+        audit-log-maxbackup: "10"
+        audit-log-maxage: "30"

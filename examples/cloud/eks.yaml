@@ -1,0 +1,35 @@
+# A cluster on Amazon EKS. The driver and the keys come first; see docs/eks.md.
+apiVersion: slipway.dev/v1
+kind: Cluster
+metadata:
+  name: shop
+spec:
+  version: v1.34.0              # EKS chooses the patch
+  engine:
+    driver: eks
+    credentialSecret: aws
+    config:
+      region: eu-west-1
+      roleARN: arn:aws:iam::111122223333:role/eks-cluster
+      subnets: [subnet-0a1b2c3d, subnet-4e5f6a7b]
+      logging: [audit, authenticator]
+      tags: {team: shop}
+  pools:
+    - name: web
+      replicas: 3
+      labels: {tier: web}
+      machine:
+        driver: eks
+        config:
+          nodeRoleARN: arn:aws:iam::111122223333:role/eks-nodes
+          instanceTypes: [m7i.large]
+    - name: batch
+      replicas: 0
+      autoscale: {min: 0, max: 20}
+      taints: [{key: batch, effect: NoSchedule}]
+      machine:
+        driver: eks
+        config:
+          nodeRoleARN: arn:aws:iam::111122223333:role/eks-nodes
+          instanceTypes: [c7i.xlarge, c6i.xlarge, m6i.xlarge]
+          spot: true

@@ -1,0 +1,109 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"slipway.dev/slipway/internal/service"
+)
+
+// heartbeat keeps proxies from closing a stream in which nothing happens.
+const heartbeat = 20 * time.Second
+
+// event is the data of one server-sent event.
+type event struct {
+	Type   string                     `json:"type"`
+	Object *unstructured.Unstructured `json:"object,omitempty"`
+}
+
+func (c *call) queries() (all []service.Query, err error) {
+	for _, name := range []string{"namespace", "cluster"} {
+		if value := c.query(name); value != "" && len(content.IsDNS1123Label(value)) > 0 {
+			return nil, service.Invalid(name, "is not a name that Kubernetes takes")
+		}
+	}
+	known := append(slices.Clone(served), resource{kind: "EtcdSnapshot", plural: "etcdsnapshots"})
+	for _, plural := range slices.Compact(slices.Sorted(strings.SplitSeq(cmp.Or(c.query("resources"), "clusters"), ","))) {
+		i := slices.IndexFunc(known, func(r resource) bool { return r.plural == plural })
+		if i < 0 {
+			return nil, service.Invalid("resources", fmt.Sprintf("%.80q is not one that the API serves", plural))
+		}
+		all = append(all, service.Query{Kind: known[i].kind, Namespace: c.query("namespace"), Cluster: c.query("cluster"), LabelSelector: c.query("labelSelector")})
+	}
+	return all, nil
+}
+
+// summarize leaves what a list of thousands shows.
+func summarize(object *unstructured.Unstructured) {
+	object.SetAnnotations(nil)
+	object.SetFinalizers(nil)
+	delete(object.Object, "spec")
+	for _, path := range [][]string{{"caCert"}, {"members"}, {"conditions"}, {"failure"}, {"plan", "actions"}} {
+		unstructured.RemoveNestedField(object.Object, append([]string{"status"}, path...)...)
+	}
+}
+
+func watch(c *call) error {
+	queries, err := c.queries()
+	summary, flagErr := c.flag("summary")
+	if err = cmp.Or(err, flagErr); err != nil {
+		return err
+	}
+	done, err := c.api.limits.stream(c.user)
+	if err != nil {
+		return err
+	}
+	defer done()
+	var pending bytes.Buffer
+	add := func(kind string, object *unstructured.Unstructured) {
+		if object != nil {
+			if object.SetManagedFields(nil); summary {
+				summarize(object)
+			}
+		}
+		// What was decoded from JSON can be encoded again, and on one line.
+		text, _ := json.Marshal(event{kind, object})
+		fmt.Fprintf(&pending, "data: %s\n\n", text)
+	}
+	ctx, stop := context.WithCancel(c.ctx)
+	defer stop()
+	// Nothing is sent before all is listed, so that a refusal still has its status.
+	updates, err := c.service.Watch(ctx, queries, func(object *unstructured.Unstructured) { add("put", object) }, stop)
+	if err != nil {
+		return err
+	}
+	add("synced", nil)
+	c.w.Header().Set("Content-Type", "text/event-stream")
+	c.w.Header().Set("X-Accel-Buffering", "no")
+	beat, control := time.NewTicker(heartbeat), http.NewResponseController(c.w)
+	defer beat.Stop()
+	flush := func() bool {
+		_ = control.SetWriteDeadline(time.Now().Add(requestTimeout))
+		_, err := c.w.Write(pending.Bytes())
+		pending = bytes.Buffer{}
+		return err == nil && control.Flush() == nil
+	}
+	for len(updates) > 0 && pending.Len() < 64<<10 || flush() {
+		select {
+		case update := <-updates:
+			add(map[bool]string{true: "delete", false: "put"}[update.Gone], update.Object)
+		case <-beat.C:
+			pending.WriteString(":\n\n")
+		case <-ctx.Done():
+			return nil
+		case <-c.api.closing:
+			return nil
+		}
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+package api
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	"k8s.io/utils/lru"
+
+	"slipway.dev/slipway/internal/api/wire"
+)
+
+// The limits of one replica. That of nesting is the manifest reader's.
+const (
+	maxBody        = 2 << 20
+	maxPlanBody    = 8 << 20
+	maxLoginBody   = 32 << 10
+	maxPlanFiles   = 1000
+	maxHeaderBytes = 64 << 10
+	requestTimeout = time.Minute
+	// A stream ends so that the caller's rights are checked again.
+	streamTimeout  = 15 * time.Minute
+	streamsPerUser = 16
+	// A plan holds a namespace's resources in memory.
+	plansAtOnce       = 4
+	requestsPerSecond = 20
+	requestBurst      = 200
+)
+
+var errRate = refuse(wire.TooManyRequests, "more than %d requests a second; try again in a moment", requestsPerSecond)
+
+type limits struct {
+	// Those with no user name are told apart by address, as are credentials that have not been seen yet.
+	users, strangers, newcomers *buckets
+	plans                       chan struct{}
+
+	mu      sync.Mutex
+	streams map[string]int
+}
+
+func newLimits() *limits {
+	return &limits{users: newBuckets(), strangers: newBuckets(), newcomers: newBuckets(), plans: make(chan struct{}, plansAtOnce), streams: map[string]int{}}
+}
+
+type buckets struct {
+	mu   sync.Mutex
+	each *lru.Cache
+}
+
+func newBuckets() *buckets { return &buckets{each: lru.New(10_000)} }
+
+func (b *buckets) allow(key string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	bucket, known := b.each.Get(key)
+	if !known {
+		bucket = rate.NewLimiter(requestsPerSecond, requestBurst)
+		b.each.Add(key, bucket)
+	}
+	return bucket.(*rate.Limiter).Allow()
+}
+
+func address(r *http.Request) string {
+	host, _, _ := net.SplitHostPort(r.RemoteAddr)
+	return host
+}
+
+// plan waits for a turn to make one.
+func (l *limits) plan(ctx context.Context) (done func(), err error) {
+	select {
+	case l.plans <- struct{}{}:
+		return func() { <-l.plans }, nil
+	case <-ctx.Done():
+		return nil, refuse(wire.TooManyRequests, "the server is busy with other plans; try again in a moment")
+	}
+}
+
+func (l *limits) stream(user string) (done func(), err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.streams[user] == streamsPerUser {
+		return nil, refuse(wire.TooManyRequests, "you have %d streams open, which is the limit", streamsPerUser)
+	}
+	l.streams[user]++
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.streams[user]--; l.streams[user] == 0 {
+			delete(l.streams, user)
+		}
+	}, nil
+}

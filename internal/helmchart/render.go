@@ -1,0 +1,119 @@
+// Package helmchart fetches Helm charts and renders them to plain objects, as `helm template` would: with no look at a cluster or at DNS.
+package helmchart
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"helm.sh/helm/v4/pkg/chart/common"
+	commonutil "helm.sh/helm/v4/pkg/chart/common/util"
+	"helm.sh/helm/v4/pkg/chart/loader/archive"
+	chartv2 "helm.sh/helm/v4/pkg/chart/v2"
+	"helm.sh/helm/v4/pkg/chart/v2/loader"
+	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
+	"helm.sh/helm/v4/pkg/engine"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"slipway.dev/slipway/internal/textfile"
+)
+
+// The limits of a chart.
+const (
+	maxArchiveBytes  = 20 << 20
+	maxUnpackedBytes = 100 << 20
+	maxFiles         = 10000
+	maxManifestBytes = 16 << 20
+	maxIndexBytes    = 64 << 20
+)
+
+// Release is a chart with all that its templates see.
+type Release struct {
+	Archive         []byte
+	Name, Namespace string
+	// Values are YAML files, of which the later win.
+	Values      [][]byte
+	KubeVersion string
+	APIVersions []string
+}
+
+// Render returns a release's objects as YAML documents, in the order in which Helm would make them.
+func Render(ctx context.Context, release Release) (string, error) {
+	return isolated(ctx, task{Render: &release})
+}
+
+func (r Release) render() (string, error) {
+	chart, err := load(r.Archive)
+	if err != nil {
+		return "", err
+	}
+	values := map[string]any{}
+	for i, raw := range r.Values {
+		text, err := textfile.Decode(raw)
+		more, loadErr := loader.LoadValues(bytes.NewReader(text))
+		if err != nil || loadErr != nil {
+			return "", fmt.Errorf("values file %d is not a YAML mapping", i+1)
+		}
+		values = loader.MergeMaps(values, more)
+	}
+	kube, err := common.ParseKubeVersion(r.KubeVersion)
+	if err != nil {
+		return "", err
+	}
+	if wanted := chart.Metadata.KubeVersion; wanted != "" && !chartutil.IsCompatibleRange(wanted, kube.String()) {
+		return "", fmt.Errorf("it needs Kubernetes %s, and the cluster has %s", wanted, kube)
+	}
+	capabilities := &common.Capabilities{KubeVersion: *kube, APIVersions: append(stableAPIs(), r.APIVersions...), HelmVersion: common.DefaultCapabilities.HelmVersion}
+	if err := chartutil.ProcessDependencies(chart, values); err != nil {
+		return "", err
+	}
+	scope, err := commonutil.ToRenderValues(chart, values, common.ReleaseOptions{Name: r.Name, Namespace: r.Namespace, Revision: 1, IsInstall: true}, capabilities)
+	if err != nil {
+		return "", err
+	}
+	files, err := engine.Engine{}.RenderWithContext(context.Background(), chart, scope)
+	if err != nil {
+		return "", err
+	}
+	maps.DeleteFunc(files, func(name, _ string) bool { return path.Base(name) == "NOTES.txt" })
+	return assemble(r.Namespace, chart.CRDObjects(), files)
+}
+
+func load(content []byte) (*chartv2.Chart, error) {
+	budget := archive.NewBudgetedReader(maxUnpackedBytes, maxFiles)
+	files, err := archive.LoadArchiveFilesWithBudget(bytes.NewReader(content), budget)
+	if err != nil {
+		return nil, fmt.Errorf("it is not an archive as `helm package` makes them: %w", err)
+	}
+	chart, err := loader.LoadFilesWithBudget(files, budget)
+	if err != nil {
+		return nil, err
+	}
+	if chart.Metadata.Type == "library" {
+		return nil, errors.New("it is a library, which has no objects of its own")
+	}
+	for _, wanted := range chart.Metadata.Dependencies {
+		if !slices.ContainsFunc(chart.Dependencies(), func(has *chartv2.Chart) bool { return has.Name() == wanted.Name }) {
+			return nil, fmt.Errorf("its archive lacks the chart %s, which it depends on", wanted.Name)
+		}
+	}
+	return chart, nil
+}
+
+// stableAPIs leaves out the betas that Helm lists, since a chart would take one that was removed for one that is served.
+func stableAPIs() []string {
+	stable := regexp.MustCompile(`^v[0-9]+$`)
+	apis := []string{"apiregistration.k8s.io/v1", "apiregistration.k8s.io/v1/APIService"}
+	for kind := range scheme.Scheme.AllKnownTypes() {
+		if stable.MatchString(kind.Version) && !strings.HasSuffix(kind.Kind, "Options") {
+			apis = append(apis, kind.GroupVersion().String(), kind.GroupVersion().String()+"/"+kind.Kind)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(apis)))
+}

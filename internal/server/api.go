@@ -1,0 +1,77 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"net"
+
+	"github.com/sirupsen/logrus"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/agent/agentdial"
+	"slipway.dev/slipway/internal/api"
+	"slipway.dev/slipway/internal/driverargs"
+	"slipway.dev/slipway/internal/leader"
+	"slipway.dev/slipway/internal/why"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// API says where and how the REST API and the web UI are served. The server fills in the options that are its own.
+type API struct {
+	Listener net.Listener
+	api.Options
+}
+
+// serveAPI starts the API, if there is to be one, on leader and standby alike. It returns what stops it.
+func (s *server) serveAPI(ctx context.Context, namespace string) (stop func(), err error) {
+	if s.options.API == nil {
+		return func() {}, nil
+	}
+	options, listener := s.options.API.Options, s.options.API.Listener
+	options.Client, options.Agents = s.options.Client, s.agents
+	options.Leader = func(ctx context.Context) string {
+		if s.controllers.Load() != nil {
+			return ""
+		}
+		host, _ := leader.Address(ctx, s.options.Client.Kube, namespace)
+		if _, port, _ := net.SplitHostPort(listener.Addr().String()); host != "" {
+			return net.JoinHostPort(host, port)
+		}
+		return ""
+	}
+	handler, err := api.New(ctx, options, namespace)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		if err := handler.Serve(ctx, listener); ctx.Err() == nil {
+			logrus.WithError(err).Error("The API has stopped")
+		}
+	}()
+	logrus.Infof("The API and the web UI are on https://%s", listener.Addr())
+	return func() { cancel(); <-ended }, nil
+}
+
+func (s *server) agents(context.Context) why.Agents {
+	if c := s.controllers.Load(); c != nil {
+		return c.Agent
+	}
+	return func(*v1.Machine) (agentapi.Agent, error) {
+		return nil, errors.New("only the leading server reaches machines, and none answers just now")
+	}
+}
+
+// Agent reaches a machine's agent, and never installs one.
+func (c *Controllers) Agent(m *v1.Machine) (agentapi.Agent, error) {
+	driver, err := c.Drivers.MachineDriver(m.Spec.Driver)
+	if err != nil {
+		return nil, err
+	}
+	return agentdial.Open(driver, driverargs.Machine(m, nil), func(string) (drivers.AgentBinary, error) {
+		return drivers.AgentBinary{}, errors.New("its agent does not run")
+	})
+}

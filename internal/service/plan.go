@@ -1,0 +1,109 @@
+package service
+
+import (
+	"context"
+	"encoding/base64"
+	"maps"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"slipway.dev/slipway/internal/client"
+	"slipway.dev/slipway/internal/manifest"
+	"slipway.dev/slipway/internal/preview"
+)
+
+// PlanDocuments says what Apply would do. A dry run takes the right to write, so the server, if there
+// is one, makes it for a caller who may read the resource and its plans. Nothing is compared with
+// what the caller may not read: whether a Secret would change tells whether a guess at it is right.
+func (s *Service) PlanDocuments(ctx context.Context, documents []*manifest.Document) (Plan, error) {
+	p, by := &Proposal{service: s}, map[*manifest.Document]*client.Client{}
+	var rehearsed []*manifest.Document
+	for _, d := range documents {
+		var err error
+		if by[d], err = s.rehearser(ctx, d.Object); err != nil {
+			return Plan{}, err
+		}
+		if by[d] != nil {
+			rehearsed = append(rehearsed, d)
+			continue
+		}
+		stored, err := resourceOf(s.Caller, d.Object).Get(ctx, d.Object.GetName(), metav1.GetOptions{})
+		if apierrors.IsForbidden(err) && d.Object.GetNamespace() != "" {
+			// One that is new has nothing to give away, and a new cluster may need it.
+			if _, absent := resourceOf(s.Server, d.Object).Get(ctx, d.Object.GetName(), metav1.GetOptions{}); apierrors.IsNotFound(absent) {
+				err = absent
+			}
+		}
+		switch {
+		case apierrors.IsForbidden(err):
+			p.notes = append(p.notes, d.String()+" is left out of the plan, since you may not read it")
+		case apierrors.IsNotFound(err):
+			p.Edits = append(p.Edits, assume(nil, d.Defaulted))
+		case err != nil:
+			return Plan{}, err
+		default:
+			p.Edits = append(p.Edits, assume(stored, d.Defaulted))
+		}
+	}
+	edits, err := s.rehearse(ctx, documents, rehearsed, func(d *manifest.Document) *client.Client { return by[d] })
+	if err != nil {
+		return Plan{}, err
+	}
+	p.Edits = append(p.Edits, edits...)
+	return p.Plan(ctx)
+}
+
+// rehearser returns who makes the dry run of an object, or nil if nobody does.
+func (s *Service) rehearser(ctx context.Context, object *unstructured.Unstructured) (*client.Client, error) {
+	if s.Server == nil {
+		return s.Caller, nil
+	}
+	kinds, err := manifest.Kinds()
+	if err != nil {
+		return nil, err
+	}
+	kind, namespace, name := kinds[object.GetKind()], object.GetNamespace(), object.GetName()
+	read, change := Right{"get", kind.Resource.Group, kind.Resource.Resource, ""}, Right{"patch", kind.Resource.Group, kind.Resource.Resource, ""}
+	if kind.Namespaced {
+		if err := s.Require(ctx, RightPlan, namespace, clusterName(object)); err != nil {
+			return nil, err
+		}
+	}
+	if kind.Namespaced && kind.Resource.Group != "" {
+		return s.Server, s.Require(ctx, read, namespace, name)
+	}
+	for _, right := range []Right{read, change} {
+		if allowed, err := s.May(ctx, right, namespace, name); !allowed {
+			return nil, err
+		}
+	}
+	return s.Caller, nil
+}
+
+// assume stands in for a dry run: the content becomes what is written, and labels and annotations are added.
+func assume(stored, written *unstructured.Unstructured) preview.Edit {
+	after := written.DeepCopy()
+	texts, _, _ := unstructured.NestedStringMap(after.Object, "stringData")
+	for key, value := range texts {
+		_ = unstructured.SetNestedField(after.Object, base64.StdEncoding.EncodeToString([]byte(value)), "data", key)
+	}
+	if delete(after.Object, "stringData"); stored == nil {
+		return preview.Edit{After: after}
+	}
+	for _, key := range []string{"type", "spec"} {
+		if after.Object[key] == nil && stored.Object[key] != nil {
+			after.Object[key] = stored.Object[key]
+		}
+	}
+	over := func(lower, upper map[string]string) map[string]string {
+		all := maps.Collect(maps.All(lower))
+		maps.Copy(all, upper)
+		return all
+	}
+	after.SetLabels(over(stored.GetLabels(), after.GetLabels()))
+	after.SetAnnotations(over(stored.GetAnnotations(), after.GetAnnotations()))
+	after.SetManagedFields(stored.GetManagedFields())
+	return preview.Edit{Before: stored, After: after}
+}

@@ -1,0 +1,178 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/fate"
+	"slipway.dev/slipway/internal/preview"
+	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/snapshot"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// Upgrade proposes a version. With force it goes on although APIs that the version removes have been used.
+func (s *Service) Upgrade(ctx context.Context, cluster *v1.Cluster, version string, force bool) (*Proposal, error) {
+	version, err := release.NormalizeVersion(version)
+	if err != nil {
+		return nil, Invalid("version", err.Error())
+	}
+	annotations := map[string]string{}
+	if force {
+		annotations[v1.AnnotationForceUpgrade] = version
+	}
+	if cluster.Status.Failure != nil {
+		annotations[v1.AnnotationRetry] = "true"
+	}
+	return s.propose(ctx, func(ctx context.Context, dryRun ...string) (edit preview.Edit, err error) {
+		if edit.Before, err = Resource(s.Caller, "Cluster", cluster.Namespace).Get(ctx, cluster.Name, metav1.GetOptions{}); err != nil {
+			return edit, err
+		}
+		// They steer the server, and are no part of the plan.
+		steering := map[bool]map[string]string{true: annotations}[len(dryRun) == 0]
+		edit.After, err = s.annotate(ctx, "Cluster", cluster, steering, map[string]string{"version": version}, dryRun...)
+		return edit, err
+	})
+}
+
+// HeldPlan returns the plan that waits for approval. If a hash is given, it must be that plan's.
+func HeldPlan(cluster *v1.Cluster, hash string) (*v1.Plan, error) {
+	switch plan := cluster.Status.Plan; {
+	case plan == nil || cluster.Spec.Approval != v1.ApprovalManual:
+		return nil, Refuse(ErrState, "cluster %s has nothing that waits for approval", cluster.Name)
+	case hash != "" && hash != plan.Hash:
+		return nil, Refuse(ErrConflict, "the plan of cluster %s is %s by now; `slipway why %s` shows it", cluster.Name, plan.Hash, cluster.Name)
+	default:
+		return plan, nil
+	}
+}
+
+// Approve lets the plan of a hash be carried out.
+func (s *Service) Approve(ctx context.Context, cluster *v1.Cluster, hash string) (*unstructured.Unstructured, error) {
+	plan, err := HeldPlan(cluster, hash)
+	if err != nil {
+		return nil, err
+	}
+	return s.annotate(ctx, "Cluster", cluster, map[string]string{v1.AnnotationApprovedPlan: plan.Hash}, nil)
+}
+
+// Retry has all that has failed in a cluster tried again now.
+func (s *Service) Retry(ctx context.Context, cluster *v1.Cluster) (*unstructured.Unstructured, error) {
+	object, err := s.annotate(ctx, "Cluster", cluster, map[string]string{v1.AnnotationRetry: "true"}, nil)
+	if err != nil {
+		return nil, err
+	}
+	return object, s.RetryMachines(ctx, cluster.Namespace, cluster.Name)
+}
+
+// RetryMachines ends the delay of the Machines, of one cluster or of all, whose driver has failed.
+func (s *Service) RetryMachines(ctx context.Context, namespace, cluster string) error {
+	machines, err := s.Caller.Machines(namespace).List(ctx, metav1.ListOptions{LabelSelector: strings.TrimSuffix(v1.LabelCluster+"="+cluster, "=")})
+	if err != nil {
+		return nil //nolint:nilerr // For one who may not list them, they are tried again in their own time.
+	}
+	for _, m := range machines.Items {
+		if conditions.Get(m.Status.Conditions, v1.ConditionReady).Reason == v1.ReasonError {
+			_, patchErr := s.annotate(ctx, "Machine", &m, map[string]string{v1.AnnotationRetry: "true"}, nil)
+			err = errors.Join(err, patchErr)
+		}
+	}
+	return err
+}
+
+// refusePaused keeps a request from lying in wait until the pause is lifted.
+func refusePaused(cluster *v1.Cluster) error {
+	if fate.Paused(cluster, nil) {
+		return Refuse(ErrState, "cluster %s is paused", cluster.Name)
+	}
+	return nil
+}
+
+// OpenOperation returns a cluster's unfinished Operation that matches, or nil.
+func (s *Service) OpenOperation(ctx context.Context, namespace, cluster string, match func(v1.OperationSpec) bool) (*v1.Operation, error) {
+	all, err := s.Caller.Operations(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	for i, o := range all.Items {
+		if o.Spec.ClusterName == cluster && !o.Status.Phase.Final() && match(o.Spec) {
+			return &all.Items[i], nil
+		}
+	}
+	return nil, nil
+}
+
+// Operate asks for an operation, unless the same is under way, so that a request which was cut short can be repeated.
+func (s *Service) Operate(ctx context.Context, namespace string, spec v1.OperationSpec) (*v1.Operation, error) {
+	cluster, err := s.Cluster(ctx, namespace, spec.ClusterName)
+	if err != nil {
+		return nil, err
+	}
+	if err := refusePaused(cluster); err != nil {
+		return nil, err
+	}
+	o, err := s.OpenOperation(ctx, namespace, spec.ClusterName, func(other v1.OperationSpec) bool { return equality.Semantic.DeepEqual(spec, other) })
+	if o == nil && err == nil {
+		meta := metav1.ObjectMeta{GenerateName: spec.ClusterName + "-" + strings.ToLower(string(spec.Type)) + "-"}
+		o, err = s.Caller.Operations(namespace).Create(ctx, &v1.Operation{ObjectMeta: meta, Spec: spec}, metav1.CreateOptions{FieldManager: s.Manager})
+	}
+	if apierrors.IsInvalid(err) {
+		err = refusal{ErrInvalid, err}
+	}
+	return o, err
+}
+
+// TakeSnapshot asks for a snapshot. With no name, it is named for the cluster and the time.
+func (s *Service) TakeSnapshot(ctx context.Context, cluster *v1.Cluster, name string) (*v1.EtcdSnapshot, error) {
+	name = cmp.Or(name, fmt.Sprintf("%s-%s", cluster.Name, time.Now().UTC().Format("20060102-150405")))
+	if err := snapshot.CheckName(name); err != nil {
+		return nil, Invalid("name", err.Error())
+	}
+	if err := refusePaused(cluster); err != nil {
+		return nil, err
+	}
+	request := &v1.EtcdSnapshot{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.EtcdSnapshotSpec{ClusterName: cluster.Name}}
+	return s.Caller.EtcdSnapshots(cluster.Namespace).Create(ctx, request, metav1.CreateOptions{FieldManager: s.Manager})
+}
+
+// Snapshots lists a cluster's snapshots, oldest first.
+func (s *Service) Snapshots(ctx context.Context, cluster *v1.Cluster) ([]v1.EtcdSnapshot, error) {
+	list, err := s.Caller.EtcdSnapshots(cluster.Namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return OldestFirst(slices.DeleteFunc(list.Items, func(s v1.EtcdSnapshot) bool { return s.Spec.ClusterName != cluster.Name })), nil
+}
+
+// OldestFirst sorts snapshots.
+func OldestFirst(all []v1.EtcdSnapshot) []v1.EtcdSnapshot {
+	slices.SortStableFunc(all, func(a, b v1.EtcdSnapshot) int {
+		return cmp.Or(a.Status.TakenAt, &metav1.Time{}).Compare(cmp.Or(b.Status.TakenAt, &metav1.Time{}).Time)
+	})
+	return all
+}
+
+// Snapshot reads one of a cluster's snapshots.
+func (s *Service) Snapshot(ctx context.Context, cluster *v1.Cluster, name string) (*v1.EtcdSnapshot, error) {
+	found, err := s.Caller.EtcdSnapshots(cluster.Namespace).Get(ctx, name, metav1.GetOptions{})
+	if err == nil && found.Spec.ClusterName != cluster.Name {
+		err = Refuse(ErrNotFound, "snapshot %s belongs to cluster %s", found.Name, found.Spec.ClusterName)
+	}
+	return found, err
+}
+
+// DeleteSnapshot has every copy of a snapshot deleted.
+func (s *Service) DeleteSnapshot(ctx context.Context, found *v1.EtcdSnapshot) (*unstructured.Unstructured, error) {
+	return s.annotate(ctx, "EtcdSnapshot", found, map[string]string{v1.AnnotationDeleteSnapshot: "true"}, nil)
+}

@@ -1,0 +1,38 @@
+package validation
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// enginePool checks a pool that its engine runs itself. What the engine is not told of is refused, since it would do nothing.
+func (p *problems) enginePool(path *field.Path, pool v1.Pool, engine drivers.Info) {
+	machine := path.Child("machine")
+	if pool.Machine.Driver != engine.Name {
+		p.add(machine.Child("driver"), fmt.Sprintf("must be %s: that engine runs its pools itself", engine.Name))
+		return
+	}
+	p.driverUse(machine, drivers.Info{Name: engine.Name, ConfigSchema: engine.PoolSchema}, pool.Machine.Config, "")
+	unused := fmt.Sprintf("the %s engine runs its pools itself, and has no use for this", engine.Name)
+	for name := range givenFields(pool, "name", "replicas", "autoscale", "machine", "labels", "taints") {
+		p.add(path.Child(name), unused)
+	}
+	for name := range givenFields(pool.Machine, "driver", "config") {
+		p.add(machine.Child(name), unused)
+	}
+}
+
+func givenFields[T any](value T, but ...string) (fields map[string]json.RawMessage) {
+	// A resource is JSON.
+	text, _ := json.Marshal(value)
+	_ = json.Unmarshal(text, &fields)
+	for _, name := range but {
+		delete(fields, name)
+	}
+	return fields
+}

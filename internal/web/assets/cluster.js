@@ -1,0 +1,143 @@
+// One cluster: first what it waits for and why, then what it is made of.
+import * as actions from './actions.js';
+import { clusterPage, clusterPath, get, live, rights } from './api.js';
+import { every, fill, h, icon, patch, soon } from './dom.js';
+import { logsTab } from './logs.js';
+import { actionList } from './plan.js';
+import { topology } from './topology.js';
+import { editable, toYAML } from './values.js';
+import { badge, button, empty, expiry, facts, labels, menu, notice, phaseOf, problem, prose, sentence, table, tone, when } from './widgets.js';
+
+const titles = {
+  Pending: 'Getting ready', Provisioning: 'Being created', Updating: 'Being changed', Deleting: 'Being deleted',
+  Degraded: 'Not healthy', Failed: 'This spec has failed', Paused: 'Paused', Ready: 'Ready',
+};
+
+function header({ cluster, may }) {
+  const { name, namespace, labels: all, deletionTimestamp: going } = cluster.metadata;
+  const [made, managed] = [cluster.status?.apiEndpoint && !going, !['imported', 'local'].includes(cluster.spec.engine?.driver)];
+  return [
+    h('p.crumbs', h('a', { href: '/' }, 'Clusters'), ' / ', h('a', { href: `/?q=${namespace}/` }, namespace)),
+    h('header.heading',
+      h('div.row', h('h1', { tabindex: -1 }, name), h('span', { id: 'phase' }, badge(phaseOf(cluster))), labels(all)),
+      h('div.row',
+        made && may.has('create clusters/kubeconfig') && cluster.spec.engine?.driver !== 'local' && button('Kubeconfig', () => actions.kubeconfig(cluster), { image: 'download' }),
+        made && managed && may.has('patch clusters') && button('Upgrade', () => actions.upgrade(cluster), { image: 'up' }),
+        may.has('update clusters') && h('a.button.primary', { href: `${clusterPage(cluster)}/edit` }, icon('edit'), 'Edit'),
+        menu('More',
+          made && managed && may.has('create etcdsnapshots') && button('Take a snapshot…', () => actions.takeSnapshot(cluster)),
+          may.has('patch clusters') && button('Retry what has failed', () => actions.retry(cluster)),
+          may.has('delete clusters') && !going && button('Delete…', () => actions.deleteCluster(cluster), { kind: 'text-bad' })))),
+  ];
+}
+
+function situation({ cluster, may, report }) {
+  const [phase, { message, plan, failure, observedGeneration } = {}] = [phaseOf(cluster), cluster.status];
+  if (!(observedGeneration >= cluster.metadata.generation)) return notice('busy', 'Saved', h('p', 'Waiting for the Slipway server to see the latest spec.'));
+  if (phase === 'Ready' && !message && !plan) return notice('good', '', h('p', 'Ready, and waiting for nothing.'));
+  // The report goes deeper than the status, and is used while it is about the same state.
+  const { cause = { what: failure?.message ?? message, ...failure }, chain = [] } = report?.about === phase + message ? report : {};
+  const shade = plan || phase === 'Ready' ? 'warn' : tone(phase);
+  const approvable = plan && cluster.spec.approval === 'Manual' && cluster.metadata.annotations?.['slipway.dev/approved-plan'] !== plan.hash;
+  return notice(shade, plan ? 'A change is held' : titles[phase] ?? phase,
+    h('p.cause.lines', prose(sentence(cause.what))),
+    (cause.since || cause.nextRetry) && h('p.under', cause.since && ['Began ', when(cause.since), '. '], cause.nextRetry && ['Tried again ', when(cause.nextRetry), '.']),
+    cause.process?.log && h('pre.log', { tabindex: 0, 'aria-label': `The log of ${cause.process.name} on ${cause.process.machine}` }, cause.process.log),
+    cause.advice && shade !== 'busy' && h('p', h('b', 'What to do: '), prose(cause.advice)),
+    chain.length > 1 && h('details', h('summary', 'From the cluster to the cause'), h('ol.chain', chain.map(({ object, state }) => h('li', h('code', object), ' ', prose(state))))),
+    plan && h('details', h('summary', 'The plan'), actionList(plan.actions)),
+    may.has('patch clusters') && (approvable || failure) && h('div.row',
+      approvable && button('Review and approve', () => actions.approve(cluster), { kind: 'primary' }),
+      failure && button('Try again now', () => actions.retry(cluster))));
+}
+
+function timeline({ moments }, most) {
+  if (moments instanceof Error) return problem(moments);
+  if (!moments) return h('p.loading', 'Loading…');
+  return h('ol.timeline', moments.slice(0, most).map(({ time, object, reason, message, warning, count }) =>
+    h('li', { class: warning ? 'warn' : reason === 'Ready' && 'good' },
+      h('div', h('b', reason.replace(/([a-z])([A-Z])/g, (_, a, b) => `${a} ${b.toLowerCase()}`)), count && h('span.tag', `${count} times`), when(time)),
+      message && !message.toLowerCase().endsWith(` is ${reason.toLowerCase()}`) && h('p', prose(sentence(message))),
+      h('div.under', object))));
+}
+
+function snapshots({ cluster, may, all }) {
+  const taken = all('EtcdSnapshot').sort((a, b) => (b.status?.takenAt ?? '~').localeCompare(a.status?.takenAt ?? '~'));
+  const take = may.has('create etcdsnapshots') && button('Take a snapshot', () => actions.takeSnapshot(cluster), { image: 'plus' });
+  const schedule = cluster.spec.snapshots?.schedule ? `Taken on the schedule \`${cluster.spec.snapshots.schedule}\`.` : 'One is taken before each upgrade. `spec.snapshots.schedule` has them taken regularly.';
+  if (!taken.length) return h('div.card', empty('camera', 'No snapshots yet', `A snapshot saves all of the cluster’s Kubernetes objects. ${schedule}`, take));
+  const complete = (s) => s.status?.phase === 'Succeeded';
+  return h('div.card.flush', h('div.pager', h('span.faint', prose(schedule)), take), table([
+    ['Name', (s) => [h('b', s.metadata.name), h('div.under', s.status?.message ?? [s.status?.machine, s.status?.url].filter(Boolean).join(' · '))], 'lead'],
+    ['Taken', (s) => (complete(s) ? when(s.status.takenAt) : badge(s.status?.phase ?? 'Pending', s.status?.phase === 'Failed' ? 'bad' : 'busy'))],
+    ['Version', (s) => s.status?.version],
+    ['Trigger', (s) => s.status?.trigger],
+    ['Size', (s) => complete(s) && `${((s.status.size ?? 0) / 2 ** 20).toFixed(1)} MiB`],
+    [h('span.unseen', 'Actions'), (s) => h('div.row',
+      complete(s) && may.has('create operations') && button('Restore…', () => actions.restore(cluster, s), { kind: 'small' }),
+      may.has('patch etcdsnapshots') && button('Delete…', () => actions.deleteSnapshot(cluster, s), { kind: 'small' })), 'end'],
+  ], taken, (s) => s.metadata.uid));
+}
+
+const views = {
+  '': (page) => h('div.columns',
+    h('section.card.picture', { 'aria-label': 'Machines' }, topology(page)),
+    h('section.card', h('h2', 'Lately'), timeline(page, 6), page.moments?.length > 6 && h('a', { href: `${clusterPage(page.cluster)}/timeline` }, 'The whole timeline'))),
+  timeline: (page) => h('section.card', timeline(page)),
+  snapshots,
+  yaml: ({ cluster }) => h('pre.card.source', { tabindex: 0 }, toYAML({ ...editable(cluster), status: cluster.status ?? {} })),
+};
+
+export async function clusterView(main, signal, namespace, name, tab = '') {
+  let objects = new Map();
+  const page = { may: await rights(namespace, name), all: (kind) => [...objects.values()].filter((object) => object.kind === kind) };
+  const [top, state, middle, content] = [h('div'), h('div', { id: 'situation' }), h('div'), h('div')];
+  let [seen, logs, asking, stale] = [false, undefined, false, false];
+
+  function render() {
+    const { cluster, may } = page;
+    if (!cluster) {
+      return patch(main, h('div.card', { 'data-key': 'gone' }, empty('cluster', seen ? `${name} has been deleted` : `There is no cluster ${name} in ${namespace}`, seen ? '' : 'It may have been deleted.', h('a.button', { href: '/' }, 'All clusters'))));
+    }
+    seen = true;
+    const { status = {}, metadata } = cluster;
+    const tabs = [['', 'Overview'], ['timeline', 'Timeline'], ['snapshots', 'Snapshots'], may.has('get clusters/logs') && ['logs', 'Logs'], ['yaml', 'YAML']].filter(Boolean);
+    patch(top, header(page));
+    patch(state, situation(page));
+    patch(middle,
+      h('div.card.slim.spread', facts([
+        ['Kubernetes', status.version ?? '–'], ['Nodes', status.nodes ? `${status.nodes.ready} of ${status.nodes.total} ready` : '–'], ['Engine', cluster.spec.engine?.driver],
+        ['Certificates end', expiry(status.certificatesExpire)], ['Created', when(metadata.creationTimestamp)], ['Deletion', cluster.spec.deletionProtection && 'Protected'],
+      ])),
+      h('nav.tabs', { 'aria-label': 'Views' }, tabs.map(([key, text]) => h('a', { href: clusterPage(cluster) + (key && `/${key}`), 'aria-current': key === tab ? 'page' : undefined }, text))));
+    if (tab !== 'logs') patch(content, views[tab](page));
+    else {
+      if (!logs) content.append((logs = logsTab(page, signal)).element);
+      logs.draw();
+    }
+    if (!main.contains(top)) fill(main, top, state, middle, content);
+  }
+
+  // These cost the server more than the stream does, and so are asked one at a time.
+  async function inquire() {
+    const { cluster } = page;
+    if ((stale = asking) || !cluster) return;
+    asking = true;
+    const about = phaseOf(cluster) + cluster.status?.message;
+    await Promise.all([
+      phaseOf(cluster) !== 'Ready' && page.may.has('get clusters/why') && get(`${clusterPath(cluster)}/why`, { signal }).then((report) => (page.report = { ...report, about }), () => (page.report = undefined)).then(later),
+      ['', 'timeline'].includes(tab) && get(`${clusterPath(cluster)}/timeline`, { signal }).then(({ items }) => items, (error) => error).then((moments) => ((page.moments = moments), later())),
+    ]);
+    asking = false;
+    if (stale) inquireLater();
+  }
+
+  const [later, inquireLater] = [soon(render, signal), soon(inquire, signal, 1500)];
+  every(10_000, () => (later(), inquire()), signal);
+  await live({ namespace, cluster: name, resources: 'clusters,controlplanes,machinedeployments,machines,etcdsnapshots' }, signal, (all) => {
+    objects = all;
+    [page.cluster] = page.all('Cluster');
+    later();
+    (seen ? inquireLater : inquire)();
+  });
+}

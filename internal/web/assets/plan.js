@@ -1,0 +1,50 @@
+// What a change would do, shown before it is made.
+import { request } from './api.js';
+import { h } from './dom.js';
+import { badge, count, dialog, notice, prose, sentence } from './widgets.js';
+
+function subject({ target, count: machines, processes }) {
+  if (machines && !target.startsWith('machine/')) return `${count(machines, 'machine')} of ${target}`;
+  return processes?.length ? `${processes.join(', ')} on ${target}` : target;
+}
+
+export const actionList = (actions = []) =>
+  h('ol.actions', actions.map((action) =>
+    h('li', h('div', h('b', action.verb), ' ', subject(action), h('div.under', prose(sentence(action.reason)))), action.disruptive && badge('Disruptive', 'warn'))));
+
+export const fieldList = (fields) =>
+  h('ul.diff', fields.map(({ path, from, to }) => h('li', h('span', path), h('span', from && h('del', from), from && to && ' → ', to && h('ins', to)))));
+
+function planBody({ changes, takeovers = [], notes = [], problem }) {
+  return [
+    takeovers.map(({ manager, fields }) =>
+      notice('warn', `${manager} manages what you are changing`, h('p', 'It has set ', fields.slice(0, 8).map((field, i) => [i > 0 && ', ', h('code', field)]), fields.length > 8 && ' and more', ', and may undo this change. Make it at the source too.'))),
+    problem && notice('warn', 'Slipway cannot say what this would do', h('p', prose(sentence(problem)))),
+    !changes.length && h('p', 'Nothing would change.'),
+    changes.map(({ fields = [], plan, new: fresh }) => [
+      fields.length > 0 && (fresh && plan ? h('details', h('summary', count(fields.length, 'field')), fieldList(fields)) : [h('h3', 'Changes'), fieldList(fields)]),
+      plan ? [h('h3', 'What happens, in order'), actionList(plan.actions)] : !problem && h('p.faint', 'No machine is touched.'),
+      plan?.held && notice('idle', '', h('p', prose(`It waits for ${plan.held}.`))),
+    ]),
+    notes.map((text) => h('p.faint', text)),
+  ];
+}
+
+/**
+ * withPlan makes a request as a dry run, shows the plan, and makes it in earnest if that is confirmed.
+ * It returns the answer, or undefined. Faults in fields and conflicts are thrown, for the form to show.
+ */
+export async function withPlan({ title, action }, method, url, options) {
+  const plan = await request(method, url, { ...options, query: { dryRun: true } });
+  let refusal;
+  const result = await dialog({
+    title, wide: true, body: planBody(plan), danger: plan.disruptive,
+    action: plan.problem || plan.takeovers ? `${action} anyway` : action,
+    submit: () => request(method, url, options).catch((error) => {
+      if (!error.fields?.length && error.reason !== 'Conflict') throw error;
+      refusal = error;
+    }),
+  });
+  if (refusal) throw refusal;
+  return result;
+}

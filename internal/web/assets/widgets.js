@@ -1,0 +1,128 @@
+// Small pieces that several pages share.
+import { fill, h, icon } from './dom.js';
+
+const tones = {
+  Ready: 'good', Running: 'good', Succeeded: 'good',
+  Pending: 'busy', Provisioning: 'busy', Provisioned: 'busy', Updating: 'busy', Deleting: 'busy',
+  Degraded: 'warn', Held: 'warn', Failed: 'bad',
+};
+export const tone = (phase) => tones[phase] ?? 'idle';
+export const badge = (text, shade = tone(text)) => h('span.badge', { class: shade }, text);
+export const phaseOf = ({ metadata, status }) => (metadata.deletionTimestamp ? 'Deleting' : status?.phase ?? 'Pending');
+export const condition = (object, type) => object.status?.conditions?.find((c) => c.type === type) ?? {};
+export const count = (number, noun) => `${number.toLocaleString('en')} ${noun}${number === 1 ? '' : 's'}`;
+export const byName = (a, b) => (a.metadata.name < b.metadata.name ? -1 : 1);
+export const sentence = (text = '') => (/^[a-z]+ /.test(text) ? text[0].toUpperCase() + text.slice(1) : text);
+
+function span(seconds) {
+  const [size, unit] = [[86400, 'day'], [3600, 'hour'], [60, 'minute']].find(([size]) => seconds >= size) ?? [];
+  return size ? count(Math.floor(seconds / size), unit) : '';
+}
+
+export function when(time) {
+  const seconds = (Date.now() - Date.parse(time)) / 1000;
+  const length = span(Math.abs(seconds));
+  const text = seconds > -2 ? (length ? `${length} ago` : 'just now') : `in ${length || 'under a minute'}`;
+  return h('time', { datetime: time, title: new Date(time).toLocaleString() }, text);
+}
+
+export const daysLeft = (time) => (Date.parse(time) - Date.now()) / 86_400_000;
+
+export function expiry(time) {
+  if (!time) return h('span.faint', '–');
+  const days = daysLeft(time);
+  return h('span', { class: days < 7 ? 'text-bad' : days < 30 ? 'text-warn' : '' }, days < 0 && 'ended ', when(time));
+}
+
+/** prose sets what stands between backticks as code. */
+export const prose = (text = '') => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? h('code', part) : part));
+
+export const labels = (all = {}) =>
+  Object.entries(all).filter(([key]) => !key.startsWith('slipway.dev/')).map(([key, value]) => h('span.tag', value ? `${key}=${value}` : key));
+
+export const button = (text, onclick, { kind, image, ...more } = {}) => h('button', { type: 'button', class: kind, onclick, ...more }, image && icon(image), text);
+
+export const notice = (shade, title, ...content) =>
+  h('div.notice', { class: shade, role: shade === 'bad' ? 'alert' : undefined }, icon({ good: 'check', busy: 'clock', idle: 'clock' }[shade] ?? 'alert'), h('div', title && h('strong', title), content));
+
+export const problem = (error) => notice('bad', '', h('p.lines', prose(sentence(error.message))));
+
+export const empty = (image, title, text, ...actions) => h('div.empty', icon(image), h('h2', title), h('p', prose(text)), h('div.row', actions));
+
+export const heading = (title, text, ...actions) => h('header.heading', h('div', h('h1', { tabindex: -1 }, title), text && h('p.faint', text)), h('div.row', actions));
+
+export const facts = (pairs) => h('dl.facts', pairs.filter((pair) => pair?.[1]).map(([name, value]) => h('div', h('dt', name), h('dd', value))));
+
+/** table takes columns as [title, cell, class, aria-sort]. On a narrow screen each row becomes a card. */
+export const table = (columns, rows, key) =>
+  h('table',
+    h('thead', h('tr', columns.map(([title, , kind, sorted]) => h('th', { scope: 'col', class: kind, 'aria-sort': sorted }, title)))),
+    h('tbody', rows.map((row) => h('tr', { 'data-key': key(row) }, columns.map(([title, cell, kind]) => h('td', { class: kind, 'data-label': title.textContent ?? title }, cell(row)))))));
+
+export const menu = (title, ...items) =>
+  items.some(Boolean) && h('details.menu', h('summary.button', title, icon('down')), h('div', { onclick: (event) => event.target.closest('details').removeAttribute('open') }, items));
+
+function closeMenus(keep) {
+  for (const open of document.querySelectorAll('details.menu[open]')) if (!open.contains(keep)) open.open = false;
+}
+addEventListener('click', (event) => closeMenus(event.target));
+addEventListener('focusin', (event) => closeMenus(event.target));
+addEventListener('keydown', (event) => {
+  if (event.key !== 'Escape') return;
+  document.querySelector('details.menu[open] summary')?.focus();
+  closeMenus(null);
+});
+
+export function toast(text) {
+  const element = h('div.toast', text);
+  document.getElementById('toasts').append(element);
+  setTimeout(() => element.remove(), 6000);
+}
+
+let dialogs = 0;
+
+/**
+ * dialog shows a modal form. submit may throw, which is shown there unless failed takes it, or return false to keep it open.
+ * The promise gives what submit has returned, or undefined if the dialog was dismissed.
+ */
+export function dialog({ title, body, action, danger, submit, failed, ready = () => true, wide }) {
+  return new Promise((resolve) => {
+    const id = `dialog-${++dialogs}`;
+    const errors = h('div');
+    const go = action && h('button', { type: 'submit', class: danger ? 'danger' : 'primary', disabled: !ready() }, action);
+    let result;
+    let busy = false;
+    const onsubmit = async (event) => {
+      event.preventDefault();
+      if (busy || !ready()) return;
+      go.ariaBusy = busy = true;
+      fill(errors);
+      failed?.();
+      try {
+        const outcome = await submit();
+        if (outcome !== false) {
+          result = outcome ?? true;
+          element.close();
+        }
+      } catch (error) {
+        if (!failed?.(error)) fill(errors, problem(error));
+        errors.scrollIntoView({ block: 'nearest' });
+      }
+      go.ariaBusy = busy = false;
+    };
+    const element = h('dialog', { class: wide && 'wide', 'aria-labelledby': id, onclose: () => (element.remove(), resolve(result)) },
+      h('form', { novalidate: true, onsubmit, oninput: () => go && (go.disabled = !ready()) },
+        h('h2', { id }, title),
+        h('div.body', body, errors),
+        h('footer.row', button(action ? 'Cancel' : 'Close', () => element.close()), go)));
+    document.body.append(element);
+    element.showModal();
+  });
+}
+
+/** confirmByName is for what cannot be undone. */
+export function confirmByName({ name, body, ...rest }) {
+  const input = h('input', { id: 'confirm-name', autocomplete: 'off', spellcheck: 'false', autofocus: true });
+  const field = h('div.field', h('label', { for: 'confirm-name' }, 'Type ', h('code', name), ' to confirm'), input);
+  return dialog({ ...rest, danger: true, ready: () => input.value.trim() === name, body: [body, field] });
+}

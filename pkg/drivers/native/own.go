@@ -1,0 +1,161 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/workload"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// taintUninitialized is on a Node until its cloud controller manager has seen to it.
+const taintUninitialized = "node.cloudprovider.kubernetes.io/uninitialized"
+
+// admitFoundation refuses a change to what Services, pods and Nodes have been given for good.
+func (c *cluster) admitFoundation() error {
+	was, now := c.state.Network, c.request.Config.Network
+	refuse := func(field, from, why string) error {
+		return fmt.Errorf("spec.network cannot change once the cluster exists: put %s back to %s, since %s, or make a new cluster", field, from, why)
+	}
+	switch {
+	case !slices.Equal(was.ServiceCIDRs, now.ServiceCIDRs):
+		return refuse("the service network, serviceCIDRs,", fmt.Sprint(was.ServiceCIDRs), "every Service has its address from it")
+	case was.Domain != now.Domain:
+		return refuse("the cluster domain", was.Domain, "pods and service account tokens carry it")
+	case !slices.Equal(was.PodCIDRs, now.PodCIDRs):
+		return refuse("the pod network, podCIDRs,", fmt.Sprint(was.PodCIDRs), "every Node has its range from it")
+	case !equality.Semantic.DeepEqual(was, now):
+		return refuse("plugin", string(was.Plugin), "running pods are attached by it")
+	case c.state.CloudProvider != c.request.Config.CloudProvider:
+		return errors.New("spec.cloudProvider cannot change once the cluster exists, since a Node keeps the provider ID that it registered with; put it back, or make a new cluster")
+	}
+	return nil
+}
+
+// providerID is what a Node registers with. A cloud controller manager would take the ID
+// of a host that no cloud driver made for that of an instance which is gone, and delete the Node.
+func (c *cluster) providerID(n *node) string {
+	if c.request.Config.CloudProvider != "" {
+		if info, _, _ := c.driverOf(n); info.OwnHosts || info.Local {
+			return ""
+		}
+	}
+	return n.member.ProviderID
+}
+
+// refuseFiles keeps an agent from replacing a file of its host that it could not put back.
+func (c *cluster) refuseFiles(n *node, plan nodeplan.Plan) error {
+	if n.status.KeepsOriginals || c.request.Fallback || plan.Definitions()[nodeplan.FilesDefinition] == n.Definitions[nodeplan.FilesDefinition] {
+		return nil
+	}
+	for _, file := range nodeplan.Files(c.request.Config, n.member.Group, n.Roles) {
+		if !agentapi.InNodeDirs(file.Path) {
+			return drivers.InvalidConfig(fmt.Errorf("the agent of machine %s is too old to put back what %s replaces; set spec.agentVersion first, in a change of its own, or use a path under /etc/kubernetes", n.Name, file.Path))
+		}
+	}
+	return nil
+}
+
+func (c *cluster) unplugged(registered *corev1.Node) bool {
+	return registered != nil && c.request.Config.Network.Plugin == v1.NetworkNone && workload.LacksNetworkPlugin(registered)
+}
+
+// lacks names what the cluster's owner has yet to install for its Nodes to work, or returns "".
+func (c *cluster) lacks(nodes map[string]*corev1.Node) string {
+	var unplugged, uninitialized []string
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		if c.unplugged(nodes[name]) {
+			unplugged = append(unplugged, name)
+		}
+		if c.request.Config.CloudProvider != "" && slices.ContainsFunc(nodes[name].Spec.Taints, func(t corev1.Taint) bool { return t.Key == taintUninitialized }) {
+			uninitialized = append(uninitialized, name)
+		}
+	}
+	var missing []string
+	if len(uninitialized) > 0 {
+		missing = append(missing, fmt.Sprintf("a cloud controller manager to initialize %s (spec.cloudProvider is external, so install one)", conditions.List(uninitialized, ", ")))
+	}
+	if len(unplugged) > 0 {
+		missing = append(missing, fmt.Sprintf("the pod network on %s (spec.network.plugin is none, so install a network plugin)", conditions.List(unplugged, ", ")))
+	}
+	return strings.Join(missing, ", and for ")
+}
+
+// lacksNow is lacks for a caller that has not looked at the Nodes.
+func (c *cluster) lacksNow(ctx context.Context, client workload.Client) string {
+	nodes, _ := client.Nodes(ctx)
+	byName := map[string]*corev1.Node{}
+	for _, registered := range nodes {
+		byName[registered.Name] = registered
+	}
+	return c.lacks(byName)
+}
+
+// supplyLacks applies the add-ons ahead of their turn while the cluster lacks what they may bring.
+// Else an upgrade or a drain would wait for Nodes that wait for it. It deletes nothing, and leaves failures to applyObjects.
+func (c *cluster) supplyLacks(ctx context.Context, objects []object) {
+	config, wanted := c.request.Config, digest(objects)
+	if config.Network.Plugin != v1.NetworkNone && config.CloudProvider == "" || c.request.Fallback || c.held || c.state.ObjectsApplied == wanted || c.state.ObjectsSupplied == wanted {
+		return
+	}
+	client, err := c.workload()
+	if err != nil || c.lacksNow(ctx, client) == "" {
+		return
+	}
+	for _, o := range objects {
+		if o.Addon != "" {
+			err = errors.Join(err, client.Apply(ctx, o.Content))
+		}
+	}
+	if err == nil {
+		c.state.ObjectsSupplied = wanted
+	}
+}
+
+// offerDetour lets the server reach the API before the spec's endpoint answers, which an add-on may be what brings about.
+func (c *cluster) offerDetour(client workload.Client) {
+	var addresses []string
+	for _, n := range c.serving(v1.RoleControlPlane) {
+		// The addresses of hosts on this machine lead nowhere from the server's own network.
+		if info, _, err := c.driverOf(n); err == nil && !info.Local && c.request.OwnEndpoint {
+			addresses = append(addresses, net.JoinHostPort(n.address(corev1.NodeExternalIP, corev1.NodeInternalIP), nodeplan.APIPort))
+		}
+	}
+	if detourer, ok := client.(workload.Detourer); ok {
+		detourer.SetDetour(c.request.Endpoint, addresses)
+	}
+}
+
+// observeServices is for a cluster whose machines are all well.
+func (c *cluster) observeServices(ctx context.Context, client workload.Client) (problem string) {
+	if detourer, ok := client.(workload.Detourer); ok {
+		if err := detourer.CheckEndpoint(ctx); err != nil {
+			return fmt.Sprintf("its endpoint %s does not answer, though its machines do: %v", c.request.Endpoint, err)
+		}
+	}
+	components := c.request.Config.Components
+	if components.DNS.Disabled {
+		return ""
+	}
+	switch up, err := client.Available(ctx, nodeplan.DNSNamespace, nodeplan.DNSDeployment); {
+	case err != nil:
+		return "cannot see the cluster's DNS: " + err.Error()
+	case !up && components.KubeProxy.Disabled:
+		return "the cluster's DNS has no ready pod; kube-proxy is disabled, so install what carries Services in its place"
+	case !up:
+		return "the cluster's DNS has no ready pod"
+	}
+	return ""
+}

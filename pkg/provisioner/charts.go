@@ -1,0 +1,250 @@
+package provisioner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"slipway.dev/slipway/internal/egress"
+	"slipway.dev/slipway/internal/helmchart"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/store"
+)
+
+const (
+	// chartLimit ends the download of a chart that has stalled.
+	chartLimit = 10 * time.Minute
+	// chartMoment is how long a pass waits for one.
+	chartMoment = 500 * time.Millisecond
+)
+
+// notYet is something that the configuration waits for, and that no watch reports.
+type notYet struct{ error }
+
+// rendering is the work on one addon's chart, which goes on between passes.
+type rendering struct {
+	// inputs also covers the way to the chart, so that a corrected password is tried at once.
+	inputs string
+	cancel func()
+	done   chan struct{}
+	// before is why the try before this one failed.
+	before error
+	// These may be read once done is closed.
+	manifest string
+	err      error
+	// retryAt is set when a failure is first seen.
+	retryAt time.Time
+}
+
+func (r *rendering) failed() bool {
+	select {
+	case <-r.done:
+		return r.err != nil
+	default:
+		return false
+	}
+}
+
+// resolveCharts fills in the addons that are charts. Each is rendered once for its inputs, so that
+// what it makes up at random stays, and a repository that is down holds up only a change to its chart.
+func (s *pass) resolveCharts(ctx context.Context, addons []v1.Addon, resolved *store.Spec) (failures error) {
+	renderings := map[string]*rendering{}
+	defer func() {
+		for name, old := range s.memo.renderings {
+			if renderings[name] != old {
+				old.cancel()
+			}
+		}
+		s.memo.renderings = renderings
+	}()
+	moment, cancel := context.WithTimeout(ctx, chartMoment)
+	defer cancel()
+	for i, addon := range addons {
+		if addon.Chart == nil {
+			continue
+		}
+		source, release, err := s.readChart(ctx, addon)
+		if err != nil {
+			return err
+		}
+		entry := &resolved.Config.Addons[i]
+		entry.Namespace = release.Namespace
+		entry.Chart = digest(s.state.Salt, []string{source.Repository, source.Name, source.Version, source.URL, source.SHA256, digest(nil, release)})
+		if stored, ok := s.rendered(entry.Chart); ok {
+			entry.Manifest = stored
+			continue
+		}
+		if s.proposed {
+			// Fetching or rendering it would hand the Secrets to whoever wrote its URL or templates.
+			entry.Manifest = s.appliedAddon(addon.Name).Manifest
+			continue
+		}
+		release.KubeVersion = cmp.Or(resolved.Target, resolved.Config.Version)
+		route := egress.Of(resolved.Config)
+		inputs := digest(nil, []string{entry.Chart, release.KubeVersion, source.Username, source.Password, digest(nil, route)})
+		work := s.memo.renderings[addon.Name]
+		if work == nil || work.inputs != inputs || work.failed() && s.cluster.Annotations[v1.AnnotationRetry] != "" {
+			work = render(ctx, inputs, source, release, route)
+		} else if !work.retryAt.IsZero() && !s.now.Before(work.retryAt) {
+			before := work.err
+			work = render(ctx, inputs, source, release, route)
+			work.before = before
+		}
+		renderings[addon.Name] = work
+		if entry.Manifest, err = s.awaitChart(moment, addon.Name, work); failures == nil || errors.Is(err, drivers.ErrInvalidConfig) {
+			failures = err
+		}
+	}
+	return failures
+}
+
+func (s *pass) appliedAddon(name string) drivers.Addon {
+	if applied := s.state.Applied; applied != nil {
+		if i := slices.IndexFunc(applied.Config.Addons, func(a drivers.Addon) bool { return a.Name == name }); i >= 0 {
+			return applied.Config.Addons[i]
+		}
+	}
+	return drivers.Addon{}
+}
+
+// chartActions takes any change to a chart that runs for disruptive, so that a plan can tell without rendering it.
+func (s *pass) chartActions() (actions []v1.Action) {
+	for _, addon := range s.desired.Config.Addons {
+		switch applied := s.appliedAddon(addon.Name); {
+		case addon.Chart == "", addon.Chart == applied.Chart:
+		case applied.Name == "":
+			actions = append(actions, v1.Action{Verb: v1.VerbCreate, Target: "addon/" + addon.Name, Reason: "its chart is rendered and applied"})
+		default:
+			actions = append(actions, v1.Action{Verb: v1.VerbUpdate, Target: "addon/" + addon.Name, Reason: "its chart is rendered anew, and objects that leave it are deleted", Disruptive: true})
+		}
+	}
+	return actions
+}
+
+func (s *pass) rendered(chart string) (manifest string, ok bool) {
+	for _, spec := range []*store.Spec{s.state.Applied, s.state.Attempt} {
+		if spec == nil {
+			continue
+		}
+		if i := slices.IndexFunc(spec.Config.Addons, func(a drivers.Addon) bool { return a.Chart == chart }); i >= 0 {
+			return spec.Config.Addons[i].Manifest, true
+		}
+	}
+	return "", false
+}
+
+func (s *pass) awaitChart(ctx context.Context, name string, work *rendering) (string, error) {
+	select {
+	case <-work.done:
+	case <-ctx.Done():
+	}
+	var cause error
+	select {
+	case <-work.done:
+		if cause = work.err; cause == nil {
+			return work.manifest, nil
+		} else if errors.Is(cause, helmchart.ErrRefused) {
+			return "", drivers.InvalidConfig(fmt.Errorf("the chart of addon %s: %w", name, cause))
+		}
+		if work.retryAt.IsZero() {
+			work.retryAt = s.now.Add(firstSpecDelay)
+		}
+		s.again(work.retryAt.Sub(s.now))
+	default:
+		cause = cmp.Or(work.before, errors.New("it is being read"))
+		s.again(chartMoment)
+	}
+	return "", notYet{fmt.Errorf("the chart of addon %s: %w", name, cause)}
+}
+
+// chartTurns bounds the memory that charts take: a repository's index may have 64 MiB.
+var chartTurns = make(chan struct{}, 4)
+
+func render(ctx context.Context, inputs string, source helmchart.Source, release helmchart.Release, route egress.Route) *rendering {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), chartLimit)
+	work := &rendering{inputs: inputs, cancel: cancel, done: make(chan struct{})}
+	go func() {
+		defer close(work.done)
+		defer cancel()
+		select {
+		case chartTurns <- struct{}{}:
+			defer func() { <-chartTurns }()
+		case <-ctx.Done():
+			work.err = errors.New("the server is busy with other charts")
+			return
+		}
+		transport := route.Transport()
+		defer transport.CloseIdleConnections()
+		if source.Transport = transport; source.Secret == "" {
+			release.Archive, work.err = source.Fetch(ctx)
+		}
+		if work.err == nil {
+			work.err = helmchart.Verify(release.Archive, source.SHA256)
+		}
+		if work.err == nil {
+			work.manifest, work.err = helmchart.Render(ctx, release)
+		}
+	}()
+	return work
+}
+
+// readChart gathers what the spec and its Secrets say of a chart.
+func (s *pass) readChart(ctx context.Context, addon v1.Addon) (source helmchart.Source, release helmchart.Release, err error) {
+	chart := addon.Chart
+	source.Chart = *chart
+	release = helmchart.Release{Name: addon.Name, Namespace: cmp.Or(chart.Namespace, metav1.NamespaceDefault), APIVersions: slices.Sorted(slices.Values(chart.APIVersions))}
+	if source.Username, source.Password, err = s.login(ctx, chart.CredentialSecret, v1.SecretTypeRegistry); err != nil {
+		return source, release, err
+	}
+	if chart.Values != nil {
+		// Written anew, so that the order of keys makes no difference.
+		values, err := yaml.YAMLToJSON(chart.Values.Raw)
+		if release.Values = [][]byte{values}; err != nil {
+			return source, release, drivers.InvalidConfig(fmt.Errorf("the values of addon %s: %w", addon.Name, err))
+		}
+	}
+	if chart.ValuesSecret != "" {
+		secret, err := s.runtime.Secrets.Get(ctx, s.cluster.Namespace, chart.ValuesSecret, v1.SecretTypeAddon)
+		if err != nil {
+			return source, release, err
+		}
+		for _, key := range slices.Sorted(maps.Keys(secret.Data)) {
+			texts, ok := helmchart.Texts(secret.Data[key])
+			if !ok {
+				return source, release, drivers.InvalidConfig(fmt.Errorf("key %s of the Secret %q is not a YAML mapping of values", key, secret.Name))
+			}
+			s.secrets.Add(texts...)
+			release.Values = append(release.Values, secret.Data[key])
+		}
+	}
+	if chart.Secret != "" {
+		secret, err := s.runtime.Secrets.Get(ctx, s.cluster.Namespace, chart.Secret, v1.SecretTypeAddon)
+		if err != nil {
+			return source, release, err
+		}
+		if len(secret.Data) != 1 {
+			return source, release, drivers.InvalidConfig(fmt.Errorf("the Secret %q must have one key, with the chart's archive", secret.Name))
+		}
+		release.Archive = slices.Collect(maps.Values(secret.Data))[0]
+	}
+	return source, release, nil
+}
+
+// identifying leaves out what charts were rendered to, which may differ between a plan and the real run.
+func identifying(config drivers.Configuration) drivers.Configuration {
+	config.Addons = slices.Clone(config.Addons)
+	for i, addon := range config.Addons {
+		if addon.Chart != "" {
+			config.Addons[i].Manifest = ""
+		}
+	}
+	return config
+}
