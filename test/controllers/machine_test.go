@@ -198,6 +198,13 @@ func TestTheSweepReportsStraysAndDeletesThemOnlyIfTold(t *testing.T) {
 		t.Errorf("%d instances", len(e.Instances()))
 	}
 	t.Setenv("SLIPWAY_DELETE_STRAY_INSTANCES", "true")
+	e.Patch("Cluster", "a", "{spec: {paused: true}}")
+	e.Await("a", v1.ClusterPaused, "")
+	if e.Must(sweeper.Sweep(t.Context())); len(e.Instances()) != 4 {
+		t.Errorf("a paused cluster is left with %d instances", len(e.Instances()))
+	}
+	e.Patch("Cluster", "a", "{spec: {paused: false}}")
+	e.Await("a", v1.ClusterReady, "")
 	if e.Must(sweeper.Sweep(t.Context())); len(e.Instances()) != 3 {
 		t.Errorf("%d instances", len(e.Instances()))
 	}

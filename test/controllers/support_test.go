@@ -14,11 +14,11 @@ import (
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/agent/agentdial"
-	"slipway.dev/slipway/internal/cli"
 	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/server"
 	"slipway.dev/slipway/internal/simulation"
 	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/clitest"
 	"slipway.dev/slipway/internal/testing/testenv"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -171,16 +171,8 @@ func (e *env) wantUntouched(prefix string, names []string) {
 }
 
 func (e *env) try(stdin string, args ...string) (output string, code int) {
-	var text strings.Builder
-	var mu sync.Mutex
-	both := writer(func(p []byte) (int, error) { mu.Lock(); defer mu.Unlock(); return text.Write(p) })
-	code = cli.Run(e.T.Context(), append(args, "--kubeconfig", e.Kubeconfig, "-n", e.Namespace), strings.NewReader(stdin), both, both)
-	return text.String(), code
+	return clitest.Run(e.T, stdin, append(args, "--kubeconfig", e.Kubeconfig, "-n", e.Namespace)...)
 }
-
-type writer func([]byte) (int, error)
-
-func (w writer) Write(p []byte) (int, error) { return w(p) }
 
 func (e *env) slipway(args ...string) string {
 	e.T.Helper()

@@ -41,9 +41,13 @@ func TestApplyOnATerminalAsksBeforeAnythingDisruptive(t *testing.T) {
 		asks               bool
 		replicas           int32
 	}{
-		{sized("3"), "n", "Create 1 machine(s)", false, 3},
-		{sized("1"), "n", "nothing was changed", true, 3},
-		{"{apiVersion: slipway.dev/v1, kind: Operation, metadata: {name: o}, spec: {clusterName: a, type: Restore, snapshot: s}}", "", "all writes since are lost", true, 3},
+		{sized("4"), "n", "Warning: cluster/a: test manages spec.pools[w].replicas", true, 2},
+		{sized("2"), "n", "cluster/a unchanged", false, 2},
+		{strings.Replace(sized("2"), "name: a", "name: a, labels: {new: label}", 1), "n", "cluster/a configured", false, 2},
+		{sized("3"), "y", "Create 1 machine(s)", true, 3},
+		{sized("4"), "n", "Create 1 machine(s)", false, 4},
+		{sized("1"), "n", "nothing was changed", true, 4},
+		{"{apiVersion: slipway.dev/v1, kind: Operation, metadata: {name: o}, spec: {clusterName: a, type: Restore, snapshot: s}}", "", "all writes since are lost", true, 4},
 		{sized("1"), "y", "cluster/a configured", true, 1},
 	} {
 		file := filepath.Join(t.TempDir(), "a.yaml")

@@ -19,6 +19,7 @@ import (
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/agent/agenthttp"
 	"slipway.dev/slipway/internal/local"
+	"slipway.dev/slipway/internal/process"
 	"slipway.dev/slipway/internal/testing/await"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -39,21 +40,30 @@ spec:
 `
 
 func (s *site) serverPID() int {
-	for _, process := range s.plane.Processes() {
-		if process.Name == local.Server && process.Healthy {
-			return process.PID
+	for _, p := range s.plane.Processes() {
+		if p.Name == local.Server && p.Healthy {
+			return p.PID
 		}
 	}
 	return 0
 }
 
+// awaitServer is serverPID for a test that needs one: on a busy machine the server may have missed a probe.
+func (s *site) awaitServer() (pid int) {
+	s.t.Helper()
+	await.Nil(s.t, func() error {
+		if pid = s.serverPID(); pid == 0 {
+			return errors.New("no server runs")
+		}
+		return nil
+	})
+	return pid
+}
+
 func (s *site) killServer() {
 	s.t.Helper()
-	old := s.serverPID()
-	if old == 0 {
-		s.t.Fatal("no server runs")
-	}
-	s.must(syscall.Kill(old, syscall.SIGKILL))
+	old := s.awaitServer()
+	s.must(process.Signal(old, syscall.SIGKILL))
 	await.Nil(s.t, func() error {
 		if now := s.serverPID(); now == 0 || now == old {
 			return errors.New("the server is not back")

@@ -7,10 +7,12 @@ import (
 
 	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/prereq"
 	"slipway.dev/slipway/internal/testing/sshhosts"
 )
 
 func TestAClusterRunsInDockerWithoutRoot(t *testing.T) {
+	prereq.All(t)
 	s := newSite(t)
 	h := sshhosts.New(t).AddDocker("laptop", map[string]string{"/opt/bin/slipway": s.program, "/srv/release": s.cache.Dir()})
 	user := func(script string) string {

@@ -72,7 +72,9 @@ func (s *site) keepWriting() (verify func()) {
 		for _, item := range stored.Items {
 			kept[item.Name] = true
 		}
-		t.Logf("%d of %d writes were acknowledged; the longest pause between two was %s", len(acknowledged), tries, longest)
+		t.Attr("writesTried", fmt.Sprint(tries))
+		t.Attr("writesAcknowledged", fmt.Sprint(len(acknowledged)))
+		t.Attr("secondsOfTheLongestPause", fmt.Sprint(longest.Seconds()))
 		if lost := slices.DeleteFunc(slices.Clone(acknowledged), func(name string) bool { return kept[name] }); len(lost) > 0 || len(acknowledged) < tries/2 {
 			t.Errorf("lost: %v", lost)
 		}

@@ -18,7 +18,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/balancer"
+	"slipway.dev/slipway/internal/process"
 	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/prereq"
 	"slipway.dev/slipway/internal/testing/s3server"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -48,14 +50,12 @@ func (s *site) offer(m v1.Machine, port int) (stop func()) {
 }
 
 func TestAClusterComesBackFromItsBucket(t *testing.T) {
+	prereq.All(t)
 	port := s3server.Start(t)
 	s, stopOffer := newSite(t), func() {}
 	env := []string{"AWS_ACCESS_KEY_ID=" + s3server.AccessKey, "AWS_SECRET_ACCESS_KEY=" + s3server.SecretKey}
 	from := []string{"--from", "s3://" + s3server.Bucket + "/prod", "--endpoint", fmt.Sprint("127.0.0.1:", port), "--plain-http"}
-	members := 1
-	if os.Getenv("SLIPWAY_TEST_ALL") != "" {
-		members = 3
-	}
+	members := 3
 	spec := func(schedule string) string {
 		return fmt.Sprintf(`controlPlane: {replicas: %d, machine: {driver: sandbox}}
 pools: [{name: w, machine: {driver: sandbox}}]
@@ -86,8 +86,8 @@ snapshots: {%s s3: {endpoint: "127.0.0.1:%d", plainHTTP: true, bucket: %s, folde
 
 	s.step("agents keep the schedule with the server stopped", func() {
 		s.up(spec("schedule: '@every 10s', retention: 2,"))
-		server, seen := s.serverPID(), map[string]bool{}
-		s.must(syscall.Kill(server, syscall.SIGSTOP))
+		server, seen := s.awaitServer(), map[string]bool{}
+		s.must(process.Signal(server, syscall.SIGSTOP))
 		await.NilWithin(t, patience, func() error {
 			var list v1.EtcdSnapshotList
 			s.must(json.Unmarshal([]byte(s.slipway(append([]string{"snapshot", "list", "dev", "-o", "json"}, from...)...)), &list))
@@ -99,7 +99,7 @@ snapshots: {%s s3: {endpoint: "127.0.0.1:%d", plainHTTP: true, bucket: %s, folde
 			}
 			return nil
 		})
-		s.must(syscall.Kill(server, syscall.SIGKILL))
+		s.must(process.Signal(server, syscall.SIGKILL))
 		s.up(spec(""))
 	})
 	s.step("with its key rotated and every control-plane machine destroyed, it is restored, although the server is killed", func() {

@@ -21,6 +21,7 @@ import (
 	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/sandbox"
 	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/prereq"
 )
 
 // listenIn listens on a host's own loopback.
@@ -132,6 +133,7 @@ registries: [{host: "127.0.0.1:5000", plainHTTP: true, credentialSecret: login}]
 }
 
 func TestYourOwnNetworkPluginAndDedicatedEtcd(t *testing.T) {
+	prereq.All(t)
 	s := newSite(t)
 	_, err := s.try(`{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: dev}, spec: {network: {plugin: none},
   etcd: {machine: {driver: sandbox}}, controlPlane: {roles: [controlplane, worker], machine: {driver: sandbox}}}}`, s.program, "up", "-f", "-", "--wait=false")

@@ -109,6 +109,7 @@ nodes:
 }
 
 func TestAClusterComesUpFromABundleAndAPrivateRegistryAlone(t *testing.T) {
+	prereq.All(t)
 	s := newSite(t)
 	prereq.Program(t, "docker-registry")
 	servers := sshhosts.New(t)

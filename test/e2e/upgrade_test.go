@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -90,7 +91,11 @@ func TestAnUpgradeLosesNoWriteAndWhatFailsIsPutBack(t *testing.T) {
 		before := s.processes()
 		file := "{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: dev}, spec: {" + strings.ReplaceAll(spec, "\n", ", ") + ", components: {apiServer: {args: {audit-log-maxaeg: '30'}}}}}"
 		s.refused([]string{"audit-log-maxaeg"}, "apply", "--wait", "-f", s.write("bad.yaml", file))
-		if restarted := s.awaitAsBefore(before, "maxaeg"); len(restarted) != 1 {
+		restarted := s.awaitAsBefore(before, "maxaeg")
+		// These two end when they cannot renew their lease, which they do through the API server beside them.
+		if len(restarted) == 0 || slices.ContainsFunc(restarted, func(name string) bool {
+			return path.Dir(name) != path.Dir(restarted[0]) || !slices.Contains([]string{nodeplan.APIServer, nodeplan.ControllerManager, nodeplan.Scheduler}, path.Base(name))
+		}) {
 			t.Errorf("restarted: %v", restarted)
 		}
 		wantCause("kube-apiserver", "unknown flag: --audit-log-maxaeg")

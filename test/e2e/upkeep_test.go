@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/process"
 	"slipway.dev/slipway/internal/testing/await"
 	"slipway.dev/slipway/internal/testing/prereq"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -32,6 +33,7 @@ func (s *site) tokenWorks() {
 }
 
 func TestAuthoritiesRotateUnderARunningPod(t *testing.T) {
+	prereq.All(t)
 	s := newSite(t)
 	s.up(small)
 	s.create(keeper)
@@ -92,6 +94,7 @@ func TestExpiredCertificatesRecover(t *testing.T) {
 }
 
 func TestRootOnANodeGetsByWithoutTheServer(t *testing.T) {
+	prereq.All(t)
 	s := newSite(t)
 	s.up(small)
 	plane, worker := s.machines("dev-control")[0], s.machines("dev-w")[0]
@@ -132,8 +135,8 @@ func TestRootOnANodeGetsByWithoutTheServer(t *testing.T) {
 	})
 	s.step("it takes a snapshot and goes back to it, and the server then carries on from there", func() {
 		s.kubectl("create", "configmap", "before")
-		server := s.serverPID()
-		s.must(syscall.Kill(server, syscall.SIGSTOP))
+		server := s.awaitServer()
+		s.must(process.Signal(server, syscall.SIGSTOP))
 		awaitOn(plane, node+"etcd members", plane.Name+"   Leader")
 		awaitOn(plane, node+"etcd defragment", "Alarms: none")
 		awaitOn(plane, node+"logs etcd --tail 0", "defragment")
@@ -142,7 +145,7 @@ func TestRootOnANodeGetsByWithoutTheServer(t *testing.T) {
 		awaitOn(plane, node+"restore /tmp/short.snapshot", "truncated or damaged; nothing was stopped")
 		s.on(plane, node+"restore by-hand; "+node+"kubeconfig >/tmp/admin")
 		awaitOn(plane, agentapi.SharedBlobDir+"/"+s.release.Programs["kubectl"].SHA256+" --kubeconfig /tmp/admin get configmaps -o name", "configmap/before")
-		s.must(syscall.Kill(server, syscall.SIGKILL))
+		s.must(process.Signal(server, syscall.SIGKILL))
 		s.awaitOutput("runs on the snapshot's data", "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "events")
 		s.slipway("up", "--timeout", patience.String())
 		if got := s.kubectl("get", "configmaps", "-o", "name"); !strings.Contains(got, "before") || strings.Contains(got, "after") {

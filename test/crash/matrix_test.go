@@ -1,0 +1,283 @@
+// Package crash has the server stop, fail and lose replies at every point of a cluster's life. It runs the real
+// controllers and the native engine against a real API server, on simulated machines.
+package crash
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/client"
+	"slipway.dev/slipway/internal/driverargs"
+	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/server"
+	"slipway.dev/slipway/internal/simulation"
+	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/testenv"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// sampled is how many cases of each scenario run unless all are asked for.
+const sampled = 3
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+type shape struct {
+	controlPlanes, workers int
+	instanceType           string
+}
+
+func (s shape) spec() string {
+	return fmt.Sprintf("{controlPlane: {replicas: %d, machine: {driver: simulated}}, pools: [{name: w, replicas: %d, machine: {driver: simulated, config: {instanceType: %s}}}]}", s.controlPlanes, s.workers, s.instanceType)
+}
+
+// A scenario takes a cluster from one shape to another. The zero shape is no cluster.
+type scenario struct {
+	name     string
+	from, to shape
+	// made is how many instances it takes in all, and replace deletes a control-plane machine.
+	made    int
+	replace bool
+}
+
+var scenarios = []scenario{
+	{name: "create", to: shape{1, 2, "a"}, made: 3},
+	{name: "scale up", from: shape{1, 1, "a"}, to: shape{1, 2, "a"}, made: 3},
+	{name: "scale down", from: shape{1, 2, "a"}, to: shape{1, 1, "a"}, made: 3},
+	{name: "roll", from: shape{1, 1, "a"}, to: shape{1, 1, "b"}, made: 3},
+	{name: "replace a control-plane machine", from: shape{3, 0, "a"}, to: shape{3, 0, "a"}, made: 4, replace: true},
+	{name: "delete", from: shape{1, 1, "a"}},
+}
+
+// witness watches for what must not happen at any moment.
+type witness struct {
+	mu          sync.Mutex
+	world       *simulation.World
+	deleting    bool
+	authorities map[string]string
+	harms       []string
+}
+
+func (w *witness) saw(harm string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.harms = append(w.harms, harm)
+}
+
+func (w *witness) checkQuorum(m drivers.Machine) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_ = w.world.View(m.Cluster, func(c *simulation.Cluster) error {
+		if !w.deleting && c.Etcd.Foundings > 0 && !c.Quorum() {
+			w.harms = append(w.harms, "etcd had no quorum after a call for "+m.Name)
+		}
+		return nil
+	})
+}
+
+func (w *witness) checkAuthorities(plan agentapi.Plan) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, file := range plan.Files {
+		if strings.HasSuffix(file.Path, "ca.crt") || strings.HasSuffix(file.Path, "encryption.yaml") {
+			if first, ok := w.authorities[file.Path]; ok && first != string(file.Content) {
+				w.harms = append(w.harms, "nodes were given two different "+file.Path)
+			}
+			w.authorities[file.Path] = string(file.Content)
+		}
+	}
+}
+
+// trial is one case.
+type trial struct {
+	*testenv.Env
+	script  *script
+	witness *witness
+
+	life  *life
+	ended chan error
+}
+
+func (r *trial) start() {
+	ctx, stop := context.WithCancel(context.Background())
+	l, config := &life{script: r.script, stop: stop}, rest.CopyConfig(r.API.Config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return transport{next, l} })
+	api, err := client.New(config)
+	r.Must(err)
+	cache, err := release.NewCache(string(r.Home()) + "/cache")
+	r.Must(err)
+	c, err := server.Assemble(ctx, server.Options{Client: api, Namespace: r.Namespace, Home: r.Home(), Cache: cache, Agent: r.Agent, Clock: r.Clock()})
+	r.Must(err)
+	native, _ := c.Drivers.Engine("native")
+	simulated, _ := c.Drivers.MachineDriver("simulated")
+	c.Drivers.AddEngine(engine{native.(nativeEngine), l})
+	c.Drivers.AddMachineDriver(machines{simulated.(simulatedDriver), l, r.witness})
+	r.witness.world, r.Server, r.life, r.ended = c.World, c, l, make(chan error, 1)
+	go func(ended chan error) { ended <- c.Run(ctx) }(r.ended)
+}
+
+func (r *trial) stop() {
+	r.life.dead.Store(true)
+	r.life.stop()
+	<-r.ended
+}
+
+// converge starts a server again when one has died, and skips the delays that follow a failure.
+func (r *trial) converge(want shape, gone string) {
+	steps, quietSince := 0, time.Now()
+	await.NilWithin(r.T, 3*time.Minute, func() error {
+		if r.life.dead.Load() {
+			r.stop()
+			r.start()
+		}
+		r.script.mu.Lock()
+		if r.script.steps != steps {
+			steps, quietSince = r.script.steps, time.Now()
+		}
+		fired := r.script.fired
+		r.script.mu.Unlock()
+		// Past five minutes, a machine that is slow to join would be replaced for its health.
+		if fired && r.Server.Working() && time.Since(quietSince) > time.Second && time.Until(r.Now()) < 4*time.Minute {
+			r.SetClock(r.Now().Add(31 * time.Second))
+			r.Server.Clusters.Enqueue(r.Namespace, "a")
+			quietSince = time.Now()
+		}
+		return r.reached(want, gone)
+	})
+}
+
+func (r *trial) reached(want shape, gone string) error {
+	cluster, err := r.API.Clusters(r.Namespace).Get(r.T.Context(), "a", metav1.GetOptions{})
+	if apierrors.IsNotFound(err) && want == (shape{}) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if cluster.Status.Phase != v1.ClusterReady || cluster.Status.ObservedGeneration != cluster.Generation || want == (shape{}) {
+		return fmt.Errorf("the cluster is %s: %s", cluster.Status.Phase, cluster.Status.Message)
+	}
+	all := r.Machines("a-")
+	if len(all) != want.controlPlanes+want.workers || slices.ContainsFunc(all, func(m v1.Machine) bool {
+		return m.Name == gone || m.Status.Phase != v1.MachineRunning || m.Spec.HasRole(v1.RoleWorker) && m.Labels["node.kubernetes.io/instance-type"] != want.instanceType
+	}) {
+		return fmt.Errorf("the machines are %v", r.Names("a-"))
+	}
+	return nil
+}
+
+// run plays a scenario with one fault, and returns its script.
+func (s scenario) run(t *testing.T, f fault) *script {
+	r := &trial{Env: testenv.Namespace(t), script: &script{fault: f, counts: map[string]int{}}, witness: &witness{authorities: map[string]string{}, deleting: s.to == shape{}}}
+	r.start()
+	defer r.stop()
+	if s.from != (shape{}) {
+		r.Apply("Cluster", "a", s.from.spec())
+		r.converge(s.from, "")
+	}
+	r.script.mu.Lock()
+	r.script.armed = true
+	r.script.mu.Unlock()
+	var gone string
+	switch {
+	case s.replace:
+		gone = r.Names("a-control-plane")[0]
+		r.Delete("Machine", gone)
+	case s.to == shape{}:
+		r.Delete("Cluster", "a")
+	default:
+		r.Apply("Cluster", "a", s.to.spec())
+	}
+	r.converge(s.to, gone)
+	r.verify(s)
+	return r.script
+}
+
+func (r *trial) verify(s scenario) {
+	t := r.T
+	var instances, wanted []string
+	for _, m := range r.Instances() {
+		instances = append(instances, m.Ref.Name+"/"+m.Ref.ID)
+	}
+	for _, m := range r.Machines("") {
+		wanted = append(wanted, m.Name+"/"+m.Annotations[v1.AnnotationID])
+	}
+	if slices.Sort(instances); !slices.Equal(instances, wanted) {
+		t.Errorf("the instances are %v, and the Machines %v", instances, wanted)
+	}
+	r.witness.mu.Lock()
+	defer r.witness.mu.Unlock()
+	for _, harm := range r.witness.harms {
+		t.Error(harm)
+	}
+	if s.to == (shape{}) {
+		if left := append(r.SecretNames(), wanted...); len(left) > 0 {
+			t.Errorf("%v are left", left)
+		}
+		return
+	}
+	cluster := r.Cluster("a")
+	r.Must(r.Server.World.View(driverargs.Ref(cluster), func(c *simulation.Cluster) error {
+		if c.Made != s.made || c.Etcd.Foundings != 1 || c.Etcd.Harms != 0 || len(c.Etcd.Members) != s.to.controlPlanes || len(c.Nodes) != len(wanted) {
+			t.Errorf("%d instances were made, not %d; there are %d Nodes, and etcd is %+v", c.Made, s.made, len(c.Nodes), c.Etcd)
+		}
+		return nil
+	}))
+	secret, err := r.API.Kube.CoreV1().Secrets(r.Namespace).Get(t.Context(), v1.KubeconfigSecretName("a"), metav1.GetOptions{})
+	r.Must(err)
+	if !strings.Contains(fmt.Sprint(r.witness.authorities), cluster.Status.CACert) || !strings.Contains(string(secret.Data[v1.KubeconfigKey]), base64.StdEncoding.EncodeToString([]byte(cluster.Status.CACert))) {
+		t.Error("the kubeconfig's authority is not that of the nodes")
+	}
+}
+
+func TestEveryFaultAtEveryPointConverges(t *testing.T) {
+	var cases, missed atomic.Int64
+	defer func() {
+		t.Attr("cases", fmt.Sprint(cases.Load()))
+		t.Attr("casesThatMissedTheirPoint", fmt.Sprint(missed.Load()))
+		// How often something is polled or written differs from run to run.
+		if missed.Load() > cases.Load()/2 {
+			t.Error("too few faults have happened")
+		}
+	}()
+	for i, s := range scenarios {
+		t.Run(s.name, func(t *testing.T) {
+			var matrix []fault
+			for _, p := range s.run(t, fault{}).passed {
+				for _, m := range mishaps {
+					matrix = append(matrix, fault{m, p})
+				}
+			}
+			if slices.SortFunc(matrix, func(a, b fault) int { return strings.Compare(a.String(), b.String()) }); len(matrix) == 0 {
+				t.Fatal("the scenario has no points")
+			}
+			if os.Getenv("SLIPWAY_TEST_ALL") == "" {
+				rand.New(rand.NewPCG(1, uint64(i))).Shuffle(len(matrix), func(a, b int) { matrix[a], matrix[b] = matrix[b], matrix[a] })
+				matrix = matrix[:sampled]
+			}
+			for _, f := range matrix {
+				t.Run(f.String(), func(t *testing.T) {
+					t.Parallel()
+					cases.Add(1)
+					if script := s.run(t, f); !script.fired {
+						missed.Add(1)
+					}
+				})
+			}
+		})
+	}
+}
