@@ -19,6 +19,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/lru"
 
 	"slipway.dev/slipway/internal/admission"
@@ -186,11 +187,22 @@ func (d *door) connect(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	// The HTTP server does not close a connection that has become a tunnel.
-	context.AfterFunc(r.Context(), func() { _ = r.Context().Value(connKey{}).(net.Conn).Close() })
+	go func() {
+		d.whileAdmitted(r.Context(), host)
+		// The HTTP server does not close a connection that has become a tunnel.
+		_ = r.Context().Value(connKey{}).(net.Conn).Close()
+	}()
 	d.Runtime.Clusters.Enqueue(host.Cluster.Namespace, host.Cluster.Name)
 	d.Tunnels.Serve(w, r, host.Machine)
 	return nil
+}
+
+// whileAdmitted returns when ctx ends, or a host's key is gone or replaced. An API server that does not answer revokes nothing.
+func (d *door) whileAdmitted(ctx context.Context, host *admission.Record) {
+	_ = wait.PollUntilContextCancel(ctx, wait.Jitter(cmp.Or(d.Recheck, recheckEvery), 0.5), false, func(ctx context.Context) (revoked bool, _ error) {
+		now, err := d.store().Host(ctx, host.Machine.Namespace, host.Machine.Name)
+		return errors.Is(err, admission.ErrNone) || err == nil && (now.SHA256 != host.SHA256 || now.Machine != host.Machine), nil
+	})
 }
 
 func (d *door) left(w http.ResponseWriter, r *http.Request) error {

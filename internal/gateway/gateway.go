@@ -40,6 +40,7 @@ const (
 	formatVersion = "1"
 	tidyEvery     = 10 * time.Minute
 	keysEvery     = 5 * time.Second
+	recheckEvery  = 40 * time.Second
 )
 
 // KeysType is that of the Secret with its keys.
@@ -54,6 +55,8 @@ type Options struct {
 	Cache     *release.Cache
 	// Agent is the version or SHA-256 of the agent that hosts start with.
 	Agent string
+	// Recheck, if set, is how often the key of each open tunnel is looked up again.
+	Recheck time.Duration
 }
 
 // Run follows the settings until ctx ends.

@@ -25,20 +25,18 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func TestATokenAdmitsOnlyItsClusterAndRolesAndAKeyOnlyItsMachine(t *testing.T) {
+// open runs a gateway with a Cluster "a", and returns a maker of hosts for it.
+func open(t *testing.T) (*testenv.Env, func() tunnel.Client) {
 	var port int
 	if err := loopback.Ports(&port); err != nil {
 		t.Fatal(err)
 	}
-	address, ctx := fmt.Sprint("127.0.0.1:", port), t.Context()
+	address := fmt.Sprint("127.0.0.1:", port)
 	t.Setenv("SLIPWAY_JOIN_ADDRESS", address)
 	t.Setenv("SLIPWAY_JOIN_LISTEN", address)
 	e := testenv.New(t, nil)
-	go gateway.Run(ctx, gateway.Options{Runtime: e.Server.Runtime, Namespace: e.Namespace, Tunnels: tunnel.NewServer()})
+	go gateway.Run(t.Context(), gateway.Options{Runtime: e.Server.Runtime, Namespace: e.Namespace, Tunnels: tunnel.NewServer(), Recheck: 50 * time.Millisecond})
 	e.Apply("Cluster", "a", "{}")
-	store := admission.Store{Secrets: e.API.Kube.CoreV1()}
-	token, secret, err := store.NewToken(ctx, e.Await("a", v1.ClusterPending, "machines"), []v1.Role{v1.RoleWorker}, time.Now().Add(time.Hour))
-	e.Must(err)
 
 	var authority string
 	await.Nil(t, func() error {
@@ -48,11 +46,78 @@ func TestATokenAdmitsOnlyItsClusterAndRolesAndAKeyOnlyItsMachine(t *testing.T) {
 		}
 		return err
 	})
-	host := func() tunnel.Client {
+	return e, func() tunnel.Client {
 		identity, err := pki.NewAuthority("host", time.Now())
 		e.Must(err)
 		return tunnel.Client{Address: address, Authority: authority, Identity: identity}
 	}
+}
+
+func connect(e *testenv.Env, c tunnel.Client) (*websocket.Conn, int) {
+	identity, err := tls.X509KeyPair([]byte(c.Identity.Cert), []byte(c.Identity.Key))
+	e.Must(err)
+	dialer := websocket.Dialer{TLSClientConfig: &tls.Config{InsecureSkipVerify: true, Certificates: []tls.Certificate{identity}}}
+	conn, response, err := dialer.Dial("wss://"+c.Address+tunnel.PathConnect+"?machine="+c.Machine.Name+"&namespace="+c.Machine.Namespace, nil)
+	if response == nil {
+		e.Must(err)
+		return nil, 0
+	}
+	e.Must(response.Body.Close())
+	return conn, response.StatusCode
+}
+
+func TestATunnelLastsOnlyAsLongAsItsKey(t *testing.T) {
+	e, host := open(t)
+	ctx, store := t.Context(), admission.Store{Secrets: e.API.Kube.CoreV1()}
+	// Each channel is closed when its host's tunnel is.
+	ended := map[string]chan struct{}{}
+	for _, name := range []string{"kept", "deleted", "replaced"} {
+		c := host()
+		c.Machine = drivers.Ref{Namespace: e.Namespace, Name: name, ID: name}
+		cert, err := pki.Parse([]byte(c.Identity.Cert))
+		e.Must(err)
+		e.Must(store.Admit(ctx, drivers.Machine{Ref: c.Machine, Cluster: drivers.Ref{Namespace: e.Namespace, Name: "a"}}, tunnel.Fingerprint(cert)))
+		conn, status := connect(e, c)
+		if status != http.StatusSwitchingProtocols {
+			t.Fatalf("%s got no tunnel: %d", name, status)
+		}
+		defer func() { _ = conn.Close() }()
+		done := make(chan struct{})
+		ended[name] = done
+		go func() {
+			defer close(done)
+			// Reading answers pings, so nothing but the gateway ends this.
+			for err := error(nil); err == nil; {
+				_, _, err = conn.ReadMessage()
+			}
+		}()
+	}
+	for name, revoke := range map[string]func(*admission.Record) error{
+		"deleted":  func(r *admission.Record) error { return store.Delete(ctx, r) },
+		"replaced": func(r *admission.Record) error { r.SHA256 = strings.Repeat("0", 64); return store.Save(ctx, r) },
+	} {
+		record, err := store.Host(ctx, e.Namespace, name)
+		e.Must(err)
+		e.Must(revoke(record))
+		select {
+		case <-ended[name]:
+		// The library would end a silent tunnel by itself after a minute.
+		case <-time.After(20 * time.Second):
+			t.Errorf("the tunnel of a key that was %s is still open", name)
+		}
+	}
+	select {
+	case <-ended["kept"]:
+		t.Error("the tunnel of a key that is admitted was cut")
+	default:
+	}
+}
+
+func TestATokenAdmitsOnlyItsClusterAndRolesAndAKeyOnlyItsMachine(t *testing.T) {
+	e, host := open(t)
+	ctx, store := t.Context(), admission.Store{Secrets: e.API.Kube.CoreV1()}
+	token, secret, err := store.NewToken(ctx, e.Await("a", v1.ClusterPending, "machines"), []v1.Role{v1.RoleWorker}, time.Now().Add(time.Hour))
+	e.Must(err)
 	register := func(c tunnel.Client, token, name, address string) (drivers.Ref, error) {
 		body := map[string]any{"hostname": name, "address": address, "roles": []string{"etcd"}, "cluster": "b"}
 		machine, _, err := tunnel.Call[drivers.Ref](ctx, c, tunnel.PathRegister, token, body)
@@ -89,11 +154,8 @@ func TestATokenAdmitsOnlyItsClusterAndRolesAndAKeyOnlyItsMachine(t *testing.T) {
 	if _, _, err := tunnel.Call[drivers.Ref](ctx, second, tunnel.PathLeft, token, ""); !errors.Is(err, tunnel.ErrRefused) {
 		t.Errorf("another key spoke for the machine: %v", err)
 	}
-	identity, err := tls.X509KeyPair([]byte(second.Identity.Cert), []byte(second.Identity.Key))
-	e.Must(err)
-	dialer := websocket.Dialer{TLSClientConfig: &tls.Config{InsecureSkipVerify: true, Certificates: []tls.Certificate{identity}}}
-	if _, response, _ := dialer.Dial("wss://"+address+tunnel.PathConnect+"?machine=a-one&namespace="+e.Namespace, nil); response == nil || response.Body.Close() != nil || response.StatusCode != http.StatusForbidden {
-		t.Errorf("another key got the machine's tunnel: %v", response)
+	if _, status := connect(e, second); status != http.StatusForbidden {
+		t.Errorf("another key got the machine's tunnel: %d", status)
 	}
 	e.Delete("Secret", secret)
 	want("revoked")(register(second, token, "two", "192.0.2.2"))
