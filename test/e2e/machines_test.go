@@ -157,7 +157,8 @@ spec:
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {name: web}
-spec: {minAvailable: 2, selector: {matchLabels: {app: web}}}
+# Without the policy, a killed worker with two of the pods would keep them for five minutes.
+spec: {minAvailable: 2, unhealthyPodEvictionPolicy: AlwaysAllow, selector: {matchLabels: {app: web}}}
 `
 
 func TestAPoolRollsWithinItsBudgetAndAKilledWorkerIsReplaced(t *testing.T) {
