@@ -27,6 +27,7 @@ import (
 	"slipway.dev/slipway/internal/pki"
 	"slipway.dev/slipway/internal/preflight"
 	"slipway.dev/slipway/internal/tunnel"
+	"slipway.dev/slipway/pkg/drivers"
 )
 
 // The limits of the gateway. Rates are of requests a second from one address.
@@ -188,7 +189,7 @@ func (d *door) connect(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	go func() {
-		d.whileAdmitted(r.Context(), host)
+		d.whileAdmitted(r, host.Machine)
 		// The HTTP server does not close a connection that has become a tunnel.
 		_ = r.Context().Value(connKey{}).(net.Conn).Close()
 	}()
@@ -197,11 +198,11 @@ func (d *door) connect(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// whileAdmitted returns when ctx ends, or a host's key is gone or replaced. An API server that does not answer revokes nothing.
-func (d *door) whileAdmitted(ctx context.Context, host *admission.Record) {
-	_ = wait.PollUntilContextCancel(ctx, wait.Jitter(cmp.Or(d.Recheck, recheckEvery), 0.5), false, func(ctx context.Context) (revoked bool, _ error) {
-		now, err := d.store().Host(ctx, host.Machine.Namespace, host.Machine.Name)
-		return errors.Is(err, admission.ErrNone) || err == nil && (now.SHA256 != host.SHA256 || now.Machine != host.Machine), nil
+// whileAdmitted returns when a request ends, or its key is no longer that machine's. An API server that does not answer revokes nothing.
+func (d *door) whileAdmitted(r *http.Request, machine drivers.Ref) {
+	_ = wait.PollUntilContextCancel(r.Context(), wait.Jitter(cmp.Or(d.Recheck, recheckEvery), 0.5), false, func(context.Context) (revoked bool, _ error) {
+		host, err := d.host(r)
+		return errors.Is(err, admission.ErrNone) || err == nil && host.Machine != machine, nil
 	})
 }
 
