@@ -75,9 +75,18 @@ func Bridge(ctx context.Context, to string, in io.Reader, out io.Writer) error {
 
 // Start has systemd run the agent, now and after a reboot. Without systemd it starts it this once. A container's first process does that itself.
 func Start(ctx context.Context) error {
-	if facts := gatherFacts(); facts.Container {
+	facts := gatherFacts()
+	if facts.Container {
 		return nil
-	} else if !facts.Systemd {
+	}
+	// In this order, a cleaning that has begun shows in one of the two however far it has come.
+	if _, err := os.Stat(agentapi.ReleasingFile); err == nil {
+		return errors.New("this host is being released")
+	}
+	if _, err := os.Stat(agentapi.Binary); err != nil {
+		return err
+	}
+	if !facts.Systemd {
 		cmd := exec.Command(agentapi.Binary, "agent", "run")
 		cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{"PATH=" + systemPath}, &syscall.SysProcAttr{Setsid: true}
 		return cmd.Start()

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/pki"
 	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/testing/await"
@@ -21,22 +22,8 @@ import (
 	"slipway.dev/slipway/internal/testing/sshhosts"
 )
 
-// inventory lists all that a node could leave on a server.
-const inventory = `find / -xdev ! -path '/proc/*' ! -path '/usr/*' ! -type d | sort; ls /sys/class/net; cut -d' ' -f2 /proc/mounts | grep -v '^/run/netns$'
-nft list ruleset | grep -iE 'kube|slipway|cni' || true; cat /proc/[0-9]*/comm | grep -vxE 'sshd|sh|cat|grep|exe|sudo' || true`
-
 func bootstrapSecret(name, format, value string) string {
 	return fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: %s}, type: slipway.dev/bootstrap, stringData: {format: %s, value: %q}}", name, format, value)
-}
-
-func (s *site) wantClean(h sshhosts.Host, before string) {
-	s.t.Helper()
-	await.Nil(s.t, func() error {
-		if after := h.Run(inventory); after != before {
-			return fmt.Errorf("%s had\n%s\nand has\n%s", h.ID(), before, after)
-		}
-		return nil
-	})
 }
 
 // awaitHeartbeat returns once a node's kubelet has reported anew.
@@ -79,7 +66,7 @@ nodes:
 	shared.Run("grep precious /srv/data")
 	before := map[string]string{}
 	for _, h := range hosts {
-		before[h.Address] = strings.TrimSuffix(h.Run("mkdir -p /srv; echo precious >/srv/data; "+inventory), "\nbusybox")
+		before[h.Address] = h.Run("mkdir -p /srv; echo precious >/srv/data; " + inventory)
 	}
 	far.Run("busybox killall busybox")
 
@@ -99,13 +86,25 @@ nodes:
 			s.refused([]string{"it is a Slipway machine"}, "host", "clean", "--rke1", "far", "--yes")
 		}
 		for _, h := range hosts {
-			h.Run("rm -rf /var/lib/keeper; mkdir -p /var/lib/kubelet/pods/x/volume; mount --bind /srv /var/lib/kubelet/pods/x/volume")
+			// Under pods, the kubelet could sweep the directory away before it is mounted on.
+			h.Run("rm -rf /var/lib/keeper; mkdir -p /var/lib/kubelet/plugins/x/volume; mount --bind /srv /var/lib/kubelet/plugins/x/volume")
 		}
 		s.slipway("delete", "cluster", "dev", "--timeout", patience.String())
 		for _, h := range hosts {
 			s.wantClean(h, before[h.Address])
 		}
 	}
+}
+
+func TestADialThatComesLateStartsNoAgentOnAHostThatIsBeingCleaned(t *testing.T) {
+	s := newSite(t)
+	h := sshhosts.New(t).AddSharing("host", "a", map[string]string{"/srv/slipway": s.program})
+	h.Run(fmt.Sprintf("mkdir %s; ln -s /srv/slipway %s; touch %s", agentapi.DataDir, agentapi.Binary, agentapi.ReleasingFile))
+	before := h.Run(inventory)
+	if output, _ := h.TryAs("root", agentapi.Binary+" agent dial agent"); !strings.Contains(output, "this host is being released") {
+		t.Errorf("got %q", output)
+	}
+	s.wantClean(h, before)
 }
 
 func TestAClusterComesUpFromABundleAndAPrivateRegistryAlone(t *testing.T) {

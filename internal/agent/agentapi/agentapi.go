@@ -208,6 +208,9 @@ const Greeting = "slipway agent connected"
 // OwnerFile holds, on a host of someone's own, the ID of the machine that the agent was installed for.
 const OwnerFile = DataDir + "/owner"
 
+// ReleasingFile keeps the agent from being started while its host is cleaned. It is removed after Binary.
+const ReleasingFile = DataDir + "/releasing"
+
 // NodeDirs are where a node keeps files outside DataDir. On a host of someone's
 // own they must be empty at first, which is what makes it safe to empty them at the end.
 var NodeDirs = []string{

@@ -37,21 +37,31 @@ if selinuxenabled 2>/dev/null; then chcon -R -t bin_t $data/blobs; fi
 mv $part "$data/blobs/$2"; sync; ln -sfn "$data/blobs/$2" $agent`
 	cleanScript = paths + `[ "$owner" = "$1" ] || exit 0
 set -e
+# A full disk must not keep a host from being cleaned.
+touch ` + agentapi.ReleasingFile + ` || true
 if [ -x $agent ]; then $agent agent clean "$1"; fi
-find $data/ -xdev -mindepth 1 ! -path $mark -delete; rm $mark; rmdir $data 2>/dev/null || true`
+rm -f $agent; find $data/ -xdev -mindepth 1 ! -path $mark -delete; rm $mark; rmdir $data 2>/dev/null || true`
 )
+
+// inService returns a machine's Host if an agent may be started there.
+func (d *driver) inService(ctx context.Context, m drivers.Machine) (*v1.Host, error) {
+	host, err := d.claimed(ctx, m)
+	switch {
+	case err != nil:
+		return nil, err
+	case host.Annotations[annotationAddress] == "":
+		return nil, fmt.Errorf("host %s has not passed its preflight", host.Name)
+	case host.Annotations[annotationReleasing] != "":
+		return nil, fmt.Errorf("host %s is being released", host.Name)
+	}
+	return host, nil
+}
 
 // DialAgent goes through a command, and not a forwarded socket, which only root's login could open.
 func (d *driver) DialAgent(ctx context.Context, m drivers.Machine, source drivers.AgentSource) (net.Conn, error) {
-	host, err := d.claimed(ctx, m)
+	host, err := d.inService(ctx, m)
 	if err != nil {
 		return nil, err
-	}
-	if host.Annotations[annotationAddress] == "" {
-		return nil, fmt.Errorf("host %s has not passed its preflight", host.Name)
-	}
-	if host.Annotations[annotationReleasing] != "" {
-		return nil, fmt.Errorf("host %s is being released", host.Name)
 	}
 	if err := d.installing(m); err != nil {
 		return nil, err
@@ -64,8 +74,7 @@ func (d *driver) DialAgent(ctx context.Context, m drivers.Machine, source driver
 	if err != nil {
 		return nil, err
 	}
-	d.startInstall(host, m, agent)
-	return nil, errInstalling
+	return nil, d.startInstall(ctx, host, m, agent)
 }
 
 func (d *driver) DialAPI(ctx context.Context, m drivers.Machine) (net.Conn, error) {
@@ -121,10 +130,21 @@ type install struct {
 	err    error
 }
 
-func (d *driver) startInstall(host *v1.Host, m drivers.Machine, agent drivers.AgentBinary) {
+// startInstall returns errInstalling, or why there is no upload.
+func (d *driver) startInstall(call context.Context, host *v1.Host, m drivers.Machine, agent drivers.AgentBinary) error {
 	ctx, cancel := context.WithTimeout(d.life, time.Hour)
 	job := &install{cancel: cancel, done: make(chan struct{})}
-	d.installs.Store(m.Ref, job)
+	if _, another := d.installs.LoadOrStore(m.Ref, job); another {
+		cancel()
+		return errInstalling
+	}
+	// Delete marks the Host and then ends the upload that it finds, so this one either sees the mark or is found.
+	if _, err := d.inService(call, m); err != nil {
+		cancel()
+		close(job.done)
+		d.installs.CompareAndDelete(m.Ref, job)
+		return err
+	}
 	go func() {
 		defer close(job.done)
 		defer cancel()
@@ -142,6 +162,7 @@ func (d *driver) startInstall(host *v1.Host, m drivers.Machine, agent drivers.Ag
 			_ = program.Close()
 		}
 	}()
+	return errInstalling
 }
 
 // installing reports on an upload that runs, and once on one that has failed.
@@ -152,7 +173,7 @@ func (d *driver) installing(m drivers.Machine) error {
 	}
 	select {
 	case <-found.(*install).done:
-		d.installs.Delete(m.Ref)
+		d.installs.CompareAndDelete(m.Ref, found)
 		return found.(*install).err
 	default:
 		return errInstalling

@@ -111,7 +111,7 @@ func (d *driver) Delete(ctx context.Context, m drivers.Machine) (drivers.Progres
 		return drivers.Progress{}, nil
 	}
 	if err == nil && host.Annotations[annotationAddress] != "" {
-		// A dial would start the agent again, so from here on there is none, and those under way are cut.
+		// A dial would start the agent again, so from here on there is none. One under way is stopped on the host, by agentapi.ReleasingFile.
 		if err = d.annotate(ctx, host, map[string]string{annotationReleasing: "true"}); err == nil {
 			d.cancelInstall(m)
 			d.conns.drop(host)

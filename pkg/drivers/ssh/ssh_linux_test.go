@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/sandbox"
 	"slipway.dev/slipway/internal/testing/sshhosts"
 	"slipway.dev/slipway/internal/testing/testenv"
@@ -82,4 +83,32 @@ func TestAHostThatCannotBeTrustedOrReachedIsLeftAlone(t *testing.T) {
 	if _, err := driver().Get(ctx, m); !errors.Is(err, drivers.ErrNotFound) {
 		t.Error(err)
 	}
+}
+
+func TestAHostThatIsReleasedWhileItsAgentIsFetchedGetsNone(t *testing.T) {
+	e, _ := setUp(t, "one")
+	ctx := t.Context()
+	m := drivers.Machine{Ref: drivers.Ref{Namespace: e.Namespace, Name: "m", ID: "id"}, Cluster: drivers.Ref{Name: "c"}}
+	driver := ssh.New(ctx, e.API)
+	_, err := driver.Create(ctx, m)
+	e.Must(err)
+	_, err = driver.(drivers.AgentDialer).DialAgent(ctx, m, func(string) (drivers.AgentBinary, error) {
+		_, err := driver.Delete(ctx, m)
+		return drivers.AgentBinary{}, err
+	})
+	if !errors.Is(err, drivers.ErrNotFound) {
+		t.Errorf("the agent goes to a host that is free again: %v", err)
+	}
+}
+
+func TestAHostIsMarkedAsReleasingBeforeItIsCleaned(t *testing.T) {
+	e, hosts := setUp(t, "one")
+	host, driver := hosts[0], ssh.New(t.Context(), e.API)
+	m := drivers.Machine{Ref: drivers.Ref{Namespace: e.Namespace, Name: "m", ID: "id"}, Cluster: drivers.Ref{Name: "c"}}
+	_, err := driver.Create(t.Context(), m)
+	e.Must(err)
+	host.Run(fmt.Sprintf("mkdir %s; echo id >%s; printf '#!/bin/sh\\ncp %s /seen' >%s; chmod +x %[4]s", agentapi.DataDir, agentapi.OwnerFile, agentapi.ReleasingFile, agentapi.Binary))
+	_, err = driver.Delete(t.Context(), m)
+	e.Must(err)
+	host.Run("test -e /seen; test ! -e " + agentapi.DataDir)
 }

@@ -1,0 +1,55 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/sshhosts"
+)
+
+// inventory lists all that a node could leave on a server, but for processes.
+const inventory = `find / -xdev '(' -path /proc -o -path /usr ')' -prune -o ! -type d -print | sort; ls /sys/class/net; cut -d' ' -f2 /proc/mounts | grep -v '^/run/netns$'
+nft list ruleset | grep -iE 'kube|slipway|cni' || true`
+
+// strays lists the processes that an idle server does not have. It is no part of what a server
+// had before, where it could catch one of a preflight, and miss that ever after.
+const strays = `cat /proc/[0-9]*/comm 2>/dev/null | grep -vxE 'sshd|sh|cat|grep|exe|sudo' || true`
+
+// without returns the lines that are left when each of the others has taken one that equals it.
+func without(lines, others string) []string {
+	left := strings.Split(lines, "\n")
+	for other := range strings.SplitSeq(others, "\n") {
+		if i := slices.Index(left, other); i >= 0 {
+			left = slices.Delete(left, i, i+1)
+		}
+	}
+	return left
+}
+
+func unclean(h sshhosts.Host, before string) error {
+	after := h.Run(inventory + "\n" + strays)
+	if gained, lost := without(after, before), without(before, after); len(gained)+len(lost) > 0 {
+		return fmt.Errorf("%s has gained %q and lost %q", h.ID(), gained, lost)
+	}
+	return nil
+}
+
+func (s *site) wantClean(h sshhosts.Host, before string) {
+	s.t.Helper()
+	await.Nil(s.t, func() error { return unclean(h, before) })
+}
+
+func TestAnInventoryNoticesWhatStaysAndNotAProcessThatHasEnded(t *testing.T) {
+	h := sshhosts.New(t).Add("host", "a")
+	h.Run("touch /etc/theirs; busybox httpd -p 80 -h /etc")
+	before := h.Run(inventory)
+	h.Run("mv /etc/theirs /etc/ours")
+	if err := unclean(h, before); err == nil || !strings.HasSuffix(err.Error(), `gained ["/etc/ours" "busybox"] and lost ["/etc/theirs"]`) {
+		t.Errorf("got %v", err)
+	}
+	h.Run("mv /etc/ours /etc/theirs; busybox killall busybox")
+	await.Nil(t, func() error { return unclean(h, before) })
+}
