@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"runtime"
 	"strconv"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -132,11 +131,14 @@ func scale(count int) func(*bench, context.Context, int) (figures, error) {
 			if err := errors.Join(err, heapErr); err != nil {
 				return nil, err
 			}
-			profiled := p.profile(ctx, s, fmt.Sprint("fleet-", count), min(time.Duration(count)*150*time.Millisecond, 2*time.Minute))
+			stopProfile := p.profileUntil(ctx, s, fmt.Sprint("fleet-", count))
 			building, err := timed(func() error { return p.build(ctx, count, nil) })
+			profiled := stopProfile()
 			built, readErr := p.readAtRest(ctx, s)
+			// The profiler's buffers are no part of the live heap.
+			profileErr := profiled()
 			heap, heapErr := p.liveHeap(ctx, s, fmt.Sprint("fleet-", count))
-			if err := errors.Join(err, readErr, heapErr, profiled()); err != nil {
+			if err := errors.Join(err, readErr, heapErr, profileErr); err != nil {
 				return nil, err
 			}
 			// The plain writes have both cores to themselves.

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -137,4 +139,27 @@ func (p *plane) profile(ctx context.Context, s *server, name string, length time
 		})
 	}
 	return group.Wait
+}
+
+// profileUntil is profile for work of unknown length. It keeps a numbered file for every ten seconds, so that early and late ones can be compared.
+func (p *plane) profileUntil(ctx context.Context, s *server, name string) (stop func() (wait func() error)) {
+	var group errgroup.Group
+	var stopped atomic.Bool
+	group.Go(func() error {
+		if p.profiles == "" {
+			return nil
+		}
+		earlier, err := fs.Glob(os.DirFS(p.profiles), name+".cpu-*.pprof")
+		for _, file := range earlier {
+			err = errors.Join(err, os.Remove(filepath.Join(p.profiles, file)))
+		}
+		for n := 0; err == nil && !stopped.Load(); n++ {
+			err = p.profile(ctx, s, fmt.Sprintf("%s.cpu-%03d", name, n), 10*time.Second)()
+		}
+		return err
+	})
+	return func() func() error {
+		stopped.Store(true)
+		return group.Wait
+	}
 }

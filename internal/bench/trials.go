@@ -160,10 +160,12 @@ func (b *bench) roll(ctx context.Context, _ int) (figures, error) {
 			if err := reach("secondsToCreate", cluster, err); err != nil {
 				return nil, err
 			}
-			profiled := p.profile(ctx, s, fmt.Sprint("roll-", size), time.Duration(size)*40*time.Millisecond)
+			stopProfile := p.profileUntil(ctx, s, fmt.Sprint("roll-", size))
 			patch := []byte(`[{"op": "add", "path": "/spec/pools/0/machine/config", "value": {"instanceType": "b"}}]`)
 			cluster, err = clusters.Patch(ctx, cluster.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
-			if err := errors.Join(reach("secondsToRoll", cluster, err), profiled()); err != nil {
+			err = reach("secondsToRoll", cluster, err)
+			profiled := stopProfile()
+			if err := errors.Join(err, profiled()); err != nil {
 				return nil, err
 			}
 			s.kill()
