@@ -22,8 +22,11 @@ import (
 // listedActions bounds the size of the status.
 const listedActions = 100
 
+// ErrWaiting is Plan's answer for a spec that is valid and names something that does not exist yet, such as a Secret.
+var ErrWaiting = errors.New("it would wait")
+
 // Plan says what would be done if a Cluster, a MachineDeployment or a ControlPlane were stored as it is given.
-// It changes nothing. The Runtime must be running, and needs no handlers. A refusal is drivers.ErrInvalidConfig.
+// It changes nothing. The Runtime must be running, and needs no handlers. A refusal is drivers.ErrInvalidConfig, and so is ErrWaiting.
 func Plan(ctx context.Context, options Options, object metav1.Object) (v1.Plan, error) {
 	s := &pass{Provisioner: newProvisioner(options), memo: &memo{}, now: options.Clock.Now(), proposed: true}
 	switch object := object.(type) {
@@ -66,7 +69,7 @@ func (s *pass) planCluster(ctx context.Context) (plan v1.Plan, err error) {
 	case s.invalid != nil:
 		return plan, drivers.InvalidConfig(errors.New(s.invalid.Message))
 	case s.desired == nil:
-		return plan, drivers.InvalidConfig(errors.New("it would wait for " + s.waits[0].what))
+		return plan, drivers.InvalidConfig(fmt.Errorf("%w for %s", ErrWaiting, s.waits[0].what))
 	}
 	s.gatherMembers()
 	engine, err := s.engineActions(ctx)

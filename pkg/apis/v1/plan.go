@@ -82,11 +82,15 @@ const (
 	VerbRestart  Verb = "Restart"
 	VerbReplace  Verb = "Replace"
 	VerbDelete   Verb = "Delete"
+	// VerbKeep leaves in the cluster an object that has left the add-ons.
+	VerbKeep Verb = "Keep"
+	// VerbUnguard removes or weakens a guard, such as approval or deletion protection.
+	VerbUnguard Verb = "Unguard"
 )
 
 // Action is one step of a Plan.
 type Action struct {
-	// One of Create, Update, Check, Snapshot, Drain, Restart, Replace and Delete.
+	// One of Create, Update, Check, Snapshot, Drain, Restart, Replace, Delete, Keep and Unguard.
 	Verb Verb `json:"verb"`
 	// What it is done to, as kind/name.
 	Target string `json:"target"`
