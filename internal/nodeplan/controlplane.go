@@ -19,6 +19,8 @@ const (
 	// kubeletClient is who the API server is to kubelets.
 	kubeletClient    = "kube-apiserver-kubelet-client"
 	frontProxyClient = "front-proxy-client"
+	// nodeRestriction is the admission plugin that keeps a kubelet to its own Node and pods.
+	nodeRestriction = "NodeRestriction"
 )
 
 const encryption = `apiVersion: apiserver.config.k8s.io/v1
@@ -120,7 +122,7 @@ func (b *builder) apiServer(signingKey, verifyingKeys, frontProxyCA string) {
 		"tls-private-key-file":               serving,
 		"client-ca-file":                     caFile,
 		"authorization-mode":                 "Node,RBAC",
-		"enable-admission-plugins":           "NodeRestriction",
+		"enable-admission-plugins":           nodeRestriction,
 		"allow-privileged":                   "true",
 		"profiling":                          "false",
 		"encryption-provider-config":         b.file(configDir+"/encryption.yaml", 0o600, encryptionConfig(keys)),

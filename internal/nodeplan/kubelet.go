@@ -79,10 +79,13 @@ func (b *builder) apiProbe(address string) *agentapi.Probe {
 	return &agentapi.Probe{URL: "https://" + address + "/readyz", CAFile: caFile, ClientFile: b.nodeCertificate()}
 }
 
-func (b *builder) kubelet() {
-	node, config := b.node, b.cluster.Config
-	b.Balancers = append(b.Balancers, agentapi.Balancer{Listen: apiBalancer, Backends: b.backends(b.cluster.APIServers, APIPort), Probe: b.apiProbe(apiBalancer)})
-	serving := b.certificate("kubelet", b.cluster.PKI.Cluster, pki.Subject{CommonName: node.Name, Hosts: []string{node.Name, node.Address}})
+func (b *builder) kubeletCertificate() string {
+	return b.certificate("kubelet", b.cluster.PKI.Cluster, pki.Subject{CommonName: b.node.Name, Hosts: []string{b.node.Name, b.node.Address}})
+}
+
+// kubeletConfiguration returns the text of the kubelet's configuration file, with the spec's patches.
+func (b *builder) kubeletConfiguration() string {
+	node, network := b.node, b.cluster.Config.Network
 	driver, tuning := "cgroupfs", serverKubelet
 	if b.systemdCgroups() {
 		driver = "systemd"
@@ -90,8 +93,36 @@ func (b *builder) kubelet() {
 	if node.Facts.Contained() {
 		tuning = containedKubelet
 	}
-	file := b.file(configDir+"/kubelet.yaml", 0o600, b.patchKubelet(fmt.Sprintf(kubeletConfig, caFile, serving, agentapi.ContainerdSocket, volumePlugins, driver,
-		quote(DNSAddress(config.Network)), quote(config.Network.Domain), quote(node.Facts.ResolvConf), quote(node.ProviderID))+tuning))
+	text := fmt.Sprintf(kubeletConfig, caFile, b.kubeletCertificate(), agentapi.ContainerdSocket, volumePlugins, driver,
+		quote(DNSAddress(network)), quote(network.Domain), quote(node.Facts.ResolvConf), quote(node.ProviderID))
+	return b.patchKubelet(text + tuning)
+}
+
+// registrationTaints returns the taints of the machine's roles and of its pool, and beside them those in the spec's
+// flag, which they would else replace. It returns none if that flag is all there is.
+func (b *builder) registrationTaints() (taints []string) {
+	for _, taint := range slices.Concat(RoleTaints(b.node.Roles), b.node.Taints) {
+		taints = append(taints, fmt.Sprintf("%s=%s:%s", taint.Key, taint.Value, taint.Effect))
+	}
+	if len(taints) > 0 {
+		taints = append(taints, entriesOf(flagValues(nil, b.cluster.Config.Components.Kubelet)["register-with-taints"])...)
+	}
+	// A Node cannot have two taints with one key and effect.
+	seen := map[string]bool{}
+	return slices.DeleteFunc(taints, func(taint string) bool {
+		keyAndValue, effect, _ := strings.Cut(taint, ":")
+		identity := entryKey(keyAndValue) + ":" + effect
+		twice := seen[identity]
+		seen[identity] = true
+		return twice
+	})
+}
+
+func (b *builder) kubelet() {
+	node, config := b.node, b.cluster.Config
+	b.Balancers = append(b.Balancers, agentapi.Balancer{Listen: apiBalancer, Backends: b.backends(b.cluster.APIServers, APIPort), Probe: b.apiProbe(apiBalancer)})
+	serving := b.kubeletCertificate()
+	file := b.file(configDir+"/kubelet.yaml", 0o600, b.kubeletConfiguration())
 	process := agentapi.Process{
 		Name: Kubelet, Command: []string{b.program(agentapi.BinDir, Kubelet)}, Env: b.generation(),
 		Reads: []string{caFile, serving, b.nodeCertificate()},
@@ -100,14 +131,7 @@ func (b *builder) kubelet() {
 		AfterURL: b.apiProbe(apiBalancer),
 		Probe:    &agentapi.Probe{URL: "http://127.0.0.1:10248/healthz"},
 	}
-	var taints []string
-	for _, taint := range slices.Concat(RoleTaints(node.Roles), node.Taints) {
-		if !slices.ContainsFunc(taints, func(t string) bool {
-			return strings.HasPrefix(t, taint.Key+"=") && strings.HasSuffix(t, ":"+string(taint.Effect))
-		}) {
-			taints = append(taints, fmt.Sprintf("%s=%s:%s", taint.Key, taint.Value, taint.Effect))
-		}
-	}
+	taints := b.registrationTaints()
 	if len(taints) > 0 {
 		process.StartArgs = []string{"--register-with-taints=" + strings.Join(taints, ",")}
 	}

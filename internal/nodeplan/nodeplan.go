@@ -91,6 +91,8 @@ type Node struct {
 	Founder   bool
 	// Retiring leaves out the API server, so that it takes itself out of the kubernetes Service.
 	Retiring bool
+	// Running holds the Definitions of the last plan that worked on the node.
+	Running map[string]string
 }
 
 func (n Node) has(role v1.Role) bool { return slices.Contains(n.Roles, role) }
@@ -113,18 +115,35 @@ type builder struct {
 	node    Node
 	// files are the spec's.
 	files []drivers.File
+	// onlyUrgentLists leaves the other lists in flags as the spec gives them. completedLists is true once one got an entry.
+	onlyUrgentLists, completedLists bool
 }
 
 func (b *builder) refuse(err error) { b.refusal = cmp.Or(b.refusal, err) }
 
 // Build returns a node's plan.
 func Build(cluster Cluster, node Node) Plan {
+	b := newBuilder(cluster, node)
+	plan := b.build()
+	if b.completedLists {
+		lenient := newBuilder(cluster, node)
+		lenient.onlyUrgentLists = true
+		plan.spareRunning(lenient.build(), node.Running)
+	}
+	return plan
+}
+
+func newBuilder(cluster Cluster, node Node) *builder {
 	cluster.Config.Version = cmp.Or(node.Release.Version, cluster.Config.Version)
 	cluster.Config.Components = Components(cluster.Config, node.Group)
-	b := &builder{cluster: cluster, node: node, files: Files(cluster.Config, node.Group, node.Roles), Plan: Plan{certificates: map[string]certificate{}, passive: map[string]string{}, Plan: agentapi.Plan{
+	return &builder{cluster: cluster, node: node, files: Files(cluster.Config, node.Group, node.Roles), Plan: Plan{certificates: map[string]certificate{}, passive: map[string]string{}, Plan: agentapi.Plan{
 		FormatVersion: agentapi.FormatVersion, ClusterID: cluster.Ref.ID, MachineID: node.ID, Epoch: cluster.Epoch, Agent: node.Agent, Restored: cluster.Restored,
 	}}}
-	b.file(caFile, 0o644, cluster.PKI.ClusterAuthorities())
+}
+
+func (b *builder) build() Plan {
+	node := b.node
+	b.file(caFile, 0o644, b.cluster.PKI.ClusterAuthorities())
 	if node.has(v1.RoleEtcd) {
 		b.etcd()
 	}
@@ -184,6 +203,7 @@ func (b *builder) program(dir, name string) string {
 // every file of the plan that a flag names, beside those that the caller lists.
 func (b *builder) process(process agentapi.Process, own map[string]string, component v1.Component) {
 	flags := flagValues(own, component)
+	b.completeLists(process.Name, own, flags)
 	for _, name := range slices.Sorted(maps.Keys(flags)) {
 		for _, value := range flags[name] {
 			process.Command = append(process.Command, "--"+name+"="+value)
@@ -192,7 +212,7 @@ func (b *builder) process(process agentapi.Process, own map[string]string, compo
 			}
 		}
 	}
-	process.Env, process.Reads = environment(process.Env, component), append(process.Reads, b.usedFiles(process.Name, component)...)
+	process.Env, process.Reads = environment(process.Env, component), append(process.Reads, usedFiles(b.files, process.Name, component, b.patches(process.Name))...)
 	slices.Sort(process.Reads)
 	process.Reads = slices.Compact(process.Reads)
 	b.Processes = append(b.Processes, process)

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/internal/textfile"
+	"slipway.dev/slipway/pkg/drivers"
 )
 
 // maxPatchDepth bounds the nesting of a patch.
@@ -26,7 +27,11 @@ const maxPatchDepth = 32
 
 // patches returns the patches of a process's configuration file: the cluster's, and then the group's.
 func (b *builder) patches(process string) []string {
-	all, own := b.cluster.Config.Components, b.cluster.Config.Groups[b.node.Group].Components
+	return patchesOf(b.cluster.Config, b.node.Group, process)
+}
+
+func patchesOf(config drivers.Configuration, group, process string) []string {
+	all, own := config.Components, config.Groups[group].Components
 	texts := map[string][]string{
 		Kubelet:    {all.Kubelet.ConfigPatch, own.Kubelet.ConfigPatch},
 		Containerd: {all.Containerd.ConfigPatch, own.Containerd.ConfigPatch},
