@@ -1,0 +1,69 @@
+package workload
+
+import (
+	"context"
+	"errors"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// FieldManager is the name under which Slipway applies objects.
+const FieldManager = fieldManager
+
+// Inspector reads what must be known of an object before it is applied or deleted.
+type Inspector interface {
+	// Get returns an object, or nil if it or its kind does not exist.
+	Get(ctx context.Context, object ObjectRef) (*unstructured.Unstructured, error)
+	// ClaimOwners returns the objects whose deletion would make the garbage collector delete a
+	// PersistentVolumeClaim, each with the namespace and name of one such claim. Ephemeral volumes do not count.
+	ClaimOwners(ctx context.Context) (map[types.UID]string, error)
+}
+
+func (c *remote) Get(ctx context.Context, object ObjectRef) (*unstructured.Unstructured, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	api, err := c.resource(ctx, object)
+	if meta.IsNoMatchError(err) || errors.Is(err, errNoNamespaces) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	found, err := api.Get(ctx, object.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return found, err
+}
+
+func (c *remote) ClaimOwners(ctx context.Context) (map[types.UID]string, error) {
+	listCtx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	claims, err := c.kube.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll).List(listCtx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	owners := map[types.UID]string{}
+	for _, claim := range claims.Items {
+		for pending := claim.OwnerReferences; len(pending) > 0; pending = pending[1:] {
+			reference := pending[0]
+			isPod := reference.APIVersion == "v1" && reference.Kind == "Pod"
+			if isPod || owners[reference.UID] != "" {
+				continue
+			}
+			owners[reference.UID] = claim.Namespace + "/" + claim.Name
+			owner, err := c.Get(ctx, ObjectRef{APIVersion: reference.APIVersion, Kind: reference.Kind, Namespace: claim.Namespace, Name: reference.Name})
+			if err != nil {
+				return nil, err
+			}
+			if owner != nil {
+				pending = append(pending, owner.GetOwnerReferences()...)
+			}
+		}
+	}
+	return owners, nil
+}
