@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"slipway.dev/slipway/internal/reply"
 )
 
 // ErrDenied is in the error of every refused dial.
@@ -109,7 +111,7 @@ func (p Policy) Check(address netip.Addr, m Management) error {
 	address = address.Unmap().WithZone("")
 	covers := func(r rule) bool { return r.covers(address, m) }
 	if i := slices.IndexFunc(p.deny, covers); i >= 0 && !slices.ContainsFunc(p.allow, covers) {
-		return fmt.Errorf("%s is in %s: %w; an administrator can allow it", address, p.deny[i].text, ErrDenied)
+		return reply.Errorf("%s is in %s: %w; an administrator can allow it in %s, or in the chart's dialPolicy.allow", address, p.deny[i].text, ErrDenied, AllowVariable)
 	}
 	return nil
 }

@@ -19,6 +19,7 @@ import (
 	socks "golang.org/x/net/proxy"
 
 	"slipway.dev/slipway/internal/dialpolicy"
+	"slipway.dev/slipway/internal/reply"
 )
 
 // Route is one way out. The zero value changes nothing of a transport, and dials directly.
@@ -85,9 +86,9 @@ func refusal(proxy *url.URL, address string, response *http.Response) error {
 	case http.StatusOK:
 		return nil
 	case http.StatusProxyAuthRequired, http.StatusUnauthorized:
-		return fmt.Errorf("the proxy %s wants a username and password that it knows (%s)", proxy.Host, response.Status)
+		return reply.Errorf("the proxy %s wants a username and password that it knows (%s)", proxy.Host, reply.Status(response.StatusCode))
 	}
-	return fmt.Errorf("the proxy %s answered %s when asked for %s", proxy.Host, response.Status, address)
+	return reply.Errorf("the proxy %s answered %s when asked for %s", proxy.Host, reply.Status(response.StatusCode), address)
 }
 
 // Dial opens a stream to a server that speaks only when spoken to, for a caller whose own TLS settings would not do for the proxy.

@@ -15,8 +15,11 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/mod/semver"
 
+	"slipway.dev/slipway/internal/reply"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -30,19 +33,19 @@ type Source struct {
 	Transport          http.RoundTripper
 }
 
-// Fetch returns the chart's archive.
+// Fetch returns the chart's archive. A tenant has named its server, so no error quotes a reply.
 func (s Source) Fetch(ctx context.Context) ([]byte, error) {
 	if strings.HasPrefix(s.Repository, "oci://") {
 		return s.pull(ctx)
 	}
 	if s.URL != "" {
-		return s.get(ctx, s.URL, maxArchiveBytes)
+		return s.get(ctx, s.URL, "", maxArchiveBytes)
 	}
 	base, err := url.Parse(strings.TrimRight(s.Repository, "/") + "/index.yaml")
 	if err != nil {
 		return nil, err
 	}
-	index, err := s.get(ctx, base.String(), maxIndexBytes)
+	index, err := s.get(ctx, base.String(), "", maxIndexBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -59,9 +62,10 @@ func (s Source) Fetch(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s gives no URL for it that can be read", base)
 	}
-	content, err := s.get(ctx, at.String(), maxArchiveBytes)
-	if err == nil {
-		err = Verify(content, strings.TrimPrefix(found.Digest, "sha256:"))
+	what := "the archive that " + base.Redacted() + " lists"
+	content, err := s.get(ctx, at.String(), what, maxArchiveBytes)
+	if err == nil && Verify(content, strings.TrimPrefix(found.Digest, "sha256:")) != nil {
+		err = fmt.Errorf("%s does not have the SHA-256 that is listed with it", what)
 	}
 	return content, err
 }
@@ -74,21 +78,25 @@ func Verify(content []byte, want string) error {
 	return nil
 }
 
+var errPlainHTTP = reply.Errorf("charts are fetched over HTTPS only")
+
 // secure keeps redirects, and the registry library with its private addresses, from going on without TLS.
 type secure struct{ next http.RoundTripper }
 
 func (t secure) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Scheme != "https" {
-		return nil, errors.New("charts are fetched over HTTPS only")
+		return nil, errPlainHTTP
 	}
-	return t.next.RoundTrip(r)
+	return reply.Transport{Next: t.next}.RoundTrip(r)
 }
 
-func (s Source) get(ctx context.Context, address string, limit int64) ([]byte, error) {
+// get names the address in its errors, or what, if the address comes from a reply.
+func (s Source) get(ctx context.Context, address, what string, limit int64) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, err
 	}
+	what = cmp.Or(what, request.URL.Redacted())
 	own, err := url.Parse(cmp.Or(s.URL, s.Repository))
 	if err != nil {
 		return nil, err
@@ -98,20 +106,20 @@ func (s Source) get(ctx context.Context, address string, limit int64) ([]byte, e
 			r.SetBasicAuth(s.Username, s.Password)
 		}
 		if len(before) >= 10 {
-			return errors.New("it redirects too often")
+			return reply.Errorf("it redirects too often")
 		}
 		return nil
 	}
 	_ = login(request, nil)
 	response, err := (&http.Client{Transport: secure{s.Transport}, CheckRedirect: login}).Do(request)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", what, reply.Hide(err))
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s answered %s", request.URL.Redacted(), response.Status)
+		return nil, fmt.Errorf("%s answered %s", what, response.Status)
 	}
-	return readUpTo(response.Body, limit, request.URL.Redacted())
+	return readUpTo(response.Body, limit, what)
 }
 
 func readUpTo(r io.Reader, limit int64, what string) ([]byte, error) {
@@ -120,7 +128,7 @@ func readUpTo(r io.Reader, limit int64, what string) ([]byte, error) {
 		return nil, refusal(fmt.Sprintf("%s is larger than %d MiB", what, limit>>20))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", what, err)
+		return nil, fmt.Errorf("read %s: %w", what, reply.Hide(err))
 	}
 	return content, nil
 }
@@ -131,6 +139,17 @@ func (s Source) pull(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, refusal(err.Error())
 	}
+	archive, err := s.pullTag(ctx, tag)
+	if err == nil || reply.Has[refusal](err) {
+		return archive, err
+	}
+	if answer, ok := errors.AsType[*transport.Error](err); ok {
+		return nil, fmt.Errorf("%s: the registry answered %s", tag, reply.Status(answer.StatusCode))
+	}
+	return nil, fmt.Errorf("%s: %w", tag, reply.Hide(err))
+}
+
+func (s Source) pullTag(ctx context.Context, tag name.Tag) ([]byte, error) {
 	login := authn.Anonymous
 	if s.Username != "" {
 		login = &authn.Basic{Username: s.Username, Password: s.Password}
@@ -186,7 +205,9 @@ func (s search) find() (string, error) {
 			text, err := json.Marshal(e)
 			return string(text), err
 		}
-		others = append(others, e.Version)
+		if semver.IsValid("v" + strings.TrimPrefix(e.Version, "v")) {
+			others = append(others, e.Version)
+		}
 	}
 	if len(others) == 0 {
 		return "", fmt.Errorf("it has no chart %s", s.Name)

@@ -124,7 +124,7 @@ func TestChartsComeFromRepositoriesURLsAndRegistries(t *testing.T) {
 		problem string
 	}{
 		{in(web+"/repo/", "1.0.0"), ""}, {in(web+"/repo", "2.0.0"), ""}, {v1.Chart{URL: web + "/https"}, ""}, {in(oci, "1.0.0+b"), ""},
-		{in(web+"/repo", "3.0.0"), "not abc"}, {in(web+"/repo", "4.0.0"), "no version 4.0.0 of app, but among others v1.0.0"}, {in(web+"/none", "1.0.0"), "404"},
+		{in(web+"/repo", "3.0.0"), "does not have the SHA-256"}, {in(web+"/repo", "4.0.0"), "no version 4.0.0 of app, but among others v1.0.0"}, {in(web+"/none", "1.0.0"), "404"},
 		{v1.Chart{URL: web + "/http"}, "HTTPS only"}, {v1.Chart{URL: web + "/huge"}, "larger than 20 MiB"}, {in(oci, "2.0.0"), "not a Helm chart"},
 	} {
 		got, err := Source{Chart: c.chart, Username: "u", Password: "right", Transport: transport}.Fetch(t.Context())

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"slipway.dev/slipway/internal/blobs"
+	"slipway.dev/slipway/internal/reply"
 )
 
 const (
@@ -45,7 +46,7 @@ type fetcher struct {
 	cache    *Cache
 	scratch  string
 	progress Progress
-	// client is nil for the sources that the server's admin has chosen.
+	// client is nil for the sources that the server's admin has chosen. With one, errors quote no reply.
 	client *http.Client
 }
 
@@ -106,7 +107,9 @@ func (f *fetcher) get(ctx context.Context, from *url.URL, offset int64) (*http.R
 		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
 	}
 	response, err := cmp.Or(f.client, http.DefaultClient).Do(request)
-	if err != nil {
+	if err != nil && f.client != nil {
+		return nil, fmt.Errorf("%s: %w", from.Redacted(), reply.Hide(err))
+	} else if err != nil {
 		return nil, err
 	}
 	switch response.StatusCode {
@@ -121,7 +124,7 @@ func (f *fetcher) get(ctx context.Context, from *url.URL, offset int64) (*http.R
 	if response.StatusCode == http.StatusNotFound {
 		return nil, fmt.Errorf("%w: %s was not found", ErrUnavailable, from.Redacted())
 	}
-	return nil, fmt.Errorf("%s answered %s", from.Redacted(), response.Status)
+	return nil, fmt.Errorf("%s answered %s", from.Redacted(), reply.Status(response.StatusCode))
 }
 
 // download returns the path of a scratch file with the digest. It carries on from what an earlier try left.

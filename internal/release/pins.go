@@ -19,6 +19,7 @@ import (
 
 	"slipway.dev/slipway/internal/blobs"
 	"slipway.dev/slipway/internal/dialpolicy"
+	"slipway.dev/slipway/internal/reply"
 	"slipway.dev/slipway/internal/statefile"
 )
 
@@ -121,7 +122,7 @@ func (s *Supplier) SupplyPin(p Pin, arch, cluster string, route func(*http.Trans
 		if dialpolicy.Guard(transport); route != nil {
 			route(transport)
 		}
-		err := s.pullPin(&http.Client{Transport: transport}, p, from, arch)
+		err := s.pullPin(&http.Client{Transport: reply.Transport{Next: transport}}, p, from, arch)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.pulls[key] = err; err == nil {

@@ -33,6 +33,9 @@ func Errorf(format string, args ...any) error {
 	return safeError{err.Error(), err}
 }
 
+// Replace returns an error with the same causes and another message, which Hide keeps.
+func Replace(err error, message string) error { return safeError{message, err} }
+
 // Status returns a status code with its standard text, in place of the text that the server chose.
 func Status(code int) string {
 	return strings.TrimSpace(strconv.Itoa(code) + " " + http.StatusText(code))
@@ -51,20 +54,20 @@ func describe(err error) string {
 	if safe, ok := errors.AsType[safeError](err); ok {
 		return safe.message
 	}
-	if has[*net.DNSError](err) {
+	if Has[*net.DNSError](err) {
 		return "the server's name cannot be resolved"
 	}
 	if network, ok := errors.AsType[*net.OpError](err); ok {
 		return network.Error()
 	}
 	switch {
-	case has[x509.UnknownAuthorityError](err):
+	case Has[x509.UnknownAuthorityError](err):
 		return "the server's certificate is signed by an unknown authority"
-	case has[x509.HostnameError](err):
+	case Has[x509.HostnameError](err):
 		return "the server's certificate is for another name"
-	case has[*tls.CertificateVerificationError](err):
+	case Has[*tls.CertificateVerificationError](err):
 		return "the server's certificate has expired or is not valid"
-	case has[tls.RecordHeaderError](err), errors.Is(err, http.ErrSchemeMismatch):
+	case Has[tls.RecordHeaderError](err), errors.Is(err, http.ErrSchemeMismatch):
 		return "the server does not speak TLS"
 	case errors.Is(err, context.Canceled):
 		return "the request was canceled"
@@ -81,7 +84,8 @@ func timedOut(err error) bool {
 	return ok && network.Timeout() || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)
 }
 
-func has[E error](err error) bool {
+// Has reports whether an error's chain holds one of a type.
+func Has[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
 	return ok
 }

@@ -56,6 +56,7 @@ func Config(kubeconfig []byte) (*rest.Config, error) {
 		return nil, fmt.Errorf("the kubeconfig: %w", err)
 	}
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+	guardReplies(config)
 	dialer := &net.Dialer{Timeout: dialTimeout, KeepAlive: 15 * time.Second, Control: dialpolicy.Control}
 	if config.Proxy == nil {
 		config.Proxy = dialpolicy.Proxy
