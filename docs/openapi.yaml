@@ -4957,6 +4957,11 @@ components:
             snapshots:
               description: When etcd is saved, and where to.
               properties:
+                disabled:
+                  description: |-
+                    Turns the schedule off. Snapshots are still taken on demand, before an upgrade or a restore,
+                    and before a cluster that has a bucket is deleted. It cannot be combined with schedule or retention.
+                  type: boolean
                 keySecret:
                   description: |-
                     A Secret of type slipway.dev/snapshot-key in this namespace, whose value key encrypts
@@ -4971,7 +4976,7 @@ components:
                   minimum: 1
                   type: integer
                 s3:
-                  description: Where a copy of each snapshot goes.
+                  description: Where an encrypted copy of each snapshot goes.
                   properties:
                     bucket:
                       description: The bucket, which must exist.
@@ -4996,7 +5001,7 @@ components:
                       type: string
                     folder:
                       description: What the objects' names start with. The cluster's
-                        name follows it.
+                        name and ID follow it.
                       maxLength: 512
                       type: string
                     plainHTTP:
@@ -5012,8 +5017,7 @@ components:
                   type: object
                 schedule:
                   description: A cron schedule in UTC, such as "0 */6 * * *", or an
-                    interval such as "@every 12h". If left out, snapshots are taken
-                    only on demand and before upgrades.
+                    interval. "@every 12h" if left out.
                   maxLength: 128
                   type: string
               type: object
@@ -5174,6 +5178,10 @@ components:
                 type: string
               type: array
               x-kubernetes-list-type: set
+            lastSnapshot:
+              description: When the newest snapshot of etcd was taken.
+              format: date-time
+              type: string
             members:
               description: The etcd and control-plane machines, and the workers that
                 are waiting or failing.
@@ -6109,6 +6117,13 @@ components:
               maxLength: 32
               minLength: 1
               type: string
+            snapshotName:
+              description: |-
+                The snapshot's name within its cluster, if that is not the name of this resource.
+                It lets two clusters of one namespace each have a snapshot of the same name.
+              maxLength: 200
+              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+              type: string
           required:
           - clusterName
           type: object
@@ -6118,8 +6133,12 @@ components:
         status:
           description: The snapshot as it was last seen.
           properties:
+            copies:
+              description: How many Machines have a copy.
+              format: int32
+              type: integer
             machine:
-              description: The Machine that has a copy, if one does.
+              description: A Machine that has a copy, if one does.
               type: string
             message:
               description: What it waits for, or why the last try failed.
@@ -6139,7 +6158,8 @@ components:
               format: date-time
               type: string
             trigger:
-              description: 'Why it was taken: Manual, Schedule or Upgrade.'
+              description: 'Why it was taken: Manual, Schedule, Upgrade, Restore or
+                Delete.'
               type: string
             url:
               description: Where the copy in S3 is, if there is one.

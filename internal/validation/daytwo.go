@@ -36,6 +36,12 @@ func (p *problems) snapshots(path *field.Path, snapshots *v1.Snapshots) {
 	if snapshots == nil {
 		return
 	}
+	if snapshots.Disabled && snapshots.Schedule != "" {
+		p.add(path.Child("schedule"), "would be ignored, because disabled is true; remove one of the two")
+	}
+	if snapshots.Disabled && snapshots.Retention != 0 {
+		p.add(path.Child("retention"), "would be ignored, because disabled is true; remove one of the two")
+	}
 	if snapshots.Schedule != "" {
 		if _, err := snapshot.ParseSchedule(snapshots.Schedule); err != nil {
 			p.add(path.Child("schedule"), err.Error())

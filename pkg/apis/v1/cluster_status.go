@@ -76,6 +76,9 @@ type ClusterStatus struct {
 	// When the certificate authorities end.
 	// +optional
 	AuthoritiesExpire *metav1.Time `json:"authoritiesExpire,omitempty"`
+	// When the newest snapshot of etcd was taken.
+	// +optional
+	LastSnapshot *metav1.Time `json:"lastSnapshot,omitempty"`
 	// How many nodes are ready.
 	// +optional
 	Nodes *NodeCount `json:"nodes,omitempty"`

@@ -1,10 +1,18 @@
 package v1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"cmp"
 
-// Snapshots says when etcd is saved and where to. Each etcd machine keeps its own.
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Snapshots says when etcd is saved and where to. By default, a snapshot is taken every 12 hours and 5 are kept.
 type Snapshots struct {
-	// A cron schedule in UTC, such as "0 */6 * * *", or an interval such as "@every 12h". If left out, snapshots are taken only on demand and before upgrades.
+	// Turns the schedule off. Snapshots are still taken on demand, before an upgrade or a restore,
+	// and before a cluster that has a bucket is deleted. It cannot be combined with schedule or retention.
+	// +optional
+	Disabled bool `json:"disabled,omitempty"`
+	// A cron schedule in UTC, such as "0 */6 * * *", or an interval. "@every 12h" if left out.
 	// +kubebuilder:validation:MaxLength=128
 	// +optional
 	Schedule string `json:"schedule,omitempty"`
@@ -13,7 +21,7 @@ type Snapshots struct {
 	// +kubebuilder:validation:Maximum=1000
 	// +optional
 	Retention int32 `json:"retention,omitempty"`
-	// Where a copy of each snapshot goes.
+	// Where an encrypted copy of each snapshot goes.
 	// +optional
 	S3 *S3 `json:"s3,omitempty"`
 	// A Secret of type slipway.dev/snapshot-key in this namespace, whose value key encrypts
@@ -33,7 +41,7 @@ type S3 struct {
 	// +kubebuilder:validation:MinLength=3
 	// +kubebuilder:validation:MaxLength=63
 	Bucket string `json:"bucket"`
-	// What the objects' names start with. The cluster's name follows it.
+	// What the objects' names start with. The cluster's name and ID follow it.
 	// +kubebuilder:validation:MaxLength=512
 	// +optional
 	Folder string `json:"folder,omitempty"`
@@ -65,6 +73,7 @@ type S3 struct {
 // +kubebuilder:printcolumn:name=Version,type=string,JSONPath=`.status.version`
 // +kubebuilder:printcolumn:name=Taken,type=date,JSONPath=`.status.takenAt`
 // +kubebuilder:printcolumn:name=Machine,type=string,JSONPath=`.status.machine`
+// +kubebuilder:printcolumn:name=Copies,type=integer,JSONPath=`.status.copies`
 // +kubebuilder:printcolumn:name=URL,type=string,JSONPath=`.status.url`
 // +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.message`,priority=1
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.size() <= 200",message="a snapshot's name has at most 200 characters, because it is a file's"
@@ -95,7 +104,16 @@ type EtcdSnapshotSpec struct {
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=32
 	ClusterName string `json:"clusterName"`
+	// The snapshot's name within its cluster, if that is not the name of this resource.
+	// It lets two clusters of one namespace each have a snapshot of the same name.
+	// +kubebuilder:validation:MaxLength=200
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	// +optional
+	SnapshotName string `json:"snapshotName,omitempty"`
 }
+
+// SnapshotName returns the name by which the snapshot's cluster, its machines and its bucket know it.
+func (s *EtcdSnapshot) SnapshotName() string { return cmp.Or(s.Spec.SnapshotName, s.Name) }
 
 // EtcdSnapshotStatus is a snapshot as it was last seen.
 type EtcdSnapshotStatus struct {
@@ -105,7 +123,7 @@ type EtcdSnapshotStatus struct {
 	// What it waits for, or why the last try failed.
 	// +optional
 	Message string `json:"message,omitempty"`
-	// Why it was taken: Manual, Schedule or Upgrade.
+	// Why it was taken: Manual, Schedule, Upgrade, Restore or Delete.
 	// +optional
 	Trigger string `json:"trigger,omitempty"`
 	// When it was taken.
@@ -120,9 +138,12 @@ type EtcdSnapshotStatus struct {
 	// The checksum of etcd's database.
 	// +optional
 	SHA256 string `json:"sha256,omitempty"`
-	// The Machine that has a copy, if one does.
+	// A Machine that has a copy, if one does.
 	// +optional
 	Machine string `json:"machine,omitempty"`
+	// How many Machines have a copy.
+	// +optional
+	Copies int32 `json:"copies,omitempty"`
 	// Where the copy in S3 is, if there is one.
 	// +optional
 	URL string `json:"url,omitempty"`

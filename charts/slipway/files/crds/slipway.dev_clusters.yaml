@@ -4978,6 +4978,11 @@ spec:
               snapshots:
                 description: When etcd is saved, and where to.
                 properties:
+                  disabled:
+                    description: |-
+                      Turns the schedule off. Snapshots are still taken on demand, before an upgrade or a restore,
+                      and before a cluster that has a bucket is deleted. It cannot be combined with schedule or retention.
+                    type: boolean
                   keySecret:
                     description: |-
                       A Secret of type slipway.dev/snapshot-key in this namespace, whose value key encrypts
@@ -4992,7 +4997,7 @@ spec:
                     minimum: 1
                     type: integer
                   s3:
-                    description: Where a copy of each snapshot goes.
+                    description: Where an encrypted copy of each snapshot goes.
                     properties:
                       bucket:
                         description: The bucket, which must exist.
@@ -5017,7 +5022,7 @@ spec:
                         type: string
                       folder:
                         description: What the objects' names start with. The cluster's
-                          name follows it.
+                          name and ID follow it.
                         maxLength: 512
                         type: string
                       plainHTTP:
@@ -5034,8 +5039,7 @@ spec:
                     type: object
                   schedule:
                     description: A cron schedule in UTC, such as "0 */6 * * *", or
-                      an interval such as "@every 12h". If left out, snapshots are
-                      taken only on demand and before upgrades.
+                      an interval. "@every 12h" if left out.
                     maxLength: 128
                     type: string
                 type: object
@@ -5197,6 +5201,10 @@ spec:
                   type: string
                 type: array
                 x-kubernetes-list-type: set
+              lastSnapshot:
+                description: When the newest snapshot of etcd was taken.
+                format: date-time
+                type: string
               members:
                 description: The etcd and control-plane machines, and the workers
                   that are waiting or failing.

@@ -33,6 +33,9 @@ spec:
     - jsonPath: .status.machine
       name: Machine
       type: string
+    - jsonPath: .status.copies
+      name: Copies
+      type: integer
     - jsonPath: .status.url
       name: URL
       type: string
@@ -72,6 +75,13 @@ spec:
                 maxLength: 32
                 minLength: 1
                 type: string
+              snapshotName:
+                description: |-
+                  The snapshot's name within its cluster, if that is not the name of this resource.
+                  It lets two clusters of one namespace each have a snapshot of the same name.
+                maxLength: 200
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
             required:
             - clusterName
             type: object
@@ -81,8 +91,12 @@ spec:
           status:
             description: The snapshot as it was last seen.
             properties:
+              copies:
+                description: How many Machines have a copy.
+                format: int32
+                type: integer
               machine:
-                description: The Machine that has a copy, if one does.
+                description: A Machine that has a copy, if one does.
                 type: string
               message:
                 description: What it waits for, or why the last try failed.
@@ -102,7 +116,8 @@ spec:
                 format: date-time
                 type: string
               trigger:
-                description: 'Why it was taken: Manual, Schedule or Upgrade.'
+                description: 'Why it was taken: Manual, Schedule, Upgrade, Restore
+                  or Delete.'
                 type: string
               url:
                 description: Where the copy in S3 is, if there is one.
