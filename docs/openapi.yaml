@@ -5044,6 +5044,29 @@ components:
             apiEndpoint:
               description: The URL of the API server.
               type: string
+            appliedGuards:
+              description: The guards of the applied spec, while removing them from
+                the spec is not enough to lift them.
+              properties:
+                approval:
+                  description: With Manual, a disruptive change waits until its plan
+                    is approved.
+                  enum:
+                  - Automatic
+                  - Manual
+                  type: string
+                deletionPolicy:
+                  description: With Orphan, deleting the Cluster leaves the cluster
+                    running.
+                  enum:
+                  - Delete
+                  - Orphan
+                  type: string
+                deletionProtection:
+                  description: Whether the deletion of the Cluster and of its namespace
+                    is refused.
+                  type: boolean
+              type: object
             appliedSpecHash:
               description: Identifies the configuration that was last applied in full.
               type: string
@@ -5293,7 +5316,7 @@ components:
                         type: string
                       verb:
                         description: One of Create, Update, Check, Snapshot, Drain,
-                          Restart, Replace and Delete.
+                          Restart, Replace, Delete, Keep and Unguard.
                         type: string
                     required:
                     - reason
@@ -6158,8 +6181,7 @@ components:
               format: date-time
               type: string
             trigger:
-              description: 'Why it was taken: Manual, Schedule, Upgrade, Restore or
-                Delete.'
+              description: 'Why it was taken: Manual, Schedule, Upgrade or Restore.'
               type: string
             url:
               description: Where the copy in S3 is, if there is one.

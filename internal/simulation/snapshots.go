@@ -22,6 +22,20 @@ import (
 	"slipway.dev/slipway/internal/workload"
 )
 
+// SnapshotState is what a simulated machine's agent has of snapshots, apart from the files.
+type SnapshotState struct {
+	// UploadsInClear models an agent from before snapshots were encrypted in the bucket.
+	UploadsInClear bool `json:"uploadsInClear,omitempty"`
+	// DiskFull is a host that has no room for another snapshot.
+	DiskFull bool `json:"diskFull,omitempty"`
+	// ScheduledSince is when the agent first had a schedule.
+	ScheduledSince time.Time `json:"scheduledSince,omitzero"`
+	// DueSince is when it noticed that a scheduled snapshot is due.
+	DueSince time.Time `json:"dueSince,omitzero"`
+	// SnapshotProblem is why the last scheduled snapshot was not taken or uploaded.
+	SnapshotProblem string `json:"snapshotProblem,omitempty"`
+}
+
 // data is what stands for etcd's database.
 type data struct {
 	Nodes   map[string]*corev1.Node       `json:"nodes"`

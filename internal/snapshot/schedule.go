@@ -10,8 +10,12 @@ import (
 	"github.com/robfig/cron/v3"
 )
 
-// DefaultRetention is how many scheduled snapshots are kept if a spec does not say.
-const DefaultRetention = 5
+const (
+	// DefaultSchedule is when snapshots are taken if a spec does not say.
+	DefaultSchedule = "@every 12h"
+	// DefaultRetention is how many scheduled snapshots are kept if a spec does not say.
+	DefaultRetention = 5
+)
 
 // ParseSchedule reads a cron schedule, which is in UTC, or "@every" and an interval.
 func ParseSchedule(text string) (cron.Schedule, error) {

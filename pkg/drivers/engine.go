@@ -184,8 +184,19 @@ type Result struct {
 	MaintainAfter time.Duration
 	// Warnings become events.
 	Warnings []string
+	// Events are recorded on the Cluster. Those of a plugin are not carried; it uses Warnings.
+	Events []Event
 	// Secrets are values, beyond those in the request, to keep out of status, events and logs.
 	Secrets []string
+}
+
+// Event is something that an engine reports once.
+type Event struct {
+	// Reason is one word in UpperCamelCase.
+	Reason  string
+	Message string
+	// Warning marks an event that a person should look into.
+	Warning bool
 }
 
 // Access is what a client needs to use a cluster.

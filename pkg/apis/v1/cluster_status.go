@@ -67,6 +67,9 @@ type ClusterStatus struct {
 	// The change that is held for its approval or for a maintenance window.
 	// +optional
 	Plan *Plan `json:"plan,omitempty"`
+	// The guards of the applied spec, while removing them from the spec is not enough to lift them.
+	// +optional
+	AppliedGuards *Guards `json:"appliedGuards,omitempty"`
 	// The operation that has the cluster to itself.
 	// +optional
 	Operation OperationType `json:"operation,omitempty"`

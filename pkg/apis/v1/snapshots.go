@@ -123,7 +123,7 @@ type EtcdSnapshotStatus struct {
 	// What it waits for, or why the last try failed.
 	// +optional
 	Message string `json:"message,omitempty"`
-	// Why it was taken: Manual, Schedule, Upgrade, Restore or Delete.
+	// Why it was taken: Manual, Schedule, Upgrade or Restore.
 	// +optional
 	Trigger string `json:"trigger,omitempty"`
 	// When it was taken.

@@ -62,7 +62,7 @@ func (c *cluster) build(input nodeplan.Cluster, n *node, retiring bool) (plan no
 	wanted := nodeplan.Node{
 		ID: n.member.ID, Name: n.Name, ProviderID: c.providerID(n), Group: n.member.Group, Address: n.Address, Roles: n.Roles, Taints: n.member.Taints,
 		Facts: *n.Facts, Emulated: runs.Emulated, IssuedAt: n.IssuedAt, Lifetime: n.Lifetime, Snapshots: c.snapshotSettings(n, runs),
-		EtcdPeers: n.EtcdPeers, Founder: n.member.ID == c.state.Founder, Retiring: retiring,
+		EtcdPeers: n.EtcdPeers, Founder: n.member.ID == c.state.Founder, Retiring: retiring, Running: n.Definitions,
 	}
 	needed := []string{runs.Version, cmp.Or(runs.Server, runs.Version), runs.Version}
 	if u := c.state.Upgrade; u != nil && u.Stage == nodes {

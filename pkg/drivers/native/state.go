@@ -57,6 +57,8 @@ type state struct {
 
 	// Objects lists all that may have been applied in the cluster, so that none is forgotten when it leaves the spec.
 	Objects []workload.ObjectRef `json:"objects,omitempty"`
+	// Retained says, by the key of each of those that is not to be pruned, why it is not.
+	Retained map[string]string `json:"retained,omitempty"`
 	// ObjectsApplied identifies the manifests that were last applied in full.
 	ObjectsApplied string `json:"objectsApplied,omitempty"`
 	// ObjectsSupplied identifies those whose add-ons were last applied ahead of their turn.

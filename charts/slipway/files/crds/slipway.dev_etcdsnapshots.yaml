@@ -116,8 +116,7 @@ spec:
                 format: date-time
                 type: string
               trigger:
-                description: 'Why it was taken: Manual, Schedule, Upgrade, Restore
-                  or Delete.'
+                description: 'Why it was taken: Manual, Schedule, Upgrade or Restore.'
                 type: string
               url:
                 description: Where the copy in S3 is, if there is one.
