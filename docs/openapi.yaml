@@ -96,8 +96,9 @@ components:
           description: The cluster as it should be.
           properties:
             addons:
-              description: Manifests and charts kept applied in the cluster. Objects
-                that leave this list are deleted.
+              description: |-
+                Manifests and charts kept applied in the cluster. Objects that leave this list are deleted,
+                unless they hold data or existed before they were listed.
               items:
                 description: Addon is a set of Kubernetes objects kept applied in
                   a cluster.
@@ -2718,9 +2719,9 @@ components:
               - machine
               type: object
             deletionPolicy:
-              default: Delete
-              description: 'What deleting this Cluster does: Delete destroys the cluster,
-                Orphan lets it run on.'
+              description: |-
+                What deleting this Cluster does: Delete destroys the cluster, Orphan lets it run on.
+                If left out, it is Orphan for a cluster that its engine's config adopts with adopt: true, and else Delete.
               enum:
               - Delete
               - Orphan

@@ -86,6 +86,7 @@ func Register(options Options) *Provisioner {
 	p := newProvisioner(options)
 	r.Clusters.Handle(lifecycle.Handlers[*v1.Cluster]{
 		Prepare: func(c *v1.Cluster) {
+			c.MarkAdopted()
 			// One that has state and has lost its ID gets that one back. Until then its parts do nothing.
 			if c.Status.Driver == "" {
 				driverargs.EnsureID(&c.ObjectMeta)

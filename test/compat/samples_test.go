@@ -105,6 +105,14 @@ func counts(machines []simulation.Machine, count func(simulation.Machine) int) m
 	return all
 }
 
+// disturbances counts a machine's restarts, and the plans that it was sent unless it runs etcd, whose plan has the snapshot schedule.
+func disturbances(m simulation.Machine) int {
+	if m.Plan.Etcd != nil {
+		return m.Restarts
+	}
+	return m.Restarts + m.Applies
+}
+
 // wantUntouched starts the controllers, which must find the cluster as it should be.
 func wantUntouched(e *testenv.Env, cluster *unstructured.Unstructured, count func(simulation.Machine) int, then func()) {
 	before := counts(must(simulation.NewWorld(e.Home().Simulated()).Machines()), count)
@@ -146,7 +154,7 @@ func TestWhatEarlierVersionsStoredOpensWhole(t *testing.T) {
 			put(e, objects)
 			secret := must(e.API.Kube.CoreV1().Secrets(e.Namespace).Get(t.Context(), v1.StateSecretName("a"), metav1.GetOptions{}))
 			wantWhole(t, "state", json.RawMessage(secret.Data["state.json"]), e.State("a").State)
-			wantUntouched(e, objects[0], func(m simulation.Machine) int { return m.Applies }, func() {})
+			wantUntouched(e, objects[0], disturbances, func() {})
 			// That unseals the snapshot with the key in the state.
 			slipway(e, "", "snapshot", "restore", "a", "first", "--yes")
 			e.Simulate("a", func(c *simulation.Cluster) {

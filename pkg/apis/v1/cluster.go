@@ -17,6 +17,7 @@ import (
 // +kubebuilder:printcolumn:name=Driver,type=string,JSONPath=`.status.driver`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name=Endpoint,type=string,JSONPath=`.status.apiEndpoint`,priority=1
+// +kubebuilder:printcolumn:name="Last Snapshot",type=date,JSONPath=`.status.lastSnapshot`,priority=1
 // +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.message`,priority=1
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.size() <= 32 && !self.metadata.name.contains('.')",message="a cluster's name has at most 32 characters and no dot, because the names of its nodes start with it"
 type Cluster struct {
@@ -100,7 +101,8 @@ type ClusterSpec struct {
 	// +kubebuilder:validation:MaxLength=262144
 	// +optional
 	TrustedCAs string `json:"trustedCAs,omitempty"`
-	// Manifests and charts kept applied in the cluster. Objects that leave this list are deleted.
+	// Manifests and charts kept applied in the cluster. Objects that leave this list are deleted,
+	// unless they hold data or existed before they were listed.
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=128
@@ -130,7 +132,7 @@ type ClusterSpec struct {
 	// +optional
 	DeletionProtection bool `json:"deletionProtection,omitempty"`
 	// What deleting this Cluster does: Delete destroys the cluster, Orphan lets it run on.
-	// +kubebuilder:default=Delete
+	// If left out, it is Orphan for a cluster that its engine's config adopts with adopt: true, and else Delete.
 	// +optional
 	DeletionPolicy DeletionPolicy `json:"deletionPolicy,omitempty"`
 }

@@ -37,6 +37,10 @@ spec:
       name: Endpoint
       priority: 1
       type: string
+    - jsonPath: .status.lastSnapshot
+      name: Last Snapshot
+      priority: 1
+      type: date
     - jsonPath: .status.message
       name: Message
       priority: 1
@@ -70,8 +74,9 @@ spec:
             description: The cluster as it should be.
             properties:
               addons:
-                description: Manifests and charts kept applied in the cluster. Objects
-                  that leave this list are deleted.
+                description: |-
+                  Manifests and charts kept applied in the cluster. Objects that leave this list are deleted,
+                  unless they hold data or existed before they were listed.
                 items:
                   description: Addon is a set of Kubernetes objects kept applied in
                     a cluster.
@@ -2711,9 +2716,9 @@ spec:
                 - machine
                 type: object
               deletionPolicy:
-                default: Delete
-                description: 'What deleting this Cluster does: Delete destroys the
-                  cluster, Orphan lets it run on.'
+                description: |-
+                  What deleting this Cluster does: Delete destroys the cluster, Orphan lets it run on.
+                  If left out, it is Orphan for a cluster that its engine's config adopts with adopt: true, and else Delete.
                 enum:
                 - Delete
                 - Orphan
