@@ -203,6 +203,11 @@ func (p plane) drop(ctx context.Context, o object) error {
 		// A cache may still show the Machine as terminating when its Cluster has gone.
 		patch = fmt.Sprintf(`{"metadata":{"uid":%q,"annotations":{%q:"true"}}}`, o.GetUID(), v1.AnnotationPaused)
 	case kindCluster:
+		// The guards go with the cluster's state to its new place.
+		unguard := fmt.Sprintf(`{"metadata":{"uid":%q},"status":{"appliedGuards":null}}`, o.GetUID())
+		if _, err := api.Patch(ctx, o.GetName(), types.MergePatchType, []byte(unguard), metav1.PatchOptions{}, "status"); err != nil {
+			return err
+		}
 		patch = fmt.Sprintf(`{"metadata":{"uid":%q},"spec":{"deletionProtection":null}}`, o.GetUID())
 	}
 	if patch != "" {

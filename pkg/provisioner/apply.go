@@ -233,6 +233,13 @@ func (s *pass) keep(result drivers.Result) {
 	for _, warning := range result.Warnings {
 		s.runtime.Events.Event(s.cluster, corev1.EventTypeWarning, "Repaired", s.secrets.Text(warning))
 	}
+	for _, event := range result.Events {
+		kind := corev1.EventTypeNormal
+		if event.Warning {
+			kind = corev1.EventTypeWarning
+		}
+		s.runtime.Events.Event(s.cluster, kind, event.Reason, s.secrets.Text(event.Message))
+	}
 	if access := result.Access; access != nil {
 		s.state.Access = &store.Access{Endpoint: access.Endpoint, CACert: string(access.CACert), Kubeconfig: string(access.Kubeconfig)}
 		s.secrets.Add(s.state.Access.Kubeconfig)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -76,15 +75,15 @@ func (s *pass) planCluster(ctx context.Context) (plan v1.Plan, err error) {
 	if err != nil {
 		return plan, err
 	}
-	plan = v1.Plan{Hash: s.planHash(), Actions: inOrder(engine, s.topologyActions(ctx))}
+	plan = v1.Plan{Hash: s.planHash(), Actions: slices.Concat(s.guardChange().Lost(), s.lostSnapshots(), inOrder(engine, s.topologyActions(ctx)))}
 	switch failure := s.state.Failure; {
 	case len(plan.Actions) == 0:
 	case fate.Paused(cluster, nil):
 		plan.Held = "spec.paused to be lifted"
 	case failure != nil && failure.Hash == s.desired.Hash && failure.NextRetry.IsZero():
 		plan.Held = fmt.Sprintf("`slipway retry %s`, since this spec has failed: %s", cluster.Name, failure.Message)
-	case disruptive(plan.Actions) && s.state.Applied != nil:
-		plan.Held = s.obstacle()
+	case s.state.Applied != nil:
+		plan.Held = s.obstacle(plan.Actions)
 	}
 	return plan, nil
 }
@@ -150,61 +149,55 @@ func (s *pass) engineActions(ctx context.Context) ([]v1.Action, error) {
 	return actions, err
 }
 
-// planHash stays the same through all the steps of one change.
-func (s *pass) planHash() string {
-	spec := s.cluster.Spec
-	return digest(s.state.Salt, []string{
-		digest(nil, identifying(s.finalConfig())), s.desired.Endpoint, strconv.Itoa(s.state.Approvals),
-		digest(nil, v1.ClusterSpec{ControlPlane: spec.ControlPlane, Etcd: spec.Etcd, Pools: spec.Pools}),
-	})
-}
-
-func (s *pass) approved() bool {
-	return s.cluster.Spec.Approval != v1.ApprovalManual || s.cluster.Annotations[v1.AnnotationApprovedPlan] == s.planHash()
-}
-
-// obstacle says what disruptive work waits for, or "".
-func (s *pass) obstacle() string {
-	closed := window.Wait(s.cluster.Spec.Maintenance, s.now)
-	if s.approved() {
-		return closed
-	}
-	return strings.TrimSuffix(fmt.Sprintf("`slipway approve %s %s`, and then %s", s.cluster.Name, s.planHash(), closed), ", and then ")
-}
-
 // decideHold sets s.plan if disruptive work is due and may not start.
 func (s *pass) decideHold(ctx context.Context) error {
-	if opens := window.Opens(s.cluster.Spec.Maintenance, s.now); !opens.IsZero() {
-		s.window = window.Wait(s.cluster.Spec.Maintenance, s.now)
+	state := s.state
+	s.settleGuards()
+	if opens := window.Opens(state.Guards.Maintenance, s.now); !opens.IsZero() {
+		s.window = window.Wait(state.Guards.Maintenance, s.now)
 		s.again(opens.Sub(s.now))
 	}
-	state := s.state
-	if s.desired == nil || state.Applied == nil {
+	if state.Applied == nil {
 		return nil
 	}
-	state.Approved = state.Approved || s.cluster.Spec.Approval == v1.ApprovalManual && s.approved()
 	if state.Approved && s.specApplied() && s.desired.Target == "" && len(s.topologyActions(ctx).later) == 0 {
-		state.Approvals, state.Approved = state.Approvals+1, false
+		state.Approvals, state.Approved, state.LiftedGuards = state.Approvals+1, false, nil
 	}
-	obstacle := s.obstacle()
-	if obstacle == "" {
+	if s.window == "" && s.approved() {
 		return nil
 	}
+	actions := s.guardChange().Lost()
 	var engine []v1.Action
-	// Neither what has begun nor the way back from it is held here. The engine takes up no further node outside a window.
-	if begun := state.Attempt != nil && state.Attempt.Hash == s.desired.Hash; !begun && state.Applied.Hash != s.desired.Hash && s.due() != nil {
-		var err error
-		engine, err = s.engineActions(ctx)
-		// A spec that a built-in engine refuses fails when it is tried, before anything is touched. Of a plugin that is not known.
-		if _, plugin := s.engine.(drivers.Forwarder); err != nil && plugin {
-			engine = []v1.Action{{Verb: v1.VerbUpdate, Target: "cluster/" + s.cluster.Name, Reason: s.secrets.Text("its engine cannot say how: " + err.Error()), Disruptive: true}}
-			s.again(recheck)
-		} else if err != nil && !errors.Is(err, drivers.ErrInvalidConfig) {
+	if s.desired != nil {
+		lost, work, err := s.unstartedActions(ctx)
+		if err != nil {
 			return err
 		}
+		engine = slices.Concat(lost, work)
+		actions = slices.Concat(actions, lost, inOrder(work, s.topologyActions(ctx)))
 	}
-	if actions := inOrder(engine, s.topologyActions(ctx)); disruptive(actions) {
-		s.plan, s.specHeld = &v1.Plan{Hash: s.planHash(), Held: obstacle, Actions: abridge(actions, "cluster/"+s.cluster.Name)}, disruptive(engine)
+	if held := s.obstacle(actions); held != "" {
+		s.plan = &v1.Plan{Hash: s.planHash(), Held: held, Actions: abridge(actions, "cluster/"+s.cluster.Name)}
+		s.specHeld = s.obstacle(engine) != ""
 	}
 	return nil
+}
+
+// unstartedActions lists the snapshot settings that the desired spec loses, and the engine's work for it.
+// Neither what has begun nor the way back from it is held. The engine takes up no further node outside a window.
+func (s *pass) unstartedActions(ctx context.Context) (lost, work []v1.Action, err error) {
+	state := s.state
+	begun := state.Attempt != nil && state.Attempt.Hash == s.desired.Hash
+	if begun || state.Applied.Hash == s.desired.Hash || s.due() == nil {
+		return nil, nil, nil
+	}
+	work, err = s.engineActions(ctx)
+	// A spec that a built-in engine refuses fails when it is tried, before anything is touched. Of a plugin that is not known.
+	if _, plugin := s.engine.(drivers.Forwarder); err != nil && plugin {
+		work = []v1.Action{{Verb: v1.VerbUpdate, Target: "cluster/" + s.cluster.Name, Reason: s.secrets.Text("its engine cannot say how: " + err.Error()), Disruptive: true}}
+		s.again(recheck)
+	} else if err != nil && !errors.Is(err, drivers.ErrInvalidConfig) {
+		return nil, nil, err
+	}
+	return s.lostSnapshots(), work, nil
 }

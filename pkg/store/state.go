@@ -42,6 +42,9 @@ type State struct {
 	// Approvals counts the approved plans that were carried out, so that no approval serves twice. Approved is true while one is.
 	Approvals int  `json:"approvals,omitempty"`
 	Approved  bool `json:"approved,omitempty"`
+	// Guards are those in force. LiftedGuards describes those that the approved plan has lifted, which its hash covers until it is carried out.
+	Guards       *Guards  `json:"guards,omitempty"`
+	LiftedGuards []string `json:"liftedGuards,omitempty"`
 	// Retries counts the failures that a person has ended.
 	Retries int64 `json:"retries,omitempty"`
 	// Busy is the operation that the engine is in, and OperationFailure the record of the last failed step of one.
@@ -51,6 +54,12 @@ type State struct {
 	Restored bool `json:"restored,omitempty"`
 	// Written is the Cluster's spec as it was when it was last applied in full, for an engine that puts it into snapshots.
 	Written *v1.ClusterSpec `json:"written,omitempty"`
+	// SnapshotKeys are all the keys that the cluster's snapshots have been encrypted with, oldest first.
+	SnapshotKeys []string `json:"snapshotKeys,omitempty"`
+	// HadBucket is true if snapshots may have been uploaded, so that their keys must outlive the Cluster.
+	HadBucket bool `json:"hadBucket,omitempty"`
+	// FinalSnapshot names the snapshot that was taken for the Cluster's deletion, once it is in the bucket.
+	FinalSnapshot string `json:"finalSnapshot,omitempty"`
 	// NodeVersion is the version that a new worker gets.
 	NodeVersion string `json:"nodeVersion,omitempty"`
 	// Membership identifies the members that were last applied in full.
@@ -83,6 +92,14 @@ type Spec struct {
 	DefaultRegistry string `json:"defaultRegistry,omitempty"`
 	// FormerGroups are the settings of the pools that have left the spec and still had machines. The hash leaves them out.
 	FormerGroups map[string]drivers.NodeConfig `json:"formerGroups,omitempty"`
+}
+
+// Guards are the settings that keep a cluster from being disrupted or destroyed. One that is off has its zero value.
+type Guards struct {
+	v1.Guards
+	Maintenance *v1.Maintenance `json:"maintenance,omitempty"`
+	// OtherFields identifies the rest of the last spec that had them all.
+	OtherFields string `json:"otherFields,omitempty"`
 }
 
 // Failure records that something with a hash failed.

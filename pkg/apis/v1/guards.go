@@ -12,3 +12,26 @@ type Guards struct {
 	// +optional
 	DeletionPolicy DeletionPolicy `json:"deletionPolicy,omitempty"`
 }
+
+// appliedGuards returns the guards that hold whatever the spec says.
+func (c *Cluster) appliedGuards() Guards {
+	if c.Status.AppliedGuards == nil {
+		return Guards{}
+	}
+	return *c.Status.AppliedGuards
+}
+
+// NeedsApproval reports whether disruptive changes wait for approval, by the spec or by the applied one.
+func (c *Cluster) NeedsApproval() bool {
+	return c.Spec.Approval == ApprovalManual || c.appliedGuards().Approval == ApprovalManual
+}
+
+// Protected reports whether the Cluster has deletion protection, by the spec or by the applied one.
+func (c *Cluster) Protected() bool {
+	return c.Spec.DeletionProtection || c.appliedGuards().DeletionProtection
+}
+
+// Orphans reports whether deleting the Cluster leaves the cluster running, by the spec or by the applied one.
+func (c *Cluster) Orphans() bool {
+	return c.EffectiveDeletionPolicy() == DeletionPolicyOrphan || c.appliedGuards().DeletionPolicy == DeletionPolicyOrphan
+}
