@@ -90,7 +90,7 @@ func scale(c *call, cluster *v1.Cluster) error {
 	} else if err != nil {
 		return err
 	}
-	p, err := c.service.Scale(c.ctx, g, *ask.Replicas, false)
+	p, err := c.service.Scale(c.ctx, g, *ask.Replicas)
 	return c.conclude(p, blame("replicas", err))
 }
 
@@ -115,12 +115,7 @@ func upgrade(c *call, cluster *v1.Cluster) error {
 	if err != nil {
 		return err
 	}
-	// What would be refused never reaches the spec.
-	plan, err := c.plan(p.Plan)
-	if err == nil && c.dryRun {
-		return send(c, plan)
-	}
-	return c.conclude(p, blame("version", err))
+	return blame("version", c.conclude(p, nil))
 }
 
 func approve(c *call, cluster *v1.Cluster) error {
@@ -165,9 +160,18 @@ func createSnapshot(c *call, cluster *v1.Cluster) error {
 	return send(c, taken)
 }
 
-func deleteSnapshot(c *call, cluster *v1.Cluster) error {
+// snapshot reads the one that the path names.
+func (c *call) snapshot(cluster *v1.Cluster) (*v1.EtcdSnapshot, error) {
 	c.detail = c.r.PathValue("snapshot")
 	found, err := c.service.Snapshot(c.ctx, cluster, c.detail)
+	if err != nil {
+		return nil, err
+	}
+	return found, c.sameObject("snapshot", found)
+}
+
+func deleteSnapshot(c *call, cluster *v1.Cluster) error {
+	found, err := c.snapshot(cluster)
 	if err != nil {
 		return err
 	}
@@ -175,8 +179,7 @@ func deleteSnapshot(c *call, cluster *v1.Cluster) error {
 }
 
 func restoreSnapshot(c *call, cluster *v1.Cluster) error {
-	c.detail = c.r.PathValue("snapshot")
-	found, err := c.service.Snapshot(c.ctx, cluster, c.detail)
+	found, err := c.snapshot(cluster)
 	if err != nil {
 		return err
 	}

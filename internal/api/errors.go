@@ -36,6 +36,9 @@ func describe(err error) wire.Error {
 		return own
 	}
 	e := wire.Error{Message: new(redact.Set).Whole(err.Error()), Fields: faults(err)}
+	if changed, ok := errors.AsType[service.PlanChangedError](err); ok {
+		e.Plan = &changed.Plan
+	}
 	_, network := errors.AsType[*net.OpError](err)
 	switch {
 	case apierrors.IsUnauthorized(err):

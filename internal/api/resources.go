@@ -29,7 +29,7 @@ type page[T any] struct {
 }
 
 func (r resource) routes() []route {
-	one, list, dryRun := shape{name: r.kind}, shape{name: r.kind + "List"}, []string{"dryRun"}
+	one, list := shape{name: r.kind}, shape{name: r.kind + "List"}
 	filters, path := []string{"limit", "continue", "labelSelector", "search", "phase", "version", "driver", "cluster"}, "/v1/"+r.plural
 	all := []route{{method: http.MethodGet, path: path, id: "listAll" + r.kind + "s", summary: "All " + r.kind + "s that the caller may see", handle: r.list, query: filters, out: list}}
 	if !r.global {
@@ -40,17 +40,17 @@ func (r resource) routes() []route {
 	if r.create {
 		all = append(all, route{
 			method: http.MethodPost, path: path, id: "create" + r.kind, summary: "Create a " + r.kind, handle: r.post,
-			query: dryRun, in: one, yaml: true, out: one, status: http.StatusCreated, audited: true,
+			query: planned, in: one, yaml: true, out: one, status: http.StatusCreated, audited: true,
 		})
 	}
 	if r.replace {
 		all = append(all, route{
 			method: http.MethodPut, path: path + "/{name}", id: "update" + r.kind, summary: "Replace the spec, labels and annotations of a " + r.kind + "; takes If-Match or metadata.resourceVersion",
-			handle: r.put, query: dryRun, in: one, yaml: true, out: one, audited: true,
+			handle: r.put, query: planned, in: one, yaml: true, out: one, audited: true,
 		})
 	}
 	if r.remove {
-		query := []string{"uid"}
+		query := []string{"uid", "generation"}
 		if r.kind == "Cluster" || r.kind == "Machine" {
 			query = append(query, "abandon")
 		}
@@ -134,8 +134,8 @@ func (r resource) delete(c *call) error {
 	if err != nil {
 		return err
 	}
-	if uid := c.query("uid"); uid != "" && uid != string(object.GetUID()) {
-		return refuse(wire.Conflict, "another %s has the name %s by now", r.kind, c.name)
+	if err := c.sameObject(r.kind, object); err != nil {
+		return err
 	}
 	c.detail = map[bool]string{true: "abandon"}[abandon]
 	return c.sendObject(object, c.service.Delete(c.ctx, object, abandon))
@@ -150,15 +150,18 @@ func (c *call) plan(work func(context.Context) (service.Plan, error)) (service.P
 	return work(c.ctx)
 }
 
-// conclude answers a dry run with the plan, and else makes the change.
+// conclude answers a dry run with the plan, and else makes the change. Either way, a spec that the plan refuses is refused.
 func (c *call) conclude(p *service.Proposal, err error) error {
 	if err != nil {
 		return err
 	}
 	if c.dryRun {
-		plan, err := c.plan(p.Plan)
+		plan, err := c.plan(p.Review)
+		if err == nil {
+			err = c.confirmed(plan)
+		}
 		if err != nil {
-			plan = p.Outline(describe(err))
+			return err
 		}
 		return send(c, plan)
 	}
@@ -169,12 +172,42 @@ func (c *call) conclude(p *service.Proposal, err error) error {
 		}
 		c.detail = strings.Join(paths, " ")
 	}
-	stored, err := p.Commit(c.ctx)
+	var result service.Result
+	plan, err := c.plan(func(ctx context.Context) (_ service.Plan, err error) {
+		result, err = p.Commit(ctx, c.confirmed)
+		return result.Plan, err
+	})
 	if err != nil {
 		return err
 	}
-	for _, t := range p.Takeovers() {
+	for _, t := range plan.Takeovers {
 		c.w.Header().Add("Warning", fmt.Sprintf("299 - %+.1000q", t.String()))
 	}
-	return c.sendObject(stored[0], nil)
+	return c.sendObject(result.Stored[0], nil)
+}
+
+// confirmed refuses a plan that is not the one which the request names, if it names one.
+func (c *call) confirmed(plan service.Plan) error {
+	if !c.r.URL.Query().Has("plan") {
+		return nil
+	}
+	return plan.Matches(c.query("plan"))
+}
+
+// sameObject refuses an object that is not the one, or not at the generation, that the request names.
+func (c *call) sameObject(kind string, object metav1.Object) error {
+	if uid := c.query("uid"); uid != "" && uid != string(object.GetUID()) {
+		return refuse(wire.Conflict, "another %s has the name %s by now", kind, object.GetName())
+	}
+	if !c.r.URL.Query().Has("generation") {
+		return nil
+	}
+	generation, err := strconv.ParseInt(c.query("generation"), 10, 64)
+	if err != nil {
+		return service.Invalid("generation", "must be the number in metadata.generation")
+	}
+	if generation != object.GetGeneration() {
+		return refuse(wire.Conflict, "the spec of %s %s has been changed since you read it; read it again", kind, object.GetName())
+	}
+	return nil
 }

@@ -55,6 +55,9 @@ const (
 	ofCluster   = inNamespace + "/clusters/{name}"
 )
 
+// planned are the parameters of a change that has a plan.
+var planned = []string{"dryRun", "plan"}
+
 // served are the kinds that have routes of their own.
 var served = []resource{
 	{kind: "Cluster", plural: "clusters", create: true, replace: true, remove: true},
@@ -69,7 +72,7 @@ var served = []resource{
 
 func routes() []route {
 	const get, post, remove = http.MethodGet, http.MethodPost, http.MethodDelete
-	cluster, dryRun := shape{name: "Cluster"}, []string{"dryRun"}
+	cluster := shape{name: "Cluster"}
 	all := []route{
 		{method: get, path: "/v1/openapi.json", id: "getOpenAPI", summary: "This document", handle: getOpenAPI, out: shape{name: "Object"}, public: true},
 		{method: get, path: "/v1/session", id: "getSession", summary: "Who the caller is, or how to log in", handle: getSession, out: typed[wire.Session](), public: true},
@@ -77,7 +80,7 @@ func routes() []route {
 			method: post, path: "/v1/session", id: "logIn", summary: "Start a browser's session", handle: logIn,
 			in: typed[wire.Login](), out: typed[wire.Session](), public: true, audited: true, maxBody: maxLoginBody,
 		},
-		{method: remove, path: "/v1/session", id: "logOut", summary: "Have the browser forget its session", handle: logOut, out: typed[wire.Session](), public: true},
+		{method: remove, path: "/v1/session", id: "logOut", summary: "End the browser's session, on every replica", handle: logOut, out: typed[wire.Session](), public: true, audited: true},
 		{method: get, path: "/v1/namespaces", id: "listNamespaces", summary: "The namespaces in which the caller may list clusters", handle: listNamespaces, out: typed[wire.Namespaces]()},
 		{method: get, path: inNamespace + "/rights", id: "getRights", summary: "What the caller may do in a namespace", handle: getRights, query: []string{"cluster"}, out: typed[wire.Rights]()},
 		{
@@ -106,8 +109,8 @@ func routes() []route {
 			method: post, path: ofCluster + "/kubeconfig", id: "createKubeconfig", summary: "A kubeconfig for a cluster; takes create on clusters/kubeconfig", handle: withCluster(getKubeconfig),
 			in: typed[wire.KubeconfigRequest](), out: typed[wire.Kubeconfig](), audited: true,
 		},
-		{method: post, path: ofCluster + "/scale", id: "scaleCluster", summary: "Change the size of a pool or a control plane", handle: withCluster(scale), query: dryRun, in: typed[wire.Scale](), out: cluster, audited: true},
-		{method: post, path: ofCluster + "/upgrade", id: "upgradeCluster", summary: "Upgrade a cluster's Kubernetes", handle: withCluster(upgrade), query: dryRun, in: typed[wire.Upgrade](), out: cluster, audited: true},
+		{method: post, path: ofCluster + "/scale", id: "scaleCluster", summary: "Change the size of a pool or a control plane", handle: withCluster(scale), query: planned, in: typed[wire.Scale](), out: cluster, audited: true},
+		{method: post, path: ofCluster + "/upgrade", id: "upgradeCluster", summary: "Upgrade a cluster's Kubernetes", handle: withCluster(upgrade), query: planned, in: typed[wire.Upgrade](), out: cluster, audited: true},
 		{method: post, path: ofCluster + "/approve", id: "approveCluster", summary: "Let the plan that a cluster holds be carried out", handle: withCluster(approve), in: typed[wire.Approval](), out: cluster, audited: true},
 		{method: post, path: ofCluster + "/retry", id: "retryCluster", summary: "Have all that has failed tried again now", handle: withCluster(retry), out: cluster, audited: true},
 		{method: get, path: ofCluster + "/snapshots", id: "listSnapshots", summary: "A cluster's snapshots, oldest first", handle: withCluster(listSnapshots), out: shape{name: "EtcdSnapshotList"}},
@@ -117,11 +120,11 @@ func routes() []route {
 		},
 		{
 			method: remove, path: ofCluster + "/snapshots/{snapshot}", id: "deleteSnapshot", summary: "Delete every copy of a snapshot", handle: withCluster(deleteSnapshot),
-			out: shape{name: "EtcdSnapshot"}, status: http.StatusAccepted, audited: true,
+			query: []string{"uid"}, out: shape{name: "EtcdSnapshot"}, status: http.StatusAccepted, audited: true,
 		},
 		{
 			method: post, path: ofCluster + "/snapshots/{snapshot}/restore", id: "restoreSnapshot", summary: "Take a cluster back to a snapshot; all writes since are lost", handle: withCluster(restoreSnapshot),
-			out: shape{name: "Operation"}, status: http.StatusAccepted, audited: true,
+			query: []string{"uid"}, out: shape{name: "Operation"}, status: http.StatusAccepted, audited: true,
 		},
 	}
 	for _, r := range served {
@@ -133,6 +136,8 @@ func routes() []route {
 // parameters describes those of queries.
 var parameters = map[string]struct{ kind, description string }{
 	"dryRun":        {"boolean", "Change nothing, and answer with the plan."},
+	"plan":          {"string", "The id of the plan that was confirmed. If the change has another plan by now, it is refused with 409 and the new plan."},
+	"generation":    {"integer", "Only if its spec still has this metadata.generation."},
 	"abandon":       {"boolean", "End the deletion even if a driver cannot confirm it."},
 	"uid":           {"string", "Only if it still is the object with this metadata.uid."},
 	"limit":         {"integer", "The most items to a page: 100 if left out, and up to 1000."},

@@ -79,7 +79,7 @@ func (b *bench) onSite(ctx context.Context, round func(site) (figures, error)) (
 	}
 	s := site{b, home.Dir(dir)}
 	got, err := round(s)
-	return got, errors.Join(err, b.keepLogs("slipway", dir), s.slipway(context.WithoutCancel(ctx), "", "down", "--purge", "--force"))
+	return got, errors.Join(err, b.keepLogs("slipway", dir), s.slipway(context.WithoutCancel(ctx), "", "down", "--purge", "--force", "--yes"))
 }
 
 func (s site) slipway(ctx context.Context, stdin string, args ...string) error {

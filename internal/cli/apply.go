@@ -22,8 +22,9 @@ func (a *app) apply() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "apply -f FILE",
 		Short: "Create or change resources",
-		Long:  "Create or change resources. All are checked, here and by the management cluster, before any is written.",
-		Args:  cobra.NoArgs,
+		Long: "Create or change resources. All are checked, here and by the management cluster, before any is written. " +
+			"A spec that `slipway plan` refuses is not written. With no terminal, a change that destroys something needs --yes.",
+		Args: cobra.NoArgs,
 	}
 	files, limited := filesFlag(cmd, true), timeoutFlag(cmd, 30*time.Minute)
 	wait := cmd.Flags().Bool("wait", false, "wait until the clusters and machines are ready")
@@ -59,12 +60,9 @@ func (a *app) write(ctx context.Context, to *target.Target, documents []*manifes
 	if err != nil {
 		return fmt.Errorf("%w\nnothing was applied", err)
 	}
-	if err := a.consent(ctx, p, a.review(ctx, p)); err != nil {
-		return err
-	}
-	stored, err := p.Commit(ctx)
-	for i, after := range stored {
-		a.say("%s/%s %s", strings.ToLower(after.GetKind()), after.GetName(), outcome(p.Edits[i].Before, after))
+	result, err := a.commit(ctx, p)
+	for i, after := range result.Stored {
+		a.say("%s/%s %s", strings.ToLower(after.GetKind()), after.GetName(), outcome(result.Before[i], after))
 	}
 	return err
 }

@@ -15,7 +15,6 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
@@ -159,49 +158,6 @@ func printf(w io.Writer, format string, args []string) {
 		parts[i] += output.Line(arg)
 	}
 	_, _ = fmt.Fprintln(w, strings.Join(parts, ""))
-}
-
-func (a *app) yesFlag(cmd *cobra.Command) {
-	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
-}
-
-// person returns where answers come from, or nil if nobody is there. Standard input may be taken by a file.
-func (a *app) person() io.Reader {
-	if _, attended := a.terminal(); attended {
-		return a.stdin
-	}
-	if screen, ok := a.stderr.(*os.File); ok && term.IsTerminal(int(screen.Fd())) {
-		if keyboard, err := os.Open("/dev/tty"); err == nil {
-			return keyboard
-		}
-	}
-	return nil
-}
-
-// confirm asks only where a person is there to answer.
-func (a *app) confirm(ctx context.Context, yes bool, question string) error {
-	if yes {
-		return nil
-	}
-	person := a.person()
-	if person == nil {
-		return nil
-	}
-	_, _ = fmt.Fprintf(a.stderr, "%s [y/N] ", output.Line(question))
-	answers := make(chan string, 1)
-	go func() {
-		var answer string
-		_, _ = fmt.Fscanln(person, &answer)
-		answers <- strings.ToLower(answer)
-	}()
-	select {
-	case answer := <-answers:
-		if answer == "y" || answer == "yes" {
-			return nil
-		}
-	case <-ctx.Done():
-	}
-	return errors.New("nothing was changed")
 }
 
 // timeoutFlag adds --timeout, and returns what applies it to the command's context.

@@ -53,7 +53,7 @@ func TestEachExampleGivesOneResultHoweverItIsSaved(t *testing.T) {
 			t.Error("the quickstart example is not what up makes")
 		}
 		want, problems, code := run(t, "", "validate", "-f", example, "-o", "json")
-		if code != 0 || !strings.Contains(want, `"deletionPolicy": "Delete"`) || strings.Contains(want, "replace-me") {
+		if code != 0 || !strings.Contains(want, `"domain": "cluster.local"`) || strings.Contains(want, "replace-me") {
 			t.Fatalf("%s: %s%s", example, want, problems)
 		}
 		crlf := strings.ReplaceAll(text, "\n", "\r\n")

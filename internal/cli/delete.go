@@ -17,6 +17,7 @@ import (
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
 	"slipway.dev/slipway/internal/driverargs"
+	"slipway.dev/slipway/internal/service"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -54,8 +55,13 @@ func (a *app) delete() *cobra.Command {
 				return err
 			}
 		}
-		if err := a.confirm(ctx, a.yes, fmt.Sprintf("Delete %s %s, with all that it holds?", kind, strings.Join(names, ", "))); err != nil {
+		if err := a.confirm(ctx, a.yes, deletionQuestion(objects)); err != nil {
 			return err
+		}
+		for _, object := range objects[1:] {
+			if err := serviceOf(to).Unchanged(ctx, object); err != nil && !a.yes {
+				return fmt.Errorf("%w\nnothing was deleted; run the command again", err)
+			}
 		}
 		for _, object := range objects {
 			if err := serviceOf(to).Delete(ctx, object, *abandon); err != nil {
@@ -72,6 +78,18 @@ func (a *app) delete() *cobra.Command {
 		return nil
 	}
 	return cmd
+}
+
+func deletionQuestion(objects []*unstructured.Unstructured) string {
+	var parts []string
+	for _, object := range objects {
+		fate := "with all that it holds"
+		if service.KeepsRunning(object) {
+			fate = "leaving its nodes running"
+		}
+		parts = append(parts, fmt.Sprintf("%s %s, %s", object.GetKind(), object.GetName(), fate))
+	}
+	return "Delete " + strings.Join(parts, "; ") + "?"
 }
 
 func (a *app) awaitGone(ctx context.Context, to *target.Target, object *unstructured.Unstructured) error {

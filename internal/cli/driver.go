@@ -265,6 +265,7 @@ func pointers[T any](items []T) (all []*T) {
 func (a *app) driverRemove() *cobra.Command {
 	cmd := &cobra.Command{Use: "remove NAME", Short: "Remove a plugin that no cluster uses", Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeDriver}
 	limited := timeoutFlag(cmd, time.Minute)
+	a.yesFlag(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		ctx, cancel := limited()
 		defer cancel()
@@ -287,6 +288,11 @@ func (a *app) driverRemove() *cobra.Command {
 		asEngine, forMachines := plugins.Users(d.Name, pointers(clusters.Items), pointers(machines.Items))
 		if users := slices.Concat(asEngine, forMachines); len(users) > 0 && d.Status.SHA256 != "" {
 			return fmt.Errorf("driver %s is in use; first delete the clusters %s", d.Name, conditions.List(users, ", "))
+		}
+		// `driver add` brings an unused plugin back, but for the namespaces that an admin has let use the server's identity.
+		harmless := d.Spec.ServerIdentity == nil
+		if err := a.confirmUnchanged(ctx, a.yes || harmless, to, "Driver", d.Name, "Remove the driver "+d.Name+", and its serverIdentity with it?"); err != nil {
+			return err
 		}
 		if err := to.Drivers().Delete(ctx, d.Name, metav1.DeleteOptions{}); err != nil {
 			return err

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"slipway.dev/slipway/internal/cli/target"
 	"slipway.dev/slipway/internal/service"
@@ -61,9 +63,10 @@ func (a *app) awaitGroup(ctx context.Context, g group) error {
 
 func (a *app) scale() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "scale CLUSTER POOL --replicas N",
-		Short:   "Change the number of machines in a pool or a control plane",
-		Long:    "Change the number of machines in a pool or a control plane, in the Cluster's spec if it comes from there.\n\n" + groupUsage,
+		Use:   "scale CLUSTER POOL --replicas N",
+		Short: "Change the number of machines in a pool or a control plane",
+		Long: "Change the number of machines in a pool or a control plane, in the Cluster's spec if it comes from there. " +
+			"Like any edit of the spec, removing machines waits for approval and maintenance windows.\n\n" + groupUsage,
 		Example: "  slipway scale dev workers --replicas 5\n  slipway scale dev control-plane --replicas 3 --wait",
 		Args:    cobra.RangeArgs(1, 2), ValidArgsFunction: a.completeCluster,
 	}
@@ -76,16 +79,59 @@ func (a *app) scale() *cobra.Command {
 		ctx, cancel := limited()
 		defer cancel()
 		g, err := a.findGroup(ctx, args)
-		if err == nil {
-			err = a.committer(ctx)(serviceOf(g.to).Scale(ctx, g.Group, *replicas, true))
-		}
 		if err != nil {
 			return err
 		}
-		if a.say("%s scaled", g.String()); *wait {
-			return a.awaitGroup(ctx, g)
+		p, err := serviceOf(g.to).Scale(ctx, g.Group, *replicas)
+		if err != nil {
+			return err
 		}
-		return nil
+		result, err := a.commit(ctx, p)
+		if err != nil {
+			return err
+		}
+		if a.report(g, "scaled", result); !*wait {
+			return nil
+		}
+		if err := a.awaitReplicas(ctx, g, *replicas); err != nil {
+			return err
+		}
+		return a.awaitGroup(ctx, g)
 	}
 	return cmd
+}
+
+// report says that something was done to a group, or what it still waits for.
+func (a *app) report(g group, done string, result service.Result) {
+	if held := result.Plan.Held(); held != "" {
+		a.say("%s will be %s; it waits for %s", g.String(), done, held)
+	} else {
+		a.say("%s %s", g.String(), done)
+	}
+}
+
+// awaitReplicas waits until the server has copied a size from the Cluster to the group, which it may hold for approval or a window.
+func (a *app) awaitReplicas(ctx context.Context, g group, replicas int32) error {
+	if g.OfEngine || g.Cluster == "" {
+		return nil
+	}
+	return a.steps.Run("Waiting until the server starts the change", func() error {
+		return a.poll(ctx, func() (string, error) {
+			seen, err := resourceOf(g.to, g.Object).Get(ctx, g.Object.GetName(), metav1.GetOptions{})
+			if err != nil {
+				return "", err
+			}
+			if now, _, _ := unstructured.NestedInt64(seen.Object, "spec", "replicas"); now == int64(replicas) {
+				return "", nil
+			}
+			cluster, err := g.to.Clusters(g.to.Namespace).Get(ctx, g.Cluster, metav1.GetOptions{})
+			if err != nil {
+				return "", err
+			}
+			if cluster.Status.Phase == v1.ClusterPaused {
+				return "", finalError{fmt.Errorf("cluster %s is paused", g.Cluster)}
+			}
+			return cmp.Or(cluster.Status.Message, noServer), nil
+		})
+	})
 }

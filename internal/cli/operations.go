@@ -118,10 +118,15 @@ func (a *app) rotateCerts() *cobra.Command {
 			return a.continueRotation(ctx, to, spec, *wait, step)
 		}
 		question := "The control plane restarts, one machine at a time. Go on?"
+		if len(spec.Keys) > 0 {
+			question = "The old keys will stop working, and the control plane restarts, one machine at a time. Go on?"
+		}
 		if *all {
 			question = "Every kubeconfig and stored service account token of this cluster will stop working. Go on?"
 		}
-		if err := a.confirm(ctx, a.yes, question); err != nil {
+		// New certificates from the same keys destroy nothing, so only a person is asked about them.
+		harmless := len(spec.Keys) == 0 && a.person() == nil
+		if err := a.confirmUnchanged(ctx, a.yes || harmless, to, "Cluster", cluster.Name, question); err != nil {
 			return err
 		}
 		return a.operate(ctx, to, spec, *wait, step)
@@ -159,7 +164,7 @@ func (a *app) node() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := a.confirm(ctx, a.yes || kind != v1.OperationReboot, "Drain and reboot "+m.Name+"?"); err != nil {
+			if err := a.confirmUnchanged(ctx, a.yes || kind != v1.OperationReboot, to, "Machine", m.Name, "Drain and reboot "+m.Name+"?"); err != nil {
 				return err
 			}
 			return a.operate(ctx, to, v1.OperationSpec{ClusterName: m.Spec.ClusterName, Type: kind, Machine: m.Name}, *wait, string(kind)+" "+m.Name)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -37,10 +36,7 @@ func (a *app) plan() *cobra.Command {
 			err = output.Encode(a.stdout, *format, plan)
 		} else if err == nil {
 			showChanges(a.stdout, plan.Changes)
-			a.warn(plan.Takeovers)
-			for _, note := range plan.Notes {
-				a.tell("%s", note)
-			}
+			a.remark(plan)
 		}
 		switch {
 		case !*detailed, err != nil:
@@ -68,25 +64,6 @@ func (a *app) planFiles(ctx context.Context, files []string, manager string, rem
 		err = fmt.Errorf("%w\nWith --api-url, a plan takes only the right to read", err)
 	}
 	return plan, err
-}
-
-// review shows a person who is there what is about to be done, and reports whether that calls for a question.
-func (a *app) review(ctx context.Context, p *service.Proposal) bool {
-	harmless := !slices.ContainsFunc(p.Edits, func(e preview.Edit) bool {
-		return e.Before != nil || slices.Contains([]string{"Operation", "Secret", "ConfigMap"}, e.After.GetKind())
-	})
-	if a.yes || harmless || a.person() == nil {
-		return false
-	}
-	plan, err := p.Plan(ctx)
-	if err != nil {
-		a.tell("There is no plan: %s", err.Error())
-		return true
-	}
-	if len(plan.Changes) > 0 {
-		showChanges(a.stderr, plan.Changes)
-	}
-	return plan.Disruptive
 }
 
 func showChanges(w io.Writer, changes []preview.Change) {
@@ -156,6 +133,10 @@ func (a *app) approve() *cobra.Command {
 		}
 		showPlan(a.stderr, &v1.Plan{Actions: plan.Actions})
 		if err := a.confirm(ctx, a.yes || len(args) == 2, "Approve this?"); err != nil {
+			return err
+		}
+		// The plan may have changed while the question was open.
+		if cluster, err = serviceOf(to).Cluster(ctx, cluster.Namespace, cluster.Name); err != nil {
 			return err
 		}
 		if _, err := serviceOf(to).Approve(ctx, cluster, plan.Hash); err != nil {

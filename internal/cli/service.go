@@ -36,29 +36,3 @@ func (a *app) findCluster(ctx context.Context, name string) (*target.Target, *v1
 	cluster, err := serviceOf(to).Cluster(ctx, to.Namespace, name)
 	return to, cluster, err
 }
-
-func (a *app) warn(takeovers []service.Takeover) {
-	for _, t := range takeovers {
-		a.tell("Warning: %s", t.String())
-	}
-}
-
-// consent warns of what a change takes from other field managers. It asks if there is any such thing, or if it is told to.
-func (a *app) consent(ctx context.Context, p *service.Proposal, ask bool) error {
-	takeovers := p.Takeovers()
-	a.warn(takeovers)
-	return a.confirm(ctx, a.yes || !ask && len(takeovers) == 0, "Go on?")
-}
-
-// committer returns what makes a change that has been proposed, after consent.
-func (a *app) committer(ctx context.Context) func(*service.Proposal, error) error {
-	return func(p *service.Proposal, err error) error {
-		if err == nil {
-			err = a.consent(ctx, p, false)
-		}
-		if err == nil {
-			_, err = p.Commit(ctx)
-		}
-		return err
-	}
-}

@@ -48,20 +48,7 @@ func (a *app) upgrade() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		p, err := serviceOf(to).Upgrade(ctx, cluster, version, *force)
-		if err != nil {
-			return err
-		}
-		// The plan is made even with nobody watching, so that what would be refused never reaches the spec.
-		plan, err := p.Plan(ctx)
-		if err != nil {
-			return err
-		}
-		showChanges(a.stderr, plan.Changes)
-		if err := a.consent(ctx, p, plan.Disruptive); err != nil {
-			return err
-		}
-		if _, err := p.Commit(ctx); err != nil {
+		if err := a.committer(ctx)(serviceOf(to).Upgrade(ctx, cluster, version, *force)); err != nil {
 			return err
 		}
 		if a.tell("spec.version is %s now; set it in the cluster's file too.", version); !*wait {

@@ -4,6 +4,7 @@ package preview
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,6 +23,7 @@ import (
 	"slipway.dev/slipway/internal/plugins"
 	"slipway.dev/slipway/internal/release"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/provisioner"
 )
 
@@ -35,6 +37,43 @@ type Change struct {
 	Fields []Field `json:"fields,omitempty"`
 	// Plan is there for a resource that has machines.
 	Plan *v1.Plan `json:"plan,omitempty"`
+	// Err says why its actions cannot be worked out.
+	Err error `json:"-"`
+}
+
+func (c Change) String() string { return strings.ToLower(c.Kind) + "/" + c.Name }
+
+// Describes reports whether this is the change of an object.
+func (c Change) Describes(object *unstructured.Unstructured) bool {
+	return c.Kind == object.GetKind() && c.Namespace == object.GetNamespace() && c.Name == object.GetName()
+}
+
+// Waits reports whether the spec would be stored, and wait for something such as a Secret or a driver.
+func (c Change) Waits() bool { return errors.Is(c.Err, provisioner.ErrWaiting) }
+
+// Refused reports whether the server would refuse the spec.
+func (c Change) Refused() bool { return !c.Waits() && errors.Is(c.Err, drivers.ErrInvalidConfig) }
+
+func (c Change) empty() bool { return !c.New && len(c.Fields) == 0 && c.Plan == nil && c.Err == nil }
+
+// compare returns what an edit itself tells of its change.
+func compare(edit Edit) Change {
+	change := Change{Kind: edit.After.GetKind(), Namespace: edit.After.GetNamespace(), Name: edit.After.GetName(), New: edit.Before == nil, Fields: Diff(edit.Before, edit.After)}
+	if change.Plan = lossOf(edit, change.Fields); change.New && change.Plan == nil {
+		change.Plan = ofNew(edit.After)
+	}
+	return change
+}
+
+// Outline stands in for Changes that have failed with an error.
+func Outline(edits []Edit, cause error) (changes []Change) {
+	for _, edit := range edits {
+		if change := compare(edit); !change.empty() {
+			change.Err = cause
+			changes = append(changes, change)
+		}
+	}
+	return changes
 }
 
 // Edit is one resource as it is stored, or nil, and as it would be.
@@ -48,6 +87,7 @@ func Disruptive(changes []Change) bool {
 }
 
 // Changes leaves out the resources that stay as they are and have nothing to be done.
+// A resource that cannot be planned has the cause in its Err, and does not hide the plans of the others.
 func Changes(ctx context.Context, management *client.Client, edits []Edit) (changes []Change, err error) {
 	byNamespace := map[string][]Edit{}
 	for _, edit := range edits {
@@ -105,7 +145,7 @@ func inNamespace(ctx context.Context, management *client.Client, namespace strin
 	var assumed assumptions
 	subjects := map[int]metav1.Object{}
 	for i, edit := range edits {
-		change := Change{Kind: edit.After.GetKind(), Namespace: namespace, Name: edit.After.GetName(), New: edit.Before == nil, Fields: Diff(edit.Before, edit.After)}
+		change := compare(edit)
 		if subjects[i], err = planned(edit.After, len(change.Fields) > 0); change.Kind == "Secret" && len(change.Fields) > 0 {
 			var secret *corev1.Secret
 			secret, err = typed[corev1.Secret](edit.After)
@@ -119,9 +159,7 @@ func inNamespace(ctx context.Context, management *client.Client, namespace strin
 		if err != nil {
 			return nil, err
 		}
-		if changes = append(changes, change); change.New {
-			changes[i].Plan = ofNew(edit.After)
-		}
+		changes = append(changes, change)
 	}
 	maps.DeleteFunc(subjects, func(_ int, subject metav1.Object) bool { return subject == nil })
 	if len(subjects) > 0 || assumed.some() {
@@ -129,7 +167,7 @@ func inNamespace(ctx context.Context, management *client.Client, namespace strin
 			return nil, err
 		}
 	}
-	return slices.DeleteFunc(changes, func(c Change) bool { return !c.New && len(c.Fields) == 0 && c.Plan == nil }), nil
+	return slices.DeleteFunc(changes, Change.empty), nil
 }
 
 // assumptions are the Secrets and ConfigMaps that would be written.
@@ -188,10 +226,7 @@ func addPlans(ctx context.Context, management *client.Client, namespace string, 
 		if without, bystander := unnamed[i]; bystander && without.Hash == plan.Hash {
 			continue
 		}
-		if err != nil {
-			return nil, fmt.Errorf("%s/%s: %w", strings.ToLower(changes[i].Kind), changes[i].Name, err)
-		}
-		if len(plan.Actions) > 0 {
+		if changes[i].Err = err; err == nil && len(plan.Actions) > 0 {
 			changes[i].Plan = &plan
 		}
 	}

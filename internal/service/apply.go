@@ -29,16 +29,19 @@ func (s *Service) Apply(ctx context.Context, documents []*manifest.Document) (*P
 	if err != nil {
 		return nil, err
 	}
-	return &Proposal{service: s, Edits: edits, Commit: func(ctx context.Context) (stored []*unstructured.Unstructured, err error) {
-		for _, d := range documents {
-			after, err := s.put(ctx, s.Caller, d.Object)
-			if err != nil {
-				return stored, place(d, err)
+	p := &Proposal{service: s, Edits: edits, documents: documents}
+	p.Again = func(ctx context.Context) (*Proposal, error) { return s.Apply(ctx, documents) }
+	for _, d := range documents {
+		p.writes = append(p.writes, func(ctx context.Context, stored *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
+			object := d.Object.DeepCopy()
+			if stored != nil {
+				object.SetResourceVersion(stored.GetResourceVersion())
 			}
-			stored = append(stored, after)
-		}
-		return stored, nil
-	}}, nil
+			after, err := s.put(ctx, s.Caller, object, dryRun...)
+			return after, place(d, err)
+		})
+	}
+	return p, nil
 }
 
 // handedOver is true of the kinds that people may be allowed to create, and not to read or change.

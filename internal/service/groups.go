@@ -11,10 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/preview"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -68,10 +66,11 @@ func (s *Service) Group(ctx context.Context, namespace, name string, kinds []str
 
 // PatchGroup proposes a merge patch of the group itself.
 func (s *Service) PatchGroup(ctx context.Context, g Group, patch string) (*Proposal, error) {
-	return s.propose(ctx, func(ctx context.Context, dryRun ...string) (preview.Edit, error) {
-		after, err := resourceOf(s.Caller, g.Object).Patch(ctx, g.Object.GetName(), types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: s.Manager, DryRun: dryRun})
-		return preview.Edit{Before: g.Object, After: after}, err
-	})
+	return s.proposeForGroup(ctx, g, s.mergePatch(patch))
+}
+
+func (s *Service) proposeForGroup(ctx context.Context, g Group, w write) (*Proposal, error) {
+	return s.propose(ctx, g.Object.GetKind(), g.Object.GetNamespace(), g.Object.GetName(), w)
 }
 
 // EditGroup proposes a change to the group's entry in its Cluster. Of pool and plane, one is nil.
@@ -94,9 +93,7 @@ func (s *Service) EditGroup(ctx context.Context, g Group, edit func(pool *v1.Poo
 		}
 		return Refuse(ErrState, "%s has left the spec of cluster %s", g, g.Cluster)
 	}
-	return s.propose(ctx, func(ctx context.Context, dryRun ...string) (preview.Edit, error) {
-		return s.update(ctx, "Cluster", g.Object.GetNamespace(), g.Cluster, dryRun, change)
-	})
+	return s.propose(ctx, "Cluster", g.Object.GetNamespace(), g.Cluster, s.update(change))
 }
 
 // jsonObject is a JSON object as the API machinery's unstructured objects hold it.
@@ -128,63 +125,4 @@ func editAs[T any](stored jsonObject, edit func(*T) error) error {
 		}
 	}
 	return err
-}
-
-// editBoth changes the Cluster's spec, if the group comes from there. To change it at once, it then patches the
-// group too, which may have been changed by itself while the spec stayed as it was.
-func (s *Service) editBoth(ctx context.Context, g Group, patch string, atOnce bool, edit func(*v1.Pool, *v1.ControlPlanePool) error) (*Proposal, error) {
-	if g.Cluster == "" {
-		return s.PatchGroup(ctx, g, patch)
-	}
-	spec, err := s.EditGroup(ctx, g, edit)
-	if err != nil || g.OfEngine || !atOnce {
-		return spec, err
-	}
-	same := len(preview.Diff(spec.Edits[0].Before, spec.Edits[0].After)) == 0
-	own, err := s.PatchGroup(ctx, g, patch)
-	if err != nil {
-		return nil, err
-	}
-	edits := spec.Edits
-	if same {
-		edits = slices.Concat(edits, own.Edits)
-	}
-	return &Proposal{service: s, Edits: edits, Commit: func(ctx context.Context) ([]*unstructured.Unstructured, error) {
-		stored, err := spec.Commit(ctx)
-		if err != nil {
-			return nil, err
-		}
-		more, err := own.Commit(ctx)
-		return append(stored, more...), err
-	}}, nil
-}
-
-// Scale proposes a number of machines. With atOnce it waits for no approval or maintenance window, whatever its plan says.
-func (s *Service) Scale(ctx context.Context, g Group, replicas int32, atOnce bool) (*Proposal, error) {
-	p, err := s.editBoth(ctx, g, fmt.Sprintf(`{"spec":{"replicas":%d}}`, replicas), atOnce, func(pool *v1.Pool, plane *v1.ControlPlanePool) error {
-		switch {
-		case plane != nil:
-			plane.Replicas = &replicas
-		case pool.Autoscale != nil:
-			return Refuse(ErrInvalid, "the pool has autoscale, so its size is the autoscaler's; change its min and max")
-		default:
-			pool.Replicas = &replicas
-		}
-		return nil
-	})
-	if apierrors.IsInvalid(err) {
-		err = refusal{ErrInvalid, err}
-	}
-	return p, err
-}
-
-// Pause proposes to hold a group's rollouts, or to let them go on.
-func (s *Service) Pause(ctx context.Context, g Group, paused bool) (*Proposal, error) {
-	if !g.IsPool() {
-		return s.PatchGroup(ctx, g, fmt.Sprintf(`{"metadata":{"annotations":{%q:%s}}}`, v1.AnnotationPaused, map[bool]string{true: `"true"`, false: "null"}[paused]))
-	}
-	return s.editBoth(ctx, g, fmt.Sprintf(`{"spec":{"paused":%t}}`, paused), true, func(pool *v1.Pool, _ *v1.ControlPlanePool) error {
-		pool.Paused = paused
-		return nil
-	})
 }

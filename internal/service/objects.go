@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/retry"
 
 	"slipway.dev/slipway/internal/manifest"
 	"slipway.dev/slipway/internal/preview"
@@ -22,10 +21,17 @@ import (
 
 // Create proposes a resource that must not exist yet.
 func (s *Service) Create(ctx context.Context, d *manifest.Document) (*Proposal, error) {
-	return s.propose(ctx, func(ctx context.Context, dryRun ...string) (preview.Edit, error) {
+	create := func(ctx context.Context, _ *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
 		after, err := resourceOf(s.Caller, d.Object).Create(ctx, d.Object, metav1.CreateOptions{FieldManager: s.Manager, DryRun: dryRun})
-		return preview.Edit{After: after}, place(d, err)
-	})
+		return after, place(d, err)
+	}
+	after, err := create(ctx, nil, metav1.DryRunAll)
+	if err != nil {
+		return nil, err
+	}
+	p := &Proposal{service: s, Edits: []preview.Edit{{After: after}}, writes: []write{create}, documents: []*manifest.Document{d}}
+	p.Again = func(ctx context.Context) (*Proposal, error) { return s.Create(ctx, d) }
+	return p, nil
 }
 
 // bookkeeping tells the labels and annotations that programs keep from those that people write.
@@ -57,39 +63,56 @@ func (s *Service) Replace(ctx context.Context, d *manifest.Document, unchanged f
 		}
 		return merged
 	}
-	return s.propose(ctx, func(ctx context.Context, dryRun ...string) (preview.Edit, error) {
-		edit, err := s.update(ctx, d.Object.GetKind(), d.Object.GetNamespace(), d.Object.GetName(), dryRun, func(object *unstructured.Unstructured) error {
-			if !unchanged(object) {
-				return Refuse(ErrConflict, "%s has been changed since you read it; read it again and repeat your edit", d)
-			}
-			object.SetLabels(merge(object.GetLabels(), d.Object.GetLabels()))
-			object.SetAnnotations(merge(object.GetAnnotations(), d.Object.GetAnnotations()))
-			object.Object["spec"] = d.Object.Object["spec"]
-			return nil
-		})
-		if apierrors.IsInvalid(err) {
-			err = place(d, err)
-		}
-		return edit, err
+	replace := s.update(func(object *unstructured.Unstructured) error {
+		object.SetLabels(merge(object.GetLabels(), d.Object.GetLabels()))
+		object.SetAnnotations(merge(object.GetAnnotations(), d.Object.GetAnnotations()))
+		object.Object["spec"] = d.Object.Object["spec"]
+		return nil
 	})
+	p, err := s.propose(ctx, d.Object.GetKind(), d.Object.GetNamespace(), d.Object.GetName(),
+		func(ctx context.Context, stored *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
+			// The commit makes sure that nobody has edited it since the dry run.
+			if len(dryRun) > 0 && !unchanged(stored) {
+				return nil, Refuse(ErrConflict, "%s has been changed since you read it; read it again and repeat your edit", d)
+			}
+			after, err := replace(ctx, stored, dryRun...)
+			if apierrors.IsInvalid(err) {
+				err = place(d, err)
+			}
+			return after, err
+		})
+	if err != nil {
+		return nil, err
+	}
+	p.documents = []*manifest.Document{d}
+	return p, nil
 }
 
-// update reads, changes and writes a resource. Fields that this version does not know are kept.
-func (s *Service) update(ctx context.Context, kind, namespace, name string, dryRun []string, change func(*unstructured.Unstructured) error) (edit preview.Edit, err error) {
-	api := Resource(s.Caller, kind, namespace)
-	backoff := retry.DefaultRetry
-	backoff.Steps = 10
-	err = retry.RetryOnConflict(backoff, func() (err error) {
-		if edit.Before, err = api.Get(ctx, name, metav1.GetOptions{}); err != nil {
-			return err
+// update returns the write that changes a resource in place. Fields that this version does not know are kept.
+func (s *Service) update(change func(*unstructured.Unstructured) error) write {
+	return func(ctx context.Context, stored *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
+		next := stored.DeepCopy()
+		if err := change(next); err != nil {
+			return nil, err
 		}
-		next := edit.Before.DeepCopy()
-		if err = change(next); err == nil {
-			edit.After, err = api.Update(ctx, next, metav1.UpdateOptions{FieldManager: s.Manager, DryRun: dryRun})
+		return resourceOf(s.Caller, stored).Update(ctx, next, metav1.UpdateOptions{FieldManager: s.Manager, DryRun: dryRun})
+	}
+}
+
+// mergePatch returns the write that applies a JSON merge patch.
+func (s *Service) mergePatch(text string) write {
+	return func(ctx context.Context, stored *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
+		var patch unstructured.Unstructured
+		if err := json.Unmarshal([]byte(text), &patch.Object); err != nil {
+			return nil, err
 		}
-		return err
-	})
-	return edit, err
+		patch.SetResourceVersion(stored.GetResourceVersion())
+		conditional, err := json.Marshal(patch.Object)
+		if err != nil {
+			return nil, err
+		}
+		return resourceOf(s.Caller, stored).Patch(ctx, stored.GetName(), types.MergePatchType, conditional, metav1.PatchOptions{FieldManager: s.Manager, DryRun: dryRun})
+	}
 }
 
 // Deletable reads an object, and refuses one whose deletion would fail or be undone.
@@ -98,7 +121,10 @@ func (s *Service) Deletable(ctx context.Context, kind, namespace, name string) (
 	if err != nil {
 		return nil, err
 	}
-	if protected, _, _ := unstructured.NestedBool(object.Object, "spec", "deletionProtection"); protected {
+	if cluster := asCluster(object); cluster != nil && cluster.Spec.DeletionProtection {
+		if !cluster.Spec.DeletionProtection {
+			return nil, Refuse(ErrState, "cluster %s keeps its deletionProtection until the server has applied the edit that removes it; `slipway why %s -n %s` says what that waits for", name, name, namespace)
+		}
 		return nil, Refuse(ErrState, "cluster %s has deletionProtection; set it to false first", name)
 	}
 	if owner := metav1.GetControllerOf(object); owner != nil && owner.Kind == "Cluster" && (kind == "MachineDeployment" || kind == "ControlPlane") {
@@ -107,16 +133,29 @@ func (s *Service) Deletable(ctx context.Context, kind, namespace, name string) (
 	return object, nil
 }
 
-// Delete starts the deletion of the very object that Deletable has returned.
+// KeepsRunning reports whether an object is a Cluster whose deletion leaves its nodes as they are.
+func KeepsRunning(object *unstructured.Unstructured) bool {
+	cluster := asCluster(object)
+	return cluster != nil && cluster.Spec.DeletionPolicy == v1.DeletionPolicyOrphan
+}
+
+// Delete starts the deletion of the very object that Deletable has returned. It is an ErrConflict if that has been edited since:
+// a cluster that was to be orphaned might now be destroyed.
 func (s *Service) Delete(ctx context.Context, object *unstructured.Unstructured, abandon bool) error {
 	propagation := metav1.DeletePropagationForeground
 	// The server takes these apart itself, in order.
 	if kind := object.GetKind(); kind == "Cluster" || kind == "Machine" || object.GetNamespace() == "" {
 		propagation = metav1.DeletePropagationBackground
 	}
-	err := resourceOf(s.Caller, object).Delete(ctx, object.GetName(), metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(object.GetUID())), PropagationPolicy: &propagation})
+	if _, err := resourceOf(s.Caller, object).Get(ctx, object.GetName(), metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		return nil
+	}
+	err := s.whileUnchanged(ctx, object, object, func(current *unstructured.Unstructured) error {
+		unchanged := metav1.NewRVDeletionPrecondition(current.GetResourceVersion()).Preconditions
+		return resourceOf(s.Caller, object).Delete(ctx, object.GetName(), metav1.DeleteOptions{Preconditions: unchanged, PropagationPolicy: &propagation})
+	})
 	if err == nil && abandon {
-		_, err = s.annotate(ctx, object.GetKind(), object, map[string]string{v1.AnnotationAbandon: "true"}, nil)
+		_, err = s.annotate(ctx, object.GetKind(), object, map[string]string{v1.AnnotationAbandon: "true"})
 	}
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -124,16 +163,26 @@ func (s *Service) Delete(ctx context.Context, object *unstructured.Unstructured,
 	return err
 }
 
-// annotate sets annotations on the very object that it is given, and text fields of its spec.
-func (s *Service) annotate(ctx context.Context, kind string, object metav1.Object, annotations, spec map[string]string, dryRun ...string) (*unstructured.Unstructured, error) {
-	var patch struct {
-		Metadata struct {
-			UID         types.UID         `json:"uid"`
-			Annotations map[string]string `json:"annotations,omitempty"`
-		} `json:"metadata"`
-		Spec map[string]string `json:"spec,omitempty"`
-	}
-	patch.Metadata.UID, patch.Metadata.Annotations, patch.Spec = object.GetUID(), annotations, spec
+// mergeDocument is a merge patch of annotations, and of text fields of a spec.
+type mergeDocument struct {
+	Metadata struct {
+		UID         types.UID         `json:"uid"`
+		Annotations map[string]string `json:"annotations,omitempty"`
+	} `json:"metadata"`
+	Spec map[string]string `json:"spec,omitempty"`
+}
+
+// patchOf returns a merge patch that applies only to the very object that it is given.
+func patchOf(object metav1.Object, annotations, spec map[string]string) string {
+	patch := mergeDocument{Spec: spec}
+	patch.Metadata.UID, patch.Metadata.Annotations = object.GetUID(), annotations
+	// Strings can always be encoded.
 	text, _ := json.Marshal(patch)
-	return Resource(s.Caller, kind, object.GetNamespace()).Patch(ctx, object.GetName(), types.MergePatchType, text, metav1.PatchOptions{FieldManager: s.Manager, DryRun: dryRun})
+	return string(text)
+}
+
+// annotate sets annotations on the very object that it is given.
+func (s *Service) annotate(ctx context.Context, kind string, object metav1.Object, annotations map[string]string) (*unstructured.Unstructured, error) {
+	patch := []byte(patchOf(object, annotations, nil))
+	return Resource(s.Caller, kind, object.GetNamespace()).Patch(ctx, object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: s.Manager})
 }

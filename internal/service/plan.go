@@ -18,7 +18,7 @@ import (
 // is one, makes it for a caller who may read the resource and its plans. Nothing is compared with
 // what the caller may not read: whether a Secret would change tells whether a guess at it is right.
 func (s *Service) PlanDocuments(ctx context.Context, documents []*manifest.Document) (Plan, error) {
-	p, by := &Proposal{service: s}, map[*manifest.Document]*client.Client{}
+	p, by := &Proposal{service: s, documents: documents}, map[*manifest.Document]*client.Client{}
 	var rehearsed []*manifest.Document
 	for _, d := range documents {
 		var err error

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,76 +12,48 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
+	"slipway.dev/slipway/internal/manifest"
 	"slipway.dev/slipway/internal/preview"
-	"slipway.dev/slipway/pkg/drivers"
 )
 
 // Proposal is a change that the management cluster has accepted in a dry run.
 type Proposal struct {
 	Edits []preview.Edit
-	// Commit makes the change, and returns each resource that it has stored, in the order of Edits.
-	Commit func(context.Context) ([]*unstructured.Unstructured, error)
+	// Again proposes the same change of the resources as they are by now.
+	Again func(context.Context) (*Proposal, error)
 
 	service *Service
-	notes   []string
+	// writes has one for each of the Edits.
+	writes []write
+	// documents are the files that the change comes from, if any.
+	documents []*manifest.Document
+	notes     []string
+	reviewed  *Plan
 }
 
-// write stores one resource, or tries that if it is given metav1.DryRunAll.
-type write func(ctx context.Context, dryRun ...string) (preview.Edit, error)
+// write stores one resource, or tries that if it is given metav1.DryRunAll. stored is nil for a new resource.
+// Otherwise the write must fail with a conflict if the resource no longer has stored's resourceVersion.
+type write func(ctx context.Context, stored *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error)
 
-func (s *Service) propose(ctx context.Context, w write) (*Proposal, error) {
-	edit, err := w(ctx, metav1.DryRunAll)
+// propose reads a resource that exists, and tries a write on it.
+func (s *Service) propose(ctx context.Context, kind, namespace, name string, w write) (*Proposal, error) {
+	var edit preview.Edit
+	err := retryOnConflict(func() (err error) {
+		if edit.Before, err = Resource(s.Caller, kind, namespace).Get(ctx, name, metav1.GetOptions{}); err == nil {
+			edit.After, err = w(ctx, edit.Before, metav1.DryRunAll)
+		}
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	return &Proposal{service: s, Edits: []preview.Edit{edit}, Commit: func(ctx context.Context) ([]*unstructured.Unstructured, error) {
-		edit, err := w(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return []*unstructured.Unstructured{edit.After}, nil
-	}}, nil
+	again := func(ctx context.Context) (*Proposal, error) { return s.propose(ctx, kind, namespace, name, w) }
+	return &Proposal{service: s, Edits: []preview.Edit{edit}, writes: []write{w}, Again: again}, nil
 }
 
-// Plan is all that is known of a change before it is made.
-type Plan struct {
-	Changes    []preview.Change `json:"changes"`
-	Disruptive bool             `json:"disruptive"`
-	Takeovers  []Takeover       `json:"takeovers,omitempty"`
-	// Notes say what the plan leaves out.
-	Notes []string `json:"notes,omitempty"`
-	// Problem is set if a change can be stored although its actions cannot be worked out.
-	Problem string `json:"problem,omitempty"`
-}
-
-// Plan works out what the change brings about.
-func (p *Proposal) Plan(ctx context.Context) (Plan, error) {
-	from := p.service.Caller
-	for _, edit := range p.Edits {
-		// What has no namespace has no machines, and so is only compared.
-		if namespace := edit.After.GetNamespace(); namespace != "" {
-			var err error
-			if from, err = p.service.borrow(ctx, RightPlan, namespace, clusterName(edit.After)); err != nil {
-				return Plan{}, err
-			}
-		}
-	}
-	changes, err := preview.Changes(ctx, from, p.Edits)
-	if errors.Is(err, drivers.ErrInvalidConfig) {
-		err = refusal{ErrInvalid, err}
-	}
-	return Plan{Changes: append([]preview.Change{}, changes...), Disruptive: preview.Disruptive(changes), Takeovers: p.Takeovers(), Notes: p.notes}, err
-}
-
-// Outline stands in for a plan that has failed: the fields alone, and the assumption of the worst.
-func (p *Proposal) Outline(problem error) Plan {
-	plan := Plan{Disruptive: true, Takeovers: p.Takeovers(), Problem: problem.Error()}
-	for _, e := range p.Edits {
-		plan.Changes = append(plan.Changes, preview.Change{
-			Kind: e.After.GetKind(), Namespace: e.After.GetNamespace(), Name: e.After.GetName(), New: e.Before == nil, Fields: preview.Diff(e.Before, e.After),
-		})
-	}
-	return plan
+// add makes another proposal's edits follow this one's.
+func (p *Proposal) add(other *Proposal) {
+	p.Edits, p.writes = append(p.Edits, other.Edits...), append(p.writes, other.writes...)
 }
 
 // clusterName is empty for anything but a Cluster, whose plan then takes the right for the whole namespace.

@@ -16,7 +16,6 @@ import (
 
 	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/preview"
 	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/snapshot"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -35,14 +34,13 @@ func (s *Service) Upgrade(ctx context.Context, cluster *v1.Cluster, version stri
 	if cluster.Status.Failure != nil {
 		annotations[v1.AnnotationRetry] = "true"
 	}
-	return s.propose(ctx, func(ctx context.Context, dryRun ...string) (edit preview.Edit, err error) {
-		if edit.Before, err = Resource(s.Caller, "Cluster", cluster.Namespace).Get(ctx, cluster.Name, metav1.GetOptions{}); err != nil {
-			return edit, err
+	spec := map[string]string{"version": version}
+	return s.propose(ctx, "Cluster", cluster.Namespace, cluster.Name, func(ctx context.Context, stored *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
+		// The annotations steer the server, and are no part of the plan.
+		if len(dryRun) > 0 {
+			return s.mergePatch(patchOf(cluster, nil, spec))(ctx, stored, dryRun...)
 		}
-		// They steer the server, and are no part of the plan.
-		steering := map[bool]map[string]string{true: annotations}[len(dryRun) == 0]
-		edit.After, err = s.annotate(ctx, "Cluster", cluster, steering, map[string]string{"version": version}, dryRun...)
-		return edit, err
+		return s.mergePatch(patchOf(cluster, annotations, spec))(ctx, stored)
 	})
 }
 
@@ -64,12 +62,12 @@ func (s *Service) Approve(ctx context.Context, cluster *v1.Cluster, hash string)
 	if err != nil {
 		return nil, err
 	}
-	return s.annotate(ctx, "Cluster", cluster, map[string]string{v1.AnnotationApprovedPlan: plan.Hash}, nil)
+	return s.annotate(ctx, "Cluster", cluster, map[string]string{v1.AnnotationApprovedPlan: plan.Hash})
 }
 
 // Retry has all that has failed in a cluster tried again now.
 func (s *Service) Retry(ctx context.Context, cluster *v1.Cluster) (*unstructured.Unstructured, error) {
-	object, err := s.annotate(ctx, "Cluster", cluster, map[string]string{v1.AnnotationRetry: "true"}, nil)
+	object, err := s.annotate(ctx, "Cluster", cluster, map[string]string{v1.AnnotationRetry: "true"})
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +82,7 @@ func (s *Service) RetryMachines(ctx context.Context, namespace, cluster string) 
 	}
 	for _, m := range machines.Items {
 		if conditions.Get(m.Status.Conditions, v1.ConditionReady).Reason == v1.ReasonError {
-			_, patchErr := s.annotate(ctx, "Machine", &m, map[string]string{v1.AnnotationRetry: "true"}, nil)
+			_, patchErr := s.annotate(ctx, "Machine", &m, map[string]string{v1.AnnotationRetry: "true"})
 			err = errors.Join(err, patchErr)
 		}
 	}
@@ -174,5 +172,5 @@ func (s *Service) Snapshot(ctx context.Context, cluster *v1.Cluster, name string
 
 // DeleteSnapshot has every copy of a snapshot deleted.
 func (s *Service) DeleteSnapshot(ctx context.Context, found *v1.EtcdSnapshot) (*unstructured.Unstructured, error) {
-	return s.annotate(ctx, "EtcdSnapshot", found, map[string]string{v1.AnnotationDeleteSnapshot: "true"}, nil)
+	return s.annotate(ctx, "EtcdSnapshot", found, map[string]string{v1.AnnotationDeleteSnapshot: "true"})
 }

@@ -265,7 +265,7 @@ func TestAnImportedClusterMovesOnlyToWhereItIsSeen(t *testing.T) {
 	p.here.PutSecret("admin", v1.SecretTypeKubeconfig, map[string]string{v1.KubeconfigKey: "{clusters: [{name: c, cluster: {server: '" + api.URL + "'}}], contexts: [{name: c, context: {cluster: c}}]}"})
 	p.here.Apply("Cluster", "a", "{engine: {driver: imported, credentialSecret: admin}}")
 	p.here.Await("a", v1.ClusterReady, "")
-	move := []string{"move", "--all", "--reach-timeout=0", "--to-kubeconfig", p.there.Kubeconfig}
+	move := []string{"move", "--yes", "--all", "--reach-timeout=0", "--to-kubeconfig", p.there.Kubeconfig}
 	down.Store(true)
 	if output, code := p.slipway(p.here, "", move...); code != 1 || !strings.Contains(output, "it is not ready") {
 		t.Fatal(code, output)

@@ -85,7 +85,7 @@ func TestAChangeToAnotherManagersFieldIsWarnedOf(t *testing.T) {
 	s.says(0, "", command("rollout resume a w"), "!Warning")
 	s.says(0, resource("Cluster", "a", strings.Replace(spec, "replicas: 1", "replicas: 2", 1)), command("plan -f -"), warning)
 	s.says(0, "", command("scale a w --replicas 2"), warning)
-	s.says(0, "", command("scale a w --replicas 1"), "!Warning")
+	s.says(0, "", command("scale a w --replicas 1 --yes"), "!Warning")
 
 	spec = strings.Replace(spec, "replicas: 1", "replicas: 0", 1)
 	flux()

@@ -37,7 +37,7 @@ func TestTheControlPlaneScalesAndRollsWithoutHarmToEtcd(t *testing.T) {
 		e.change(spec(replicas, twoWorkers))
 		if e.wantEtcd(replicas, 0); replicas < 5 {
 			old := e.Names(plane)
-			e.slipway("rollout", "restart", plane)
+			e.slipway("rollout", "restart", plane, "--yes")
 			e.awaitReplaced(plane, replicas, old...)
 			e.wantEtcd(replicas, 0)
 		}

@@ -177,7 +177,7 @@ func TestAbandonEndsADeletionThatHasLostItsCredential(t *testing.T) {
 	worker := e.Names("a-w")[0]
 	e.Delete("Cluster", "a")
 	e.Await("a", v1.ClusterDeleting, `there is no Secret "cloud"`)
-	output := e.slipway("delete", "cluster", "a", "--abandon")
+	output := e.slipway("delete", "cluster", "a", "--abandon", "--yes")
 	records, err := e.API.Kube.CoreV1().ConfigMaps(e.Namespace).List(t.Context(), metav1.ListOptions{LabelSelector: v1.LabelCluster})
 	e.Must(err)
 	if len(records.Items) != 1 || !strings.Contains(records.Items[0].Data["machine-"+worker], "simulated://") || !strings.Contains(output, records.Items[0].Name) || len(e.Instances()) != 1 {

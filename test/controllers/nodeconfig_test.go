@@ -90,7 +90,7 @@ func (e *env) awaitVersions(prefix string, holds func(v1.MachineVersions) bool) 
 
 func (e *env) refuses(file string, texts ...string) {
 	e.T.Helper()
-	if output, code := e.try(file, "apply", "-f", "-", "--wait"); code == 0 || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(output, text) }) {
+	if output, code := e.try(file, "apply", "-f", "-", "--yes", "--wait"); code == 0 || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(output, text) }) {
 		e.T.Fatalf("exit status %d, want a failure with %q:\n%s", code, texts, output)
 	}
 }

@@ -113,7 +113,7 @@ func (e *env) observe(file string) (got effects) {
 	before := e.Names("a-")
 	e.log()
 	e.Simulate("a", func(c *simulation.Cluster) { got.Made = -c.Made })
-	if output, code := e.try(file, "apply", "-f", "-", "--wait", "--timeout", "2m"); code != 0 {
+	if output, code := e.try(file, "apply", "-f", "-", "--yes", "--wait", "--timeout", "2m"); code != 0 {
 		e.T.Fatalf("%s\n%s", file, output)
 	}
 	e.Settle()

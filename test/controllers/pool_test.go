@@ -32,7 +32,7 @@ func TestScaleRolloutHistoryAndUndo(t *testing.T) {
 	if now := e.Names("a-w"); len(now) != 2 || !slices.Contains(old, now[0]) || !slices.Contains(old, now[1]) {
 		t.Fatalf("a paused pool went from %v to %v", old, now)
 	}
-	e.slipway("rollout", "resume", "a/w")
+	e.slipway("rollout", "resume", "a/w", "--yes")
 	e.slipway("rollout", "status", "pool/a-w")
 	e.awaitReplaced("a-w", 2, old...)
 	if history := e.slipway("rollout", "history", "a", "w"); strings.Count(history, "\n") != 3 || !strings.Contains(history, "big") {
@@ -40,7 +40,7 @@ func TestScaleRolloutHistoryAndUndo(t *testing.T) {
 	}
 	for _, verb := range []string{"undo", "restart"} {
 		old = e.Names("a-w")
-		e.slipway("rollout", verb, "a", "w")
+		e.slipway("rollout", verb, "a", "w", "--yes")
 		e.awaitReplaced("a-w", 2, old...)
 	}
 	if pool := e.Cluster("a").Spec.Pools[0]; pool.Machine.Config != nil || e.Machines("a-w")[0].Spec.Config != nil {
@@ -147,6 +147,6 @@ func TestASetAdoptsAndReleasesByItsSelector(t *testing.T) {
 	e.Patch("Machine", "s-orphan", "metadata: {labels: {set: null}}")
 	e.AwaitEvent("Released s-orphan")
 	e.awaitReplaced("s-", 2)
-	e.slipway("delete", "machineset", "s")
+	e.slipway("delete", "machineset", "s", "--yes")
 	e.wantUntouched("s-", []string{"s-orphan"})
 }

@@ -50,9 +50,9 @@ func TestARestoreKeepsTheNodesThatExistAndDropsTheRest(t *testing.T) {
 	e.Delete("Machine", gone)
 	e.awaitReplaced("a-w", 2, gone)
 	// Its Secrets are under a key that the cluster then drops.
-	e.says(0, "rotate-certs a --encryption-key")
+	e.says(0, "rotate-certs a --yes --encryption-key")
 	names := e.Names("a-")
-	e.says(0, "snapshot restore a first --wait=false")
+	e.says(0, "snapshot restore --yes a first --wait=false")
 	await.Nil(t, func() error {
 		if e.Restart(); e.foundings() < 2 {
 			return errors.New("the data is not replaced")
@@ -65,7 +65,7 @@ func TestARestoreKeepsTheNodesThatExistAndDropsTheRest(t *testing.T) {
 		t.Errorf("the Nodes are %v, want %v; etcd was founded %d times, want 2", e.nodes(), names, e.foundings())
 	}
 	e.says(0, "get operations", "Restore   Succeeded")
-	e.says(0, "snapshot delete a first")
+	e.says(0, "snapshot delete --yes a first")
 	if content, _ := e.snapshotFile("a", "first"); content != nil || strings.Contains(e.slipway("snapshot", "list", "a"), "first") {
 		t.Error("the snapshot is still there")
 	}
@@ -81,7 +81,7 @@ func TestARestoreAfterTheQuorumIsLost(t *testing.T) {
 		maps.DeleteFunc(c.Machines, func(_ string, m *simulation.Machine) bool { return slices.Contains(lost, m.Ref.Name) })
 	})
 	e.Advance(time.Hour)
-	e.says(0, "snapshot restore a first")
+	e.says(0, "snapshot restore --yes a first")
 	e.awaitReplaced("a-control-plane", 3, lost...)
 	e.wantUntouched("a-w", workers)
 }
@@ -151,7 +151,7 @@ func TestABadSnapshotIsRefusedBeforeAnythingStops(t *testing.T) {
 		maps.Copy(c.Machine(keeper).Snapshots, map[string][]byte{"short": own[:len(own)-2000], "flipped": flipped, "foreign": other})
 	})
 	for name, cause := range map[string]string{"short": "truncated or damaged", "flipped": "truncated or damaged", "foreign": "belongs to another cluster, b", "none": "no machine that answers has it"} {
-		e.says(1, "snapshot restore a "+name, cause, "nothing was stopped")
+		e.says(1, "snapshot restore --yes a "+name, cause, "nothing was stopped")
 	}
 	e.Simulate("a", func(c *simulation.Cluster) {
 		if c.Machine(keeper).Halted != "" {
@@ -193,7 +193,7 @@ func TestARotationHoldsWhereItIsTold(t *testing.T) {
 	}
 	old := strings.TrimSpace(authorities()[0])
 	e.says(1, "rotate-certs a --continue", "no rotation")
-	e.says(0, "rotate-certs a --ca --hold-after trust", "held")
+	e.says(0, "rotate-certs a --yes --ca --hold-after trust", "held")
 	e.Restart()
 	// Other changes wait for it.
 	e.Apply("Cluster", "a", spec(3, twoWorkers)+"components: {scheduler: {args: {v: '3'}}}")

@@ -69,7 +69,7 @@ func TestAnUpgradeWalksTheMinorVersionsAndNeverGoesDown(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, at("v1.32.3", 3, twoWorkers))
 	names := e.Names("a-")
-	e.says(0, "upgrade a --to 1.34.3", "is tried while it behaves as 1.32", "v1.33.4 becomes v1.34.3", "cluster/a runs v1.34.3")
+	e.says(0, "upgrade a --yes --to 1.34.3", "is tried while it behaves as 1.32", "v1.33.4 becomes v1.34.3", "cluster/a runs v1.34.3")
 	e.wantVersion("v1.34.3")
 	e.wantUntouched("a-", names)
 	steps := ""
@@ -95,7 +95,7 @@ func TestAnUpgradeThatFailsOnTheSecondNodeIsPutBack(t *testing.T) {
 	e.Simulate("a", func(c *simulation.Cluster) {
 		c.Machine(second).Crashes = release.Imagined("v1.34.3", "amd64").Programs[nodeplan.APIServer].SHA256
 	})
-	e.says(1, "upgrade a --to v1.34.3", "is undone", second)
+	e.says(1, "upgrade a --yes --to v1.34.3", "is undone", second)
 	e.awaitServing()
 	e.Simulate("a", func(c *simulation.Cluster) {
 		for _, m := range c.Machines {
@@ -123,10 +123,10 @@ func TestAnUpgradePastItsLastWayBackOffersTheSnapshot(t *testing.T) {
 	e.Simulate("a", func(c *simulation.Cluster) {
 		c.Machine(worker).Crashes = release.Imagined("v1.34.3", "amd64").Programs[nodeplan.Kubelet].SHA256
 	})
-	offer := regexp.MustCompile("`slipway (snapshot restore [^`]*)`").FindStringSubmatch(e.says(1, "upgrade a --to v1.34.3", "has stopped"))
+	offer := regexp.MustCompile("`slipway (snapshot restore [^`]*)`").FindStringSubmatch(e.says(1, "upgrade a --yes --to v1.34.3", "has stopped"))
 	e.awaitServing()
 	e.says(2, "upgrade a --to v1.33.4", offer[1])
-	e.says(0, offer[1], "spec.version is v1.33.4 again")
+	e.says(0, offer[1]+" --yes", "spec.version is v1.33.4 again")
 	e.wantVersion("v1.33.4")
 }
 
@@ -138,7 +138,7 @@ func TestAnUpgradeChecksFirst(t *testing.T) {
 	e.Simulate("a", func(c *simulation.Cluster) {
 		c.DeprecatedAPIs = map[string]string{"widgets.v1beta1.example.com": "1.34"}
 	})
-	e.says(0, "upgrade a --to v1.34.3 --wait=false")
+	e.says(0, "upgrade a --yes --to v1.34.3 --wait=false")
 	e.Await("a", v1.ClusterUpdating, worker)
 	e.Simulate("a", func(c *simulation.Cluster) { c.Machine(worker).Stopped = false })
 	e.says(0, "retry a")
@@ -146,7 +146,7 @@ func TestAnUpgradeChecksFirst(t *testing.T) {
 	if lines := e.log(); len(lines) > 0 {
 		t.Fatalf("before the checks passed: %v", lines)
 	}
-	e.says(0, "upgrade a --to v1.34.3 --force")
+	e.says(0, "upgrade a --yes --to v1.34.3 --force")
 }
 
 func TestWorkInPlaceKeepsToBudgetsAndHooks(t *testing.T) {
@@ -227,7 +227,7 @@ func TestApprovalAndWindowsHoldOnlyWhatDisrupts(t *testing.T) {
 	e.change(with(3, closed+flag))
 	names = e.Names("a-")
 	e.log()
-	e.says(0, "rollout restart a w")
+	e.says(0, "rollout restart a w --yes")
 	if output, _ := e.try(document("a", "{version: v1.35.0, "+strings.TrimSpace(closed)+"}"), "plan", "-f", "-"); !strings.Contains(output, opens+" JST") {
 		t.Errorf("the plan does not say until when:\n%s", output)
 	}
@@ -255,7 +255,7 @@ func TestAChangeThatHasBegunIsNeitherUndoneNorHurriedOutsideItsWindow(t *testing
 	e.log()
 	e.Apply("Cluster", "a", changed+"addons: [{name: x, secret: missing}]")
 	e.Settle()
-	e.says(0, "node reboot "+w[0])
+	e.says(0, "node reboot --yes "+w[0])
 	if lines := e.log(); !slices.Equal(lines, []string{"Drain " + w[0], "Reboot " + w[0]}) {
 		t.Errorf("want the reboot and nothing else: %v", lines)
 	}
@@ -277,7 +277,7 @@ func TestASpecThatWasGivenUpIsNotRetried(t *testing.T) {
 	if e.Settle(); len(e.log()) > 0 {
 		t.Error("a node was touched")
 	}
-	e.says(0, "approve a --wait")
+	e.says(0, "approve a --yes --wait")
 }
 
 func TestNodeMaintenanceKeepsToQuorumAndBudget(t *testing.T) {
@@ -303,7 +303,7 @@ func TestNodeMaintenanceKeepsToQuorumAndBudget(t *testing.T) {
 		e.says(0, "node resume "+pair[0])
 	}
 	e.log()
-	e.says(0, "node reboot "+names[4])
+	e.says(0, "node reboot --yes "+names[4])
 	if lines := e.log(); !slices.Equal(lines, []string{"Drain " + names[4], "Reboot " + names[4]}) || slices.ContainsFunc(names, cordoned) {
 		t.Errorf("a reboot took %v, or a node is left cordoned", lines)
 	}

@@ -113,7 +113,7 @@ func TestARealClusterSurvivesChaos(t *testing.T) {
 
 	s.step("the server and the agents are killed at random while the control plane grows", func() {
 		before, random, kills := names(s.machines("")), rand.New(rand.NewPCG(1, 9)), 0
-		s.slipway("scale", "dev", "control-plane", "--replicas", "3")
+		s.slipway("scale", "--yes", "dev", "control-plane", "--replicas", "3")
 		for kills < 20 {
 			time.Sleep(time.Duration(500+random.IntN(3000)) * time.Millisecond)
 			if s.killAtRandom(random) {
@@ -140,7 +140,7 @@ func TestARealClusterSurvivesChaos(t *testing.T) {
 		plane := s.plane.Processes()
 		api := plane[slices.IndexFunc(plane, func(p agentapi.ProcessStatus) bool { return p.Name == local.APIServer })].PID
 		server := s.awaitServer()
-		s.slipway("scale", "dev", "w", "--replicas", "2")
+		s.slipway("scale", "--yes", "dev", "w", "--replicas", "2")
 		s.must(process.Signal(api, syscall.SIGSTOP))
 		thaw := sync.OnceFunc(func() { _ = process.Signal(api, syscall.SIGKILL) })
 		t.Cleanup(thaw)

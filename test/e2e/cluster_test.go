@@ -206,6 +206,6 @@ func TestTheLifeOfTheQuickstartCluster(t *testing.T) {
 			t.Errorf("left: %s %v", left, files)
 		}
 		s.slipway("down")
-		s.slipway("down", "--purge")
+		s.slipway("down", "--purge", "--yes")
 	})
 }

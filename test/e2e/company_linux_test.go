@@ -150,7 +150,7 @@ grep '"resource":"pods"' /tmp/ann | grep -q '"code":200'; grep '"resource":"secr
 	})
 	t.Run("an authority that may sign only servers takes its place", func(t *testing.T) {
 		s := s.in(t)
-		s.slipway("apply", "-f", s.write("ca.yaml", authority(company.Intermediate(t, root, func(c *x509.Certificate) { c.MaxPathLenZero = true }))))
+		s.slipway("apply", "--yes", "-f", s.write("ca.yaml", authority(company.Intermediate(t, root, func(c *x509.Certificate) { c.MaxPathLenZero = true }))))
 		await.NilWithin(t, patience, func() error {
 			if byAddress, byName := curl("127.0.0.1"), curl("api.corp.test"); !strings.Contains(byAddress, "SSL certificate problem") || !strings.Contains(byName, `"code": 403`) {
 				return fmt.Errorf("by address: %s\nby name: %s", byAddress, byName)
@@ -186,7 +186,7 @@ grep '"resource":"pods"' /tmp/ann | grep -q '"code":200'; grep '"resource":"secr
 			t.Errorf("a log or an argument on %s has the proxy's password", h.ID())
 		}
 	}
-	s.slipway("delete", "cluster", "dev", "--timeout", patience.String())
+	s.slipway("delete", "--yes", "cluster", "dev", "--timeout", patience.String())
 }
 
 // in returns the site for use in a subtest.

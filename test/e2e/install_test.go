@@ -32,7 +32,7 @@ func TestQuickstartAndGoInstallFromAFreshClone(t *testing.T) {
 		}
 		s.must(os.RemoveAll(clone))
 		s.slipway("check", "dev")
-		s.slipway("down", "--purge")
+		s.slipway("down", "--purge", "--yes")
 	}
 }
 

@@ -77,7 +77,7 @@ func TestHostsWithNoInboundRouteJoinAndSurviveARestartAndACut(t *testing.T) {
 	s.kubectl("--kubeconfig", s.plane.Home.Kubeconfig(), "patch", "cluster", "dev", "--type", "merge", "-p", fmt.Sprintf(`{"spec": {"endpoint": {"host": "127.0.0.1", "port": %d}}}`, plane.Expose("6443")))
 	s.slipway("up", "--timeout", patience.String())
 	s.slipway("check", "dev")
-	s.slipway("delete", "cluster", "dev", "--timeout", patience.String())
+	s.slipway("delete", "--yes", "cluster", "dev", "--timeout", patience.String())
 	s.wantClean(worker, before)
 	s.wantClean(plane, before)
 }

@@ -34,7 +34,7 @@ func TestAClusterWithItsOwnNetworkIsConfiguredAndPatched(t *testing.T) {
 
 	c.step("it waits for a network plugin and a cloud controller manager, with its add-ons applied", func() {
 		c.rest["addons"] = "[" + first + "]"
-		c.slipway("up", "-f", c.file(), "--wait=false")
+		c.slipway("up", "--yes", "-f", c.file(), "--wait=false")
 		c.awaitMessage("a cloud controller manager to initialize dev-control", "dev-w-", "install a network plugin")
 		c.connect()
 		c.awaitOutput("early", "get", "configmap", "early")

@@ -95,7 +95,7 @@ func TestAMachinePluginsHostsAreReachedBySSHOrDialOut(t *testing.T) {
 	// The site's check for leftovers would find a plugin that has outlived this server.
 	s.killServer()
 	s.slipway("up", "--timeout", patience.String())
-	s.slipway("delete", "cluster", "dev", "--timeout", patience.String())
+	s.slipway("delete", "--yes", "cluster", "dev", "--timeout", patience.String())
 	made.Range(func(id, _ any) bool { t.Errorf("instance %s is left", id); return true })
 	if left := s.kubectl("--kubeconfig", s.plane.Home.Kubeconfig(), "get", "hosts,secrets", "-o", "name"); left != "" {
 		t.Errorf("left: %s", left)

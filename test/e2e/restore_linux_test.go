@@ -103,7 +103,7 @@ snapshots: {%s s3: {endpoint: "127.0.0.1:%d", plainHTTP: true, bucket: %s, folde
 		s.up(spec(""))
 	})
 	s.step("with its key rotated and every control-plane machine destroyed, it is restored, although the server is killed", func() {
-		s.slipway("rotate-certs", "dev", "--encryption-key")
+		s.slipway("rotate-certs", "--yes", "dev", "--encryption-key")
 		s.kubectl("create", "secret", "generic", "later", "--from-literal=key=lost")
 		revision := func() int {
 			list, err := s.kube().CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{})
@@ -116,7 +116,7 @@ snapshots: {%s s3: {endpoint: "127.0.0.1:%d", plainHTTP: true, bucket: %s, folde
 		for _, m := range old {
 			s.must(s.host(m).Remove(t.Context()))
 		}
-		s.killedAt([]string{"the restore (machines)", "the restore (start)"}, "snapshot", "restore", "dev", "first")
+		s.killedAt([]string{"the restore (machines)", "the restore (start)"}, "snapshot", "restore", "--yes", "dev", "first")
 		s.awaitReplaced("dev-control-plane", members, names(old))
 		wantRestored(s)
 		s.awaitOutput("keeper is up", "logs", "keeper")
@@ -125,9 +125,9 @@ snapshots: {%s s3: {endpoint: "127.0.0.1:%d", plainHTTP: true, bucket: %s, folde
 		}
 	})
 	s.step("an empty management plane makes it again from bucket and key", func() {
-		s.slipway("down", "--purge", "--force")
+		s.slipway("down", "--purge", "--yes", "--force")
 		s.slipway("up", "--no-cluster")
-		restore := append([]string{"snapshot", "restore", "dev", "first"}, from...)
+		restore := append([]string{"snapshot", "restore", "--yes", "dev", "first"}, from...)
 		s.refused([]string{"another key", "nothing was changed"}, append(restore, "--key-file", s.write("wrong", strings.Repeat("x", 64)))...)
 		s.slipway(append(restore, "--key-file", s.write("key", "\ufeff"+key+"\r\n"))...)
 		wantRestored(s)

@@ -94,7 +94,7 @@ func newSite(t *testing.T) *site {
 		if t.Failed() {
 			s.dump()
 		}
-		if _, err := s.try("", s.program, "down", "--purge", "--force"); err != nil {
+		if _, err := s.try("", s.program, "down", "--purge", "--yes", "--force"); err != nil {
 			t.Error(err)
 		}
 		if _, err := os.Stat(string(s.plane.Home)); err == nil {
@@ -146,7 +146,7 @@ func (s *site) slipway(args ...string) string {
 func (s *site) up(spec string, more ...string) {
 	s.t.Helper()
 	file := "apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: dev}\nspec:\n  " + strings.ReplaceAll(spec, "\n", "\n  ")
-	_, err := s.try(strings.Join(append(more, file), "\n---\n"), s.program, "up", "-f", "-", "--timeout", patience.String())
+	_, err := s.try(strings.Join(append(more, file), "\n---\n"), s.program, "up", "--yes", "-f", "-", "--timeout", patience.String())
 	s.must(err)
 	s.connect()
 }

@@ -107,7 +107,7 @@ registries: [{host: "127.0.0.1:5000", plainHTTP: true, credentialSecret: login}]
 	s.awaitOutput("running", "logs", "loaded")
 
 	bad := "apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: dev}\nspec:\n  " + strings.ReplaceAll(base+"components: {kubelet: {args: {no-such-flag: 1}}}", "\n", "\n  ")
-	if _, err := s.try(bad, s.program, "apply", "-f", "-", "--wait"); err == nil || !strings.Contains(err.Error(), "unknown flag: --no-such-flag") {
+	if _, err := s.try(bad, s.program, "apply", "--yes", "-f", "-", "--wait"); err == nil || !strings.Contains(err.Error(), "unknown flag: --no-such-flag") {
 		t.Errorf("a bad flag gave %v", err)
 	}
 	s.up(base+addon(namespace, definition)+"components: {kubelet: {args: {max-pods: 77}}}", login)
@@ -136,7 +136,7 @@ func TestYourOwnNetworkPluginAndDedicatedEtcd(t *testing.T) {
 	prereq.All(t)
 	s := newSite(t)
 	_, err := s.try(`{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: dev}, spec: {network: {plugin: none},
-  etcd: {machine: {driver: sandbox}}, controlPlane: {roles: [controlplane, worker], machine: {driver: sandbox}}}}`, s.program, "up", "-f", "-", "--wait=false")
+  etcd: {machine: {driver: sandbox}}, controlPlane: {roles: [controlplane, worker], machine: {driver: sandbox}}}}`, s.program, "up", "--yes", "-f", "-", "--wait=false")
 	s.must(err)
 	s.awaitOutput("install a network plugin", "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "cluster", "dev", "-o", `jsonpath={.status.conditions[?(@.type=="Ready")].message}`)
 	s.connect()

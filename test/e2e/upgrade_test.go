@@ -90,7 +90,7 @@ func TestAnUpgradeLosesNoWriteAndWhatFailsIsPutBack(t *testing.T) {
 	s.step("a mistyped flag costs one API server for a moment", func() {
 		before := s.processes()
 		file := "{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: dev}, spec: {" + strings.ReplaceAll(spec, "\n", ", ") + ", components: {apiServer: {args: {audit-log-maxaeg: '30'}}}}}"
-		s.refused([]string{"audit-log-maxaeg"}, "apply", "--wait", "-f", s.write("bad.yaml", file))
+		s.refused([]string{"audit-log-maxaeg"}, "apply", "--yes", "--wait", "-f", s.write("bad.yaml", file))
 		restarted := s.awaitAsBefore(before, "maxaeg")
 		// These two end when they cannot renew their lease, which they do through the API server beside them.
 		if len(restarted) == 0 || slices.ContainsFunc(restarted, func(name string) bool {
@@ -108,14 +108,14 @@ func TestAnUpgradeLosesNoWriteAndWhatFailsIsPutBack(t *testing.T) {
 		broken.Version, broken.Programs[nodeplan.APIServer] = "v1.33.99", release.Artifact{SHA256: digest, Size: size}
 		s.must(s.cache.Export(s.cache.Dir(), []*release.Manifest{broken}, nil))
 		before := s.processes()
-		s.refused([]string{"is undone"}, "upgrade", "dev", "--to", broken.Version)
+		s.refused([]string{"is undone"}, "upgrade", "--yes", "dev", "--to", broken.Version)
 		s.awaitAsBefore(before, digest)
 		if wantCause("kube-apiserver", "this build is broken"); s.status().Version != from {
 			t.Errorf("it runs %s", s.status().Version)
 		}
 	})
 	s.step("one command upgrades it, although the server is killed", func() {
-		s.killedAt([]string{"(trial)", "(nodes)"}, "upgrade", "dev", "--to", release.DefaultVersion)
+		s.killedAt([]string{"(trial)", "(nodes)"}, "upgrade", "--yes", "dev", "--to", release.DefaultVersion)
 		if got := s.kubectl("get", "nodes", "--no-headers"); strings.Count(got, " Ready ") != 5 || strings.Count(got, release.DefaultVersion) != 5 || s.status().Version != release.DefaultVersion {
 			t.Error(got)
 		}

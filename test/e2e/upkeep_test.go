@@ -61,7 +61,7 @@ func TestAuthoritiesRotateUnderARunningPod(t *testing.T) {
 			if len(phase) > 1 {
 				s.kubectl("--kubeconfig", old, "get", "secrets")
 			}
-			s.killedAt([]string{"the rotation ("}, append([]string{"rotate-certs", "dev"}, phase...)...)
+			s.killedAt([]string{"the rotation ("}, append([]string{"rotate-certs", "--yes", "dev"}, phase...)...)
 			s.connect()
 			s.slipway("check", "dev")
 			s.tokenWorks()
@@ -129,7 +129,7 @@ func TestRootOnANodeGetsByWithoutTheServer(t *testing.T) {
 			t.Error("the bundle lacks the kubelet's log, or has a key")
 		}
 		boot := s.on(worker, "cat /run/slipway/boot-id")
-		if s.slipway("node", "reboot", worker.Name); s.on(worker, "cat /run/slipway/boot-id") == boot {
+		if s.slipway("node", "reboot", "--yes", worker.Name); s.on(worker, "cat /run/slipway/boot-id") == boot {
 			t.Error("it has not rebooted")
 		}
 	})

@@ -98,7 +98,7 @@ func TestTheExamplePluginRunsAClusterThroughKillsAndNewVersions(t *testing.T) {
 	e.slipway(example("a", "{nodes: 0}"), "apply -f -", 2, "spec.engine.config.nodes")
 	e.slipway(example("a", "{token: hunter2}"), "apply -f -", 2, "spec.engine.config.token: it is secret", "credentialSecret")
 	e.slipway(example("a", "{nodes: 3}"), "plan -f -", 0, "cluster/a")
-	e.slipway(example("a", "{nodes: 3}"), "apply -f -", 0, "configured")
+	e.slipway(example("a", "{nodes: 3}"), "apply -f - --yes", 0, "configured")
 	e.Await("a", v1.ClusterUpdating, "the provider to build")
 	e.killPlugin()
 	if nodes := e.Await("a", v1.ClusterReady, "").Status.Nodes; nodes.Summary != "3/3" {
@@ -109,7 +109,7 @@ func TestTheExamplePluginRunsAClusterThroughKillsAndNewVersions(t *testing.T) {
 	e.Must(os.WriteFile(broken, []byte("#!/bin/sh\nexit 1\n"), 0o700))
 	e.slipway("", "driver add --name example "+broken, 1, "keeps its earlier version")
 	e.Restart()
-	e.slipway(example("a", "{nodes: 4}"), "apply -f - --wait", 0)
+	e.slipway(example("a", "{nodes: 4}"), "apply -f - --yes --wait", 0)
 	images := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	defer images.Close()
 	repo, err := name.NewRepository(images.Listener.Addr().String() + "/drivers/slipway-driver-example")
@@ -120,7 +120,7 @@ func TestTheExamplePluginRunsAClusterThroughKillsAndNewVersions(t *testing.T) {
 
 	e.patchDriver("example", `{"active": false}`)
 	e.awaitDriver("example", "Inactive", 0)
-	e.slipway(example("a", "{nodes: 5}"), "apply -f -", 0)
+	e.slipway(example("a", "{nodes: 5}"), "apply -f - --yes", 0)
 	e.Await("a", v1.ClusterUpdating, "spec.active is false")
 	e.patchDriver("example", `{"active": true}`)
 	e.Await("a", v1.ClusterReady, "")

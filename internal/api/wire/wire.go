@@ -37,10 +37,11 @@ type Failure struct {
 
 // Error says what went wrong.
 type Error struct {
-	Status  int     `json:"status" doc:"The HTTP status."`
-	Reason  Reason  `json:"reason" doc:"The kind of refusal, for programs: Invalid, Conflict, Forbidden and so on."`
-	Message string  `json:"message" doc:"All of it, for people."`
-	Fields  []Field `json:"fields,omitempty"`
+	Status  int           `json:"status" doc:"The HTTP status."`
+	Reason  Reason        `json:"reason" doc:"The kind of refusal, for programs: Invalid, Conflict, Forbidden and so on."`
+	Message string        `json:"message" doc:"All of it, for people."`
+	Fields  []Field       `json:"fields,omitempty"`
+	Plan    *service.Plan `json:"plan,omitempty" doc:"The new plan, if the one that the request has confirmed no longer holds."`
 }
 
 func (e Error) Error() string { return e.Message }
