@@ -62,6 +62,8 @@ components:
       type: object
     Change:
       properties:
+        '-':
+          type: object
         fields:
           items:
             $ref: '#/components/schemas/FieldChange'
@@ -79,6 +81,7 @@ components:
       required:
       - kind
       - name
+      - '-'
       type: object
     Cluster:
       description: |-
@@ -6110,6 +6113,8 @@ components:
         message:
           description: All of it, for people.
           type: string
+        plan:
+          $ref: '#/components/schemas/Plan'
         reason:
           description: 'The kind of refusal, for programs: Invalid, Conflict, Forbidden
             and so on.'
@@ -7477,8 +7482,16 @@ components:
           items:
             $ref: '#/components/schemas/Change'
           type: array
+        destructive:
+          description: It deletes or replaces something, cannot be undone, or may
+            do so for all that is known.
+          type: boolean
         disruptive:
           type: boolean
+        id:
+          description: Identifies what this plan shows. Send it as the parameter plan
+            to make the change only if this is still its plan.
+          type: string
         notes:
           items:
             type: string
@@ -7490,8 +7503,10 @@ components:
             $ref: '#/components/schemas/Takeover'
           type: array
       required:
+      - id
       - changes
       - disruptive
+      - destructive
       type: object
     PlanRequest:
       properties:
@@ -8159,6 +8174,12 @@ paths:
         name: dryRun
         schema:
           type: boolean
+      - description: The id of the plan that was confirmed. If the change has another
+          plan by now, it is refused with 409 and the new plan.
+        in: query
+        name: plan
+        schema:
+          type: string
       requestBody:
         content:
           application/json:
@@ -8206,6 +8227,11 @@ paths:
         name: uid
         schema:
           type: string
+      - description: Only if its spec still has this metadata.generation.
+        in: query
+        name: generation
+        schema:
+          type: integer
       - description: End the deletion even if a driver cannot confirm it.
         in: query
         name: abandon
@@ -8270,6 +8296,12 @@ paths:
         name: dryRun
         schema:
           type: boolean
+      - description: The id of the plan that was confirmed. If the change has another
+          plan by now, it is refused with 409 and the new plan.
+        in: query
+        name: plan
+        schema:
+          type: string
       - description: The ETag of what was read. It stays while only the status changes.
         in: header
         name: If-Match
@@ -8456,6 +8488,12 @@ paths:
         name: dryRun
         schema:
           type: boolean
+      - description: The id of the plan that was confirmed. If the change has another
+          plan by now, it is refused with 409 and the new plan.
+        in: query
+        name: plan
+        schema:
+          type: string
       requestBody:
         content:
           application/json:
@@ -8556,6 +8594,11 @@ paths:
         required: true
         schema:
           type: string
+      - description: Only if it still is the object with this metadata.uid.
+        in: query
+        name: uid
+        schema:
+          type: string
       responses:
         "202":
           content:
@@ -8587,6 +8630,11 @@ paths:
       - in: path
         name: snapshot
         required: true
+        schema:
+          type: string
+      - description: Only if it still is the object with this metadata.uid.
+        in: query
+        name: uid
         schema:
           type: string
       responses:
@@ -8650,6 +8698,12 @@ paths:
         name: dryRun
         schema:
           type: boolean
+      - description: The id of the plan that was confirmed. If the change has another
+          plan by now, it is refused with 409 and the new plan.
+        in: query
+        name: plan
+        schema:
+          type: string
       requestBody:
         content:
           application/json:
@@ -8896,6 +8950,12 @@ paths:
         name: dryRun
         schema:
           type: boolean
+      - description: The id of the plan that was confirmed. If the change has another
+          plan by now, it is refused with 409 and the new plan.
+        in: query
+        name: plan
+        schema:
+          type: string
       requestBody:
         content:
           application/json:
@@ -8943,6 +9003,11 @@ paths:
         name: uid
         schema:
           type: string
+      - description: Only if its spec still has this metadata.generation.
+        in: query
+        name: generation
+        schema:
+          type: integer
       responses:
         "202":
           content:
@@ -9002,6 +9067,12 @@ paths:
         name: dryRun
         schema:
           type: boolean
+      - description: The id of the plan that was confirmed. If the change has another
+          plan by now, it is refused with 409 and the new plan.
+        in: query
+        name: plan
+        schema:
+          type: string
       - description: The ETag of what was read. It stays while only the status changes.
         in: header
         name: If-Match
@@ -9207,6 +9278,11 @@ paths:
         name: uid
         schema:
           type: string
+      - description: Only if its spec still has this metadata.generation.
+        in: query
+        name: generation
+        schema:
+          type: integer
       - description: End the deletion even if a driver cannot confirm it.
         in: query
         name: abandon
@@ -9336,6 +9412,11 @@ paths:
         name: uid
         schema:
           type: string
+      - description: Only if its spec still has this metadata.generation.
+        in: query
+        name: generation
+        schema:
+          type: integer
       responses:
         "202":
           content:
@@ -9562,7 +9643,7 @@ paths:
                 $ref: '#/components/schemas/Failure'
           description: A refusal or a failure.
       security: []
-      summary: Have the browser forget its session
+      summary: End the browser's session, on every replica
     get:
       operationId: getSession
       responses:
@@ -9697,6 +9778,12 @@ paths:
         name: dryRun
         schema:
           type: boolean
+      - description: The id of the plan that was confirmed. If the change has another
+          plan by now, it is refused with 409 and the new plan.
+        in: query
+        name: plan
+        schema:
+          type: string
       - description: The ETag of what was read. It stays while only the status changes.
         in: header
         name: If-Match

@@ -183,7 +183,7 @@ func restoreSnapshot(c *call, cluster *v1.Cluster) error {
 	if err != nil {
 		return err
 	}
-	o, err := c.service.Operate(c.ctx, c.namespace, v1.OperationSpec{ClusterName: cluster.Name, Type: v1.OperationRestore, Snapshot: found.Name})
+	o, err := c.service.Operate(c.ctx, c.namespace, v1.OperationSpec{ClusterName: cluster.Name, Type: v1.OperationRestore, Snapshot: found.SnapshotName()})
 	if err != nil {
 		return err
 	}

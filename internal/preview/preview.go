@@ -133,7 +133,7 @@ func ofNew(object *unstructured.Unstructured) *v1.Plan {
 	}
 	cluster, machine := "cluster/"+o.Spec.ClusterName, "machine/"+o.Spec.Machine
 	return &v1.Plan{Actions: []v1.Action{map[v1.OperationType]v1.Action{
-		v1.OperationRestore:  {Verb: v1.VerbReplace, Target: cluster, Reason: "its data goes back to " + o.Spec.Snapshot + ", and all writes since are lost", Disruptive: true},
+		v1.OperationRestore:  {Verb: v1.VerbReplace, Target: cluster, Reason: "a snapshot is taken if etcd can give one; then its data goes back to " + o.Spec.Snapshot + ", and all writes since are lost", Disruptive: true},
 		v1.OperationRotate:   {Verb: v1.VerbRestart, Target: cluster, Reason: "its certificates or keys are replaced, one node at a time", Disruptive: true},
 		v1.OperationMaintain: {Verb: v1.VerbDrain, Target: machine, Reason: "it is taken out of service", Disruptive: true},
 		v1.OperationReboot:   {Verb: v1.VerbRestart, Target: machine, Reason: "it is drained and rebooted", Disruptive: true},

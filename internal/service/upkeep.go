@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -133,15 +132,30 @@ func (s *Service) Operate(ctx context.Context, namespace string, spec v1.Operati
 
 // TakeSnapshot asks for a snapshot. With no name, it is named for the cluster and the time.
 func (s *Service) TakeSnapshot(ctx context.Context, cluster *v1.Cluster, name string) (*v1.EtcdSnapshot, error) {
-	name = cmp.Or(name, fmt.Sprintf("%s-%s", cluster.Name, time.Now().UTC().Format("20060102-150405")))
+	name = cmp.Or(name, snapshot.NewName(cluster.Name, time.Now()))
 	if err := snapshot.CheckName(name); err != nil {
 		return nil, Invalid("name", err.Error())
 	}
 	if err := refusePaused(cluster); err != nil {
 		return nil, err
 	}
+	// Taking a snapshot needs only the right to create one.
+	own, listErr := s.Snapshots(ctx, cluster)
+	if listErr != nil && !apierrors.IsForbidden(listErr) {
+		return nil, listErr
+	}
+	if slices.ContainsFunc(own, func(other v1.EtcdSnapshot) bool { return other.SnapshotName() == name }) {
+		return nil, apierrors.NewAlreadyExists(v1.GroupVersion.WithResource("etcdsnapshots").GroupResource(), name)
+	}
+	resources, options := s.Caller.EtcdSnapshots(cluster.Namespace), metav1.CreateOptions{FieldManager: s.Manager}
 	request := &v1.EtcdSnapshot{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.EtcdSnapshotSpec{ClusterName: cluster.Name}}
-	return s.Caller.EtcdSnapshots(cluster.Namespace).Create(ctx, request, metav1.CreateOptions{FieldManager: s.Manager})
+	created, err := resources.Create(ctx, request, options)
+	if !apierrors.IsAlreadyExists(err) || listErr != nil {
+		return created, err
+	}
+	// Another cluster of the namespace has a snapshot of that name.
+	request.Name, request.Spec.SnapshotName = snapshot.ResourceName(cluster.Name, name), name
+	return resources.Create(ctx, request, options)
 }
 
 // Snapshots lists a cluster's snapshots, oldest first.
@@ -161,9 +175,13 @@ func OldestFirst(all []v1.EtcdSnapshot) []v1.EtcdSnapshot {
 	return all
 }
 
-// Snapshot reads one of a cluster's snapshots.
+// Snapshot reads one of a cluster's snapshots, by its own name or that of its EtcdSnapshot.
 func (s *Service) Snapshot(ctx context.Context, cluster *v1.Cluster, name string) (*v1.EtcdSnapshot, error) {
-	found, err := s.Caller.EtcdSnapshots(cluster.Namespace).Get(ctx, name, metav1.GetOptions{})
+	resources := s.Caller.EtcdSnapshots(cluster.Namespace)
+	found, err := resources.Get(ctx, snapshot.ResourceName(cluster.Name, name), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		found, err = resources.Get(ctx, name, metav1.GetOptions{})
+	}
 	if err == nil && found.Spec.ClusterName != cluster.Name {
 		err = Refuse(ErrNotFound, "snapshot %s belongs to cluster %s", found.Name, found.Spec.ClusterName)
 	}
