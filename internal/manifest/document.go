@@ -98,8 +98,13 @@ func (r *Reader) check(d *Document, kind Kind) {
 		report("metadata.name", "is missing")
 		return
 	}
-	if text, err := json.Marshal(object.Object); err != nil || len(text) > maxObjectBytes {
+	text, err := json.Marshal(object.Object)
+	if err != nil || len(text) > maxObjectBytes {
 		report("", "the resource is larger than the limit of 1 MiB; put large addons in Secrets")
+		return
+	}
+	if r.budget.encoded += len(text); r.budget.encoded > maxExpandedBytes {
+		report("", fmt.Sprintf("as JSON, the resources are past the limit of %d MiB in all", maxExpandedBytes>>20))
 		return
 	}
 	identity := object.GetNamespace() + "/" + d.String()
@@ -121,6 +126,9 @@ func (r *Reader) check(d *Document, kind Kind) {
 		problems = append(problems, rules.apply(d.Defaulted)...)
 	}
 	for _, problem := range append(problems, checkMeaning(d.Defaulted, r.Drivers, len(problems) == 0)...) {
+		if r.full() {
+			return
+		}
 		path := strings.TrimPrefix(problem.Field, "<nil>")
 		if path == "" && strings.Contains(problem.Detail, "'s name") {
 			path = "metadata.name"

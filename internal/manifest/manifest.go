@@ -24,6 +24,9 @@ const (
 	maxDocuments = 10000
 	maxDepth     = 64
 	maxValues    = 1_000_000
+	// maxItems is for the lists that a schema describes, whose validation takes more than linear time.
+	maxItems         = 10_000
+	maxExpandedBytes = 4 * MaxBytes
 	// maxObjectBytes leaves room below etcd's limit of 1.5 MiB for status and bookkeeping.
 	maxObjectBytes = 1 << 20
 	maxProblems    = 20
@@ -71,6 +74,8 @@ type Reader struct {
 
 	// Together gives all files the limits of one.
 	Together bool
+	// KeepEmpty keeps the empty lists and maps of a spec's own fields, which server-side apply cannot take.
+	KeepEmpty bool
 
 	budget    *budget
 	documents []*Document
@@ -113,7 +118,7 @@ func (r *Reader) Read(name string, content io.Reader) {
 	}
 	documents, problems := len(r.documents), len(r.problems)
 	if r.budget == nil || !r.Together {
-		r.budget = &budget{values: maxValues, bytes: 4 * MaxBytes}
+		r.budget = &budget{values: maxValues, bytes: maxExpandedBytes}
 	} else if r.budget.spent() {
 		return
 	}

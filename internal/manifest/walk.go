@@ -4,9 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -19,7 +17,11 @@ import (
 type value = any
 
 // budget is what is left of a file's limits.
-type budget struct{ values, bytes int }
+type budget struct {
+	values, bytes int
+	// encoded is the size of the resources so far, as JSON.
+	encoded int
+}
 
 func (b *budget) spent() bool { return b.values < 0 || b.bytes < 0 }
 
@@ -29,11 +31,19 @@ type walker struct {
 	reader   *Reader
 	document *Document
 	budget   *budget
+	// inConfig is set within a driver's config, and inValues within a chart's values.
+	inConfig, inValues bool
+	// trail leads from the last field that has a path to the free-form value that is being read.
+	trail []step
 }
 
 func (w *walker) refuse(node *yaml.Node, path, cause string) {
+	w.refuseAt(node, w.locate(path), cause)
+}
+
+func (w *walker) refuseAt(node *yaml.Node, field, cause string) {
 	if !w.reader.full() {
-		w.reader.problems = append(w.reader.problems, Problem{File: w.document.File, Line: node.Line, Field: fmt.Sprintf("%.200s", path), Cause: cause})
+		w.reader.problems = append(w.reader.problems, Problem{File: w.document.File, Line: node.Line, Field: fmt.Sprintf("%.200s", field), Cause: cause})
 	}
 }
 
@@ -49,7 +59,7 @@ func (w *walker) enter(node *yaml.Node, path string, depth int) bool {
 		w.budget.values = -1
 		w.refuse(node, path, fmt.Sprintf("is nested deeper than the limit of %d", maxDepth))
 	case w.budget.spent():
-		w.refuse(node, path, fmt.Sprintf("with its aliases written out, the file is past the limit of %d values or %d MiB", maxValues, 4*MaxBytes>>20))
+		w.refuse(node, path, fmt.Sprintf("with its aliases written out, the file is past the limit of %d values or %d MiB", maxValues, maxExpandedBytes>>20))
 	}
 	return !w.budget.spent()
 }
@@ -91,7 +101,7 @@ func (w *walker) entries(node *yaml.Node, path string, depth int) (all entries) 
 		case key.Kind != yaml.ScalarNode:
 			w.refuse(key, path, "a key must be plain text; quote a value that starts with {")
 		case twice:
-			w.refuse(node.Content[i], join(path, key.Value), fmt.Sprintf("duplicate key: it is also on line %d", first))
+			w.refuseAt(node.Content[i], join(w.locate(path), key.Value), fmt.Sprintf("duplicate key: it is also on line %d", first))
 		case key.Tag == "!!merge":
 			sources := []*yaml.Node{content}
 			if resolve(content).Kind == yaml.SequenceNode {
@@ -118,37 +128,62 @@ func (w *walker) entries(node *yaml.Node, path string, depth int) (all entries) 
 }
 
 func (w *walker) fields(all entries, schema *props, path string, depth int) map[string]value {
-	object := map[string]value{}
+	object := make(map[string]value, len(all))
 	for _, e := range all {
 		name := e.key.Value
 		at := join(path, name)
-		child, named := schema.Properties[name]
-		switch isMap := schema.AdditionalProperties != nil && schema.AdditionalProperties.Schema != nil; {
-		case named && name == "config":
-			child = w.configSchema(all.text("driver"), path)
+		isNull := resolve(e.value).Tag == "!!null"
+		isMap := schema.AdditionalProperties != nil && schema.AdditionalProperties.Schema != nil
+		child, inner := property(schema, name), *w
+		named := child != nil
+		switch {
+		case named && name == "config" && !w.inConfig:
+			child, inner.inConfig = w.configSchema(all.text("driver"), path), true
 		case named:
+			inner.inValues = name == "values" && strings.HasSuffix(path, ".chart") && !w.inConfig
 		case isMap:
-			if child, at = *schema.AdditionalProperties.Schema, path+"["+name+"]"; resolve(e.value).Tag == "!!null" {
+			child, at = schema.AdditionalProperties.Schema, path+"["+name+"]"
+			if isNull && !takesNull(child) {
 				w.refuse(e.key, at, `has no value; write "" for an empty one`)
 			}
 		case len(schema.Properties) > 0 && schema.XPreserveUnknownFields == nil:
 			w.refuse(e.key, at, "unknown field"+hint(name, schema))
 			continue
 		default:
-			child = anything
+			child = &anything
 		}
 		w.document.lines[dotted(at)] = e.key.Line
-		if converted := w.walk(e.value, &child, at, depth+1); converted != nil && (!named || !saysNothing(converted, &child, at)) {
+		converted := inner.walk(e.value, child, at, depth+1)
+		// For a resource's own fields, a null or an empty value is a way to leave the field out.
+		ownField := named && !w.inConfig
+		switch {
+		case isNull && (ownField || !takesNull(child)):
+		case ownField && !w.reader.KeepEmpty && saysNothing(converted, child, at):
+		default:
 			object[name] = converted
 		}
 	}
 	return object
 }
 
+// property returns the schema of an object's field, or nil if the object names no such field.
+func property(schema *props, name string) *props {
+	if _, named := schema.Properties[name]; !named {
+		return nil
+	}
+	return new(schema.Properties[name])
+}
+
+func isFreeForm(schema *props) bool {
+	return schema.Type == "" && !schema.XIntOrString && len(schema.Properties) == 0 && schema.AdditionalProperties == nil && schema.Items == nil
+}
+
+func takesNull(schema *props) bool { return schema.Nullable || isFreeForm(schema) }
+
 // saysNothing is true of an empty value that means what leaving it out does. Server-side
 // apply turns one into null, and then refuses that, when it takes the last item out of it.
 func saysNothing(v value, schema *props, path string) bool {
-	if !strings.HasPrefix(path, "spec.") || schema.Default != nil || schema.MinItems != nil || strings.Contains(path, ".config.") {
+	if !strings.HasPrefix(path, "spec.") || schema.Default != nil || schema.MinItems != nil {
 		return false
 	}
 	switch v := v.(type) {
@@ -179,16 +214,16 @@ func hint(name string, schema *props) string {
 }
 
 // configSchema gives the types of a driver's config. What the driver refuses is reported later, in its own terms.
-func (w *walker) configSchema(driver, parent string) props {
+func (w *walker) configSchema(driver, parent string) *props {
 	infos := w.reader.Drivers.MachineDrivers()
 	if strings.HasSuffix(parent, "engine") {
 		infos = w.reader.Drivers.Engines()
 	}
 	var schema props
 	if i := slices.IndexFunc(infos, func(info drivers.Info) bool { return info.Name == driver }); i < 0 || json.Unmarshal(infos[i].ConfigSchema, &schema) != nil {
-		return props{Type: "object"}
+		return &props{Type: "object"}
 	}
-	return schema
+	return &schema
 }
 
 var typeNames = map[string]string{
@@ -196,6 +231,9 @@ var typeNames = map[string]string{
 }
 
 func (w *walker) walk(node *yaml.Node, schema *props, path string, depth int) value {
+	if isFreeForm(schema) {
+		return w.freeForm(node, path, depth)
+	}
 	written := node
 	if node = resolve(node); !w.enter(node, path, depth) || node.Tag == "!!null" {
 		return nil
@@ -211,11 +249,14 @@ func (w *walker) walk(node *yaml.Node, schema *props, path string, depth int) va
 			return w.items(node, schema, path, depth)
 		}
 	default:
-		if !strings.HasPrefix(node.ShortTag(), "!!") || node.ShortTag() == "!!binary" {
-			w.refuse(written, path, "has a YAML tag; quote a value that starts with !")
+		if schema.Type == "" && !schema.XIntOrString {
+			return w.freeScalar(written, path)
+		}
+		if hasForeignTag(node) {
+			w.refuse(written, path, foreignTag)
 			return nil
 		}
-		if converted, ok := scalar(node, schema); ok {
+		if converted, ok := typedScalar(node, schema); ok {
 			return converted
 		}
 		if schema.Type != "object" && schema.Type != "array" {
@@ -231,13 +272,17 @@ func (w *walker) walk(node *yaml.Node, schema *props, path string, depth int) va
 }
 
 func (w *walker) items(node *yaml.Node, schema *props, path string, depth int) []value {
-	items, of := []value{}, &anything
+	if len(node.Content) > maxItems {
+		w.refuse(node, path, fmt.Sprintf("has more items than the limit of %d", maxItems))
+		return nil
+	}
+	items, of := make([]value, 0, len(node.Content)), &anything
 	if schema.Items != nil && schema.Items.Schema != nil {
 		of = schema.Items.Schema
 	}
 	for i, item := range node.Content {
 		at := fmt.Sprintf("%s[%d]", path, i)
-		if resolve(item).Tag == "!!null" && of != &anything {
+		if resolve(item).Tag == "!!null" && !takesNull(of) {
 			w.refuse(item, at, "is an empty item")
 		}
 		w.document.lines[dotted(at)] = item.Line
@@ -246,25 +291,4 @@ func (w *walker) items(node *yaml.Node, schema *props, path string, depth int) [
 		}
 	}
 	return items
-}
-
-func scalar(node *yaml.Node, schema *props) (value, bool) {
-	// A leading zero makes a number octal to some readers and decimal to others.
-	number, err := strconv.ParseFloat(node.Value, 64)
-	digits := strings.TrimLeft(node.Value, "+-")
-	isNumber := err == nil && !math.IsNaN(number) && math.Abs(number) < 1<<53 && (!strings.HasPrefix(digits, "0") || digits == "0" || strings.HasPrefix(digits, "0."))
-	isWhole := isNumber && number == math.Trunc(number)
-	truth, isBool := map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}[strings.ToLower(node.Value)]
-	untyped := schema.Type == "" && !schema.XIntOrString
-	switch {
-	case schema.Type == "string" && node.ShortTag() == "!!bool":
-		return strconv.FormatBool(truth), true
-	case schema.Type == "boolean", untyped && node.ShortTag() == "!!bool":
-		return truth, isBool
-	case isWhole && (schema.Type == "integer" || schema.Type == "number" || schema.XIntOrString || untyped && node.ShortTag() == "!!int"):
-		return int64(number), true
-	case isNumber && (schema.Type == "number" || untyped && node.ShortTag() == "!!float"):
-		return number, true
-	}
-	return node.Value, schema.Type == "string" || schema.Type == ""
 }

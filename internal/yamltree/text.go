@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"slipway.dev/slipway/internal/textfile"
 )
@@ -42,7 +43,7 @@ func Load(content io.Reader) ([]byte, error) {
 		text, err = textfile.Decode(text)
 	}
 	if err == nil && json.Valid(text) {
-		text = jsonEscape.ReplaceAllFunc(text, forYAML)
+		text = FromJSON(text)
 	}
 	return text, err
 }
@@ -62,6 +63,18 @@ func Explain(text []byte, err error) (line int, cause string) {
 	}
 	return line, "not valid YAML: " + cause + pasteHint(text, line)
 }
+
+// FromJSON rewrites JSON so that a YAML parser reads the same values from it. The result is still JSON.
+func FromJSON(text []byte) []byte {
+	text = jsonEscape.ReplaceAllFunc(text, forYAML)
+	return notForYAML.ReplaceAllFunc(text, func(character []byte) []byte {
+		code, _ := utf8.DecodeRune(character)
+		return fmt.Appendf(nil, `\u%04x`, code)
+	})
+}
+
+// notForYAML matches the characters that JSON allows in a string, and that YAML refuses or takes for a line break.
+var notForYAML = regexp.MustCompile(`[\x{7f}-\x{9f}\x{2028}\x{2029}\x{feff}\x{fffe}\x{ffff}]`)
 
 var jsonEscape = regexp.MustCompile(`\\u[dD][89abAB][0-9a-fA-F]{2}\\u[0-9a-fA-F]{4}|\\.`)
 

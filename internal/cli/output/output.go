@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
+
+	"slipway.dev/slipway/internal/yamltree"
 )
 
 // Format is the value of -o.
@@ -57,7 +59,10 @@ func AddFlag(cmd *cobra.Command, more ...Format) *Format {
 // Encode writes a value as YAML if that is the format, else as JSON.
 func Encode[T any](w io.Writer, format Format, value T) error {
 	if format == YAML {
-		text, err := yaml.Marshal(value)
+		text, err := json.Marshal(value)
+		if err == nil {
+			text, err = yaml.JSONToYAML(yamltree.FromJSON(text))
+		}
 		if err != nil {
 			return err
 		}
