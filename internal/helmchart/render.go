@@ -20,8 +20,6 @@ import (
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 	"helm.sh/helm/v4/pkg/engine"
 	"k8s.io/client-go/kubernetes/scheme"
-
-	"slipway.dev/slipway/internal/textfile"
 )
 
 // The limits of a chart.
@@ -55,9 +53,8 @@ func (r Release) render() (string, error) {
 	}
 	values := map[string]any{}
 	for i, raw := range r.Values {
-		text, err := textfile.Decode(raw)
-		more, loadErr := loader.LoadValues(bytes.NewReader(text))
-		if err != nil || loadErr != nil {
+		more, err := loadValues(raw)
+		if err != nil {
 			return "", fmt.Errorf("values file %d is not a YAML mapping", i+1)
 		}
 		values = loader.MergeMaps(values, more)

@@ -1,14 +1,64 @@
 package helmchart
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"io"
 
 	"go.yaml.in/yaml/v3"
+	"helm.sh/helm/v4/pkg/chart/v2/loader"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 
 	"slipway.dev/slipway/internal/textfile"
+	"slipway.dev/slipway/internal/yamltree"
 )
+
+// loadValues reads a values file as Helm does, but keeps the digits of integers that Helm would round.
+func loadValues(file []byte) (map[string]value, error) {
+	text, err := yamltree.Load(bytes.NewReader(file))
+	if err != nil {
+		return nil, err
+	}
+	values := map[string]value{}
+	for documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(append(text, '\n')))); ; {
+		document, err := documents.Read()
+		if errors.Is(err, io.EOF) {
+			return values, nil
+		}
+		more := map[string]value{}
+		if err == nil {
+			err = utilyaml.Unmarshal(document, &more)
+		}
+		if err != nil {
+			return nil, err
+		}
+		useFloats(more)
+		values = loader.MergeMaps(values, more)
+	}
+}
+
+// value is a JSON value.
+type value = any
+
+// useFloats turns each integer that a float64 holds exactly into one, since that is the type that templates get from Helm.
+func useFloats(v value) value {
+	switch v := v.(type) {
+	case map[string]value:
+		for key, inner := range v {
+			v[key] = useFloats(inner)
+		}
+	case []value:
+		for i, inner := range v {
+			v[i] = useFloats(inner)
+		}
+	case int64:
+		if -1<<53 < v && v < 1<<53 {
+			return float64(v)
+		}
+	}
+	return v
+}
 
 // Texts lists the strings in a values file, which an error might quote. It reports whether the file is one.
 func Texts(file []byte) (texts []string, ok bool) {

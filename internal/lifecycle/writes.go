@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -88,7 +89,20 @@ func (k *Kind[T]) writeChanges(ctx context.Context, o T) (T, error) {
 	if base.GetUID() != o.GetUID() {
 		return base, apierrors.NewConflict(v1.GroupVersion.WithResource(k.name).GroupResource(), o.GetName(), errors.New("it has been replaced"))
 	}
+	if losesNull(before, patch, after) {
+		return k.api(o.GetNamespace()).Update(ctx, o, metav1.UpdateOptions{FieldManager: FieldManager})
+	}
 	return k.api(o.GetNamespace()).Patch(ctx, o.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: FieldManager})
+}
+
+// losesNull reports whether a change sets a null, as in a driver's config. In a merge patch, a null removes its key.
+func losesNull(before, patch, after []byte) bool {
+	null := []byte(":null")
+	if !bytes.Contains(patch, null) || !bytes.Contains(after, null) {
+		return false
+	}
+	merged, err := jsonpatch.MergePatch(before, patch)
+	return err == nil && bytes.Count(merged, null) < bytes.Count(after, null)
 }
 
 // UpdateStatus replaces an object's status. It fails with a conflict if o is out of date.

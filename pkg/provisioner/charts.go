@@ -14,6 +14,7 @@ import (
 
 	"slipway.dev/slipway/internal/egress"
 	"slipway.dev/slipway/internal/helmchart"
+	"slipway.dev/slipway/internal/yamltree"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -206,7 +207,7 @@ func (s *pass) readChart(ctx context.Context, addon v1.Addon) (source helmchart.
 	}
 	if chart.Values != nil {
 		// Written anew, so that the order of keys makes no difference.
-		values, err := yaml.YAMLToJSON(chart.Values.Raw)
+		values, err := yaml.YAMLToJSON(yamltree.FromJSON(chart.Values.Raw))
 		if release.Values = [][]byte{values}; err != nil {
 			return source, release, drivers.InvalidConfig(fmt.Errorf("the values of addon %s: %w", addon.Name, err))
 		}
