@@ -60,6 +60,7 @@ type API struct {
 
 	// These are a server's.
 	keys         *keys
+	sessions     *sessions
 	certificates *certificates
 	peers        *http.Client
 	provider     *provider
@@ -71,6 +72,9 @@ type API struct {
 type local struct {
 	namespace, token string
 	code             atomic.Pointer[string]
+	// loggedIn ends at the logout, and the token and its streams with it.
+	loggedIn context.Context
+	logOut   context.CancelFunc
 }
 
 func newAPI(options Options) *API {
@@ -106,6 +110,7 @@ func New(ctx context.Context, options Options, namespace string) (a *API, err er
 	if a.keys, err = loadKeys(ctx, options.Client, namespace); err != nil {
 		return nil, err
 	}
+	a.sessions = &sessions{core: options.Client.Kube.CoreV1(), namespace: namespace, key: a.keys.session, open: map[*openRequest]bool{}}
 	a.peers, a.certificates = a.keys.peerClient(), &certificates{authority: a.keys.authority, names: a.names(), certFile: options.CertFile, keyFile: options.KeyFile}
 	return a, a.certificates.refresh()
 }
@@ -114,6 +119,7 @@ func New(ctx context.Context, options Options, namespace string) (a *API, err er
 func NewLocal(options Options, namespace string) (a *API, code string) {
 	a, code = newAPI(options), rand.Text()
 	a.local = &local{namespace: namespace, token: rand.Text()}
+	a.local.loggedIn, a.local.logOut = context.WithCancel(context.Background())
 	a.local.code.Store(&code)
 	return a, code
 }

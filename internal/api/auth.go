@@ -58,7 +58,8 @@ func (a *API) authenticate(ctx context.Context, r *http.Request) (caller, error)
 	if a.local != nil {
 		return caller{}, errNoCredential
 	}
-	who, ok := readCookie[identity](a.keys, r, sessionCookie)
+	cookie, ok := readCookie[identity](a.keys, r, sessionCookie)
+	who := cookie.Value
 	switch {
 	case !ok || who.Token == "" && a.provider == nil:
 		return caller{}, errNoCredential
@@ -77,6 +78,8 @@ func (a *API) bearer(ctx context.Context, r *http.Request, token string) (caller
 		return caller{}, refuse(wire.Unauthorized, "that is not a token: it is empty, or has spaces or line breaks in it")
 	case a.local != nil && !equal(token, a.local.token):
 		return caller{}, refuse(wire.Unauthorized, "open the link that `slipway ui` prints")
+	case a.local != nil && a.local.loggedIn.Err() != nil:
+		return caller{}, refuse(wire.Unauthorized, "you have logged out; start `slipway ui` again for another link")
 	case a.provider != nil && a.provider.claimsToHaveIssued(token):
 		who, _, err := a.provider.verify(ctx, token)
 		if err != nil {
@@ -125,6 +128,59 @@ func (a *API) callerOf(ctx context.Context, r *http.Request, who identity) (call
 	return found, nil
 }
 
+// cookieSession returns the session whose cookie the request has.
+func (c *call) cookieSession() (session, bool) {
+	if c.api.local != nil {
+		return session{}, false
+	}
+	cookie, ok := readCookie[identity](c.api.keys, c.r, sessionCookie)
+	return session{ID: cookie.id, User: digest([]byte(c.user)), Expires: cookie.Ends.UnixMilli()}, ok
+}
+
+// authorizingSession is cookieSession for a request that has no other credential.
+func (c *call) authorizingSession() (session, bool) {
+	if c.r.Header.Get("Authorization") != "" {
+		return session{}, false
+	}
+	return c.cookieSession()
+}
+
+// identify finds the caller. A cookie that has been logged out is nobody's, so it does not use up its owner's rate limit.
+func (c *call) identify() (err error) {
+	if c.caller, err = c.api.authenticate(c.ctx, c.r); err != nil {
+		return err
+	}
+	if own, ok := c.authorizingSession(); ok && c.api.sessions.knownToHaveEnded(own) {
+		c.caller = caller{}
+		return errLoggedOut
+	}
+	return nil
+}
+
+// joinSession ties the request to the session that authorizes it, if any: it is refused or cancelled once that has ended.
+func (c *call) joinSession() error {
+	if c.api.local != nil {
+		stop := context.AfterFunc(c.api.local.loggedIn, c.cancel)
+		c.leaveSession = func() { stop() }
+		return nil
+	}
+	own, ok := c.authorizingSession()
+	if !ok {
+		return nil
+	}
+	done, err := c.api.sessions.admit(c.ctx, own, c.cancel)
+	if err != nil {
+		c.caller = caller{}
+		return err
+	}
+	expiry := time.AfterFunc(time.Until(time.UnixMilli(own.Expires)), c.cancel)
+	c.leaveSession = func() {
+		expiry.Stop()
+		done()
+	}
+	return nil
+}
+
 func (c *call) session() wire.Session {
 	s := wire.Session{User: c.user, Groups: c.groups, Methods: []string{"token"}}
 	if c.api.local != nil {
@@ -167,8 +223,20 @@ func logIn(c *call) error {
 	return send(c, c.session())
 }
 
+// logOut clears the cookie only once the logout is stored, so that one which has failed can be tried again.
 func logOut(c *call) error {
+	// The logout ends all of the session's requests, and this is one of them.
+	end(&c.leaveSession)
+	if c.api.local != nil && c.user != "" {
+		c.api.local.logOut()
+	}
+	if own, ok := c.cookieSession(); ok {
+		err := c.api.sessions.end(c.ctx, own)
+		if err != nil && describe(err).Reason != wire.Unauthorized {
+			return err
+		}
+	}
 	clearCookie(c.w, c.r, sessionCookie, 0)
-	c.caller = caller{}
-	return send(c, c.session())
+	anonymous := call{api: c.api}
+	return send(c, anonymous.session())
 }

@@ -34,6 +34,10 @@ type call struct {
 	w     http.ResponseWriter
 	r     *http.Request
 	ctx   context.Context
+	// cancel ends ctx, and leaveSession keeps a logout from doing so.
+	cancel       context.CancelFunc
+	leaveSession func()
+	memory       reservation
 	// caller is empty on a public route that is called without a credential.
 	caller
 	// name is that of the object, also if the body gave it.
@@ -46,13 +50,16 @@ type call struct {
 func (a *API) serve(w http.ResponseWriter, r *http.Request, route route) {
 	ctx, cancel := context.WithTimeout(r.Context(), cmp.Or(route.timeout, requestTimeout))
 	defer cancel()
-	c := &call{api: a, route: route, w: w, r: r, ctx: ctx, namespace: r.PathValue("namespace"), name: r.PathValue("name")}
+	c := &call{api: a, route: route, w: w, r: r, ctx: ctx, cancel: cancel, namespace: r.PathValue("namespace"), name: r.PathValue("name")}
+	defer c.memory.release()
+	defer end(&c.leaveSession)
 	err := c.admit()
 	if err == nil && (!route.onLeader || !c.forward()) {
 		err = route.handle(c)
 	}
 	status := route.success()
 	if err != nil {
+		c.memory.finishWork()
 		status = fail(w, err)
 	}
 	if route.audited && !c.dryRun && status != http.StatusTooManyRequests {
@@ -64,14 +71,14 @@ func (a *API) serve(w http.ResponseWriter, r *http.Request, route route) {
 func (c *call) admit() (err error) {
 	var flagErr error
 	c.dryRun, flagErr = c.flag("dryRun")
-	c.caller, err = c.api.authenticate(c.ctx, c.r)
-	if c.user == "" {
-		if !c.api.limits.strangers.allow(address(c.r)) {
-			return errRate
-		}
-	} else if !c.api.limits.users.allow(c.user) {
+	err = c.identify()
+	if !c.withinRate() {
 		return errRate
 	}
+	if err == nil {
+		err = c.joinSession()
+	}
+	c.memory = reservation{from: c.api.limits.memory, caller: cmp.Or(c.user, address(c.r))}
 	if err != nil && (!c.route.public || describe(err).Reason != wire.Unauthorized) {
 		return err
 	}
@@ -95,6 +102,18 @@ func (c *call) admit() (err error) {
 	return flagErr
 }
 
+// withinRate counts a request. Logouts are counted apart, so that whoever floods the server with a stolen cookie cannot prevent one.
+func (c *call) withinRate() bool {
+	limits := c.api.limits
+	switch {
+	case c.user == "":
+		return limits.strangers.allow(address(c.r))
+	case c.route.id == "logOut":
+		return limits.logouts.allow(c.user)
+	}
+	return limits.users.allow(c.user)
+}
+
 func (c *call) query(name string) string { return c.r.URL.Query().Get(name) }
 
 func (c *call) flag(name string) (bool, error) {
@@ -116,10 +135,17 @@ func (c *call) number(name string, fallback, most int) (int, error) {
 	return value, nil
 }
 
-// body reads the request's body, and reports whether it is declared as YAML.
+// body reads the request's body, and reports whether it is declared as YAML. It returns once there is memory to work on it.
 func (c *call) body() (text []byte, yaml bool, err error) {
 	limit := cmp.Or(c.route.maxBody, maxBody)
 	if c.r.ContentLength <= limit {
+		expected := c.r.ContentLength
+		if expected < 0 {
+			expected = limit
+		}
+		if err := c.memory.transfer(expected); err != nil {
+			return nil, false, err
+		}
 		text, err = io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, limit))
 	}
 	if _, large := errors.AsType[*http.MaxBytesError](err); large || c.r.ContentLength > limit {
@@ -132,7 +158,11 @@ func (c *call) body() (text []byte, yaml bool, err error) {
 	if len(text) > 0 && kind != "application/json" && !yaml {
 		return nil, false, refuse(wire.UnsupportedMediaType, "Content-Type must be application/json%s", map[bool]string{true: " or application/yaml"}[c.route.yaml])
 	}
-	return text, yaml, nil
+	// Anyone may call a public route, whose bodies are small, and must not take up the users' memory.
+	if c.route.public {
+		return text, yaml, nil
+	}
+	return text, yaml, c.memory.decode(c.ctx, text)
 }
 
 // receive reads a body of JSON. An empty one has no field set.
@@ -173,17 +203,19 @@ func schemaType(t reflect.Type) string {
 
 // read checks files against the server's drivers.
 func (c *call) read(files ...wire.File) ([]*manifest.Document, error) {
-	// With its aliases written out, a small file can take much memory.
-	done, err := c.api.limits.plan(c.ctx)
-	if err != nil {
+	// The files may have been strings in a body of JSON, which hides what they hold.
+	var texts [][]byte
+	for _, file := range files {
+		texts = append(texts, []byte(file.Content))
+	}
+	if err := c.memory.parse(c.ctx, texts...); err != nil {
 		return nil, err
 	}
-	defer done()
 	registry, err := service.Drivers(c.ctx, c.api.options.Client, "")
 	if err != nil {
 		return nil, err
 	}
-	reader := &manifest.Reader{Drivers: registry, Namespace: c.namespace, Together: true}
+	reader := &manifest.Reader{Drivers: registry, Namespace: c.namespace, Together: true, KeepEmpty: c.route.id != "plan"}
 	for _, file := range files {
 		reader.Read(cmp.Or(file.Name, "document"), strings.NewReader(file.Content))
 	}
@@ -221,16 +253,33 @@ func send[T any](c *call, value T) error {
 	if c.dryRun {
 		status = http.StatusOK
 	}
-	writeJSON(c.w, status, value)
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	c.memory.finishWork()
+	// The answer to a change that has been made is sent in any case.
+	changed := c.route.audited && !c.dryRun
+	if err := c.memory.transfer(int64(len(text))); err != nil && !changed {
+		return err
+	}
+	writeText(c.w, status, text)
 	return nil
 }
 
 func writeJSON[T any](w http.ResponseWriter, status int, value T) {
+	// The API's own types can be encoded.
+	text, _ := json.Marshal(value)
+	writeText(w, status, text)
+}
+
+func writeText(w http.ResponseWriter, status int, text []byte) {
 	// One who does not read may not keep the answer in memory for ever.
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(requestTimeout))
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(value)
+	_, _ = w.Write(text)
+	_, _ = io.WriteString(w, "\n")
 }
 
 const forwardedHeader = "X-Slipway-Forwarded"

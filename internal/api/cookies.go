@@ -68,7 +68,14 @@ func clearCookie(w http.ResponseWriter, r *http.Request, c cookie, from int) {
 	}
 }
 
-func readCookie[T any](k *keys, r *http.Request, c cookie) (value T, ok bool) {
+// opened is what a valid cookie holds.
+type opened[T any] struct {
+	envelope[T]
+	// id is the same for every copy of the cookie.
+	id string
+}
+
+func readCookie[T any](k *keys, r *http.Request, c cookie) (found opened[T], ok bool) {
 	text := ""
 	for i := range maxParts {
 		part, err := r.Cookie(c.part(i, "", 0).Name)
@@ -79,12 +86,12 @@ func readCookie[T any](k *keys, r *http.Request, c cookie) (value T, ok bool) {
 	}
 	sealed, err := base64.RawURLEncoding.DecodeString(text)
 	if err != nil {
-		return value, false
+		return found, false
 	}
 	var e envelope[T]
 	plain, err := k.seal.Open(nil, nil, sealed, []byte(c.name))
 	if err != nil || json.Unmarshal(plain, &e) != nil || e.Version != 1 || time.Now().After(e.Ends) {
-		return value, false
+		return found, false
 	}
-	return e.Value, true
+	return opened[T]{e, digest(sealed)}, true
 }

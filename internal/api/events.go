@@ -89,6 +89,9 @@ func watch(c *call) error {
 	defer beat.Stop()
 	flush := func() bool {
 		_ = control.SetWriteDeadline(time.Now().Add(requestTimeout))
+		if c.ctx.Err() != nil {
+			return false
+		}
 		_, err := c.w.Write(pending.Bytes())
 		pending = bytes.Buffer{}
 		return err == nil && control.Flush() == nil

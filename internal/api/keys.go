@@ -22,8 +22,9 @@ import (
 )
 
 const (
-	// KeysSecret holds the API's own authority, as ca.crt, and the key of its sessions.
+	// KeysSecret holds the API's own authority, as ca.crt, the key of its sessions, and their logouts.
 	KeysSecret = "slipway-api"
+	sessionKey = "session.key"
 	// peerName is what one replica asks another for, whatever certificate people are given.
 	peerName = "replica.slipway.invalid"
 )
@@ -31,6 +32,7 @@ const (
 // keys are what the replicas share.
 type keys struct {
 	authority pki.Pair
+	session   []byte
 	seal      cipher.AEAD
 }
 
@@ -48,8 +50,8 @@ func loadKeys(ctx context.Context, c *client.Client, namespace string) (*keys, e
 	if err != nil {
 		return nil, fmt.Errorf("the API's keys: %w", err)
 	}
-	k := &keys{authority: pki.Pair{Cert: string(secret.Data["ca.crt"]), Key: string(secret.Data["ca.key"])}}
-	block, err := aes.NewCipher(secret.Data["session.key"])
+	k := &keys{authority: pki.Pair{Cert: string(secret.Data["ca.crt"]), Key: string(secret.Data["ca.key"])}, session: secret.Data[sessionKey]}
+	block, err := aes.NewCipher(k.session)
 	if err == nil {
 		k.seal, err = cipher.NewGCMWithRandomNonce(block)
 	}
@@ -67,7 +69,7 @@ func newKeys() (*corev1.Secret, error) {
 	key := make([]byte, 32)
 	_, _ = rand.Read(key)
 	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: KeysSecret}, Data: map[string][]byte{
-		"formatVersion": []byte("1"), "ca.crt": []byte(authority.Cert), "ca.key": []byte(authority.Key), "session.key": key,
+		"formatVersion": []byte("1"), "ca.crt": []byte(authority.Cert), "ca.key": []byte(authority.Key), sessionKey: key,
 	}}, err
 }
 

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"math"
 	"net"
 	"net/http"
 	"sync"
@@ -13,7 +14,7 @@ import (
 	"slipway.dev/slipway/internal/api/wire"
 )
 
-// The limits of one replica. That of nesting is the manifest reader's.
+// The limits of one replica. That of nesting is the manifest reader's, and those of memory are in memory.go.
 const (
 	maxBody        = 2 << 20
 	maxPlanBody    = 8 << 20
@@ -26,6 +27,7 @@ const (
 	streamsPerUser = 16
 	// A plan holds a namespace's resources in memory.
 	plansAtOnce       = 4
+	plansPerUser      = 2
 	requestsPerSecond = 20
 	requestBurst      = 200
 )
@@ -34,15 +36,16 @@ var errRate = refuse(wire.TooManyRequests, "more than %d requests a second; try 
 
 type limits struct {
 	// Those with no user name are told apart by address, as are credentials that have not been seen yet.
-	users, strangers, newcomers *buckets
-	plans                       chan struct{}
-
-	mu      sync.Mutex
-	streams map[string]int
+	users, logouts, strangers, newcomers *buckets
+	plans, streams                       *quota
+	memory                               *memory
 }
 
 func newLimits() *limits {
-	return &limits{users: newBuckets(), strangers: newBuckets(), newcomers: newBuckets(), plans: make(chan struct{}, plansAtOnce), streams: map[string]int{}}
+	return &limits{
+		users: newBuckets(), logouts: newBuckets(), strangers: newBuckets(), newcomers: newBuckets(),
+		plans: newQuota(plansAtOnce, plansPerUser), streams: newQuota(math.MaxInt64, streamsPerUser), memory: newMemory(),
+	}
 }
 
 type buckets struct {
@@ -68,28 +71,23 @@ func address(r *http.Request) string {
 	return host
 }
 
-// plan waits for a turn to make one.
-func (l *limits) plan(ctx context.Context) (done func(), err error) {
-	select {
-	case l.plans <- struct{}{}:
-		return func() { <-l.plans }, nil
-	case <-ctx.Done():
+// planTurn waits for a turn to make a plan.
+func (c *call) planTurn() (done func(), err error) { return c.api.limits.planFor(c.ctx, c.user) }
+
+func (l *limits) plan(ctx context.Context) (done func(), err error) { return l.planFor(ctx, "") }
+
+func (l *limits) planFor(ctx context.Context, user string) (done func(), err error) {
+	done, ok := l.plans.await(ctx, user, 1)
+	if !ok {
 		return nil, refuse(wire.TooManyRequests, "the server is busy with other plans; try again in a moment")
 	}
+	return done, nil
 }
 
 func (l *limits) stream(user string) (done func(), err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.streams[user] == streamsPerUser {
+	done, ok := l.streams.take(user, 1)
+	if !ok {
 		return nil, refuse(wire.TooManyRequests, "you have %d streams open, which is the limit", streamsPerUser)
 	}
-	l.streams[user]++
-	return func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.streams[user]--; l.streams[user] == 0 {
-			delete(l.streams, user)
-		}
-	}, nil
+	return done, nil
 }

@@ -24,6 +24,11 @@ func (a *API) Serve(ctx context.Context, listener net.Listener) error {
 		Handler: a, ErrorLog: log.New(quiet, "", 0),
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: requestTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: maxHeaderBytes,
 	}
+	if a.sessions != nil {
+		following, stop := context.WithCancel(ctx)
+		defer stop()
+		go a.sessions.follow(following)
+	}
 	ended := make(chan error, 1)
 	go func() {
 		if a.local != nil {

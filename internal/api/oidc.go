@@ -218,7 +218,8 @@ func (a *API) finishLogin(w http.ResponseWriter, r *http.Request) {
 
 func (a *API) redeem(r *http.Request) (identity, error) {
 	ctx, query := r.Context(), r.URL.Query()
-	try, ok := readCookie[attempt](a.keys, r, loginCookie)
+	cookie, ok := readCookie[attempt](a.keys, r, loginCookie)
+	try := cookie.Value
 	switch {
 	case !ok || !equal(try.State, query.Get("state")):
 		return identity{}, refuse(wire.Unauthorized, "this browser has not started that login at %s, or has taken too long", a.options.URL)
