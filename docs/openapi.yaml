@@ -5692,6 +5692,13 @@ components:
               x-kubernetes-list-map-keys:
               - type
               x-kubernetes-list-type: map
+            heldMachines:
+              description: The machines that would be deleted or replaced now, but
+                for the PersistentVolumes on their nodes.
+              items:
+                type: string
+              type: array
+              x-kubernetes-list-type: atomic
             members:
               description: The health of each machine.
               items:
@@ -6651,8 +6658,9 @@ components:
               type: array
               x-kubernetes-list-type: atomic
             conditions:
-              description: Ready, InstanceExists and NodeReady; during deletion also
-                Drainable, Drained and Terminable.
+              description: Ready, InstanceExists and NodeReady; InstanceStopped if
+                someone has stopped it; during deletion also Drainable, Drained and
+                Terminable.
               items:
                 description: Condition contains details for one aspect of the current
                   state of this API Resource.
@@ -6720,6 +6728,24 @@ components:
             instanceState:
               description: The instance's state in the driver's own word.
               type: string
+            localData:
+              description: What is lost when the machine is deleted, as last seen.
+              properties:
+                claims:
+                  description: The PersistentVolumeClaims, as namespace/name, whose
+                    volumes are on this node. They hold the machine's deletion.
+                  items:
+                    type: string
+                  type: array
+                  x-kubernetes-list-type: atomic
+                unmanagedPods:
+                  description: The pods on this node, as namespace/name, that have
+                    no controller. A drain deletes them, and nothing recreates them.
+                  items:
+                    type: string
+                  type: array
+                  x-kubernetes-list-type: atomic
+              type: object
             nodeRef:
               description: The Node, once it has registered.
               properties:
@@ -7239,6 +7265,13 @@ components:
               x-kubernetes-list-map-keys:
               - type
               x-kubernetes-list-type: map
+            heldMachines:
+              description: The machines that would be deleted or replaced now, but
+                for the PersistentVolumes on their nodes.
+              items:
+                type: string
+              type: array
+              x-kubernetes-list-type: atomic
             observedGeneration:
               description: The generation of the spec that this status describes.
               format: int64

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -57,13 +58,22 @@ func Of(ctx context.Context, r *lifecycle.Runtime, namespace, name string) (Fate
 // OfTerminating returns the fate of a Cluster that is being deleted.
 func OfTerminating(cluster *v1.Cluster) Fate {
 	switch {
-	case cluster.Spec.DeletionProtection:
+	case Protected(cluster):
 		return Held
-	case cluster.Spec.DeletionPolicy == v1.DeletionPolicyOrphan:
+	case cluster.Spec.DeletionPolicy == v1.DeletionPolicyOrphan, OrphanRequested(cluster):
 		return Orphaned
 	default:
 		return Destroyed
 	}
+}
+
+// Protected reports whether a Cluster has deletionProtection.
+func Protected(cluster *v1.Cluster) bool { return cluster.Spec.DeletionProtection }
+
+// OrphanRequested reports whether an object was deleted with the propagation policy Orphan, as by `kubectl delete --cascade=orphan`.
+// An admission policy keeps the finalizer that says so until the annotation has recorded it.
+func OrphanRequested(object metav1.Object) bool {
+	return slices.Contains(object.GetFinalizers(), metav1.FinalizerOrphanDependents) || Marked(object, v1.AnnotationOrphan)
 }
 
 // Paused reports whether a Cluster, or the given part of it, is paused. Either may be nil.

@@ -70,7 +70,7 @@ func (c *Cluster) settle() {
 func (c *Cluster) settleNode(name string) {
 	m, ready := c.named[name], corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}
 	kubelet := m != nil && m.runs(nodeplan.Kubelet)
-	if kubelet {
+	if kubelet && (c.Nodes[name] != nil || c.MayRegister(name)) {
 		c.Register(name, m.kubeletVersion())
 	}
 	switch {
@@ -176,7 +176,11 @@ func (a api) EditNode(_ context.Context, name string, edit func(*corev1.Node)) e
 }
 
 func (a api) DeleteNode(_ context.Context, name string) error {
-	return a.on(a.only(name), func(c *Cluster) error { delete(c.Nodes, name); return nil })
+	return a.on(a.only(name), func(c *Cluster) error {
+		delete(c.Nodes, name)
+		c.deletePodsOn(name)
+		return nil
+	})
 }
 
 func (a api) Drain(_ context.Context, name string) (obstacles []workload.Obstacle, err error) {
@@ -184,6 +188,7 @@ func (a api) Drain(_ context.Context, name string) (obstacles []workload.Obstacl
 		if c.Nodes[name] != nil {
 			c.editNode(name, func(node *corev1.Node) { node.Spec.Unschedulable = true })
 			obstacles = c.Obstacles[name]
+			c.deletePodsOn(name)
 			c.log("Drain " + name)
 		}
 		if !slices.Contains(c.Drained, name) {

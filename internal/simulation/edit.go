@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,7 +38,7 @@ func (w *World) EditOne(ref, one drivers.Ref, change func(*Cluster) error) error
 	return err
 }
 
-// edit returns the names of the Nodes that have changed, or "" if the cluster has come into view or dropped out of it.
+// edit returns the names of the Nodes that have changed, or "" if the cluster has come into view, dropped out of it, or has other workloads.
 func (w *World) edit(c *guarded, one drivers.Ref, change func(*Cluster) error) (changed []string, err error) {
 	c.Lock()
 	defer c.Unlock()
@@ -46,8 +47,9 @@ func (w *World) edit(c *guarded, one drivers.Ref, change func(*Cluster) error) (
 		one.ID = cmp.Or(one.ID, was.Ref.ID)
 	}
 	whole := one.Name == "" || was != nil && (was.Ref.ID != one.ID || was.core())
+	var workloads Workloads
 	if whole {
-		before = maps.Clone(c.Nodes)
+		before, workloads = maps.Clone(c.Nodes), c.clone()
 	}
 	err = change(c.Cluster)
 	ids := []string{one.ID}
@@ -79,7 +81,7 @@ func (w *World) edit(c *guarded, one drivers.Ref, change func(*Cluster) error) (
 			changed = append(changed, name)
 		}
 	}
-	if wasUp != c.reachable() {
+	if wasUp != c.reachable() || whole && !reflect.DeepEqual(workloads, c.Workloads) {
 		changed = []string{""}
 	}
 	slices.Sort(ids)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/workload"
@@ -66,6 +67,9 @@ type Cluster struct {
 	SecretsKey string `json:"secretsKey,omitempty"`
 	// DeprecatedAPIs is what the API server reports as in use.
 	DeprecatedAPIs map[string]string `json:"deprecatedAPIs,omitempty"`
+	Workloads
+	// admitted is nil until the server has said which kubelets may register, which it does again when it starts.
+	admitted sets.Set[string]
 
 	named map[string]*Machine
 	cores []*Machine
@@ -80,6 +84,8 @@ type Machine struct {
 	ReadyAt time.Time   `json:"readyAt"`
 	// Stopped is a host that is switched off.
 	Stopped bool `json:"stopped,omitempty"`
+	// StoppedByFault makes a Stopped host one that has crashed, which its provider still reports as running.
+	StoppedByFault bool `json:"stoppedByFault,omitempty"`
 	// Broken is a host whose kubelet never stays up.
 	Broken bool `json:"broken,omitempty"`
 

@@ -34,7 +34,9 @@ type remote struct {
 	http       *http.Client
 	kube       kubernetes.Interface
 	dynamic    dynamic.Interface
-	nodes      *nodeCache
+	nodes      *watchCache[*corev1.Node, corev1.Node]
+	volumes    *watchCache[*corev1.PersistentVolume, volume]
+	pods       *watchCache[*corev1.Pod, pod]
 	end        context.CancelFunc
 	detour
 }
@@ -64,8 +66,10 @@ func connect(config *rest.Config, changed func(node string)) (c *remote, err err
 	if c.dynamic, err = dynamic.NewForConfigAndClient(config, c.http); err != nil {
 		return nil, err
 	}
-	c.nodes = &nodeCache{api: c.kube.CoreV1().Nodes(), changed: changed, tried: make(chan struct{}), problem: errors.New("it has not answered yet")}
-	c.nodes.life, c.end = context.WithCancel(context.Background())
+	life, end := context.WithCancel(context.Background())
+	c.end = end
+	c.watchNodes(life, changed)
+	c.watchLocalData(life, changed)
 	return c, nil
 }
 
@@ -132,7 +136,10 @@ func (c *remote) EditNode(ctx context.Context, name string, edit func(*corev1.No
 func (c *remote) DeleteNode(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return ignoreNotFound(c.kube.CoreV1().Nodes().Delete(ctx, name, metav1.DeleteOptions{}))
+	if err := c.kube.CoreV1().Nodes().Delete(ctx, name, metav1.DeleteOptions{}); ignoreNotFound(err) != nil {
+		return err
+	}
+	return c.deletePodsOn(ctx, name)
 }
 
 func ignoreNotFound(err error) error {

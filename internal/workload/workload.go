@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
 
@@ -26,7 +27,13 @@ type Client interface {
 	Node(ctx context.Context, name string) (*corev1.Node, error)
 	// EditNode writes the changes that edit makes to a Node's labels, annotations and spec, if it makes any.
 	EditNode(ctx context.Context, name string, edit func(*corev1.Node)) error
-	// DeleteNode deletes a Node, if it exists.
+	// LocalData returns, from a cache, what is lost with a node. Its Node need not exist.
+	LocalData(ctx context.Context, node string) (v1.LocalData, error)
+	// LocalClaims returns the claims of LocalData, and asks the API server for the volumes.
+	LocalClaims(ctx context.Context, node string) ([]string, error)
+	// AdmitNodes has the API server refuse the registration of every kubelet but those of the named nodes.
+	AdmitNodes(ctx context.Context, names []string) error
+	// DeleteNode deletes a Node, if it exists, and the pods that are bound to its name.
 	DeleteNode(ctx context.Context, name string) error
 	// Drain cordons a Node, asks once for each of its pods to be evicted, and
 	// returns what is still in the way. It does not wait.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net"
+	"strings"
 
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -47,7 +48,7 @@ type Instance struct {
 	Progress Progress
 	// ProviderID is a URL whose last path segment is unique.
 	ProviderID string
-	// State is the provider's own word, such as Running.
+	// State is the provider's own word, such as Running. See StateStopped.
 	State string
 	// Addresses has at least an InternalIP once Progress is done.
 	Addresses     []v1.Address
@@ -55,6 +56,15 @@ type Instance struct {
 	Zone          string
 	InstanceType  string
 	Interruptible bool
+}
+
+// StateStopped is the State of an instance that someone has stopped and may start again. Remediation leaves it alone.
+// An instance that its provider has taken back, as it may a spot instance, must have another State.
+const StateStopped = "Stopped"
+
+// Stopped reports whether the State is Stopped or Stopping, in upper or lower case.
+func (i Instance) Stopped() bool {
+	return strings.EqualFold(i.State, StateStopped) || strings.EqualFold(i.State, "Stopping")
 }
 
 // SSHProvider is a MachineDriver whose hosts the server logs in to, to install and reach the node agent.

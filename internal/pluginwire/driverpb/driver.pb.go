@@ -1796,16 +1796,18 @@ func (x *MachineRequest) GetMachine() *Machine {
 }
 
 type Instance struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Error         *Error                 `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
-	Progress      *Progress              `protobuf:"bytes,2,opt,name=progress,proto3" json:"progress,omitempty"`
-	ProviderId    string                 `protobuf:"bytes,3,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
-	State         string                 `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
-	Addresses     []*Address             `protobuf:"bytes,5,rep,name=addresses,proto3" json:"addresses,omitempty"`
-	Region        string                 `protobuf:"bytes,6,opt,name=region,proto3" json:"region,omitempty"`
-	Zone          string                 `protobuf:"bytes,7,opt,name=zone,proto3" json:"zone,omitempty"`
-	InstanceType  string                 `protobuf:"bytes,8,opt,name=instance_type,json=instanceType,proto3" json:"instance_type,omitempty"`
-	Interruptible bool                   `protobuf:"varint,9,opt,name=interruptible,proto3" json:"interruptible,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Error      *Error                 `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	Progress   *Progress              `protobuf:"bytes,2,opt,name=progress,proto3" json:"progress,omitempty"`
+	ProviderId string                 `protobuf:"bytes,3,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
+	// The provider's own word. "Stopped" or "Stopping", in upper or lower case, says that someone has stopped the
+	// instance, and remediation leaves it alone. Use another word for one that the provider has taken back.
+	State         string     `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
+	Addresses     []*Address `protobuf:"bytes,5,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	Region        string     `protobuf:"bytes,6,opt,name=region,proto3" json:"region,omitempty"`
+	Zone          string     `protobuf:"bytes,7,opt,name=zone,proto3" json:"zone,omitempty"`
+	InstanceType  string     `protobuf:"bytes,8,opt,name=instance_type,json=instanceType,proto3" json:"instance_type,omitempty"`
+	Interruptible bool       `protobuf:"varint,9,opt,name=interruptible,proto3" json:"interruptible,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }

@@ -83,6 +83,10 @@ type ControlPlaneStatus struct {
 	// +listMapKey=name
 	// +optional
 	Members []MemberStatus `json:"members,omitempty"`
+	// The machines that would be deleted or replaced now, but for the PersistentVolumes on their nodes.
+	// +listType=atomic
+	// +optional
+	HeldMachines []string `json:"heldMachines,omitempty"`
 	// Ready, which says what the control plane waits for.
 	// +listType=map
 	// +listMapKey=type

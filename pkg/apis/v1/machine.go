@@ -212,11 +212,11 @@ const (
 	ConditionInstanceExists = "InstanceExists"
 	// ConditionNodeReady mirrors the Node, and is Unknown while the cluster cannot be seen.
 	ConditionNodeReady = "NodeReady"
-	// ConditionDrainable is False while a preDrain hook holds the deletion.
+	// ConditionDrainable is False while a preDrain hook, local volumes or deletionProtection hold the deletion.
 	ConditionDrainable = "Drainable"
 	// ConditionDrained is True once a deleting Machine's drain is over or was not needed.
 	ConditionDrained = "Drained"
-	// ConditionTerminable is False while a preTerminate hook holds the deletion.
+	// ConditionTerminable is False while a preTerminate hook or local volumes hold the deletion.
 	ConditionTerminable = "Terminable"
 )
 
@@ -256,13 +256,16 @@ type MachineStatus struct {
 	// The versions of the programs that it runs.
 	// +optional
 	Versions MachineVersions `json:"versions,omitzero"`
+	// What is lost when the machine is deleted, as last seen.
+	// +optional
+	LocalData LocalData `json:"localData,omitzero"`
 	// Why the machine has Failed, in one word.
 	// +optional
 	FailureReason string `json:"failureReason,omitempty"`
 	// Why the machine has Failed.
 	// +optional
 	FailureMessage string `json:"failureMessage,omitempty"`
-	// Ready, InstanceExists and NodeReady; during deletion also Drainable, Drained and Terminable.
+	// Ready, InstanceExists and NodeReady; InstanceStopped if someone has stopped it; during deletion also Drainable, Drained and Terminable.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

@@ -88,6 +88,10 @@ type MachineDeploymentStatus struct {
 	// Machines whose Node has been Ready for minReadySeconds.
 	// +optional
 	AvailableReplicas int32 `json:"availableReplicas"`
+	// The machines that would be deleted or replaced now, but for the PersistentVolumes on their nodes.
+	// +listType=atomic
+	// +optional
+	HeldMachines []string `json:"heldMachines,omitempty"`
 	// Ready, which says what the pool waits for.
 	// +listType=map
 	// +listMapKey=type

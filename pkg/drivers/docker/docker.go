@@ -142,8 +142,12 @@ func (d *driver) Get(ctx context.Context, m drivers.Machine) (drivers.Instance, 
 		ProviderID: "docker:///" + machineName(m), State: string(found.State.Status), Region: "local",
 		Addresses: []v1.Address{{Type: corev1.NodeInternalIP, Address: found.Config.Labels[labelAddress]}, {Type: corev1.NodeHostName, Address: m.Name}},
 	}
-	if found.State.Status == container.StateCreated {
+	switch found.State.Status {
+	case container.StateCreated:
 		instance.Progress = drivers.Wait(250*time.Millisecond, "the container to start")
+	case container.StateExited, container.StatePaused:
+		// Docker restarts a container that has crashed, so someone has stopped this one.
+		instance.State = drivers.StateStopped
 	}
 	return instance, nil
 }

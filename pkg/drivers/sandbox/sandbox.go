@@ -116,7 +116,7 @@ func instance(m drivers.Machine, state hosts.HostState) drivers.Instance {
 	case !state.Booted:
 		found.State, found.Progress = "Starting", drivers.Wait(time.Second, "the host to start")
 	case !state.Running():
-		found.State = "Stopped"
+		found.State = drivers.StateStopped
 	}
 	return found
 }

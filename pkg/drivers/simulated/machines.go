@@ -85,8 +85,8 @@ func (d machines) Get(_ context.Context, m drivers.Machine) (found drivers.Insta
 		}
 		if left := time.Until(machine.ReadyAt); left > 0 {
 			found.State, found.Progress = "Starting", drivers.Wait(left, "the simulated delay to pass")
-		} else if machine.Stopped {
-			found.State = "Stopped"
+		} else if machine.Stopped && !machine.StoppedByFault {
+			found.State = drivers.StateStopped
 		}
 		return nil
 	})

@@ -383,6 +383,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              heldMachines:
+                description: The machines that would be deleted or replaced now, but
+                  for the PersistentVolumes on their nodes.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               members:
                 description: The health of each machine.
                 items:

@@ -488,6 +488,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              heldMachines:
+                description: The machines that would be deleted or replaced now, but
+                  for the PersistentVolumes on their nodes.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64

@@ -259,8 +259,9 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               conditions:
-                description: Ready, InstanceExists and NodeReady; during deletion
-                  also Drainable, Drained and Terminable.
+                description: Ready, InstanceExists and NodeReady; InstanceStopped
+                  if someone has stopped it; during deletion also Drainable, Drained
+                  and Terminable.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -328,6 +329,24 @@ spec:
               instanceState:
                 description: The instance's state in the driver's own word.
                 type: string
+              localData:
+                description: What is lost when the machine is deleted, as last seen.
+                properties:
+                  claims:
+                    description: The PersistentVolumeClaims, as namespace/name, whose
+                      volumes are on this node. They hold the machine's deletion.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  unmanagedPods:
+                    description: The pods on this node, as namespace/name, that have
+                      no controller. A drain deletes them, and nothing recreates them.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
               nodeRef:
                 description: The Node, once it has registered.
                 properties:

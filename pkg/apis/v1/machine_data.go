@@ -1,0 +1,35 @@
+package v1
+
+// Annotations that decide what becomes of a machine's data.
+const (
+	// AnnotationDiscardData lets a Machine be deleted although PersistentVolumes on its node are still claimed.
+	AnnotationDiscardData = "slipway.dev/discard-data"
+	// AnnotationOrphan records that a Cluster or Machine was deleted with the propagation policy Orphan.
+	AnnotationOrphan = "slipway.dev/orphan"
+)
+
+// ConditionInstanceStopped is True while someone has stopped a Machine's instance.
+// After the instance is started, it is False until the Node is Ready again.
+const ConditionInstanceStopped = "InstanceStopped"
+
+// Reasons for which a machine is kept.
+const (
+	// ReasonLocalVolumes means that PersistentVolumes on the machine's node are claimed, or cannot be listed.
+	ReasonLocalVolumes = "LocalVolumes"
+	// ReasonDeletionProtection means that the Cluster's deletionProtection keeps the machine.
+	ReasonDeletionProtection = "DeletionProtection"
+	// ReasonPoolCapacity means that a pool's machines are kept until other pools have the capacity that replaces them.
+	ReasonPoolCapacity = "PoolCapacity"
+)
+
+// LocalData is what is lost when a machine is deleted.
+type LocalData struct {
+	// The PersistentVolumeClaims, as namespace/name, whose volumes are on this node. They hold the machine's deletion.
+	// +listType=atomic
+	// +optional
+	Claims []string `json:"claims,omitempty"`
+	// The pods on this node, as namespace/name, that have no controller. A drain deletes them, and nothing recreates them.
+	// +listType=atomic
+	// +optional
+	UnmanagedPods []string `json:"unmanagedPods,omitempty"`
+}
