@@ -58,17 +58,14 @@ func Of(ctx context.Context, r *lifecycle.Runtime, namespace, name string) (Fate
 // OfTerminating returns the fate of a Cluster that is being deleted.
 func OfTerminating(cluster *v1.Cluster) Fate {
 	switch {
-	case Protected(cluster):
+	case cluster.Protected():
 		return Held
-	case cluster.Spec.DeletionPolicy == v1.DeletionPolicyOrphan, OrphanRequested(cluster):
+	case cluster.Orphans(), OrphanRequested(cluster):
 		return Orphaned
 	default:
 		return Destroyed
 	}
 }
-
-// Protected reports whether a Cluster has deletionProtection.
-func Protected(cluster *v1.Cluster) bool { return cluster.Spec.DeletionProtection }
 
 // OrphanRequested reports whether an object was deleted with the propagation policy Orphan, as by `kubectl delete --cascade=orphan`.
 // An admission policy keeps the finalizer that says so until the annotation has recorded it.

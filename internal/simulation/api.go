@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path"
 	"reflect"
 	"slices"
@@ -200,17 +201,31 @@ func (a api) Drain(_ context.Context, name string) (obstacles []workload.Obstacl
 }
 
 func (a api) Apply(_ context.Context, object *unstructured.Unstructured) error {
-	ref := workload.RefOf(object)
+	ref, annotations := workload.RefOf(object), object.GetAnnotations()
 	same := false
-	if err := a.on(a.world.View, func(c *Cluster) error { same = c.Objects[ref.Key()] == ref; return nil }); same || err != nil {
+	err := a.on(a.world.View, func(c *Cluster) error {
+		same = c.Objects[ref.Key()] == ref && maps.Equal(c.Annotations[ref.Key()], annotations)
+		return nil
+	})
+	if same || err != nil {
 		return err
 	}
 	// No machine has a name with a slash.
-	return a.on(a.only("/"), func(c *Cluster) error { c.Objects[ref.Key()] = ref; return nil })
+	return a.on(a.only("/"), func(c *Cluster) error {
+		if c.Annotations == nil {
+			c.Annotations = map[string]map[string]string{}
+		}
+		c.Objects[ref.Key()], c.Annotations[ref.Key()] = ref, annotations
+		return nil
+	})
 }
 
 func (a api) Delete(_ context.Context, object workload.ObjectRef) error {
-	return a.on(a.world.Edit, func(c *Cluster) error { delete(c.Objects, object.Key()); return nil })
+	return a.on(a.world.Edit, func(c *Cluster) error {
+		delete(c.Objects, object.Key())
+		delete(c.Annotations, object.Key())
+		return nil
+	})
 }
 
 func (a api) Available(_ context.Context, namespace, deployment string) (available bool, err error) {

@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/clock"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/workload"
@@ -25,6 +26,9 @@ var validID = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9-]{0,62}$`)
 // World holds all simulated clusters, in files that outlive the server:
 // machines/<id>.json and clusters/<id>.json. One process at a time may use them.
 type World struct {
+	// Clock times the agents' snapshot schedules.
+	Clock clock.PassiveClock
+
 	dir  string
 	load func() error
 
@@ -57,6 +61,8 @@ type Cluster struct {
 	Nodes   map[string]*corev1.Node `json:"nodes"`
 	// Objects are by workload.ObjectRef's Key.
 	Objects map[string]workload.ObjectRef `json:"objects"`
+	// Annotations are those of the Objects that Slipway has applied, by the same key.
+	Annotations map[string]map[string]string `json:"annotations,omitempty"`
 	// Obstacles hold up the drain of a Node.
 	Obstacles map[string][]workload.Obstacle `json:"obstacles,omitempty"`
 	// Drained lists the Nodes whose drain was asked for.
@@ -94,6 +100,7 @@ type Machine struct {
 
 	Plan      *agentapi.Plan    `json:"plan,omitempty"`
 	Snapshots map[string][]byte `json:"snapshots,omitempty"`
+	SnapshotState
 	// Halted and Restored are the IDs of the restores that it has stopped for and has its data from.
 	Halted   string `json:"halted,omitempty"`
 	Restored string `json:"restored,omitempty"`
@@ -109,7 +116,7 @@ type Machine struct {
 
 // NewWorld returns the world in a directory, which is read when it is first needed.
 func NewWorld(dir string) *World {
-	w := &World{dir: dir, clusters: map[string]*guarded{}}
+	w := &World{Clock: clock.RealClock{}, dir: dir, clusters: map[string]*guarded{}}
 	w.load = sync.OnceValue(w.read)
 	return w
 }

@@ -111,6 +111,9 @@ func Explain(ctx context.Context, parts Parts, agents Agents, secrets *redact.Se
 			report.Chain = append(report.Chain, Link{"operation/" + o.Name, describe(string(o.Status.Phase), o.Status.Message)})
 		}
 	}
+	if cluster.Protected() && !cluster.Spec.DeletionProtection && !cluster.NeedsApproval() {
+		report.Chain = append(report.Chain, Link{"cluster/" + cluster.Name, "deletionProtection holds until the spec that removes it is applied; to lift it sooner, set it to true again, and then to false in an edit of its own"})
+	}
 	report.mask(secrets)
 	return report
 }

@@ -107,12 +107,12 @@ func TestTheControlPlaneChangesUnderWritesAndLosesNone(t *testing.T) {
 	s.up("controlPlane: {machine: {driver: sandbox}}\npools: [{name: w, machine: {driver: sandbox}}]")
 	verify := s.keepWriting()
 	scale := func(replicas string) {
-		s.slipway("scale", "dev", "control-plane", "--replicas", replicas, "--wait", "--timeout", patience.String())
+		s.slipway("scale", "--yes", "dev", "control-plane", "--replicas", replicas, "--wait", "--timeout", patience.String())
 	}
 	const group = "dev-control-plane"
 	if os.Getenv("SLIPWAY_TEST_ALL") != "" {
 		only := names(s.machines(group))
-		s.slipway("delete", "machine", only[0], "--timeout", patience.String())
+		s.slipway("delete", "--yes", "machine", only[0], "--timeout", patience.String())
 		s.awaitReplaced(group, 1, only)
 	}
 	first := names(s.machines(group))
@@ -125,11 +125,11 @@ func TestTheControlPlaneChangesUnderWritesAndLosesNone(t *testing.T) {
 		t.Errorf("zones: %v", zones)
 	}
 	// The first member is the leader, and the only one that the endpoint had when the kubeconfig was made.
-	s.slipway("delete", "machine", first[0], "--timeout", patience.String())
+	s.slipway("delete", "--yes", "machine", first[0], "--timeout", patience.String())
 	s.awaitReplaced(group, 3, first)
 	if os.Getenv("SLIPWAY_TEST_ALL") != "" {
 		old := names(s.machines(group))
-		s.slipway("rollout", "restart", group)
+		s.slipway("rollout", "restart", "--yes", group)
 		s.awaitReplaced(group, 3, old)
 	}
 	scale("1")

@@ -10,6 +10,9 @@ spec:
     - expression: "!oldObject.spec.?deletionProtection.orValue(false)"
       messageExpression: "'Cluster ' + oldObject.metadata.name + ' has deletionProtection; set it to false first'"
       reason: Forbidden
+    - expression: "!oldObject.?status.?appliedGuards.?deletionProtection.orValue(false)"
+      messageExpression: "'Cluster ' + oldObject.metadata.name + ' has deletionProtection until the edit that removes it is approved and applied; see `slipway why ' + oldObject.metadata.name + ' -n ' + oldObject.metadata.namespace + '`'"
+      reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -30,6 +33,9 @@ spec:
   validations:
     - expression: "params.metadata.namespace != oldObject.metadata.name || !params.spec.?deletionProtection.orValue(false)"
       messageExpression: "'it holds Cluster ' + params.metadata.name + ', which has deletionProtection; set that to false first'"
+      reason: Forbidden
+    - expression: "params.metadata.namespace != oldObject.metadata.name || !params.?status.?appliedGuards.?deletionProtection.orValue(false)"
+      messageExpression: "'it holds Cluster ' + params.metadata.name + ', which has deletionProtection until the edit that removes it is approved and applied; see `slipway why ' + params.metadata.name + ' -n ' + params.metadata.namespace + '`'"
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
