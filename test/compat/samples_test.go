@@ -142,7 +142,7 @@ func TestWhatEarlierVersionsStoredOpensWhole(t *testing.T) {
 				backups++
 				// A restore raises the epoch, so plans are sent again.
 				wantUntouched(e, objects[0], func(m simulation.Machine) int { return m.Restarts }, func() {
-					slipway(e, samplePassphrase, "backup", "restore", dir+"/backup.age", "--passphrase-file", "-")
+					slipway(e, samplePassphrase, "backup", "restore", "--yes", dir+"/backup.age", "--passphrase-file", "-")
 				})
 				e.Delete("Cluster", "a")
 				e.AwaitGone("Cluster", "a")
