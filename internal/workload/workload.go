@@ -18,6 +18,7 @@ var ErrUnreachable = errors.New("cannot see the cluster")
 // Client is what Slipway does in a managed cluster. Every call is short.
 // Errors of the API server keep their type.
 type Client interface {
+	Inspector
 	// Version returns the API server's version, if it says that it is ready.
 	Version(ctx context.Context) (string, error)
 	// Nodes returns all Nodes from a cache, sorted by name and shared. It
