@@ -12,8 +12,8 @@ import (
 	"slipway.dev/slipway/pkg/store"
 )
 
-// Of returns the guards in a Cluster's spec.
-func Of(cluster *v1.Cluster) store.Guards {
+// inSpec returns the guards in a Cluster's spec.
+func inSpec(cluster *v1.Cluster) store.Guards {
 	guards := store.Guards{Maintenance: cluster.Spec.Maintenance}
 	guards.DeletionProtection = cluster.Spec.DeletionProtection
 	if cluster.Spec.Approval == v1.ApprovalManual {
@@ -21,9 +21,6 @@ func Of(cluster *v1.Cluster) store.Guards {
 	}
 	if cluster.EffectiveDeletionPolicy() == v1.DeletionPolicyOrphan {
 		guards.DeletionPolicy = v1.DeletionPolicyOrphan
-	}
-	if guards.Guards != (v1.Guards{}) {
-		guards.OtherFields = otherFields(cluster.Spec)
 	}
 	return guards
 }
@@ -45,7 +42,7 @@ type Change struct {
 
 // Compare returns the change that a Cluster's spec asks for.
 func Compare(state *store.State, cluster *v1.Cluster) Change {
-	wanted := Of(cluster)
+	wanted := inSpec(cluster)
 	change := Change{cluster: cluster, applied: wanted, wanted: wanted}
 	switch {
 	case state.Applied == nil:
@@ -55,7 +52,8 @@ func Compare(state *store.State, cluster *v1.Cluster) Change {
 		// A state without a record of the guards still has them in its copy of the applied spec.
 		written := v1.Cluster{Spec: *state.Written}
 		written.Spec.Version = cluster.Spec.Version
-		change.applied = Of(&written)
+		change.applied = inSpec(&written)
+		change.applied.OtherFields = otherFields(written.Spec)
 	}
 	return change
 }
@@ -87,45 +85,59 @@ func unguard(cluster, reason string) v1.Action {
 	return v1.Action{Verb: v1.VerbUnguard, Target: "cluster/" + cluster, Reason: reason, Disruptive: true}
 }
 
+// Differs reports whether the spec adds or removes a guard.
+func (c Change) Differs() bool { return !same(c.applied, c.wanted) }
+
+func same(a, b store.Guards) bool {
+	return a.Guards == b.Guards && (a.Maintenance == nil) == (b.Maintenance == nil)
+}
+
 // Progress is how far the spec has come.
 type Progress struct {
 	// Approved is true if a person has approved its plan.
 	Approved bool
-	// Applied is true if its configuration has been applied in full.
+	// Applied is true if its configuration has been applied in full, and no machine is left to be replaced or removed for it.
 	Applied bool
 }
 
-// InForce returns the guards that hold now, and reports whether the lost ones are lifted.
-// A new guard holds at once. With approval: Manual, a lost one is lifted by the approval.
-// Without, it is lifted once the spec is applied, or at once by an edit that changes nothing else.
-func (c Change) InForce(progress Progress) (guards store.Guards, lifted bool) {
-	switch {
-	case len(c.Lost()) == 0:
-		lifted = true
-	case c.NeedsApproval():
-		lifted = progress.Approved
-	default:
-		lifted = progress.Applied || c.applied.OtherFields == otherFields(c.cluster.Spec)
-	}
-	if lifted {
-		return c.wanted, true
-	}
-	guards = c.wanted
-	guards.Approval = cmp.Or(c.wanted.Approval, c.applied.Approval)
-	guards.DeletionProtection = c.wanted.DeletionProtection || c.applied.DeletionProtection
-	guards.DeletionPolicy = cmp.Or(c.wanted.DeletionPolicy, c.applied.DeletionPolicy)
-	guards.OtherFields = c.applied.OtherFields
-	// Without approval, removing the windows is how an urgent change gets through.
+// Settle returns the guards that count as applied from now on.
+// A change of guards counts once its spec is applied, or at once if the edit changed nothing else.
+// Under approval: Manual, only the approval lifts a guard.
+func (c Change) Settle(progress Progress) store.Guards {
+	current := otherFields(c.cluster.Spec)
+	counts := progress.Applied || c.applied.OtherFields == current
+	lifted := counts
 	if c.NeedsApproval() {
-		guards.Maintenance = cmp.Or(c.wanted.Maintenance, c.applied.Maintenance)
+		lifted = progress.Approved
 	}
-	return guards, false
+	applied := c.applied
+	applied.Approval = settle(c.applied.Approval, c.wanted.Approval, counts, lifted)
+	applied.DeletionProtection = settle(c.applied.DeletionProtection, c.wanted.DeletionProtection, counts, lifted)
+	applied.DeletionPolicy = settle(c.applied.DeletionPolicy, c.wanted.DeletionPolicy, counts, lifted)
+	// Without approval, removing the windows is how an urgent change gets through.
+	applied.Maintenance = settle(c.applied.Maintenance, c.wanted.Maintenance, counts || !c.Differs(), lifted || !c.NeedsApproval())
+	if same(applied, c.wanted) {
+		applied.OtherFields = current
+	}
+	return applied
 }
 
-// Status returns the value of status.appliedGuards: the guards in force, if an edit of the spec would not be enough to lift them.
-func (c Change) Status(inForce store.Guards) *v1.Guards {
-	if inForce.Approval != v1.ApprovalManual && inForce.Guards == c.wanted.Guards {
+// settle returns the next applied value of one guard, whose zero value means that it is off.
+func settle[T comparable](applied, wanted T, mayAdd, mayLift bool) T {
+	var off T
+	if wanted == off && mayLift || wanted != off && mayAdd {
+		return wanted
+	}
+	return applied
+}
+
+// Windows returns the maintenance windows that hold: the spec's, or else the applied ones.
+func (c Change) Windows() *v1.Maintenance { return cmp.Or(c.wanted.Maintenance, c.applied.Maintenance) }
+
+// Status returns the value of status.appliedGuards: the applied guards, if an edit of the spec would not be enough to lift them.
+func (c Change) Status() *v1.Guards {
+	if c.applied.Approval != v1.ApprovalManual && len(c.Lost()) == 0 {
 		return nil
 	}
-	return &inForce.Guards
+	return &c.applied.Guards
 }

@@ -59,17 +59,25 @@ func (s *pass) obstacle(actions []v1.Action) string {
 	return approve + ", and then " + closed
 }
 
-// settleGuards brings the stored guards as near to the spec's as they may come, and reports them in the status.
-func (s *pass) settleGuards() {
+// carriedOut reports whether the spec is applied, and no machine is left to be replaced or removed for it.
+func (s *pass) carriedOut(ctx context.Context) bool {
+	return s.specApplied() && s.desired.Target == "" && len(s.topologyActions(ctx).later) == 0
+}
+
+// settleGuards brings the applied guards as near to the spec's as they may come, and reports them in the status.
+func (s *pass) settleGuards(ctx context.Context) {
 	state, change := s.state, s.guardChange()
-	approved := change.NeedsApproval() && state.Applied != nil && s.approved()
-	inForce, lifted := change.InForce(guards.Progress{Approved: approved, Applied: s.specApplied() && s.desired.Target == ""})
-	if approved && lifted {
+	progress := guards.Progress{
+		Approved: change.NeedsApproval() && state.Applied != nil && s.approved(),
+		Applied:  change.Differs() && s.carriedOut(ctx),
+	}
+	applied := change.Settle(progress)
+	if progress.Approved {
 		state.Approved, state.LiftedGuards = true, append(state.LiftedGuards, reasonsOf(change.Lost())...)
 	}
-	state.Guards, s.cluster.Status.AppliedGuards = &inForce, nil
+	state.Guards, s.cluster.Status.AppliedGuards = &applied, nil
 	if state.Applied != nil {
-		s.cluster.Status.AppliedGuards = change.Status(inForce)
+		s.cluster.Status.AppliedGuards = s.guardChange().Status()
 	}
 }
 
@@ -83,7 +91,7 @@ func (s *pass) awaitUnprotection(ctx context.Context) error {
 	if err := s.load(ctx); err != nil || s.state == nil {
 		return err
 	}
-	s.settleGuards()
+	s.settleGuards(ctx)
 	lost := s.guardChange().Lost()
 	s.cluster.Status.Plan = nil
 	switch held := s.obstacle(lost); {

@@ -152,15 +152,16 @@ func (s *pass) engineActions(ctx context.Context) ([]v1.Action, error) {
 // decideHold sets s.plan if disruptive work is due and may not start.
 func (s *pass) decideHold(ctx context.Context) error {
 	state := s.state
-	s.settleGuards()
-	if opens := window.Opens(state.Guards.Maintenance, s.now); !opens.IsZero() {
-		s.window = window.Wait(state.Guards.Maintenance, s.now)
+	s.settleGuards(ctx)
+	windows := s.guardChange().Windows()
+	if opens := window.Opens(windows, s.now); !opens.IsZero() {
+		s.window = window.Wait(windows, s.now)
 		s.again(opens.Sub(s.now))
 	}
 	if state.Applied == nil {
 		return nil
 	}
-	if state.Approved && s.specApplied() && s.desired.Target == "" && len(s.topologyActions(ctx).later) == 0 {
+	if state.Approved && s.carriedOut(ctx) {
 		state.Approvals, state.Approved, state.LiftedGuards = state.Approvals+1, false, nil
 	}
 	if s.window == "" && s.approved() {

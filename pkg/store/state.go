@@ -42,7 +42,7 @@ type State struct {
 	// Approvals counts the approved plans that were carried out, so that no approval serves twice. Approved is true while one is.
 	Approvals int  `json:"approvals,omitempty"`
 	Approved  bool `json:"approved,omitempty"`
-	// Guards are those in force. LiftedGuards describes those that the approved plan has lifted, which its hash covers until it is carried out.
+	// Guards are those of the applied spec. LiftedGuards describes those that the approved plan has lifted, which its hash covers until it is carried out.
 	Guards       *Guards  `json:"guards,omitempty"`
 	LiftedGuards []string `json:"liftedGuards,omitempty"`
 	// Retries counts the failures that a person has ended.
