@@ -8,16 +8,11 @@ import (
 	"slipway.dev/slipway/internal/workload"
 )
 
-// forCharts marks what charts want kept, and puts before each chart its namespace, unless an addon has that.
+// forCharts puts before each chart its namespace, unless an addon has that.
 func (c *cluster) forCharts(objects []object) []object {
 	for _, addon := range c.request.Config.Addons {
 		if addon.Chart == "" {
 			continue
-		}
-		for i, o := range objects {
-			if o.Addon == addon.Name && o.Content.GetAnnotations()[workload.AnnotationResourcePolicy] == workload.PolicyKeep {
-				objects[i].Keep = true
-			}
 		}
 		ref := workload.ObjectRef{APIVersion: "v1", Kind: "Namespace", Name: addon.Namespace}
 		first := slices.IndexFunc(objects, func(o object) bool { return o.Addon == addon.Name })
@@ -28,7 +23,7 @@ func (c *cluster) forCharts(objects []object) []object {
 		namespace.SetAPIVersion(ref.APIVersion)
 		namespace.SetKind(ref.Kind)
 		namespace.SetName(ref.Name)
-		objects = slices.Insert(objects, first, object{Addon: addon.Name, Content: namespace, Keep: true})
+		objects = slices.Insert(objects, first, object{Addon: addon.Name, Content: namespace})
 	}
 	return objects
 }

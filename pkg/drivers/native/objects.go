@@ -26,8 +26,6 @@ type object struct {
 	// Addon is empty for Slipway's own objects.
 	Addon   string
 	Content *unstructured.Unstructured
-	// Keep is true of one that is not deleted when it is no longer wanted.
-	Keep bool `json:",omitempty"`
 }
 
 // order puts first what other objects live in or are defined by.
@@ -99,7 +97,7 @@ func (c *cluster) recordObjects(objects []object) {
 		recorded[ref.Key()] = true
 	}
 	for _, wanted := range objects {
-		if ref := workload.RefOf(wanted.Content); !recorded[ref.Key()] && !wanted.Keep {
+		if ref := workload.RefOf(wanted.Content); !recorded[ref.Key()] {
 			c.state.Objects = append(c.state.Objects, ref)
 		}
 	}
@@ -125,26 +123,16 @@ func (c *cluster) applyObjects(ctx context.Context) error {
 		c.wait("the API server: " + err.Error())
 		return nil //nolint:nilerr // An API server that is away is waited for.
 	}
-	var kept []workload.ObjectRef
-
 	for _, o := range objects {
-		ref := workload.RefOf(o.Content)
-		if applyErr := client.Apply(ctx, o.Content); applyErr != nil && err == nil {
-			err = fmt.Errorf("addon %s: %s: %w", cmp.Or(o.Addon, "system"), ref, applyErr)
-		}
-		if !o.Keep {
-			kept = append(kept, ref)
-		}
-	}
-	for _, ref := range c.pruned(objects) {
-		if err == nil {
-			if deleteErr := client.Delete(ctx, ref); deleteErr != nil {
-				err = fmt.Errorf("delete %s, which has left the addons: %w", ref, deleteErr)
-			}
+		if applyErr := c.applyObject(ctx, client, o); applyErr != nil && err == nil {
+			err = fmt.Errorf("addon %s: %s: %w", cmp.Or(o.Addon, "system"), workload.RefOf(o.Content), applyErr)
 		}
 	}
 	if err == nil {
-		c.state.Objects, c.state.ObjectsApplied, c.state.ObjectsSupplied, c.state.ObjectsStuck = kept, wanted, "", time.Time{}
+		err = c.pruneObjects(ctx, client, objects)
+	}
+	if err == nil {
+		c.state.ObjectsApplied, c.state.ObjectsSupplied, c.state.ObjectsStuck = wanted, "", time.Time{}
 		return nil
 	}
 	// An object may need a webhook whose pod cannot start yet.
@@ -159,24 +147,4 @@ func (c *cluster) applyObjects(ctx context.Context) error {
 	}
 	c.progress = drivers.Wait(time.Second, strings.TrimSuffix(err.Error()+", and for "+c.lacksNow(ctx, client), ", and for "))
 	return nil
-}
-
-// pruned lists what may have been applied and is no longer wanted, the latest first.
-func (c *cluster) pruned(objects []object) (refs []workload.ObjectRef) {
-	wanted := map[string]bool{}
-	for _, o := range objects {
-		wanted[workload.RefOf(o.Content).Key()] = true
-	}
-	for _, ref := range slices.Backward(c.state.Objects) {
-		if !wanted[ref.Key()] && !builtIn(ref) {
-			ref.IfNamespaced = moved(ref, objects)
-			refs = append(refs, ref)
-		}
-	}
-	return refs
-}
-
-// builtIn is true of the namespaces that an addon may label and Kubernetes lets nobody delete.
-func builtIn(ref workload.ObjectRef) bool {
-	return ref.Kind == "Namespace" && slices.Contains([]string{"default", "kube-system", "kube-public", "kube-node-lease"}, ref.Name)
 }

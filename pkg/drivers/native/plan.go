@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/prune"
 	"slipway.dev/slipway/internal/release"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -127,8 +128,14 @@ func (c *cluster) planObjects() (actions []v1.Action, err error) {
 	if digest(objects) != c.state.ObjectsApplied {
 		actions = append(actions, v1.Action{Verb: v1.VerbUpdate, Target: "cluster/" + c.request.Cluster.Name, Reason: "its DNS and add-ons are applied"})
 	}
-	for _, ref := range c.pruned(objects) {
-		actions = append(actions, v1.Action{Verb: v1.VerbDelete, Target: ref.String(), Reason: "it has left the add-ons", Disruptive: true})
+	candidates := c.state.unwanted(objects)
+	prune.RetainContainers(candidates, refsOf(objects))
+	for _, candidate := range candidates {
+		action := v1.Action{Verb: v1.VerbDelete, Target: candidate.Ref.String(), Reason: "it has left the add-ons", Disruptive: true}
+		if candidate.Retained != "" {
+			action = v1.Action{Verb: v1.VerbKeep, Target: candidate.Ref.String(), Reason: "it has left the add-ons, and stays because " + candidate.Retained}
+		}
+		actions = append(actions, action)
 	}
 	return actions, nil
 }
