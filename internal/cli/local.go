@@ -55,7 +55,7 @@ func (a *app) localCommands() []*cobra.Command {
 		return err
 	})
 	add("snapshot [SNAPSHOT]", "Take a snapshot of this node's etcd member", cobra.MaximumNArgs(1), func(ctx context.Context, args []string) error {
-		name := append(args, "local-"+time.Now().UTC().Format("20060102-150405"))[0]
+		name := append(args, snapshot.NewName("local", time.Now()))[0]
 		if _, err := os.Stat(path.Join(agentapi.SnapshotDir, name+snapshot.Suffix)); err == nil {
 			return fmt.Errorf("this node has a snapshot %s already; choose another name", name)
 		}

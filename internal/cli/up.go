@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -42,6 +43,7 @@ With -f, apply those resources, or what convert makes of an RKE1 or k0sctl file.
 	noCluster := cmd.Flags().Bool("no-cluster", false, "start only the management plane")
 	wait := cmd.Flags().Bool("wait", true, "wait until the clusters are ready")
 	cmd.MarkFlagsMutuallyExclusive("filename", "no-cluster")
+	verifyHostKeys := a.hostKeyFlags(cmd)
 	a.yesFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		ctx, cancel := limited()
@@ -63,6 +65,12 @@ With -f, apply those resources, or what convert makes of an RKE1 or k0sctl file.
 		if *noCluster {
 			a.say("The management plane is ready. `slipway kubeconfig --management` prints its kubeconfig.")
 			return requireServer(to)
+		}
+		if err := cmp.Or(requireServer(to), requireKeys(ctx, to, documents)); err != nil {
+			return err
+		}
+		if err := verifyHostKeys(ctx, to, documents); err != nil {
+			return err
 		}
 		clusters, err := a.bringUp(ctx, to, documents, len(*files) == 0)
 		if err != nil || !*wait {
@@ -102,9 +110,6 @@ func (a *app) upDocuments(ctx context.Context, files []string, noCluster bool) (
 // bringUp applies the documents and returns the clusters to wait for. The default
 // cluster is made only where there is none, so that a bare `up` never undoes an edit.
 func (a *app) bringUp(ctx context.Context, to *target.Target, documents []*manifest.Document, isDefault bool) (clusters []metav1.Object, err error) {
-	if err := requireServer(to); err != nil {
-		return nil, err
-	}
 	if isDefault {
 		scope := to.Namespace
 		if to.Embedded {
@@ -132,9 +137,6 @@ func (a *app) bringUp(ctx context.Context, to *target.Target, documents []*manif
 		if d.Object.GetKind() == "Cluster" {
 			clusters = append(clusters, d.Object)
 		}
-	}
-	if err := requireKeys(ctx, to, documents); err != nil {
-		return nil, err
 	}
 	return clusters, a.write(ctx, to, documents)
 }

@@ -30,6 +30,8 @@ type Options struct {
 	Path string
 	// Passphrase returns that of a key file, or "".
 	Passphrase func(path string) string
+	// HostKey, if set, returns the known key of a server, or "".
+	HostKey func(v1.SSHLogin) string
 }
 
 // Result is a converted file.

@@ -85,6 +85,9 @@ func (c *converter) login(from *yamltree.Node, k key) v1.SSHLogin {
 		from.Refuse("needs an address")
 	}
 	login.CredentialSecret = c.keySecret(k)
+	if c.HostKey != nil {
+		login.HostKey = c.HostKey(login)
+	}
 	return login
 }
 

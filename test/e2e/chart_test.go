@@ -107,7 +107,7 @@ func (i installation) awaitEpoch(h sshhosts.Host, after string) (epoch string) {
 }
 
 func hostOf(name string, h sshhosts.Host, more string) string {
-	return fmt.Sprintf("{apiVersion: slipway.dev/v1, kind: Host, metadata: {name: %s}, spec: {address: %s, credentialSecret: key, %s}}", name, h.Address, more)
+	return fmt.Sprintf("{apiVersion: slipway.dev/v1, kind: Host, metadata: {name: %s}, spec: {address: %s, hostKey: %s, credentialSecret: key, %s}}", name, h.Address, h.HostKey(), more)
 }
 
 func TestTheChartBuildsTakesOverAndGivesBackClustersWithoutTouchingThem(t *testing.T) {
@@ -142,7 +142,7 @@ func TestTheChartBuildsTakesOverAndGivesBackClustersWithoutTouchingThem(t *testi
 	life, end := context.WithCancel(context.Background())
 	t.Cleanup(end)
 	go way.Serve(life, s.listenIn(edge.Host, gateway))
-	bastion := fmt.Sprintf(`{"address": "127.0.0.1", "port": %d}`, hq.Expose("22"))
+	bastion := fmt.Sprintf(`{"address": "127.0.0.1", "port": %d, "hostKey": %q}`, hq.Expose("22"), hq.HostKey())
 	s.env = []string{"SLIPWAY_SSH_PASSPHRASE=" + sshhosts.Passphrase, "SLIPWAY_JOIN_LISTEN=" + gateway, "HELM_CACHE_HOME=" + s.dir, "HELM_CONFIG_HOME=" + s.dir,
 		"DIST=" + s.dir, "ARCHES=" + runtime.GOARCH, "VERSION=in-the-image"}
 	// It has no route to the hosts' own addresses, and must not try this machine's.

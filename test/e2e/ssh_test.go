@@ -46,6 +46,8 @@ func TestAnRKE1FileBecomesAClusterOverSSHThatLeavesItsHostsClean(t *testing.T) {
 	hosts := []sshhosts.Host{plane, far, shared}
 	s.env = []string{"SLIPWAY_SSH_PASSPHRASE=" + sshhosts.Passphrase}
 	s.write("id", servers.PrivateKey)
+	gate := plane.Expose("22")
+	known := s.write("known_hosts", fmt.Sprintf("[127.0.0.1]:%d,%s %s\n%s %s\n", gate, plane.Address, plane.HostKey(), far.Address, far.HostKey()))
 	file := s.write("cluster.yml", fmt.Sprintf(`cluster_name: dev
 ssh_key_path: id
 bastion_host: {address: 127.0.0.1, port: %d, user: ops}
@@ -53,12 +55,13 @@ nodes:
   - {address: %s, user: root, role: [controlplane, etcd]}
   - {address: %s, user: root, role: [worker], hostname_override: far, labels: {rack: 07}}
   - {address: %s, user: ops, role: [worker], hostname_override: shared}
-`, plane.Expose("22"), plane.Address, far.Address, shared.Address))
+`, gate, plane.Address, far.Address, shared.Address))
 	api := plane.Expose("6443")
 
 	shared.Run("mkdir -p /srv /etc/kubernetes/ssl '/var/lib/kubelet/a volume'; echo precious >/srv/data; mount --bind /srv '/var/lib/kubelet/a volume'")
 	far.Run("busybox httpd -p 10250 -h /etc")
-	s.refused([]string{"host shared is not fit", "host clean --rke1", "port 10250 is in use"}, "up", "-f", file)
+	s.refused([]string{"host/shared", "not in known_hosts"}, "up", "-f", file, "--known-hosts", known)
+	s.refused([]string{"host shared is not fit", "host clean --rke1", "port 10250 is in use"}, "up", "-f", file, "--known-hosts", known, "--accept-new-host-keys")
 	plane.Run("test ! -e /var/lib/slipway")
 	s.refused([]string{"no RKE1 node"}, "host", "clean", "--rke1", "far", "--yes")
 	s.refused([]string{"--yes"}, "host", "clean", "--rke1", "shared")
@@ -137,7 +140,7 @@ setsid docker-registry serve config >log 2>&1 &`, serving.Bundle(), hash))
 	spec := fmt.Sprintf(`controlPlane: {roles: [etcd, controlplane, worker], machine: {driver: ssh, bootstrap: {secret: first}}}
 registries: [{host: "%s:5000/k8s", credentialSecret: login, caCert: %q}]`, depot.Address, authority.Cert)
 	resources := []string{
-		fmt.Sprintf("{apiVersion: slipway.dev/v1, kind: Host, metadata: {name: node}, spec: {address: 127.0.0.1, port: %d, credentialSecret: key}}", node.Expose("22")),
+		fmt.Sprintf("{apiVersion: slipway.dev/v1, kind: Host, metadata: {name: node}, spec: {address: 127.0.0.1, port: %d, hostKey: %s, credentialSecret: key}}", node.Expose("22"), node.HostKey()),
 		fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: login}, type: slipway.dev/registry, stringData: {username: robot, password: %q}}", password),
 		bootstrapSecret("first", "cloud-config", "runcmd: ['echo once >>/srv/ran', [cat, /srv/not yet]]"),
 		"apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: dev}\nspec:\n  " + strings.ReplaceAll(spec, "\n", "\n  "),
@@ -180,7 +183,7 @@ nft list ruleset | grep -iE 'kube|slipway|cni' || true; pgrep -l 'kube|container
 	// Emulation is too slow for leases.
 	file := s.write("dev.yml", fmt.Sprintf(`nodes: [{address: 127.0.0.1, port: %d, ssh_key_path: id, role: [controlplane, etcd, worker]}]
 services: {kube-controller: {extra_args: {leader-elect: false}}, scheduler: {extra_args: {leader-elect: false}}}`, port))
-	s.slipway("up", "-f", file)
+	s.slipway("up", "-f", file, "--accept-new-host-keys")
 	s.slipway("check", "dev", "--timeout", "10m")
 	on("systemctl is-enabled slipway-agent; test -d /sys/fs/cgroup/kubepods.slice; grep kubeReserved /etc/kubernetes/kubelet.yaml")
 

@@ -140,6 +140,12 @@ func (h Host) Run(script string) string {
 	return output
 }
 
+// HostKey returns the server's public key.
+func (h Host) HostKey() string {
+	h.site.t.Helper()
+	return h.Run("cut -d' ' -f1,2 /etc/ssh/key.pub")
+}
+
 // Login runs a script by SSH over a connection, and returns all that it printed.
 func (s *Site) Login(conn net.Conn, user, script string) (string, error) {
 	defer func() { _ = conn.Close() }()

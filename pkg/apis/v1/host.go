@@ -74,8 +74,14 @@ type SSHLogin struct {
 	CredentialSecret string `json:"credentialSecret,omitempty"`
 
 	// The server's public key, as in known_hosts without the name, or its SHA256:
-	// fingerprint. If left out, the key that it offers first is pinned.
+	// fingerprint. The command line fills it in from known_hosts. Slipway does not
+	// log in to a server whose key it does not know.
 	// +kubebuilder:validation:MaxLength=4096
 	// +optional
 	HostKey string `json:"hostKey,omitempty"`
+
+	// Without a hostKey, trusts and pins the key that the server offers first.
+	// Whoever intercepts that first connection receives the cluster's keys.
+	// +optional
+	TrustFirstHostKey bool `json:"trustFirstHostKey,omitempty"`
 }

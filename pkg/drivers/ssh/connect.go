@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strconv"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/dialpolicy"
+	"slipway.dev/slipway/internal/hostkey"
 	"slipway.dev/slipway/internal/sshkey"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -157,7 +158,7 @@ func (d *driver) connect(ctx context.Context, host *v1.Host) (client *ssh.Client
 	return d.conns.keep(host, client, bastion), nil
 }
 
-// login pins the server's key, if none is known, before anything is run there.
+// login verifies the server's key before it authenticates, and pins that key before anything is run there.
 func (d *driver) login(ctx context.Context, host *v1.Host, login v1.SSHLogin, field, pin string, dial func(context.Context, string, string) (net.Conn, error)) (*ssh.Client, error) {
 	secret := cmp.Or(login.CredentialSecret, host.Spec.CredentialSecret)
 	signer, err := d.signer(ctx, host.Namespace, secret)
@@ -165,16 +166,19 @@ func (d *driver) login(ctx context.Context, host *v1.Host, login v1.SSHLogin, fi
 		return nil, err
 	}
 	known, offered := cmp.Or(login.HostKey, host.Annotations[pin]), ssh.PublicKey(nil)
-	config := &ssh.ClientConfig{User: login.User, Auth: []ssh.AuthMethod{ssh.PublicKeys(signer)}, HostKeyAlgorithms: algorithmsFor(known)}
+	config := &ssh.ClientConfig{User: login.User, Auth: []ssh.AuthMethod{ssh.PublicKeys(signer)}, HostKeyAlgorithms: hostkey.Algorithms(known)}
 	config.HostKeyCallback = func(_ string, _ net.Addr, key ssh.PublicKey) error {
-		if known != "" && fingerprint(known) != ssh.FingerprintSHA256(key) {
+		if known == "" && !login.TrustFirstHostKey {
+			return unknownKey(host, field, key)
+		}
+		if known != "" && hostkey.Fingerprint(known) != ssh.FingerprintSHA256(key) {
 			return fmt.Errorf("it offers the host key %s, and %s is expected; if it was reinstalled, accept the new one by setting %s.hostKey to that fingerprint",
-				ssh.FingerprintSHA256(key), fingerprint(known), field)
+				ssh.FingerprintSHA256(key), hostkey.Fingerprint(known), field)
 		}
 		offered = key
 		return nil
 	}
-	address := net.JoinHostPort(login.Address, strconv.Itoa(int(login.Port)))
+	address := hostkey.Address(login)
 	conn, err := dial(ctx, "tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("reach %s: %w", address, err)
@@ -187,7 +191,7 @@ func (d *driver) login(ctx context.Context, host *v1.Host, login v1.SSHLogin, fi
 		return nil, errors.Join(err, ctx.Err())
 	}
 	client := ssh.NewClient(transport, channels, requests)
-	if text := strings.TrimSpace(string(ssh.MarshalAuthorizedKey(offered))); host.Annotations[pin] != text {
+	if text := hostkey.Text(offered); host.Annotations[pin] != text {
 		if err := d.annotate(ctx, host, map[string]string{pin: text}); err != nil {
 			return nil, errors.Join(err, client.Close())
 		}
@@ -195,21 +199,20 @@ func (d *driver) login(ctx context.Context, host *v1.Host, login v1.SSHLogin, fi
 	return client, nil
 }
 
-func fingerprint(known string) string {
-	if key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(known)); err == nil {
-		return ssh.FingerprintSHA256(key)
+// unknownKey is the error for a server whose key nobody has vouched for.
+func unknownKey(host *v1.Host, field string, offered ssh.PublicKey) error {
+	fingerprint := ssh.FingerprintSHA256(offered)
+	patch := fmt.Sprintf(`{"hostKey":%q}`, fingerprint)
+	for _, name := range slices.Backward(strings.Split(field, ".")) {
+		patch = fmt.Sprintf(`{%q:%s}`, name, patch)
 	}
-	return strings.TrimSpace(known)
+	return fmt.Errorf("%s.hostKey is not set, so Slipway does not log in. It offers the %s key %s; if that is its key, run `kubectl -n %s patch hosts.slipway.dev %s --type merge -p '%s'`",
+		field, offered.Type(), fingerprint, host.Namespace, host.Name, patch)
 }
 
-// algorithmsFor asks a server that has several keys for the known one, and else for the one that OpenSSH would show.
-func algorithmsFor(known string) (algorithms []string) {
-	if key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(known)); err == nil {
-		if algorithms = []string{key.Type()}; key.Type() == ssh.KeyAlgoRSA {
-			algorithms = []string{ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256}
-		}
-	}
-	return append(algorithms, ssh.KeyAlgoED25519, ssh.KeyAlgoECDSA256, ssh.KeyAlgoECDSA384, ssh.KeyAlgoECDSA521, ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256)
+// PinnedKeys returns the keys of a Host and of its bastion as they were at the last login. Either may be empty.
+func PinnedKeys(host *v1.Host) (own, bastion string) {
+	return host.Annotations[annotationHostKey], host.Annotations[annotationBastionKey]
 }
 
 func (d *driver) signer(ctx context.Context, namespace, name string) (ssh.Signer, error) {

@@ -55,6 +55,8 @@ func (d *driver) Lend(ctx context.Context, m drivers.Machine, instance drivers.I
 	before, addresses := host.Spec, fmt.Sprint(instance.Addresses)
 	// A key that a person has accepted stays, unless the driver knows the right one.
 	host.Spec.SSHLogin = v1.SSHLogin{Address: access.Address, Port: cmp.Or(access.Port, 22), User: cmp.Or(access.User, "root"), CredentialSecret: name, HostKey: cmp.Or(access.HostKey, before.HostKey)}
+	// A driver that cannot know the key of the instance that it has just created gives none.
+	host.Spec.TrustFirstHostKey = host.Spec.HostKey == ""
 	if i := slices.IndexFunc(instance.Addresses, func(a v1.Address) bool { return a.Type == corev1.NodeInternalIP }); i >= 0 {
 		host.Spec.InternalAddress = instance.Addresses[i].Address
 	}

@@ -29,7 +29,7 @@ func setUp(t *testing.T, names ...string) (e *testenv.Env, hosts []sshhosts.Host
 	e.PutSecret("key", v1.SecretTypeSSH, map[string]string{"privateKey": strings.ReplaceAll(site.PrivateKey, "\n", "\r\n"), "passphrase": sshhosts.Passphrase + "\n"})
 	for _, name := range names {
 		host := site.Add(name, "a")
-		e.Apply("Host", name, fmt.Sprintf("{address: 127.0.0.1, port: %d, credentialSecret: key}", host.Expose("22")))
+		e.Apply("Host", name, fmt.Sprintf("{address: 127.0.0.1, port: %d, credentialSecret: key, trustFirstHostKey: true}", host.Expose("22")))
 		hosts = append(hosts, host)
 	}
 	return e, hosts
