@@ -12,6 +12,7 @@ spec:
       region: eu-west-1
       roleARN: arn:aws:iam::111122223333:role/eks-cluster
       subnets: [subnet-0a1b2c3d, subnet-4e5f6a7b]
+      publicAccessCIDRs: [203.0.113.0/24]   # your office; without it, only the VPC reaches the API
       logging: [audit, authenticator]
       tags: {team: shop}
   pools:

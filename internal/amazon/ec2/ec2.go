@@ -110,6 +110,11 @@ func (i instance) ended() bool {
 	return i.state() == types.InstanceStateNameTerminated || i.state() == types.InstanceStateNameShuttingDown
 }
 
+// interrupted is true of a spot instance that EC2 has taken back.
+func (i instance) interrupted() bool {
+	return i.StateReason != nil && strings.HasPrefix(aws.ToString(i.StateReason.Code), "Server.SpotInstance")
+}
+
 func (r region) describe(ctx context.Context, filter string, values ...string) (all []instance, err error) {
 	input := &sdk.DescribeInstancesInput{Filters: []types.Filter{{Name: &filter, Values: values}}, MaxResults: new(int32(1000))}
 	for pages := sdk.NewDescribeInstancesPaginator(r, input); pages.HasMorePages(); {
@@ -209,8 +214,14 @@ func (i instance) report(region string) drivers.Instance {
 			report.Addresses = append(report.Addresses, address)
 		}
 	}
-	switch state := i.state(); {
-	case state == types.InstanceStateNameStopping || state == types.InstanceStateNameStopped:
+	state := i.state()
+	stopped := state == types.InstanceStateNameStopping || state == types.InstanceStateNameStopped
+	switch {
+	case stopped && i.interrupted():
+		// No person has stopped it, so it may be replaced.
+		report.State = "interrupted"
+		report.Progress = drivers.Wait(30*time.Second, "spot instance "+id+", which EC2 has interrupted, to start again or be replaced")
+	case stopped:
 		report.Progress = drivers.Wait(30*time.Second, fmt.Sprintf("someone to start instance %s, which is %s", id, state))
 	case state != types.InstanceStateNameRunning || aws.ToString(i.PrivateIpAddress) == "":
 		report.Progress = drivers.Wait(lookAgain, "instance "+id+" to start")

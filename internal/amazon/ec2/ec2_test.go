@@ -173,8 +173,12 @@ func TestAnInstanceIsGoneOnlyWhenEC2SaysSo(t *testing.T) {
 	m.ProviderID = instance.ProviderID
 	made := s.cloud.Instances()[1]
 
-	made.State = "stopped"
-	if stopped, err := s.Get(s.ctx, m); err != nil || !strings.Contains(stopped.Progress.WaitingFor, "someone to start") {
+	made.State, made.ReasonCode = "stopped", "Server.SpotInstanceShutdown"
+	if taken, err := s.Get(s.ctx, m); err != nil || taken.State != "interrupted" {
+		t.Errorf("interrupted: %+v, %v", taken, err)
+	}
+	made.ReasonCode = "Client.UserInitiatedShutdown"
+	if stopped, err := s.Get(s.ctx, m); err != nil || stopped.State != "stopped" || !strings.Contains(stopped.Progress.WaitingFor, "someone to start") {
 		t.Errorf("stopped: %+v, %v", stopped, err)
 	}
 	tags := made.Tags

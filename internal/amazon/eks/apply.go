@@ -116,6 +116,10 @@ func (c *call) mayAppear() bool {
 }
 
 func (c *call) create(ctx context.Context, s spec) error {
+	reach := s.newExposure()
+	if err := reach.check(); err != nil {
+		return err
+	}
 	if !c.mayAppear() {
 		c.state.Region, c.state.Name, c.state.Asked = s.Region, s.Name, new(time.Now())
 		return c.wait("its name and region to be stored")
@@ -124,7 +128,7 @@ func (c *call) create(ctx context.Context, s spec) error {
 		Name: c.name, Version: new(minorText(s.minor)), RoleArn: &s.RoleARN, Tags: amazon.Tags(s.cluster, s.Tags),
 		ResourcesVpcConfig: &types.VpcConfigRequest{
 			SubnetIds: s.Subnets, SecurityGroupIds: s.SecurityGroups, PublicAccessCidrs: s.PublicAccessCIDRs,
-			EndpointPublicAccess: new(s.PublicAccess == nil || *s.PublicAccess), EndpointPrivateAccess: new(s.PrivateAccess == nil || *s.PrivateAccess),
+			EndpointPublicAccess: &reach.public, EndpointPrivateAccess: &reach.private,
 		},
 		AccessConfig: &types.CreateAccessConfigRequest{AuthenticationMode: types.AuthenticationModeApiAndConfigMap, BootstrapClusterCreatorAdminPermissions: new(true)},
 	}
@@ -213,7 +217,7 @@ func (c *call) converge(ctx context.Context, s spec, cluster *types.Cluster, upk
 		return c.wait("EKS to finish with %s", busy)
 	}
 	if len(steps) == 0 {
-		c.state.Tags, c.state.Failed = keys, ""
+		c.state.Tags, c.state.Failed, c.state.Grown = keys, "", nil
 		return nil
 	}
 	next := steps[0]
@@ -225,6 +229,9 @@ func (c *call) converge(ctx context.Context, s spec, cluster *types.Cluster, upk
 		return errors.New(next.blocked)
 	case next.Disruptive && c.request.Hold != "":
 		return c.wait("%s", c.request.Hold)
+	}
+	if next.grows != "" && !slices.Contains(c.state.Grown, next.grows) {
+		c.state.Grown = append(c.state.Grown, next.grows)
 	}
 	begun, err := next.start(ctx, c)
 	if err == nil && begun != nil && begun.Status != types.UpdateStatusSuccessful {

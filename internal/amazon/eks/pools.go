@@ -90,37 +90,56 @@ func (all matches) tagSteps(s spec, tagged []string) (steps []step) {
 	return steps
 }
 
-func (all matches) steps(s spec, cluster *types.Cluster) []step {
-	var creations, changes, deletions []step
+// steps adds nodes before it takes any away. grown are the node groups that earlier steps of this change have added nodes to.
+func (all matches) steps(s spec, cluster *types.Cluster, grown []string) []step {
+	var creations, changes, shrinks, deletions []step
 	for _, m := range all.pools {
 		switch {
 		case m.kept.Nodegroup == nil:
-			creations = append(creations, m.create(s, cluster))
+			creations = append(creations, m.create(s, cluster, all.dropped))
 		case m.kept.unusable():
 			// Its name is needed for the new one.
 			first := deletion(m.target(), m.kept)
 			if first.Disruptive = false; m.kept.Status == types.NodegroupStatusCreateFailed {
 				first.failed = fmt.Sprintf("pool %s: node group %s has failed (%s)", m.Name, m.kept.name(), m.kept.issues())
 			}
-			again := m.create(s, cluster)
+			again := m.create(s, cluster, all.dropped)
 			again.adds, again.failed = false, first.failed
 			changes = append(changes, first, again)
 		default:
-			changes = append(changes, m.changes()...)
+			for _, step := range m.changes() {
+				if step.shrinks {
+					step.blocked = all.degraded(func(g group) bool { return g != m.kept && slices.Contains(grown, g.name()) })
+					shrinks = append(shrinks, step)
+				} else {
+					changes = append(changes, step)
+				}
+			}
 		}
 		for _, g := range m.old {
 			step := deletion(m.target(), g)
 			step.Verb, step.Reason = v1.VerbReplace, "its machine config has changed, so "+step.Reason
-			if m.kept.Nodegroup != nil && m.kept.Status == types.NodegroupStatusDegraded {
-				step.blocked = fmt.Sprintf("node group %s is degraded (%s), so the one that it replaces is kept", m.kept.name(), m.kept.issues())
-			}
+			step.blocked = all.degraded(func(g group) bool { return g == m.kept })
 			deletions = append(deletions, step)
 		}
 	}
 	for _, g := range all.dropped {
-		deletions = append(deletions, deletion("pool/"+g.Tags[tagPool], g))
+		step := deletion("pool/"+g.Tags[tagPool], g)
+		// Any of the pools that stay may be this one under a new name.
+		step.blocked = all.degraded(func(group) bool { return true })
+		deletions = append(deletions, step)
 	}
-	return slices.Concat(creations, changes, deletions)
+	return slices.Concat(creations, changes, shrinks, deletions)
+}
+
+// degraded says why no nodes may be taken away, if a node group that is to take their pods is degraded.
+func (all matches) degraded(takesPods func(group) bool) string {
+	for _, m := range all.pools {
+		if g := m.kept; g.Nodegroup != nil && g.Status == types.NodegroupStatusDegraded && takesPods(g) {
+			return fmt.Sprintf("node group %s is degraded (%s), so no other nodes are removed until it is active; fix it in EKS, or change pool %s", g.name(), g.issues(), m.Name)
+		}
+	}
+	return ""
 }
 
 func deletion(target string, g group) step {
@@ -178,9 +197,11 @@ func (p pool) taints() (taints []types.Taint) {
 	return taints
 }
 
-func (m match) create(s spec, cluster *types.Cluster) step {
+// create starts an autoscaled pool at the size of the node group that it replaces, also one of a pool that it may be renamed from.
+func (m match) create(s spec, cluster *types.Cluster, dropped []group) step {
 	start := m.Replicas
-	for _, g := range m.old {
+	alike := slices.DeleteFunc(slices.Clone(dropped), func(g group) bool { return !m.fits(g) })
+	for _, g := range slices.Concat(m.old, alike) {
 		start = max(start, g.size().desired)
 	}
 	size := m.sizeFrom(start)
@@ -204,7 +225,7 @@ func (m match) create(s spec, cluster *types.Cluster) step {
 		_, err := c.api.CreateNodegroup(ctx, &input)
 		return nil, final(err)
 	})
-	step.Count, step.adds = size.desired, true
+	step.Count, step.adds, step.grows = size.desired, true, m.groupName()
 	return step
 }
 
@@ -231,6 +252,10 @@ func (m match) changes() (steps []step) {
 			scaling.DesiredSize = nil
 		}
 		add(fmt.Sprintf("scale node group %s from %s to %s", g.name(), has, wants), wants.desired < has.desired, sdk.UpdateNodegroupConfigInput{ScalingConfig: scaling})
+		steps[0].shrinks = wants.desired < has.desired
+		if wants.desired > has.desired {
+			steps[0].grows = g.name()
+		}
 	}
 	set, dropped := maps.Clone(m.Labels), maps.Clone(g.Labels)
 	maps.DeleteFunc(set, func(key, value string) bool { present, ok := g.Labels[key]; return ok && present == value })

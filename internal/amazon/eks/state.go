@@ -24,6 +24,8 @@ type state struct {
 	Update *update    `json:"update,omitempty"`
 	// Failed names what could not be made and has been reported. The next Update, which a person has asked for, makes it anew.
 	Failed string `json:"failed,omitempty"`
+	// Grown are the node groups that the change under way has created or scaled up.
+	Grown []string `json:"grown,omitempty"`
 	// Minor is the version of the last spec that was taken up.
 	Minor uint `json:"minor,omitempty"`
 	// Tags are the keys that a spec has set, and so the only ones that are taken away.

@@ -24,6 +24,9 @@ type step struct {
 	group string
 	// adds marks one that changes nothing that runs. It need not wait for node groups, and an adoption may take it.
 	adds bool
+	// grows is the node group that it creates or scales up, and shrinks marks one that scales its group down.
+	grows   string
+	shrinks bool
 	// failed says what went wrong with the thing that it deletes in order to make it anew.
 	failed string
 	// blocked says why it must not be taken as things are.
@@ -41,6 +44,9 @@ func decide(s spec, seen view, was state) ([]step, error) {
 	if err := checkFixed(s, seen.cluster, was.Minor); err != nil {
 		return nil, err
 	}
+	if err := checkExposure(s.config, vpcOf(seen.cluster)); err != nil {
+		return nil, err
+	}
 	pools, err := matchPools(s, seen)
 	if err != nil {
 		return nil, err
@@ -51,7 +57,7 @@ func decide(s spec, seen view, was state) ([]step, error) {
 	}
 	return slices.Concat(
 		tagSteps(s.target(), seen.cluster.Arn, seen.cluster.Tags, amazon.Tags(s.cluster, s.Tags), was.Tags),
-		pools.tagSteps(s, was.Tags), settingSteps(s, seen.cluster), pools.steps(s, seen.cluster), upgrades,
+		pools.tagSteps(s, was.Tags), settingSteps(s, seen.cluster), pools.steps(s, seen.cluster, was.Grown), upgrades,
 	), nil
 }
 

@@ -15,16 +15,17 @@ const Image = "ami-0123abcd"
 
 // Instance is an EC2 instance. Its addresses are from the ranges for documentation.
 type Instance struct {
-	ID        string `xml:"instanceId"`
-	State     string `xml:"instanceState>name"`
-	Type      string `xml:"instanceType"`
-	Zone      string `xml:"placement>availabilityZone"`
-	PrivateIP string `xml:"privateIpAddress"`
-	PublicIP  string `xml:"ipAddress,omitempty"`
-	Lifecycle string `xml:"instanceLifecycle,omitempty"`
-	Token     string `xml:"clientToken"`
-	Reason    string `xml:"stateReason>message,omitempty"`
-	Tags      []Tag  `xml:"tagSet>item"`
+	ID         string `xml:"instanceId"`
+	State      string `xml:"instanceState>name"`
+	Type       string `xml:"instanceType"`
+	Zone       string `xml:"placement>availabilityZone"`
+	PrivateIP  string `xml:"privateIpAddress"`
+	PublicIP   string `xml:"ipAddress,omitempty"`
+	Lifecycle  string `xml:"instanceLifecycle,omitempty"`
+	Token      string `xml:"clientToken"`
+	Reason     string `xml:"stateReason>message,omitempty"`
+	ReasonCode string `xml:"stateReason>code,omitempty"`
+	Tags       []Tag  `xml:"tagSet>item"`
 
 	// Launch is the request that made it.
 	Launch url.Values `xml:"-"`

@@ -27,6 +27,9 @@ type Group struct {
 	Tags          map[string]string `json:"tags"`
 	Health        health            `json:"health"`
 
+	// Settles, if set, is the status that its creation ends in.
+	Settles string `json:"-"`
+
 	hidden, busy bool
 }
 
@@ -67,7 +70,7 @@ func (s *Server) createGroup(c eksCall) (func() string, *Fault) {
 	s.after(lag, func() { g.hidden = false })
 	failure := s.failure(c.action)
 	s.after(delay, func() {
-		if g.Status = "ACTIVE"; failure != "" {
+		if g.Status = cmp.Or(g.Settles, "ACTIVE"); failure != "" {
 			g.Status, g.Health = "CREATE_FAILED", ailing(failure)
 		}
 	})
