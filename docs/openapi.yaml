@@ -6329,7 +6329,8 @@ components:
                 hostKey:
                   description: |-
                     The server's public key, as in known_hosts without the name, or its SHA256:
-                    fingerprint. If left out, the key that it offers first is pinned.
+                    fingerprint. The command line fills it in from known_hosts. Slipway does not
+                    log in to a server whose key it does not know.
                   maxLength: 4096
                   type: string
                 port:
@@ -6339,6 +6340,11 @@ components:
                   maximum: 65535
                   minimum: 1
                   type: integer
+                trustFirstHostKey:
+                  description: |-
+                    Without a hostKey, trusts and pins the key that the server offers first.
+                    Whoever intercepts that first connection receives the cluster's keys.
+                  type: boolean
                 user:
                   default: root
                   description: The account. On a Host, any other than root needs sudo
@@ -6357,7 +6363,8 @@ components:
             hostKey:
               description: |-
                 The server's public key, as in known_hosts without the name, or its SHA256:
-                fingerprint. If left out, the key that it offers first is pinned.
+                fingerprint. The command line fills it in from known_hosts. Slipway does not
+                log in to a server whose key it does not know.
               maxLength: 4096
               type: string
             internalAddress:
@@ -6372,6 +6379,11 @@ components:
               maximum: 65535
               minimum: 1
               type: integer
+            trustFirstHostKey:
+              description: |-
+                Without a hostKey, trusts and pins the key that the server offers first.
+                Whoever intercepts that first connection receives the cluster's keys.
+              type: boolean
             user:
               default: root
               description: The account. On a Host, any other than root needs sudo

@@ -75,8 +75,8 @@ func (a *app) hostClean() *cobra.Command {
 	rke1 := cmd.Flags().Bool("rke1", false, "what to remove")
 	a.yesFlag(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if _, attended := a.terminal(); !*rke1 || !attended && !a.yes {
-			return exit.Usage(errors.New("give --rke1, and --yes where nobody can be asked"))
+		if !*rke1 {
+			return exit.Usage(errors.New("give --rke1"))
 		}
 		ctx, cancel := limited()
 		defer cancel()
@@ -88,7 +88,7 @@ func (a *app) hostClean() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := a.confirm(ctx, a.yes, fmt.Sprintf("End the pods on %s, delete its Kubernetes and etcd data, and switch off its Docker?", host.Spec.Address)); err != nil {
+		if err := a.confirmUnchanged(ctx, a.yes, to, "Host", host.Name, fmt.Sprintf("End the pods on %s, delete its Kubernetes and etcd data, and switch off its Docker?", host.Spec.Address)); err != nil {
 			return err
 		}
 		if err := a.steps.Run("Emptying "+host.Name, func() error { return sshdriver.CleanRKE1(ctx, to.Client, host) }); err != nil {

@@ -256,7 +256,7 @@ func TestTheChartBuildsTakesOverAndGivesBackClustersWithoutTouchingThem(t *testi
 		s.kubectl("patch", "setting", "delete-stray-instances", "--type=merge", "-p", `{"spec": {"value": "true"}}`)
 		s.slipway(i.inside(append([]string{"backup", "create"}, passphrase...)...)...)
 		i.helm("uninstall")
-		s.slipway("down", "--purge")
+		s.slipway("down", "--purge", "--yes")
 		s.slipway("up", "--no-cluster")
 		restore := append([]string{"backup", "restore", "--yes"}, passphrase...)
 		s.refused([]string{"default/dev: it stays paused", "default/two: it stays paused"}, append(restore, "--reach-timeout=0")...)

@@ -74,7 +74,7 @@ nodes:
 	far.Run("busybox killall busybox")
 
 	for round := range 2 {
-		s.slipway("up", "-f", file, "--timeout", patience.String())
+		s.slipway("up", "--yes", "-f", file, "--timeout", patience.String())
 		if s.slipway("check", "dev"); round == 0 {
 			s.reach(api)
 			s.awaitOutput("node/far", "get", "nodes", "-l", "rack=07", "-o", "name")
@@ -92,7 +92,7 @@ nodes:
 			// Under pods, the kubelet could sweep the directory away before it is mounted on.
 			h.Run("rm -rf /var/lib/keeper; mkdir -p /var/lib/kubelet/plugins/x/volume; mount --bind /srv /var/lib/kubelet/plugins/x/volume")
 		}
-		s.slipway("delete", "cluster", "dev", "--timeout", patience.String())
+		s.slipway("delete", "--yes", "cluster", "dev", "--timeout", patience.String())
 		for _, h := range hosts {
 			s.wantClean(h, before[h.Address])
 		}
@@ -183,7 +183,7 @@ nft list ruleset | grep -iE 'kube|slipway|cni' || true; pgrep -l 'kube|container
 	// Emulation is too slow for leases.
 	file := s.write("dev.yml", fmt.Sprintf(`nodes: [{address: 127.0.0.1, port: %d, ssh_key_path: id, role: [controlplane, etcd, worker]}]
 services: {kube-controller: {extra_args: {leader-elect: false}}, scheduler: {extra_args: {leader-elect: false}}}`, port))
-	s.slipway("up", "-f", file, "--accept-new-host-keys")
+	s.slipway("up", "--yes", "-f", file, "--accept-new-host-keys")
 	s.slipway("check", "dev", "--timeout", "10m")
 	on("systemctl is-enabled slipway-agent; test -d /sys/fs/cgroup/kubepods.slice; grep kubeReserved /etc/kubernetes/kubelet.yaml")
 
@@ -192,7 +192,7 @@ services: {kube-controller: {extra_args: {leader-elect: false}}, scheduler: {ext
 	on("! grep " + boot + " /proc/sys/kernel/random/boot_id && pgrep coredns")
 	s.slipway("up")
 	s.slipway("check", "dev", "--timeout", "10m")
-	s.slipway("delete", "cluster", "dev")
+	s.slipway("delete", "--yes", "cluster", "dev")
 	if after := on(traces); after != before {
 		t.Errorf("it had\n%s\nand has\n%s", before, after)
 	}
