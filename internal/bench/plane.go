@@ -93,7 +93,7 @@ func (p *plane) startServer(ctx context.Context, name, ready string) (*server, e
 		return nil, err
 	}
 	defer func() { _ = log.Close() }()
-	s.cmd = exec.Command(p.program, "serve", "--kubeconfig", p.home.Kubeconfig(), "--profiling", fmt.Sprint("--listen=127.0.0.1:", s.port))
+	s.cmd = exec.Command(p.program, "serve", "--kubeconfig", p.home.Kubeconfig(), "--profiling", "--enable-driver=sandbox,simulated", fmt.Sprint("--listen=127.0.0.1:", s.port))
 	s.cmd.Env, s.cmd.Stderr = p.environment(string(own)), log
 	if err := s.cmd.Start(); err != nil {
 		return nil, err

@@ -35,6 +35,7 @@ func (a *app) serve() *cobra.Command {
 	profiling := cmd.Flags().Bool("profiling", false, "also serve Go's profiles, under /debug/pprof/, to all who reach --listen")
 	level := cmd.Flags().String("log-level", "info", "debug, info, warn or error")
 	format := cmd.Flags().String("log-format", "text", "text or json")
+	enabled := cmd.Flags().StringSlice("enable-driver", nil, "offer docker, sandbox, local or simulated, which give every editor something of this machine: docker gives root. docker and sandbox also let tenants dial 127.0.0.1; may be repeated")
 	openAPI := apiFlags(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if err := logging.Configure(*level, *format); err != nil {
@@ -43,6 +44,15 @@ func (a *app) serve() *cobra.Command {
 		if *duration < leader.ShortestDuration {
 			return exit.Usage(fmt.Errorf("--lease-duration: it must be at least %s", leader.ShortestDuration))
 		}
+		variables, err := serverVariables(*enabled)
+		if err != nil {
+			return err
+		}
+		restore, err := setVariables(variables)
+		if err != nil {
+			return err
+		}
+		defer restore()
 		to, err := a.flags.Connect()
 		if err != nil {
 			return err

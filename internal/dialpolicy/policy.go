@@ -22,6 +22,9 @@ const (
 	managementNodes    = "management-nodes"
 )
 
+// DefaultDeny is the deny list of a server that is given none, and of the chart.
+const DefaultDeny = "loopback,link-local," + managementPods + "," + managementServices + "," + managementNodes
+
 // fixed are the other names. A connection to an unspecified address arrives on loopback, and
 // two clouds have their metadata service outside the link-local ranges.
 var fixed = map[string][]netip.Prefix{

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/builtin"
+	"slipway.dev/slipway/internal/dialpolicy"
 	"slipway.dev/slipway/internal/supervisor"
 )
 
@@ -30,6 +32,18 @@ func (p Plane) environment() []string {
 			!slices.ContainsFunc([]string{"SLIPWAY_", "SSL_CERT_", "DOCKER_", "MAMBA", "CONDA", "XDG_CACHE_"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 	})
 	return slices.Sorted(slices.Values(append(kept, "SLIPWAY_HOME="+string(p.Home))))
+}
+
+// serverEnvironment offers all drivers and lets the server dial loopback, unless the user has said otherwise.
+// The plane has one user, whose machine this is, and its clusters are on loopback.
+func (p Plane) serverEnvironment() []string {
+	variables := p.environment()
+	for name, value := range map[string]string{builtin.DisabledVariable: "", dialpolicy.DenyVariable: "link-local"} {
+		if _, set := os.LookupEnv(name); !set {
+			variables = append(variables, name+"="+value)
+		}
+	}
+	return slices.Sorted(slices.Values(variables))
 }
 
 func (p Plane) environmentDigest() string {
@@ -73,7 +87,7 @@ func (p Plane) specs(state State, names ...string) []supervisor.Spec {
 			},
 		},
 		{
-			Name: Server, After: []string{APIServer}, Env: p.environment(), Probe: &agentapi.Probe{URL: url("http", ports.Server) + "/readyz"},
+			Name: Server, After: []string{APIServer}, Env: p.serverEnvironment(), Probe: &agentapi.Probe{URL: url("http", ports.Server) + "/readyz"},
 			Command: []string{p.path("bin", Server), "serve", "--kubeconfig=" + p.Home.Kubeconfig(), fmt.Sprint("--listen=127.0.0.1:", ports.Server)},
 		},
 		{

@@ -57,7 +57,7 @@ func (p *problems) unknownDriver(path *field.Path, sort, name string, registry *
 		return
 	}
 	if registry.Off(name) {
-		p.list = append(p.list, field.Invalid(path, absent(name), fmt.Sprintf("driver %q is switched off on this server; its administrator can switch it on", name)))
+		p.list = append(p.list, field.Invalid(path, absent(name), fmt.Sprintf("driver %q is switched off on this server; an administrator can switch it on with `slipway serve --enable-driver %[1]s`, or with drivers.%[1]s in the chart", name)))
 		return
 	}
 	names := make([]string, len(known))

@@ -127,7 +127,7 @@ func (r *Registry) unknown(kind, name string, known []string) error {
 		return fmt.Errorf("driver %q is not ready: %s", name, cause)
 	}
 	if slices.Contains(r.off, name) {
-		return fmt.Errorf("driver %q is switched off on this server", name)
+		return fmt.Errorf("driver %q is switched off on this server, which leaves its clusters as they are; an administrator can switch it on with `slipway serve --enable-driver %[1]s`, or with drivers.%[1]s in the chart", name)
 	}
 	return fmt.Errorf("unknown %s driver %q; this server has %s", kind, name, strings.Join(known, ", "))
 }

@@ -54,7 +54,7 @@ func serveAsThePod(t *testing.T, parent *testenv.Env, pod corev1.Container) {
 	ended := make(chan string, 1)
 	go func() {
 		var output bytes.Buffer
-		cli.Run(ctx, []string{"serve", "--install=false", "--kubeconfig", filepath.Join(dir, "kubeconfig"), "--listen=127.0.0.1:0", "--api-listen", address}, nil, &output, &output)
+		cli.Run(ctx, []string{"serve", "--install=false", "--enable-driver=simulated", "--kubeconfig", filepath.Join(dir, "kubeconfig"), "--listen=127.0.0.1:0", "--api-listen", address}, nil, &output, &output)
 		ended <- output.String()
 	}()
 	defer func() {
