@@ -57,7 +57,7 @@ func Isolated() bool {
 // New returns the drivers. It touches nothing; their clients last until ctx ends.
 func New(ctx context.Context, options Options) Set {
 	set := Set{Registry: drivers.NewRegistry(), Tunnels: tunnel.NewServer(), World: simulation.NewWorld(options.Home.Simulated())}
-	set.World.Clock = options.Clock
+	set.World.Clock = cmp.Or(options.Clock, set.World.Clock)
 	set.Workloads = workload.NewPool(set.World)
 	context.AfterFunc(ctx, set.Workloads.Close)
 	hosts := sandbox.Options{Dir: options.Home.Sandbox(), Isolated: Isolated()}

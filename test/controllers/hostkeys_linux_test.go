@@ -96,7 +96,7 @@ func TestTheServerLogsInOnlyWhereItKnowsTheKey(t *testing.T) {
 		e.Apply("Host", name, fmt.Sprintf("{address: 127.0.0.1, port: %d, credentialSecret: key}", server.Port))
 		e.Patch("Host", name, c.patch)
 		e.Apply("Cluster", name, "{controlPlane: {machine: {driver: ssh, config: {host: "+name+"}}}}")
-		e.Await(name, v1.ClusterProvisioning, c.want)
+		e.Await(name, v1.ClusterPending, c.want)
 		if loggedIn := server.Logins.Load() > 0; loggedIn == (name == "unknown") {
 			t.Errorf("%s: logged in: %t", name, loggedIn)
 		}
