@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"compress/gzip"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -21,15 +22,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"slipway.dev/slipway/internal/agent"
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/cli/output"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/preview"
 	"slipway.dev/slipway/internal/redact"
+	"slipway.dev/slipway/internal/service"
+	"slipway.dev/slipway/internal/support"
 	"slipway.dev/slipway/internal/why"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/store"
 )
 
 // bundleLines is how much of each log a support bundle takes.
@@ -40,11 +44,16 @@ type bundle struct {
 	mu      sync.Mutex
 	archive *tar.Writer
 	secrets *redact.Set
+	filter  support.Filter
 	err     error
 }
 
+// addText adds a log, a report or an error, any of which may repeat what is left out of the resources.
+func (b *bundle) addText(name, text string) { b.add(name, b.mask(text)) }
+
+func (b *bundle) mask(text string) string { return b.filter.Mask(b.secrets.Whole(text)) }
+
 func (b *bundle) add(name, text string) {
-	text = b.secrets.Whole(text)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	err := b.archive.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: int64(len(text)), ModTime: time.Now()})
@@ -55,20 +64,30 @@ func (b *bundle) add(name, text string) {
 }
 
 // addValue writes the error in place of what could not be read, since a bundle is wanted most when things are broken.
-func addValue[T any](b *bundle, name string, value T, err error) {
+func addValue[T []string | []map[string]string | map[string]string](b *bundle, name string, value T, err error) {
 	var text strings.Builder
 	if err = cmp.Or(err, output.Encode(&text, output.YAML, value)); err != nil {
-		b.add(name+".error", err.Error()+"\n")
+		b.addText(name+".error", err.Error()+"\n")
 	} else {
 		b.add(name+".yaml", text.String())
 	}
+}
+
+// withoutSecrets masks each value before it is encoded, which may fold or escape it.
+func (b *bundle) withoutSecrets(values map[string]string) map[string]string {
+	for path, value := range values {
+		values[path] = b.secrets.Whole(value)
+	}
+	return values
 }
 
 func (a *app) supportBundle() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "support-bundle NAME [FILE]",
 		Short: "Collect a cluster's resources, events and node logs in one archive, without secrets",
-		Args:  cobra.RangeArgs(1, 2), ValidArgsFunction: a.completeCluster,
+		Long: "Collect a cluster's resources, events and node logs in one archive. It leaves out Secrets, file contents, patches, variables, " +
+			"chart values, manifests, driver configs and the values of flags, and masks them where a log repeats them.",
+		Args: cobra.RangeArgs(1, 2), ValidArgsFunction: a.completeCluster,
 	}
 	limited := timeoutFlag(cmd, 10*time.Minute)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
@@ -90,10 +109,12 @@ func (a *app) supportBundle() *cobra.Command {
 		zipped := gzip.NewWriter(file)
 		b := &bundle{archive: tar.NewWriter(zipped), secrets: a.knownSecrets(ctx, to, cluster.Name)}
 		_ = a.steps.Run("Collecting", func() error {
+			resources := b.readResources(ctx, to, cluster)
 			var report strings.Builder
 			showReport(&report, cluster.Name, why.Explain(ctx, parts, agents(ctx, to), b.secrets))
-			b.add("why.txt", report.String())
-			b.addResources(ctx, to, cluster)
+			b.addText("why.txt", report.String())
+			b.addResources(resources)
+			b.addEvents(ctx, to, cluster, resources)
 			b.addMachines(ctx, to, parts.Machines)
 			return nil
 		})
@@ -106,8 +127,15 @@ func (a *app) supportBundle() *cobra.Command {
 	return cmd
 }
 
-func (b *bundle) addResources(ctx context.Context, to *target.Target, cluster *v1.Cluster) {
-	own := map[string]bool{}
+// listing is a cluster's resources of one kind, or why they could not be read.
+type listing struct {
+	kind  string
+	items []unstructured.Unstructured
+	err   error
+}
+
+// readResources also has the filter learn all that is to be left out, before any text is written.
+func (b *bundle) readResources(ctx context.Context, to *target.Target, cluster *v1.Cluster) (all []listing) {
 	for _, kind := range slices.Compact(slices.Sorted(maps.Values(kindWords))) {
 		options := metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + cluster.Name}
 		switch kind {
@@ -117,17 +145,54 @@ func (b *bundle) addResources(ctx context.Context, to *target.Target, cluster *v
 			options = metav1.ListOptions{}
 		}
 		list, err := resourceOf(to, named(kind, cluster.Namespace, "")).List(ctx, options)
-		var items []map[string]string
-		for _, item := range cmp.Or(list, &unstructured.UnstructuredList{}).Items {
-			own[item.GetName()], items = true, append(items, preview.Masked(&item))
+		all = append(all, listing{kind, cmp.Or(list, &unstructured.UnstructuredList{}).Items, err})
+		for _, item := range all[len(all)-1].items {
+			b.filter.Learn(&item)
 		}
-		addValue(b, "resources/"+strings.ToLower(kind)+"s", items, err)
+	}
+	// The spec is known even if the list above has failed.
+	if content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(cluster); err == nil {
+		b.filter.Learn(&unstructured.Unstructured{Object: content})
+	}
+	// Not everyone may read the state, and its loss may be the very trouble.
+	if state, err := store.New(to.Kube.CoreV1()).Load(ctx, cluster.Namespace, cluster.Name); err == nil {
+		for _, spec := range []*store.Spec{state.Applied, state.Attempt} {
+			if spec != nil {
+				b.filter.LearnConfiguration(spec.Config)
+			}
+		}
+	}
+	return all
+}
+
+func (b *bundle) addResources(resources []listing) {
+	for _, list := range resources {
+		var items []map[string]string
+		for _, item := range list.items {
+			items = append(items, b.withoutSecrets(b.filter.Describe(&item)))
+		}
+		addValue(b, "resources/"+strings.ToLower(list.kind)+"s", items, list.err)
+	}
+}
+
+// addEvents takes those of the cluster's resources, and of machines that its groups have had. Another cluster's may quote that cluster's spec.
+func (b *bundle) addEvents(ctx context.Context, to *target.Target, cluster *v1.Cluster, resources []listing) {
+	own := map[string]bool{}
+	var groups []string
+	for _, list := range resources {
+		for _, item := range list.items {
+			if own[list.kind+"/"+item.GetName()] = true; slices.Contains(service.GroupKinds, list.kind) {
+				groups = append(groups, item.GetName()+"-")
+			}
+		}
 	}
 	var lines []string
 	events, err := to.Kube.CoreV1().Events(cluster.Namespace).List(ctx, metav1.ListOptions{})
 	for _, e := range cmp.Or(events, &corev1.EventList{}).Items {
-		if own[e.InvolvedObject.Name] || strings.HasPrefix(e.InvolvedObject.Name, cluster.Name+"-") {
-			lines = append(lines, fmt.Sprintf("%s %s %s: %s (%d times)", e.LastTimestamp.UTC().Format(time.RFC3339), e.InvolvedObject.Name, e.Reason, e.Message, e.Count))
+		about := e.InvolvedObject
+		ofGroup := strings.HasPrefix(about.Kind, "Machine") && slices.ContainsFunc(groups, func(prefix string) bool { return strings.HasPrefix(about.Name, prefix) })
+		if own[about.Kind+"/"+about.Name] || ofGroup {
+			lines = append(lines, fmt.Sprintf("%s %s %s: %s (%d times)", e.LastTimestamp.UTC().Format(time.RFC3339), about.Name, e.Reason, b.mask(e.Message), e.Count))
 		}
 	}
 	slices.Sort(lines)
@@ -147,7 +212,11 @@ func (b *bundle) addMachines(ctx context.Context, to *target.Target, machines []
 			if err == nil {
 				status, err = node.Status(ctx)
 			}
-			if addValue(b, "machines/"+m.Name+"/status", status, err); err != nil {
+			// These are derived from the content of the node's files.
+			status.Identities = nil
+			encoded, encodeErr := json.Marshal(status)
+			err = cmp.Or(err, encodeErr)
+			if addValue(b, "machines/"+m.Name+"/status", b.withoutSecrets(b.filter.DescribeStatus(encoded)), err); err != nil {
 				return nil
 			}
 			for _, process := range append(status.Processes, agentapi.ProcessStatus{Name: agent.LogName}) {
@@ -157,7 +226,7 @@ func (b *bundle) addMachines(ctx context.Context, to *target.Target, machines []
 				if err != nil {
 					name, log = name+".error", err.Error()+"\n"
 				}
-				b.add(name, log)
+				b.addText(name, log)
 			}
 			return nil
 		})
