@@ -62,8 +62,6 @@ components:
       type: object
     Change:
       properties:
-        '-':
-          type: object
         fields:
           items:
             $ref: '#/components/schemas/FieldChange'
@@ -81,7 +79,6 @@ components:
       required:
       - kind
       - name
-      - '-'
       type: object
     Cluster:
       description: |-
@@ -6417,25 +6414,38 @@ components:
       type: object
     Kubeconfig:
       properties:
+        admin:
+          description: It holds the server's own credential.
+          type: boolean
+        expires:
+          description: When that certificate expires, as in RFC 3339.
+          type: string
         kubeconfig:
           description: The file's text.
+          type: string
+        user:
+          description: Whom the certificate was issued for.
           type: string
       required:
       - kubeconfig
       type: object
     KubeconfigRequest:
       properties:
+        admin:
+          description: Give the server's own credential. This takes create on clusters/admin-kubeconfig.
+          type: boolean
         groups:
           items:
             type: string
           type: array
         ttl:
-          description: Issue a credential that ends after so long, such as 8h. 1h
-            if only user or groups is given.
+          description: How long the certificate lasts, such as 8h. If left out 24h,
+            a year if the cluster's API listens on loopback only, and 1h if user or
+            groups is given.
           type: string
         user:
           description: Issue it for this user, who has only the rights that the cluster
-            gives them.
+            gives them. No name may start with system:.
           type: string
       type: object
     Link:
@@ -8442,7 +8452,8 @@ paths:
               schema:
                 $ref: '#/components/schemas/Failure'
           description: A refusal or a failure.
-      summary: A kubeconfig for a cluster; takes create on clusters/kubeconfig
+      summary: A kubeconfig with a certificate in the caller's name; takes create
+        on clusters/kubeconfig
   /v1/namespaces/{namespace}/clusters/{name}/machines/{machine}/logs:
     get:
       operationId: getLogs
@@ -9331,6 +9342,12 @@ paths:
       - description: End the deletion even if a driver cannot confirm it.
         in: query
         name: abandon
+        schema:
+          type: boolean
+      - description: Delete the machine even if PersistentVolumes on its node are
+          still claimed, which destroys their data.
+        in: query
+        name: discardData
         schema:
           type: boolean
       responses:

@@ -1,31 +1,16 @@
 package api
 
 import (
-	"encoding/json"
-	"fmt"
 	"io"
 	"net/http"
 	"sync"
-	"time"
 
 	"github.com/sirupsen/logrus"
+
+	"slipway.dev/slipway/internal/audit"
 )
 
-// entry is one line of the audit log. It holds no value from a body that could be secret.
-type entry struct {
-	FormatVersion int       `json:"formatVersion"`
-	Time          time.Time `json:"time"`
-	User          string    `json:"user"`
-	Groups        []string  `json:"groups,omitempty"`
-	Address       string    `json:"address"`
-	// ForwardedFor is what a proxy, or the caller, says of the address.
-	ForwardedFor string `json:"forwardedFor,omitempty"`
-	Action       string `json:"action"`
-	Namespace    string `json:"namespace,omitempty"`
-	Name         string `json:"name,omitempty"`
-	Detail       string `json:"detail,omitempty"`
-	Status       int    `json:"status"`
-}
+type entry = audit.Entry
 
 type auditLog struct {
 	mu sync.Mutex
@@ -33,15 +18,12 @@ type auditLog struct {
 }
 
 func (l *auditLog) write(r *http.Request, e entry) {
-	e.FormatVersion, e.Time, e.Address, e.ForwardedFor = 1, time.Now().UTC(), address(r), r.Header.Get("X-Forwarded-For")
-	for _, text := range []*string{&e.ForwardedFor, &e.Namespace, &e.Name, &e.Detail} {
-		*text = fmt.Sprintf("%.1000s", *text)
-	}
-	line, _ := json.Marshal(e)
+	e.Address, e.ForwardedFor = address(r), r.Header.Get("X-Forwarded-For")
+	e = e.Stamped()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.to != nil {
-		_, err := l.to.Write(append(line, '\n'))
+		err := e.Append(l.to)
 		if err == nil {
 			return
 		}

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"slipway.dev/slipway/internal/api/wire"
 	"slipway.dev/slipway/internal/service"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers"
 )
 
 // withCluster reads, as the caller, the Cluster that the path names.
@@ -58,19 +56,30 @@ func getKubeconfig(c *call, cluster *v1.Cluster) error {
 	if err != nil {
 		return err
 	}
-	var identity *drivers.Identity
-	if c.detail = "admin"; ask.TTL != "" || ask.User != "" || ask.Groups != nil {
-		identity = &drivers.Identity{User: ask.User, Groups: ask.Groups}
-		if identity.Lifetime, err = time.ParseDuration(cmp.Or(ask.TTL, "1h")); err != nil {
+	request := service.KubeconfigRequest{Admin: ask.Admin, User: ask.User, Groups: ask.Groups}
+	c.detail = fmt.Sprintf("ttl=%q user=%q groups=%q", ask.TTL, ask.User, ask.Groups)
+	if ask.Admin {
+		c.detail = "admin"
+	}
+	if ask.TTL != "" {
+		ttl, err := time.ParseDuration(ask.TTL)
+		if err != nil {
 			return service.Invalid("ttl", "must be a length of time, such as 8h")
 		}
-		c.detail = fmt.Sprintf("ttl=%s user=%q groups=%q", identity.Lifetime, ask.User, ask.Groups)
+		request.TTL = &ttl
 	}
-	text, err := c.service.Kubeconfig(c.ctx, cluster, identity)
+	given, err := c.service.Kubeconfig(c.ctx, cluster, request)
 	if err != nil {
 		return err
 	}
-	return send(c, wire.Kubeconfig{Kubeconfig: string(text)})
+	answer := wire.Kubeconfig{Kubeconfig: string(given.Text), Admin: given.Admin}
+	if issued := given.Identity; issued != nil {
+		c.detail = fmt.Sprintf("ttl=%s user=%q groups=%q", issued.Lifetime, issued.User, issued.Groups)
+		answer.User, answer.Expires = issued.User, given.Expires.UTC().Format(time.RFC3339)
+	} else if given.Admin {
+		c.detail = "admin"
+	}
+	return send(c, answer)
 }
 
 func scale(c *call, cluster *v1.Cluster) error {

@@ -186,6 +186,9 @@ func (c components) describe(t reflect.Type) schema {
 	object := schema{Type: "object", Properties: map[string]schema{}}
 	for _, field := range reflect.VisibleFields(t) {
 		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "-" {
+			continue
+		}
 		property := c.describe(field.Type)
 		if property.Ref == nil {
 			property.Description = field.Tag.Get("doc")

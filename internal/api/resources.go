@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -53,6 +54,9 @@ func (r resource) routes() []route {
 		query := []string{"uid", "generation"}
 		if r.kind == "Cluster" || r.kind == "Machine" {
 			query = append(query, "abandon")
+		}
+		if r.kind == "Machine" {
+			query = append(query, "discardData")
 		}
 		all = append(all, route{
 			method: http.MethodDelete, path: path + "/{name}", id: "delete" + r.kind, summary: "Start the deletion of a " + r.kind, handle: r.delete,
@@ -123,8 +127,9 @@ func (r resource) put(c *call) error {
 }
 
 func (r resource) delete(c *call) error {
-	abandon, err := c.flag("abandon")
-	if err != nil {
+	abandon, abandonErr := c.flag("abandon")
+	discard, discardErr := c.flag("discardData")
+	if err := errors.Join(abandonErr, discardErr); err != nil {
 		return err
 	}
 	if err := c.service.Require(c.ctx, service.On("delete", r.plural), c.namespace, c.name); err != nil {
@@ -137,12 +142,12 @@ func (r resource) delete(c *call) error {
 	if err := c.sameObject(r.kind, object); err != nil {
 		return err
 	}
-	c.detail = map[bool]string{true: "abandon"}[abandon]
-	return c.sendObject(object, c.service.Delete(c.ctx, object, abandon))
+	c.detail = strings.TrimSpace(map[bool]string{true: "abandon"}[abandon] + map[bool]string{true: " discardData"}[discard])
+	return c.sendObject(object, c.service.Delete(c.ctx, object, service.DeleteOptions{Abandon: abandon, DiscardData: discard}))
 }
 
 func (c *call) plan(work func(context.Context) (service.Plan, error)) (service.Plan, error) {
-	done, err := c.api.limits.plan(c.ctx)
+	done, err := c.planTurn()
 	if err != nil {
 		return service.Plan{}, err
 	}

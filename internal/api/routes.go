@@ -106,7 +106,7 @@ func routes() []route {
 			query: []string{"process", "tail"}, out: typed[service.Logs](), onLeader: true,
 		},
 		{
-			method: post, path: ofCluster + "/kubeconfig", id: "createKubeconfig", summary: "A kubeconfig for a cluster; takes create on clusters/kubeconfig", handle: withCluster(getKubeconfig),
+			method: post, path: ofCluster + "/kubeconfig", id: "createKubeconfig", summary: "A kubeconfig with a certificate in the caller's name; takes create on clusters/kubeconfig", handle: withCluster(getKubeconfig),
 			in: typed[wire.KubeconfigRequest](), out: typed[wire.Kubeconfig](), audited: true,
 		},
 		{method: post, path: ofCluster + "/scale", id: "scaleCluster", summary: "Change the size of a pool or a control plane", handle: withCluster(scale), query: planned, in: typed[wire.Scale](), out: cluster, audited: true},
@@ -138,6 +138,7 @@ var parameters = map[string]struct{ kind, description string }{
 	"dryRun":        {"boolean", "Change nothing, and answer with the plan."},
 	"plan":          {"string", "The id of the plan that was confirmed. If the change has another plan by now, it is refused with 409 and the new plan."},
 	"generation":    {"integer", "Only if its spec still has this metadata.generation."},
+	"discardData":   {"boolean", "Delete the machine even if PersistentVolumes on its node are still claimed, which destroys their data."},
 	"abandon":       {"boolean", "End the deletion even if a driver cannot confirm it."},
 	"uid":           {"string", "Only if it still is the object with this metadata.uid."},
 	"limit":         {"integer", "The most items to a page: 100 if left out, and up to 1000."},

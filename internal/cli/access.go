@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"time"
@@ -11,78 +9,16 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/internal/agent/agentdial"
 	"slipway.dev/slipway/internal/balancer"
 	"slipway.dev/slipway/internal/check"
-	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/loopback"
-	"slipway.dev/slipway/internal/nodeplan"
-	"slipway.dev/slipway/internal/pki"
 	"slipway.dev/slipway/internal/service"
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/drivers/join"
 )
-
-// kubeconfigFor returns the admin's if identity is nil.
-func (a *app) kubeconfigFor(ctx context.Context, name string, identity *drivers.Identity) (*v1.Cluster, []byte, error) {
-	to, cluster, err := a.findCluster(ctx, name)
-	if err != nil {
-		return nil, nil, err
-	}
-	text, err := serviceOf(to).Kubeconfig(ctx, cluster, identity)
-	return cluster, text, err
-}
-
-func (a *app) kubeconfig() *cobra.Command {
-	cmd := &cobra.Command{Use: "kubeconfig NAME", Short: "Print a cluster's admin kubeconfig", Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeCluster}
-	management := cmd.Flags().Bool("management", false, "print that of the management cluster")
-	var identity drivers.Identity
-	cmd.Flags().DurationVar(&identity.Lifetime, "ttl", time.Hour, "issue a credential that ends after so long, in place of the admin's")
-	cmd.Flags().StringVar(&identity.User, "user", "", "issue one for this user, who has only the rights that the cluster gives them")
-	cmd.Flags().StringSliceVar(&identity.Groups, "group", nil, "issue one with these groups; "+nodeplan.AdminGroup+" may do everything")
-	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
-		var text []byte
-		issued := cmd.Flags().Changed("ttl") || cmd.Flags().Changed("user") || cmd.Flags().Changed("group")
-		switch {
-		case *management == (len(args) == 1):
-			return exit.Usage(errors.New("give either a cluster's name or --management"))
-		case issued && (*management || identity.Lifetime < time.Second || identity.Lifetime > pki.Lifetime):
-			return exit.Usage(errors.New("--ttl, --user and --group are for a cluster, and a credential lasts between a second and a year"))
-		case issued:
-			_, text, err = a.kubeconfigFor(cmd.Context(), args[0], &identity)
-		case *management:
-			text, err = a.managementKubeconfig()
-		default:
-			_, text, err = a.kubeconfigFor(cmd.Context(), args[0], nil)
-		}
-		if err == nil {
-			_, err = a.stdout.Write(text)
-		}
-		return err
-	}
-	return cmd
-}
-
-func (a *app) managementKubeconfig() ([]byte, error) {
-	loader, _, err := a.flags.Loader()
-	if err != nil {
-		return nil, err
-	}
-	config, err := loader.RawConfig()
-	if err != nil {
-		return nil, err
-	}
-	config.CurrentContext = cmp.Or(a.flags.Context, config.CurrentContext)
-	if err := errors.Join(clientcmdapi.MinifyConfig(&config), clientcmdapi.FlattenConfig(&config)); err != nil {
-		return nil, err
-	}
-	return clientcmd.Write(config)
-}
 
 // route points a config at a local port that leads through SSH, if that is how the cluster's control plane is reached.
 func (a *app) route(ctx context.Context, cluster *v1.Cluster, config *rest.Config) error {
@@ -131,7 +67,11 @@ func (a *app) check() *cobra.Command {
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		ctx, cancel := limited()
 		defer cancel()
-		cluster, kubeconfig, err := a.kubeconfigFor(ctx, args[0], nil)
+		to, cluster, err := a.findCluster(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		kubeconfig, err := service.StoredKubeconfig(ctx, to.Client, cluster)
 		if err != nil {
 			return err
 		}

@@ -28,12 +28,16 @@ func (a *app) apply() *cobra.Command {
 	}
 	files, limited := filesFlag(cmd, true), timeoutFlag(cmd, 30*time.Minute)
 	wait := cmd.Flags().Bool("wait", false, "wait until the clusters and machines are ready")
+	verifyHostKeys := a.hostKeyFlags(cmd)
 	a.yesFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		ctx, cancel := limited()
 		defer cancel()
 		to, documents, err := a.connectAndRead(ctx, *files)
 		if err != nil {
+			return err
+		}
+		if err := verifyHostKeys(ctx, to, documents); err != nil {
 			return err
 		}
 		if err := a.write(ctx, to, documents); err != nil || !*wait {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,7 +32,9 @@ func (a *app) delete() *cobra.Command {
 	limited := timeoutFlag(cmd, 30*time.Minute)
 	wait := cmd.Flags().Bool("wait", true, "wait until it is gone")
 	a.yesFlag(cmd)
-	abandon := cmd.Flags().Bool("abandon", false, "end the deletion even if a driver cannot confirm it, and record what may remain")
+	var options service.DeleteOptions
+	cmd.Flags().BoolVar(&options.Abandon, "abandon", false, "end the deletion even if a driver cannot confirm it, and record what may remain")
+	cmd.Flags().BoolVar(&options.DiscardData, "discard-data", false, "delete the machine even if PersistentVolumes on its node are still claimed, which destroys their data")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		kind, names, err := parseObjects(args)
 		switch {
@@ -39,8 +42,10 @@ func (a *app) delete() *cobra.Command {
 			return err
 		case len(names) == 0:
 			return exit.Usage(fmt.Errorf("name the %s to delete", kind))
-		case *abandon && kind != "Cluster" && kind != "Machine":
+		case options.Abandon && kind != "Cluster" && kind != "Machine":
 			return exit.Usage(errors.New("--abandon is for a cluster or a machine"))
+		case options.DiscardData && kind != "Machine":
+			return exit.Usage(errors.New("--discard-data is for a machine"))
 		}
 		ctx, cancel := limited()
 		defer cancel()
@@ -48,23 +53,12 @@ func (a *app) delete() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		// All are read first, so that a slip in one name deletes none.
-		objects := make([]*unstructured.Unstructured, len(names))
-		for i, name := range names {
-			if objects[i], err = serviceOf(to).Deletable(ctx, kind, to.Namespace, name); err != nil {
-				return err
-			}
-		}
-		if err := a.confirm(ctx, a.yes, deletionQuestion(objects)); err != nil {
+		objects, err := a.confirmDeletion(ctx, to, kind, names, options)
+		if err != nil {
 			return err
 		}
-		for _, object := range objects[1:] {
-			if err := serviceOf(to).Unchanged(ctx, object); err != nil && !a.yes {
-				return fmt.Errorf("%w\nnothing was deleted; run the command again", err)
-			}
-		}
 		for _, object := range objects {
-			if err := serviceOf(to).Delete(ctx, object, *abandon); err != nil {
+			if err := serviceOf(to).Delete(ctx, object, options); err != nil {
 				return err
 			}
 		}
@@ -80,16 +74,43 @@ func (a *app) delete() *cobra.Command {
 	return cmd
 }
 
-func deletionQuestion(objects []*unstructured.Unstructured) string {
-	var parts []string
-	for _, object := range objects {
-		fate := "with all that it holds"
-		if service.KeepsRunning(object) {
-			fate = "leaving its nodes running"
+// confirmDeletion returns the objects once their deletion is confirmed. All are read first, so that a slip in one name deletes none.
+func (a *app) confirmDeletion(ctx context.Context, to *target.Target, kind string, names []string, options service.DeleteOptions) ([]*unstructured.Unstructured, error) {
+	s := serviceOf(to)
+	read := func() (objects []*unstructured.Unstructured, consequences []string, err error) {
+		for _, name := range names {
+			object, err := s.Deletable(ctx, kind, to.Namespace, name)
+			if err != nil {
+				return nil, nil, err
+			}
+			objects, consequences = append(objects, object), append(consequences, service.Consequences(object, options)...)
 		}
-		parts = append(parts, fmt.Sprintf("%s %s, %s", object.GetKind(), object.GetName(), fate))
+		return objects, consequences, nil
 	}
-	return "Delete " + strings.Join(parts, "; ") + "?"
+	objects, shown, err := read()
+	if err != nil {
+		return nil, err
+	}
+	for _, line := range shown {
+		a.tell("%s", line)
+	}
+	if a.yes {
+		return objects, nil
+	}
+	if err := a.confirm(ctx, false, fmt.Sprintf("Delete %s %s?", kind, strings.Join(names, ", "))); err != nil {
+		return nil, err
+	}
+	_, now, err := read()
+	if err == nil && !slices.Equal(shown, now) {
+		err = fmt.Errorf("what the deletion does has changed in the meantime:\n%s", strings.Join(now, "\n"))
+	}
+	for _, object := range objects {
+		err = cmp.Or(err, s.Unchanged(ctx, object))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w\nnothing was deleted; run the command again", err)
+	}
+	return objects, nil
 }
 
 func (a *app) awaitGone(ctx context.Context, to *target.Target, object *unstructured.Unstructured) error {

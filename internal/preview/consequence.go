@@ -48,6 +48,10 @@ func lossOf(edit Edit, fields []Field) *v1.Plan {
 		if now < was {
 			return loss(v1.VerbDelete, "machineset", fmt.Sprintf("%d of its %d machines are deleted", was-now, was))
 		}
+	case "Machine":
+		if gains(v1.AnnotationDiscardData) {
+			return loss(v1.VerbUpdate, "machine", "its PersistentVolumes no longer hold its deletion")
+		}
 	case "EtcdSnapshot":
 		if gains(v1.AnnotationDeleteSnapshot) {
 			return loss(v1.VerbDelete, "etcdsnapshot", "every copy of it is deleted")

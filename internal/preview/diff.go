@@ -2,11 +2,9 @@ package preview
 
 import (
 	"encoding/json"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,17 +37,6 @@ func Diff(before, after *unstructured.Unstructured) (fields []Field) {
 	return fields
 }
 
-// Masked returns all of a resource that says something, status too, as a value for each path.
-func Masked(object *unstructured.Unstructured) map[string]string {
-	values := flatten(object, "status", "metadata.name", "metadata.creationTimestamp", "metadata.deletionTimestamp", "metadata.generation", "metadata.finalizers")
-	for path, value := range values {
-		// A string is shown without its quotes.
-		_ = json.Unmarshal([]byte(value), &value)
-		values[path] = mask(path, value)
-	}
-	return values
-}
-
 func mask(path, value string) string {
 	if value != "" && secretPath.MatchString(path) {
 		return Hidden
@@ -57,44 +44,18 @@ func mask(path, value string) string {
 	return new(redact.Set).Text(value)
 }
 
-func flatten(object *unstructured.Unstructured, more ...string) map[string]string {
+func flatten(object *unstructured.Unstructured) map[string]string {
 	values := map[string]string{}
 	if object == nil {
 		return values
 	}
-	for _, path := range append(more, "spec", "type", "data", "stringData", "binaryData", "metadata.labels", "metadata.annotations") {
+	for _, path := range []string{"spec", "type", "data", "stringData", "binaryData", "metadata.labels", "metadata.annotations"} {
 		if value, found, _ := unstructured.NestedFieldNoCopy(object.Object, strings.Split(path, ".")...); found {
 			// What was decoded from JSON can be encoded again.
 			text, _ := json.Marshal(value)
-			walk(values, path, text)
+			flattenInto(values, path, text)
 		}
 	}
 	delete(values, "metadata.annotations."+corev1.LastAppliedConfigAnnotation)
 	return values
-}
-
-// walk tells the items of a list apart by their names, so that one which is taken out does not shift the others.
-func walk(values map[string]string, path string, text json.RawMessage) {
-	var fields map[string]json.RawMessage
-	var items []map[string]json.RawMessage
-	switch {
-	case json.Unmarshal(text, &fields) == nil:
-		for key, value := range fields {
-			walk(values, path+"."+key, value)
-		}
-	case json.Unmarshal(text, &items) == nil:
-		for i, item := range items {
-			name := strconv.Itoa(i)
-			for _, key := range []string{"path", "name"} {
-				if json.Unmarshal(item[key], &name) == nil && len(item) > 1 {
-					delete(item, key)
-				}
-			}
-			for key, value := range item {
-				walk(values, fmt.Sprintf("%s[%s].%s", path, name, key), value)
-			}
-		}
-	default:
-		values[path] = string(text)
-	}
 }

@@ -61,7 +61,7 @@ func (s *Service) put(ctx context.Context, by *client.Client, object *unstructur
 			return made, err
 		}
 	}
-	return resource.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: s.Manager, Force: true, DryRun: dryRun})
+	return applyExactly(ctx, resource, object, metav1.ApplyOptions{FieldManager: s.Manager, Force: true, DryRun: dryRun})
 }
 
 // rehearse has the management cluster say what it would store for each of some documents, out of all that are applied together.

@@ -69,8 +69,12 @@ func (p *Proposal) store(ctx context.Context, result *Result) error {
 	}
 	for i, edit := range p.Edits {
 		var stored *unstructured.Unstructured
-		err := p.service.whileUnchanged(ctx, edit.After, edit.Before, func(current *unstructured.Unstructured) (err error) {
-			stored, err = p.writes[i](ctx, current)
+		// The write is conditional on the resourceVersion, and is repeated if only the status has moved.
+		err := retryOnConflict(func() error {
+			current, err := p.service.reread(ctx, edit.After, edit.Before)
+			if err == nil {
+				stored, err = p.writes[i](ctx, current)
+			}
 			return err
 		})
 		if err != nil {
@@ -79,18 +83,6 @@ func (p *Proposal) store(ctx context.Context, result *Result) error {
 		result.Before, result.Stored = append(result.Before, edit.Before), append(result.Stored, stored)
 	}
 	return nil
-}
-
-// whileUnchanged gives act the current version of a resource that nobody has edited since it was seen. act must make its request
-// conditional on that resourceVersion, and is repeated if only the status has moved meanwhile.
-func (s *Service) whileUnchanged(ctx context.Context, named, seen *unstructured.Unstructured, act func(current *unstructured.Unstructured) error) error {
-	return retryOnConflict(func() error {
-		current, err := s.reread(ctx, named, seen)
-		if err != nil {
-			return err
-		}
-		return act(current)
-	})
 }
 
 func retryOnConflict(try func() error) error {
@@ -116,10 +108,13 @@ func (s *Service) reread(ctx context.Context, named, seen *unstructured.Unstruct
 	case err != nil && !absent:
 		return nil, err
 	case absent || seen == nil || edited(seen, current):
-		stale := refusal{errStale, ErrConflict}
-		return nil, Refuse(stale, "%s/%s has been changed by someone else in the meantime", strings.ToLower(named.GetKind()), named.GetName())
+		return nil, staleError(named)
 	}
 	return current, nil
+}
+
+func staleError(object *unstructured.Unstructured) error {
+	return Refuse(refusal{errStale, ErrConflict}, "%s/%s has been changed by someone else in the meantime", strings.ToLower(object.GetKind()), object.GetName())
 }
 
 func edited(seen, current *unstructured.Unstructured) bool {

@@ -115,54 +115,6 @@ func (s *Service) mergePatch(text string) write {
 	}
 }
 
-// Deletable reads an object, and refuses one whose deletion would fail or be undone.
-func (s *Service) Deletable(ctx context.Context, kind, namespace, name string) (*unstructured.Unstructured, error) {
-	object, err := Resource(s.Caller, kind, namespace).Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return nil, err
-	}
-	if cluster := asCluster(object); cluster != nil && cluster.Spec.DeletionProtection {
-		if !cluster.Spec.DeletionProtection {
-			return nil, Refuse(ErrState, "cluster %s keeps its deletionProtection until the server has applied the edit that removes it; `slipway why %s -n %s` says what that waits for", name, name, namespace)
-		}
-		return nil, Refuse(ErrState, "cluster %s has deletionProtection; set it to false first", name)
-	}
-	if owner := metav1.GetControllerOf(object); owner != nil && owner.Kind == "Cluster" && (kind == "MachineDeployment" || kind == "ControlPlane") {
-		return nil, Refuse(ErrState, "%s %s comes from the spec of cluster %s, which would make it again; take it out there", kind, name, owner.Name)
-	}
-	return object, nil
-}
-
-// KeepsRunning reports whether an object is a Cluster whose deletion leaves its nodes as they are.
-func KeepsRunning(object *unstructured.Unstructured) bool {
-	cluster := asCluster(object)
-	return cluster != nil && cluster.Spec.DeletionPolicy == v1.DeletionPolicyOrphan
-}
-
-// Delete starts the deletion of the very object that Deletable has returned. It is an ErrConflict if that has been edited since:
-// a cluster that was to be orphaned might now be destroyed.
-func (s *Service) Delete(ctx context.Context, object *unstructured.Unstructured, abandon bool) error {
-	propagation := metav1.DeletePropagationForeground
-	// The server takes these apart itself, in order.
-	if kind := object.GetKind(); kind == "Cluster" || kind == "Machine" || object.GetNamespace() == "" {
-		propagation = metav1.DeletePropagationBackground
-	}
-	if _, err := resourceOf(s.Caller, object).Get(ctx, object.GetName(), metav1.GetOptions{}); apierrors.IsNotFound(err) {
-		return nil
-	}
-	err := s.whileUnchanged(ctx, object, object, func(current *unstructured.Unstructured) error {
-		unchanged := metav1.NewRVDeletionPrecondition(current.GetResourceVersion()).Preconditions
-		return resourceOf(s.Caller, object).Delete(ctx, object.GetName(), metav1.DeleteOptions{Preconditions: unchanged, PropagationPolicy: &propagation})
-	})
-	if err == nil && abandon {
-		_, err = s.annotate(ctx, object.GetKind(), object, map[string]string{v1.AnnotationAbandon: "true"})
-	}
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
-
 // mergeDocument is a merge patch of annotations, and of text fields of a spec.
 type mergeDocument struct {
 	Metadata struct {

@@ -206,12 +206,16 @@ func startsEmpty(change preview.Change, edit preview.Edit) bool {
 
 // asCluster returns nil for nil, and for any other kind.
 func asCluster(object *unstructured.Unstructured) *v1.Cluster {
-	if object == nil || object.GetKind() != "Cluster" {
+	return as[v1.Cluster]("Cluster", object)
+}
+
+func as[T v1.Cluster | v1.Machine](kind string, object *unstructured.Unstructured) *T {
+	if object == nil || object.GetKind() != kind {
 		return nil
 	}
-	cluster := &v1.Cluster{}
-	if runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, cluster) != nil {
+	typed := new(T)
+	if runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, typed) != nil {
 		return nil
 	}
-	return cluster
+	return typed
 }

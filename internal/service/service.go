@@ -84,6 +84,8 @@ var (
 	RightWhy        = Right{"get", v1.GroupVersion.Group, "clusters", "why"}
 	RightLogs       = Right{"get", v1.GroupVersion.Group, "clusters", "logs"}
 	RightKubeconfig = Right{"create", v1.GroupVersion.Group, "clusters", "kubeconfig"}
+	// RightAdminKubeconfig is for the credential that the server itself uses. The command line asks for it too.
+	RightAdminKubeconfig = Right{"create", v1.GroupVersion.Group, "clusters", "admin-kubeconfig"}
 )
 
 // On returns the right to do something with one of Slipway's resources.

@@ -63,7 +63,7 @@ func (s *Service) needsApproval(ctx context.Context, g Group) (bool, error) {
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}
-	return err == nil && cluster.Spec.Approval == v1.ApprovalManual, err
+	return err == nil && cluster.NeedsApproval(), err
 }
 
 // throughCluster proposes an edit that gives one field of a group a value, and leaves it to the server to copy that to the group.

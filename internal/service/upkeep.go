@@ -46,7 +46,7 @@ func (s *Service) Upgrade(ctx context.Context, cluster *v1.Cluster, version stri
 // HeldPlan returns the plan that waits for approval. If a hash is given, it must be that plan's.
 func HeldPlan(cluster *v1.Cluster, hash string) (*v1.Plan, error) {
 	switch plan := cluster.Status.Plan; {
-	case plan == nil || cluster.Spec.Approval != v1.ApprovalManual:
+	case plan == nil || !cluster.NeedsApproval():
 		return nil, Refuse(ErrState, "cluster %s has nothing that waits for approval", cluster.Name)
 	case hash != "" && hash != plan.Hash:
 		return nil, Refuse(ErrConflict, "the plan of cluster %s is %s by now; `slipway why %s` shows it", cluster.Name, plan.Hash, cluster.Name)

@@ -118,8 +118,8 @@ func TestEveryRouteAnswersEachCallerWithinTheirRights(t *testing.T) {
 
 	audit := s.audited()
 	for _, want := range []string{
-		`:editor","groups"`, `"action":"createKubeconfig","namespace":"` + s.Namespace + `","name":"a","detail":"admin","status":200`,
-		`"name":"a","detail":"admin","status":403`, `"name":"b","detail":"spec.approval","status":200`, `"detail":"w=2","status":200`,
+		`:editor","groups"`, `"action":"createKubeconfig","namespace":"` + s.Namespace + `","name":"a","detail":"ttl=10m0s user=\"jo\" groups=[]","status":200`,
+		`"name":"a","detail":"ttl=\"\" user=\"\" groups=[]","status":403`, `"name":"b","detail":"spec.approval","status":200`, `"detail":"w=2","status":200`,
 	} {
 		if !strings.Contains(audit, want) {
 			t.Errorf("the audit log lacks %s:\n%s", want, audit)

@@ -23,6 +23,18 @@ func (s *site) says(code int, stdin string, args []string, texts ...string) {
 	answer{t: s.T, status: got, body: output.String()}.want(code, texts...)
 }
 
+func (s *site) letReadSecrets(account, token string) {
+	rules := []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"get"}}}
+	name := metav1.ObjectMeta{Name: "secrets"}
+	_, err := s.API.Kube.RbacV1().Roles(s.Namespace).Create(s.T.Context(), &rbacv1.Role{ObjectMeta: name, Rules: rules}, metav1.CreateOptions{})
+	s.Must(err)
+	_, err = s.API.Kube.RbacV1().RoleBindings(s.Namespace).Create(s.T.Context(), &rbacv1.RoleBinding{
+		ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "secrets"}, Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Name: account}},
+	}, metav1.CreateOptions{})
+	s.Must(err)
+	awaitRight(s.Env, clientWith(s.Env, token), service.Right{Verb: "get", Resource: "secrets"}, s.Namespace)
+}
+
 func TestAPipelineThatMayOnlyReadGetsThePlan(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
@@ -51,15 +63,7 @@ func TestAPipelineThatMayOnlyReadGetsThePlan(t *testing.T) {
 		s.says(0, secret(guess), plan(), "secret/login is left out", "!Restart")
 	}
 	s.says(2, strings.ReplaceAll(secret("another")+"\n---\n"+resource("Cluster", "b", spec), "login", "new"), plan(), "secret/new (new)", "cluster/b (new)")
-	rules := []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"get"}}}
-	name := metav1.ObjectMeta{Name: "secrets"}
-	_, err := s.API.Kube.RbacV1().Roles(s.Namespace).Create(t.Context(), &rbacv1.Role{ObjectMeta: name, Rules: rules}, metav1.CreateOptions{})
-	s.Must(err)
-	_, err = s.API.Kube.RbacV1().RoleBindings(s.Namespace).Create(t.Context(), &rbacv1.RoleBinding{
-		ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "secrets"}, Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Name: "viewer"}},
-	}, metav1.CreateOptions{})
-	s.Must(err)
-	awaitRight(s.Env, clientWith(s.Env, s.viewer), service.Right{Verb: "get", Resource: "secrets"}, s.Namespace)
+	s.letReadSecrets("viewer", s.viewer)
 	s.says(0, secret("the-right-guess"), plan(), "Nothing would change", "!left out")
 	s.says(2, secret("a-wrong-guess"), plan(), "data.password: (hidden)", "cluster/a", "!a-wrong-guess")
 

@@ -14,8 +14,32 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
+// screen is a command's output. It calls asked when that shows a question.
+type screen struct {
+	text  strings.Builder
+	asked func()
+}
+
+func (s *screen) Write(p []byte) (int, error) {
+	if strings.Contains(string(p), "[y/N]") {
+		s.asked()
+	}
+	return s.text.Write(p)
+}
+
+func (e *env) file(content string) string {
+	name := filepath.Join(e.T.TempDir(), "a.yaml")
+	e.Must(os.WriteFile(name, []byte(content), 0o600))
+	return name
+}
+
 // answering runs a command whose standard input is a terminal, on which an answer has been typed.
 func (e *env) answering(answer string, args ...string) (string, int) {
+	return e.answeringAfter(func() {}, answer, args...)
+}
+
+// answeringAfter is answering in which, if the command asks, meanwhile runs before the answer is read.
+func (e *env) answeringAfter(meanwhile func(), answer string, args ...string) (string, int) {
 	e.T.Helper()
 	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR, 0)
 	e.Must(err)
@@ -24,10 +48,10 @@ func (e *env) answering(answer string, args ...string) (string, int) {
 	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
 	e.Must(err)
 	_, err = keyboard.WriteString(answer + "\n")
-	var output strings.Builder
+	output := screen{asked: meanwhile}
 	code := cli.Run(e.T.Context(), append(args, "--kubeconfig", e.Kubeconfig, "-n", e.Namespace), terminal, &output, &output)
 	e.Must(errors.Join(err, terminal.Close(), keyboard.Close()))
-	return output.String(), code
+	return output.text.String(), code
 }
 
 func TestApplyOnATerminalAsksBeforeAnythingDisruptive(t *testing.T) {
@@ -50,9 +74,7 @@ func TestApplyOnATerminalAsksBeforeAnythingDisruptive(t *testing.T) {
 		{"{apiVersion: slipway.dev/v1, kind: Operation, metadata: {name: o}, spec: {clusterName: a, type: Restore, snapshot: s}}", "", "all writes since are lost", true, 4},
 		{sized("1"), "y", "cluster/a configured", true, 1},
 	} {
-		file := filepath.Join(t.TempDir(), "a.yaml")
-		e.Must(os.WriteFile(file, []byte(c.file), 0o600))
-		output, _ := e.answering(c.answer, "apply", "-f", file)
+		output, _ := e.answering(c.answer, "apply", "-f", e.file(c.file))
 		if !strings.Contains(output, c.want) || strings.Contains(output, "[y/N]") != c.asks || *e.Await("a", v1.ClusterReady, "").Spec.Pools[0].Replicas != c.replicas {
 			t.Errorf("%s, answered with %q:\n%s", c.file, c.answer, output)
 		}

@@ -39,6 +39,13 @@ rules:
     verbs: [create]
   {{- end }}
   {{- if ge $rank 2 }}
+  # The server's own credential for a cluster. The command line records its use as an Event.
+  - apiGroups: [slipway.dev]
+    resources: [clusters/admin-kubeconfig]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   - apiGroups: [slipway.dev]
     resources: [drivers, settings]
     verbs: [get, list, watch, create, update, patch, delete]

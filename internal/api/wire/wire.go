@@ -113,16 +113,20 @@ type SnapshotRequest struct {
 	Name string `json:"name,omitempty" doc:"The cluster's name and the time, if left out."`
 }
 
-// KubeconfigRequest asks for a kubeconfig. With no field set, it is the admin's.
+// KubeconfigRequest asks for a kubeconfig. With no field set, it has an administrator's certificate in the caller's name.
 type KubeconfigRequest struct {
-	TTL    string   `json:"ttl,omitempty" doc:"Issue a credential that ends after so long, such as 8h. 1h if only user or groups is given."`
-	User   string   `json:"user,omitempty" doc:"Issue it for this user, who has only the rights that the cluster gives them."`
+	TTL    string   `json:"ttl,omitempty" doc:"How long the certificate lasts, such as 8h. If left out 24h, a year if the cluster's API listens on loopback only, and 1h if user or groups is given."`
+	User   string   `json:"user,omitempty" doc:"Issue it for this user, who has only the rights that the cluster gives them. No name may start with system:."`
 	Groups []string `json:"groups,omitempty"`
+	Admin  bool     `json:"admin,omitempty" doc:"Give the server's own credential. This takes create on clusters/admin-kubeconfig."`
 }
 
 // Kubeconfig is a credential.
 type Kubeconfig struct {
 	Kubeconfig string `json:"kubeconfig" doc:"The file's text."`
+	User       string `json:"user,omitempty" doc:"Whom the certificate was issued for."`
+	Expires    string `json:"expires,omitempty" doc:"When that certificate expires, as in RFC 3339."`
+	Admin      bool   `json:"admin,omitempty" doc:"It holds the server's own credential."`
 }
 
 // Credential is a Secret for a spec to name.

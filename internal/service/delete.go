@@ -1,0 +1,140 @@
+package service
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers/imported"
+	"slipway.dev/slipway/pkg/drivers/native"
+)
+
+// DeleteOptions lift what would hold a deletion.
+type DeleteOptions struct {
+	// Abandon ends the deletion of a Cluster or Machine even if a driver cannot confirm it.
+	Abandon bool
+	// DiscardData deletes a Machine even if PersistentVolumes on its node are still claimed.
+	DiscardData bool
+}
+
+// Deletable reads an object, and refuses one whose deletion would fail or be undone.
+func (s *Service) Deletable(ctx context.Context, kind, namespace, name string) (*unstructured.Unstructured, error) {
+	object, err := Resource(s.Caller, kind, namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	switch cluster := asCluster(object); {
+	case cluster == nil:
+		return object, s.refuseGenerated(ctx, object)
+	case cluster.Spec.DeletionProtection:
+		return nil, Refuse(ErrState, "cluster %s has deletionProtection; set it to false first", name)
+	case cluster.Protected():
+		return nil, Refuse(ErrState, "cluster %s keeps its deletionProtection until the server has applied the edit that removes it; `slipway why %s -n %s` says what that waits for", name, name, namespace)
+	}
+	return object, nil
+}
+
+// refuseGenerated refuses a group of machines that is in its Cluster's spec. A pool that has left the
+// spec may be deleted, which skips its wait for the capacity that replaces it, unless that removal is held.
+func (s *Service) refuseGenerated(ctx context.Context, object *unstructured.Unstructured) error {
+	kind, name, owner := object.GetKind(), object.GetName(), metav1.GetControllerOf(object)
+	if owner == nil || owner.Kind != "Cluster" || !slices.Contains(GroupKinds, kind) {
+		return nil
+	}
+	cluster, err := s.Cluster(ctx, object.GetNamespace(), owner.Name)
+	if err != nil {
+		return err
+	}
+	inSpec := slices.ContainsFunc(cluster.Spec.Pools, func(pool v1.Pool) bool { return v1.PoolName(cluster.Name, pool.Name) == name })
+	switch {
+	case inSpec || kind == "ControlPlane":
+		return Refuse(ErrState, "%s %s comes from the spec of cluster %s, which would make it again; take it out there", kind, name, owner.Name)
+	case cluster.Status.ObservedGeneration < cluster.Generation && cluster.NeedsApproval():
+		return Refuse(ErrState, "the server has not seen the latest spec of cluster %s, which may need approval; try again when it has", cluster.Name)
+	case cluster.Status.Plan != nil:
+		return Refuse(ErrState, "the removal of pool %s waits for %s", name, cluster.Status.Plan.Held)
+	}
+	return nil
+}
+
+// Consequences says in sentences what deleting an object does, beyond deleting it.
+func Consequences(object *unstructured.Unstructured, options DeleteOptions) []string {
+	if cluster := asCluster(object); cluster != nil {
+		return []string{clusterConsequence(cluster)}
+	}
+	machine := as[v1.Machine]("Machine", object)
+	if machine == nil {
+		if strings.HasPrefix(object.GetKind(), "Machine") || object.GetKind() == "ControlPlane" {
+			return []string{fmt.Sprintf("All machines of %s are deleted.", object.GetName())}
+		}
+		return nil
+	}
+	var sentences []string
+	data := machine.Status.LocalData
+	if claims := strings.Join(data.Claims, ", "); claims != "" && options.DiscardData {
+		sentences = append(sentences, fmt.Sprintf("The data of these PersistentVolumeClaims on %s is destroyed: %s.", machine.Name, claims))
+	} else if claims != "" {
+		sentences = append(sentences, fmt.Sprintf("Machine %s is held until these PersistentVolumeClaims are gone, or --discard-data is given: %s.", machine.Name, claims))
+	}
+	if pods := strings.Join(data.UnmanagedPods, ", "); pods != "" {
+		sentences = append(sentences, fmt.Sprintf("These pods on %s have no controller and are not recreated: %s.", machine.Name, pods))
+	}
+	return sentences
+}
+
+func clusterConsequence(cluster *v1.Cluster) string {
+	destroyed := fmt.Sprintf("Cluster %s is destroyed, with its machines and all data on them.", cluster.Name)
+	switch engine, snapshots := cluster.Spec.Engine.Driver, cluster.Spec.Snapshots; {
+	case cluster.Orphans() || engine == imported.Name || engine == "local":
+		return fmt.Sprintf("Cluster %s keeps running, and Slipway no longer manages it.", cluster.Name)
+	case engine != native.Name:
+		return destroyed
+	case snapshots != nil && snapshots.S3 != nil:
+		return destroyed + " A last snapshot goes to its bucket first."
+	}
+	return destroyed + " It has no bucket, so its snapshots are lost too."
+}
+
+// Delete starts the deletion of the very object that Deletable has returned. It is an ErrConflict if that has
+// been edited since: a cluster that was to be orphaned might now be destroyed.
+func (s *Service) Delete(ctx context.Context, object *unstructured.Unstructured, options DeleteOptions) error {
+	resource, propagation := resourceOf(s.Caller, object), metav1.DeletePropagationForeground
+	// The server takes these apart itself, in order.
+	if kind := object.GetKind(); kind == "Cluster" || kind == "Machine" || object.GetNamespace() == "" {
+		propagation = metav1.DeletePropagationBackground
+	}
+	err := retryOnConflict(func() error {
+		current, err := resource.Get(ctx, object.GetName(), metav1.GetOptions{})
+		switch {
+		case err != nil:
+			return err
+		case current.GetUID() == object.GetUID() && current.GetDeletionTimestamp() != nil:
+			return nil
+		case edited(object, current):
+			return staleError(object)
+		}
+		unchanged := metav1.NewRVDeletionPrecondition(current.GetResourceVersion()).Preconditions
+		return resource.Delete(ctx, object.GetName(), metav1.DeleteOptions{Preconditions: unchanged, PropagationPolicy: &propagation})
+	})
+	// These are set afterwards, so that a deletion which is refused leaves none behind.
+	annotations := map[string]string{}
+	if options.Abandon {
+		annotations[v1.AnnotationAbandon] = "true"
+	}
+	if options.DiscardData {
+		annotations[v1.AnnotationDiscardData] = "true"
+	}
+	if err == nil && len(annotations) > 0 {
+		_, err = s.annotate(ctx, object.GetKind(), object, annotations)
+	}
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
