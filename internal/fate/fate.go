@@ -92,6 +92,11 @@ func Marked(object metav1.Object, annotation string) bool {
 	return ok && value != "false"
 }
 
+// OrphanRecordKey is the key under which a cluster's record of what may remain lists an orphaned Machine.
+func OrphanRecordKey(machine drivers.Ref) string {
+	return fmt.Sprintf("orphaned-%s-%.4x", machine.Name, sha256.Sum256([]byte(machine.ID)))
+}
+
 // OrphanSecretName names the Secret that keeps the state and the kubeconfig of a cluster that was let go.
 func OrphanSecretName(cluster drivers.Ref) string {
 	return fmt.Sprintf("%s-orphaned-%.4x", cluster.Name, sha256.Sum256([]byte(cluster.ID)))

@@ -41,6 +41,8 @@ type ControlPlane struct {
 type Move struct {
 	Create int
 	Delete string
+	// Held names the machine that would go next, but for the volumes that it holds.
+	Held string
 	// Reason is why it acts, or what it waits for. It is empty when all is as it should be.
 	Reason string
 }
@@ -49,7 +51,8 @@ type Move struct {
 func Departures(members []Member) []Member {
 	active := slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return m.Deleting })
 	slices.SortStableFunc(active, func(a, b Member) int {
-		return cmp.Or(first(a.Marked, b.Marked), first(a.Outdated, b.Outdated), cmp.Compare(inZone(active, b.Zone), inZone(active, a.Zone)),
+		return cmp.Or(first(a.Marked, b.Marked), first(a.Outdated, b.Outdated), first(!a.HoldsData, !b.HoldsData),
+			cmp.Compare(inZone(active, b.Zone), inZone(active, a.Zone)),
 			first(!a.Leader, !b.Leader), a.Created.Compare(b.Created), cmp.Compare(a.Name, b.Name))
 	})
 	return active
@@ -78,13 +81,16 @@ func NextMove(plane ControlPlane) Move {
 		}
 	}
 	unwell := slices.DeleteFunc(slices.Clone(active), func(m Member) bool { return m.Healthy })
+	held := ""
 	for _, m := range unwell {
 		// The surge of a roll is given the time to join.
 		reason := m.Condemned
 		if !m.Voter && m.Outdated || surplus > 0 && (m.Outdated || outdated == 0) {
 			reason = "it is unhealthy and no longer wanted"
 		}
-		if reason != "" && !m.Unseen && plane.Initialized && plane.refuse(m) == "" {
+		if reason != "" && m.HoldsData {
+			held = m.Name
+		} else if reason != "" && !m.Unseen && plane.Initialized && plane.refuse(m) == "" {
 			return Move{Delete: m.Name, Reason: reason}
 		}
 	}
@@ -93,7 +99,7 @@ func NextMove(plane ControlPlane) Move {
 	case len(unwell) > 0 && unwell[0].Condemned != "":
 		return Move{Reason: fmt.Sprintf("%s before %s is replaced", cmp.Or(plane.refuse(unwell[0]), "the cluster to be seen"), unwell[0].Name)}
 	case len(unwell) > 0:
-		return Move{Reason: unwell[0].Name + " to be healthy"}
+		return Move{Held: held, Reason: unwell[0].Name + " to be healthy"}
 	case surplus < 0 && !plane.Relieved && count(plane.Members, func(m Member) bool { return m.Healthy }) == 0:
 		return Move{Reason: "a restore: the cluster has held data, and no member is left that has it"}
 	case surplus < 0:
@@ -101,6 +107,8 @@ func NextMove(plane ControlPlane) Move {
 		return Move{Create: 1, Reason: fmt.Sprintf("it has %d of %d machines", len(active), plane.Replicas)}
 	case leaving >= 0:
 		return Move{Reason: plane.Members[leaving].Name + " to leave"}
+	case (surplus > 0 || outdated > 0 && plane.Hold == "") && active[0].HoldsData:
+		return Move{Held: active[0].Name, Reason: "the volumes on " + active[0].Name + " to be released"}
 	case surplus > 0:
 		return Move{Delete: active[0].Name, Reason: fmt.Sprintf("it has %d machines and needs %d", len(active), plane.Replicas)}
 	case outdated > 0 && plane.Hold != "":

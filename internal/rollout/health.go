@@ -44,6 +44,8 @@ type Verdict struct {
 	Replace []Replacement
 	// Held says why unhealthy machines are left alone.
 	Held string
+	// HoldingData names the unhealthy machines that are left alone because of their volumes.
+	HoldingData []string
 	// Recheck, if positive, is when time alone changes the verdict.
 	Recheck time.Duration
 }
@@ -68,12 +70,15 @@ func (h Health) diagnose(m Machine, verdict *Verdict) string {
 			limit = h.Check.JoinTimeout.Duration
 		}
 	}
+	if since.Before(m.Started) {
+		since = m.Started
+	}
 	switch left := since.Add(limit).Sub(h.Now); {
 	case m.Ready || m.Invalid || m.Paused:
 		return ""
 	case m.Missing:
 		return "its instance is gone"
-	case m.Unplugged:
+	case m.Unplugged || m.Stopped || m.Unverified:
 		return ""
 	case left > 0:
 		verdict.recheck(left)
@@ -90,7 +95,11 @@ func Judge(h Health) (verdict Verdict) {
 	}
 	var unhealthy []Replacement
 	for _, m := range active {
-		if reason := h.diagnose(m, &verdict); reason != "" {
+		switch reason := h.diagnose(m, &verdict); {
+		case reason == "":
+		case m.HoldsData:
+			verdict.HoldingData = append(verdict.HoldingData, m.Name)
+		default:
 			unhealthy = append(unhealthy, Replacement{m, reason})
 		}
 	}
@@ -98,7 +107,7 @@ func Judge(h Health) (verdict Verdict) {
 		return verdict
 	}
 	// Machines that went down together reach their time-outs apart, so all that are down count.
-	down := max(len(unhealthy), count(active, func(m Machine) bool { return m.Joined && !m.Ready && !m.Unplugged }))
+	down := max(len(unhealthy), count(active, func(m Machine) bool { return m.Joined && !m.Ready && !m.Unplugged && !m.Stopped }))
 	tolerated, _ := intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(h.Check.MaxUnhealthy, intstr.FromString("40%")), len(active), true)
 	if down > tolerated {
 		verdict.Held = fmt.Sprintf("%d of %d machines are unhealthy, more than maxUnhealthy allows, so none is replaced", down, len(active))
@@ -109,8 +118,8 @@ func Judge(h Health) (verdict Verdict) {
 		slots = int(*h.Check.MaxConcurrent)
 	}
 	// A replacement lasts from the deletion of the old machine until the new one has joined.
-	leaving := count(h.Machines, func(m Machine) bool { return m.Deleting && !m.Ready })
-	joining := count(active, func(m Machine) bool { return !m.Joined && !m.Invalid && h.diagnose(m, &Verdict{}) == "" })
+	leaving := count(h.Machines, func(m Machine) bool { return m.Deleting && !m.Ready && !m.HoldsData })
+	joining := count(active, func(m Machine) bool { return !m.Joined && !m.Invalid && !m.Stopped && h.diagnose(m, &Verdict{}) == "" })
 	slots -= max(leaving, joining)
 	for _, candidate := range unhealthy {
 		switch wait := h.Retries.Last.Add(firstRetry << min(h.Retries.Count, maxRetries) / 2).Sub(h.Now); {

@@ -20,6 +20,12 @@ type Machine struct {
 	Deleting bool
 	// Marked machines go first.
 	Marked bool
+	// HoldsData machines have claimed volumes on their nodes. They go last, and only a person deletes them.
+	HoldsData bool
+	// Stopped is true if someone has stopped its instance, and Unverified while its driver cannot say. Neither is remediated.
+	Stopped, Unverified bool
+	// Started is when its instance was started again after a stop, or zero.
+	Started time.Time
 	// Paused machines are not replaced for their health.
 	Paused bool
 	// Unplugged machines lack only a network plugin, as their replacements would.
@@ -62,21 +68,23 @@ func first(a, b bool) int {
 	return 1
 }
 
-// Victims returns the active machines in the order in which they go when a set
-// shrinks: those that are marked, those that serve least, and then by the policy.
+// Victims returns the active machines in the order in which they go when a pool shrinks: those that
+// are marked, then those that hold no data; of each, those that serve least, and then by the policy.
 func Victims(machines []Machine, policy v1.DeletePolicy) []Machine {
 	order := Active(machines)
-	slices.SortFunc(order, func(a, b Machine) int {
-		byPolicy := b.Created.Compare(a.Created)
-		switch policy {
-		case v1.DeleteOldest:
-			byPolicy = -byPolicy
-		case v1.DeleteRandom:
-			// Names are random, and this way two controllers agree.
-			byPolicy = cmp.Compare(crc32.ChecksumIEEE([]byte(a.Name)), crc32.ChecksumIEEE([]byte(b.Name)))
-		}
-		return cmp.Or(first(a.Marked, b.Marked), first(a.Missing || a.Invalid, b.Missing || b.Invalid), first(!a.Joined, !b.Joined),
-			first(!a.Ready, !b.Ready), first(!a.Available, !b.Available), byPolicy, cmp.Compare(a.Name, b.Name))
-	})
+	slices.SortFunc(order, func(a, b Machine) int { return compareVictims(a, b, policy) })
 	return order
+}
+
+func compareVictims(a, b Machine, policy v1.DeletePolicy) int {
+	byPolicy := b.Created.Compare(a.Created)
+	switch policy {
+	case v1.DeleteOldest:
+		byPolicy = -byPolicy
+	case v1.DeleteRandom:
+		// Names are random, and this way two controllers agree.
+		byPolicy = cmp.Compare(crc32.ChecksumIEEE([]byte(a.Name)), crc32.ChecksumIEEE([]byte(b.Name)))
+	}
+	return cmp.Or(first(a.Marked, b.Marked), first(!a.HoldsData, !b.HoldsData), first(a.Missing || a.Invalid, b.Missing || b.Invalid),
+		first(!a.Joined, !b.Joined), first(!a.Ready, !b.Ready), first(!a.Available, !b.Available), byPolicy, cmp.Compare(a.Name, b.Name))
 }

@@ -16,8 +16,21 @@ type Pool struct {
 	Paused   bool
 	// Hold, if set, is what the replacement of outdated machines waits for.
 	Hold string
+	// ScaledDown is true if the sets were last sized for more replicas.
+	ScaledDown bool
 	// Sets are oldest first. Unless the pool is paused, the last has the present template.
 	Sets []Set
+}
+
+func (p Pool) unseen() bool {
+	return slices.ContainsFunc(p.Sets, func(set Set) bool {
+		return slices.ContainsFunc(Active(set.Machines), func(m Machine) bool { return m.Unseen })
+	})
+}
+
+// rolls reports whether outdated machines are being replaced.
+func (p Pool) rolls() bool {
+	return !p.Paused && p.Strategy.Type != v1.StrategyOnDelete && p.Hold == "" && !p.unseen()
 }
 
 // Set is what decisions know of a MachineSet.
@@ -43,10 +56,9 @@ func Sizes(pool Pool) (sizes []int, waitingFor string) {
 	if len(pool.Sets) == 0 {
 		return nil, ""
 	}
-	latest, outdated, unseen := len(pool.Sets)-1, 0, false
+	latest, outdated := len(pool.Sets)-1, 0
 	for i, set := range pool.Sets {
 		sizes = append(sizes, set.Replicas)
-		unseen = unseen || slices.ContainsFunc(Active(set.Machines), func(m Machine) bool { return m.Unseen })
 		if i != latest {
 			outdated += max(set.Replicas, len(set.Machines))
 		}
@@ -55,13 +67,17 @@ func Sizes(pool Pool) (sizes []int, waitingFor string) {
 	case outdated == 0:
 		sizes[latest] = pool.Replicas
 		return sizes, ""
+	case sum(sizes) > pool.Replicas && (pool.ScaledDown || inUse(sizes) < 2):
+		// A rollout's surge goes too, so that this step can be repeated if only some of the sets are written.
+		newResize(pool, sizes).trim(pool.Replicas)
+		return sizes, "the pool to shrink"
 	case pool.Paused:
 		return scaleOnly(pool, sizes), "the pool to be resumed"
 	case pool.Strategy.Type == v1.StrategyOnDelete:
 		return onDelete(pool, sizes), "outdated machines to be deleted, as the strategy is OnDelete"
 	case pool.Hold != "":
 		return scaleOnly(pool, sizes), pool.Hold
-	case unseen:
+	case pool.unseen():
 		// Every node would look unavailable, and so free to go.
 		return scaleOnly(pool, sizes), "the cluster to be seen again"
 	}
@@ -83,25 +99,15 @@ func footprint(sets []Set, sizes []int) (total int) {
 	return total
 }
 
-// shrink takes an excess from the oldest sets first.
-func shrink(sizes []int, excess int) {
-	for i := range sizes {
-		take := max(0, min(excess, sizes[i]))
-		sizes[i], excess = sizes[i]-take, excess-take
-	}
-}
+func inUse(sizes []int) int { return count(sizes, func(size int) bool { return size > 0 }) }
 
 // scaleOnly follows the pool's size and moves no machine from one set to another.
 func scaleOnly(pool Pool, sizes []int) []int {
 	surge, _ := Limits(pool.Strategy, pool.Replicas)
 	room := pool.Replicas + surge - footprint(pool.Sets, sizes)
-	if count(sizes, func(size int) bool { return size > 0 }) < 2 || pool.Replicas == 0 {
-		surge = 0
-	}
-	// The surge is the newest set's, and so is what a smaller pool has too many of.
-	slices.Reverse(sizes)
-	shrink(sizes, sum(sizes)-pool.Replicas-surge)
+	newResize(pool, sizes).trim(pool.Replicas + surge)
 	// Growth goes to the newest set that is in use, whose template is known to have been wanted.
+	slices.Reverse(sizes)
 	sizes[max(0, slices.IndexFunc(sizes, func(size int) bool { return size > 0 }))] += max(0, min(room, pool.Replicas-sum(sizes)))
 	slices.Reverse(sizes)
 	return sizes
@@ -112,43 +118,41 @@ func onDelete(pool Pool, sizes []int) []int {
 	for i := range old {
 		old[i] = min(old[i], len(Active(pool.Sets[i].Machines)))
 	}
-	shrink(old, sum(old)+min(sizes[len(old)], pool.Replicas)-pool.Replicas)
+	newResize(pool, sizes).trim(pool.Replicas)
 	sizes[len(old)] = pool.Replicas - sum(old)
 	return sizes
-}
-
-// staying counts the available machines that a set has once it has shrunk to a size.
-func staying(victims []Machine, size int) int {
-	return count(victims[max(0, len(victims)-size):], func(m Machine) bool { return m.Available })
 }
 
 func roll(pool Pool, sizes []int) ([]int, string) {
 	surge, unavailable := Limits(pool.Strategy, pool.Replicas)
 	latest, needed := len(sizes)-1, pool.Replicas-unavailable
 	sizes[latest] = min(sizes[latest], pool.Replicas)
-	victims := make([][]Machine, len(sizes))
+	r := newResize(pool, sizes)
 	available, deleting := 0, 0
 	for i, set := range pool.Sets {
-		victims[i] = Victims(set.Machines, pool.Strategy.DeletePolicy)
-		deleting += len(set.Machines) - len(victims[i])
-		available += staying(victims[i], sizes[i])
+		deleting += len(set.Machines) - len(r.victims[i])
+		available += r.available(i)
 	}
 	sizes[latest] += max(0, min(pool.Replicas-sizes[latest], pool.Replicas+surge-footprint(pool.Sets, sizes)))
 
 	// New machines that are not available yet may never be, so they buy the removal of no old one, well or not.
-	starting := sizes[latest] - staying(victims[latest], sizes[latest])
-	for _, costsAvailability := range []bool{false, true} {
-		for i := range latest {
-			for sizes[i] > 0 {
-				cost := 0
-				if next := len(victims[i]) - sizes[i]; next >= 0 && victims[i][next].Available {
-					cost = 1
-				}
-				if cost > 0 && (!costsAvailability || available-cost < needed) || cost == 0 && sum(sizes)-starting <= needed {
-					break
-				}
-				sizes[i], available = sizes[i]-1, available-cost
-			}
+	starting := sizes[latest] - r.available(latest)
+	mayGo := func(set int, victim Machine) bool {
+		switch {
+		case set == latest || victim.HoldsData:
+			return false
+		case victim.Available:
+			return available > needed
+		}
+		return sum(sizes)-starting > needed
+	}
+	for {
+		victim, shrunk := r.shrink(mayGo)
+		if !shrunk {
+			break
+		}
+		if victim.Available {
+			available--
 		}
 	}
 	switch {

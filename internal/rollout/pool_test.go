@@ -1,6 +1,7 @@
 package rollout_test
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -25,7 +26,9 @@ type host struct {
 
 type set struct {
 	template, replicas int
-	hosts              []*host
+	// sizedFor is the pool's replicas when the set was last sized.
+	sizedFor int
+	hosts    []*host
 }
 
 type poolWorld struct {
@@ -34,9 +37,13 @@ type poolWorld struct {
 	template int
 	sets     []*set
 	made     int
+	// orders adds marks, volumes, OnDelete and holds to the history.
+	orders bool
 	// floor is the fewest machines that may be up and ceiling the most that may exist, given what people and faults have done.
 	floor, ceiling int
 	log            []string
+	// disorder is the first departure from the order in which machines must go.
+	disorder error
 }
 
 func (s *set) view() (machines []rollout.Machine) {
@@ -61,17 +68,19 @@ func (w *poolWorld) deploymentController() {
 	pool := w.pool
 	for _, s := range w.sets {
 		pool.Sets = append(pool.Sets, rollout.Set{Replicas: s.replicas, Machines: s.view()})
+		pool.ScaledDown = pool.ScaledDown || s.replicas > 0 && s.sizedFor > pool.Replicas
 	}
 	sizes, _ := rollout.Sizes(pool)
+	w.disorder = cmp.Or(w.disorder, checkOrder(pool, sizes))
 	for i, size := range sizes {
-		w.sets[i].replicas = size
+		w.sets[i].replicas, w.sets[i].sizedFor = size, pool.Replicas
 	}
 }
 
 func (w *poolWorld) setController(s *set) {
 	victims := rollout.Victims(s.view(), w.pool.Strategy.DeletePolicy)
 	for _, victim := range victims[:max(0, len(victims)-s.replicas)] {
-		s.hosts[slices.IndexFunc(s.hosts, func(h *host) bool { return h.seen.Name == victim.Name })].seen.Deleting = true
+		s.hosts[slices.IndexFunc(s.hosts, func(h *host) bool { return h.seen.Name == victim.Name })].seen.Deleting = !victim.HoldsData
 	}
 	for range s.replicas - len(victims) {
 		w.made++
@@ -141,6 +150,16 @@ func (w *poolWorld) step() string {
 		h.up, h.dead = false, true
 		w.floor--
 		return "fail " + h.seen.Name
+	case roll < 15 && h != nil && w.orders:
+		h.seen.Marked = true
+		return "mark " + h.seen.Name
+	case roll < 19 && h != nil && w.orders:
+		h.seen.HoldsData = !h.seen.HoldsData && h.seen.Joined
+		return fmt.Sprint("volume on ", h.seen.Name, " ", h.seen.HoldsData)
+	case roll < 21 && w.orders:
+		w.pool.Strategy.Type = []v1.StrategyType{v1.StrategyRollingUpdate, v1.StrategyOnDelete}[w.random.IntN(2)]
+		w.pool.Hold = []string{"", "", "a window"}[w.random.IntN(3)]
+		return fmt.Sprint("strategy ", w.pool.Strategy.Type, ", hold ", w.pool.Hold)
 	case roll < 60:
 		w.deploymentController()
 		return "deployment"
@@ -170,14 +189,19 @@ func (w *poolWorld) settle() {
 	}
 }
 
-func TestRandomHistoriesOfAPoolHoldSurgeAndAvailabilityAndConverge(t *testing.T) {
+func newPoolWorld(seed uint64) *poolWorld {
 	amounts := []intstr.IntOrString{intstr.FromInt32(0), intstr.FromInt32(1), intstr.FromInt32(2), intstr.FromString("25%"), intstr.FromString("100%")}
+	r := rand.New(rand.NewPCG(seed, 1))
+	w := &poolWorld{random: r, pool: rollout.Pool{Replicas: 1 + r.IntN(6), Strategy: v1.Strategy{
+		MaxSurge: &amounts[r.IntN(5)], MaxUnavailable: &amounts[r.IntN(5)], DeletePolicy: []v1.DeletePolicy{v1.DeleteNewest, v1.DeleteOldest, v1.DeleteRandom}[r.IntN(3)],
+	}}}
+	w.settle()
+	return w
+}
+
+func TestRandomHistoriesOfAPoolHoldSurgeAndAvailabilityAndConverge(t *testing.T) {
 	for seed := range uint64(histories) {
-		r := rand.New(rand.NewPCG(seed, 1))
-		w := &poolWorld{random: r, pool: rollout.Pool{Replicas: 1 + r.IntN(6), Strategy: v1.Strategy{
-			MaxSurge: &amounts[r.IntN(5)], MaxUnavailable: &amounts[r.IntN(5)], DeletePolicy: []v1.DeletePolicy{v1.DeleteNewest, v1.DeleteOldest, v1.DeleteRandom}[r.IntN(3)],
-		}}}
-		w.settle()
+		w := newPoolWorld(seed)
 		w.floor = w.pool.Replicas
 		w.bound()
 		start := fmt.Sprintf("seed %d, %d replicas, surge %s, unavailable %s", seed, w.pool.Replicas, w.pool.Strategy.MaxSurge, w.pool.Strategy.MaxUnavailable)

@@ -17,6 +17,7 @@ import (
 	"slipway.dev/slipway/internal/controllers/machine"
 	"slipway.dev/slipway/internal/controllers/machinedeployment"
 	"slipway.dev/slipway/internal/controllers/machineset"
+	"slipway.dev/slipway/internal/controllers/orphan"
 	"slipway.dev/slipway/internal/controllers/setting"
 	"slipway.dev/slipway/internal/controllers/sweep"
 	"slipway.dev/slipway/internal/home"
@@ -78,7 +79,7 @@ func Assemble(ctx context.Context, options Options) (*Controllers, error) {
 	}
 	c.provisioner = provisioner.Register(provisioner.Options{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock})
 	setting.Register(runtime)
-	for _, register := range []func(fleet.Env){machine.Register, machineset.Register, machinedeployment.Register, controlplane.Register, sweep.Register} {
+	for _, register := range []func(fleet.Env){machine.Register, machineset.Register, machinedeployment.Register, controlplane.Register, orphan.Register, sweep.Register} {
 		register(c.Env)
 	}
 	return c, nil

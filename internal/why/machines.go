@@ -22,10 +22,14 @@ const (
 	well = iota
 	notYet
 	stuck
+	// held is a machine that only a person can release.
+	held
 	unreachable
 	crashing
 	broken
 )
+
+const restoreAdvice = "; if most of the etcd machines are lost, `slipway snapshot restore`"
 
 // suspect is what has been found out about one machine.
 type suspect struct {
@@ -46,16 +50,23 @@ func order(a, b suspect) int {
 
 // examine returns the machine that is worst off, or the zero suspect.
 func examine(ctx context.Context, parts Parts, agents Agents) suspect {
+	var heldMachines []string
+	for _, pool := range parts.Pools {
+		heldMachines = append(heldMachines, pool.Status.HeldMachines...)
+	}
+	for _, plane := range parts.ControlPlanes {
+		heldMachines = append(heldMachines, plane.Status.HeldMachines...)
+	}
 	var suspects []suspect
 	for i := range parts.Machines {
-		if s := judge(parts.Cluster, &parts.Machines[i]); s.rank > well {
+		if s := judge(parts.Cluster, &parts.Machines[i], slices.Contains(heldMachines, parts.Machines[i].Name)); s.rank > well {
 			suspects = append(suspects, s)
 		}
 	}
 	slices.SortStableFunc(suspects, order)
 	var asking sync.WaitGroup
 	for i, s := range suspects[:min(len(suspects), askedMachines)] {
-		if s.rank < broken && s.machine.Spec.ProviderID != "" {
+		if s.rank < broken && s.rank != held && s.machine.Spec.ProviderID != "" {
 			asking.Go(func() { suspects[i].ask(ctx, agents, parts.Cluster) })
 		}
 	}
@@ -66,10 +77,26 @@ func examine(ctx context.Context, parts Parts, agents Agents) suspect {
 }
 
 // judge goes by status alone.
-func judge(cluster *v1.Cluster, m *v1.Machine) suspect {
+func judge(cluster *v1.Cluster, m *v1.Machine, heldByGroup bool) suspect {
 	ready, member := conditions.Get(m.Status.Conditions, v1.ConditionReady), fleet.MemberStatus(cluster, m.Name)
 	s := suspect{machine: m, cause: Cause{What: "machine " + m.Name + ": " + ready.Message, Since: &ready.LastTransitionTime, NextRetry: member.NextRetry}}
+	drainable, terminable := conditions.Get(m.Status.Conditions, v1.ConditionDrainable), conditions.Get(m.Status.Conditions, v1.ConditionTerminable)
+	heldInDeletion := drainable.Reason == v1.ReasonLocalVolumes || terminable.Reason == v1.ReasonLocalVolumes
 	switch retry := "remove the cause and run `slipway retry " + cluster.Name + "`"; {
+	case (heldByGroup || heldInDeletion) && fleet.HoldsData(m):
+		s.rank, s.cause.What, s.cause.Advice = held, fleet.DescribeClaims(m), fleet.VolumeRemedy(m)
+	case heldInDeletion:
+		s.rank, s.cause.What = held, ready.Message
+		s.cause.Advice = "see that Slipway can list the cluster's PersistentVolumes, or run " + fleet.DiscardCommand(m)
+	case ready.Reason == v1.ConditionInstanceStopped:
+		s.rank, s.cause.What = held, "the instance of machine "+m.Name+" is stopped, and remediation leaves it alone"
+		s.cause.Advice = fmt.Sprintf("start the instance, or delete it with `slipway delete machine %s -n %s`", m.Name, m.Namespace)
+		if core(m) && !conditions.True(cluster.Status.Conditions, v1.ConditionReady) {
+			s.cause.Advice += restoreAdvice
+		}
+	case drainable.Reason == v1.ReasonDeletionProtection:
+		// Its replacement is the likelier cause.
+		s.rank, s.cause.Advice = notYet, "nothing, if its replacement is on its way; otherwise correct the pool, or set deletionProtection to false"
 	case m.Status.FailureReason == v1.ReasonInvalidConfiguration:
 		s.rank, s.cause.Advice = broken, "correct the machine's config in the spec"
 	case m.Status.FailureReason != "":
@@ -110,7 +137,7 @@ func (s *suspect) ask(ctx context.Context, agents Agents, cluster *v1.Cluster) {
 	if err != nil && s.machine.Status.NodeRef != nil && s.machine.DeletionTimestamp == nil {
 		s.rank, s.cause.What = unreachable, fmt.Sprintf("machine %s does not answer: %v", name, err)
 		if s.cause.Advice = "start the machine, or `slipway delete machine " + name + "` to have it replaced"; core(s.machine) && !conditions.True(cluster.Status.Conditions, v1.ConditionReady) {
-			s.cause.Advice += "; if most of the etcd machines are lost, `slipway snapshot restore`"
+			s.cause.Advice += restoreAdvice
 		}
 	}
 	down := slices.DeleteFunc(status.Processes, func(p agentapi.ProcessStatus) bool {

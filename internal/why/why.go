@@ -99,7 +99,7 @@ func Explain(ctx context.Context, parts Parts, agents Agents, secrets *redact.Se
 		if worst.rank >= unreachable {
 			report.Chain = append(report.Chain, worst.chain(parts)...)
 		}
-	case worst.rank >= unreachable || worst.rank > well && (waiting.Reason == "Machines" || waiting.Reason == "Members" || waiting.Reason == "MachinesProvisioning" || status.Phase == v1.ClusterDegraded):
+	case worst.rank >= held || worst.rank > well && (waiting.Reason == "Machines" || waiting.Reason == "Members" || waiting.Reason == "MachinesProvisioning" || status.Phase == v1.ClusterDegraded):
 		report.Cause, report.Chain = &worst.cause, append(report.Chain, worst.chain(parts)...)
 	case status.Phase != v1.ClusterReady:
 		report.Cause = waits(parts, waiting)
@@ -155,6 +155,8 @@ func waits(parts Parts, waiting metav1.Condition) *Cause {
 		cause.Advice = "read the plan below; it starts once what it waits for has come"
 	case status.Phase == v1.ClusterDegraded:
 		cause.Since, cause.Advice = new(conditions.Get(status.Conditions, v1.ConditionReady).LastTransitionTime), "see that the Slipway server can reach the cluster; `slipway check "+parts.Cluster.Name+"` tries it from here"
+	case waiting.Reason == v1.ReasonPoolCapacity:
+		cause.Advice = "nothing, if the new machines are on their way; otherwise correct their pool, undo the edit, or run the command above"
 	case waiting.Reason == "Configuration":
 		cause.Advice = "create that Secret"
 	case strings.HasSuffix(waiting.Reason, "Failed") || waiting.Reason == v1.ReasonError:

@@ -231,7 +231,9 @@ func TestAPoolsFieldIsCopiedOnlyWhenItChanges(t *testing.T) {
 	}
 	e.Apply("Cluster", "a", strings.Replace(native, "name: w,", "name: taken,", 1))
 	e.Await("a", v1.ClusterUpdating, "MachineDeployment a-taken, which this Cluster did not make")
-	e.AwaitGone("MachineDeployment", "a-w")
+	if e.Settle(); len(e.Machines("a-w")) != 3 {
+		t.Errorf("the old pool has %v, although the new one cannot be created", e.Names("a-w"))
+	}
 	if pool, _ := e.Server.MachineDeployments.Get(e.Namespace, "a-taken"); pool.Spec.ClusterName != "other" || *pool.Spec.Replicas != 0 {
 		t.Errorf("it was overwritten: %+v", pool.Spec)
 	}

@@ -104,7 +104,7 @@ func copied(part metav1.Object) (record map[string]string) {
 func drop[T lifecycle.Object](ctx context.Context, s *pass, parts *lifecycle.Kind[T], part T) error {
 	if s.described != nil {
 		g := s.groupOf(part)
-		if s.described.remove(g.machines, g.target+" has left the spec"); len(g.machines) == 0 {
+		if s.described.remove(g, len(g.machines), g.target+" has left the spec"); len(g.machines) == 0 {
 			s.described.later = append(s.described.later, v1.Action{Verb: v1.VerbDelete, Target: g.target, Reason: "it has left the spec"})
 		}
 	}
@@ -121,6 +121,15 @@ func (s *pass) syncTopology(ctx context.Context) (err error) {
 	if s.desired == nil || s.engineRunsPools() || s.described == nil && slices.ContainsFunc(spec.Machines(), func(c v1.MachineConfig) bool { return !s.infrastructureReady(c.Driver) }) {
 		return nil
 	}
+	workers := newCapacity(s.env(), s.cluster)
+	for _, pool := range s.generatedPools() {
+		if s.described != nil {
+			break
+		}
+		if err := workers.record(ctx, pool); err != nil {
+			return s.unlessOvertaken(err)
+		}
+	}
 	planes := map[string]*v1.ControlPlanePool{v1.ControlPlaneName(cluster): spec.ControlPlane, v1.EtcdName(cluster): spec.Etcd}
 	for _, name := range slices.Sorted(maps.Keys(planes)) {
 		if pool := planes[name]; pool != nil {
@@ -130,6 +139,9 @@ func (s *pass) syncTopology(ctx context.Context) (err error) {
 				copyRisky(c, "roles", &part.Spec.Template.Spec.Roles, rolesOf(spec, pool), true)
 				copyField(c, "healthCheck", &part.Spec.HealthCheck, pool.HealthCheck)
 				c.template(&part.Spec.Template.Spec, pool.Machine, pool.NodeOptions)
+				if part.UID == "" {
+					keepRestartTime(&part.Spec.Template, s.survivors(fleet.ControlPlaneSelector(name)))
+				}
 			}))
 		}
 	}
@@ -138,18 +150,21 @@ func (s *pass) syncTopology(ctx context.Context) (err error) {
 		name := v1.PoolName(cluster, pool.Name)
 		pools[name] = true
 		err = errors.Join(err, syncPart(ctx, s, s.runtime.MachineDeployments, &v1.MachineDeployment{}, "MachineDeployment", name, func(part *v1.MachineDeployment, c copier) {
-			copyPool(part, c, cluster, pool)
+			s.copyPoolAfterCapacity(part, c, pool, workers)
+			if part.UID == "" {
+				keepSurvivors(part, pool, s.survivors(part.Spec.Selector))
+			}
 			if s.restamp(part) && s.plan == nil {
 				// One replacement serves for a new config too.
 				copyField(c, "machine", &part.Spec.Template.Spec.MachineConfig, pool.Machine)
 			}
 		}))
 	}
+	err = errors.Join(err, s.removePools(ctx, workers))
 	for _, part := range s.runtime.MachineDeployments.InCluster(s.cluster.Namespace, cluster) {
-		if !pools[part.Name] && s.generated(part) && part.DeletionTimestamp == nil {
-			err = errors.Join(err, drop(ctx, s, s.runtime.MachineDeployments, part))
-		}
 		if other := part.DeepCopy(); !pools[part.Name] && s.restamp(other) {
+			// A pool that is being removed is paused, and the upgrade would wait for it for ever.
+			other.Spec.Paused = other.Spec.Paused && !s.generated(other)
 			_, writeErr := s.runtime.MachineDeployments.Update(ctx, other)
 			err = errors.Join(err, s.unlessOvertaken(writeErr))
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,6 +35,8 @@ type group struct {
 	// machines are in the order in which they would go.
 	machines []string
 	outdated map[string]bool
+	// notes say what is lost with each machine.
+	notes map[string]string
 	// rolls is false if outdated machines stay.
 	rolls, core bool
 }
@@ -41,10 +44,7 @@ type group struct {
 func (s *pass) groupOf(part metav1.Object) (g group) {
 	switch part := part.(type) {
 	case *v1.MachineDeployment:
-		views, _ := s.env().View(slices.DeleteFunc(s.machines(), func(m *v1.Machine) bool {
-			pool := s.poolOf(m)
-			return pool == nil || pool.Name != part.Name
-		}), part.Spec.Strategy.MinReadySeconds)
+		views := s.env().Candidates(s.cluster, s.machinesIn(part), part.Spec.Strategy.MinReadySeconds)
 		g = group{target: "pool/" + part.Name, replicas: int(*part.Spec.Replicas), template: part.Spec.Template, rolls: !part.Spec.Paused && part.Spec.Strategy.Type != v1.StrategyOnDelete}
 		for _, victim := range rollout.Victims(views, part.Spec.Strategy.DeletePolicy) {
 			g.machines = append(g.machines, victim.Name)
@@ -59,33 +59,88 @@ func (s *pass) groupOf(part metav1.Object) (g group) {
 			}
 		}
 	}
-	g.outdated = map[string]bool{}
+	g.outdated, g.notes = map[string]bool{}, map[string]string{}
 	for _, name := range g.machines {
-		m, ok := s.runtime.Machines.Get(s.cluster.Namespace, name)
-		g.outdated[name] = ok && m.Labels[fleet.LabelTemplateHash] != fleet.Hash(g.template)
+		if m, ok := s.runtime.Machines.Get(s.cluster.Namespace, name); ok {
+			g.outdated[name] = m.Labels[fleet.LabelTemplateHash] != fleet.Hash(g.template)
+			g.notes[name] = snapshotsNote(m) + claimsNote(m) + podsNote(m)
+		}
 	}
 	return g
 }
 
-func (p *topologyPlan) remove(machines []string, reason string) {
-	for _, name := range machines {
-		p.later = append(p.later, v1.Action{Verb: v1.VerbDelete, Target: "machine/" + name, Reason: reason + "; it is drained first", Disruptive: true})
+// snapshotsNote continues the reason of an action that deletes a machine.
+func snapshotsNote(m *v1.Machine) string {
+	if m.Spec.HasRole(v1.RoleEtcd) {
+		return ", and its snapshots are handed over to the remaining etcd members"
+	}
+	return ""
+}
+
+// claimsNote continues the reason of an action that deletes a machine.
+func claimsNote(m *v1.Machine) string {
+	claims := fleet.NameAll(m.Status.LocalData.Claims)
+	switch {
+	case fleet.HoldsData(m):
+		return fmt.Sprintf("; it is held until the PersistentVolumeClaims %s are deleted, or %s destroys their data", claims, fleet.DiscardCommand(m))
+	case claims != "":
+		return "; the data of the PersistentVolumeClaims " + claims + " is lost"
+	}
+	return ""
+}
+
+// podsNote continues the reason of an action that drains a machine.
+func podsNote(m *v1.Machine) string {
+	if pods := m.Status.LocalData.UnmanagedPods; len(pods) > 0 {
+		return "; the pods " + fleet.NameAll(pods) + " have no controller, so nothing recreates them"
+	}
+	return ""
+}
+
+// nameLocalData adds to an engine's actions what they take from the machines that they replace or drain.
+func (s *pass) nameLocalData(actions []v1.Action) []v1.Action {
+	for i, action := range actions {
+		name, onMachine := strings.CutPrefix(action.Target, "machine/")
+		m, ok := s.runtime.Machines.Get(s.cluster.Namespace, name)
+		switch {
+		case !onMachine || !ok:
+		case action.Verb == v1.VerbReplace:
+			actions[i].Reason += claimsNote(m) + podsNote(m)
+		case action.Verb == v1.VerbDrain:
+			actions[i].Reason += podsNote(m)
+		}
+	}
+	return actions
+}
+
+// remove adds the deletion of so many of a group's machines.
+func (p *topologyPlan) remove(g group, count int, reason string) {
+	for _, name := range g.machines[:count] {
+		p.later = append(p.later, v1.Action{Verb: v1.VerbDelete, Target: "machine/" + name, Reason: reason + "; it is drained first" + g.notes[name], Disruptive: true})
 	}
 }
 
 // change adds what follows from a group going from one state to another. A new one was the zero group.
 func (p *topologyPlan) change(was, now group) {
-	going := min(max(was.replicas-now.replicas, 0), len(now.machines))
+	going := 0
+	if now.replicas < was.replicas {
+		going = max(0, len(now.machines)-now.replicas)
+	}
 	outdated := was.target != "" && fleet.Hash(was.template) != fleet.Hash(now.template)
 	if more := now.replicas - was.replicas; more > 0 {
 		create := v1.Action{Verb: v1.VerbCreate, Target: now.target, Count: int32(more), Reason: fmt.Sprintf("it has %d machines and needs %d", was.replicas, now.replicas)}
 		if was.target != "" && (now.core || outdated) {
-			p.later = append(p.later, create)
+			// Machines are deleted only after those that the same edit adds are available.
+			at := slices.IndexFunc(p.later, func(a v1.Action) bool { return a.Verb == v1.VerbDelete })
+			if at < 0 {
+				at = len(p.later)
+			}
+			p.later = slices.Insert(p.later, at, create)
 		} else {
 			p.first = append(p.first, create)
 		}
 	}
-	p.remove(now.machines[:going], fmt.Sprintf("%s shrinks to %d", now.target, now.replicas))
+	p.remove(now, going, fmt.Sprintf("%s shrinks to %d", now.target, now.replicas))
 	switch {
 	case evicts(was.template.Spec.Taints, now.template.Spec.Taints) && len(now.machines) > 0:
 		p.later = append(p.later, v1.Action{Verb: v1.VerbUpdate, Target: now.target, Reason: "a new NoExecute taint evicts pods from its nodes", Disruptive: true})
@@ -98,7 +153,7 @@ func (p *topologyPlan) change(was, now group) {
 	if now.rolls && (outdated || !was.rolls) {
 		for _, name := range now.machines[going:] {
 			if now.outdated[name] {
-				p.later = append(p.later, v1.Action{Verb: v1.VerbReplace, Target: "machine/" + name, Reason: "the config of " + now.target + " changes; it is drained first", Disruptive: true})
+				p.later = append(p.later, v1.Action{Verb: v1.VerbReplace, Target: "machine/" + name, Reason: "the config of " + now.target + " changes; it is drained first" + now.notes[name], Disruptive: true})
 			}
 		}
 	}

@@ -156,9 +156,10 @@ func (e *env) awaitReplaced(prefix string, count int, old ...string) {
 	})
 }
 
+// stop makes a host crash. Its provider still reports it as running.
 func (e *env) stop(name string) {
 	e.T.Helper()
-	e.Simulate("a", func(c *simulation.Cluster) { c.Machine(name).Stopped = true })
+	e.Simulate("a", func(c *simulation.Cluster) { m := c.Machine(name); m.Stopped, m.StoppedByFault = true, true })
 	e.awaitCondition(name, v1.ConditionNodeReady, "False")
 }
 

@@ -157,11 +157,11 @@ spec:
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {name: web}
-# Without the policy, a killed worker with two of the pods would keep them for five minutes.
+# Without the policy, a destroyed worker with two of the pods would keep them for five minutes.
 spec: {minAvailable: 2, unhealthyPodEvictionPolicy: AlwaysAllow, selector: {matchLabels: {app: web}}}
 `
 
-func TestAPoolRollsWithinItsBudgetAndAKilledWorkerIsReplaced(t *testing.T) {
+func TestAPoolRollsWithinItsBudgetAndADestroyedWorkerIsReplaced(t *testing.T) {
 	s := newSite(t)
 	const cluster = `controlPlane: {machine: {driver: sandbox}}
 components: {controllerManager: {args: {node-monitor-grace-period: 25s}}}
@@ -174,7 +174,7 @@ pools: [{name: w, replicas: 2, healthCheck: {notReadyTimeout: 10s}, machine: {dr
 	verify()
 
 	victim := s.machines("dev-w")[0]
-	s.must(s.host(victim).Stop(t.Context()))
+	s.must(s.host(victim).Remove(t.Context()))
 	s.awaitReplaced("dev-w", 2, []string{victim.Name})
 	s.kubectl("rollout", "status", "deployment/web", "--timeout=3m")
 	s.slipway("check", "dev")

@@ -45,3 +45,33 @@ spec:
   policyName: slipway-protect-namespaces
   validationActions: [Deny]
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
+---
+# The finalizer "orphan" is all that shows a deletion with --cascade=orphan, and the garbage collector
+# removes it at once. This keeps it until the server, which may be down, has recorded it in an annotation.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: slipway-record-orphans}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [slipway.dev], apiVersions: ["*"], resources: [clusters, machines], operations: [UPDATE, DELETE]}
+  matchConditions:
+    - name: being-orphaned
+      expression: >-
+        has(oldObject.metadata.deletionTimestamp) &&
+        ['orphan', 'slipway.dev/cleanup'].all(f, f in oldObject.metadata.?finalizers.orValue([]))
+    - name: not-recorded
+      expression: "oldObject.metadata.?annotations[?'slipway.dev/orphan'].orValue('false') == 'false'"
+  validations:
+    - expression: >-
+        request.operation == 'DELETE'
+        ? !has(request.options.propagationPolicy) || request.options.propagationPolicy == 'Orphan'
+        : 'orphan' in object.metadata.?finalizers.orValue([]) || !('slipway.dev/cleanup' in object.metadata.?finalizers.orValue([]))
+      message: it was deleted with --cascade=orphan, which the Slipway server has yet to record; see that the server runs
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: slipway-record-orphans}
+spec: {policyName: slipway-record-orphans, validationActions: [Deny]}

@@ -55,12 +55,11 @@ type pass struct {
 	plane   *v1.ControlPlane
 	cluster *v1.Cluster
 	after   time.Duration
+	// heldMachines would be deleted now, but for the volumes on their nodes.
+	heldMachines []string
 }
 
-func (p *pass) selector() metav1.LabelSelector {
-	name := p.plane.Name
-	return metav1.LabelSelector{MatchLabels: map[string]string{v1.LabelControlPlane: name[:min(len(name), 63)]}}
-}
+func (p *pass) selector() metav1.LabelSelector { return fleet.ControlPlaneSelector(p.plane.Name) }
 
 func (p *pass) change(ctx context.Context) (err error) {
 	plane := p.plane
@@ -74,6 +73,8 @@ func (p *pass) change(ctx context.Context) (err error) {
 			reason = "Infrastructure"
 		} else if message, err = p.move(ctx); err != nil {
 			reason, message = v1.ReasonError, err.Error()
+		} else if len(p.heldMachines) > 0 {
+			reason, message = v1.ReasonLocalVolumes, p.DescribeHeld(plane.Namespace, p.heldMachines)
 		} else if message != "" {
 			reason = "Changing"
 		}
@@ -108,6 +109,10 @@ func (p *pass) move(ctx context.Context) (message string, err error) {
 		Replicas: int(*plane.Spec.Replicas), Etcd: template.Spec.HasRole(v1.RoleEtcd), Members: members,
 		Initialized: fate.Initialized(p.cluster), Relieved: p.relieved(), Restoring: fleet.Restoring(p.cluster), Hold: hold,
 	})
+	p.heldMachines = verdict.HoldingData
+	if move.Held != "" && !slices.Contains(p.heldMachines, move.Held) {
+		p.heldMachines = append(p.heldMachines, move.Held)
+	}
 	if healer.Record(views, slices.DeleteFunc(verdict.Replace, func(r rollout.Replacement) bool { return r.Name != move.Delete })) {
 		if err := p.ControlPlanes.Save(ctx, plane); err != nil {
 			return "", err
@@ -188,6 +193,7 @@ func (p *pass) zones(ctx context.Context) ([]string, error) {
 func (p *pass) report(reason, message string) {
 	plane := p.plane
 	status := v1.ControlPlaneStatus{ObservedGeneration: plane.Generation, Selector: metav1.FormatLabelSelector(new(p.selector())), Conditions: plane.Status.Conditions}
+	status.HeldMachines = p.heldMachines
 	machines := p.MachinesOf(plane, plane.Spec.ClusterName)
 	_, members := p.Members(p.cluster, plane, machines)
 	var oldest *version.Version
@@ -205,6 +211,9 @@ func (p *pass) report(reason, message string) {
 		if !member.Outdated {
 			status.UpdatedReplicas++
 		}
+	}
+	if reason == v1.ReasonLocalVolumes && conditions.Get(status.Conditions, v1.ConditionReady).Reason != reason {
+		p.Events.Event(plane, corev1.EventTypeWarning, reason, message)
 	}
 	conditions.Set(&status.Conditions, plane.Generation, v1.ConditionReady, reason == "", cmp.Or(reason, "Ready"), message)
 	plane.Status = status

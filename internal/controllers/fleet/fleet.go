@@ -100,7 +100,12 @@ func Current[T lifecycle.Object](ctx context.Context, e Env, owners *lifecycle.K
 	for _, m := range cached {
 		known[m.Name] = true
 	}
-	return !slices.ContainsFunc(list.Items, func(m v1.Machine) bool { return metav1.IsControlledBy(&m, owner) && !known[m.Name] }), nil
+	return !slices.ContainsFunc(list.Items, func(m v1.Machine) bool {
+		// A Machine that has only just been orphaned may be the owner's to adopt.
+		seen, ok := e.Machines.Get(m.Namespace, m.Name)
+		justOrphaned := ok && metav1.GetControllerOfNoCopy(seen) != nil && metav1.GetControllerOfNoCopy(&m) == nil
+		return justOrphaned || metav1.IsControlledBy(&m, owner) && !known[m.Name]
+	}), nil
 }
 
 // View describes Machines to a decision. It also returns when the next of them becomes available, or 0.
@@ -115,6 +120,10 @@ func (e Env) View(machines []*v1.Machine, minReadySeconds int32) (views []rollou
 			Unseen:  node.Reason == ReasonUnseen || node.Reason == "" && m.Spec.ProviderID != "",
 			Missing: m.Status.FailureReason == v1.ReasonInstanceMissing, Invalid: m.Status.FailureReason == v1.ReasonInvalidConfiguration,
 		}
+		view.HoldsData = HoldsData(m)
+		view.Unverified = conditions.Get(m.Status.Conditions, v1.ConditionInstanceExists).Status == metav1.ConditionUnknown
+		stopped := conditions.Get(m.Status.Conditions, v1.ConditionInstanceStopped)
+		view.Stopped, view.Started = stopped.Status == metav1.ConditionTrue, stopped.LastTransitionTime.Time
 		left := view.Since.Add(time.Duration(minReadySeconds) * time.Second).Sub(e.Clock.Now())
 		if view.Available = view.Ready && (minReadySeconds == 0 || left <= 0); view.Ready && !view.Available && (next == 0 || left < next) {
 			next = left

@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"slipway.dev/slipway/internal/conditions"
@@ -80,6 +81,11 @@ func (p *pass) keepInstance(ctx context.Context, node nodeView) error {
 	if wiped := provisioned && len(m.Status.Addresses) == 0; p.memo.reason == "" && (wiped || wasReady && node.seen && !node.ready()) {
 		p.memo.next = time.Time{}
 	}
+	// A Node that changes its state may have been stopped or started.
+	stopped := conditions.True(m.Status.Conditions, v1.ConditionInstanceStopped)
+	if node.seen && nodeReady(m) != node.ready() && (stopped || nodeReady(m)) && p.memo.failures == 0 && p.memo.reason != "Throttled" {
+		p.memo.next = time.Time{}
+	}
 	if restoring := fleet.Restoring(p.cluster); restoring != p.memo.restoring {
 		p.memo.restoring, p.memo.next = restoring, time.Time{}
 	}
@@ -128,10 +134,14 @@ func (p *pass) keepInstance(ctx context.Context, node nodeView) error {
 	return err
 }
 
-// reportMissing believes the provider only if the Node can be seen and does not speak against it,
+// believesMissing believes the provider only if the Node can be seen and does not speak against it,
 // or if a person has asked for a restore, since a cluster that has lost its control plane cannot be seen.
+func (p *pass) believesMissing(node nodeView) bool {
+	return !node.ready() && (node.seen || errors.Is(node.err, errNoAPI) || fleet.Restoring(p.cluster) && core(p.machine))
+}
+
 func (p *pass) reportMissing(node nodeView) {
-	if node.ready() || !node.seen && !errors.Is(node.err, errNoAPI) && (!fleet.Restoring(p.cluster) || !core(p.machine)) {
+	if !p.believesMissing(node) {
 		doubt := "the cluster cannot be seen to confirm that"
 		if node.ready() {
 			doubt, p.machine.Status.FailureReason, p.machine.Status.FailureMessage = "its Node is Ready", "", ""
@@ -141,6 +151,7 @@ func (p *pass) reportMissing(node nodeView) {
 		return
 	}
 	p.rest(lookEvery, v1.ReasonInstanceMissing, "")
+	meta.RemoveStatusCondition(&p.machine.Status.Conditions, v1.ConditionInstanceStopped)
 	p.set(v1.ConditionInstanceExists, false, v1.ReasonInstanceMissing, "the driver confirms that the instance is gone")
 	p.fail(v1.ReasonInstanceMissing, "its instance is gone and is not made again; delete the Machine to have it replaced")
 }
@@ -150,6 +161,7 @@ func (p *pass) record(ctx context.Context, instance drivers.Instance, inputs str
 	p.memo.failures = 0
 	m.Status.InstanceState, m.Status.FailureReason, m.Status.FailureMessage = instance.State, "", ""
 	p.set(v1.ConditionInstanceExists, true, "Found", "")
+	p.recordStopped(instance.Stopped())
 	if !instance.Progress.Done() {
 		p.rest(cmp.Or(instance.Progress.RetryAfter, time.Second), "Instance", instance.Progress.String())
 		return nil

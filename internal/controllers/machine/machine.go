@@ -40,7 +40,9 @@ var phaseSeconds = promauto.With(metrics.Registry).NewHistogramVec(prometheus.Hi
 
 type controller struct {
 	fleet.Env
-	drains *drainer
+	drains    *drainer
+	protector *protector
+	registrar *registrar
 	// memos maps namespace/name to a *memo.
 	memos sync.Map
 }
@@ -65,10 +67,10 @@ type calm struct {
 	instance drivers.Instance
 }
 
-// Register adds the controller, and the one that drains for it.
+// Register adds the controller, and those that drain Nodes and admit kubelets for it.
 func Register(env fleet.Env) {
 	c := &controller{Env: env}
-	c.drains = newDrainer(c)
+	c.drains, c.protector, c.registrar = newDrainer(c), newProtector(env), newRegistrar(c)
 	env.Machines.Handle(lifecycle.Handlers[*v1.Machine]{
 		Prepare: env.Enrol,
 		Glance:  c.glance,
@@ -77,6 +79,7 @@ func Register(env fleet.Env) {
 		Gone: func(namespace, name string) {
 			c.memos.Delete(namespace + "/" + name)
 			c.drains.forget(namespace, name)
+			c.protector.forget(namespace, name)
 			c.ForgetVersions(namespace, name)
 		},
 	})
@@ -248,6 +251,7 @@ func (p *pass) change(ctx context.Context) error {
 		return err
 	}
 	p.summarize(node)
+	p.reportLocalData(ctx, node)
 	if len(problems) > 0 {
 		p.Events.Event(m, corev1.EventTypeWarning, v1.ReasonInvalidConfiguration, validation.Text(problems))
 		return nil

@@ -73,6 +73,14 @@ func (p *pass) lookAtNode(ctx context.Context) (view nodeView) {
 
 // summarize sets what follows from the instance and the Node.
 func (p *pass) summarize(view nodeView) {
+	reportReady := p.observeNode(view)
+	if p.machine.Status.FailureReason == "" && !p.reportStopped(view) {
+		reportReady()
+	}
+}
+
+// observeNode sets what the status says of the Node, and returns what sets the Ready condition to match.
+func (p *pass) observeNode(view nodeView) (report func()) {
 	m := p.machine
 	member, failed := p.memberMessage()
 	p.reportVersions(view.node)
@@ -80,7 +88,6 @@ func (p *pass) summarize(view nodeView) {
 	if failed {
 		reason = v1.ReasonError
 	}
-	var report func()
 	switch {
 	case m.Spec.ProviderID == "":
 		report = func() {
@@ -123,9 +130,7 @@ func (p *pass) summarize(view nodeView) {
 		p.set(v1.ConditionNodeReady, false, "NodeNotReady", "")
 		report = func() { p.step(4, reason, member) }
 	}
-	if m.Status.FailureReason == "" {
-		report()
-	}
+	return report
 }
 
 // reportVersions prefers what a Node says of itself to what its engine was told.

@@ -35,7 +35,7 @@ func (p *pass) remove(ctx context.Context) error {
 	}
 	switch p.cluster = cluster; {
 	case outcome == fate.Held:
-		p.set(v1.ConditionReady, false, "DeletionProtection", "its Cluster has deletionProtection, so nothing is destroyed")
+		p.set(v1.ConditionReady, false, v1.ReasonDeletionProtection, "its Cluster has deletionProtection, so nothing is destroyed")
 		return nil
 	case fate.Paused(cluster, m):
 		p.set(v1.ConditionReady, false, "Paused", "paused: nothing is deleted until that is lifted")
@@ -44,7 +44,20 @@ func (p *pass) remove(ctx context.Context) error {
 		p.result.Removed = true
 		return nil
 	}
-	if !p.awaitHooks(v1.ConditionDrainable, "preDrain", m.Spec.LifecycleHooks.PreDrain) || !p.awaitDrain(ctx, outcome) {
+	var node nodeView
+	var volumeHold string
+	if outcome == fate.Lives {
+		if err := p.unblockOwner(ctx); err != nil {
+			return err
+		}
+		node = p.lookAtNode(ctx)
+		if !drainBegun(m) {
+			p.observeNode(node)
+		}
+		volumeHold = p.volumeHold(ctx, node)
+	}
+	wasDrained := conditions.True(m.Status.Conditions, v1.ConditionDrained)
+	if !p.awaitDrainable(outcome, node, volumeHold) || !p.awaitDrain(outcome, node, volumeHold) {
 		return nil
 	}
 	hooks := m.Spec.LifecycleHooks.PreTerminate
@@ -58,21 +71,97 @@ func (p *pass) remove(ctx context.Context) error {
 	if !p.awaitHooks(v1.ConditionTerminable, "preTerminate", hooks) {
 		return nil
 	}
+	if volumeHold != "" {
+		p.holdForVolumes(v1.ConditionTerminable, volumeHold)
+		return nil
+	}
+	p.set(v1.ConditionTerminable, true, "NoHooks", "")
+	if outcome == fate.Lives && !wasDrained {
+		// The list of kubelets that may register goes by the stored status.
+		p.again(0)
+		return nil
+	}
+	if fate.OrphanRequested(m) {
+		return p.orphan(ctx)
+	}
 	if gone, err := p.deleteInstance(ctx); !gone || err != nil {
 		return err
 	}
 	if outcome == fate.Lives && m.Spec.ProviderID != "" {
-		client, err := p.workload(ctx, cluster)
-		if err == nil {
-			err = client.DeleteNode(ctx, m.Name)
-		}
-		if err != nil && !errors.Is(err, errNoAPI) && !p.abandoned() {
-			p.set(v1.ConditionReady, false, "Deleting", "waiting to delete its Node")
-			return fmt.Errorf("delete Node %s: %w", m.Name, err)
-		}
+		return p.deleteNode(ctx)
 	}
 	p.result.Removed = true
 	return nil
+}
+
+// deleteNode first takes the kubelet's right to register, since its host or a copy of its key may live on.
+func (p *pass) deleteNode(ctx context.Context) error {
+	m := p.machine
+	client, err := p.workload(ctx, p.cluster)
+	if err == nil {
+		err = p.registrar.admit(ctx, p.cluster, false)
+	}
+	if err == nil {
+		err = client.DeleteNode(ctx, m.Name)
+	}
+	switch {
+	case err == nil || errors.Is(err, errNoAPI):
+		p.result.Removed = true
+		return nil
+	case p.abandoned():
+		p.result.Removed = true
+		text := p.secrets.Text(fmt.Sprintf("the Node %s, which keeps receiving pods and their Secrets until you run `kubectl delete node %[1]s`: %v", m.Name, err))
+		return abandoned.Record(ctx, p.Client.Kube, driverargs.Ref(p.cluster), "node-"+m.Name, text)
+	}
+	p.set(v1.ConditionReady, false, "Deleting", "waiting to delete its Node")
+	return fmt.Errorf("delete Node %s: %w", m.Name, err)
+}
+
+// orphan lets the Machine go and leaves its instance and its Node. The record keeps the sweep away from the instance.
+func (p *pass) orphan(ctx context.Context) error {
+	m := p.machine
+	p.result.Removed = true
+	text := fmt.Sprintf("the %s instance of machine %s, with the provider ID %q, was orphaned and keeps running", m.Spec.Driver, m.Name, m.Spec.ProviderID)
+	p.Events.Event(m, corev1.EventTypeNormal, "Orphaned", text)
+	instance := driverargs.Machine(m, nil)
+	return abandoned.Record(ctx, p.Client.Kube, instance.Cluster, fate.OrphanRecordKey(instance.Ref), text)
+}
+
+// awaitDrainable holds the Machine before anything is done to its Node.
+func (p *pass) awaitDrainable(outcome fate.Fate, node nodeView, volumeHold string) bool {
+	m := p.machine
+	if !p.awaitHooks(v1.ConditionDrainable, "preDrain", m.Spec.LifecycleHooks.PreDrain) {
+		return false
+	}
+	if outcome == fate.Lives && !conditions.True(m.Status.Conditions, v1.ConditionDrained) {
+		if volumeHold != "" && !p.failedMember(node) {
+			p.holdForVolumes(v1.ConditionDrainable, volumeHold)
+			return false
+		}
+		if message := p.protectionHold(node); message != "" {
+			p.hold(v1.ConditionDrainable, v1.ReasonDeletionProtection, message)
+			return false
+		}
+	}
+	p.set(v1.ConditionDrainable, true, "NoHooks", "")
+	return true
+}
+
+// failedMember is true of a control-plane or etcd machine that must leave before its replacement can join.
+// Nothing holds that up; its volumes hold only its instance.
+func (p *pass) failedMember(node nodeView) bool {
+	m := p.machine
+	member := fleet.MemberStatus(p.cluster, m.Name)
+	// While the cluster cannot be seen every member may look unhealthy, so then it takes a person's word.
+	certain := node.seen || fate.Marked(m, v1.AnnotationExcludeDrain) || p.abandoned()
+	return core(m) && (fleet.Restoring(p.cluster) || certain && !member.Healthy && !member.Restarting)
+}
+
+func (p *pass) holdForVolumes(kind, message string) {
+	if conditions.Get(p.machine.Status.Conditions, kind).Reason != v1.ReasonLocalVolumes {
+		p.Events.Event(p.machine, corev1.EventTypeWarning, v1.ReasonLocalVolumes, p.secrets.Text(message))
+	}
+	p.hold(kind, v1.ReasonLocalVolumes, message)
 }
 
 // hold reports that a condition keeps the deletion from going on.
@@ -83,7 +172,6 @@ func (p *pass) hold(kind, reason, message string) {
 
 func (p *pass) awaitHooks(kind, stage string, hooks []v1.LifecycleHook) bool {
 	if len(hooks) == 0 || p.abandoned() {
-		p.set(kind, true, "NoHooks", "")
 		return true
 	}
 	var names []string
@@ -100,7 +188,7 @@ func (p *pass) awaitHooks(kind, stage string, hooks []v1.LifecycleHook) bool {
 	return false
 }
 
-func (p *pass) awaitDrain(ctx context.Context, outcome fate.Fate) bool {
+func (p *pass) awaitDrain(outcome fate.Fate, node nodeView, volumeHold string) bool {
 	m := p.machine
 	done := func(reason, message string) bool {
 		p.set(v1.ConditionDrained, true, reason, message)
@@ -113,12 +201,15 @@ func (p *pass) awaitDrain(ctx context.Context, outcome fate.Fate) bool {
 		return done("NotNeeded", "the whole cluster goes")
 	case fate.Marked(m, v1.AnnotationExcludeDrain) || p.abandoned():
 		return done("Excluded", "")
+	case fate.OrphanRequested(m):
+		return done("NotNeeded", "its Node keeps running")
+	case volumeHold != "":
+		return done("Skipped", "it is a failed member, which leaves the cluster while its volumes hold its instance")
 	case m.Spec.ProviderID == "":
 		return done("NotNeeded", "it never had an instance")
 	case fleet.Restoring(p.cluster) && core(m):
 		return done("NotNeeded", "the cluster is being restored")
-	}
-	if view := p.lookAtNode(ctx); view.seen && view.node == nil || errors.Is(view.err, errNoAPI) {
+	case node.seen && node.node == nil || errors.Is(node.err, errNoAPI):
 		return done("NotNeeded", "it has no Node")
 	}
 	obstacle, drained := p.drains.progress(m)

@@ -60,6 +60,8 @@ type pass struct {
 	pool *v1.MachineDeployment
 	// waitingFor is the rollout's word, and held the health check's.
 	waitingFor, held string
+	// heldMachines would be deleted now, but for the volumes on their nodes.
+	heldMachines []string
 	// hold is what the cluster has its rollouts wait for.
 	hold  string
 	after time.Duration
@@ -109,6 +111,7 @@ func (p *pass) heal(ctx context.Context, cluster *v1.Cluster) (err error) {
 	if p.held, p.after = verdict.Held, fleet.Soonest(p.after, verdict.Recheck); p.held != "" {
 		p.after = fleet.Soonest(p.after, 15*time.Second)
 	}
+	p.heldMachines = append(p.heldMachines, verdict.HoldingData...)
 	if healer.Record(views, verdict.Replace) {
 		if err := p.MachineDeployments.Save(ctx, p.pool); err != nil {
 			return err
@@ -129,8 +132,12 @@ func (p *pass) report(reason, message string) {
 	status.Replicas, status.ReadyReplicas, status.AvailableReplicas = fleet.Count(views)
 	wanted := *pool.Spec.Replicas
 	whole, outdated := status.AvailableReplicas >= wanted && len(machines) == int(status.AvailableReplicas), updated != status.Replicas
+	slices.Sort(p.heldMachines)
+	status.HeldMachines = slices.Compact(p.heldMachines)
 	switch {
 	case reason != "":
+	case len(status.HeldMachines) > 0:
+		reason, message = v1.ReasonLocalVolumes, p.DescribeHeld(pool.Namespace, status.HeldMachines)
 	case whole && status.Replicas == wanted && outdated && pool.Spec.Paused:
 		reason, message = "Paused", "paused, with outdated machines left"
 	case whole && status.Replicas == wanted && (!outdated || pool.Spec.Strategy.Type == v1.StrategyOnDelete):
@@ -151,20 +158,23 @@ func (p *pass) report(reason, message string) {
 			}
 		}
 	}
-	if last := conditions.Get(status.Conditions, v1.ConditionReady); reason == "ProgressDeadlineExceeded" && last.Reason != reason {
+	last := conditions.Get(status.Conditions, v1.ConditionReady)
+	if last.Reason != reason && (reason == "ProgressDeadlineExceeded" || reason == v1.ReasonLocalVolumes) {
 		p.Events.Event(pool, corev1.EventTypeWarning, reason, message)
 	}
 	// The deadline runs from the end of a hold.
-	if conditions.Get(status.Conditions, v1.ConditionReady).Reason == "Held" && reason != "Held" {
+	if isHold(last.Reason) && reason != last.Reason {
 		status.Conditions = nil
 	}
 	conditions.Set(&status.Conditions, pool.Generation, v1.ConditionReady, reason == "", cmp.Or(reason, "Ready"), message)
 }
 
+func isHold(reason string) bool { return reason == "Held" || reason == v1.ReasonLocalVolumes }
+
 // overdue counts from the last time that a machine became Ready or began to go, or else from the rollout's start.
 func (p *pass) overdue(machines []*v1.Machine) bool {
 	started := conditions.Get(p.pool.Status.Conditions, v1.ConditionReady)
-	if started.Status != metav1.ConditionFalse || started.Reason == "Paused" || started.Reason == "Held" || p.pool.Spec.Paused || p.pool.Spec.Strategy.Type == v1.StrategyOnDelete {
+	if started.Status != metav1.ConditionFalse || started.Reason == "Paused" || isHold(started.Reason) || p.pool.Spec.Paused || p.pool.Spec.Strategy.Type == v1.StrategyOnDelete {
 		return false
 	}
 	last, deadline := started.LastTransitionTime.Time, defaultProgressDeadline

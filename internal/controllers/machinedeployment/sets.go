@@ -16,7 +16,11 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-const defaultHistory = 10
+const (
+	defaultHistory = 10
+	// annotationPoolReplicas holds the pool's replicas when a set was last sized. It tells a scale-down from a rollout's surge.
+	annotationPoolReplicas = "slipway.dev/pool-replicas"
+)
 
 // Revision returns a MachineSet's place in its pool's history, or 0.
 func Revision(set *v1.MachineSet) int {
@@ -35,15 +39,14 @@ func (p *pass) keepSets(ctx context.Context, cluster *v1.Cluster) error {
 	p.hold, p.after = p.RolloutHold(cluster)
 	input := rollout.Pool{Replicas: int(*pool.Spec.Replicas), Strategy: pool.Spec.Strategy, Paused: pool.Spec.Paused, Hold: p.hold}
 	for _, set := range sets {
-		views, _ := p.View(p.MachinesOf(set, pool.Spec.ClusterName), pool.Spec.Strategy.MinReadySeconds)
-		for i, view := range views {
-			// Work in place draws on the same budget.
-			views[i].Available = view.Available && !fleet.MemberStatus(cluster, view.Name).Restarting
-		}
+		views := p.Candidates(cluster, p.MachinesOf(set, pool.Spec.ClusterName), pool.Spec.Strategy.MinReadySeconds)
+		sizedFor, _ := strconv.Atoi(set.Annotations[annotationPoolReplicas])
+		input.ScaledDown = input.ScaledDown || sizedFor > input.Replicas
 		input.Sets = append(input.Sets, rollout.Set{Replicas: int(*set.Spec.Replicas), Machines: views})
 	}
 	var sizes []int
 	sizes, p.waitingFor = rollout.Sizes(input)
+	p.heldMachines = rollout.Held(input, sizes)
 	history := defaultHistory
 	if limit := pool.Spec.RevisionHistoryLimit; limit != nil {
 		history = int(*limit)
@@ -110,6 +113,10 @@ func (p *pass) newSet(hash string) *v1.MachineSet {
 func (p *pass) configure(set *v1.MachineSet, size int, latest, inUse bool) {
 	spec := p.pool.Spec.DeepCopy()
 	set.Spec.Replicas = new(int32(size))
+	delete(set.Annotations, annotationPoolReplicas)
+	if size > 0 {
+		metav1.SetMetaDataAnnotation(&set.ObjectMeta, annotationPoolReplicas, strconv.Itoa(int(*spec.Replicas)))
+	}
 	if delete(set.Annotations, fleet.AnnotationRetired); !latest && spec.Strategy.Type == v1.StrategyOnDelete {
 		metav1.SetMetaDataAnnotation(&set.ObjectMeta, fleet.AnnotationRetired, "true")
 	}

@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway.dev/slipway/internal/abandoned"
 	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/fate"
@@ -120,6 +121,13 @@ func (s *Sweeper) handle(ctx context.Context, driver drivers.MachineDriver, inst
 	_, machineErr := s.env.Machines.Fetch(ctx, instance.Namespace, instance.Name)
 	_, orphanErr := core.Secrets(instance.Namespace).Get(ctx, fate.OrphanSecretName(instance.Cluster), metav1.GetOptions{})
 	if orphanErr == nil {
+		return nil
+	}
+	record, recordErr := core.ConfigMaps(instance.Namespace).Get(ctx, abandoned.Name(instance.Cluster), metav1.GetOptions{})
+	if recordErr != nil && !apierrors.IsNotFound(recordErr) {
+		return fmt.Errorf("find out whether instance %s was orphaned: %w", instance.Ref, recordErr)
+	}
+	if recordErr == nil && record.Data[fate.OrphanRecordKey(instance.Ref)] != "" {
 		return nil
 	}
 	_, namespaceErr := core.Namespaces().Get(ctx, instance.Namespace, metav1.GetOptions{})

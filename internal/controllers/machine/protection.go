@@ -1,0 +1,169 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/controllers/fleet"
+	"slipway.dev/slipway/internal/lifecycle"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// protector lets the deleted Machines of a protected cluster go only while their group can spare them.
+type protector struct {
+	fleet.Env
+	// mu makes one decision at a time, so that two Machines never count on each other.
+	mu sync.Mutex
+	// released maps the namespace/name of each Machine that may go to its UID, since its status says so only later.
+	released map[string]types.UID
+}
+
+func newProtector(env fleet.Env) *protector {
+	g := &protector{Env: env, released: map[string]types.UID{}}
+	env.Machines.Watch(func(before, after *v1.Machine) {
+		if before == nil || after != nil && nodeReady(before) == nodeReady(after) {
+			return
+		}
+		if cluster, ok := env.Clusters.Get(before.Namespace, before.Spec.ClusterName); ok && cluster.Protected() {
+			g.wake(cluster.Namespace, cluster.Name)
+		}
+	})
+	env.Clusters.Watch(func(before, after *v1.Cluster) {
+		if before != nil && after != nil && before.Protected() != after.Protected() {
+			g.wake(after.Namespace, after.Name)
+		}
+	})
+	watchGroups(g, env.MachineDeployments)
+	watchGroups(g, env.MachineSets)
+	watchGroups(g, env.ControlPlanes)
+	return g
+}
+
+func watchGroups[T lifecycle.Object](g *protector, groups *lifecycle.Kind[T]) {
+	var none T
+	groups.Watch(func(before, after T) {
+		if before == none || after == none || before.GetGeneration() != after.GetGeneration() {
+			group := cmp.Or(after, before)
+			g.wake(group.GetNamespace(), group.GetLabels()[v1.LabelCluster])
+		}
+	})
+}
+
+// wake has the deleted Machines of a cluster that are yet to be drained looked at again.
+func (g *protector) wake(namespace, cluster string) {
+	for _, m := range g.Machines.InCluster(namespace, cluster) {
+		if m.DeletionTimestamp != nil && !drainBegun(m) {
+			g.Machines.Enqueue(namespace, m.Name)
+		}
+	}
+}
+
+func (g *protector) forget(namespace, name string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.released, namespace+"/"+name)
+}
+
+func nodeReady(m *v1.Machine) bool {
+	return conditions.True(m.Status.Conditions, v1.ConditionNodeReady)
+}
+
+func drainBegun(m *v1.Machine) bool {
+	return meta.FindStatusCondition(m.Status.Conditions, v1.ConditionDrained) != nil
+}
+
+func (g *protector) leaving(m *v1.Machine) bool {
+	return drainBegun(m) || g.released[m.Namespace+"/"+m.Name] == m.UID
+}
+
+// release lets a Machine go, or says what it waits for. One that is not in service goes at once.
+func (g *protector) release(cluster *v1.Cluster, m *v1.Machine, inService bool) (waitingFor string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if inService && !g.leaving(m) {
+		waitingFor = g.obstacle(cluster, m)
+	}
+	if waitingFor == "" {
+		g.released[m.Namespace+"/"+m.Name] = m.UID
+	}
+	return waitingFor
+}
+
+func (g *protector) obstacle(cluster *v1.Cluster, m *v1.Machine) string {
+	others := slices.DeleteFunc(g.Machines.InCluster(cluster.Namespace, cluster.Name), func(other *v1.Machine) bool { return other.UID == m.UID })
+	group, replaced := g.GroupOf(cluster, m)
+	if !replaced {
+		return g.predecessor(cluster, others)
+	}
+	if group.Absent {
+		return group.Name + " to be created again"
+	}
+	staying := slices.DeleteFunc(others, func(other *v1.Machine) bool { return g.leaving(other) || !fleet.Selects(group.Selector, other) })
+	available := 0
+	for _, view := range g.Candidates(cluster, staying, group.MinReadySeconds) {
+		if view.Available && (!core(m) || fleet.MemberStatus(cluster, view.Name).Healthy) {
+			available++
+		}
+	}
+	if available < group.MinAvailable {
+		return fmt.Sprintf("its replacement: %s needs %d available machines, and would have %d", group.Name, group.MinAvailable, available)
+	}
+	return ""
+}
+
+// predecessor has the Machines that nothing replaces go one at a time.
+func (g *protector) predecessor(cluster *v1.Cluster, others []*v1.Machine) string {
+	for _, other := range others {
+		if !g.leaving(other) || !nodeReady(other) {
+			continue
+		}
+		if _, replaced := g.GroupOf(cluster, other); !replaced {
+			return "machine " + other.Name + " to be deleted first"
+		}
+	}
+	return ""
+}
+
+// protectionHold says why deletionProtection keeps the Machine from being drained, or returns "".
+func (p *pass) protectionHold(node nodeView) string {
+	if !p.cluster.Protected() {
+		return ""
+	}
+	m := p.machine
+	down := m.Spec.ProviderID == "" || errors.Is(node.err, errNoAPI) || node.seen && !node.ready()
+	waitingFor := p.protector.release(p.cluster, m, !down && !p.failedMember(node))
+	if waitingFor == "" {
+		return ""
+	}
+	// Time alone makes a machine available.
+	p.again(lookEvery / 3)
+	return fmt.Sprintf("its Cluster has deletionProtection, so it waits for %s; to let it go now, run `kubectl patch clusters.slipway.dev %s -n %s --type merge -p '{\"spec\":{\"deletionProtection\":false}}'`",
+		waitingFor, p.cluster.Name, m.Namespace)
+}
+
+// unblockOwner lets the foreground deletion of the Machine's owner finish, if that owner is to be created again.
+// Otherwise the Machine would wait for a replacement that only the new owner can create.
+func (p *pass) unblockOwner(ctx context.Context) error {
+	m := p.machine
+	owner := metav1.GetControllerOfNoCopy(m)
+	if owner == nil || owner.BlockOwnerDeletion == nil || !*owner.BlockOwnerDeletion {
+		return nil
+	}
+	set, inSet := p.MachineSets.Get(m.Namespace, fleet.ControllerName(m, "MachineSet"))
+	plane, inPlane := p.ControlPlanes.Get(m.Namespace, fleet.ControllerName(m, "ControlPlane"))
+	terminating := inSet && set.DeletionTimestamp != nil || inPlane && plane.DeletionTimestamp != nil
+	if _, replaced := p.GroupOf(p.cluster, m); !terminating || !replaced {
+		return nil
+	}
+	owner.BlockOwnerDeletion = new(false)
+	return p.Machines.Save(ctx, m)
+}
