@@ -117,6 +117,7 @@ func (a *Agent) Status(context.Context) (agentapi.Status, error) {
 	plan, placed, loaded, networkProblem := a.plan, a.placed == a.hash, a.loaded == a.hash, a.networkProblem
 	a.mu.Unlock()
 	status.KeepsOriginals, status.EtcdVersion = true, etcdversion.Version
+	status.EncryptsSnapshots = true
 	var disk syscall.Statfs_t
 	if syscall.Statfs(a.options.DataDir, &disk) == nil {
 		status.FreeBytes = disk.Bavail * uint64(disk.Bsize)

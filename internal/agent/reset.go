@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sirupsen/logrus"
 	etcdsnapshot "go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -70,11 +71,16 @@ func (a *Agent) Reset(_ context.Context, r agentapi.Reset) (done bool, err error
 				return fmt.Errorf("snapshot %s: %w", r.Snapshot, err)
 			}
 		}
+		saved := r.Saved
+		// The server takes the snapshot before a restore of its own.
+		if r.Wipe && strings.HasPrefix(r.ID, agentapi.LocalRestore) {
+			saved = a.saveBeforeRestore()
+		}
 		record.Halted = r.ID
 		if err := cmp.Or(a.recordReset(record), a.awaitHalt(record)); err != nil || !r.Wipe {
 			return err
 		}
-		if err := moveAside(r.ID); err != nil {
+		if err := moveAside(agentapi.EtcdDir, r.ID, saved); err != nil {
 			return err
 		}
 		if r.Snapshot != "" {
@@ -106,20 +112,40 @@ func (a *Agent) awaitHalt(record resetRecord) error {
 	return nil
 }
 
-// moveAside keeps the data that a restore replaces, until the next restore.
-func moveAside(id string) error {
-	member, aside := filepath.Join(agentapi.EtcdDir, "member"), filepath.Join(agentapi.EtcdDir, "before-restore-"+id)
+// saveBeforeRestore reports whether the host's member could give a snapshot of the data that is about to be replaced.
+func (a *Agent) saveBeforeRestore() bool {
+	plan, _ := a.current()
+	if plan == nil || plan.Snapshots == nil {
+		return false
+	}
+	name := snapshot.NewName(plan.Snapshots.Origin.Cluster+"-before-restore", time.Now())
+	err := a.save(context.Background(), agentapi.SnapshotRequest{Name: name, Trigger: snapshot.Restore, NoUpload: true})
+	if err != nil {
+		logrus.WithError(err).Warn("No snapshot could be taken before the restore")
+	}
+	return err == nil
+}
+
+// savedMarker is the file in a directory of replaced data which says that a snapshot has the same data.
+const savedMarker = "saved-in-a-snapshot"
+
+// moveAside keeps the data that a restore replaces. Of the data from earlier restores, it deletes only what a snapshot has too.
+func moveAside(etcdDir, id string, saved bool) error {
+	member, aside := filepath.Join(etcdDir, "member"), filepath.Join(etcdDir, "before-restore-"+id)
 	if _, err := os.Stat(aside); err == nil {
 		return os.RemoveAll(member)
 	}
-	older, _ := filepath.Glob(filepath.Join(agentapi.EtcdDir, "before-restore-*"))
+	markers, _ := filepath.Glob(filepath.Join(etcdDir, "before-restore-*", savedMarker))
 	err := os.Rename(member, aside)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	for _, dir := range older {
+	if err == nil && saved {
+		err = os.WriteFile(filepath.Join(aside, savedMarker), nil, 0o600)
+	}
+	for _, marker := range markers {
 		if err == nil {
-			err = os.RemoveAll(dir)
+			err = os.RemoveAll(filepath.Dir(marker))
 		}
 	}
 	return err

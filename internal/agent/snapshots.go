@@ -1,35 +1,24 @@
 package agent
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
-	"github.com/sirupsen/logrus"
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/atomicfile"
 	"slipway.dev/slipway/internal/snapshot"
-	"slipway.dev/slipway/internal/statefile"
 )
 
-const (
-	snapshotLimit = time.Hour
-	// keptFromUpgrades is how many of the snapshots before upgrades are kept.
-	keptFromUpgrades = 3
-	scheduleEvery    = 2 * time.Second
-	scheduleRetry    = time.Minute
-)
+const snapshotLimit = time.Hour
 
 func (a *Agent) snapshotDir() string { return filepath.Join(a.options.DataDir, "snapshots") }
 
@@ -100,11 +89,11 @@ func (a *Agent) DeleteSnapshot(_ context.Context, name string) error {
 
 // Snapshot implements agentapi.Agent.
 func (a *Agent) Snapshot(_ context.Context, r agentapi.SnapshotRequest) (done bool, err error) {
-	return a.await("snapshot "+r.Name, func() error { return a.save(context.Background(), r, true) })
+	return a.await("snapshot "+r.Name, func() error { return a.save(context.Background(), r) })
 }
 
 // save prunes only once the new snapshot is whole, here and then in S3.
-func (a *Agent) save(ctx context.Context, r agentapi.SnapshotRequest, upload bool) error {
+func (a *Agent) save(ctx context.Context, r agentapi.SnapshotRequest) error {
 	a.saving.Lock()
 	defer a.saving.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, snapshotLimit)
@@ -122,26 +111,38 @@ func (a *Agent) save(ctx context.Context, r agentapi.SnapshotRequest, upload boo
 			return fmt.Errorf("take the snapshot: %w", err)
 		}
 	}
-	keep := map[string]int{snapshot.Scheduled: settings.Retention, snapshot.Upgrade: keptFromUpgrades, snapshot.Manual: math.MaxInt}[r.Trigger]
-	local := a.scanSnapshots()
 	var err error
-	for _, name := range snapshot.Surplus(local, plan.ClusterID, r.Trigger, keep) {
+	for _, name := range settings.Policy().Surplus(a.scanSnapshots(), plan.ClusterID, r.Trigger) {
 		err = errors.Join(err, a.DeleteSnapshot(ctx, name))
 	}
-	if _, absent := os.Stat(file + ".uploaded"); !upload || settings.Bucket == nil || absent == nil {
+	if _, absent := os.Stat(file + ".uploaded"); r.NoUpload || absent == nil {
 		return err
 	}
-	bucket := *settings.Bucket
+	return errors.Join(err, a.upload(ctx, r.Name, settings))
+}
+
+func (a *Agent) upload(ctx context.Context, name string, settings *agentapi.Snapshots) error {
+	if settings.Upload == nil && settings.Bucket != nil {
+		return errors.New("this agent uploads only encrypted snapshots, and the server that configured it is too old for that; upgrade the server")
+	}
+	if settings.Upload == nil {
+		return nil
+	}
+	bucket := settings.Upload.Bucket
 	bucket.Route = route()
-	if err := bucket.Put(ctx, r.Name, file); err != nil {
-		return fmt.Errorf("copy it to %s: %w", bucket.URL(r.Name), err)
-	}
 	defer a.scanSnapshots()
-	remote, listErr := bucket.List(ctx, local)
-	for _, name := range snapshot.Surplus(remote, plan.ClusterID, r.Trigger, keep) {
-		err = errors.Join(err, bucket.Delete(ctx, name))
-	}
-	return errors.Join(err, listErr, atomicfile.Write(file+".uploaded", nil, 0o600))
+	return a.ReadSnapshot(ctx, name, func(content io.Reader) error {
+		r, err := snapshot.Open(content)
+		// One with another sealed part may be under another key. The server has that key, and uploads it.
+		if err != nil || !bytes.Equal(r.Sealed, settings.Sealed) {
+			return err
+		}
+		r.Name = name
+		if err := bucket.Put(ctx, r, settings.Upload.Passphrase, settings.Policy()); err != nil {
+			return err
+		}
+		return atomicfile.Write(a.snapshotFile(name)+".uploaded", nil, 0o600)
+	})
 }
 
 func (a *Agent) take(ctx context.Context, r agentapi.SnapshotRequest, settings *agentapi.Snapshots) error {
@@ -181,61 +182,4 @@ func (a *Agent) take(ctx context.Context, r agentapi.SnapshotRequest, settings *
 		w.CloseWithError(snapshot.Write(w, manifest, settings.Sealed, io.NewSectionReader(copied, 0, size)))
 	}()
 	return atomicfile.WriteFrom(a.snapshotFile(r.Name), content, 0o600)
-}
-
-// keepSchedule has every member take its own snapshots, and the leader copy its own to S3.
-func (a *Agent) keepSchedule(ctx context.Context) {
-	var retryAt time.Time
-	var offered string
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		plan, _ := a.current()
-		if plan == nil || plan.Snapshots == nil || plan.Snapshots.Schedule == "" {
-			a.note(func() { a.snapshotProblem = "" })
-			return
-		}
-		name, err := a.dueSnapshot(plan)
-		if name == offered && err == nil || time.Now().Before(retryAt) {
-			return
-		}
-		view, unwell := a.Etcd(ctx, agentapi.EtcdRequest{Action: agentapi.EtcdGetStatus})
-		// A member that is cut off would push the good snapshots out with copies of stale data.
-		if unwell != nil || !view.Healthy {
-			return
-		}
-		if err == nil {
-			err = a.save(ctx, agentapi.SnapshotRequest{Name: name, Trigger: snapshot.Scheduled}, view.LeaderID == view.MemberID)
-		}
-		problem := ""
-		if offered = name; err != nil {
-			logrus.WithError(err).Error("The scheduled snapshot has failed")
-			offered, problem, retryAt = "", err.Error(), time.Now().Add(scheduleRetry)
-		}
-		a.note(func() { a.snapshotProblem = problem })
-	}, scheduleEvery)
-}
-
-// dueSnapshot names a new snapshot if one is due, and else the last. The time of the last is on the disk, so a restart skips none.
-func (a *Agent) dueSnapshot(plan *agentapi.Plan) (name string, err error) {
-	schedule, err := snapshot.ParseSchedule(plan.Snapshots.Schedule)
-	if err != nil {
-		return "", err
-	}
-	var last time.Time
-	a.note(func() {
-		for _, s := range a.snapshots {
-			if s.Trigger == snapshot.Scheduled && s.Machine == plan.Snapshots.Origin.Machine && s.TakenAt.After(last) {
-				name, last = s.Name, s.TakenAt
-			}
-		}
-	})
-	if name == "" {
-		since := filepath.Join(a.options.DataDir, "scheduled.json")
-		if last, err = statefile.Read[time.Time](since, stateVersion); errors.Is(err, fs.ErrNotExist) {
-			return "", statefile.Write(since, stateVersion, time.Now())
-		}
-	}
-	if now := time.Now().UTC(); !now.Before(schedule.Next(last.UTC())) {
-		name = fmt.Sprintf("%s-%s-%.2x", plan.Snapshots.Origin.Cluster, now.Format("20060102-150405"), sha256.Sum256([]byte(plan.MachineID)))
-	}
-	return name, err
 }

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -29,7 +31,7 @@ import (
 
 // bucketOptions name a bucket for a cluster that the management plane does not know.
 type bucketOptions struct {
-	url, caFile string
+	url, caFile, clusterID string
 	v1.S3
 }
 
@@ -40,6 +42,7 @@ func bucketFlags(cmd *cobra.Command) *bucketOptions {
 	cmd.Flags().StringVar(&o.Region, "region", "", "the bucket's region")
 	cmd.Flags().StringVar(&o.caFile, "ca-file", "", "the authorities to trust for the S3 server")
 	cmd.Flags().BoolVar(&o.PlainHTTP, "plain-http", false, "speak HTTP without TLS to the S3 server")
+	cmd.Flags().StringVar(&o.clusterID, "cluster-id", "", "the cluster's ID, if the bucket has several clusters of that name; it is the last folder in a snapshot's URL")
 	return o
 }
 
@@ -54,7 +57,7 @@ func (o *bucketOptions) open(cluster string) (bucket snapshot.Bucket, err error)
 			return bucket, err
 		}
 	}
-	bucket = snapshot.Bucket{S3: o.S3, AccessKey: os.Getenv("AWS_ACCESS_KEY_ID"), SecretKey: os.Getenv("AWS_SECRET_ACCESS_KEY")}
+	bucket = snapshot.Bucket{S3: o.S3, ClusterID: o.clusterID, AccessKey: os.Getenv("AWS_ACCESS_KEY_ID"), SecretKey: os.Getenv("AWS_SECRET_ACCESS_KEY")}
 	if bucket.Folder = path.Join(o.Folder, cluster); bucket.AccessKey == "" || bucket.SecretKey == "" {
 		return bucket, exit.Usage(errors.New("--from needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"))
 	}
@@ -82,9 +85,48 @@ func (o *bucketOptions) list(ctx context.Context, cluster string) (all []v1.Etcd
 	}
 	manifests, err := bucket.List(ctx, nil)
 	for _, m := range manifests {
-		all = append(all, v1.EtcdSnapshot{ObjectMeta: metav1.ObjectMeta{Name: m.Name}, Spec: v1.EtcdSnapshotSpec{ClusterName: m.Cluster}, Status: m.Status("", bucket.URL(m.Name))})
+		all = append(all, v1.EtcdSnapshot{ObjectMeta: metav1.ObjectMeta{Name: m.Name}, Spec: v1.EtcdSnapshotSpec{ClusterName: m.Cluster}, Status: m.Status("", bucket.URL(m))})
 	}
 	return all, err
+}
+
+// findInBucket returns the snapshot with a name that a key opens. Clusters that share a name may each have one.
+// If the cluster exists, presentID is its ID, and its own snapshot is the one.
+func findInBucket(ctx context.Context, bucket snapshot.Bucket, name, key, presentID string) (snapshot.Manifest, error) {
+	all, err := bucket.List(ctx, nil)
+	if err != nil {
+		return snapshot.Manifest{}, err
+	}
+	named := slices.DeleteFunc(all, func(m snapshot.Manifest) bool { return m.Name != name })
+	if len(named) == 0 {
+		return snapshot.Manifest{}, fmt.Errorf("s3://%s/%s has none of that name that can be read: %w", bucket.Bucket, bucket.Folder, fs.ErrNotExist)
+	}
+	opened := map[string]snapshot.Manifest{}
+	for _, m := range named {
+		err := bucket.ReadObject(ctx, m.Object, func(content io.Reader) error {
+			read, err := snapshot.Open(content)
+			if err == nil {
+				_, err = read.Key(key)
+			}
+			return err
+		})
+		if err == nil {
+			opened[m.ClusterID] = m
+		} else if !errors.Is(err, snapshot.ErrWrongKey) {
+			return snapshot.Manifest{}, err
+		}
+	}
+	if own, ok := opened[presentID]; ok {
+		return own, nil
+	}
+	switch ids := slices.Sorted(maps.Keys(opened)); len(ids) {
+	case 0:
+		return snapshot.Manifest{}, snapshot.ErrWrongKey
+	case 1:
+		return opened[ids[0]], nil
+	default:
+		return snapshot.Manifest{}, exit.Usage(fmt.Errorf("several clusters of that name have one under this key; choose with --cluster-id from %s", strings.Join(ids, ", ")))
+	}
 }
 
 func (a *app) snapshotRestore() *cobra.Command {
@@ -114,7 +156,7 @@ func (a *app) snapshotRestore() *cobra.Command {
 		if from.url != "" {
 			to, err = a.recreate(ctx, spec, from, key)
 		} else if to, _, err = a.findCluster(ctx, spec.ClusterName); err == nil {
-			err = a.confirm(ctx, a.yes, fmt.Sprintf("All that was written to cluster %s since the snapshot will be lost. Go on?", spec.ClusterName))
+			err = a.confirmRestore(ctx, to, spec.ClusterName)
 		}
 		if err == nil && key != "" {
 			spec.KeySecret = spec.ClusterName + "-restore-key"
@@ -131,6 +173,11 @@ func (a *app) snapshotRestore() *cobra.Command {
 	return cmd
 }
 
+func (a *app) confirmRestore(ctx context.Context, to *target.Target, cluster string) error {
+	question := fmt.Sprintf("Cluster %s will lose all that was written since the snapshot. A snapshot of its present data is taken first, if etcd can give one. Go on?", cluster)
+	return a.confirmUnchanged(ctx, a.yes, to, "Cluster", cluster, question)
+}
+
 // finishRestore puts the snapshot's version into the spec, which the server may not do.
 func (a *app) finishRestore(ctx context.Context, to *target.Target, name string) error {
 	// The Operation's status is written a moment before the Cluster's, which may still have the failure that led to the restore.
@@ -143,6 +190,8 @@ func (a *app) finishRestore(ctx context.Context, to *target.Target, name string)
 	if err == nil || getErr != nil || cluster.Status.Failure == nil || cluster.Status.Failure.Reason != v1.ReasonRestored {
 		return err
 	}
+	// The restore has been confirmed, and this edit only records its version.
+	a.yes = true
 	if err := a.committer(ctx)(serviceOf(to).Upgrade(ctx, cluster, cluster.Status.Version, false)); err != nil {
 		return err
 	}
@@ -176,8 +225,20 @@ func (a *app) recreate(ctx context.Context, request v1.OperationSpec, from *buck
 	}
 	var read *snapshot.Reader
 	var sealed struct{ Recovery snapshot.Recovery }
-	err = a.steps.Run("Verifying "+bucket.URL(request.Snapshot), func() error {
-		err := bucket.Read(ctx, request.Snapshot, func(content io.Reader) (err error) { read, err = snapshot.Verify(content); return err })
+	present, presentErr := to.Clusters(to.Namespace).Get(ctx, name, metav1.GetOptions{})
+	presentID := ""
+	if presentErr == nil {
+		presentID = present.Annotations[v1.AnnotationID]
+	}
+	err = a.steps.Run("Verifying "+request.Snapshot+" in "+from.url, func() error {
+		found, err := findInBucket(ctx, bucket, request.Snapshot, key, presentID)
+		if err != nil {
+			return err
+		}
+		err = bucket.ReadObject(ctx, found.Object, func(content io.Reader) (err error) {
+			read, err = snapshot.Verify(content, key)
+			return err
+		})
 		if err == nil {
 			sealed, err = snapshot.Unseal[struct{ Recovery snapshot.Recovery }](key, read.Sealed)
 		}
@@ -186,15 +247,15 @@ func (a *app) recreate(ctx context.Context, request v1.OperationSpec, from *buck
 	if err != nil {
 		return nil, fmt.Errorf("snapshot %s: %w; nothing was changed", request.Snapshot, err)
 	}
-	switch present, err := to.Clusters(to.Namespace).Get(ctx, name, metav1.GetOptions{}); {
+	switch err := presentErr; {
 	case read.Cluster != name:
 		return nil, fmt.Errorf("the snapshot belongs to another cluster, %s", read.Cluster)
-	case err == nil && present.Annotations[v1.AnnotationID] != read.ClusterID:
+	case err == nil && presentID != read.ClusterID:
 		return nil, fmt.Errorf("namespace %s has another cluster named %s; restore this one into another namespace", to.Namespace, name)
 	case err == nil && !samePlace(present.Spec.Snapshots, from.S3):
 		return nil, fmt.Errorf("cluster %s exists, and is restored from the bucket in its spec; put this one there first", name)
 	case err == nil:
-		return to, a.confirm(ctx, a.yes, fmt.Sprintf("Cluster %s exists, and all that was written to it since the snapshot will be lost. Go on?", name))
+		return to, a.confirmRestore(ctx, to, name)
 	case !apierrors.IsNotFound(err):
 		return nil, err
 	}
@@ -204,7 +265,8 @@ func (a *app) recreate(ctx context.Context, request v1.OperationSpec, from *buck
 			return nil, fmt.Errorf("that cluster is still there, in namespace %s", all.Items[i].Namespace)
 		}
 	}
-	if err := a.confirm(ctx, a.yes, fmt.Sprintf("Cluster %s is made again on new machines. Its old ones must be gone. Go on?", name)); err != nil {
+	// This destroys nothing, so a script needs no --yes.
+	if err := a.confirm(ctx, a.yes || a.person() == nil, fmt.Sprintf("Cluster %s is made again on new machines. Its old ones must be gone. Go on?", name)); err != nil {
 		return nil, err
 	}
 	return to, createRecovered(ctx, to, read.Origin, sealed.Recovery, from.S3, bucket, key)

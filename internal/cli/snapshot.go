@@ -18,13 +18,13 @@ import (
 
 func (a *app) snapshot() *cobra.Command {
 	cmd := &cobra.Command{Use: "snapshot", Short: "Save a cluster's etcd, and go back to what was saved"}
-	cmd.AddCommand(a.snapshotCreate(), a.snapshotList(), a.snapshotRestore(), a.snapshotDelete())
+	cmd.AddCommand(a.snapshotCreate(), a.snapshotList(), a.snapshotRestore(), a.snapshotDelete(), a.snapshotDecrypt())
 	return cmd
 }
 
 func (a *app) snapshotCreate() *cobra.Command {
 	cmd := &cobra.Command{Use: "create NAME [SNAPSHOT]", Short: "Take a snapshot of a cluster", Args: cobra.RangeArgs(1, 2), ValidArgsFunction: a.completeCluster}
-	limited, wait := timeoutFlag(cmd, time.Hour), cmd.Flags().Bool("wait", true, "wait until it is taken, and copied to S3 if the spec says so")
+	limited, wait := timeoutFlag(cmd, time.Hour), cmd.Flags().Bool("wait", true, "wait until it is taken, and copied to the other etcd machines and the bucket")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		name := append(args, "")[1]
 		if err := snapshot.CheckName(name); err != nil && len(args) > 1 {
@@ -40,8 +40,8 @@ func (a *app) snapshotCreate() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if name = request.Name; *wait {
-			if err := a.awaitRequest(ctx, to, named("EtcdSnapshot", to.Namespace, name), "Taking the snapshot "+name); err != nil {
+		if name = request.SnapshotName(); *wait {
+			if err := a.awaitRequest(ctx, to, named("EtcdSnapshot", to.Namespace, request.Name), "Taking the snapshot "+name); err != nil {
 				return err
 			}
 		}
@@ -70,7 +70,11 @@ func (a *app) snapshotList() *cobra.Command {
 			if s.Status.TakenAt != nil {
 				taken = s.Status.TakenAt.UTC().Format(time.RFC3339)
 			}
-			rows = append(rows, []string{s.Name, taken, s.Status.Version, s.Status.Trigger, fmt.Sprintf("%.1f MiB", float64(s.Status.Size)/(1<<20)), s.Status.Machine, s.Status.URL})
+			size, machines := fmt.Sprintf("%.1f MiB", float64(s.Status.Size)/(1<<20)), s.Status.Machine
+			if s.Status.Copies > 1 {
+				machines += fmt.Sprintf(" +%d", s.Status.Copies-1)
+			}
+			rows = append(rows, []string{s.SnapshotName(), taken, s.Status.Version, s.Status.Trigger, size, machines, s.Status.URL})
 		}
 		return output.Table(a.stdout, []string{"NAME", "TAKEN", "VERSION", "TRIGGER", "SIZE", "MACHINE", "URL"}, rows)
 	}
@@ -90,7 +94,7 @@ func (a *app) listSnapshots(ctx context.Context, name string, from *bucketOption
 }
 
 func (a *app) snapshotDelete() *cobra.Command {
-	cmd := &cobra.Command{Use: "delete NAME SNAPSHOT", Short: "Delete a snapshot, on its machine and in S3", Args: cobra.ExactArgs(2), ValidArgsFunction: a.completeCluster}
+	cmd := &cobra.Command{Use: "delete NAME SNAPSHOT", Short: "Delete a snapshot, on the machines and in the bucket", Args: cobra.ExactArgs(2), ValidArgsFunction: a.completeCluster}
 	a.yesFlag(cmd)
 	limited := timeoutFlag(cmd, 2*time.Minute)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
@@ -104,7 +108,7 @@ func (a *app) snapshotDelete() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := a.confirm(ctx, a.yes, "Delete every copy of "+found.Name+"?"); err != nil {
+		if err := a.confirmUnchanged(ctx, a.yes, to, "EtcdSnapshot", found.Name, "Delete every copy of "+found.SnapshotName()+"?"); err != nil {
 			return err
 		}
 		object, err := serviceOf(to).DeleteSnapshot(ctx, found)

@@ -236,12 +236,14 @@ func (c *converter) rkeSnapshots(etcd *yamltree.Node) {
 	var keep int32
 	if config.Blank() {
 		if off(etcd.Get("snapshot")) {
+			c.cluster.Spec.Snapshots = &v1.Snapshots{Disabled: true}
 			return
 		}
 		every = duration(etcd.Get("creation"), "12h")
 		keep = int32(min(max(duration(etcd.Get("retention"), "72h")/every, 1), 1000))
 	} else {
 		if etcd.Get("snapshot").Bool(); off(config.Get("enabled")) {
+			c.cluster.Spec.Snapshots = &v1.Snapshots{Disabled: true}
 			return
 		}
 		if off(etcd.Get("snapshot")) {

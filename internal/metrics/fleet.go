@@ -209,7 +209,11 @@ func (r *report) ofSnapshots(created time.Time) {
 		}
 	}
 	r.moment(lastSnapshot, newest)
-	if schedule, err := snapshot.ParseSchedule(settings.Schedule); err == nil {
-		r.gauge(snapshotDue, float64(schedule.Next(created.UTC()).Unix()))
+	// Other engines have no default schedule.
+	if settings.Schedule == "" && r.cluster.Status.Driver != "native" {
+		return
+	}
+	if due, err := snapshot.PolicyOf(settings).Next(created); err == nil {
+		r.gauge(snapshotDue, float64(due.Unix()))
 	}
 }

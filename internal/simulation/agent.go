@@ -89,11 +89,18 @@ func (a agent) on(access func(drivers.Ref, func(*Cluster) error) error, do func(
 	})
 }
 
-func (a agent) Status(context.Context) (status agentapi.Status, err error) {
+func (a agent) Status(ctx context.Context) (status agentapi.Status, err error) {
+	if err := a.keepSchedule(ctx); err != nil {
+		return status, err
+	}
 	status.Facts = agentapi.Facts{Arch: "amd64", ResolvConf: "/etc/resolv.conf", HasNameservers: true}
 	status.KeepsOriginals = true
 	err = a.on(a.world.View, func(c *Cluster, m *Machine) error {
 		status.HasEtcdData, status.Snapshots, status.Restored, status.BootID, status.FreeBytes = m.EtcdMember != 0, m.snapshots(), m.Restored, strconv.Itoa(m.Boots), 1<<40
+		status.EncryptsSnapshots, status.SnapshotProblem = !m.OldAgent, m.SnapshotProblem
+		if m.DiskFull {
+			status.FreeBytes = 0
+		}
 		if m.Plan == nil {
 			return nil
 		}
@@ -126,6 +133,14 @@ func (a agent) Apply(_ context.Context, plan agentapi.Plan) error {
 		plan, err := plan.Admit(m.Plan)
 		if err != nil {
 			return err
+		}
+		if plan.Snapshots != nil && m.OldAgent {
+			// Such an agent drops the field that it does not know.
+			known := *plan.Snapshots
+			known.Upload, plan.Snapshots = nil, &known
+		}
+		if plan.Snapshots != nil && plan.Snapshots.Schedule != "" && m.ScheduledSince.IsZero() {
+			m.ScheduledSince = a.world.Clock.Now()
 		}
 		var restarted []string
 		for _, process := range plan.Processes {

@@ -24,8 +24,8 @@ import (
 
 // SnapshotState is what a simulated machine's agent has of snapshots, apart from the files.
 type SnapshotState struct {
-	// UploadsInClear models an agent from before snapshots were encrypted in the bucket.
-	UploadsInClear bool `json:"uploadsInClear,omitempty"`
+	// OldAgent models an agent from before snapshots were encrypted in the bucket.
+	OldAgent bool `json:"oldAgent,omitempty"`
 	// DiskFull is a host that has no room for another snapshot.
 	DiskFull bool `json:"diskFull,omitempty"`
 	// ScheduledSince is when the agent first had a schedule.
@@ -61,19 +61,62 @@ func (m *Machine) keep(name string, content []byte) {
 	m.Snapshots[name] = content
 }
 
-func (a agent) Snapshot(_ context.Context, r agentapi.SnapshotRequest) (done bool, err error) {
-	err = a.on(a.world.Edit, func(c *Cluster, m *Machine) error {
-		if m.Snapshots[r.Name] != nil {
-			return nil
+var errDiskFull = errors.New("no space left on device")
+
+// take adds a snapshot unless the machine has it, and deletes those that it replaces.
+func (m *Machine) take(c *Cluster, r agentapi.SnapshotRequest, now time.Time) error {
+	if !m.runs(nodeplan.Etcd) {
+		return errors.New("this host runs no etcd")
+	}
+	settings := m.Plan.Snapshots
+	if m.Snapshots[r.Name] == nil {
+		if m.DiskFull {
+			return errDiskFull
 		}
 		database, err := json.Marshal(data{c.Nodes, c.Objects, c.SecretsKey})
+		if err != nil {
+			return err
+		}
 		var content bytes.Buffer
-		manifest := snapshot.Manifest{Name: r.Name, Origin: m.Plan.Snapshots.Origin, Trigger: r.Trigger, TakenAt: time.Now().UTC().Truncate(time.Second)}
-		err = errors.Join(err, snapshot.Write(&content, manifest, m.Plan.Snapshots.Sealed, bytes.NewReader(database)))
+		manifest := snapshot.Manifest{Name: r.Name, Origin: settings.Origin, Trigger: r.Trigger, TakenAt: now.UTC().Truncate(time.Second)}
+		if err := snapshot.Write(&content, manifest, settings.Sealed, bytes.NewReader(database)); err != nil {
+			return err
+		}
 		m.keep(r.Name, content.Bytes())
-		c.log("Snapshot")
-		return err
+		if r.Trigger != snapshot.Scheduled {
+			c.log("Snapshot")
+		}
+	}
+	held := agentapi.Manifests(m.snapshots(), m.Plan.ClusterID)
+	surplus := settings.Policy().Surplus(held, m.Plan.ClusterID, r.Trigger)
+	if m.OldAgent && r.Trigger == snapshot.Restore {
+		// Such an agent keeps one snapshot of a trigger that it does not know.
+		surplus = snapshot.Surplus(held, m.Plan.ClusterID, r.Trigger, 1)
+	}
+	for _, name := range surplus {
+		delete(m.Snapshots, name)
+	}
+	return nil
+}
+
+func (a agent) Snapshot(ctx context.Context, r agentapi.SnapshotRequest) (done bool, err error) {
+	var content []byte
+	var upload *agentapi.Upload
+	var policy snapshot.Policy
+	err = a.on(a.world.Edit, func(c *Cluster, m *Machine) error {
+		if err := m.take(c, r, a.world.Clock.Now()); err != nil {
+			return err
+		}
+		content, upload, policy = m.Snapshots[r.Name], m.Plan.Snapshots.Upload, m.Plan.Snapshots.Policy()
+		return nil
 	})
+	if err != nil || upload == nil || r.NoUpload {
+		return err == nil, err
+	}
+	taken, err := snapshot.Open(bytes.NewReader(content))
+	if err == nil {
+		err = upload.Bucket.Put(ctx, taken, upload.Passphrase, policy)
+	}
 	return err == nil, err
 }
 
@@ -90,7 +133,13 @@ func (a agent) PutSnapshot(_ context.Context, name string, content io.Reader) er
 	if _, damage := snapshot.Verify(bytes.NewReader(whole)); err != nil || damage != nil {
 		return errors.Join(err, damage)
 	}
-	return a.on(a.world.Edit, func(_ *Cluster, m *Machine) error { m.keep(name, whole); return nil })
+	return a.on(a.world.Edit, func(_ *Cluster, m *Machine) error {
+		if m.DiskFull {
+			return errDiskFull
+		}
+		m.keep(name, whole)
+		return nil
+	})
 }
 
 func (a agent) DeleteSnapshot(_ context.Context, name string) error {

@@ -1,18 +1,16 @@
 // Package snapshot reads and writes etcd snapshots, in files and in S3. A snapshot is a tar
-// archive of its manifest, the cluster's keys and spec under encryption, and etcd's database.
+// archive of its manifest, the cluster's keys and spec under encryption, and etcd's database,
+// which in a bucket is encrypted too.
 package snapshot
 
 import (
 	"archive/tar"
-	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"regexp"
 	"time"
 
@@ -23,20 +21,23 @@ import (
 )
 
 const (
-	formatVersion = 1
+	// plainFormat is the format version of the snapshots on machines, and encryptedFormat that of those in a bucket.
+	plainFormat, encryptedFormat = 1, 2
 	// Suffix ends the name of a snapshot's file or object.
 	Suffix = ".snapshot"
 
 	maxHeadBytes = 48 << 20
 )
 
-var entries = [...]string{"manifest.json", "cluster.sealed", "etcd.db"}
+// headEntries are the archive's entries before the database.
+var headEntries = [...]string{"manifest.json", "cluster.sealed"}
 
 // Why a snapshot was taken.
 const (
 	Manual    = "Manual"
 	Scheduled = "Schedule"
 	Upgrade   = "Upgrade"
+	Restore   = "Restore"
 )
 
 // ErrDamaged means that a snapshot is not whole, or is none at all.
@@ -72,6 +73,15 @@ type Manifest struct {
 	// Size and SHA256 are those of the database.
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256"`
+	// Object is its key in the bucket, if it comes from the listing of one.
+	Object string `json:"-"`
+}
+
+func (m Manifest) databaseEntry() string {
+	if m.Encrypted() {
+		return "etcd.db.age"
+	}
+	return "etcd.db"
 }
 
 // Status describes a snapshot with the places of its copies.
@@ -87,19 +97,38 @@ func Write(w io.Writer, m Manifest, sealed []byte, database io.ReadSeeker) (err 
 	if m.Size, err = io.Copy(hash, database); err != nil {
 		return err
 	}
-	m.FormatVersion, m.SHA256 = formatVersion, hex.EncodeToString(hash.Sum(nil))
-	text, textErr := json.MarshalIndent(m, "", "  ")
-	_, err = database.Seek(0, io.SeekStart)
-	archive, sizes := tar.NewWriter(w), []int64{int64(len(text)), int64(len(sealed)), m.Size}
-	for i, content := range []io.Reader{bytes.NewReader(text), bytes.NewReader(sealed), database} {
-		if err == nil {
-			err = archive.WriteHeader(&tar.Header{Name: entries[i], Mode: 0o600, Size: sizes[i], ModTime: m.TakenAt})
+	m.FormatVersion, m.SHA256 = plainFormat, hex.EncodeToString(hash.Sum(nil))
+	if _, err := database.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	archive := tar.NewWriter(w)
+	if err := writeHead(archive, m, sealed, m.Size); err != nil {
+		return err
+	}
+	if _, err := io.Copy(archive, database); err != nil {
+		return err
+	}
+	return archive.Close()
+}
+
+// writeHead writes all that comes before the content of the database's entry.
+func writeHead(archive *tar.Writer, m Manifest, sealed []byte, entrySize int64) error {
+	text, err := json.MarshalIndent(m, "", "  ")
+	if err != nil {
+		return err
+	}
+	begin := func(name string, size int64) error {
+		return archive.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: size, ModTime: m.TakenAt})
+	}
+	for i, content := range [][]byte{text, sealed} {
+		if err := begin(headEntries[i], int64(len(content))); err != nil {
+			return err
 		}
-		if err == nil {
-			_, err = io.Copy(archive, content)
+		if _, err := archive.Write(content); err != nil {
+			return err
 		}
 	}
-	return cmp.Or(textErr, err, archive.Close())
+	return begin(m.databaseEntry(), entrySize)
 }
 
 // Reader is a snapshot whose head has been read.
@@ -132,7 +161,7 @@ func damaged(err error) error {
 // Open reads a snapshot's head.
 func Open(content io.Reader) (*Reader, error) {
 	r := &Reader{archive: tar.NewReader(watched{content})}
-	for i, name := range entries[:2] {
+	for i, name := range headEntries {
 		header, err := r.archive.Next()
 		if err != nil || header.Name != name || header.Size > maxHeadBytes {
 			return nil, damaged(err)
@@ -140,34 +169,46 @@ func Open(content io.Reader) (*Reader, error) {
 		if r.Sealed, err = io.ReadAll(r.archive); err != nil || i == 0 && json.Unmarshal(r.Sealed, &r.Manifest) != nil {
 			return nil, damaged(err)
 		}
-		if r.FormatVersion > formatVersion {
-			return nil, fmt.Errorf("it has format version %d, and this Slipway reads up to %d", r.FormatVersion, formatVersion)
+		if r.FormatVersion > encryptedFormat {
+			return nil, fmt.Errorf("it has format version %d, and this Slipway reads up to %d", r.FormatVersion, encryptedFormat)
 		}
 	}
 	return r, nil
 }
 
-// Extract writes the database, and then reports whether that was whole.
-func (r *Reader) Extract(to io.Writer) error {
-	if header, err := r.archive.Next(); err != nil || header.Name != entries[2] {
-		return damaged(err)
+// watchedWriter marks the errors of a destination, which say nothing about the snapshot.
+type watchedWriter struct{ io.Writer }
+
+func (w watchedWriter) Write(p []byte) (int, error) {
+	n, err := w.Writer.Write(p)
+	if err != nil {
+		err = faulty{err}
 	}
-	hash := sha256.New()
-	size, err := io.Copy(io.MultiWriter(to, hash), r.archive)
-	if _, writing := errors.AsType[*fs.PathError](err); writing {
+	return n, err
+}
+
+// Extract writes the database, and then reports whether that was whole. An encrypted one needs its snapshot key among keys.
+func (r *Reader) Extract(to io.Writer, keys ...string) error {
+	database, err := r.database(keys)
+	if err != nil {
 		return err
 	}
+	hash := sha256.New()
+	size, err := io.Copy(io.MultiWriter(watchedWriter{to}, hash), io.LimitReader(database, r.Size))
 	if err != nil || size != r.Size || hex.EncodeToString(hash.Sum(nil)) != r.SHA256 {
+		return damaged(err)
+	}
+	if extra, err := io.CopyN(io.Discard, database, 1); extra > 0 || !errors.Is(err, io.EOF) {
 		return damaged(err)
 	}
 	return nil
 }
 
-// Verify reads a whole snapshot.
-func Verify(content io.Reader) (*Reader, error) {
+// Verify reads a whole snapshot. An encrypted one needs its snapshot key among keys.
+func Verify(content io.Reader, keys ...string) (*Reader, error) {
 	r, err := Open(content)
 	if err == nil {
-		err = r.Extract(io.Discard)
+		err = r.Extract(io.Discard, keys...)
 	}
 	return r, err
 }

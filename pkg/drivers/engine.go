@@ -232,6 +232,8 @@ type Observation struct {
 	// Snapshots are by name. AllSnapshots is true if every place that may have one has answered.
 	Snapshots    map[string]v1.EtcdSnapshotStatus
 	AllSnapshots bool
+	// SnapshotCopiesDue asks for a call to a SnapshotReplicator.
+	SnapshotCopiesDue bool
 	// Warning is something amiss that leaves the cluster healthy.
 	Warning string
 	// WaitingFor names what the cluster's owner has yet to install in it, such as a network plugin.

@@ -113,6 +113,8 @@ type Status struct {
 	Held  bool    `json:"held,omitempty"`
 	// KeepsOriginals is true of an agent that puts back the file which one of a plan's has replaced.
 	KeepsOriginals bool `json:"keepsOriginals,omitempty"`
+	// EncryptsSnapshots is true of an agent that knows Snapshots.Upload, Reset.Saved and the trigger snapshot.Restore.
+	EncryptsSnapshots bool `json:"encryptsSnapshots,omitempty"`
 	// EtcdVersion is that of the etcd inside the agent.
 	EtcdVersion string `json:"etcdVersion,omitempty"`
 }

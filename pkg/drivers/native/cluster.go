@@ -73,7 +73,9 @@ type node struct {
 	pins map[string]release.Pinned
 	// etcdWait is what its place in etcd waits for.
 	etcdWait string
-	outcome  drivers.MemberResult
+	// snapshotWait is what the hand-over of its snapshots waits for, while it is being deleted.
+	snapshotWait string
+	outcome      drivers.MemberResult
 }
 
 func (n *node) has(role v1.Role) bool { return slices.Contains(n.Roles, role) }
@@ -311,6 +313,7 @@ func (c *cluster) result(failure error) (drivers.Result, error) {
 	}
 	if c.state.PKI != nil {
 		result.Secrets = append(c.state.PKI.Secrets(), c.state.Admin.Key)
+		result.Secrets = append(result.Secrets, c.state.SnapshotKeys...)
 	}
 	var accessErr, stateErr error
 	result.Access, accessErr = c.access()

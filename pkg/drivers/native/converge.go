@@ -40,6 +40,7 @@ func (c *cluster) converge(ctx context.Context, maintain bool) error {
 	if c.adoptLocalRestore() {
 		return nil
 	}
+	c.handOverSnapshots(ctx)
 	c.changeEtcd(ctx)
 	if err := c.makePlans(); err != nil {
 		return err
@@ -51,6 +52,9 @@ func (c *cluster) converge(ctx context.Context, maintain bool) error {
 		return c.explainFailure(err)
 	}
 	c.dismiss()
+	if maintain && c.state.Restore == nil {
+		c.catchUpSchedule(ctx)
+	}
 	if c.state.Restore == nil && (c.state.Upgrade != nil || !c.progress.Done()) {
 		c.supplyLacks(ctx, objects)
 	}
@@ -140,6 +144,7 @@ func (c *cluster) decide(objects []object) (stop bool, err error) {
 			s.PKI = nil
 			return true, err
 		}
+		s.ScheduleFrom = c.now
 	}
 	if err := c.decideCertificates(); err != nil {
 		return true, err

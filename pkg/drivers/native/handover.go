@@ -34,7 +34,10 @@ func (e *engine) Survey(ctx context.Context, r drivers.Request, compare bool) (p
 			if err != nil {
 				return nil, err
 			}
-			if plan.Hash() != n.status.PlanHash {
+			current := plan.Hash()
+			// A node may still have the snapshot settings of the release that wrote the backup.
+			plan.Snapshots = c.formerSnapshotSettings(plan.Snapshots)
+			if n.status.PlanHash != current && n.status.PlanHash != plan.Hash() {
 				problems = append(problems, fmt.Sprintf("machine %s is not as the backup has it, and would be taken back to that", n.Name))
 			}
 		}

@@ -6,7 +6,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// A machine leaves in this order: the other nodes stop using it, its API server
+// A machine leaves in this order: its snapshots are handed over, the other nodes stop using it, its API server
 // stops, it hands on etcd's leadership, it is removed from etcd, and it has left.
 
 // refuseToStop says why a leaving machine must go on serving, or "".
@@ -21,6 +21,9 @@ func (c *cluster) refuseToStop(n *node) string {
 		if refusal := quorum.RefuseRemoval(c.etcd.members, n.key()); refusal != "" {
 			return refusal
 		}
+	}
+	if n.snapshotWait != "" {
+		return n.snapshotWait
 	}
 	if n.lost() || !n.joined() {
 		return ""
@@ -58,7 +61,11 @@ func (c *cluster) dismiss() {
 	for _, n := range c.nodes {
 		switch {
 		case c.state.Restore != nil && n.core() && n.member.Leaving && n.member.ID != c.state.Founder && n.EtcdPeers == "":
-		// It is no member of the restored etcd.
+			// It is no member of the restored etcd.
+			if n.snapshotWait != "" {
+				c.holdBack(n, n.snapshotWait)
+				continue
+			}
 		case !n.leaving():
 			if n.etcdWait != "" {
 				n.wait(n.etcdWait)

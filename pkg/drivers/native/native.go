@@ -51,13 +51,15 @@ type engine struct {
 	uploads sync.Map
 	// jobs holds the transfers of snapshots and agents, and listings the listing of each cluster's bucket.
 	jobs, listings sync.Map
+	// snapshotTransfers maps a cluster's drivers.Ref to its *transfers.
+	snapshotTransfers sync.Map
 	// kubeconfigs and manifests spare each step the YAML, which would be most of its work.
 	kubeconfigs, manifests *lru.Cache
 	// states maps a cluster's drivers.Ref to what recall has decoded.
 	states *lru.Cache
 }
 
-// New returns the engine. It is also a Pinner, a Planner, an Operator, a Snapshotter and an Issuer.
+// New returns the engine. It is also a Pinner, a Planner, an Operator, a Snapshotter, a SnapshotReplicator and an Issuer.
 func New(options Options) drivers.Engine {
 	return &engine{Options: options, kubeconfigs: lru.New(16384), manifests: lru.New(64), states: lru.New(16384)}
 }
@@ -90,7 +92,11 @@ func (e *engine) Operate(ctx context.Context, r drivers.Request, operation drive
 }
 
 // Remove has nothing to delete: all that the engine made is on the cluster's machines, and goes with them.
-func (e *engine) Remove(_ context.Context, r drivers.Request) (drivers.Result, error) {
+func (e *engine) Remove(ctx context.Context, r drivers.Request) (drivers.Result, error) {
+	if err := e.transfersOf(r.Cluster).stop(ctx); err != nil {
+		return drivers.Result{}, err
+	}
+	e.snapshotTransfers.Delete(r.Cluster)
 	e.listings.Delete(r.Cluster)
 	e.states.Remove(r.Cluster)
 	return drivers.Result{}, nil

@@ -116,7 +116,7 @@ func (c *cluster) supplyLacks(ctx context.Context, objects []object) {
 	}
 	for _, o := range objects {
 		if o.Addon != "" {
-			err = errors.Join(err, client.Apply(ctx, o.Content))
+			err = errors.Join(err, c.applyObject(ctx, client, o))
 		}
 	}
 	if err == nil {

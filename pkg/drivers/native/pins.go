@@ -135,7 +135,7 @@ func (c *cluster) decideSafeguard() {
 	case !due || c.request.Fallback || s.Upgrade != nil || s.Restore != nil || s.Version == "":
 		s.Safeguard = nil
 	case s.Safeguard == nil:
-		s.Safeguard = &safeguard{Snapshot: fmt.Sprintf("%s-before-etcd-%s", c.request.Cluster.Name, c.now.Format("20060102-150405"))}
+		s.Safeguard = &safeguard{Snapshot: snapshot.NewName(c.request.Cluster.Name+"-before-etcd", c.now)}
 	}
 }
 

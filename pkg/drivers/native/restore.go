@@ -31,6 +31,10 @@ type restore struct {
 	Seed string `json:"seed,omitempty"`
 	// Seeded is true if root on that machine has restored it there already.
 	Seeded bool `json:"seeded,omitempty"`
+	// Copied is true once the seed has the snapshot.
+	Copied bool `json:"copied,omitempty"`
+	// Before is the snapshot of the data that is replaced.
+	Before *restoreSnapshot `json:"before,omitempty"`
 }
 
 // The stages of a restore, in order. Nothing is stopped in the first.
@@ -64,7 +68,7 @@ func (c *cluster) readSnapshot(ctx context.Context, job, name string, use func(c
 			}
 		}
 		if bucket := c.bucket(); bucket != nil {
-			sources = append(sources, bucket.Read)
+			sources = append(sources, decrypting(*bucket, c.snapshotKeys()))
 		}
 		go func() {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), transferLimit)
@@ -92,6 +96,21 @@ func (c *cluster) readSnapshot(ctx context.Context, job, name string, use func(c
 	}
 }
 
+// decrypting reads snapshots from a bucket in the form that machines keep.
+func decrypting(bucket snapshot.Bucket, keys []string) func(context.Context, string, func(io.Reader) error) error {
+	return func(ctx context.Context, name string, use func(io.Reader) error) error {
+		return bucket.Read(ctx, name, func(stored io.Reader) error {
+			source, err := snapshot.Open(stored)
+			if err != nil {
+				return err
+			}
+			content := source.Decrypted(keys...)
+			defer func() { _ = content.Close() }()
+			return use(content)
+		})
+	}
+}
+
 // verifyRestore reads the whole snapshot, and starts the restore only if the cluster could run on it.
 func (c *cluster) verifyRestore(ctx context.Context) error {
 	op, s := c.operation, c.state
@@ -105,7 +124,7 @@ func (c *cluster) verifyRestore(ctx context.Context) error {
 		return nil
 	case errors.Is(got.err, fs.ErrNotExist):
 		return refuse(errors.New("no machine that answers has it, nor does the cluster's bucket"))
-	case errors.Is(got.err, snapshot.ErrDamaged):
+	case errors.Is(got.err, snapshot.ErrDamaged), errors.Is(got.err, snapshot.ErrWrongKey), errors.Is(got.err, snapshot.ErrEncrypted):
 		return refuse(got.err)
 	case got.err != nil:
 		return fmt.Errorf("read snapshot %s: %w", op.Snapshot, got.err)
@@ -116,7 +135,11 @@ func (c *cluster) verifyRestore(ctx context.Context) error {
 		return refuse(err)
 	}
 	if s.PKI == nil || slices.ContainsFunc(got.read.Keys, func(name string) bool { return s.PKI.EncryptionKeys()[name] == "" }) {
-		sealed, err := snapshot.Unseal[sealedCluster](cmp.Or(op.SnapshotKey, c.request.Config.Snapshots.Key), got.read.Sealed)
+		key, err := got.read.Key(c.snapshotKeys()...)
+		if err != nil {
+			return refuse(err)
+		}
+		sealed, err := snapshot.Unseal[sealedCluster](key, got.read.Sealed)
 		if err != nil {
 			return refuse(err)
 		}
@@ -128,6 +151,11 @@ func (c *cluster) verifyRestore(ctx context.Context) error {
 	}
 	got.read.Name = op.Snapshot
 	s.Restore = &restore{ID: op.ID, Stage: gathering, Snapshot: got.read.Manifest}
+	s.Restore.Before = &restoreSnapshot{Name: snapshot.NewName(c.request.Cluster.Name+"-before-restore", c.now)}
+	// A transfer that ends could delete the snapshot from the seed, as being past its retention.
+	if err := c.transfersOf(c.request.Cluster).stop(ctx); err != nil {
+		return err
+	}
 	c.next("the restore to start")
 	return nil
 }
@@ -171,7 +199,14 @@ func (c *cluster) restore(ctx context.Context) (err error) {
 	case seed == nil:
 		etcd := slices.DeleteFunc(core, func(n *node) bool { return !n.has(v1.RoleEtcd) })
 		r.Seed, r.Stage = etcd[max(0, slices.IndexFunc(etcd, func(n *node) bool { return n.hasSnapshot(r.Snapshot.Name) }))].member.ID, gathering
+		r.Copied = false
 		c.next("the snapshot to be copied")
+	case r.Stage == gathering && r.Copied && seed.hasSnapshot(r.Snapshot.Name):
+		// It comes last, so that it has as many of the writes as it can.
+		if r.Before.take(ctx, c, seed, roomToStage(r.Snapshot)) {
+			r.Stage = halting
+			c.next("etcd and the control plane to stop")
+		}
 	case r.Stage == gathering:
 		if ready, err := c.readyToRestore(core, seed); !ready {
 			return err
@@ -191,18 +226,13 @@ func (c *cluster) restore(ctx context.Context) (err error) {
 
 // gather returns the etcd and control-plane machines once all that stay answer. Those that are being deleted go with no quorum.
 func (c *cluster) gather(ctx context.Context) (core []*node, seed *node) {
-	for _, n := range c.nodes {
-		// The only copy of the snapshot may be on one of those.
-		source := c.state.Restore.Stage == gathering && n.member.Leaving && !n.lost() && c.ask(ctx, n) == nil && n.hasSnapshot(c.state.Restore.Snapshot.Name)
-		if n.outcome.Left = n.gone || n.member.Leaving && n.core() && !source; n.core() && !n.member.Leaving && !n.lost() {
-			core = append(core, n)
-		}
-	}
+	core = c.where(func(n *node) bool { return n.core() && !n.member.Leaving && !n.lost() })
 	each(core, func(n *node) {
 		if c.ask(ctx, n) == nil && n.status.PlanHash == "" && n.member.Bootstrap != nil {
 			n.runBootstrap(ctx)
 		}
 	})
+	c.dismissInRestore(ctx)
 	for _, n := range core {
 		if n.status == nil || n.booting {
 			c.progress = drivers.Wait(time.Second, n.Name+" to answer, or its Machine to be deleted")
@@ -221,6 +251,24 @@ func (c *cluster) gather(ctx context.Context) (core []*node, seed *node) {
 	return core, seed
 }
 
+// dismissInRestore lets the etcd and control-plane machines that are being deleted go, once they have handed over their snapshots.
+func (c *cluster) dismissInRestore(ctx context.Context) {
+	r := c.state.Restore
+	each(c.where(func(n *node) bool { return n.has(v1.RoleEtcd) && n.member.Leaving }), func(n *node) {
+		// One that does not answer has nothing to hand over.
+		_ = c.ask(ctx, n)
+	})
+	c.handOverSnapshots(ctx)
+	for _, n := range c.nodes {
+		// The seed may not keep the snapshot that is restored, if that is past its retention.
+		source := r.Stage == gathering && !r.Copied && n.hasSnapshot(r.Snapshot.Name)
+		if n.snapshotWait != "" {
+			n.wait(n.snapshotWait)
+		}
+		n.outcome.Left = n.gone || n.member.Leaving && n.core() && !source && n.snapshotWait == ""
+	}
+}
+
 // readyToRestore waits, before anything is stopped, for what starting again will take.
 func (c *cluster) readyToRestore(core []*node, seed *node) (bool, error) {
 	saved := c.state.Restore.Snapshot
@@ -233,13 +281,15 @@ func (c *cluster) readyToRestore(core []*node, seed *node) (bool, error) {
 			return false, fmt.Errorf("the snapshot's Kubernetes %s: %w", saved.Version, err)
 		}
 	}
-	// It holds the snapshot, the database out of that, and the data made from it.
-	if needed := 3*uint64(saved.Size) + leastFree/4; seed.status.FreeBytes < needed {
+	if needed := uint64(saved.Size) + roomToStage(saved); seed.status.FreeBytes < needed {
 		c.progress = drivers.Wait(5*time.Second, fmt.Sprintf("%s to have %d MiB free", seed.Name, needed>>20))
 		return false, nil
 	}
 	return true, nil
 }
+
+// roomToStage is what the seed needs beside the snapshot: the database out of that, and the data made from it.
+func roomToStage(saved snapshot.Manifest) uint64 { return 2*uint64(saved.Size) + leastFree/4 }
 
 // copySnapshot also sends a copy that the seed has, since the good one may have been another's.
 func (c *cluster) copySnapshot(ctx context.Context, seed *node) error {
@@ -255,8 +305,8 @@ func (c *cluster) copySnapshot(ctx context.Context, seed *node) error {
 		c.wait("the snapshot to be copied to " + seed.Name)
 		return fmt.Errorf("copy snapshot %s to %s: %w", name, seed.Name, got.err)
 	default:
-		r.Stage = halting
-		c.next("etcd and the control plane to stop")
+		r.Copied = true
+		c.next("a snapshot of the present data")
 	}
 	return nil
 }
@@ -268,7 +318,7 @@ func (c *cluster) reset(ctx context.Context, core []*node, seed *node, wipe bool
 	defer cancel()
 	for _, group := range [][]*node{{seed}, slices.DeleteFunc(slices.Clone(core), func(n *node) bool { return n == seed })} {
 		each(group, func(n *node) {
-			request := agentapi.Reset{ID: c.restoredAs(), Wipe: wipe && n.has(v1.RoleEtcd)}
+			request := agentapi.Reset{ID: c.restoredAs(), Wipe: wipe && n.has(v1.RoleEtcd), Saved: r.Before != nil && r.Before.Complete}
 			if n == seed && r.Seeded {
 				return
 			} else if n == seed && wipe {

@@ -33,6 +33,9 @@ type sealedCluster struct {
 func (c *cluster) seal() (err error) {
 	if key := c.request.Config.Snapshots.Key; key != "" {
 		c.sealed, err = snapshot.Seal(key, sealedCluster{c.state.PKI, c.state.Network, c.request.Recovery, c.state.CloudProvider})
+		if !slices.Contains(c.state.SnapshotKeys, key) {
+			c.state.SnapshotKeys = append(c.state.SnapshotKeys, key)
+		}
 	}
 	if now := digest(c.sealed); now != c.state.Sealed {
 		c.state.Sealed = now
@@ -43,12 +46,34 @@ func (c *cluster) seal() (err error) {
 	return err
 }
 
+// snapshotKeys returns every key that one of the cluster's snapshots may need, the present one first.
+func (c *cluster) snapshotKeys() []string {
+	keys := append([]string{c.request.Config.Snapshots.Key}, c.state.SnapshotKeys...)
+	if c.operation != nil && c.operation.SnapshotKey != "" {
+		keys = append(keys, c.operation.SnapshotKey)
+	}
+	return keys
+}
+
+// snapshotPolicy applies the defaults here and not in the configuration, whose hash they would change.
+func (c *cluster) snapshotPolicy() snapshot.Policy {
+	return snapshot.PolicyOf(c.request.Config.Snapshots.Snapshots)
+}
+
+func (e *engine) transfersOf(cluster drivers.Ref) *transfers {
+	found, ok := e.snapshotTransfers.Load(cluster)
+	if !ok {
+		found, _ = e.snapshotTransfers.LoadOrStore(cluster, newTransfers(e.Clock))
+	}
+	return found.(*transfers)
+}
+
 func (c *cluster) bucket() *snapshot.Bucket {
 	config := c.request.Config.Snapshots
 	if config.S3 == nil {
 		return nil
 	}
-	bucket := &snapshot.Bucket{S3: *config.S3, AccessKey: config.AccessKey, SecretKey: config.SecretKey, Route: c.route()}
+	bucket := &snapshot.Bucket{S3: *config.S3, AccessKey: config.AccessKey, SecretKey: config.SecretKey, ClusterID: c.request.Cluster.ID, Route: c.route()}
 	bucket.Folder = path.Join(bucket.Folder, c.request.Cluster.Name)
 	return bucket
 }
@@ -61,12 +86,31 @@ func (c *cluster) snapshotSettings(n *node, runs versions) *agentapi.Snapshots {
 	if u := c.state.Upgrade; u.final() {
 		writer = u.To
 	}
-	return &agentapi.Snapshots{
+	policy := c.snapshotPolicy()
+	settings := &agentapi.Snapshots{
 		Origin: snapshot.Origin{
 			Cluster: c.request.Cluster.Name, ClusterID: c.request.Cluster.ID, Machine: n.Name, Version: writer, Keys: slices.Sorted(maps.Keys(c.state.PKI.EncryptionKeys())),
 		},
-		Sealed: c.sealed, Schedule: config.Schedule, Retention: int(cmp.Or(config.Retention, snapshot.DefaultRetention)), Bucket: c.bucket(),
+		Sealed: c.sealed, Schedule: policy.Schedule, Retention: policy.Retention,
 	}
+	// An agent that cannot encrypt is not told of the bucket. The server uploads its snapshots.
+	if bucket := c.bucket(); bucket != nil && n.status != nil && n.status.EncryptsSnapshots {
+		settings.Upload = &agentapi.Upload{Bucket: *bucket, Passphrase: snapshot.Passphrase(config.Key, c.request.Cluster.ID)}
+	}
+	return settings
+}
+
+// formerSnapshotSettings returns settings as they were sent before there was a default schedule or encryption in the bucket.
+func (c *cluster) formerSnapshotSettings(settings *agentapi.Snapshots) *agentapi.Snapshots {
+	if settings == nil {
+		return nil
+	}
+	former := *settings
+	former.Schedule, former.Bucket, former.Upload = c.request.Config.Snapshots.Schedule, c.bucket(), nil
+	if former.Bucket != nil {
+		former.Bucket.ClusterID = ""
+	}
+	return &former
 }
 
 func (n *node) hasSnapshot(name string) bool {
@@ -83,24 +127,89 @@ func (c *cluster) askEtcdMachines(ctx context.Context) []*node {
 	return members
 }
 
-// snapshot uses the machine that has that one already, and else the first whose member is healthy.
-func (c *cluster) snapshot(ctx context.Context, name, trigger string) (drivers.Progress, error) {
-	members := c.askEtcdMachines(ctx)
-	i := slices.IndexFunc(members, func(n *node) bool { return n.hasSnapshot(name) })
-	if i < 0 {
-		i = slices.IndexFunc(members, func(n *node) bool { return n.staying() && n.etcd != nil && n.etcd.Healthy })
-	}
-	if i < 0 {
-		return drivers.Wait(2*time.Second, "etcd to have a quorum; `slipway node snapshot` on a machine needs none"), nil
+// takeSnapshot asks a machine for a snapshot, which the server then copies and uploads.
+func takeSnapshot(ctx context.Context, n *node, name, trigger string) (done bool, err error) {
+	if trigger == snapshot.Restore && !n.status.EncryptsSnapshots {
+		// An agent of an earlier release keeps only the newest snapshot of a trigger that it does not know.
+		trigger = snapshot.Manual
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	done, err := members[i].agent.Snapshot(ctx, agentapi.SnapshotRequest{Name: name, Trigger: trigger})
+	done, err = n.agent.Snapshot(ctx, agentapi.SnapshotRequest{Name: name, Trigger: trigger, NoUpload: true})
 	if err != nil {
-		err = fmt.Errorf("snapshot %s on machine %s: %w", name, members[i].Name, err)
+		return false, fmt.Errorf("snapshot %s on machine %s: %w", name, n.Name, err)
 	}
-	if !done {
-		return drivers.Wait(poll, members[i].Name+" to take the snapshot "+name), err
+	return done, nil
+}
+
+// snapshot takes one unless there is one of that name, and is done once it is in the bucket and has been offered to every member.
+func (c *cluster) snapshot(ctx context.Context, name, trigger string) (drivers.Progress, error) {
+	members := c.askEtcdMachines(ctx)
+	bucket, listErr := c.listBucket(ctx)
+	uploaded := false
+	if bucket != nil {
+		_, uploaded = snapshot.Named(bucket.held, name)
+	}
+	if !uploaded && !slices.ContainsFunc(members, func(n *node) bool { return n.hasSnapshot(name) }) {
+		return startSnapshot(ctx, members, name, trigger)
+	}
+	r := c.replicas()
+	isThisOne := func(m missingCopy) bool { return m.Name == name }
+	copies := copiesWhere(r.missingOnMachines(), isThisOne)
+	var uploads []missingCopy
+	if bucket != nil && listErr == nil {
+		uploads = copiesWhere(r.missingInBucket(*bucket, c.now), isThisOne)
+	}
+	r.start(ctx, slices.Concat(copies, uploads))
+	upload := r.status(uploads)
+	if err := cmp.Or(listErr, upload.failure); err != nil && !uploaded {
+		return drivers.Wait(poll, "the snapshot "+name+" to be copied to the bucket"), err
+	}
+	// A member that cannot take a copy is Observe's to report.
+	if what := cmp.Or(upload.inProgress, r.status(copies).inProgress); what != "" {
+		return drivers.Wait(poll, what), nil
+	}
+	return drivers.Progress{}, nil
+}
+
+// startSnapshot has a healthy member take a snapshot. One that is being deleted does so only if no other can, as when the whole cluster is.
+func startSnapshot(ctx context.Context, members []*node, name, trigger string) (drivers.Progress, error) {
+	healthy := slices.DeleteFunc(slices.Clone(members), func(n *node) bool { return n.etcd == nil || !n.etcd.Healthy })
+	if len(healthy) == 0 {
+		return drivers.Wait(2*time.Second, "etcd to have a quorum; `slipway node snapshot` on a machine needs none"), nil
+	}
+	taker := healthy[max(0, slices.IndexFunc(healthy, (*node).staying))]
+	done, err := takeSnapshot(ctx, taker, name, trigger)
+	if done {
+		return drivers.Wait(atOnce, "the snapshot "+name+" to be copied"), nil
+	}
+	return drivers.Wait(poll, taker.Name+" to take the snapshot "+name), err
+}
+
+// missingCopies returns what the machines lack, and what the bucket does if its listing is known.
+func (c *cluster) missingCopies(r replicas, bucket *bucketTarget, listErr error) []missingCopy {
+	if r.restoring {
+		return nil
+	}
+	missing := r.missingOnMachines()
+	if bucket != nil && listErr == nil {
+		missing = append(missing, r.missingInBucket(*bucket, c.now)...)
+	}
+	return missing
+}
+
+func (e *engine) ReplicateSnapshots(ctx context.Context, request drivers.Request) (drivers.Progress, error) {
+	c, err := e.open(request)
+	if err != nil {
+		return drivers.Progress{}, err
+	}
+	c.askEtcdMachines(ctx)
+	r := c.replicas()
+	bucket, listErr := c.listBucket(ctx)
+	missing := c.missingCopies(r, bucket, listErr)
+	r.start(ctx, missing)
+	if what := r.status(missing).inProgress; what != "" {
+		return drivers.Wait(poll, what), nil
 	}
 	return drivers.Progress{}, nil
 }
@@ -121,6 +230,10 @@ func (e *engine) DeleteSnapshot(ctx context.Context, r drivers.Request, name str
 	if u, restore := c.state.Upgrade, c.state.Restore; u != nil && u.Snapshot == name || restore != nil && restore.Snapshot.Name == name {
 		return errors.New("an upgrade or a restore still needs it")
 	}
+	// A copy in progress would bring it back.
+	if err := e.transfersOf(r.Cluster).stop(ctx); err != nil {
+		return err
+	}
 	defer e.listings.Delete(r.Cluster)
 	for _, n := range c.askEtcdMachines(ctx) {
 		if err = errors.Join(err, n.outcome.Err); n.hasSnapshot(name) {
@@ -135,50 +248,72 @@ func (e *engine) DeleteSnapshot(ctx context.Context, r drivers.Request, name str
 
 // listing is what a bucket held when the machines' own lists had a digest.
 type listing struct {
-	digest    string
-	at        time.Time
-	manifests []snapshot.Manifest
-	err       error
+	bucket, digest string
+	at             time.Time
+	manifests      []snapshot.Manifest
+	err            error
+}
+
+// listBucket returns the cluster's bucket with what it holds, or nil if it has none. After an error that may be only a part.
+func (c *cluster) listBucket(ctx context.Context) (*bucketTarget, error) {
+	bucket, ref, listings := c.bucket(), c.request.Cluster, &c.listings
+	if bucket == nil {
+		return nil, nil
+	}
+	var local []agentapi.Snapshot
+	for _, n := range c.replicas().members {
+		local = append(local, n.status.Snapshots...)
+	}
+	found, _ := listings.Load(ref)
+	last, _ := found.(listing)
+	if last.bucket != digest(bucket) {
+		last = listing{bucket: digest(bucket)}
+	}
+	if age := c.now.Sub(last.at); last.digest != digest(local) || age > listEvery || last.err != nil && age > listEvery/10 {
+		ctx, cancel := context.WithTimeout(ctx, 2*askTimeout)
+		defer cancel()
+		last.manifests, last.err = bucket.List(ctx, last.manifests)
+		last.digest, last.at = digest(local), c.now
+		listings.Store(ref, last)
+	}
+	expire := func() { listings.Store(ref, listing{bucket: last.bucket, manifests: last.manifests}) }
+	target := &bucketTarget{Bucket: *bucket, held: last.manifests, keys: c.snapshotKeys(), changed: expire}
+	if last.err != nil {
+		return target, fmt.Errorf("the snapshots' bucket cannot be listed: %w", last.err)
+	}
+	return target, nil
 }
 
 // observeSnapshots goes by what the etcd machines have reported, and by the bucket.
 func (c *cluster) observeSnapshots(ctx context.Context, seen *drivers.Observation) {
-	seen.Snapshots, seen.AllSnapshots = map[string]v1.EtcdSnapshotStatus{}, true
-	add := func(m snapshot.Manifest, machine, url string) {
-		if known := seen.Snapshots[m.Name]; m.ClusterID == c.request.Cluster.ID {
-			seen.Snapshots[m.Name] = m.Status(cmp.Or(known.Machine, machine), url)
-		}
+	r := c.replicas()
+	seen.Snapshots = map[string]v1.EtcdSnapshotStatus{}
+	seen.AllSnapshots = !c.some(func(n *node) bool { return n.has(v1.RoleEtcd) && !n.lost() && n.status == nil })
+	for _, s := range r.all() {
+		status := s.Status(s.holders[0].Name, "")
+		status.Copies = int32(len(s.holders))
+		seen.Snapshots[s.Name] = status
 	}
-	var local []agentapi.Snapshot
-	for _, n := range c.where(func(n *node) bool { return n.has(v1.RoleEtcd) && !n.lost() }) {
-		if n.status == nil {
-			seen.AllSnapshots = false
-			continue
-		}
-		for _, s := range n.status.Snapshots {
-			add(s.Manifest, n.Name, "")
-		}
-		if local = append(local, n.status.Snapshots...); n.status.SnapshotProblem != "" {
+	for _, n := range r.members {
+		if n.status.SnapshotProblem != "" {
 			seen.Warning = fmt.Sprintf("the scheduled snapshot on %s has failed: %s", n.Name, n.status.SnapshotProblem)
 		}
 	}
-	bucket := c.bucket()
-	if bucket == nil {
-		return
+	bucket, listErr := c.listBucket(ctx)
+	if bucket != nil {
+		for _, m := range bucket.held {
+			status, onMachines := seen.Snapshots[m.Name]
+			if !onMachines {
+				status = m.Status("", "")
+			}
+			status.URL = bucket.URL(m)
+			seen.Snapshots[m.Name] = status
+		}
 	}
-	found, _ := c.listings.LoadOrStore(c.request.Cluster, listing{})
-	last, now := found.(listing), digest(local)+digest(bucket)
-	if age := c.now.Sub(last.at); last.digest != now || age > listEvery || last.err != nil && age > listEvery/10 {
-		ctx, cancel := context.WithTimeout(ctx, 2*askTimeout)
-		defer cancel()
-		last.manifests, last.err = bucket.List(ctx, last.manifests)
-		last.digest, last.at = now, c.now
-		c.listings.Store(c.request.Cluster, last)
-	}
-	for _, m := range last.manifests {
-		add(m, "", bucket.URL(m.Name))
-	}
-	if last.err != nil {
-		seen.AllSnapshots, seen.Warning = false, cmp.Or(seen.Warning, "the snapshots' bucket cannot be listed: "+last.err.Error())
+	copies := r.status(c.missingCopies(r, bucket, listErr))
+	seen.SnapshotCopiesDue = copies.inProgress != "" || copies.retryDue
+	seen.AllSnapshots = seen.AllSnapshots && listErr == nil
+	if problem := cmp.Or(listErr, copies.failure); problem != nil {
+		seen.Warning = cmp.Or(seen.Warning, problem.Error())
 	}
 }

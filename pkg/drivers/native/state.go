@@ -41,6 +41,10 @@ type state struct {
 	Generation int    `json:"generation,omitempty"`
 	Restored   string `json:"restored,omitempty"`
 	Sealed     string `json:"sealed,omitempty"`
+	// SnapshotKeys are all the keys that snapshots have been taken under, oldest first.
+	SnapshotKeys []string `json:"snapshotKeys,omitempty"`
+	// ScheduleFrom is when the cluster was created, or when the engine last started an overdue snapshot.
+	ScheduleFrom time.Time `json:"scheduleFrom,omitzero"`
 	// Rolled is true from when a change restarts a node until it is applied or put back.
 	Rolled bool `json:"rolled,omitempty"`
 	// Each of these is set while such work is under way.
@@ -98,6 +102,8 @@ type nodeState struct {
 	Maintenance bool      `json:"maintenance,omitempty"`
 	// Rebooting is the BootID that it is to lose.
 	Rebooting string `json:"rebooting,omitempty"`
+	// OnlyCopy names a snapshot that no other machine had when this one last answered.
+	OnlyCopy string `json:"onlyCopy,omitempty"`
 	// DriftSeen is the time of the last repair that was reported.
 	DriftSeen time.Time `json:"driftSeen,omitzero"`
 	// Synced is true while the node is known to have its plan for the present Target.

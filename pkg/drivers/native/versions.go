@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"slipway.dev/slipway/internal/snapshot"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -105,7 +106,7 @@ func (c *cluster) decideUpgrade() {
 		s.Upgrade = nil
 	case u == nil || u.To != wanted:
 		s.Upgrade = &upgrade{
-			From: s.Version, To: wanted, Stage: checking, Snapshot: fmt.Sprintf("%s-before-%s-%s", c.request.Cluster.Name, wanted, c.now.Format("20060102-150405")),
+			From: s.Version, To: wanted, Stage: checking, Snapshot: snapshot.NewName(c.request.Cluster.Name+"-before-"+wanted, c.now),
 			Drain: len(c.where(func(n *node) bool { return n.has(v1.RoleWorker) && n.staying() })) > 1,
 		}
 	}

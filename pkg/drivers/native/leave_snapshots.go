@@ -1,0 +1,62 @@
+package native
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"slipway.dev/slipway/internal/workload"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// handOverSnapshots copies the snapshots of the etcd machines that are being deleted to those that stay, and sets the snapshotWait of each.
+func (c *cluster) handOverSnapshots(ctx context.Context) {
+	r := c.replicas()
+	for _, n := range r.members {
+		n.OnlyCopy = r.onlyOn(n)
+	}
+	leavers := c.where(func(n *node) bool { return n.has(v1.RoleEtcd) && n.member.Leaving && !n.lost() })
+	if len(leavers) == 0 {
+		return
+	}
+	missing := r.missingOnMachines()
+	r.start(ctx, missing)
+	for _, n := range leavers {
+		own := r.status(copiesWhere(missing, func(m missingCopy) bool { return slices.Contains(m.holders, n) }))
+		switch {
+		case own.inProgress != "":
+			n.snapshotWait = own.inProgress
+		case n.OnlyCopy != "" && c.works(ctx, n):
+			n.snapshotWait = handOverObstacle(c.request.Cluster, n, r.status(missing).failure)
+		}
+	}
+}
+
+// works tells a machine whose snapshots are worth waiting for from a dead one, whose repair nothing may delay.
+func (c *cluster) works(ctx context.Context, n *node) bool {
+	if n.status != nil {
+		// A restore needs no etcd, and so is not delayed by a member that stays for its snapshots.
+		return n.etcd != nil && n.etcd.Healthy || c.state.Restore != nil && c.state.Restore.Stage == gathering
+	}
+	client, err := c.workload()
+	if err != nil {
+		return false
+	}
+	registered, _ := client.Node(ctx, n.Name)
+	return registered != nil && workload.Ready(registered)
+}
+
+// handOverObstacle says why a machine still has the only copy of a snapshot, and what ends the wait.
+func handOverObstacle(cluster drivers.Ref, n *node, failure error) string {
+	cause := "no other etcd machine can take it yet"
+	remedy := fmt.Sprintf("slipway snapshot delete %s %s -n %s", cluster.Name, n.OnlyCopy, cluster.Namespace)
+	switch {
+	case n.status == nil:
+		cause = "its agent does not answer"
+		remedy = fmt.Sprintf("slipway delete machine %s --abandon -n %s", n.Name, cluster.Namespace)
+	case failure != nil:
+		cause = failure.Error()
+	}
+	return fmt.Sprintf("the only copy of the snapshot %s to be handed over, but %s; fix that, or give up the snapshot with `%s`", n.OnlyCopy, cause, remedy)
+}
