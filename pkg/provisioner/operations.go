@@ -154,6 +154,7 @@ func (s *pass) advance(ctx context.Context, operator drivers.Operator, o *v1.Ope
 	var last drivers.Result
 	done, err := s.step(ctx, func(ctx context.Context, r drivers.Request) (_ drivers.Result, err error) {
 		operation := drivers.Operation{ID: string(o.UID), OperationSpec: o.Spec}
+		operation.Snapshot = s.snapshotToRestore(o.Spec.Snapshot)
 		if o.Spec.KeySecret != "" {
 			if operation.SnapshotKey, err = s.snapshotKey(ctx, o.Spec.KeySecret); err != nil {
 				return last, err

@@ -17,7 +17,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/fate"
 	"slipway.dev/slipway/internal/lifecycle"
 	"slipway.dev/slipway/internal/references"
 	"slipway.dev/slipway/internal/snapshot"
@@ -62,6 +61,11 @@ func (s *pass) resolveSnapshots(ctx context.Context) (config drivers.SnapshotCon
 	if err != nil || config.S3 == nil {
 		return config, err
 	}
+	return s.withBucketCredential(ctx, config)
+}
+
+// withBucketCredential fills in the keys that the bucket's Secret has now.
+func (s *pass) withBucketCredential(ctx context.Context, config drivers.SnapshotConfig) (drivers.SnapshotConfig, error) {
 	secret, err := s.runtime.Secrets.Get(ctx, s.cluster.Namespace, config.S3.CredentialSecret, v1.SecretTypeS3)
 	if err != nil {
 		return config, err
@@ -72,8 +76,12 @@ func (s *pass) resolveSnapshots(ctx context.Context) (config drivers.SnapshotCon
 	return config, nil
 }
 
-// publishSnapshotKey gives a person the key that was made for them.
+// publishSnapshotKey gives a person the key that was generated for them, and those that older snapshots need.
 func (s *pass) publishSnapshotKey(ctx context.Context) error {
+	return errors.Join(s.publishGeneratedKey(ctx), s.publishFormerKeys(ctx))
+}
+
+func (s *pass) publishGeneratedKey(ctx context.Context) error {
 	spec, name := s.running(), v1.SnapshotKeySecretName(s.cluster.Name)
 	if spec == nil || spec.Config.Snapshots.Key == "" || spec.Config.Snapshots.KeySecret != "" {
 		return nil
@@ -93,24 +101,12 @@ func (s *pass) publishSnapshotKey(ctx context.Context) error {
 	return unlessNamespaceGoes(err)
 }
 
-// deleteSnapshotKey keeps the key of snapshots that outlast the Cluster, in a bucket or on machines that are let go.
-func (s *pass) deleteSnapshotKey(ctx context.Context) error {
-	if given := s.cluster.Spec.Snapshots; given != nil && given.S3 != nil || fate.OfTerminating(s.cluster) == fate.Orphaned {
-		return nil
-	}
-	secret, err := s.runtime.Secrets.Get(ctx, s.cluster.Namespace, v1.SnapshotKeySecretName(s.cluster.Name), v1.SecretTypeSnapshotKey)
-	if err == nil && secret.Annotations[v1.AnnotationClusterID] == s.ref().ID {
-		err = s.runtime.Client.Kube.CoreV1().Secrets(secret.Namespace).Delete(ctx, secret.Name, metav1.DeleteOptions{})
-	}
-	if errors.Is(err, lifecycle.ErrNoSecret) || apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
-
 // keepWritten has the engine told of a spec once that is applied, so that none which is held or has failed goes into a snapshot.
+// It also records the keys and buckets that snapshots have had, before a newer spec replaces them.
 func (s *pass) keepWritten() {
 	state := s.state
+	rememberSnapshotKeys(&state.State, s.cluster)
+	s.secrets.Add(state.SnapshotKeys...)
 	if s.desired == nil || s.desired.Config.Snapshots.Key == "" || state.Applied != nil && (!s.specApplied() || s.plan != nil) {
 		return
 	}

@@ -30,12 +30,11 @@ func (s *pass) remove(ctx context.Context) error {
 	var steps []func(context.Context) (done bool, err error)
 	switch fate.OfTerminating(s.cluster) {
 	case fate.Held:
-		s.wait("DeletionProtection", "spec.deletionProtection to be set to false; until then nothing is destroyed")
-		return nil
+		return s.awaitUnprotection(ctx)
 	case fate.Orphaned:
 		steps = append(steps, s.removeMachines, s.keepOrphan)
 	default:
-		steps = append(steps, s.removeMachines, s.removeFromEngine, s.removeInfrastructure)
+		steps = append(steps, s.takeFinalSnapshot, s.removeMachines, s.removeFromEngine, s.removeInfrastructure)
 	}
 	if s.cluster.Annotations[v1.AnnotationRetry] != "" {
 		s.memo.removeFailure = nil
@@ -56,6 +55,7 @@ func (s *pass) remove(ctx context.Context) error {
 	if s.waits, s.foreign = nil, s.state == nil; s.foreign {
 		s.state = &store.Record{}
 	}
+	rememberSnapshotKeys(&s.state.State, s.cluster)
 	for _, step := range steps {
 		if done, err := step(ctx); !done || err != nil {
 			return err
@@ -65,7 +65,7 @@ func (s *pass) remove(ctx context.Context) error {
 		return err
 	}
 	if !s.foreign {
-		if err := errors.Join(deleteParts(ctx, s, s.runtime.Operations), deleteParts(ctx, s, s.runtime.EtcdSnapshots), s.deleteSnapshotKey(ctx)); err != nil {
+		if err := errors.Join(deleteParts(ctx, s, s.runtime.Operations), deleteParts(ctx, s, s.runtime.EtcdSnapshots), s.settleSnapshotKeys(ctx)); err != nil {
 			return err
 		}
 		if err := s.store.Delete(ctx, s.cluster.Namespace, s.cluster.Name); err != nil {
@@ -77,7 +77,7 @@ func (s *pass) remove(ctx context.Context) error {
 }
 
 func (s *pass) abandonHint() string {
-	return fmt.Sprintf("`slipway delete cluster %s --abandon` ends the deletion and records what may remain", s.cluster.Name)
+	return fmt.Sprintf("`slipway delete cluster %s --abandon -n %s` ends the deletion and records what may remain", s.cluster.Name, s.cluster.Namespace)
 }
 
 // deleteParts deletes in the background: the order in which Machines go is removeMachines' to keep.
@@ -225,8 +225,16 @@ func (s *pass) keepOrphan(ctx context.Context) (bool, error) {
 	if engine, err := s.drivers.Engine(s.state.Driver); s.state.Access == nil || err == nil && engine.Info().Adopts {
 		return true, nil
 	}
-	err := unlessNamespaceGoes(s.store.Keep(ctx, s.state, fate.OrphanSecretName(s.ref())))
-	return err == nil, err
+	if err := unlessNamespaceGoes(s.store.Keep(ctx, s.state, fate.OrphanSecretName(s.ref()))); err != nil {
+		return false, err
+	}
+	// The namespace may be deleted now or later. Two of them can have an orphan of one name and ID, so it goes into the hash.
+	name := fate.OrphanSecretName(drivers.Ref{Name: s.cluster.Name, ID: s.cluster.Namespace + "/" + s.ref().ID})
+	if err := s.store.KeepIn(ctx, s.state, keptKeysNamespace, name, keptKeyLabels(s.ref())); err != nil {
+		return false, err
+	}
+	s.announceKept(keptKeysNamespace, name, "the certificate authorities and the kubeconfig of the orphaned cluster "+s.ref().String()+" are")
+	return true, nil
 }
 
 // unlessNamespaceGoes drops the refusal to make a Secret in a namespace that is being deleted.

@@ -122,6 +122,7 @@ func (s *pass) reportState() {
 		}
 	}
 	if seen := s.observation; seen != nil {
+		status.LastSnapshot = lastSnapshot(seen, status.LastSnapshot)
 		if !seen.CertificatesExpire.IsZero() {
 			status.CertificatesExpire, status.AuthoritiesExpire = statusTime(seen.CertificatesExpire), statusTime(seen.AuthoritiesExpire)
 		}
