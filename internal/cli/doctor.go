@@ -2,12 +2,16 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"slipway.dev/slipway/internal/cli/output"
 	"slipway.dev/slipway/internal/doctor"
+	"slipway.dev/slipway/internal/local"
+	"slipway.dev/slipway/internal/local/boot"
 )
 
 func (a *app) doctor() *cobra.Command {
@@ -26,6 +30,7 @@ func (a *app) doctor() *cobra.Command {
 			}
 			findings = append(findings, finding)
 		}
+		findings = append(findings, planeFindings(cmd.Context(), s.plane)...)
 		if format.Structured() {
 			err = output.Encode(a.stdout, *format, findings)
 		} else {
@@ -37,6 +42,26 @@ func (a *app) doctor() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+// planeFindings reports on the key of a plane that exists, and on the upkeep of one that runs.
+func planeFindings(ctx context.Context, plane local.Plane) []doctor.Finding {
+	state, err := plane.State()
+	if err != nil {
+		return nil
+	}
+	encryption := doctor.Finding{Name: "encryption of Secrets"}
+	if err := plane.CheckKey(state); err != nil {
+		encryption.Problem, encryption.Fix = err.Error(), "see docs/recovery.md"
+	} else if !state.Encryption.Complete {
+		encryption.Problem, encryption.Fix, encryption.Advice = "the plane stores Secrets in clear", "slipway up", true
+	}
+	if !state.Supervisor.Alive() || !state.Encryption.Complete {
+		return []doctor.Finding{encryption}
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	return append([]doctor.Finding{encryption}, upkeepFindings(ctx, plane, boot.Unit.Check)...)
 }
 
 func (a *app) printFindings(findings []doctor.Finding) {

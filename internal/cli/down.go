@@ -9,29 +9,31 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/cli/exit"
-	"slipway.dev/slipway/internal/cli/target"
 	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/home"
 	"slipway.dev/slipway/internal/local"
+	"slipway.dev/slipway/internal/local/boot"
+	"slipway.dev/slipway/internal/local/inventory"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
+
+// forcedLookTimeout is how long a forced purge waits for a plane to say what depends on it.
+const forcedLookTimeout = 2 * time.Minute
 
 func (a *app) down() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "down",
 		Short: "Stop the embedded management plane and the clusters on this machine",
-		Long:  "Stop the embedded management plane and the clusters on this machine. Their data stays, and `slipway up` brings them back.",
+		Long:  "Stop the embedded management plane and the clusters on this machine, and no longer start them at boot. Their data stays, and `slipway up` brings them back.",
 		Args:  cobra.NoArgs,
 	}
 	limited := timeoutFlag(cmd, 10*time.Minute)
 	purge := cmd.Flags().Bool("purge", false, "also delete them and all their data")
-	force := cmd.Flags().Bool("force", false, "with --purge, do not ask the plane which clusters depend on it; for one that no longer starts")
+	force := cmd.Flags().Bool("force", false, "with --purge, go on although something depends on the plane or it no longer starts; a plane whose keys may be needed is moved aside, and not deleted")
 	a.yesFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if a.flags.Kubeconfig != "" || a.flags.Context != "" {
@@ -47,93 +49,118 @@ func (a *app) down() *cobra.Command {
 		// Without a plane, what is in the directory is a server's of its own or no business of Slipway's.
 		if _, err := plane.State(); errors.Is(err, fs.ErrNotExist) {
 			a.tell("There is no management plane in %s.", string(dir))
-			return nil
+			return boot.For(plane).Remove(ctx)
+		}
+		if err := a.confirm(ctx, a.yes || !*purge, fmt.Sprintf("Delete the management plane in %s, its clusters and all their data?", dir)); err != nil {
+			return err
 		}
 		unlock, err := plane.Lock(ctx)
 		if err != nil {
 			return err
 		}
 		defer unlock()
-		if *purge && !*force {
-			if err := a.steps.Run("Looking for clusters that depend on the plane", func() error { return refusePurge(ctx, plane) }); err != nil {
-				return err
-			}
+		if *purge {
+			return a.purge(ctx, plane, *force)
 		}
-		if err := a.confirm(ctx, a.yes || !*purge, fmt.Sprintf("Delete the management plane in %s, its clusters and all their data?", dir)); err != nil {
-			return err
-		}
-		if err := a.steps.Run("Stopping the plane and its hosts", func() error { return plane.Stop(ctx, *force) }); err != nil || !*purge {
-			return err
-		}
-		return a.steps.Run("Deleting their data", func() error { return plane.Purge(ctx) })
+		return a.stopPlane(ctx, plane, *force)
 	}
 	return cmd
 }
 
-// refusePurge starts the API server of a stopped plane to ask it.
-func refusePurge(ctx context.Context, plane local.Plane) (err error) {
-	state, err := plane.State()
-	if err == nil && !state.Supervisor.Alive() {
-		var attended *local.Attended
-		if attended, err = plane.Attend(ctx, state); err == nil {
-			defer func() { err = errors.Join(err, attended.Stop(context.WithoutCancel(ctx))) }()
-			err = attended.Run(ctx, local.Etcd, local.APIServer)
-		}
-	}
-	var reasons []string
-	if err == nil {
-		reasons, err = readDependents(ctx, plane)
-	}
+// stopPlane removes the unit last, since a plane that runs would write it again.
+func (a *app) stopPlane(ctx context.Context, plane local.Plane, force bool) error {
+	return a.steps.Run("Stopping the plane and its hosts", func() error {
+		return errors.Join(plane.Stop(ctx, force), boot.For(plane).Remove(ctx))
+	})
+}
+
+// purge deletes no key that anything may need: it refuses, or with force moves the plane aside.
+func (a *app) purge(ctx context.Context, plane local.Plane, force bool) error {
+	var needs []string
+	err := a.steps.Run("Looking for what depends on the plane", func() (err error) {
+		needs, err = needsOf(ctx, plane, force)
+		return err
+	})
 	if err != nil {
-		return fmt.Errorf("%w\n`slipway down --purge --force` removes the plane without asking it", err)
+		return err
 	}
-	if len(reasons) > 0 {
-		return fmt.Errorf("the plane holds the only keys of clusters that must not be lost with it; delete them first: %s", conditions.List(reasons, "; "))
+	if err := a.stopPlane(ctx, plane, force); err != nil {
+		return err
 	}
+	var keepIn home.Dir
+	if len(needs) > 0 {
+		keepIn = plane.Home + home.Dir(".kept-"+time.Now().UTC().Format("20060102-150405"))
+	}
+	if err := a.steps.Run("Deleting their data", func() error { return plane.Purge(ctx, keepIn) }); err != nil || keepIn == "" {
+		return err
+	}
+	a.say("The plane's keys may still be needed: %s.", conditions.List(needs, "; "))
+	a.say("Its data and backups are kept in %s. With that directory as SLIPWAY_HOME, `slipway up --no-cluster` starts it again. Delete it once nothing needs them.", string(keepIn))
 	return nil
 }
 
-func readDependents(ctx context.Context, plane local.Plane) ([]string, error) {
-	to, err := (&target.Flags{Kubeconfig: plane.Home.Kubeconfig()}).Connect()
+// needsOf returns why a plane's keys must be kept. Without force, any such reason is an error.
+func needsOf(ctx context.Context, plane local.Plane, force bool) ([]string, error) {
+	looking := ctx
+	if force {
+		var cancel context.CancelFunc
+		looking, cancel = context.WithTimeout(ctx, forcedLookTimeout)
+		defer cancel()
+	}
+	managed, keys, err := readInventory(looking, plane)
+	registry := builtin.Catalog()
+	const forceHint = "`slipway down --purge --force` deletes the clusters on this machine, and moves the plane aside with its keys"
+	switch {
+	case err != nil && force:
+		return []string{"it did not say what depends on it"}, ctx.Err()
+	case err != nil:
+		return nil, fmt.Errorf("%w\n%s", err, forceHint)
+	case force:
+		return slices.Concat(managed.Elsewhere(registry), keys), nil
+	}
+	if reasons := dependents(managed.Clusters, managed.Machines, registry); len(reasons) > 0 {
+		return nil, fmt.Errorf("the plane holds the only keys of clusters that must not be lost with it; delete or move them first: %s\n%s", conditions.List(reasons, "; "), forceHint)
+	}
+	if len(keys) > 0 {
+		return nil, fmt.Errorf("the plane holds keys that may still be needed: %s\n%s", conditions.List(keys, "; "), forceHint)
+	}
+	return nil, nil
+}
+
+// readInventory starts the API server of a stopped plane to ask it.
+func readInventory(ctx context.Context, plane local.Plane) (managed inventory.Inventory, keys []string, err error) {
+	state, err := plane.State()
 	if err != nil {
-		return nil, err
+		return managed, nil, err
 	}
-	clusters, err := to.Clusters("").List(ctx, metav1.ListOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
+	if !state.Supervisor.Alive() {
+		var attended *local.Attended
+		if attended, err = plane.Attend(ctx, state); err != nil {
+			return managed, nil, err
+		}
+		defer func() { err = errors.Join(err, attended.Stop(context.WithoutCancel(ctx))) }()
+		if err := attended.Run(ctx, local.Etcd, local.APIServer); err != nil {
+			return managed, nil, err
+		}
 	}
+	api, err := plane.Client()
 	if err != nil {
-		return nil, err
+		return managed, nil, err
 	}
-	machines, err := to.Machines("").List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
+	if managed, err = inventory.Read(ctx, api); err != nil {
+		return managed, nil, err
 	}
-	return dependents(clusters.Items, machines.Items, builtin.Catalog()), nil
+	keys, err = managed.Keys(ctx, api)
+	return managed, keys, err
 }
 
 // dependents names what a purge would strand elsewhere, or destroy against its protection.
-// A driver that this program does not know counts as one that works elsewhere.
-func dependents(clusters []v1.Cluster, machines []v1.Machine, registry *drivers.Registry) (reasons []string) {
+func dependents(clusters []v1.Cluster, machines []v1.Machine, registry *drivers.Registry) []string {
+	reasons := inventory.Inventory{Clusters: clusters, Machines: machines}.Elsewhere(registry)
 	for _, cluster := range clusters {
-		name := cluster.Namespace + "/" + cluster.Name
-		var info drivers.Info
-		engine, err := registry.Engine(cluster.Spec.Engine.Driver)
-		if err == nil {
-			info = engine.Info()
-		}
-		neverRan := err != nil && cluster.Status.AppliedSpecHash == ""
-		if cluster.Spec.DeletionProtection {
-			reasons = append(reasons, name+" has deletionProtection")
-		} else if !info.Local && !info.Adopts && info.Machines != drivers.MachinesRequired && !neverRan {
-			reasons = append(reasons, name+" is run by the "+cluster.Spec.Engine.Driver+" engine")
+		if cluster.Protected() {
+			reasons = append(reasons, cluster.Namespace+"/"+cluster.Name+" has deletionProtection")
 		}
 	}
-	for _, m := range machines {
-		driver, err := registry.MachineDriver(m.Spec.Driver)
-		if err == nil && !driver.Info().Local || err != nil && m.Spec.ProviderID != "" {
-			reasons = append(reasons, m.Namespace+"/"+m.Spec.ClusterName+" has "+m.Spec.Driver+" machines")
-		}
-	}
-	return slices.Compact(slices.Sorted(slices.Values(reasons)))
+	return slices.Sorted(slices.Values(reasons))
 }

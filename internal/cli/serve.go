@@ -5,7 +5,6 @@ import (
 	"net"
 	"runtime"
 
-	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 	"k8s.io/utils/clock"
 
@@ -14,7 +13,6 @@ import (
 	"slipway.dev/slipway/internal/cli/output"
 	"slipway.dev/slipway/internal/home"
 	"slipway.dev/slipway/internal/leader"
-	"slipway.dev/slipway/internal/local"
 	"slipway.dev/slipway/internal/logging"
 	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/server"
@@ -83,20 +81,6 @@ func (a *app) serve() *cobra.Command {
 		return nil
 	}
 	return cmd
-}
-
-func planeCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "plane", Short: "Keep the embedded plane's processes running", Hidden: true, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			dir, err := home.Find()
-			if err != nil {
-				return err
-			}
-			logrus.SetLevel(logrus.InfoLevel)
-			return local.Plane{Home: dir}.Supervise(cmd.Context())
-		},
-	}
 }
 
 func (a *app) version() *cobra.Command {

@@ -63,6 +63,7 @@ With -f, apply those resources, or what convert makes of an RKE1 or k0sctl file.
 			return err
 		}
 		if *noCluster {
+			a.arrangeUpkeep(ctx)
 			a.say("The management plane is ready. `slipway kubeconfig --management` prints its kubeconfig.")
 			return requireServer(to)
 		}
@@ -73,8 +74,12 @@ With -f, apply those resources, or what convert makes of an RKE1 or k0sctl file.
 			return err
 		}
 		clusters, err := a.bringUp(ctx, to, documents, len(*files) == 0)
-		if err != nil || !*wait {
+		if err != nil {
 			return err
+		}
+		a.arrangeUpkeep(ctx)
+		if !*wait {
+			return nil
 		}
 		return a.awaitUp(ctx, to, clusters, started)
 	}

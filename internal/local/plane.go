@@ -11,7 +11,10 @@ import (
 	"path/filepath"
 	"time"
 
+	"k8s.io/client-go/tools/clientcmd"
+
 	"slipway.dev/slipway/internal/atomicfile"
+	"slipway.dev/slipway/internal/client"
 	"slipway.dev/slipway/internal/home"
 	"slipway.dev/slipway/internal/loopback"
 	"slipway.dev/slipway/internal/pki"
@@ -20,7 +23,12 @@ import (
 	"slipway.dev/slipway/internal/supervisor"
 )
 
-const formatVersion = 1
+const (
+	formatVersion = 1
+	// stateVersion is that of stateFile. It is 2 so that a Slipway which does not decrypt Secrets refuses the plane.
+	stateVersion = 2
+	stateFile    = "plane.json"
+)
 
 // Plane is the embedded plane of one state directory.
 type Plane struct{ Home home.Dir }
@@ -35,6 +43,7 @@ type State struct {
 	// Environment identifies the variables that the server was given.
 	Environment string           `json:"environment,omitempty"`
 	Supervisor  process.Identity `json:"supervisor,omitzero"`
+	Encryption  Encryption       `json:"encryption,omitzero"`
 }
 
 // Ports are on 127.0.0.1. They are kept from one start to the next while they are free.
@@ -53,13 +62,31 @@ func (p Plane) path(parts ...string) string {
 // LogDir holds a log for each process.
 func (p Plane) LogDir() string { return p.path("logs") }
 
+// BackupDir holds the plane's local backups.
+func (p Plane) BackupDir() string { return p.path("backups") }
+
+// BackupKey is the file with the key that opens them.
+func (p Plane) BackupKey() string { return p.path("pki", "backup.key") }
+
+// Binary is the Slipway binary that the plane runs.
+func (p Plane) Binary() string { return p.path("bin", Server) }
+
+// Client returns an administrator's client of the plane.
+func (p Plane) Client() (*client.Client, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", p.Home.Kubeconfig())
+	if err != nil {
+		return nil, err
+	}
+	return client.New(config)
+}
+
 // State returns the plane's record, or fs.ErrNotExist if it has never been started.
 func (p Plane) State() (State, error) {
-	return statefile.Read[State](p.path("plane.json"), formatVersion)
+	return statefile.Read[State](p.path(stateFile), stateVersion)
 }
 
 func (p Plane) save(state State) error {
-	return statefile.Write(p.path("plane.json"), formatVersion, state)
+	return statefile.Write(p.path(stateFile), stateVersion, state)
 }
 
 func (p Plane) supervisor() *supervisor.Supervisor {
@@ -72,14 +99,20 @@ func (p Plane) Prepare(state *State) error {
 	if err := loopback.Ports(&ports.Etcd, &ports.EtcdPeer, &ports.API, &ports.Server); err != nil {
 		return err
 	}
-	return p.writeFiles(*state)
+	if err := p.undoHalfReplacement(); err != nil {
+		return err
+	}
+	return p.writeFiles(state)
 }
 
-func (p Plane) writeFiles(state State) error {
+func (p Plane) writeFiles(state *State) error {
 	for _, dir := range []string{"pki", "bin", "logs"} {
 		if err := os.MkdirAll(p.path(dir), 0o700); err != nil {
 			return fmt.Errorf("make the state directory: %w", err)
 		}
+	}
+	if err := p.ensureKey(state); err != nil {
+		return err
 	}
 	// The links give the processes their usual names.
 	for name, program := range state.Programs {
@@ -92,7 +125,7 @@ func (p Plane) writeFiles(state State) error {
 	if err := p.writeCredentials(state.Ports, time.Now()); err != nil {
 		return fmt.Errorf("write the plane's credentials: %w", err)
 	}
-	return p.save(state)
+	return p.save(*state)
 }
 
 // keys are the plane's own. etcd has an authority apart, so that no client of the API server is one of etcd.

@@ -21,6 +21,9 @@ const (
 	ControllerManager = "kube-controller-manager"
 )
 
+// etcdMember is the name of etcd's one member.
+const etcdMember = "plane"
+
 // environment is what the server gets of this process's: its own variables, and those that downloads need.
 func (p Plane) environment() []string {
 	kept := slices.DeleteFunc(os.Environ(), func(variable string) bool {
@@ -63,16 +66,16 @@ func (p Plane) specs(state State, names ...string) []supervisor.Spec {
 		{
 			Name: Etcd,
 			Command: []string{
-				p.path("bin", Server), "etcd", "--name=plane", "--data-dir=" + p.path("etcd"), "--log-level=warn", "--quota-backend-bytes=8589934592",
+				p.path("bin", Server), "etcd", "--name=" + etcdMember, "--data-dir=" + p.path(etcdDir), "--log-level=warn", "--quota-backend-bytes=8589934592",
 				"--listen-client-urls=" + clients, "--advertise-client-urls=" + clients,
-				"--listen-peer-urls=" + peers, "--initial-advertise-peer-urls=" + peers, "--initial-cluster=plane=" + peers,
+				"--listen-peer-urls=" + peers, "--initial-advertise-peer-urls=" + peers, "--initial-cluster=" + etcdMember + "=" + peers,
 				"--client-cert-auth", "--trusted-ca-file=" + etcdCA, "--cert-file=" + etcdCert, "--key-file=" + etcdCert,
 				"--peer-client-cert-auth", "--peer-trusted-ca-file=" + etcdCA, "--peer-cert-file=" + etcdCert, "--peer-key-file=" + etcdCert,
 				// A single member has nobody to lose an election to.
 				"--heartbeat-interval=20", "--election-timeout=100", "--watch-progress-notify-interval=5s",
 			},
 			Probe:     &agentapi.Probe{URL: clients + "/readyz", CAFile: etcdCA, ClientFile: etcdCert},
-			NeedsPath: p.path("etcd", "member"),
+			NeedsPath: p.path(etcdDir, "member"),
 		},
 		{
 			Name: APIServer, After: []string{Etcd}, Probe: p.apiProbe(ports),
@@ -83,7 +86,7 @@ func (p Plane) specs(state State, names ...string) []supervisor.Spec {
 				"--tls-cert-file=" + p.path("pki", "apiserver.pem"), "--tls-private-key-file=" + p.path("pki", "apiserver.pem"),
 				"--anonymous-auth=false", "--client-ca-file=" + p.path("pki", "ca.crt"), "--authorization-mode=RBAC",
 				"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file=" + signingKey, "--service-account-signing-key-file=" + signingKey,
-				"--shutdown-watch-termination-grace-period=1s",
+				"--shutdown-watch-termination-grace-period=1s", "--encryption-provider-config=" + p.EncryptionKey(),
 			},
 		},
 		{

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -18,8 +19,8 @@ import (
 const crashLimit = 3
 
 // Supervise keeps the plane's processes running until ctx ends, and leaves them so.
-// It is the whole of the background process that Start makes.
-func (p Plane) Supervise(ctx context.Context) error {
+// It is the whole of the background process that Start makes. upkeep runs beside it, and is waited for.
+func (p Plane) Supervise(ctx context.Context, upkeep func(context.Context)) error {
 	syscall.Umask(0o077)
 	self, _, err := process.Inspect(os.Getpid())
 	if err != nil {
@@ -31,6 +32,11 @@ func (p Plane) Supervise(ctx context.Context) error {
 	if err != nil || state.Supervisor != self {
 		return errors.Join(errors.New("the plane is started by `slipway up`"), err)
 	}
+	ctx, stop := context.WithCancel(ctx)
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer stop()
+	background.Go(func() { upkeep(ctx) })
 	keeper, ended := p.supervisor(), make(chan error, 1)
 	go func() { ended <- keeper.Run(ctx) }()
 	var reported string

@@ -16,6 +16,7 @@ import (
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/dockersite"
+	"slipway.dev/slipway/internal/home"
 	"slipway.dev/slipway/internal/process"
 	"slipway.dev/slipway/internal/sandbox"
 	"slipway.dev/slipway/internal/statefile"
@@ -42,12 +43,25 @@ func (p Plane) Start(ctx context.Context, version string, programs map[string]st
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	if err := p.CheckKey(state); err != nil {
+		return err
+	}
+	if p.HasData() && !state.Encryption.Complete {
+		waiting("its Secrets to be encrypted")
+		if err := state.Supervisor.End(ctx, syscall.SIGTERM); err != nil {
+			return err
+		}
+		state.Version, state.Programs = version, programs
+		if err := p.encryptSecrets(ctx, &state); err != nil {
+			return fmt.Errorf("encrypt the plane's Secrets: %w; nothing is lost, and `slipway up` tries again", err)
+		}
+	}
 	running := state.Supervisor.Alive()
 	if !running || !maps.Equal(state.Programs, programs) || state.Environment != p.environmentDigest() {
 		state.Version, state.Programs, state.Environment = version, programs, p.environmentDigest()
 		if running {
 			// The next supervisor adopts the processes, and restarts those that have changed.
-			err = errors.Join(state.Supervisor.End(ctx, syscall.SIGTERM), p.writeFiles(state))
+			err = errors.Join(state.Supervisor.End(ctx, syscall.SIGTERM), p.writeFiles(&state))
 		} else if err = p.stopProcesses(ctx); err == nil {
 			err = p.Prepare(&state)
 		}
@@ -74,12 +88,15 @@ func (p Plane) Start(ctx context.Context, version string, programs map[string]st
 }
 
 func (p Plane) detach(state *State) error {
+	if err := p.saveEnvironment(); err != nil {
+		return err
+	}
 	log, err := os.OpenFile(p.path("logs", "supervisor.log"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	cmd := exec.Command(p.path("bin", Server), "plane")
+	cmd := exec.Command(p.Binary(), "plane")
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = "/", log, log, &syscall.SysProcAttr{Setsid: true}
 	cmd.Env = append(p.environment(), "PATH="+os.Getenv("PATH")+":"+sandbox.Path)
 	recorded, err := cmd.StdinPipe()
@@ -129,7 +146,8 @@ func (p Plane) Stop(ctx context.Context, force bool) error {
 }
 
 // Purge removes a stopped plane and its sandbox hosts. Files in the state directory that are not Slipway's stay.
-func (p Plane) Purge(ctx context.Context) error {
+// Unless keepIn is empty, the plane's own files are moved into that new state directory and not deleted.
+func (p Plane) Purge(ctx context.Context, keepIn home.Dir) error {
 	err := sandbox.Each(p.Home.Sandbox(), func(n sandbox.Network) error {
 		if _, err := n.State(); errors.Is(err, fs.ErrNotExist) {
 			return nil
@@ -143,9 +161,24 @@ func (p Plane) Purge(ctx context.Context) error {
 		return fmt.Errorf("%w; if that engine is gone for good, delete %s", err, p.Home.Docker())
 	}
 	_ = os.Remove(p.Home.Sandbox())
+	if keepIn != "" {
+		if err := p.moveTo(keepIn); err != nil {
+			return fmt.Errorf("the hosts are deleted, but the plane stays in %s, since it holds keys and cannot be moved: %w; copy that directory to a safe place, and then delete it", p.Home.Plane(), err)
+		}
+	}
 	for _, path := range []string{p.Home.Simulated(), p.Home.ServerLock(), p.Home.Plane()} {
 		err = errors.Join(err, os.RemoveAll(path))
 	}
 	_ = os.Remove(string(p.Home))
 	return err
+}
+
+func (p Plane) moveTo(dir home.Dir) error {
+	if err := os.Mkdir(string(dir), 0o700); err != nil {
+		return err
+	}
+	if err := os.Rename(p.Home.Plane(), dir.Plane()); err != nil {
+		return errors.Join(err, os.Remove(string(dir)))
+	}
+	return nil
 }

@@ -59,12 +59,20 @@ func prepare(t testing.TB, copies, files map[string]string, enable ...string) []
 // this machine's files. It returns the console's text, and fails the test if the script does.
 func Run(t testing.TB, copies map[string]string, script string) string {
 	t.Helper()
+	return RunOnEachBoot(t, copies, script, 1)
+}
+
+// RunOnEachBoot is Run for a guest that boots several times from one disk. Each boot ends as in a power cut.
+func RunOnEachBoot(t testing.TB, copies map[string]string, script string, boots int) (consoles string) {
+	t.Helper()
 	command := prepare(t, copies, map[string]string{"/test.sh": script, "/etc/systemd/system/test.service": unit}, "test.service")
-	console := debian.Run(t, slices.Concat([]string{"timeout", "45m"}, command, []string{"-nic", "none", "-no-reboot"})...)
-	if !strings.Contains(console, "guest script ended with 0") {
-		t.Fatalf("the guest's script failed:\n%s", console)
+	for range boots {
+		console := debian.Run(t, slices.Concat([]string{"timeout", "45m"}, command, []string{"-nic", "none", "-no-reboot"})...)
+		if consoles += console; !strings.Contains(console, "guest script ended with 0") {
+			t.Fatalf("the guest's script failed:\n%s", consoles)
+		}
 	}
-	return console
+	return consoles
 }
 
 // Server boots a guest whose root logs in by a key, at a port of this machine's loopback. It can reach nothing itself.

@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"slipway.dev/slipway/internal/doctor"
+	"slipway.dev/slipway/internal/home"
+	"slipway.dev/slipway/internal/local"
+	"slipway.dev/slipway/internal/local/boot"
+	"slipway.dev/slipway/internal/local/upkeep"
+)
+
+func planeCommand() *cobra.Command {
+	hidden := func(use, short string, run func(local.Plane, context.Context) error) *cobra.Command {
+		return &cobra.Command{Use: use, Short: short, Hidden: true, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+			dir, err := home.Find()
+			if err != nil {
+				return err
+			}
+			logrus.SetLevel(logrus.InfoLevel)
+			return run(local.Plane{Home: dir}, cmd.Context())
+		}}
+	}
+	cmd := hidden("plane", "Keep the embedded plane's processes running", func(plane local.Plane, ctx context.Context) error {
+		keeper := &upkeep.Keeper{Plane: plane, Now: time.Now}
+		if boot.Wanted() {
+			keeper.Unit = new(boot.For(plane))
+		}
+		return plane.Supervise(ctx, keeper.Run)
+	})
+	cmd.AddCommand(hidden("resume", "Start the embedded plane as it was last started", local.Plane.Resume))
+	return cmd
+}
+
+// upkeepFindings reports on a running plane's backups and its start at boot. settle is boot.Unit's Check or Enable.
+func upkeepFindings(ctx context.Context, plane local.Plane, settle func(boot.Unit, context.Context) error) []doctor.Finding {
+	findings := []doctor.Finding{upkeep.BackupFinding(plane)}
+	if !boot.Wanted() {
+		return findings
+	}
+	finding, needed := upkeep.BootFinding(ctx, plane, func(ctx context.Context) error { return settle(boot.For(plane), ctx) })
+	if needed {
+		findings = append(findings, finding)
+	}
+	return findings
+}
+
+// arrangeUpkeep has the embedded plane start at boot if it must, and warns of what cannot be arranged.
+func (a *app) arrangeUpkeep(ctx context.Context) {
+	dir, err := home.Find()
+	if err != nil || a.flags.Named() {
+		return
+	}
+	for _, finding := range upkeepFindings(ctx, local.Plane{Home: dir}, boot.Unit.Enable) {
+		if finding.Problem != "" {
+			a.tell("Warning: %s: %s. To fix it, %s.", finding.Name, finding.Problem, finding.Fix)
+		}
+	}
+}
