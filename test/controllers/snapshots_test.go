@@ -15,6 +15,7 @@ import (
 	"slipway.dev/slipway/internal/simulation"
 	"slipway.dev/slipway/internal/snapshot"
 	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/testenv"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -251,5 +252,14 @@ func TestSnapshotNamesDoNotCollide(t *testing.T) {
 	ofA, _ := e.snapshotFile("a", "keep")
 	if ofB, _ := e.snapshotFile("b", "keep"); ofA == nil || ofB != nil {
 		t.Errorf("after deleting b's, a has %d bytes and b has %d", len(ofA), len(ofB))
+	}
+}
+
+func TestDisabledIsRefusedBesideWhatItWouldIgnore(t *testing.T) {
+	t.Parallel()
+	e := &env{Env: testenv.New(t, nil)}
+	for field, value := range map[string]string{"schedule": "'@every 1h'", "retention": "3"} {
+		e.Apply("Cluster", "a", controlPlaneOf(1, "small")+"snapshots: {disabled: true, "+field+": "+value+"}")
+		e.Await("a", v1.ClusterFailed, "spec.snapshots."+field+": would be ignored")
 	}
 }
