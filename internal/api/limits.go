@@ -1,7 +1,6 @@
 package api
 
 import (
-	"context"
 	"math"
 	"net"
 	"net/http"
@@ -72,12 +71,8 @@ func address(r *http.Request) string {
 }
 
 // planTurn waits for a turn to make a plan.
-func (c *call) planTurn() (done func(), err error) { return c.api.limits.planFor(c.ctx, c.user) }
-
-func (l *limits) plan(ctx context.Context) (done func(), err error) { return l.planFor(ctx, "") }
-
-func (l *limits) planFor(ctx context.Context, user string) (done func(), err error) {
-	done, ok := l.plans.await(ctx, user, 1)
+func (c *call) planTurn() (done func(), err error) {
+	done, ok := c.api.limits.plans.await(c.ctx, c.user, 1)
 	if !ok {
 		return nil, refuse(wire.TooManyRequests, "the server is busy with other plans; try again in a moment")
 	}
