@@ -113,15 +113,11 @@ func editAsYAML(p *page, s *site) {
 	p.press("Edit")
 	p.click("#as-YAML", "")
 	p.sees("#yaml", `max-pods: "200"`, "approval: Automatic", "!slipway.dev/id")
-	retype := func(old, text string) {
-		until[bool](p, `(old) => { const e = document.querySelector('#yaml'), at = e.value.indexOf(old); e.focus(); e.setSelectionRange(at, at + old.length); return true }`, old)
-		p.keys(text)
-	}
-	retype("approval: Automatic", "approvel: Manual")
+	p.replaceInYAML("approval: Automatic", "approvel: Manual")
 	p.press("Review the plan")
 	p.sees("#yaml-faults", "Line ", `did you mean "approval"`)
 	p.check("yaml")
-	retype("approvel", "approval")
+	p.replaceInYAML("approvel", "approval")
 	p.click("#as-Form", "")
 	p.press("Review the plan")
 	p.sees("dialog .notice", "manages what you are changing", "spec.approval")
@@ -185,6 +181,10 @@ func watchARollout(p *page, s *site) {
 	}
 	p.press("Overview")
 	s.Patch("Cluster", "shop", pools("{}"))
+	// The edit drops approval, and so needs it one last time.
+	p.press("Review and approve")
+	p.sees("dialog", "Remove a guard")
+	p.click("dialog button", "Approve")
 	p.sees("main", "8 of 8 ready", "waiting for nothing")
 	s.Patch("Cluster", "shop", pools("{delay: 1h}"))
 	p.sees(`[data-group="batch"]`, "Rolling out: 0 of 2", "Starting")

@@ -91,7 +91,7 @@ func until[T any](p *page, function string, args ...string) (value T) {
 	list, _ := json.Marshal(args)
 	await.Nil(p.t, func() (err error) {
 		if value, err = chromedp.Run(p.ctx, chromedp.Evaluate[T](fmt.Sprintf("(%s)(...%s ?? [])", function, list))); err != nil {
-			text, _ := chromedp.Run(p.ctx, chromedp.Evaluate[string]("document.body.innerText"))
+			text, _ := chromedp.Run(p.ctx, chromedp.Evaluate[string](`[...document.querySelectorAll('dialog, .notice, .fault'), document.body].map((e) => e.innerText).join('\n')`))
 			err = fmt.Errorf("%w\nThe page says:\n%.3000s", err, text)
 		}
 		return err

@@ -2,17 +2,25 @@
 import { clusterPath, path, request } from './api.js';
 import { h } from './dom.js';
 import { ask } from './form.js';
+import { isProtected, outlivesDeletion } from './guards.js';
 import { actionList, withPlan } from './plan.js';
 import { confirmByName, dialog, notice, toast } from './widgets.js';
 
 const done = (text) => (result) => result && toast(text);
 
+/** announce returns what says, of a confirmed plan, that its change has started or what it waits for. */
+const announce = (started) => (plan) => {
+  const held = plan.changes.find((change) => change.plan?.held)?.plan.held;
+  toast(held ? `The change is saved. It waits for ${held}.` : started);
+};
+
 export function scale(cluster, pool, replicas) {
   const value = { pool, replicas };
   const help = ['control-plane', 'etcd'].includes(pool) ? 'An odd number, so that etcd has a clear majority.' : 'Machines that go are drained first.';
   const { body, failed } = ask(value, (form) => form.field({ type: 'integer' }, ['replicas'], { label: 'Machines', help, wide: true }));
-  const submit = async () => (await withPlan({ title: `Plan for scaling ${pool}`, action: 'Scale' }, 'POST', `${clusterPath(cluster)}/scale`, { body: value })) ?? false;
-  dialog({ title: `Scale ${pool}`, action: 'Review the plan', body, failed, submit }).then(done(`${pool} is being scaled.`));
+  const confirmed = announce(`${pool} is being scaled.`);
+  const submit = async () => (await withPlan({ title: `Plan for scaling ${pool}`, action: 'Scale', confirmed }, 'POST', `${clusterPath(cluster)}/scale`, { body: value })) ?? false;
+  dialog({ title: `Scale ${pool}`, action: 'Review the plan', body, failed, submit });
 }
 
 export function upgrade(cluster) {
@@ -21,8 +29,9 @@ export function upgrade(cluster) {
     form.field({ type: 'string' }, ['version'], { label: 'To version', wide: true, help: `${now ? `It runs ${now}. ` : ''}Slipway goes through each minor version on the way.` }),
     form.choice(['force'], { label: 'If APIs that it removes have been used', wide: true }, [[undefined, 'Stop, and say which'], [true, 'Go on all the same']]),
   ]);
-  const submit = async () => (await withPlan({ title: `Plan for ${value.version}`, action: 'Upgrade' }, 'POST', `${clusterPath(cluster)}/upgrade`, { body: value })) ?? false;
-  dialog({ title: `Upgrade ${cluster.metadata.name}`, action: 'Review the plan', body, failed, submit }).then(done('The upgrade is under way.'));
+  const confirmed = announce('The upgrade is under way.');
+  const submit = async () => (await withPlan({ title: `Plan for ${value.version}`, action: 'Upgrade', confirmed }, 'POST', `${clusterPath(cluster)}/upgrade`, { body: value })) ?? false;
+  dialog({ title: `Upgrade ${cluster.metadata.name}`, action: 'Review the plan', body, failed, submit });
 }
 
 export function approve(cluster) {
@@ -33,15 +42,20 @@ export function approve(cluster) {
 
 export const retry = (cluster) => request('POST', `${clusterPath(cluster)}/retry`).then(done('It is tried again.'), (error) => toast(error.message));
 
-export function kubeconfig(cluster) {
+export function kubeconfig(cluster, mayAdmin) {
   const issues = cluster.status?.driver === 'native';
-  const value = issues ? { ttl: '8h' } : {};
+  const value = {};
+  const credentials = [[undefined, 'A certificate in your name'], [true, 'The stored admin credential']];
+  const lifetimes = [[undefined, 'The default: 24 hours, or a year for an API on loopback'], ['1h', '1 hour'], ['8h', '8 hours']];
   const { body, failed } = ask(value, (form) => [
     h('p.wide', 'Whoever has this file may do everything in the cluster.'),
-    issues && form.choice(['ttl'], { label: 'It works for', wide: true }, [['1h', '1 hour'], ['8h', '8 hours'], ['168h', '7 days'], [undefined, 'As long as the admin’s certificate']]),
+    issues && mayAdmin && form.choice(['admin'], { label: 'Credential', wide: true }, credentials, () => form.draw()),
+    value.admin && h('div.wide', notice('warn', '', h('p', 'The admin credential names nobody and cannot be revoked. Its download is recorded in the audit log.'))),
+    issues && !value.admin && form.choice(['ttl'], { label: 'It works for', wide: true }, lifetimes),
   ]);
   const submit = async () => {
-    const answer = await request('POST', `${clusterPath(cluster)}/kubeconfig`, { body: value });
+    const answer = await request('POST', `${clusterPath(cluster)}/kubeconfig`, { body: value.admin ? { admin: true } : value });
+    if (answer.expires) toast(`The kubeconfig works until ${new Date(answer.expires).toLocaleString()}.`);
     const href = URL.createObjectURL(new Blob([answer.kubeconfig], { type: 'application/octet-stream' }));
     h('a', { href, download: `${cluster.metadata.name}.kubeconfig` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
@@ -56,37 +70,58 @@ export function takeSnapshot(cluster) {
   dialog({ title: 'Take a snapshot', action: 'Take it', body, failed, submit }).then(done('The snapshot is being taken.'));
 }
 
+export const snapshotName = (snapshot) => snapshot.spec.snapshotName ?? snapshot.metadata.name;
 const snapshotPath = (cluster, snapshot) => clusterPath(cluster) + path`/snapshots/${snapshot.metadata.name}`;
 
 export function restore(cluster, snapshot) {
   const taken = new Date(snapshot.status.takenAt).toLocaleString();
   confirmByName({
-    title: `Restore ${snapshot.metadata.name}`, action: 'Restore', name: cluster.metadata.name,
-    body: notice('warn', '', h('p', `All that was written to the cluster since ${taken} is lost, and its API is away meanwhile.`)),
-    submit: () => request('POST', `${snapshotPath(cluster, snapshot)}/restore`),
+    title: `Restore ${snapshotName(snapshot)}`, action: 'Restore', name: cluster.metadata.name,
+    body: notice('warn', '', h('p', `All that was written to the cluster since ${taken} is lost, and its API is away meanwhile.`), h('p', 'A snapshot of the present data is taken first, if etcd can give one.')),
+    submit: () => request('POST', `${snapshotPath(cluster, snapshot)}/restore`, { query: { uid: snapshot.metadata.uid } }),
   }).then(done('The restore is under way.'));
 }
 
 export function deleteSnapshot(cluster, snapshot) {
   dialog({
-    title: `Delete ${snapshot.metadata.name}`, action: 'Delete', danger: true, body: h('p', 'Every copy of it is deleted, on its machine and in S3.'),
-    submit: () => request('DELETE', snapshotPath(cluster, snapshot)),
+    title: `Delete ${snapshotName(snapshot)}`, action: 'Delete', danger: true, body: h('p', 'Every copy of it is deleted, on the machines and in S3.'),
+    submit: () => request('DELETE', snapshotPath(cluster, snapshot), { query: { uid: snapshot.metadata.uid } }),
   }).then(done('The snapshot is being deleted.'));
 }
 
-export function deleteMachine({ metadata: { namespace, name, uid } }) {
+/** localData lists what a machine holds that exists nowhere else. */
+export function localData(machine) {
+  const { claims = [], unmanagedPods = [] } = machine.status?.localData ?? {};
+  const list = (title, names) => names.length > 0 && [h('p', h('b', title)), h('ul.diff', names.map((name) => h('li', name)))];
+  return [list('Claims of its local volumes', claims), list('Pods that no controller would create again', unmanagedPods)];
+}
+
+export function deleteMachine(machine) {
+  const { namespace, name, uid } = machine.metadata;
+  const discard = h('input', { type: 'checkbox', name: 'discardData' });
   confirmByName({
-    title: 'Delete this machine', action: 'Delete', name, body: h('p', 'It is drained and removed. If it belongs to a pool or a control plane, another takes its place.'),
-    submit: () => request('DELETE', path`/v1/namespaces/${namespace}/machines/${name}`, { query: { uid } }),
-  }).then(done(`${name} is being deleted.`));
+    title: 'Delete this machine', action: 'Delete', name,
+    body: [
+      h('p', 'It is drained and removed. If it belongs to a pool or a control plane, another takes its place.'),
+      localData(machine),
+      h('div.field', h('label.inline', discard, 'Discard the data of its local volumes'),
+        h('p.help', 'This cannot be undone. Without it, a machine with local volumes is held until their claims are deleted.')),
+    ],
+    submit: () => request('DELETE', path`/v1/namespaces/${namespace}/machines/${name}`, { query: { uid, discardData: discard.checked } }),
+  }).then(done(`The deletion of ${name} is requested.`));
 }
 
 export function deleteCluster(cluster) {
-  const { name, uid } = cluster.metadata;
-  const kept = cluster.spec.deletionPolicy === 'Orphan' || ['imported', 'local'].includes(cluster.spec.engine?.driver);
+  const { name, uid, generation } = cluster.metadata;
+  const title = `Delete ${name}`;
+  if (isProtected(cluster)) {
+    const remedy = cluster.spec.deletionProtection ? 'Edit it to turn deletion protection off first.' : 'The edit that turns the protection off has not been applied yet.';
+    dialog({ title, body: notice('idle', '', h('p', `This cluster is protected from deletion. ${remedy}`)) });
+    return;
+  }
+  const outcome = outlivesDeletion(cluster) ? 'Slipway lets go of this cluster, which runs on.' : 'The cluster, its machines and all data on them are destroyed. This cannot be undone.';
   confirmByName({
-    title: `Delete ${name}`, action: 'Delete the cluster', name,
-    body: notice('warn', '', h('p', kept ? 'Slipway lets go of this cluster, which runs on.' : 'The cluster, its machines and all data on them are destroyed. This cannot be undone.')),
-    submit: () => request('DELETE', clusterPath(cluster), { query: { uid } }),
+    title, action: 'Delete the cluster', name, body: notice('warn', '', h('p', outcome)),
+    submit: () => request('DELETE', clusterPath(cluster), { query: { uid, generation } }),
   }).then(done(`${name} is being deleted.`));
 }

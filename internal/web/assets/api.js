@@ -1,4 +1,5 @@
 // The REST API, as the pages use it.
+import { parseJSON, toJSON } from './json.js';
 
 /** path escapes each value that is put into it. */
 export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.map(encodeURIComponent));
@@ -9,9 +10,9 @@ export const clusterPage = ({ metadata: m }) => path`/clusters/${m.namespace}/${
 export const news = new EventTarget();
 
 export class Refusal extends Error {
-  constructor({ status, reason, message, fields = [] }) {
+  constructor({ status, reason, message, fields = [], plan }) {
     super(message);
-    Object.assign(this, { status, reason, fields });
+    Object.assign(this, { status, reason, fields, plan });
   }
 }
 
@@ -23,7 +24,7 @@ async function call(method, url, { body, yaml, query = {}, tag, signal } = {}) {
   const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value)).toString();
   let response;
   try {
-    response = await fetch(search ? `${url}?${search}` : url, { method, headers, signal, body: body ? JSON.stringify(body) : yaml });
+    response = await fetch(search ? `${url}?${search}` : url, { method, headers, signal, body: body ? toJSON(body) : yaml });
   } catch (error) {
     throw signal?.aborted ? error : new Refusal({ status: 503, reason: 'ServiceUnavailable', message: 'The Slipway server does not answer.' });
   }
@@ -33,13 +34,13 @@ async function call(method, url, { body, yaml, query = {}, tag, signal } = {}) {
   throw new Refusal(answer.error ?? { status: response.status, message: `The server answers ${response.status}.` });
 }
 
-export const request = async (...args) => (await call(...args)).json();
+export const request = async (...args) => parseJSON(await (await call(...args)).text());
 export const get = (url, options) => request('GET', url, options);
 
 /** getTagged returns a resource, and the tag that an update of it has to show. */
 export async function getTagged(url, options) {
   const response = await call('GET', url, options);
-  return { object: await response.json(), tag: response.headers.get('ETag') };
+  return { object: parseJSON(await response.text()), tag: response.headers.get('ETag') };
 }
 
 function remembered(load) {
@@ -92,7 +93,7 @@ async function follow(query, signal, changed) {
   for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
     const lines = (rest + chunk.value).split('\n');
     rest = lines.pop();
-    const events = lines.filter((line) => line.startsWith('data: ')).map((line) => JSON.parse(line.slice(6)));
+    const events = lines.filter((line) => line.startsWith('data: ')).map((line) => parseJSON(line.slice(6)));
     for (const { type, object } of events) {
       if (type === 'synced') synced = true;
       else if (type === 'put') objects.set(object.metadata.uid, object);

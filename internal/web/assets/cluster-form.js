@@ -18,13 +18,19 @@ function config(form, schema, at) {
   return [fields, h('div.wide', form.faults(at))];
 }
 
+/** What a machine or an engine had for each driver, which comes back if that driver is chosen again. */
+const setAside = new WeakMap();
+
 /** driverFields is the choice of a driver, and then all that this driver takes. */
 function driverFields(form, drivers, role, at, { changed, disabled, label }) {
   const name = form.get([...at, 'driver']);
   const about = described(drivers, role, name);
   const help = drivers.find((driver) => driver.metadata.name === name)?.status?.description;
   const choose = () => {
-    for (const key of ['config', 'credentialSecret']) form.set([...at, key], undefined);
+    const holder = form.get(at) ?? {};
+    const aside = setAside.get(holder) ?? new Map();
+    setAside.set(holder, aside.set(name, { ...holder }));
+    for (const key of ['config', 'credentialSecret']) form.set([...at, key], aside.get(holder.driver)?.[key]);
     changed?.();
     form.draw();
   };

@@ -2,11 +2,12 @@
 import * as actions from './actions.js';
 import { clusterPage, clusterPath, get, live, rights } from './api.js';
 import { every, fill, h, icon, patch, soon } from './dom.js';
+import { isProtected, needsApproval } from './guards.js';
 import { logsTab } from './logs.js';
 import { actionList } from './plan.js';
 import { topology } from './topology.js';
 import { editable, toYAML } from './values.js';
-import { badge, button, empty, expiry, facts, labels, menu, notice, phaseOf, problem, prose, sentence, table, tone, when } from './widgets.js';
+import { badge, button, count, empty, expiry, facts, labels, menu, notice, phaseOf, problem, prose, sentence, table, tone, when } from './widgets.js';
 
 const titles = {
   Pending: 'Getting ready', Provisioning: 'Being created', Updating: 'Being changed', Deleting: 'Being deleted',
@@ -21,7 +22,7 @@ function header({ cluster, may }) {
     h('header.heading',
       h('div.row', h('h1', { tabindex: -1 }, name), h('span', { id: 'phase' }, badge(phaseOf(cluster))), labels(all)),
       h('div.row',
-        made && may.has('create clusters/kubeconfig') && cluster.spec.engine?.driver !== 'local' && button('Kubeconfig', () => actions.kubeconfig(cluster), { image: 'download' }),
+        made && may.has('create clusters/kubeconfig') && cluster.spec.engine?.driver !== 'local' && button('Kubeconfig', () => actions.kubeconfig(cluster, may.has('create clusters/admin-kubeconfig')), { image: 'download' }),
         made && managed && may.has('patch clusters') && button('Upgrade', () => actions.upgrade(cluster), { image: 'up' }),
         may.has('update clusters') && h('a.button.primary', { href: `${clusterPage(cluster)}/edit` }, icon('edit'), 'Edit'),
         menu('More',
@@ -38,7 +39,7 @@ function situation({ cluster, may, report }) {
   // The report goes deeper than the status, and is used while it is about the same state.
   const { cause = { what: failure?.message ?? message, ...failure }, chain = [] } = report?.about === phase + message ? report : {};
   const shade = plan || phase === 'Ready' ? 'warn' : tone(phase);
-  const approvable = plan && cluster.spec.approval === 'Manual' && cluster.metadata.annotations?.['slipway.dev/approved-plan'] !== plan.hash;
+  const approvable = plan && needsApproval(cluster) && cluster.metadata.annotations?.['slipway.dev/approved-plan'] !== plan.hash;
   return notice(shade, plan ? 'A change is held' : titles[phase] ?? phase,
     h('p.cause.lines', prose(sentence(cause.what))),
     (cause.since || cause.nextRetry) && h('p.under', cause.since && ['Began ', when(cause.since), '. '], cause.nextRetry && ['Tried again ', when(cause.nextRetry), '.']),
@@ -54,21 +55,34 @@ function situation({ cluster, may, report }) {
 function timeline({ moments }, most) {
   if (moments instanceof Error) return problem(moments);
   if (!moments) return h('p.loading', 'Loading…');
-  return h('ol.timeline', moments.slice(0, most).map(({ time, object, reason, message, warning, count }) =>
+  return h('ol.timeline', moments.slice(0, most).map(({ time, object, reason, message, warning, count: times }) =>
     h('li', { class: warning ? 'warn' : reason === 'Ready' && 'good' },
-      h('div', h('b', reason.replace(/([a-z])([A-Z])/g, (_, a, b) => `${a} ${b.toLowerCase()}`)), count && h('span.tag', `${count} times`), when(time)),
+      h('div', h('b', reason.replace(/([a-z])([A-Z])/g, (_, a, b) => `${a} ${b.toLowerCase()}`)), times && h('span.tag', `${times} times`), when(time)),
       message && !message.toLowerCase().endsWith(` is ${reason.toLowerCase()}`) && h('p', prose(sentence(message))),
       h('div.under', object))));
+}
+
+function lastSnapshot({ spec, status = {} }) {
+  const off = spec.snapshots?.disabled && h('span.tag', 'schedule off');
+  if (status.lastSnapshot) return [when(status.lastSnapshot), off];
+  return status.driver === 'native' && [h('span', 'None yet'), off];
+}
+
+function scheduleOf({ spec, status = {} }) {
+  const { disabled, schedule = '@every 12h', retention = 5 } = spec.snapshots ?? {};
+  if (disabled) return 'Scheduled snapshots are turned off.';
+  if (status.driver !== 'native' && !spec.snapshots) return '';
+  return `They are taken on the schedule \`${schedule}\`, of which the last ${retention} are kept.`;
 }
 
 function snapshots({ cluster, may, all }) {
   const taken = all('EtcdSnapshot').sort((a, b) => (b.status?.takenAt ?? '~').localeCompare(a.status?.takenAt ?? '~'));
   const take = may.has('create etcdsnapshots') && button('Take a snapshot', () => actions.takeSnapshot(cluster), { image: 'plus' });
-  const schedule = cluster.spec.snapshots?.schedule ? `Taken on the schedule \`${cluster.spec.snapshots.schedule}\`.` : 'One is taken before each upgrade. `spec.snapshots.schedule` has them taken regularly.';
+  const schedule = scheduleOf(cluster);
   if (!taken.length) return h('div.card', empty('camera', 'No snapshots yet', `A snapshot saves all of the cluster’s Kubernetes objects. ${schedule}`, take));
   const complete = (s) => s.status?.phase === 'Succeeded';
   return h('div.card.flush', h('div.pager', h('span.faint', prose(schedule)), take), table([
-    ['Name', (s) => [h('b', s.metadata.name), h('div.under', s.status?.message ?? [s.status?.machine, s.status?.url].filter(Boolean).join(' · '))], 'lead'],
+    ['Name', (s) => [h('b', actions.snapshotName(s)), h('div.under', s.status?.message ?? [s.status?.machine, s.status?.copies > 0 && `on ${count(s.status.copies, 'machine')}`, s.status?.url].filter(Boolean).join(' · '))], 'lead'],
     ['Taken', (s) => (complete(s) ? when(s.status.takenAt) : badge(s.status?.phase ?? 'Pending', s.status?.phase === 'Failed' ? 'bad' : 'busy'))],
     ['Version', (s) => s.status?.version],
     ['Trigger', (s) => s.status?.trigger],
@@ -107,7 +121,8 @@ export async function clusterView(main, signal, namespace, name, tab = '') {
     patch(middle,
       h('div.card.slim.spread', facts([
         ['Kubernetes', status.version ?? '–'], ['Nodes', status.nodes ? `${status.nodes.ready} of ${status.nodes.total} ready` : '–'], ['Engine', cluster.spec.engine?.driver],
-        ['Certificates end', expiry(status.certificatesExpire)], ['Created', when(metadata.creationTimestamp)], ['Deletion', cluster.spec.deletionProtection && 'Protected'],
+        ['Certificates end', expiry(status.certificatesExpire)], ['Last snapshot', lastSnapshot(cluster)],
+        ['Created', when(metadata.creationTimestamp)], ['Deletion', isProtected(cluster) && 'Protected'],
       ])),
       h('nav.tabs', { 'aria-label': 'Views' }, tabs.map(([key, text]) => h('a', { href: clusterPage(cluster) + (key && `/${key}`), 'aria-current': key === tab ? 'page' : undefined }, text))));
     if (tab !== 'logs') patch(content, views[tab](page));
@@ -137,6 +152,7 @@ export async function clusterView(main, signal, namespace, name, tab = '') {
   await live({ namespace, cluster: name, resources: 'clusters,controlplanes,machinedeployments,machines,etcdsnapshots' }, signal, (all) => {
     objects = all;
     [page.cluster] = page.all('Cluster');
+    page.held = new Set([...objects.values()].flatMap(({ status }) => status?.heldMachines ?? []));
     later();
     (seen ? inquireLater : inquire)();
   });

@@ -14,7 +14,7 @@ const known = {
 export async function newCredential(namespaces, type, schema) {
   const keys = known[type] ?? Object.fromEntries(Object.entries(schema?.properties ?? {}).filter(([, s]) => s.writeOnly).map(([key, s]) => [key, text(s.description)]));
   const [place, value] = [{ namespace: namespaces[0] }, { type }];
-  const { body, failed } = ask(value, (form) => [
+  const { body, check, failed } = ask(value, (form) => [
     form.field(text('What specs call it.'), ['name'], { required: true }),
     namespaces.length > 1 && h('div.field', h('label', { for: 'key-namespace' }, 'Namespace'),
       h('select', { id: 'key-namespace', onchange: ({ target }) => (place.namespace = target.value) }, namespaces.map((name) => h('option', { selected: name === place.namespace }, name)))),
@@ -23,7 +23,7 @@ export async function newCredential(namespaces, type, schema) {
     h('div.wide', form.faults(['data'])),
   ]);
   const stored = await dialog({
-    title: type === 'slipway.dev/ssh' ? 'Add an SSH key' : 'Add a credential', action: 'Store', body, failed,
+    title: type === 'slipway.dev/ssh' ? 'Add an SSH key' : 'Add a credential', action: 'Store', body, check, failed,
     submit: () => request('POST', path`/v1/namespaces/${place.namespace}/credentials`, { body: value }),
   });
   if (stored) toast(`The Secret ${stored.name} is stored.`);

@@ -1,11 +1,13 @@
 // Creating and editing a Cluster, by form or as YAML.
-import { clusterPage, get, getTagged, path, request, schemas, where } from './api.js';
+import { clusterPage, get, getTagged, path, Refusal, request, schemas, where } from './api.js';
 import { clusterLayout, firstMachine } from './cluster-form.js';
+import { combine } from './combine.js';
 import { fill, h } from './dom.js';
 import { Form } from './form.js';
+import { differences, withMetadata } from './merge.js';
 import { fieldList, withPlan } from './plan.js';
 import { go, holdWhile } from './router.js';
-import { differences, editable, merge, toYAML } from './values.js';
+import { editable, isBookkeeping, same, toYAML } from './values.js';
 import { button, empty, heading, notice, problem, prose, toast } from './widgets.js';
 
 function starter(namespaces, drivers) {
@@ -18,6 +20,13 @@ function starter(namespaces, drivers) {
 /** listDrivers finds none for someone who may not list them, and the form then takes a driver's name as text. */
 const listDrivers = (signal) =>
   get('/v1/drivers', { signal, query: { limit: 1000 } }).then(({ items }) => items, (error) => (error.status === 403 ? [] : Promise.reject(error)));
+
+/** refuseBookkeeping refuses the labels and annotations that an update would ignore. */
+function refuseBookkeeping(metadata) {
+  const fields = ['labels', 'annotations'].flatMap((part) => Object.keys(metadata[part] ?? {}).filter(isBookkeeping)
+    .map((key) => ({ field: `metadata.${part}`, message: `\`${key}\` is kept by a program, and cannot be set here.` })));
+  if (fields.length) throw new Refusal({ reason: 'Invalid', message: fields[0].message, fields });
+}
 
 function yamlEditor() {
   const [gutter, faults] = [h('div.gutter', { 'aria-hidden': true }), h('div', { id: 'yaml-faults' })];
@@ -81,6 +90,7 @@ export async function editorView(main, signal, namespace, name) {
 
   // The server reads YAML, so that it means here what it means in a file.
   async function readYAML() {
+    form.check();
     if (!yamlEdited()) return;
     const { items } = await request('POST', path`/v1/namespaces/${form.value.metadata.namespace}/validate`, { yaml: yaml.area.value });
     if (items.length !== 1 || items[0].kind !== 'Cluster') throw new Error('This page takes one Cluster; `slipway apply -f` takes more.');
@@ -90,17 +100,18 @@ export async function editorView(main, signal, namespace, name) {
   async function conflict() {
     const latest = await getTagged(url, { signal });
     const theirs = editable(latest.object);
-    const combine = guarded(async () => {
+    const combineAndReview = guarded(async () => {
       await readYAML();
-      form.value = structuredClone(merge(base, form.value, theirs));
-      [base, tag] = [theirs, latest.tag];
+      const combined = await combine(schema, { base, mine: form.value, theirs });
+      if (!combined) return conflict();
+      [form.value, base, tag] = [combined, theirs, latest.tag];
       show(asYAML);
-      await review();
+      return review();
     });
     fill(messages, notice('warn', 'Someone else has changed this cluster',
-      h('p', 'Nothing was saved, and what you typed is still here. Since you opened this page:'), fieldList(differences(base, theirs)),
-      h('p', 'Combining keeps their changes and yours. Where you both changed a field, yours holds. You see the plan first.'),
-      h('div.row', button('Combine and review', combine, { kind: 'primary', id: 'combine' }), button('Discard mine', () => (holdWhile(() => false), go(location.pathname))))));
+      h('p', 'Nothing was saved, and what you typed is still here. Since you opened this page:'), fieldList(differences(withMetadata(schema), base, theirs)),
+      h('p', 'Combining keeps their changes and yours. Where you both changed the same thing, you choose. You see the plan first.'),
+      h('div.row', button('Combine and review', combineAndReview, { kind: 'primary', id: 'combine' }), button('Discard mine', () => (holdWhile(() => false), go(location.pathname))))));
     document.getElementById('combine').focus();
   }
 
@@ -125,6 +136,7 @@ export async function editorView(main, signal, namespace, name) {
     await readYAML();
     (asYAML ? yaml : form).blame();
     const { metadata } = form.value;
+    if (!fresh) refuseBookkeeping(metadata);
     const body = asYAML ? { yaml: yaml.area.value } : { body: form.value };
     const saved = await (fresh ? withPlan({ title: `Plan for ${metadata.name}`, action: 'Create' }, 'POST', path`/v1/namespaces/${metadata.namespace}/clusters`, body)
       : withPlan({ title: `Plan for ${name}`, action: 'Apply' }, 'PUT', url, { ...body, tag }));
@@ -144,6 +156,6 @@ export async function editorView(main, signal, namespace, name) {
     h('form', { novalidate: true, onsubmit: guarded(review) }, messages, content,
       h('footer.savebar', h('span.faint', 'Nothing changes until you have seen the plan.'), h('div.row', h('a.button', { href: back }, 'Cancel'), save))));
   show(false);
-  holdWhile(() => yamlEdited() || differences(base, form.value).length > 0);
+  holdWhile(() => yamlEdited() || !same(base, form.value));
   main.querySelector(fresh ? 'input' : 'h1').focus();
 }

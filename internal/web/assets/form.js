@@ -1,5 +1,8 @@
 // Forms made from JSON Schemas: a driver's, or those of Slipway's own resources.
+import { Refusal } from './api.js';
+import { isScalar, jsonControl, linesControl, obstacle, pairsControl, textControl, ticksControl, typeOf } from './controls.js';
 import { fill, h, icon } from './dom.js';
+import { toJSON } from './json.js';
 import { read, write } from './values.js';
 import { button, notice, prose, sentence } from './widgets.js';
 
@@ -16,14 +19,9 @@ const within = (path, around) => path === around || path.startsWith(`${around}.`
 // Kubernetes ends its messages with the pattern that it has matched against.
 const brief = (message) => message.replace(/ \((e\.g\.|regex used).*$/, '');
 const oneLine = (text) => text?.replace(/\s+/g, ' ');
-const typeOf = (schema) => [schema.type].flat().find((type) => type !== 'null');
-const isScalar = (schema) => ['string', 'integer', 'number'].includes(typeOf(schema)) || schema['x-kubernetes-int-or-string'];
 
-/** parse leaves what is no number as it was typed, for the server to name the fault. */
-function parse(schema, text) {
-  if (text === '') return undefined;
-  return typeOf(schema) !== 'string' && /^\s*-?(0|[1-9]\d{0,14})(\.\d+)?\s*$/.test(text) ? Number(text) : text;
-}
+/** The lists that were stored empty, and are so again once what was added to them is removed. */
+const storedEmpty = new WeakSet();
 
 let forms = 0;
 
@@ -31,6 +29,8 @@ let forms = 0;
 export class Form {
   #faults = [];
   #opened = new Map();
+  /** What has been typed and is no value, by path. While there is any, the form cannot be saved. */
+  #drafts = new Map();
   #prefix = forms++;
 
   constructor(value, layout) {
@@ -38,7 +38,11 @@ export class Form {
   }
 
   get = (path) => read(this.value, path);
-  set = (path, value) => write(this.value, path, value);
+  set = (path, value) => {
+    for (const at of this.#draftsUnder(path)) this.#drafts.delete(at);
+    write(this.value, path, value);
+  };
+  #draftsUnder = (path) => [...this.#drafts.keys()].filter((at) => within(at, path.join('.')));
   #id = (path, part = '') => `f${this.#prefix}-${encodeURIComponent(path.join('.'))}${part}`;
 
   draw(focus = document.activeElement?.id) {
@@ -49,6 +53,13 @@ export class Form {
     if (focus) document.getElementById(focus)?.focus();
     return this.element;
   }
+
+  /** check throws if the form holds something that its value lacks. */
+  check() {
+    if (this.#drafts.size) throw this.#refusal();
+  }
+
+  #refusal = () => new Refusal({ reason: 'Invalid', message: 'The form has a fault.', fields: [...this.#drafts].map(([field, { message }]) => ({ field, message })) });
 
   /** blame shows a refusal's faults beside their fields, and reports whether it has any. */
   blame(error) {
@@ -102,26 +113,40 @@ export class Form {
     const unset = [undefined, schema.default === undefined ? 'Default' : `Default (${schema.default})`];
     if (schema.enum) return this.choice(path, options, [...(options.required ? [] : [unset]), ...schema.enum.map((value) => [value, String(value)])]);
     if (type === 'boolean') return this.choice(path, options, [unset, [true, 'Yes'], [false, 'No']]);
+    const cause = obstacle(schema, now);
+    if (cause) return this.#readOnly(path, options, cause);
+    const changed = (value) => this.set(path, value);
     if (isScalar(schema)) {
-      const long = more.long || schema.maxLength > 4096 || /^(manifest|content|values|configPatch)$/.test(path.at(-1)) || String(now).includes('\n');
-      return this.labelled(path, { wide: long, ...options }, h(long ? 'textarea' : 'input', {
-        value: now, rows: long && 5, type: !long && more.secret && 'password', placeholder: more.placeholder ?? schema.default, disabled: more.disabled,
-        inputmode: type === 'integer' && 'numeric', spellcheck: 'false', autocomplete: 'off', autocapitalize: 'off',
-        oninput: ({ target }) => this.set(path, parse(schema, long ? target.value : target.value.trim())),
-      }));
+      const long = more.long || schema.maxLength > 4096 || /^(manifest|content|values|configPatch)$/.test(path.at(-1));
+      const control = textControl(schema, now, changed, {
+        long, type: !long && more.secret && 'password', placeholder: more.placeholder ?? schema.default, disabled: more.disabled, inputmode: type === 'integer' && 'numeric',
+      });
+      return this.labelled(path, { wide: control.matches('textarea'), ...options }, control);
     }
-    if (schema.properties) return this.fold(path, options, () => this.fields(schema, path));
-    if (type === 'array' && schema.items?.enum) return this.#ticks(schema.items.enum, path, options);
-    if (type === 'array' && isScalar(schema.items ?? {})) {
-      const oninput = ({ target }) => {
-        const items = target.value.split('\n').map((line) => parse(schema.items, line.trim())).filter((item) => item !== undefined);
-        this.set(path, items.length ? items : undefined);
-      };
-      return this.labelled(path, { ...options, help: `${options.help ?? ''} One to a line.` }, h('textarea', { value: now?.join('\n'), rows: 2, placeholder: schema.default?.join('\n'), spellcheck: 'false', oninput }));
-    }
+    if (schema.properties) return this.fold(path, options, () => [this.fields(schema, path), !options.required && this.#remover(path, options.label)]);
+    if (type === 'array' && schema.items?.enum) return this.labelled(path, options, ticksControl(schema.items.enum, now, changed));
+    if (type === 'array' && isScalar(schema.items ?? {})) return this.labelled(path, { ...options, help: `${options.help ?? ''} One to a line.` }, linesControl(schema, now, changed));
     if (type === 'array' && schema.items?.properties) return this.fold(path, options, () => this.list(path, 'Add', () => ({}), (at) => this.fields(schema.items, at)));
-    if (isScalar(schema.additionalProperties ?? {})) return this.#pairs(schema.additionalProperties, path, options);
-    return this.#raw(path, options);
+    const drafting = { draft: this.#drafts.get(path.join('.'))?.draft, refused: (draft, message) => this.#drafts.set(path.join('.'), { draft, message }) };
+    if (isScalar(schema.additionalProperties ?? {})) {
+      const twice = path.at(-1) === 'args' ? 'A flag that is given several times goes under “Repeated args”.' : 'Remove one of them.';
+      return this.labelled(path, { wide: true, ...options }, pairsControl(schema.additionalProperties, now, changed, { label: options.label, twice, ...drafting }));
+    }
+    return this.labelled(path, { wide: true, ...options, help: `${options.help ?? ''} As JSON.` }, jsonControl(now, changed, drafting));
+  }
+
+  #readOnly(path, options, cause) {
+    const help = `The form cannot edit this value, because it ${cause}. It is saved as it is. To change it, edit the YAML.`;
+    return this.labelled(path, { ...options, wide: true, help }, h('textarea.mono', { value: toJSON(this.get(path), 2), rows: 3, readonly: true }));
+  }
+
+  /** #remover takes out a whole section, which emptying its fields does not. */
+  #remover(path, label) {
+    const remove = () => {
+      this.set(path, undefined);
+      this.draw(this.#id(path, '-fold'));
+    };
+    return this.get(path) !== undefined && h('div.wide', button(`Remove “${label}”`, remove, { kind: 'small', image: 'close' }));
   }
 
   /** fields draws an object's properties: what is required first, what folds last, and no secret. */
@@ -149,7 +174,13 @@ export class Form {
   list(path, add, fresh, item) {
     const items = this.get(path) ?? [];
     const change = (next, focus) => {
-      this.set(path, next.length ? next : undefined);
+      // Drafts go by position too, and would be lost.
+      if (this.#draftsUnder(path).length) {
+        this.blame(this.#refusal());
+        return;
+      }
+      if (this.get(path)?.length === 0 || storedEmpty.has(items)) storedEmpty.add(next);
+      this.set(path, next.length || storedEmpty.has(next) ? next : undefined);
       // Faults go by position, which has just changed.
       this.#faults = this.#faults.filter((fault) => !within(fault.path, path.join('.')));
       this.draw(focus);
@@ -162,46 +193,10 @@ export class Form {
       h('div.wide', this.faults(path), button(add, () => change([...items, fresh(items)], adder), { image: 'plus', id: adder })),
     ];
   }
-
-  #ticks(values, path, options) {
-    const onchange = (value) => ({ target }) => {
-      const next = [...(this.get(path) ?? []).filter((other) => other !== value), ...(target.checked ? [value] : [])];
-      this.set(path, next.length ? next : undefined);
-    };
-    return this.labelled(path, options, h('div.ticks', values.map((value) => h('label', h('input', { type: 'checkbox', checked: this.get(path)?.includes(value), onchange: onchange(value) }), String(value)))));
-  }
-
-  #pairs(schema, path, options) {
-    const rows = h('div.pairs');
-    const store = () => {
-      const pairs = [...rows.querySelectorAll('.joined')].map(({ children: [key, value] }) => [key.value.trim(), parse(schema, value.value) ?? '']).filter(([key, value]) => key || value !== '');
-      this.set(path, pairs.length ? Object.fromEntries(pairs) : undefined);
-    };
-    const input = (value, name) => h('input', { value, placeholder: name, 'aria-label': `${options.label}: ${name}`, spellcheck: 'false', autocomplete: 'off', oninput: store });
-    const row = ([key, value]) => h('div.joined', input(key, 'key'), input(value, 'value'),
-      h('button.quiet', { type: 'button', 'aria-label': 'Remove this entry', onclick: ({ currentTarget }) => (currentTarget.parentNode.remove(), store(), add.focus()) }, icon('close')));
-    const add = button('Add', () => (add.before(row([])), add.previousSibling.firstChild.focus()), { image: 'plus', kind: 'small' });
-    fill(rows, Object.entries(this.get(path) ?? {}).map(row), add);
-    return this.labelled(path, { wide: true, ...options }, rows);
-  }
-
-  /** What no control fits is edited as JSON. */
-  #raw(path, options) {
-    const now = this.get(path);
-    const oninput = ({ target }) => {
-      try {
-        this.set(path, target.value.trim() ? JSON.parse(target.value) : undefined);
-      } catch {
-        this.set(path, target.value);
-      }
-    };
-    const value = typeof now === 'string' ? now : JSON.stringify(now, null, 2);
-    return this.labelled(path, { wide: true, ...options, help: `${options.help ?? ''} As JSON.` }, h('textarea', { value, rows: 3, spellcheck: 'false', oninput }));
-  }
 }
 
-/** ask is a form for a dialog: its body, and the failed that puts faults beside their fields. */
+/** ask is a form for a dialog: its body, its check, and the failed that puts faults beside their fields. */
 export function ask(value, layout) {
   const form = new Form(value, (form) => h('div.grid', layout(form)));
-  return { form, body: form.draw(), failed: (error) => form.blame(error) };
+  return { form, body: form.draw(), check: () => form.check(), failed: (error) => form.blame(error) };
 }

@@ -1,38 +1,36 @@
 // People's own servers, which the ssh driver gives to machines.
 import { getTagged, live, path, request, schemas, where } from './api.js';
+import { updater } from './combine.js';
 import { credentialField, newCredential } from './credential.js';
 import { fill, h, icon, patch, soon } from './dom.js';
 import { ask } from './form.js';
-import { withPlan } from './plan.js';
-import { differences, editable, merge } from './values.js';
+import { editable } from './values.js';
 import { badge, button, byName, count, dialog, empty, heading, labels, table, toast } from './widgets.js';
 
 const shown = 200;
 const hostPath = ({ metadata: m }) => path`/v1/namespaces/${m.namespace}/hosts/${m.name}`;
 
 async function edit(namespaces, host) {
-  const { spec } = (await schemas()).Host.properties;
-  let stored = host && (await getTagged(hostPath(host)));
+  const { Host: schema } = await schemas();
+  const { spec } = schema.properties;
+  const stored = host && (await getTagged(hostPath(host)));
   const value = host ? editable(stored.object) : { apiVersion: 'slipway.dev/v1', kind: 'Host', metadata: { namespace: namespaces[0] } };
   const first = ['address', 'port', 'user'];
-  const rest = Object.keys(spec.properties).filter((key) => ![...first, 'credentialSecret'].includes(key));
-  const { form, body, failed } = ask(value, (form) => [
+  const drawn = [...first, 'credentialSecret', 'hostKey'];
+  const rest = Object.keys(spec.properties).filter((key) => !drawn.includes(key));
+  const hostKeyHelp = 'The server’s public key or its SHA256 fingerprint, which `ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub` prints there. Slipway logs in only to a server whose key it knows.';
+  const { form, body, check, failed } = ask(value, (form) => [
     form.field({ type: 'string' }, ['metadata', 'name'], { required: true, disabled: Boolean(host) }),
     form.choice(['metadata', 'namespace'], { label: 'Namespace', disabled: Boolean(host) }, namespaces.map((name) => [name, name])),
     first.map((key) => form.field(spec.properties[key], ['spec', key], { required: key === 'address' })),
     credentialField(form, ['spec', 'credentialSecret'], 'slipway.dev/ssh', { label: 'SSH key', required: true }),
+    form.field(spec.properties.hostKey, ['spec', 'hostKey'], { wide: true, help: hostKeyHelp }),
     form.field({ type: 'object', additionalProperties: { type: 'string' }, description: 'Pools choose their hosts by these.' }, ['metadata', 'labels']),
-    form.fold(['spec'], { label: 'More options', under: rest.map((key) => ['spec', key]) }, () => form.fields(spec, ['spec'], [...first, 'credentialSecret'])),
+    form.fold(['spec'], { label: 'More options', under: rest.map((key) => ['spec', key]) }, () => form.fields(spec, ['spec'], drawn)),
   ]);
-  const update = () => withPlan({ title: `Changes to ${host.metadata.name}`, action: 'Apply' }, 'PUT', hostPath(host), { body: form.value, tag: stored.tag }).catch(async (error) => {
-    if (error.reason !== 'Conflict') throw error;
-    const base = editable(stored.object);
-    stored = await getTagged(hostPath(host));
-    form.value = merge(base, form.value, editable(stored.object));
-    throw new Error(`Someone else has changed ${differences(base, editable(stored.object)).map((field) => field.path).join(', ')}. The form now has their changes and yours; check it, and save again.`);
-  });
-  const submit = async () => (host ? (await update()) ?? false : request('POST', path`/v1/namespaces/${value.metadata.namespace}/hosts`, { body: value }));
-  if (await dialog({ title: host ? `Edit ${host.metadata.name}` : 'Add a host', action: host ? 'Review' : 'Add', wide: true, body, failed, submit })) toast('The host is saved.');
+  const create = () => request('POST', path`/v1/namespaces/${value.metadata.namespace}/hosts`, { body: value });
+  const submit = host ? updater({ title: `Changes to ${host.metadata.name}`, url: hostPath(host), schema, stored, form }) : create;
+  if (await dialog({ title: host ? `Edit ${host.metadata.name}` : 'Add a host', action: host ? 'Review' : 'Add', wide: true, body, check, failed, submit })) toast('The host is saved.');
 }
 
 function remove(host) {

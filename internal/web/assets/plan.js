@@ -10,7 +10,7 @@ function subject({ target, count: machines, processes }) {
 
 export const actionList = (actions = []) =>
   h('ol.actions', actions.map((action) =>
-    h('li', h('div', h('b', action.verb), ' ', subject(action), h('div.under', prose(sentence(action.reason)))), action.disruptive && badge('Disruptive', 'warn'))));
+    h('li', h('div', h('b', action.verb === 'Unguard' ? 'Remove a guard of' : action.verb), ' ', subject(action), h('div.under', prose(sentence(action.reason)))), action.disruptive && badge('Disruptive', 'warn'))));
 
 export const fieldList = (fields) =>
   h('ul.diff', fields.map(({ path, from, to }) => h('li', h('span', path), h('span', from && h('del', from), from && to && ' → ', to && h('ins', to)))));
@@ -31,20 +31,28 @@ function planBody({ changes, takeovers = [], notes = [], problem }) {
 }
 
 /**
- * withPlan makes a request as a dry run, shows the plan, and makes it in earnest if that is confirmed.
+ * withPlan makes a request as a dry run, shows the plan, and makes it in earnest if that is confirmed and is still the plan.
+ * If it is not, the new plan is shown and has to be confirmed in turn. confirmed, if given, is told the plan that was carried out.
  * It returns the answer, or undefined. Faults in fields and conflicts are thrown, for the form to show.
  */
-export async function withPlan({ title, action }, method, url, options) {
-  const plan = await request(method, url, { ...options, query: { dryRun: true } });
-  let refusal;
-  const result = await dialog({
-    title, wide: true, body: planBody(plan), danger: plan.disruptive,
-    action: plan.problem || plan.takeovers ? `${action} anyway` : action,
-    submit: () => request(method, url, options).catch((error) => {
-      if (!error.fields?.length && error.reason !== 'Conflict') throw error;
-      refusal = error;
-    }),
-  });
-  if (refusal) throw refusal;
-  return result;
+export async function withPlan({ title, action, confirmed }, method, url, options) {
+  let plan = await request(method, url, { ...options, query: { dryRun: true } });
+  for (let outdated = false; ; outdated = true) {
+    let refusal;
+    const result = await dialog({
+      title, wide: true, danger: plan.disruptive || plan.destructive,
+      body: [outdated && notice('warn', 'The plan has changed since you saw it', h('p', 'Nothing was saved. This is the new plan; check it before you confirm.')), planBody(plan)],
+      action: plan.problem || plan.takeovers ? `${action} anyway` : action,
+      submit: () => request(method, url, { ...options, query: { plan: plan.id } }).catch((error) => {
+        if (!error.fields?.length && error.reason !== 'Conflict') throw error;
+        refusal = error;
+      }),
+    });
+    if (!refusal) {
+      if (result) confirmed?.(plan);
+      return result;
+    }
+    if (!refusal.plan) throw refusal;
+    plan = refusal.plan;
+  }
 }

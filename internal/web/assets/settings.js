@@ -1,8 +1,8 @@
 // The server's defaults, which hold for every namespace.
-import { getTagged, live, namespaces, path, rights } from './api.js';
+import { getTagged, live, namespaces, path, rights, schemas } from './api.js';
+import { updater } from './combine.js';
 import { fill, h, patch } from './dom.js';
 import { ask } from './form.js';
-import { withPlan } from './plan.js';
 import { editable } from './values.js';
 import { button, byName, dialog, empty, heading, prose, sentence, table, toast } from './widgets.js';
 
@@ -10,11 +10,11 @@ const sources = { Default: 'The default', Resource: 'Set here', Environment: 'Se
 
 async function change(name) {
   const url = path`/v1/settings/${name}`;
-  const { object, tag } = await getTagged(url);
-  const value = editable(object);
-  const { body, failed } = ask(value, (form) =>
+  const [stored, { Setting: schema }] = await Promise.all([getTagged(url), schemas()]);
+  const { object } = stored;
+  const { form, body, failed } = ask(editable(object), (form) =>
     form.field({ type: 'string' }, ['spec', 'value'], { wide: true, placeholder: object.status?.default, help: `${object.status?.description ?? ''} Leave it empty for the default.` }));
-  const submit = async () => (await withPlan({ title: `Change ${name}`, action: 'Apply' }, 'PUT', url, { body: value, tag })) ?? false;
+  const submit = updater({ title: `Change ${name}`, url, schema, stored, form });
   if (await dialog({ title: name, action: 'Review', body, failed, submit })) toast('The setting is saved.');
 }
 

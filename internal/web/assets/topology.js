@@ -1,17 +1,26 @@
 // The picture of a cluster: its endpoint, control plane and pools, with each machine's state.
-import { deleteMachine, scale } from './actions.js';
+import { deleteMachine, localData, scale } from './actions.js';
 import { clusterPage, path } from './api.js';
 import { h, icon } from './dom.js';
 import { title } from './form.js';
-import { badge, button, byName, condition, count, dialog, empty, facts, phaseOf, prose, sentence, when } from './widgets.js';
+import { badge, button, byName, condition, count, dialog, empty, facts, notice, phaseOf, prose, sentence, when } from './widgets.js';
 
 // Past the first number machines are drawn as dots, and past the second only those that are not well.
 const [named, drawn] = [12, 400];
 
-function stateOf(cluster, machine) {
+/** isHeld is true of a machine that would be deleted or replaced now, but for its local volumes. */
+function isHeld(page, machine) {
+  if (phaseOf(machine) === 'Deleting') return machine.status?.localData?.claims?.length > 0;
+  return page.held.has(machine.metadata.name);
+}
+
+function stateOf(page, machine) {
+  const { cluster } = page;
   const [phase, ready] = [phaseOf(machine), condition(machine, 'Ready')];
   const member = cluster.status?.members?.find(({ name }) => name === machine.metadata.name) ?? {};
   const state = (text, shade) => ({ text, shade, etcd: member.etcd, message: machine.status?.failureMessage ?? member.message ?? (shade !== 'good' && ready.message) });
+  if (isHeld(page, machine)) return state('Held', 'warn');
+  if (condition(machine, 'InstanceStopped').status === 'True' && phase !== 'Deleting') return state('Stopped', 'warn');
   if (phase === 'Deleting') return state('Deleting', 'idle');
   if (phase === 'Failed' || ready.reason === 'Error') return state('Failed', 'bad');
   if (member.restarting) return state('Restarting', 'busy');
@@ -30,6 +39,8 @@ function showMachine({ cluster, may }, machine, state) {
         ['Addresses', status.addresses?.map(({ address }) => address).join(', ')], ['Created', when(metadata.creationTimestamp)],
         ...Object.entries(status.versions ?? {}).filter(([key]) => !['release', 'agentSHA256'].includes(key)).map(([key, version]) => [title(key), version]), ['Provider ID', spec.providerID],
       ]),
+      state.text === 'Held' && notice('warn', '', h('p', 'It stays until the claims of its local volumes are deleted, or you delete it and discard their data.')),
+      localData(machine),
       h('div.row',
         may.has('get clusters/logs') && h('a.button', { href: clusterPage(cluster) + path`/logs?machine=${metadata.name}` }, icon('text'), 'Logs'),
         may.has('delete machines') && button('Delete…', ({ target }) => (target.closest('dialog').close(), deleteMachine(machine)))),
@@ -38,7 +49,7 @@ function showMachine({ cluster, may }, machine, state) {
 }
 
 function machineList(page, machines, prefix) {
-  const states = machines.toSorted(byName).map((machine) => [machine, stateOf(page.cluster, machine)]);
+  const states = machines.toSorted(byName).map((machine) => [machine, stateOf(page, machine)]);
   const dots = machines.length > named;
   const shown = machines.length > drawn ? states.filter(([, { shade }]) => shade !== 'good').slice(0, drawn) : states;
   return [

@@ -1,71 +1,65 @@
-// Resources as plain values: reading and writing by path, comparing, merging, and YAML.
+// Resources as plain values: reading and writing by path, comparing, and YAML.
+import { toJSON } from './json.js';
 
-const isMap = (value) => value?.constructor === Object;
-const own = (value, key) => (value && Object.hasOwn(value, key) ? value[key] : undefined);
+export const isMap = (value) => typeof value === 'object' && value !== null && !Array.isArray(value);
+export const own = (value, key) => (value && Object.hasOwn(value, key) ? value[key] : undefined);
 export const read = (value, path) => path.reduce(own, value);
+export const keysOf = (...maps) => [...new Set(maps.flatMap((map) => Object.keys(map ?? {})))];
 
-/** write sets a value. Taking one out takes out the mappings that this leaves empty too. */
+/** The mappings that write has made on the way to a value. */
+const implied = new WeakSet();
+
+/**
+ * write sets a value, or removes it if that is undefined. A mapping that was made only to hold the value is removed with it.
+ * Any other stays, since an empty one can mean something: `healthCheck: {}` turns health checks on.
+ */
 export function write(root, [key, ...rest], value) {
   if (rest.length) {
-    const inner = own(root, key) ?? (typeof rest[0] === 'number' ? [] : {});
+    let inner = own(root, key);
+    if (inner === undefined || inner === null) {
+      if (value === undefined) return;
+      inner = typeof rest[0] === 'number' ? [] : {};
+      implied.add(inner);
+    }
     write(inner, rest, value);
-    value = Object.keys(inner).length || Array.isArray(root) ? inner : undefined;
+    value = implied.has(inner) && !Object.keys(inner).length ? undefined : inner;
   }
   if (value === undefined) delete root[key];
   else Object.defineProperty(root, key, { value, writable: true, enumerable: true, configurable: true });
 }
 
+/** isBookkeeping tells the labels and annotations that programs keep, and that an update leaves alone. */
+export const isBookkeeping = (key) => (key.startsWith('slipway.dev/') && key !== 'slipway.dev/paused') || key === 'kubectl.kubernetes.io/last-applied-configuration';
+
 /** editable returns what people write of a resource. */
 export function editable({ apiVersion, kind, metadata, spec = {} }) {
-  const object = { apiVersion, kind, metadata: { name: metadata.name, namespace: metadata.namespace }, spec: structuredClone(spec) };
+  const object = { apiVersion, kind, metadata: { name: metadata.name }, spec: structuredClone(spec) };
+  write(object, ['metadata', 'namespace'], metadata.namespace);
   for (const part of ['labels', 'annotations']) {
     for (const [key, value] of Object.entries(metadata[part] ?? {})) {
-      if (key === 'slipway.dev/paused' || !/^slipway\.dev\/|\/last-applied-configuration$/.test(key)) write(object, ['metadata', part, key], value);
+      if (!isBookkeeping(key)) write(object, ['metadata', part, key], value);
     }
   }
-  return JSON.parse(JSON.stringify(object));
+  return object;
 }
 
-const keysOf = (...maps) => [...new Set(maps.flatMap((map) => Object.keys(map ?? {})))];
-const named = (list) => Array.isArray(list) && list.every((item) => typeof item?.name === 'string') && new Set(list.map((item) => item.name)).size === list.length;
-const byName = (list = []) => Object.fromEntries(list.map((item) => [item.name, item]));
-const absentOr = (test) => (value) => value === undefined || test(value);
-
-/** differences lists the fields in which two values differ, as a plan does. */
-export function differences(from, to, path = '') {
-  if ([from, to].every(absentOr(isMap))) return keysOf(from, to).flatMap((key) => differences(own(from, key), own(to, key), path ? `${path}.${key}` : key));
-  if ([from, to].every(absentOr(named))) {
-    const [was, now] = [byName(from), byName(to)];
-    return keysOf(was, now).flatMap((name) => differences(own(was, name), own(now, name), `${path}[${name}]`));
-  }
-  if (Array.isArray(from) && from.length === to?.length && Array.isArray(to) && from.every((item, i) => !differences(item, to[i]).length)) return [];
-  return JSON.stringify(from) === JSON.stringify(to) ? [] : [{ path, from: JSON.stringify(from), to: JSON.stringify(to) }];
+/** same compares deeply. The order of a list's items counts, and that of a mapping's keys does not. */
+export function same(a, b) {
+  if (isMap(a) && isMap(b)) return keysOf(a, b).every((key) => same(own(a, key), own(b, key)));
+  if (Array.isArray(a) && Array.isArray(b)) return a.length === b.length && a.every((item, i) => same(item, b[i]));
+  return a === b;
 }
 
-/** merge lays my changes to base over theirs. Where both have changed a field, mine holds. */
-export function merge(base, mine, theirs, at) {
-  if (!differences(base, mine).length) return theirs;
-  if (!differences(base, theirs).length) return mine;
-  // A collection that one side has emptied is still merged. An item that one side has removed is kept or dropped whole.
-  const collection = ['labels', 'annotations', 'args'].includes(at);
-  if ([mine, theirs].every(collection ? absentOr(isMap) : isMap) && absentOr(isMap)(base)) {
-    return Object.fromEntries(keysOf(theirs, mine).map((key) => [key, merge(own(base, key), own(mine, key), own(theirs, key), key)]).filter(([, value]) => value !== undefined));
-  }
-  if ([base, mine, theirs].every(absentOr(named))) {
-    const [was, my, their] = [base, mine, theirs].map((list) => byName(list));
-    const merged = [...new Set([theirs ?? [], mine ?? []].flat().map((item) => item.name))].map((name) => merge(own(was, name), own(my, name), own(their, name))).filter(Boolean);
-    return merged.length ? merged : undefined;
-  }
-  return mine;
-}
+// JSON allows these in a string. YAML refuses them, or takes them for line breaks.
+const notForYAML = /[\u007f-\u009f\u2028\u2029\ufeff\ufffe\uffff]/g;
 
 function scalar(value, indent) {
-  if (typeof value !== 'string') return JSON.stringify(value);
+  if (typeof value !== 'string') return toJSON(value);
   if (/^[A-Za-z/][\w./@=+-]*( [\w./@=+-]+)*$/.test(value) && !/^(true|false|yes|no|on|off|null|y|n)$/i.test(value)) return value;
   if (indent && /^[!-~][ -~]*(\n[ -~]*)+$/.test(value) && !/\n *\n$|\n +$/.test(value)) {
     return `|${value.endsWith('\n') ? '' : '-'}\n${value.replace(/\n$/, '').replace(/^/gm, indent)}`;
   }
-  return JSON.stringify(value);
+  return toJSON(value).replace(notForYAML, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);
 }
 
 export function toYAML(value, indent = '') {

@@ -85,7 +85,7 @@ let dialogs = 0;
  * dialog shows a modal form. submit may throw, which is shown there unless failed takes it, or return false to keep it open.
  * The promise gives what submit has returned, or undefined if the dialog was dismissed.
  */
-export function dialog({ title, body, action, danger, submit, failed, ready = () => true, wide }) {
+export function dialog({ title, body, action, danger, submit, check, failed, ready = () => true, wide }) {
   return new Promise((resolve) => {
     const id = `dialog-${++dialogs}`;
     const errors = h('div');
@@ -99,6 +99,7 @@ export function dialog({ title, body, action, danger, submit, failed, ready = ()
       fill(errors);
       failed?.();
       try {
+        check?.();
         const outcome = await submit();
         if (outcome !== false) {
           result = outcome ?? true;
