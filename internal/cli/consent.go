@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,6 +16,7 @@ import (
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
 	"slipway.dev/slipway/internal/cli/target"
+	"slipway.dev/slipway/internal/preview"
 	"slipway.dev/slipway/internal/service"
 )
 
@@ -91,8 +93,11 @@ func (a *app) commit(ctx context.Context, p *service.Proposal) (service.Result, 
 	}
 	attended := a.person() != nil
 	ask := attended && !a.yes && (plan.Disruptive || len(plan.Takeovers) > 0)
-	if plan.Disruptive || attended && len(plan.Changes) > 0 && !createsOnly(plan) {
+	switch {
+	case attended && (plan.Disruptive || !createsOnly(plan)):
 		showChanges(a.stderr, plan.Changes)
+	case plan.Disruptive:
+		showChanges(a.stderr, withoutFields(plan.Changes))
 	}
 	a.remark(plan)
 	accept := func(now service.Plan) error {
@@ -124,6 +129,15 @@ func (a *app) commit(ctx context.Context, p *service.Proposal) (service.Result, 
 	return result, err
 }
 
+// withoutFields keeps what a spec holds inline, such as a file's content, out of a pipeline's log.
+func withoutFields(changes []preview.Change) []preview.Change {
+	changes = slices.Clone(changes)
+	for i := range changes {
+		changes[i].Fields = nil
+	}
+	return changes
+}
+
 func createsOnly(plan service.Plan) bool {
 	for _, change := range plan.Changes {
 		if !change.New {
@@ -149,7 +163,7 @@ func (a *app) remark(plan service.Plan) {
 		a.tell("%s", note)
 	}
 	if plan.Problem != "" {
-		a.tell("There is no plan yet for %s", plan.Problem)
+		a.tell("No actions can be shown for %s", plan.Problem)
 	}
 }
 

@@ -92,7 +92,7 @@ func showChanges(w io.Writer, changes []preview.Change) {
 }
 
 func showPlan(w io.Writer, plan *v1.Plan) {
-	printf(w, "  Actions, in order (! interrupts or destroys something):", nil)
+	printf(w, "  Actions, in order (! interrupts or destroys something, or removes a guard):", nil)
 	for i, action := range plan.Actions {
 		mark, what := " ", action.Target
 		switch {

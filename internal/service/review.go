@@ -57,7 +57,7 @@ func (p *Proposal) Plan(ctx context.Context) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	plan, err := p.judge(changes)
+	plan, err := p.judge(ctx, changes)
 	for _, change := range changes {
 		if err == nil && change.Err != nil && !change.Waits() {
 			err = fmt.Errorf("%s: %w", change, change.Err)
@@ -79,7 +79,7 @@ func (p *Proposal) Review(ctx context.Context) (Plan, error) {
 	if err != nil {
 		changes = preview.Outline(p.Edits, err)
 	}
-	plan, err := p.judge(changes)
+	plan, err := p.judge(ctx, changes)
 	if err == nil {
 		p.reviewed = &plan
 	}
@@ -101,7 +101,7 @@ func (p *Proposal) changes(ctx context.Context) ([]preview.Change, error) {
 }
 
 // judge sums the changes up, or returns all that is refused in them.
-func (p *Proposal) judge(changes []preview.Change) (Plan, error) {
+func (p *Proposal) judge(ctx context.Context, changes []preview.Change) (Plan, error) {
 	plan := Plan{Changes: append([]preview.Change{}, changes...), Takeovers: p.Takeovers(), Notes: p.notes}
 	var refusals error
 	var problems []string
@@ -113,7 +113,8 @@ func (p *Proposal) judge(changes []preview.Change) (Plan, error) {
 		edit := p.editOf(change)
 		refusals = errors.Join(refusals, p.refusalOf(change, edit))
 		problems = append(problems, fmt.Sprintf("%s: %s", change, change.Err))
-		unknownRisk = unknownRisk || !startsEmpty(change, edit)
+		harmless := startsEmpty(change, edit) || p.service.onlyGrows(ctx, edit)
+		unknownRisk = unknownRisk || !harmless
 	}
 	if refusals != nil {
 		return Plan{}, refusal{ErrInvalid, refusals}

@@ -78,12 +78,13 @@ func TestTheAPIStoresNoSpecThatPlanRefuses(t *testing.T) {
 		// With an editor's own rights there is no plan, since the state is in a Secret.
 		s.says(2, resource("Cluster", "a", sized(1, more)), []string{"apply", "--yes", "-f", "-", "--kubeconfig", s.kubeconfigOf(s.editor)}, field)
 	}
-	s.says(2, resource("Cluster", "a", sized(2, "")), []string{"apply", "-f", "-", "--kubeconfig", s.kubeconfigOf(s.editor)}, "no complete plan", "--yes")
+	s.says(2, resource("Cluster", "a", sized(0, "")), []string{"apply", "-f", "-", "--kubeconfig", s.kubeconfigOf(s.editor)}, "no complete plan", "--yes")
 	s.call(s.editor, "POST", s.in+"/clusters/a/upgrade", `{"version": "v1.33.4"}`).want(http.StatusUnprocessableEntity).blames("version")
 	if s.Cluster("a").Generation != 1 {
 		t.Fatal("a refused spec was stored")
 	}
 	s.says(0, resource("Cluster", "b", "{engine: {driver: simulated}}"), []string{"apply", "-f", "-", "--kubeconfig", s.kubeconfigOf(s.editor)}, "created")
+	s.says(0, "", []string{"scale", "a", "w", "--replicas", "2", "--wait", "--kubeconfig", s.kubeconfigOf(s.editor)}, "scaled")
 
 	const waits = "registries: [{host: hub.example.com, credentialSecret: later}]"
 	if plan := parse[service.Plan](put("?dryRun=true", waits).want(http.StatusOK)); !strings.Contains(plan.Problem, "later") || !plan.Destructive {

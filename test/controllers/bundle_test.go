@@ -18,8 +18,8 @@ func TestASupportBundleHasNothingThatASpecHoldsInline(t *testing.T) {
 	const inline = `
 files: [{path: /etc/kubernetes/cloud.conf, content: "login: INLINE-01\n"}]
 components:
-  kubelet: {env: [{name: DB, value: INLINE-02}], configPatch: "clusterDomain: INLINE-03"}
-  apiServer: {args: {etcd-prefix: INLINE-04}}
+  kubelet: {env: [{name: DB, value: INLINE-02}], configPatch: "memorySwap: {swapBehavior: INLINE-03}"}
+  apiServer: {args: {audit-log-version: INLINE-04}}
 `
 	e := setUp(t, spec(1, "machine: {driver: simulated, config: {instanceType: INLINE-05}}, files: [{path: /etc/kubernetes/pool.conf, content: INLINE-06}]")+inline)
 	e.Stop()
@@ -39,7 +39,7 @@ components:
 	if leaks := regexp.MustCompile(`.*INLINE.*`).FindAllString(string(content), -1); leaks != nil {
 		t.Errorf("the bundle has:\n%s", strings.Join(leaks, "\n"))
 	}
-	for _, want := range []string{"/etc/kubernetes/pool.conf", "etcd-prefix", "cannot log in as", "Quoted: DB="} {
+	for _, want := range []string{"/etc/kubernetes/pool.conf", "audit-log-version", "cannot log in as", "Quoted: DB="} {
 		if !strings.Contains(string(content), want) {
 			t.Errorf("the bundle lacks %q", want)
 		}

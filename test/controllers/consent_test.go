@@ -120,7 +120,7 @@ func TestASpecThatPlanRefusesIsNeverWritten(t *testing.T) {
 	e.Settle()
 	e.Stop()
 	const waits = ", registries: [{host: hub.example.com, credentialSecret: later}]"
-	others := document("0-waits", "{controlPlane: {machine: {driver: simulated}}"+waits+"}") + "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: new}, data: {a: b}}\n"
+	others := document("0-waits", "{controlPlane: {machine: {driver: simulated}}"+waits+"}") + "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: new, labels: {slipway.dev/config: 'true'}}, data: {a: b}}\n"
 	for _, c := range []struct{ fields, blamed string }{
 		{"version: v1.33.4", "standard input:6: spec.version"},
 		{"network: {podCIDRs: [10.99.0.0/16]}", "spec.network"},
