@@ -98,6 +98,10 @@ func assume(stored, written *unstructured.Unstructured) preview.Edit {
 		}
 	}
 	over := func(lower, upper map[string]string) map[string]string {
+		// An empty map would show as a change.
+		if len(upper) == 0 {
+			return lower
+		}
 		all := maps.Collect(maps.All(lower))
 		maps.Copy(all, upper)
 		return all

@@ -65,6 +65,12 @@ func (f *Filter) Learn(object *unstructured.Unstructured) { describeSpec(object,
 // Describe returns a value for each field of a resource that a bundle may have, and LeftOut for the others.
 func (f *Filter) Describe(object *unstructured.Unstructured) map[string]string {
 	values := describeSpec(object, &Withheld{})
+	// A driver may copy a value from its config to a label.
+	for name, value := range object.GetLabels() {
+		if !strings.HasPrefix(name, v1.GroupVersion.Group+"/") {
+			values["metadata.labels."+name] = f.Mask(value)
+		}
+	}
 	f.describeStatus(values, "status", "", encode(object.Object["status"]))
 	return values
 }
