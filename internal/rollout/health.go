@@ -78,7 +78,7 @@ func (h Health) diagnose(m Machine, verdict *Verdict) string {
 		return ""
 	case m.Missing:
 		return "its instance is gone"
-	case m.Unplugged || m.Stopped || m.Unverified:
+	case m.Unplugged || m.Stopped:
 		return ""
 	case left > 0:
 		verdict.recheck(left)

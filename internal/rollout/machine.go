@@ -22,8 +22,8 @@ type Machine struct {
 	Marked bool
 	// HoldsData machines have claimed volumes on their nodes. They go last, and only a person deletes them.
 	HoldsData bool
-	// Stopped is true if someone has stopped its instance, and Unverified while its driver cannot say. Neither is remediated.
-	Stopped, Unverified bool
+	// Stopped is true if someone has stopped its instance. It is not remediated.
+	Stopped bool
 	// Started is when its instance was started again after a stop, or zero.
 	Started time.Time
 	// Paused machines are not replaced for their health.

@@ -112,10 +112,10 @@ func TestAPoolIsRemovedWithinItsLimits(t *testing.T) {
 	}
 }
 
-func TestRemediationLeavesWhatIsStoppedOrUnknownOrHoldsData(t *testing.T) {
+func TestRemediationLeavesWhatIsStoppedOrHoldsData(t *testing.T) {
 	now := time.Now()
 	for name, m := range map[string]rollout.Machine{
-		"stopped": {Stopped: true}, "just started": {Started: now}, "unverified": {Unverified: true}, "holding data": {HoldsData: true},
+		"stopped": {Stopped: true}, "just started": {Started: now}, "holding data": {HoldsData: true},
 	} {
 		m.Name, m.Joined, m.Since = name, true, now.Add(-time.Hour)
 		down := rollout.Machine{Name: "down", Joined: true, Since: m.Since}

@@ -4,6 +4,7 @@ package why
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -80,7 +81,9 @@ func Explain(ctx context.Context, parts Parts, agents Agents, secrets *redact.Se
 		report.Chain[0].State = map[bool]string{true: "Failed, and still serving", false: "Failed, and not healthy"}[ready]
 	}
 	var worst suspect
-	if status.Phase != v1.ClusterReady {
+	// A Machine that is in no pool can be held while its cluster is Ready.
+	deleting := slices.ContainsFunc(parts.Machines, func(m v1.Machine) bool { return m.DeletionTimestamp != nil })
+	if status.Phase != v1.ClusterReady || deleting {
 		worst = examine(ctx, parts, agents)
 	}
 	waiting := conditions.Get(status.Conditions, v1.ConditionWaiting)

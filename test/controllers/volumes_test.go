@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -186,4 +187,29 @@ func TestADeletedMachinesKubeletMayNotRegisterUntilItsNameIsUsedAgain(t *testing
 			}
 		})
 	}
+}
+
+func TestRemediationWaitsWhileTheDriverCannotSayWhetherAnInstanceIsStopped(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(1, twoWorkers))
+	workers := e.Names("a-w")
+	e.fault("Get", errors.New("503"))
+	e.stop(workers[0])
+	e.Advance(time.Hour)
+	e.wantUntouched("a-w", workers)
+	e.fault("Get", nil)
+	e.Advance(time.Minute)
+	e.awaitReplaced("a-w", 2, workers[0])
+}
+
+func TestWhyNamesAHeldMachineThatIsInNoPool(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(1, twoWorkers))
+	e.Apply("Machine", "m", direct)
+	e.awaitCondition("m", v1.ConditionReady, "True")
+	e.bindVolume("shop/data-0", "m")
+	e.Delete("Machine", "m")
+	e.awaitCondition("m", v1.ConditionDrainable, "False", "shop/data-0")
+	e.wantInService("m")
+	e.awaitWhy("shop/data-0", e.discardCommand("m"))
 }

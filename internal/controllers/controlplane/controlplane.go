@@ -95,7 +95,7 @@ func (p *pass) move(ctx context.Context) (message string, err error) {
 	}
 	views, members := p.Members(p.cluster, plane, machines)
 	healer := fleet.Healer{Env: p.Env, Cluster: p.cluster, Owner: &plane.ObjectMeta, Check: plane.Spec.HealthCheck, Template: template}
-	verdict := healer.Judge(views)
+	verdict := healer.Judge(ctx, views)
 	p.after = verdict.Recheck
 	for _, victim := range verdict.Replace {
 		members[slices.IndexFunc(members, func(m rollout.Member) bool { return m.Name == victim.Name })].Condemned = victim.Reason

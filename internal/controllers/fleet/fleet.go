@@ -121,7 +121,6 @@ func (e Env) View(machines []*v1.Machine, minReadySeconds int32) (views []rollou
 			Missing: m.Status.FailureReason == v1.ReasonInstanceMissing, Invalid: m.Status.FailureReason == v1.ReasonInvalidConfiguration,
 		}
 		view.HoldsData = HoldsData(m)
-		view.Unverified = conditions.Get(m.Status.Conditions, v1.ConditionInstanceExists).Status == metav1.ConditionUnknown
 		stopped := conditions.Get(m.Status.Conditions, v1.ConditionInstanceStopped)
 		view.Stopped, view.Started = stopped.Status == metav1.ConditionTrue, stopped.LastTransitionTime.Time
 		left := view.Since.Add(time.Duration(minReadySeconds) * time.Second).Sub(e.Clock.Now())

@@ -1,18 +1,26 @@
 package fleet
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/rollout"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
 )
 
 // annotationRetries keeps the backoff of failed replacements across restarts.
 const annotationRetries = "slipway.dev/failed-replacements"
+
+// askAgain is how soon a driver is asked again about an instance that may be stopped.
+const askAgain = 30 * time.Second
 
 type retries struct {
 	rollout.Retries
@@ -38,7 +46,7 @@ func (h Healer) retries() rollout.Retries {
 }
 
 // Judge says which machines to replace.
-func (h Healer) Judge(machines []rollout.Machine) rollout.Verdict {
+func (h Healer) Judge(ctx context.Context, machines []rollout.Machine) rollout.Verdict {
 	var check v1.HealthCheck
 	if h.Check != nil {
 		check = *h.Check
@@ -61,7 +69,34 @@ func (h Healer) Judge(machines []rollout.Machine) rollout.Verdict {
 	for i, m := range machines {
 		machines[i].Paused = m.Paused || MemberStatus(h.Cluster, m.Name).Restarting
 	}
-	return rollout.Judge(rollout.Health{Check: check, Machines: machines, JoinableSince: provisioned.LastTransitionTime.Time, Retries: h.retries(), Now: h.Clock.Now()})
+	verdict := rollout.Judge(rollout.Health{Check: check, Machines: machines, JoinableSince: provisioned.LastTransitionTime.Time, Retries: h.retries(), Now: h.Clock.Now()})
+	verdict.Replace = slices.DeleteFunc(verdict.Replace, func(victim rollout.Replacement) bool {
+		if victim.Missing || !h.mayBeStopped(ctx, victim.Name) {
+			return false
+		}
+		verdict.Held = victim.Name + " is not replaced, since its instance may only be stopped"
+		verdict.Recheck = Soonest(verdict.Recheck, askAgain)
+		return true
+	})
+	return verdict
+}
+
+// mayBeStopped asks the driver, since a Machine's status may be older than the stop. It is true if the driver cannot say.
+func (h Healer) mayBeStopped(ctx context.Context, name string) bool {
+	m, ok := h.Machines.Get(h.Cluster.Namespace, name)
+	if !ok || m.Spec.ProviderID == "" {
+		return false
+	}
+	driver, err := h.Drivers.MachineDriver(m.Spec.Driver)
+	if err != nil {
+		return true
+	}
+	credential, err := driverargs.Credential(ctx, h.Secrets, driver.Info(), m.Namespace, m.Spec.CredentialSecret)
+	if err != nil {
+		return true
+	}
+	instance, err := driver.Get(ctx, driverargs.Machine(m, credential))
+	return instance.Stopped() || err != nil && !errors.Is(err, drivers.ErrNotFound)
 }
 
 // Record updates the owner's count of failed replacements, before those machines

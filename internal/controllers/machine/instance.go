@@ -30,6 +30,9 @@ const (
 	longestDelay = 5 * time.Minute
 )
 
+// lookSoon is how soon the driver is asked again when its answer does not fit the Node.
+const lookSoon = 2 * time.Second
+
 // placementLabels are those that come from the driver.
 var placementLabels = []string{corev1.LabelTopologyRegion, corev1.LabelTopologyZone, corev1.LabelInstanceTypeStable, v1.LabelInterruptible}
 
@@ -81,16 +84,20 @@ func (p *pass) keepInstance(ctx context.Context, node nodeView) error {
 	if wiped := provisioned && len(m.Status.Addresses) == 0; p.memo.reason == "" && (wiped || wasReady && node.seen && !node.ready()) {
 		p.memo.next = time.Time{}
 	}
-	// A Node that changes its state may have been stopped or started.
-	stopped := conditions.True(m.Status.Conditions, v1.ConditionInstanceStopped)
-	if node.seen && nodeReady(m) != node.ready() && (stopped || nodeReady(m)) && p.memo.failures == 0 && p.memo.reason != "Throttled" {
-		p.memo.next = time.Time{}
+	// A stopped instance whose Node is Ready has only just been stopped, or has been started again.
+	unsettled := conditions.True(m.Status.Conditions, v1.ConditionInstanceStopped) && node.ready()
+	driverAnswers := p.memo.failures == 0 && p.memo.reason != "Throttled"
+	if soon := p.Clock.Now().Add(lookSoon); unsettled && driverAnswers && p.memo.next.After(soon) {
+		p.memo.next = soon
 	}
 	if restoring := fleet.Restoring(p.cluster); restoring != p.memo.restoring {
 		p.memo.restoring, p.memo.next = restoring, time.Time{}
 	}
 	if !p.due(inputs) {
 		return nil
+	}
+	if unsettled {
+		p.again(lookSoon)
 	}
 	var instance drivers.Instance
 	if p.memo.calm = nil; err == nil {

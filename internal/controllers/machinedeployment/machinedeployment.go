@@ -107,7 +107,7 @@ func (p *pass) machines() (all []*v1.Machine, views []rollout.Machine, updated i
 func (p *pass) heal(ctx context.Context, cluster *v1.Cluster) (err error) {
 	machines, views, _ := p.machines()
 	healer := fleet.Healer{Env: p.Env, Cluster: cluster, Owner: &p.pool.ObjectMeta, Check: p.pool.Spec.HealthCheck, Template: p.pool.Spec.Template}
-	verdict := healer.Judge(views)
+	verdict := healer.Judge(ctx, views)
 	if p.held, p.after = verdict.Held, fleet.Soonest(p.after, verdict.Recheck); p.held != "" {
 		p.after = fleet.Soonest(p.after, 15*time.Second)
 	}
