@@ -180,7 +180,10 @@ func (r region) confirmGone(ctx context.Context, m drivers.Machine) error {
 	}
 	id := made[2]
 	all, err := r.describe(ctx, "instance-id", id)
-	if err != nil || len(all) == 0 || all[0].ended() {
+	if err == nil && len(all) == 0 {
+		return r.confirmAccount(ctx, m, id)
+	}
+	if err != nil || all[0].ended() {
 		return err
 	}
 	if owner := all[0].tag(amazon.TagNamespace); owner != "" && owner != m.Namespace {
@@ -188,6 +191,24 @@ func (r region) confirmGone(ctx context.Context, m drivers.Machine) error {
 	}
 	return fmt.Errorf("instance %s is there but not found by the tags %s=%s, %s=%s and %s=%s, so it is left alone; put them back if it is this machine's",
 		id, amazon.TagNamespace, m.Namespace, tagMachine, m.Name, tagMachineID, m.ID)
+}
+
+// confirmAccount keeps a credential of another account, which sees no instance, from passing for proof that one is gone.
+// Such a credential does not see the machine's subnets either.
+func (r region) confirmAccount(ctx context.Context, m drivers.Machine, id string) error {
+	var c struct{ Subnets []string }
+	_ = json.Unmarshal(m.Config, &c)
+	for _, subnet := range c.Subnets {
+		_, err := r.DescribeSubnets(ctx, &sdk.DescribeSubnetsInput{SubnetIds: []string{subnet}})
+		if amazon.Code(err) != "InvalidSubnetID.NotFound" {
+			return amazon.Explain(err)
+		}
+	}
+	if len(c.Subnets) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the credential sees neither instance %s nor its subnets, so it may be of another account; put the right keys back, or if both were deleted, run `slipway delete machine %s -n %s --abandon`",
+		id, m.Name, m.Namespace)
 }
 
 func (d *driver) Update(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {

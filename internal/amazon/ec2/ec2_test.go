@@ -181,6 +181,11 @@ func TestAnInstanceIsGoneOnlyWhenEC2SaysSo(t *testing.T) {
 	if stopped, err := s.Get(s.ctx, m); err != nil || stopped.State != "stopped" || !strings.Contains(stopped.Progress.WaitingFor, "someone to start") {
 		t.Errorf("stopped: %+v, %v", stopped, err)
 	}
+	stranger := m
+	stranger.Credential = drivers.Credential{"accessKey": []byte(awsfake.StrangerKey), "secretKey": []byte(awsfake.SecretKey)}
+	if _, err := s.Get(s.ctx, stranger); err == nil || errors.Is(err, drivers.ErrNotFound) || s.remove(stranger) == nil {
+		t.Errorf("with the keys of another account: %v", err)
+	}
 	tags := made.Tags
 	made.Tags = nil
 	if _, err := s.Get(s.ctx, m); err == nil || errors.Is(err, drivers.ErrNotFound) || s.remove(m) == nil || made.State != "stopped" {

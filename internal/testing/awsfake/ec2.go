@@ -50,7 +50,9 @@ func (s *Server) query(w http.ResponseWriter, r *http.Request) {
 		case "RunInstances":
 			answer, fault = s.run(form)
 		case "DescribeInstances":
-			answer = s.describe(form)
+			if request.AccessKey != StrangerKey {
+				answer = s.describe(form)
+			}
 		case "TerminateInstances":
 			fault = s.terminate(form.Get("InstanceId.1"))
 		case "DescribeImages":
@@ -58,7 +60,9 @@ func (s *Server) query(w http.ResponseWriter, r *http.Request) {
 				fault = refuse(http.StatusBadRequest, "InvalidAMIID.NotFound", "no such image")
 			}
 		case "DescribeSubnets":
-			answer, fault = subnets(form)
+			if answer, fault = subnets(form); request.AccessKey == StrangerKey {
+				fault = refuse(http.StatusBadRequest, "InvalidSubnetID.NotFound", "no such subnet")
+			}
 		case "GetCallerIdentity":
 			answer = "<GetCallerIdentityResult>" + asXML("Account", map[bool]string{false: Account, true: "444455556666"}[request.AccessKey == StrangerKey]) + "</GetCallerIdentityResult>"
 		case "AssumeRole", "AssumeRoleWithWebIdentity":

@@ -7,6 +7,7 @@ import (
 	"crypto/elliptic"
 	"crypto/rand"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -18,12 +19,14 @@ import (
 	"slipway.dev/slipway/internal/loopback"
 )
 
-// Server lets every key log in.
+// Server is one that runs.
 type Server struct {
 	Port    int
 	Address string
 	// Logins counts the attempts to authenticate.
 	Logins atomic.Int32
+	// Authorized, if set, is the fingerprint of the only key that may log in.
+	Authorized atomic.Pointer[string]
 	// Behind, if set, is where all forwarded connections go, as at a bastion.
 	Behind atomic.Pointer[Server]
 }
@@ -63,8 +66,11 @@ func Start(t *testing.T, hostKeys ...ssh.Signer) *Server {
 	}
 	t.Cleanup(func() { _ = listener.Close() })
 	s := &Server{Port: loopback.Port(listener), Address: fmt.Sprint("127.0.0.1:", loopback.Port(listener))}
-	config := &ssh.ServerConfig{PublicKeyCallback: func(ssh.ConnMetadata, ssh.PublicKey) (*ssh.Permissions, error) {
+	config := &ssh.ServerConfig{PublicKeyCallback: func(_ ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
 		s.Logins.Add(1)
+		if only := s.Authorized.Load(); only != nil && *only != ssh.FingerprintSHA256(key) {
+			return nil, errors.New("another key")
+		}
 		return &ssh.Permissions{}, nil
 	}}
 	for _, key := range hostKeys {

@@ -161,12 +161,12 @@ func (d *driver) connect(ctx context.Context, host *v1.Host) (client *ssh.Client
 // login verifies the server's key before it authenticates, and pins that key before anything is run there.
 func (d *driver) login(ctx context.Context, host *v1.Host, login v1.SSHLogin, field, pin string, dial func(context.Context, string, string) (net.Conn, error)) (*ssh.Client, error) {
 	secret := cmp.Or(login.CredentialSecret, host.Spec.CredentialSecret)
-	signer, err := d.signer(ctx, host.Namespace, secret)
+	signers, err := d.signers(ctx, host.Namespace, secret)
 	if err != nil {
 		return nil, err
 	}
 	known, offered := cmp.Or(login.HostKey, host.Annotations[pin]), ssh.PublicKey(nil)
-	config := &ssh.ClientConfig{User: login.User, Auth: []ssh.AuthMethod{ssh.PublicKeys(signer)}, HostKeyAlgorithms: hostkey.Algorithms(known)}
+	config := &ssh.ClientConfig{User: login.User, Auth: []ssh.AuthMethod{ssh.PublicKeys(signers...)}, HostKeyAlgorithms: hostkey.Algorithms(known)}
 	config.HostKeyCallback = func(_ string, _ net.Addr, key ssh.PublicKey) error {
 		if known == "" && !login.TrustFirstHostKey {
 			return unknownKey(host, field, key)
@@ -215,7 +215,7 @@ func PinnedKeys(host *v1.Host) (own, bastion string) {
 	return host.Annotations[annotationHostKey], host.Annotations[annotationBastionKey]
 }
 
-func (d *driver) signer(ctx context.Context, namespace, name string) (ssh.Signer, error) {
+func (d *driver) signers(ctx context.Context, namespace, name string) ([]ssh.Signer, error) {
 	if name == "" {
 		return nil, errors.New("spec.credentialSecret names no key")
 	}
@@ -230,5 +230,8 @@ func (d *driver) signer(ctx context.Context, namespace, name string) (ssh.Signer
 	if err != nil {
 		return nil, fmt.Errorf("the Secret %q: %w", name, err)
 	}
-	return signer, nil
+	if first, err := ssh.ParsePrivateKey(secret.Data[keyFirst]); err == nil {
+		return []ssh.Signer{signer, first}, nil
+	}
+	return []ssh.Signer{signer}, nil
 }

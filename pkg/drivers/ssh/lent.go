@@ -22,6 +22,9 @@ import (
 // annotationLent holds the instance's addresses, whose change means that its login must be asked for again.
 const annotationLent = "slipway.dev/instance-addresses"
 
+// keyFirst is, in that Secret, the key that the instance was created with. An instance does not learn of a later one.
+const keyFirst = "firstPrivateKey"
+
 func lentName(m drivers.Machine) string { return m.Name + "-" + m.ID }
 
 // Lent reports whether an instance's Host is as it should be, and has passed its preflight.
@@ -39,6 +42,11 @@ func (d *driver) Lend(ctx context.Context, m drivers.Machine, instance drivers.I
 	if _, err := sshkey.Signer(key); err != nil {
 		return drivers.Progress{}, fmt.Errorf("the driver's SSH key: %w", err)
 	}
+	first, err := d.firstKey(ctx, m, access.PrivateKey)
+	if err != nil {
+		return drivers.Progress{}, err
+	}
+	key[keyFirst] = first
 	secret := applycorev1.Secret(name, m.Namespace).WithType(v1.SecretTypeSSH).WithLabels(map[string]string{v1.LabelCluster: m.Cluster.Name}).
 		WithAnnotations(map[string]string{v1.AnnotationClusterID: m.Cluster.ID}).WithData(key)
 	if _, err := d.api.Kube.CoreV1().Secrets(m.Namespace).Apply(ctx, secret, metav1.ApplyOptions{FieldManager: "slipway"}); err != nil {
@@ -76,6 +84,20 @@ func (d *driver) Lend(ctx context.Context, m drivers.Machine, instance drivers.I
 		checked.Progress = drivers.Wait(3*time.Second, "its SSH login: "+err.Error())
 	}
 	return checked.Progress, nil
+}
+
+// firstKey returns the key that an instance was first lent with, which is the given one for a new instance.
+func (d *driver) firstKey(ctx context.Context, m drivers.Machine, given []byte) ([]byte, error) {
+	secret, err := d.api.Kube.CoreV1().Secrets(m.Namespace).Get(ctx, lentName(m), metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err), err == nil && secret.Type != v1.SecretTypeSSH:
+		return given, nil
+	case err != nil:
+		return nil, fmt.Errorf("read Secret %s: %w", lentName(m), err)
+	case len(secret.Data[keyFirst]) > 0:
+		return secret.Data[keyFirst], nil
+	}
+	return secret.Data["privateKey"], nil
 }
 
 // Return deletes what Lend made, once the instance is gone.
