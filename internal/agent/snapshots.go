@@ -146,8 +146,17 @@ func (a *Agent) upload(ctx context.Context, name string, settings *agentapi.Snap
 }
 
 func (a *Agent) take(ctx context.Context, r agentapi.SnapshotRequest, settings *agentapi.Snapshots) error {
-	if _, err := a.Etcd(ctx, agentapi.EtcdRequest{Action: agentapi.EtcdGetStatus}); err != nil {
+	view, err := a.Etcd(ctx, agentapi.EtcdRequest{Action: agentapi.EtcdGetStatus})
+	if err != nil {
 		return err
+	}
+	status, err := a.Status(ctx)
+	if err != nil {
+		return err
+	}
+	// Nobody watches a scheduled snapshot, so it must not fill the disk that etcd writes to. The database is there twice for a moment.
+	if needed := 2*uint64(view.DatabaseBytes) + agentapi.SnapshotReserve; r.Trigger == snapshot.Scheduled && status.FreeBytes < needed {
+		return fmt.Errorf("it needs %d MiB free in %s", needed>>20, a.snapshotDir())
 	}
 	client, err := a.etcdClient(ctx)
 	if err != nil {

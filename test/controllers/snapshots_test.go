@@ -168,6 +168,17 @@ func TestADeadMemberIsRepairedAlthoughItHasTheLastCopy(t *testing.T) {
 	e.awaitCopies("shared", 1, 3)
 }
 
+func TestAFailedHandOverDoesNotHoldAMemberWhoseEtcdIsDown(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, controlPlaneOf(3, "small"))
+	names := e.Names("a-")
+	e.onMachines(func(m *simulation.Machine) { m.DiskFull = true }, names[1:]...)
+	e.says(0, "snapshot create a lonely")
+	e.onMachines(func(m *simulation.Machine) { m.Crashes = "--listen-peer-urls" }, names[0])
+	e.Delete("Machine", names[0])
+	e.awaitReplaced("a-", 3, names[0])
+}
+
 func TestARestoreHandsOverTheSnapshotsOfAMachineThatLeaves(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, controlPlaneOf(3, "small"))

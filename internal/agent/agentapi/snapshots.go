@@ -11,6 +11,8 @@ const (
 	EtcdDir = "/var/lib/etcd"
 	// SnapshotDir holds its snapshots.
 	SnapshotDir = DataDir + "/snapshots"
+	// SnapshotReserve is the room, in bytes, that scheduled snapshots and copies leave free on a host.
+	SnapshotReserve = 256 << 20
 	// HoldFile keeps the agent from changing the node's files while it exists.
 	HoldFile = DataDir + "/hold"
 	// LocalRestore starts the ID of a restore that root on the node has made.

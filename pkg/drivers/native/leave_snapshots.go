@@ -1,14 +1,19 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
+
+// rescueTime is how long a dead member whose agent still answers stays for a copy that is in progress, if it has the only one.
+const rescueTime = 2 * time.Minute
 
 // handOverSnapshots copies the snapshots of the etcd machines that are being deleted to those that stay, and sets the snapshotWait of each.
 func (c *cluster) handOverSnapshots(ctx context.Context) {
@@ -24,16 +29,18 @@ func (c *cluster) handOverSnapshots(ctx context.Context) {
 	r.start(ctx, missing)
 	for _, n := range leavers {
 		own := r.status(copiesWhere(missing, func(m missingCopy) bool { return slices.Contains(m.holders, n) }))
+		n.HandOverSince = cmp.Or(n.HandOverSince, c.now)
 		switch {
-		case own.inProgress != "":
+		case own.inProgress == "" && n.OnlyCopy == "":
+		case c.works(ctx, n):
+			n.snapshotWait = cmp.Or(own.inProgress, handOverObstacle(c.request.Cluster, n, r.status(missing).failure))
+		case n.OnlyCopy != "" && c.now.Sub(n.HandOverSince) < rescueTime:
 			n.snapshotWait = own.inProgress
-		case n.OnlyCopy != "" && c.works(ctx, n):
-			n.snapshotWait = handOverObstacle(c.request.Cluster, n, r.status(missing).failure)
 		}
 	}
 }
 
-// works tells a machine whose snapshots are worth waiting for from a dead one, whose repair nothing may delay.
+// works tells a machine whose snapshots are worth waiting for from a dead one, whose repair comes first.
 func (c *cluster) works(ctx context.Context, n *node) bool {
 	if n.status != nil {
 		// A restore needs no etcd, and so is not delayed by a member that stays for its snapshots.

@@ -120,7 +120,7 @@ func (r replicas) missingOnMachines() (missing []missingCopy) {
 			continue
 		}
 		// Snapshots must not fill the disk that etcd writes to.
-		held, needed := r.heldBy(n), uint64(leastFree/4)
+		held, needed := r.heldBy(n), uint64(agentapi.SnapshotReserve)
 		for _, m := range r.missingFrom("machine "+n.Name, held) {
 			if with := needed + uint64(m.Size); with > n.status.FreeBytes {
 				m.obstacle = fmt.Errorf("it needs %d MiB free in %s", with>>20, agentapi.SnapshotDir)

@@ -104,6 +104,8 @@ type nodeState struct {
 	Rebooting string `json:"rebooting,omitempty"`
 	// OnlyCopy names a snapshot that no other machine had when this one last answered.
 	OnlyCopy string `json:"onlyCopy,omitempty"`
+	// HandOverSince is when it began to hand over its snapshots.
+	HandOverSince time.Time `json:"handOverSince,omitzero"`
 	// DriftSeen is the time of the last repair that was reported.
 	DriftSeen time.Time `json:"driftSeen,omitzero"`
 	// Synced is true while the node is known to have its plan for the present Target.
