@@ -217,6 +217,10 @@ func logIn(c *call) error {
 	if c.caller, err = c.api.bearer(c.ctx, c.r, login.Token); err != nil {
 		return err
 	}
+	// A cookie that every request would refuse is not worth setting, and the person should learn why.
+	if _, _, err := c.api.sessions.read(c.ctx); err != nil {
+		return err
+	}
 	if err := setCookie(c.api.keys, c.w, c.r, sessionCookie, identity{Token: strings.TrimSpace(login.Token)}, sessionLifetime); err != nil {
 		return err
 	}
