@@ -130,6 +130,28 @@ func (s *sshServer) trustFirstHostKey() error {
 	return errors.Join(unstructured.SetNestedField(s.document.Object.Object, true, path...), unstructured.SetNestedField(s.document.Defaulted.Object, true, path...))
 }
 
+// keepStored gives the document what an earlier apply has filled in, which an apply without those fields would take away.
+func (s *sshServer) keepStored() error {
+	switch {
+	case s.HostKey != "":
+		return nil
+	case s.stored.HostKey != "":
+		return s.setHostKey(s.stored.HostKey)
+	case s.stored.TrustFirstHostKey:
+		return s.trustFirstHostKey()
+	}
+	return nil
+}
+
+// keepHostKeys makes the documents what an apply would store for the Hosts that exist, and dials nothing.
+func keepHostKeys(ctx context.Context, to *target.Target, documents []*manifest.Document) error {
+	bastions, hosts, err := sshServers(ctx, to, documents)
+	for _, server := range slices.Concat(bastions, hosts) {
+		err = errors.Join(err, server.keepStored())
+	}
+	return err
+}
+
 // hostKeyVerifier settles the keys of servers from known_hosts, the servers themselves and the user.
 type hostKeyVerifier struct {
 	known     *hostkey.Known
@@ -208,11 +230,8 @@ func (v hostKeyVerifier) verify(server *sshServer) error {
 	switch {
 	case server.HostKey != "":
 		return v.known.CheckRevoked(address, server.HostKey)
-	case server.stored.HostKey != "":
-		// An apply without the field would take it away.
-		return errors.Join(v.known.CheckPinned(address, server.stored.HostKey), server.setHostKey(server.stored.HostKey))
-	case server.pinned != "":
-		return v.known.CheckPinned(address, server.pinned)
+	case server.trusted() != "":
+		return errors.Join(v.known.CheckPinned(address, server.trusted()), server.keepStored())
 	case server.offered != nil:
 		return v.verifyOffered(server)
 	case v.known.HostKey(address) != "":

@@ -63,6 +63,7 @@ func TestTheCommandLineVerifiesHostKeys(t *testing.T) {
 	run(0, fingerprint, "apply", "-f", hostFile("accepted", direct), "--accept-new-host-keys")
 	run(0, "unchanged", "apply", "-f", hostFile("accepted", direct))
 	wantKey("accepted", text)
+	run(0, "Nothing would change", "plan", "-f", hostFile("accepted", direct))
 
 	write(".ssh/known_hosts", knownhosts.Line([]string{server.Address}, gateKey.PublicKey()))
 	run(2, "known_hosts:1 has", "apply", "-f", hostFile("changed", direct), "--accept-new-host-keys")
