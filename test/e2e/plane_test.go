@@ -95,6 +95,10 @@ func TestAPlanesSecretsAreEncryptedAlsoThoseThatItHadInClear(t *testing.T) {
 	s.must(os.MkdirAll(data+".new/member", 0o700))
 
 	s.slipway("up", "--no-cluster")
+	s.slipway("down")
+	// This is what the systemd unit runs, with no other variable.
+	_, err := s.try("", "env", "-i", "SLIPWAY_HOME="+string(s.plane.Home), s.plane.Binary(), "plane", "resume")
+	s.must(err)
 	s.createSecret("later")
 	if files := s.filesWith(clearText); len(files) > 0 {
 		t.Errorf("a Secret is in clear in %v", files)
