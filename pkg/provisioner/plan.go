@@ -146,7 +146,7 @@ func (s *pass) engineActions(ctx context.Context) ([]v1.Action, error) {
 	if actions = append(actions, s.chartActions()...); err == nil && len(actions) == 0 {
 		actions = []v1.Action{{Verb: v1.VerbUpdate, Target: target, Reason: "its settings change, and nothing restarts"}}
 	}
-	return actions, err
+	return s.nameLocalData(actions), err
 }
 
 // decideHold sets s.plan if disruptive work is due and may not start.

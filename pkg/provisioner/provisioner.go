@@ -17,6 +17,7 @@ import (
 
 	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/driverargs"
+	"slipway.dev/slipway/internal/gitops"
 	"slipway.dev/slipway/internal/lifecycle"
 	"slipway.dev/slipway/internal/references"
 	"slipway.dev/slipway/internal/workload"
@@ -87,6 +88,7 @@ func Register(options Options) *Provisioner {
 	r.Clusters.Handle(lifecycle.Handlers[*v1.Cluster]{
 		Prepare: func(c *v1.Cluster) {
 			c.MarkAdopted()
+			gitops.DisablePruning(&c.ObjectMeta)
 			// One that has state and has lost its ID gets that one back. Until then its parts do nothing.
 			if c.Status.Driver == "" {
 				driverargs.EnsureID(&c.ObjectMeta)
