@@ -115,18 +115,22 @@ func TestAPoolShrinksOnlyAfterTheGrowthOfTheSameEdit(t *testing.T) {
 	})
 }
 
-func TestAMarkedMachineGoesFirstInAPausedRollout(t *testing.T) {
+func TestAMarkedMachineGoesFirstWhicheverSetItIsIn(t *testing.T) {
 	t.Parallel()
-	e := setUp(t, spec(1, "replicas: 3, machine: {driver: simulated}"))
-	old := e.Names("a-w")
-	e.Apply("Cluster", "a", spec(1, "replicas: 3, machine: {driver: simulated, config: {broken: true}}"))
-	e.Await("a", v1.ClusterUpdating, "kubelet keeps ending")
-	e.Patch("MachineDeployment", "a-w", "spec: {paused: true}")
-	e.Patch("Machine", old[2], fmt.Sprintf("metadata: {annotations: {%s: 'yes'}}", v1.AnnotationDeleteMachine))
-	e.Settle()
-	e.Patch("MachineDeployment", "a-w", "spec: {replicas: 2}", "scale")
-	e.awaitReplaced("a-w", 2, old[2])
-	e.wantInService(old[:2]...)
+	for _, paused := range []bool{false, true} {
+		e := setUp(t, spec(1, "replicas: 3, machine: {driver: simulated}"))
+		old := e.Names("a-w")
+		e.change(spec(1, "replicas: 3, strategy: {type: OnDelete}, machine: {driver: simulated, config: {instanceType: big}}"))
+		e.Delete("Machine", old[0])
+		e.awaitReplaced("a-w", 3, old[0])
+		updated := slices.DeleteFunc(e.Names("a-w"), func(name string) bool { return slices.Contains(old, name) })[0]
+		e.Patch("MachineDeployment", "a-w", fmt.Sprintf("spec: {paused: %t}", paused))
+		e.Patch("Machine", updated, fmt.Sprintf("metadata: {annotations: {%s: 'yes'}}", v1.AnnotationDeleteMachine))
+		e.Settle()
+		e.Patch("MachineDeployment", "a-w", "spec: {replicas: 2}", "scale")
+		e.awaitReplaced("a-w", 2, updated)
+		e.wantInService(old[1:]...)
+	}
 }
 
 // census follows the Nodes of a prefix, and keeps the fewest that were in service and the most that existed.

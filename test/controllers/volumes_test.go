@@ -213,3 +213,20 @@ func TestWhyNamesAHeldMachineThatIsInNoPool(t *testing.T) {
 	e.wantInService("m")
 	e.awaitWhy("shop/data-0", e.discardCommand("m"))
 }
+
+func TestAnUpgradeByReplacementNamesTheClaimsAndWaitsForThem(t *testing.T) {
+	t.Parallel()
+	const pool = twoWorkers + ", strategy: {upgrade: Replace}"
+	e := setUp(t, at("v1.33.4", 1, pool))
+	holder := e.Names("a-w")[0]
+	e.bindVolume("shop/data-0", holder)
+	if plan := e.planOf(at("v1.34.3", 1, pool)); !strings.Contains(plan, "shop/data-0") {
+		t.Error(plan)
+	}
+	e.Apply("Cluster", "a", at("v1.34.3", 1, pool))
+	e.awaitWhy("shop/data-0", e.discardCommand(holder))
+	e.wantInService(holder)
+	e.slipway("delete", "machine", holder, "--discard-data", "--yes")
+	e.awaitReplaced("a-w", 2, holder)
+	e.wantVersion("v1.34.3")
+}

@@ -22,7 +22,9 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func TestConformance(t *testing.T) {
+// startDocker starts an engine in a test host, and returns the options of a driver for it.
+func startDocker(t *testing.T) docker.Options {
+	t.Helper()
 	state, err := sshhosts.New(t).AddDocker("engine", nil).State()
 	cache, cacheErr := release.NewCache(t.TempDir())
 	// The containers need only start, so any program will do for their agent.
@@ -31,6 +33,10 @@ func TestConformance(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Setenv("DOCKER_HOST", fmt.Sprintf("unix:///proc/%d/root/run/docker.sock", state.Init.PID))
-	options := docker.Options{Site: dockersite.Site(filepath.Join(t.TempDir(), "site")), Releases: release.NewSupplier(t.Context(), cache, nil), Agent: agent.SHA256}
+	return docker.Options{Site: dockersite.Site(filepath.Join(t.TempDir(), "site")), Releases: release.NewSupplier(t.Context(), cache, nil), Agent: agent.SHA256}
+}
+
+func TestConformance(t *testing.T) {
+	options := startDocker(t)
 	conformance.Suite{New: func() drivers.MachineDriver { return docker.New(t.Context(), options) }, InvalidConfig: []byte(`{"image": "a", "baseImage": "b"}`)}.Run(t)
 }
