@@ -12,17 +12,15 @@ import (
 	"slipway.dev/slipway/pkg/settings"
 )
 
-// Destructive reports whether the changes delete, replace or endanger something, or cannot be undone.
+// Destructive reports whether the change deletes, replaces or endangers something, or cannot be undone.
 // A drain or a restart of processes is disruptive, and is not destructive.
-func Destructive(changes []Change) bool {
-	return slices.ContainsFunc(changes, func(c Change) bool {
-		if c.Plan == nil {
-			return false
-		}
-		// Kubernetes has no downgrade.
-		upgrades := slices.ContainsFunc(c.Fields, func(f Field) bool { return f.Path == "spec.version" })
-		return slices.ContainsFunc(c.Plan.Actions, func(a v1.Action) bool { return a.Disruptive && (upgrades || !onlyInterrupts(a)) })
-	})
+func (c Change) Destructive() bool {
+	if c.Plan == nil {
+		return false
+	}
+	// Kubernetes has no downgrade.
+	upgrades := slices.ContainsFunc(c.Fields, func(f Field) bool { return f.Path == "spec.version" })
+	return slices.ContainsFunc(c.Plan.Actions, func(a v1.Action) bool { return a.Disruptive && (upgrades || !onlyInterrupts(a)) })
 }
 
 func onlyInterrupts(action v1.Action) bool {

@@ -3,8 +3,10 @@ package service
 import (
 	"context"
 	"maps"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -13,8 +15,12 @@ import (
 )
 
 // onlyGrows reports whether an edit of a Cluster does nothing but add machines to its groups or change its labels.
-// That much can be told with no plan, so a caller who may not read the cluster's state can scale up without confirming.
-func (s *Service) onlyGrows(ctx context.Context, edit preview.Edit) bool {
+// That much can be told with no plan: by a caller who may not read the cluster's state, or of an engine that cannot say what it will do.
+func (p *Proposal) onlyGrows(ctx context.Context, edit preview.Edit) bool {
+	// A Secret or ConfigMap that changes with it may bring about anything.
+	if slices.ContainsFunc(p.Edits, func(e preview.Edit) bool { return handedOver(e.After) && len(preview.Diff(e.Before, e.After)) > 0 }) {
+		return false
+	}
 	was, now := asCluster(edit.Before), asCluster(edit.After)
 	if was == nil || now == nil || !maps.Equal(was.Annotations, now.Annotations) {
 		return false
@@ -27,13 +33,18 @@ func (s *Service) onlyGrows(ctx context.Context, edit preview.Edit) bool {
 		if size == before[group] {
 			continue
 		}
-		// The group may have been scaled by itself, beyond what the spec says.
-		stored, err := Resource(s.Caller, group.kind, now.Namespace).Get(ctx, group.name, metav1.GetOptions{})
+		if size < before[group] {
+			return false
+		}
+		// The group may have been scaled by itself, beyond what the spec says. A pool that its engine runs has no such resource.
+		stored, err := Resource(p.service.Caller, group.kind, now.Namespace).Get(ctx, group.name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			continue
+		}
 		if err != nil {
 			return false
 		}
-		actual, _, _ := unstructured.NestedInt64(stored.Object, "spec", "replicas")
-		if size < before[group] || int64(size) < actual {
+		if actual, _, _ := unstructured.NestedInt64(stored.Object, "spec", "replicas"); int64(size) < actual {
 			return false
 		}
 	}

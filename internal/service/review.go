@@ -105,15 +105,16 @@ func (p *Proposal) judge(ctx context.Context, changes []preview.Change) (Plan, e
 	plan := Plan{Changes: append([]preview.Change{}, changes...), Takeovers: p.Takeovers(), Notes: p.notes}
 	var refusals error
 	var problems []string
-	unknownRisk := false
+	var unknownRisk, destroys bool
 	for _, change := range changes {
+		edit := p.editOf(change)
 		if change.Err == nil {
+			destroys = destroys || change.Destructive() && !p.onlyGrows(ctx, edit)
 			continue
 		}
-		edit := p.editOf(change)
 		refusals = errors.Join(refusals, p.refusalOf(change, edit))
 		problems = append(problems, fmt.Sprintf("%s: %s", change, change.Err))
-		harmless := startsEmpty(change, edit) || p.service.onlyGrows(ctx, edit)
+		harmless := startsEmpty(change, edit) || p.onlyGrows(ctx, edit)
 		unknownRisk = unknownRisk || !harmless
 	}
 	if refusals != nil {
@@ -123,7 +124,7 @@ func (p *Proposal) judge(ctx context.Context, changes []preview.Change) (Plan, e
 	plan.Disruptive = unknownRisk || preview.Disruptive(changes)
 	// Storing what is stored already starts nothing, whatever is under way.
 	editsSomething := slices.ContainsFunc(changes, func(c preview.Change) bool { return c.New || len(c.Fields) > 0 })
-	plan.Destructive = editsSomething && (unknownRisk || preview.Destructive(changes))
+	plan.Destructive = editsSomething && (unknownRisk || destroys)
 	plan.ID = p.identify(plan)
 	return plan, nil
 }

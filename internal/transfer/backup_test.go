@@ -121,6 +121,7 @@ func TestABackupOpensOnlyWholeAndWithItsKey(t *testing.T) {
 	run(0, "written", "", "create", file, "--recipient", key.Recipient().String())
 	run(0, "listed", "# created: today\r\n"+key.String()+"\r\n", "show", file, "--identity-file", "-")
 	run(2, "another passphrase or key", other.String(), "restore", file, "--identity-file", "-")
+	run(2, "add --yes", key.String(), "restore", file, "--identity-file", "-")
 
 	whole, err := os.ReadFile(file)
 	p.here.Must(err)

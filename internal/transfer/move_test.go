@@ -266,6 +266,9 @@ func TestAnImportedClusterMovesOnlyToWhereItIsSeen(t *testing.T) {
 	p.here.Apply("Cluster", "a", "{engine: {driver: imported, credentialSecret: admin}}")
 	p.here.Await("a", v1.ClusterReady, "")
 	move := []string{"move", "--yes", "--all", "--reach-timeout=0", "--to-kubeconfig", p.there.Kubeconfig}
+	if output, code := p.slipway(p.here, "y\n", "move", "--all", "--to-kubeconfig", p.there.Kubeconfig); code != 2 || !strings.Contains(output, "add --yes") {
+		t.Fatal(code, output)
+	}
 	down.Store(true)
 	if output, code := p.slipway(p.here, "", move...); code != 1 || !strings.Contains(output, "it is not ready") {
 		t.Fatal(code, output)

@@ -162,5 +162,7 @@ func TestAWrongChecksumIsRefusedBeforeAnythingRuns(t *testing.T) {
 	}
 	e.slipway("", "driver add "+site.URL+"/x --sha256 "+e.sum(program), 1, "did not answer as a Slipway plugin")
 	e.read(dir + "/ran")
-	e.slipway("", "driver remove x", 0)
+	e.patchDriver("x", `{"serverIdentity": {"namespaces": ["other"]}}`)
+	e.slipway("y\n", "driver remove x", 2, "add --yes")
+	e.slipway("", "driver remove x --yes", 0)
 }
