@@ -57,6 +57,9 @@ func (a *app) planFiles(ctx context.Context, files []string, manager string, rem
 	if err != nil {
 		return service.Plan{}, err
 	}
+	if err := keepHostKeys(ctx, to, documents); err != nil {
+		return service.Plan{}, err
+	}
 	s := serviceOf(to)
 	s.Manager = manager
 	plan, err := s.PlanDocuments(ctx, documents)
