@@ -95,7 +95,7 @@ func TestBootstrapGoesOnAtTheStepThatFailedAndSucceedsOnce(t *testing.T) {
 		}
 		return err
 	}
-	if err := run(time.Minute, "echo it broke; exit 3"); err == nil || !strings.Contains(err.Error(), "`sh -c 'echo it broke; exit 3'`: exit status 3: it broke") {
+	if err := run(time.Minute, "echo it broke; exit 3"); err == nil || !strings.Contains(err.Error(), "`sh -c 'echo it broke; exit 3'`: exit status 3") {
 		t.Error(err)
 	}
 	if err := run(time.Millisecond, "sleep 600"); err == nil || !strings.Contains(err.Error(), "timed out after 1ms") {

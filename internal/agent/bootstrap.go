@@ -1,13 +1,11 @@
 package agent
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -75,8 +73,25 @@ func (a *Agent) Bootstrap(_ context.Context, data agentapi.Bootstrap) (done bool
 		defer cancel()
 		// The steps may change what a plan depends on, such as the name servers.
 		defer a.note(func() { a.facts = gatherFacts() })
-		return a.bootstrap(ctx, data.Steps)
+		err := a.bootstrap(ctx, data.Steps)
+		if err != nil {
+			err = errors.Join(err, a.logBootstrapFailure(err))
+		}
+		return err
 	})
+}
+
+func (a *Agent) openBootstrapLog() (*os.File, error) {
+	return os.OpenFile(filepath.Join(a.options.LogDir, "bootstrap.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+}
+
+func (a *Agent) logBootstrapFailure(failure error) error {
+	log, err := a.openBootstrapLog()
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(log, "slipway:", failure)
+	return errors.Join(err, log.Close())
 }
 
 func (a *Agent) bootstrap(ctx context.Context, steps []agentapi.BootstrapStep) error {
@@ -112,12 +127,11 @@ func (a *Agent) bootstrap(ctx context.Context, steps []agentapi.BootstrapStep) e
 
 // runStep gives the command a file and not a pipe, which a daemon that it starts would hold open.
 func (a *Agent) runStep(ctx context.Context, command []string) error {
-	log, err := os.OpenFile(filepath.Join(a.options.LogDir, "bootstrap.log"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	log, err := a.openBootstrapLog()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	start, _ := log.Seek(0, io.SeekEnd)
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", []string{"PATH=" + systemPath, "HOME=/root"}, log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -125,9 +139,7 @@ func (a *Agent) runStep(ctx context.Context, command []string) error {
 	if err = cmd.Run(); err == nil {
 		return nil
 	}
-	end, _ := log.Seek(0, io.SeekEnd)
-	output, _ := io.ReadAll(io.NewSectionReader(log, max(start, end-800), 800))
-	return fmt.Errorf("`%.400s`: %w: %s", shellquote.Join(command...), cmp.Or(context.Cause(ctx), err), bytes.TrimSpace(output))
+	return fmt.Errorf("`%.400s`: %w", shellquote.Join(command...), cmp.Or(context.Cause(ctx), err))
 }
 
 // makePath first records a file that is new to the host, for hostclean.

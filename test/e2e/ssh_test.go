@@ -146,7 +146,11 @@ registries: [{host: "%s:5000/k8s", credentialSecret: login, caCert: %q}]`, depot
 		"apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: dev}\nspec:\n  " + strings.ReplaceAll(spec, "\n", "\n  "),
 	}
 	node.Run("mkdir /srv")
-	s.refused([]string{"`cat '/srv/not yet'`", "No such file"}, "up", "-f", s.write("all.yaml", strings.Join(resources, "\n---\n")))
+	s.refused([]string{"a step has failed", "/var/log/slipway/bootstrap.log"}, "up", "-f", s.write("all.yaml", strings.Join(resources, "\n---\n")))
+	if shown := s.slipway("get", "machines", "-o", "yaml") + s.slipway("get", "clusters", "-o", "yaml"); strings.Contains(shown, "/srv/not yet") {
+		t.Errorf("a status quotes the bootstrap data:\n%s", shown)
+	}
+	node.Run(`grep "No such file" /var/log/slipway/bootstrap.log && grep "cat '/srv/not yet'" /var/log/slipway/bootstrap.log`)
 	node.Run("touch '/srv/not yet'")
 	s.awaitOutput("Ready", "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "cluster", "dev", "-o", "jsonpath={.status.phase}")
 	s.slipway("check", "dev")

@@ -3,6 +3,7 @@ package native
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
@@ -42,6 +43,10 @@ func (n *node) runBootstrap(ctx context.Context) {
 	done := false
 	if err == nil {
 		done, err = n.agent.Bootstrap(ctx, agentapi.Bootstrap{Steps: steps, Timeout: data.Timeout})
+		// An agent's error may quote a command and its output, which are as secret as the data.
+		if err != nil && slices.ContainsFunc(steps, func(step agentapi.BootstrapStep) bool { return len(step.Command) > 0 }) {
+			err = fmt.Errorf("a step has failed or timed out; see %s/bootstrap.log on the machine", agentapi.LogDir)
+		}
 	}
 	if done {
 		*n.status, err = n.agent.Status(ctx)
