@@ -7558,10 +7558,8 @@ components:
             $ref: '#/components/schemas/Takeover'
           type: array
       required:
-      - id
       - changes
       - disruptive
-      - destructive
       type: object
     PlanRequest:
       properties:

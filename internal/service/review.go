@@ -21,10 +21,10 @@ import (
 
 // Plan is all that is known of a change before it is made.
 type Plan struct {
-	ID          string           `json:"id" doc:"Identifies what this plan shows. Send it as the parameter plan to make the change only if this is still its plan."`
+	ID          string           `json:"id,omitempty" doc:"Identifies what this plan shows. Send it as the parameter plan to make the change only if this is still its plan."`
 	Changes     []preview.Change `json:"changes"`
 	Disruptive  bool             `json:"disruptive"`
-	Destructive bool             `json:"destructive" doc:"It deletes or replaces something, cannot be undone, or may do so for all that is known."`
+	Destructive bool             `json:"destructive,omitempty" doc:"It deletes or replaces something, cannot be undone, or may do so for all that is known."`
 	Takeovers   []Takeover       `json:"takeovers,omitempty"`
 	// Notes say what the plan leaves out.
 	Notes []string `json:"notes,omitempty"`
