@@ -203,9 +203,7 @@ func (p plane) drop(ctx context.Context, o object) error {
 		// A cache may still show the Machine as terminating when its Cluster has gone.
 		patch = fmt.Sprintf(`{"metadata":{"uid":%q,"annotations":{%q:"true"}}}`, o.GetUID(), v1.AnnotationPaused)
 	case kindCluster:
-		// The guards go with the cluster's state to its new place.
-		unguard := fmt.Sprintf(`{"metadata":{"uid":%q},"status":{"appliedGuards":null}}`, o.GetUID())
-		if _, err := api.Patch(ctx, o.GetName(), types.MergePatchType, []byte(unguard), metav1.PatchOptions{}, "status"); err != nil {
+		if err := p.dropAppliedGuards(ctx, o); err != nil {
 			return err
 		}
 		patch = fmt.Sprintf(`{"metadata":{"uid":%q},"spec":{"deletionProtection":null}}`, o.GetUID())
@@ -228,4 +226,14 @@ func (p plane) drop(ctx context.Context, o object) error {
 		_, err = api.Update(ctx, held, metav1.UpdateOptions{})
 		return err
 	})
+}
+
+// dropAppliedGuards lets a Cluster be deleted whose status still protects it. The guards are in its state, which has been copied.
+func (p plane) dropAppliedGuards(ctx context.Context, cluster object) error {
+	if protected, _, _ := unstructured.NestedBool(cluster.Object, "status", "appliedGuards", "deletionProtection"); !protected {
+		return nil
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"appliedGuards":null}}`, cluster.GetUID())
+	_, err := p.of(cluster).Patch(ctx, cluster.GetName(), types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+	return err
 }
