@@ -123,6 +123,10 @@ func (v *volume) isOn(name string, nodes map[string]*corev1.Node, users claimUse
 	if v.hostDisk && users.here[v.claim] {
 		return true
 	}
+	if v.affinity == nil {
+		// The directory may be on any node, unless a pod that mounts it tells on which.
+		return !users.elsewhere[v.claim]
+	}
 	node, registered := nodes[name]
 	if registered && !v.matches(node) || !registered && !slices.Contains(v.values, name) {
 		return false

@@ -81,4 +81,8 @@ spec:
 	want("deleted", "no-node", "")
 	setPhase("lvm", "Released")
 	want("two", "somewhere-in-rack", "")
+	applyAll(e, client, `{apiVersion: v1, kind: PersistentVolume, metadata: {name: unmounted-path},
+  spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, claimRef: {namespace: $NAMESPACE, name: unmounted-path}, hostPath: {path: /data}}}`)
+	setPhase("unmounted-path", "Bound")
+	want("two", "somewhere-in-rack unmounted-path", "")
 }
