@@ -45,11 +45,16 @@ func secretsOfOtherRoles(config drivers.Configuration, group string, roles []v1.
 		Etcd: all.Etcd, APIServer: all.APIServer, ControllerManager: all.ControllerManager, Scheduler: all.Scheduler,
 		Containerd: all.Containerd, Kubelet: all.Kubelet, KubeProxy: all.KubeProxy,
 	}
+	// A file of the control plane's own may be what names one of the cluster's.
+	everywhere := slices.Clone(config.Files)
+	for _, other := range config.Groups {
+		everywhere = append(everywhere, other.Files...)
+	}
 	var usedHere, usedElsewhere []string
 	for process, component := range settings {
 		role, restricted := roleOf[process]
 		if restricted && !slices.Contains(roles, role) {
-			usedElsewhere = append(usedElsewhere, usedFiles(config.Files, process, component, nil)...)
+			usedElsewhere = append(usedElsewhere, usedFiles(everywhere, process, component, nil)...)
 			continue
 		}
 		files := slices.Concat(config.Files, config.Groups[group].Files)

@@ -145,10 +145,13 @@ func TestAFileFromASecretGoesOnlyWhereItIsUsed(t *testing.T) {
 		{Path: "/etc/e/nested", Secret: true},
 		{Path: "/etc/f/declared", Secret: true, UsedBy: []v1.ComponentName{v1.ComponentEtcd}},
 		{Path: "/etc/g/unnamed", Secret: true},
+		{Path: "/etc/h/indirect", Secret: true},
 	}
+	config.Components.APIServer.Args["c"] = "/etc/i/own"
+	config.Groups = map[string]drivers.NodeConfig{"control-plane": {Files: []drivers.File{{Path: "/etc/i/own", Content: []byte("/etc/h/indirect")}}}}
 	for role, want := range map[v1.Role]string{
 		v1.RoleWorker:       "admission shared everywhere unnamed",
-		v1.RoleControlPlane: "audit admission shared everywhere nested unnamed",
+		v1.RoleControlPlane: "audit admission shared everywhere nested unnamed indirect",
 		v1.RoleEtcd:         "admission shared declared unnamed",
 	} {
 		var got []string
