@@ -111,6 +111,13 @@ func sshServers(ctx context.Context, to *target.Target, documents []*manifest.Do
 		}
 		hosts = append(hosts, server)
 	}
+	for _, server := range slices.Concat(bastions, hosts) {
+		// What the file says replaces what an earlier apply has filled in.
+		path := append(slices.Clone(server.path), "trustFirstHostKey")
+		if _, given, _ := unstructured.NestedBool(server.document.Object.Object, path...); given {
+			server.stored.TrustFirstHostKey = false
+		}
+	}
 	return bastions, hosts, nil
 }
 

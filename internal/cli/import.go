@@ -114,7 +114,7 @@ func (a *app) clusterToImport(ctx context.Context, to *target.Target, source *im
 	case cluster.Spec.Engine.CredentialSecret != name+"-import":
 		return nil, fmt.Errorf("cluster %s exists, with a kubeconfig of your own in Secret %s; delete the Cluster first, which leaves the cluster as it is", name, cluster.Spec.Engine.CredentialSecret)
 	case cluster.Status.APIEndpoint != "" && cluster.Status.APIEndpoint != source.Server() && !a.yes:
-		return nil, fmt.Errorf("cluster %s is at %s and not at %s; give --yes if it has moved", name, cluster.Status.APIEndpoint, source.Server())
+		return nil, exit.Usage(fmt.Errorf("cluster %s is at %s and not at %s; give --yes if it has moved", name, cluster.Status.APIEndpoint, source.Server()))
 	}
 	return cluster, nil
 }

@@ -48,6 +48,11 @@ func (a *app) upgrade() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		// If the spec has the version already, --force changes no field, so the plan alone would ask for nothing.
+		question := fmt.Sprintf("Upgrade cluster %s to %s, although APIs that it removes may be in use?", cluster.Name, version)
+		if err := a.confirm(ctx, a.yes || !*force, question); err != nil {
+			return err
+		}
 		if err := a.committer(ctx)(serviceOf(to).Upgrade(ctx, cluster, version, *force)); err != nil {
 			return err
 		}

@@ -24,11 +24,14 @@ const (
 // etcdMember is the name of etcd's one member.
 const etcdMember = "plane"
 
+// commandLineOnly lists the variables that the server neither gets nor stores for the next boot.
+var commandLineOnly = []string{"SLIPWAY_HOME", "SLIPWAY_KUBECONFIG", "SLIPWAY_SSH_PASSPHRASE", "SLIPWAY_API_TOKEN"}
+
 // environment is what the server gets of this process's: its own variables, and those that downloads need.
 func (p Plane) environment() []string {
 	kept := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(variable), "=")
-		if name == "SLIPWAY_HOME" || name == "SLIPWAY_KUBECONFIG" || name == "SLIPWAY_SSH_PASSPHRASE" {
+		if slices.Contains(commandLineOnly, name) {
 			return true
 		}
 		return name != "HOME" && name != "GOCOVERDIR" && !strings.HasSuffix(name, "_PROXY") &&

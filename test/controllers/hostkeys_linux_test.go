@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -77,6 +78,12 @@ func TestTheCommandLineVerifiesHostKeys(t *testing.T) {
 	behind := fmt.Sprintf("address: behind, bastion: {address: 127.0.0.1, port: %d}", gate.Port)
 	run(0, fingerprint, "apply", "-f", hostFile("behind", behind), "--accept-new-host-keys")
 	wantKey("behind", text)
+	closed, err := net.Listen("tcp", "127.0.0.1:0")
+	e.Must(err)
+	e.Must(closed.Close())
+	unreachable := fmt.Sprintf("address: 127.0.0.1, port: %d", closed.Addr().(*net.TCPAddr).Port)
+	run(0, "created", "apply", "-f", hostFile("later", unreachable), "--accept-new-host-keys")
+	run(2, "cannot be read from here", "apply", "-f", hostFile("later", unreachable+", trustFirstHostKey: false"))
 	if server.Logins.Load() > 0 {
 		t.Error("the command line has logged in to the Host")
 	}

@@ -146,6 +146,7 @@ func TestAnUpgradeChecksFirst(t *testing.T) {
 	if lines := e.log(); len(lines) > 0 {
 		t.Fatalf("before the checks passed: %v", lines)
 	}
+	e.says(2, "upgrade a --to v1.34.3 --force", "--yes")
 	e.says(0, "upgrade a --yes --to v1.34.3 --force")
 }
 
