@@ -274,3 +274,37 @@ func TestDisabledIsRefusedBesideWhatItWouldIgnore(t *testing.T) {
 		e.Await("a", v1.ClusterFailed, "spec.snapshots."+field+": would be ignored")
 	}
 }
+
+func TestARestoreSavesTheDataOfAMemberThatIsLeaving(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, controlPlaneOf(1, "small"))
+	e.says(0, "snapshot create a first")
+	leaver := e.Names("a-")[0]
+	e.fault("start etcd", errors.New("not yet"))
+	e.Delete("Machine", leaver)
+	await.Nil(t, func() error {
+		if e.called("start etcd") < 2 {
+			return errors.New("the replacement has not been sent its node config")
+		}
+		return nil
+	})
+	e.says(0, "snapshot restore a first --yes --wait=false")
+	e.AwaitEvent("the data from before the restore is in the snapshot")
+	e.fault("start etcd", nil)
+	e.Advance(time.Minute)
+	e.awaitReplaced("a-", 1, leaver)
+	e.awaitCopies("a-before-restore-", 1, 1)
+}
+
+func TestAnAgentThatCannotCheckForRoomGetsNoScheduleOnAFullDisk(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, controlPlaneOf(1, "small"))
+	e.onMachines(func(m *simulation.Machine) { m.OldAgent, m.DiskFull = true, true })
+	e.Advance(11 * time.Minute)
+	e.Await("a", v1.ClusterReady, "too little free space")
+	e.Advance(13 * time.Hour)
+	e.awaitCopies(scheduledPrefix, 0, 0)
+	e.onMachines(func(m *simulation.Machine) { m.DiskFull = false })
+	e.Advance(11 * time.Minute)
+	e.awaitCopies(scheduledPrefix, 1, 1)
+}

@@ -259,13 +259,19 @@ func (c *cluster) dismissInRestore(ctx context.Context) {
 		_ = c.ask(ctx, n)
 	})
 	c.handOverSnapshots(ctx)
+	// If only machines that are leaving have the present data, its snapshot cannot wait for its turn.
+	isVoter := func(n *node) bool { return n.etcd != nil && !n.etcd.Learner }
+	saving := false
+	if r.Stage == gathering && c.some(isVoter) && !slices.ContainsFunc(c.replicas().keepers, isVoter) {
+		saving = !r.Before.take(ctx, c, nil, 0)
+	}
 	for _, n := range c.nodes {
 		// The seed may not keep the snapshot that is restored, if that is past its retention.
 		source := r.Stage == gathering && !r.Copied && n.hasSnapshot(r.Snapshot.Name)
 		if n.snapshotWait != "" {
 			n.wait(n.snapshotWait)
 		}
-		n.outcome.Left = n.gone || n.member.Leaving && n.core() && !source && n.snapshotWait == ""
+		n.outcome.Left = n.gone || n.member.Leaving && n.core() && !source && !saving && n.snapshotWait == ""
 	}
 }
 

@@ -31,7 +31,7 @@ func (s *restoreSnapshot) take(ctx context.Context, c *cluster, seed *node, rese
 	if s == nil || s.Settled {
 		return true
 	}
-	members := c.replicas().keepers
+	members := c.replicas().members
 	if i := slices.IndexFunc(members, func(n *node) bool { return n.hasSnapshot(s.Name) }); i >= 0 {
 		s.Settled, s.Complete = true, members[i].etcd != nil && members[i].etcd.Healthy
 		message := fmt.Sprintf("the data from before the restore is in the snapshot %s", s.Name)

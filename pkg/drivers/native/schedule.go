@@ -28,7 +28,7 @@ func (c *cluster) catchUpSchedule(ctx context.Context) {
 		return
 	}
 	// Until it has its present node config, an agent of an earlier release would upload the snapshot without encryption.
-	i := slices.IndexFunc(r.keepers, func(n *node) bool { return n.Synced && n.etcd != nil && n.etcd.Healthy })
+	i := slices.IndexFunc(r.keepers, func(n *node) bool { return n.Synced && n.etcd != nil && n.etcd.Healthy && n.hasRoomForSnapshot() })
 	if i < 0 {
 		return
 	}

@@ -93,6 +93,10 @@ func (c *cluster) snapshotSettings(n *node, runs versions) *agentapi.Snapshots {
 		},
 		Sealed: c.sealed, Schedule: policy.Schedule, Retention: policy.Retention,
 	}
+	// An agent that cannot encrypt does not check for room either. Each maintenance decides this again.
+	if n.status != nil && !n.status.EncryptsSnapshots && !n.hasRoomForSnapshot() {
+		settings.Schedule = ""
+	}
 	// An agent that cannot encrypt is not told of the bucket. The server uploads its snapshots.
 	if bucket := c.bucket(); bucket != nil && n.status != nil && n.status.EncryptsSnapshots {
 		settings.Upload = &agentapi.Upload{Bucket: *bucket, Passphrase: snapshot.Passphrase(config.Key, c.request.Cluster.ID)}
@@ -111,6 +115,11 @@ func (c *cluster) formerSnapshotSettings(settings *agentapi.Snapshots) *agentapi
 		former.Bucket.ClusterID = ""
 	}
 	return &former
+}
+
+// hasRoomForSnapshot is true if a scheduled snapshot would leave etcd room on its disk. The database is there twice while one is written.
+func (n *node) hasRoomForSnapshot() bool {
+	return n.etcd == nil || n.status.FreeBytes >= 2*uint64(n.etcd.DatabaseBytes)+agentapi.SnapshotReserve
 }
 
 func (n *node) hasSnapshot(name string) bool {
@@ -297,6 +306,8 @@ func (c *cluster) observeSnapshots(ctx context.Context, seen *drivers.Observatio
 	for _, n := range r.members {
 		if n.status.SnapshotProblem != "" {
 			seen.Warning = fmt.Sprintf("the scheduled snapshot on %s has failed: %s", n.Name, n.status.SnapshotProblem)
+		} else if r.policy.Schedule != "" && !n.hasRoomForSnapshot() {
+			seen.Warning = fmt.Sprintf("machine %s takes no scheduled snapshots, because %s has too little free space", n.Name, agentapi.SnapshotDir)
 		}
 	}
 	bucket, listErr := c.listBucket(ctx)
