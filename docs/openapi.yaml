@@ -5068,6 +5068,54 @@ components:
                     is refused.
                   type: boolean
               type: object
+            appliedMaintenance:
+              description: The maintenance windows of the applied spec, while their
+                removal needs approval.
+              properties:
+                timeZone:
+                  description: The time zone of the windows, such as Europe/Berlin.
+                    UTC if left out.
+                  maxLength: 64
+                  type: string
+                windows:
+                  description: The times at which a node may be taken up.
+                  items:
+                    description: Window is a time that comes every week.
+                    properties:
+                      days:
+                        description: The days on which it starts. Every day if left
+                          out.
+                        items:
+                          enum:
+                          - Mon
+                          - Tue
+                          - Wed
+                          - Thu
+                          - Fri
+                          - Sat
+                          - Sun
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: set
+                      duration:
+                        description: How long it lasts, up to a week.
+                        pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
+                        type: string
+                      start:
+                        description: The time of day at which it starts, as in "02:30".
+                        pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                        type: string
+                    required:
+                    - duration
+                    - start
+                    type: object
+                  maxItems: 32
+                  minItems: 1
+                  type: array
+                  x-kubernetes-list-type: atomic
+              required:
+              - windows
+              type: object
             appliedSpecHash:
               description: Identifies the configuration that was last applied in full.
               type: string
@@ -8290,6 +8338,12 @@ paths:
         name: abandon
         schema:
           type: boolean
+      - description: Delete a machine even if PersistentVolumes on its node are still
+          claimed, which destroys their data, or a cluster without a last snapshot.
+        in: query
+        name: discardData
+        schema:
+          type: boolean
       responses:
         "202":
           content:
@@ -9342,8 +9396,8 @@ paths:
         name: abandon
         schema:
           type: boolean
-      - description: Delete the machine even if PersistentVolumes on its node are
-          still claimed, which destroys their data.
+      - description: Delete a machine even if PersistentVolumes on its node are still
+          claimed, which destroys their data, or a cluster without a last snapshot.
         in: query
         name: discardData
         schema:

@@ -53,10 +53,7 @@ func (r resource) routes() []route {
 	if r.remove {
 		query := []string{"uid", "generation"}
 		if r.kind == "Cluster" || r.kind == "Machine" {
-			query = append(query, "abandon")
-		}
-		if r.kind == "Machine" {
-			query = append(query, "discardData")
+			query = append(query, "abandon", "discardData")
 		}
 		all = append(all, route{
 			method: http.MethodDelete, path: path + "/{name}", id: "delete" + r.kind, summary: "Start the deletion of a " + r.kind, handle: r.delete,

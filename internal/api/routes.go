@@ -138,7 +138,7 @@ var parameters = map[string]struct{ kind, description string }{
 	"dryRun":        {"boolean", "Change nothing, and answer with the plan."},
 	"plan":          {"string", "The id of the plan that was confirmed. If the change has another plan by now, it is refused with 409 and the new plan."},
 	"generation":    {"integer", "Only if its spec still has this metadata.generation."},
-	"discardData":   {"boolean", "Delete the machine even if PersistentVolumes on its node are still claimed, which destroys their data."},
+	"discardData":   {"boolean", "Delete a machine even if PersistentVolumes on its node are still claimed, which destroys their data, or a cluster without a last snapshot."},
 	"abandon":       {"boolean", "End the deletion even if a driver cannot confirm it."},
 	"uid":           {"string", "Only if it still is the object with this metadata.uid."},
 	"limit":         {"integer", "The most items to a page: 100 if left out, and up to 1000."},

@@ -34,7 +34,7 @@ func (a *app) delete() *cobra.Command {
 	a.yesFlag(cmd)
 	var options service.DeleteOptions
 	cmd.Flags().BoolVar(&options.Abandon, "abandon", false, "end the deletion even if a driver cannot confirm it, and record what may remain")
-	cmd.Flags().BoolVar(&options.DiscardData, "discard-data", false, "delete the machine even if PersistentVolumes on its node are still claimed, which destroys their data")
+	cmd.Flags().BoolVar(&options.DiscardData, "discard-data", false, "delete a machine even if PersistentVolumes on its node are still claimed, or a cluster without a last snapshot")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		kind, names, err := parseObjects(args)
 		switch {
@@ -44,8 +44,8 @@ func (a *app) delete() *cobra.Command {
 			return exit.Usage(fmt.Errorf("name the %s to delete", kind))
 		case options.Abandon && kind != "Cluster" && kind != "Machine":
 			return exit.Usage(errors.New("--abandon is for a cluster or a machine"))
-		case options.DiscardData && kind != "Machine":
-			return exit.Usage(errors.New("--discard-data is for a machine"))
+		case options.DiscardData && kind != "Machine" && kind != "Cluster":
+			return exit.Usage(errors.New("--discard-data is for a cluster or a machine"))
 		}
 		ctx, cancel := limited()
 		defer cancel()

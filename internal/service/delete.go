@@ -19,7 +19,7 @@ import (
 type DeleteOptions struct {
 	// Abandon ends the deletion of a Cluster or Machine even if a driver cannot confirm it.
 	Abandon bool
-	// DiscardData deletes a Machine even if PersistentVolumes on its node are still claimed.
+	// DiscardData deletes a Machine even if PersistentVolumes on its node are still claimed, and a Cluster without a last snapshot.
 	DiscardData bool
 }
 
@@ -66,7 +66,7 @@ func (s *Service) refuseGenerated(ctx context.Context, object *unstructured.Unst
 // Consequences says in sentences what deleting an object does, beyond deleting it.
 func Consequences(object *unstructured.Unstructured, options DeleteOptions) []string {
 	if cluster := asCluster(object); cluster != nil {
-		return []string{clusterConsequence(cluster)}
+		return []string{clusterConsequence(cluster, options)}
 	}
 	machine := as[v1.Machine]("Machine", object)
 	if machine == nil {
@@ -88,13 +88,15 @@ func Consequences(object *unstructured.Unstructured, options DeleteOptions) []st
 	return sentences
 }
 
-func clusterConsequence(cluster *v1.Cluster) string {
+func clusterConsequence(cluster *v1.Cluster, options DeleteOptions) string {
 	destroyed := fmt.Sprintf("Cluster %s is destroyed, with its machines and all data on them.", cluster.Name)
 	switch engine, snapshots := cluster.Spec.Engine.Driver, cluster.Spec.Snapshots; {
 	case cluster.Orphans() || engine == imported.Name || engine == "local":
 		return fmt.Sprintf("Cluster %s keeps running, and Slipway no longer manages it.", cluster.Name)
 	case engine != native.Name:
 		return destroyed
+	case snapshots != nil && snapshots.S3 != nil && (options.Abandon || options.DiscardData):
+		return destroyed + " The deletion does not wait for a last snapshot in its bucket."
 	case snapshots != nil && snapshots.S3 != nil:
 		return destroyed + " A last snapshot goes to its bucket first."
 	}

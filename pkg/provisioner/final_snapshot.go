@@ -16,7 +16,7 @@ import (
 // takeFinalSnapshot puts a last snapshot into the bucket of the applied spec. Machines that are deleted
 // along with the Cluster keep their instances meanwhile, because removeMachines has not released their leave hooks.
 func (s *pass) takeFinalSnapshot(ctx context.Context) (done bool, err error) {
-	applied := s.state.Applied
+	applied := s.running()
 	if applied == nil || applied.Config.Snapshots.S3 == nil || s.state.FinalSnapshot != "" {
 		return true, nil
 	}
@@ -37,12 +37,12 @@ func (s *pass) takeFinalSnapshot(ctx context.Context) (done bool, err error) {
 	if etcdIsGone {
 		cause = "no etcd machine is left"
 	}
-	if etcdIsGone || fate.Marked(s.cluster, v1.AnnotationAbandon) {
+	if etcdIsGone || fate.Marked(s.cluster, v1.AnnotationAbandon) || fate.Marked(s.cluster, v1.AnnotationDiscardData) {
 		s.runtime.Events.Event(s.cluster, corev1.EventTypeWarning, "SnapshotSkipped", s.secrets.Text("the cluster is deleted without a last snapshot: "+cause))
 		s.state.FinalSnapshot = noFinalSnapshot
 		return true, unlessNamespaceGoes(s.save(ctx))
 	}
-	s.wait("FinalSnapshot", fmt.Sprintf("a last snapshot in its bucket: %s; `slipway delete cluster %s --abandon -n %s` deletes it without one", cause, s.cluster.Name, s.cluster.Namespace))
+	s.wait("FinalSnapshot", fmt.Sprintf("a last snapshot in its bucket: %s; `slipway delete cluster %s --discard-data -n %s` deletes it without one", cause, s.cluster.Name, s.cluster.Namespace))
 	if err != nil {
 		s.again(recheck)
 	} else {
@@ -55,7 +55,7 @@ func (s *pass) takeFinalSnapshot(ctx context.Context) (done bool, err error) {
 const noFinalSnapshot = "(none)"
 
 func (s *pass) snapshotForDeletion(ctx context.Context, name string) (progress drivers.Progress, err error) {
-	spec := *s.state.Applied
+	spec := *s.running()
 	if s.engine, err = s.drivers.Engine(spec.Config.Driver); err != nil {
 		return progress, err
 	}

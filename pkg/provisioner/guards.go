@@ -75,9 +75,15 @@ func (s *pass) settleGuards(ctx context.Context) {
 	if progress.Approved {
 		state.Approved, state.LiftedGuards = true, append(state.LiftedGuards, reasonsOf(change.Lost())...)
 	}
-	state.Guards, s.cluster.Status.AppliedGuards = &applied, nil
-	if state.Applied != nil {
-		s.cluster.Status.AppliedGuards = s.guardChange().Status()
+	state.Guards = &applied
+	status := &s.cluster.Status
+	status.AppliedGuards, status.AppliedMaintenance = nil, nil
+	if state.Applied == nil {
+		return
+	}
+	status.AppliedGuards = s.guardChange().Status()
+	if applied.Approval == v1.ApprovalManual {
+		status.AppliedMaintenance = applied.Maintenance
 	}
 }
 

@@ -104,7 +104,7 @@ func TestResourcesOnlyGrow(t *testing.T) {
 	for _, c := range [][3]string{
 		{`"deletionProtection":`, `"protected":`, "spec.deletionProtection is gone"},
 		{`"Orphan"]`, `"Abandon"]`, `"Orphan" is gone`},
-		{`"default":"cluster.local"`, `"default":"other.local"`, "spec.deletionPolicy was"},
+		{`"default":"cluster.local"`, `"default":"other.local"`, "spec.network.domain was"},
 		{`"maximum":5000`, `"maximum":500`, "tighter limit: maximum"},
 		{`"maximum":5000`, `"maximum":50000`, ""},
 		{"self % 2 == 1", "self == 3", "tighter limit: rule"},

@@ -196,7 +196,7 @@ func TestDiscardingAMachinesDataIsExplicit(t *testing.T) {
 	e.Stop()
 	name := e.Names("a-w")[0]
 	e.Patch("Machine", name, "status: {localData: {claims: [shop/db], unmanagedPods: [shop/debug]}}", "status")
-	e.wantRefused("", "delete cluster a --discard-data --yes", "is for a machine")
+	e.wantRefused("", "delete pool a-w --discard-data --yes", "is for a cluster or a machine")
 	e.says(0, "delete machine --yes --abandon --wait=false "+name, "is held until", "shop/db", "shop/debug")
 	if _, set := e.machine(name).Annotations[v1.AnnotationDiscardData]; set {
 		t.Fatal("the data is discarded unasked")

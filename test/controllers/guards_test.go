@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -131,4 +132,18 @@ func TestAGuardCanBeApprovedAwayWhileTheSpecCannotBeResolved(t *testing.T) {
 	e.approve()
 	await.Nil(t, func() error { return e.tryDelete(metav1.DeleteOptions{}) })
 	e.AwaitGone("Cluster", "a")
+}
+
+func TestARolloutKeepsToWindowsWhoseRemovalAwaitsApproval(t *testing.T) {
+	t.Parallel()
+	open := spec(1, twoWorkers) + "approval: Manual\n"
+	e := setUp(t, open+"maintenance: {windows: [{start: '"+time.Now().UTC().Add(6*time.Hour).Format("15:04")+"', duration: 1h}]}")
+	workers := e.Names("a-w")
+	e.says(0, "rollout restart a w --yes")
+	e.Apply("Cluster", "a", open)
+	e.Await("a", v1.ClusterUpdating, "")
+	e.wantUntouched("a-w", workers)
+	e.approve()
+	e.Advance(time.Minute)
+	e.awaitReplaced("a-w", 2, workers...)
 }

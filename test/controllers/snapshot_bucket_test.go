@@ -193,7 +193,7 @@ func TestDeletingAClusterTakesALastSnapshotBeforeAnyMachineGoes(t *testing.T) {
 		e.Delete("Machine", name)
 	}
 	e.Start()
-	e.Await("a", v1.ClusterDeleting, "(AccessDenied); `slipway delete cluster a --abandon -n "+e.Namespace+"`")
+	e.Await("a", v1.ClusterDeleting, "(AccessDenied); `slipway delete cluster a --discard-data -n "+e.Namespace+"`")
 	if e.Settle(); len(e.Instances()) != 2 {
 		t.Fatalf("%d instances are left", len(e.Instances()))
 	}
@@ -203,13 +203,15 @@ func TestDeletingAClusterTakesALastSnapshotBeforeAnyMachineGoes(t *testing.T) {
 	awaitObjects(t, bucket, folder+"a-final-", 1)
 }
 
-func TestAbandonEndsADeletionThatCanTakeNoLastSnapshot(t *testing.T) {
+func TestADeletionThatCanTakeNoLastSnapshotEndsOnRequest(t *testing.T) {
 	t.Parallel()
-	bucket, e := s3server.Fake(t), withBucketSecret(t)
-	e.change(withBucket(bucket, ""))
-	e.onMachines(func(m *simulation.Machine) { m.Stopped = true })
-	e.Delete("Cluster", "a")
-	e.Await("a", v1.ClusterDeleting, "a last snapshot in its bucket")
-	e.says(0, "delete cluster a --abandon --yes")
-	e.AwaitEvent("SnapshotSkipped: the cluster is deleted without a last snapshot")
+	for _, flag := range []string{"--discard-data", "--abandon"} {
+		bucket, e := s3server.Fake(t), withBucketSecret(t)
+		e.change(withBucket(bucket, ""))
+		e.onMachines(func(m *simulation.Machine) { m.Stopped = true })
+		e.Delete("Cluster", "a")
+		e.Await("a", v1.ClusterDeleting, "a last snapshot in its bucket")
+		e.says(0, "delete cluster a --yes "+flag, "does not wait for a last snapshot")
+		e.AwaitEvent("SnapshotSkipped: the cluster is deleted without a last snapshot")
+	}
 }

@@ -43,8 +43,8 @@ func (e Env) RolloutHold(cluster *v1.Cluster) (what string, again time.Duration)
 	if Restoring(cluster) {
 		return "the restore", 0
 	}
-	if opens := window.Opens(cluster.Spec.Maintenance, e.Clock.Now()); !opens.IsZero() {
-		return window.Wait(cluster.Spec.Maintenance, e.Clock.Now()), min(opens.Sub(e.Clock.Now()), time.Minute)
+	if opens := window.Opens(cluster.Windows(), e.Clock.Now()); !opens.IsZero() {
+		return window.Wait(cluster.Windows(), e.Clock.Now()), min(opens.Sub(e.Clock.Now()), time.Minute)
 	}
 	return "", 0
 }

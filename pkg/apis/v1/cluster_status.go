@@ -70,6 +70,9 @@ type ClusterStatus struct {
 	// The guards of the applied spec, while removing them from the spec is not enough to lift them.
 	// +optional
 	AppliedGuards *Guards `json:"appliedGuards,omitempty"`
+	// The maintenance windows of the applied spec, while their removal needs approval.
+	// +optional
+	AppliedMaintenance *Maintenance `json:"appliedMaintenance,omitempty"`
 	// The operation that has the cluster to itself.
 	// +optional
 	Operation OperationType `json:"operation,omitempty"`

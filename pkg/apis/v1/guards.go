@@ -1,5 +1,7 @@
 package v1
 
+import "cmp"
+
 // Guards are the settings of a Cluster that keep it from being disrupted or destroyed.
 type Guards struct {
 	// With Manual, a disruptive change waits until its plan is approved.
@@ -34,4 +36,9 @@ func (c *Cluster) Protected() bool {
 // Orphans reports whether deleting the Cluster leaves the cluster running, by the spec or by the applied one.
 func (c *Cluster) Orphans() bool {
 	return c.EffectiveDeletionPolicy() == DeletionPolicyOrphan || c.appliedGuards().DeletionPolicy == DeletionPolicyOrphan
+}
+
+// Windows returns the maintenance windows that hold: the spec's, or else the applied ones.
+func (c *Cluster) Windows() *Maintenance {
+	return cmp.Or(c.Spec.Maintenance, c.Status.AppliedMaintenance)
 }

@@ -2,7 +2,8 @@ package v1
 
 // Annotations that decide what becomes of a machine's data.
 const (
-	// AnnotationDiscardData lets a Machine be deleted although PersistentVolumes on its node are still claimed.
+	// AnnotationDiscardData lets a Machine be deleted although PersistentVolumes on its node are still claimed,
+	// and a Cluster without a last snapshot.
 	AnnotationDiscardData = "slipway.dev/discard-data"
 	// AnnotationOrphan records that a Cluster or Machine was deleted with the propagation policy Orphan.
 	AnnotationOrphan = "slipway.dev/orphan"

@@ -295,6 +295,11 @@ func (in *ClusterStatus) DeepCopyInto(out *ClusterStatus) {
 		*out = new(Guards)
 		**out = **in
 	}
+	if in.AppliedMaintenance != nil {
+		in, out := &in.AppliedMaintenance, &out.AppliedMaintenance
+		*out = new(Maintenance)
+		(*in).DeepCopyInto(*out)
+	}
 	if in.CertificatesExpire != nil {
 		in, out := &in.CertificatesExpire, &out.CertificatesExpire
 		*out = (*in).DeepCopy()
