@@ -177,13 +177,13 @@ func (d description) addObject(path, key string, object fields, whole json.RawMe
 		if text := textOf(value); allowed(name, text) {
 			d.values[path+"."+name] = text
 		} else if d.values[path+"."+name] = LeftOut; key == "args" || !strings.HasPrefix(name, v1.GroupVersion.Group+"/") {
-			d.withhold(key, name, text)
+			d.withhold(key, text)
 		}
 	}
 }
 
 // withhold remembers the value of a flag or an annotation.
-func (d description) withhold(key, name, text string) {
+func (d description) withhold(key, text string) {
 	var applied unstructured.Unstructured
 	// kubectl and others keep a whole earlier version of the resource in an annotation.
 	if key == "annotations" && applied.UnmarshalJSON([]byte(text)) == nil {

@@ -17,7 +17,7 @@ import (
 	"slipway.dev/slipway/internal/local"
 )
 
-// Variable, if it is false, leaves the start at boot to the user.
+// Variable names the environment variable that, if it is false, leaves the start at boot to the user.
 const Variable = "SLIPWAY_START_AT_BOOT"
 
 const commandTimeout = time.Minute
