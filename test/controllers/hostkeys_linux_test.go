@@ -83,7 +83,7 @@ func TestTheCommandLineVerifiesHostKeys(t *testing.T) {
 	e.Must(closed.Close())
 	unreachable := fmt.Sprintf("address: 127.0.0.1, port: %d", closed.Addr().(*net.TCPAddr).Port)
 	run(0, "created", "apply", "-f", hostFile("later", unreachable), "--accept-new-host-keys")
-	run(2, "cannot be read from here", "apply", "-f", hostFile("later", unreachable+", trustFirstHostKey: false"))
+	run(2, "is not in known_hosts", "apply", "-f", hostFile("later", unreachable+", trustFirstHostKey: false"))
 	if server.Logins.Load() > 0 {
 		t.Error("the command line has logged in to the Host")
 	}

@@ -52,8 +52,9 @@ const dataAddon = "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}\n--
 
 func (h *history) spec() string {
 	text := controlPlaneOf(h.controlPlane, fmt.Sprint("k", h.coreType)) + fmt.Sprintf("deletionProtection: %t\npools: [", h.protected)
+	// A worker takes a while to start, so that removing an old one too early shows.
 	for _, name := range slices.Sorted(maps.Keys(h.pools)) {
-		text += fmt.Sprintf("{name: %s, replicas: %d, machine: {driver: simulated, config: {instanceType: k%d}}},", name, h.pools[name].replicas, h.pools[name].kind)
+		text += fmt.Sprintf("{name: %s, replicas: %d, machine: {driver: simulated, config: {instanceType: k%d, delay: 1s}}},", name, h.pools[name].replicas, h.pools[name].kind)
 	}
 	text += "]\n"
 	if h.hasAddon {
@@ -171,14 +172,16 @@ func (h *history) finish() {
 	await.Nil(h.T, func() error {
 		h.Settle()
 		held := h.heldForVolumes()
+		var lost []string
 		h.Simulate("a", func(c *simulation.Cluster) {
-			if lost := c.LostVolumes(); len(lost) > 0 {
-				h.T.Errorf("the volumes of %v are lost after %q", lost, h.steps)
-			}
+			lost = c.LostVolumes()
 			for _, claim := range held {
 				c.DeleteClaim(claim)
 			}
 		})
+		if len(lost) > 0 {
+			h.T.Fatalf("the volumes of %v are lost after %q", lost, h.steps)
+		}
 		cluster, machines := h.Cluster("a"), h.Machines("a-")
 		leaving := slices.ContainsFunc(machines, func(m v1.Machine) bool { return m.DeletionTimestamp != nil })
 		current := cluster.Status.Phase == v1.ClusterReady && cluster.Status.ObservedGeneration == cluster.Generation
