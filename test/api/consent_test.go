@@ -55,7 +55,7 @@ func TestAChangeIsMadeOnlyIfItsPlanIsTheConfirmedOne(t *testing.T) {
 	s.call(s.editor, "DELETE", a+"/snapshots/kept?uid=another", "").want(http.StatusConflict)
 	generation := s.Cluster("a").Generation
 	s.call(s.editor, "DELETE", fmt.Sprint(a, "?generation=", generation-1), "").want(http.StatusConflict)
-	s.call(s.editor, "DELETE", s.in+"/machinedeployments/a-w?discardData=true", "").want(http.StatusUnprocessableEntity)
+	s.call(s.editor, "DELETE", s.in+"/hosts/h?discardData=true", "").want(http.StatusUnprocessableEntity)
 
 	machine := s.Names("a-w")[0]
 	s.Stop()

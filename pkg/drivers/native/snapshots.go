@@ -306,8 +306,6 @@ func (c *cluster) observeSnapshots(ctx context.Context, seen *drivers.Observatio
 	for _, n := range r.members {
 		if n.status.SnapshotProblem != "" {
 			seen.Warning = fmt.Sprintf("the scheduled snapshot on %s has failed: %s", n.Name, n.status.SnapshotProblem)
-		} else if r.policy.Schedule != "" && !n.hasRoomForSnapshot() {
-			seen.Warning = fmt.Sprintf("machine %s takes no scheduled snapshots, because %s has too little free space", n.Name, agentapi.SnapshotDir)
 		}
 	}
 	bucket, listErr := c.listBucket(ctx)
@@ -326,5 +324,10 @@ func (c *cluster) observeSnapshots(ctx context.Context, seen *drivers.Observatio
 	seen.AllSnapshots = seen.AllSnapshots && listErr == nil
 	if problem := cmp.Or(listErr, copies.failure); problem != nil {
 		seen.Warning = cmp.Or(seen.Warning, problem.Error())
+	}
+	for _, n := range r.members {
+		if seen.Warning == "" && r.policy.Schedule != "" && !n.hasRoomForSnapshot() {
+			seen.Warning = fmt.Sprintf("machine %s takes no scheduled snapshots, because %s has too little free space", n.Name, agentapi.SnapshotDir)
+		}
 	}
 }
