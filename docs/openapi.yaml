@@ -5133,8 +5133,8 @@ components:
               format: date-time
               type: string
             conditions:
-              description: Pending, Provisioned, Updated, Waiting and Ready, and while
-                they hold, Reconciling and Stalled.
+              description: Pending, Provisioned, Updated, Waiting, NeedsAttention
+                and Ready, and while they hold, Reconciling and Stalled.
               items:
                 description: Condition contains details for one aspect of the current
                   state of this API Resource.
@@ -5271,6 +5271,10 @@ components:
                   joined:
                     description: Whether the machine runs the applied configuration.
                     type: boolean
+                  maintenance:
+                    description: Whether a person has taken it out of service for
+                      maintenance.
+                    type: boolean
                   message:
                     description: What the machine waits for, or why it fails.
                     type: string
@@ -5387,6 +5391,46 @@ components:
             version:
               description: The Kubernetes version that runs.
               type: string
+            waits:
+              description: What the cluster waits for, and what is wrong with it.
+                The root cause is first.
+              items:
+                description: Wait is something that a cluster waits for, or that is
+                  wrong with it.
+                properties:
+                  command:
+                    description: The command that carries out the remedy, if there
+                      is one.
+                    type: string
+                  machine:
+                    description: The Machine that it is about, if any.
+                    type: string
+                  message:
+                    description: The cause.
+                    type: string
+                  needsAttention:
+                    description: Whether a person must act.
+                    type: boolean
+                  nextRetry:
+                    description: When what has failed is tried again.
+                    format: date-time
+                    type: string
+                  reason:
+                    description: The kind of cause, as one word in UpperCamelCase.
+                    type: string
+                  remedy:
+                    description: What to do, or what Slipway is doing about it.
+                    type: string
+                  since:
+                    description: When it began, or else when Slipway first saw it.
+                    format: date-time
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
+              type: array
+              x-kubernetes-list-type: atomic
           type: object
       required:
       - apiVersion
@@ -5759,6 +5803,10 @@ components:
                     type: boolean
                   joined:
                     description: Whether the machine runs the applied configuration.
+                    type: boolean
+                  maintenance:
+                    description: Whether a person has taken it out of service for
+                      maintenance.
                     type: boolean
                   message:
                     description: What the machine waits for, or why it fails.

@@ -182,6 +182,8 @@ type Result struct {
 	RestoredVersion string
 	// MaintainAfter, if positive, is when Maintain is due at the latest, as for a kubeconfig that ends.
 	MaintainAfter time.Duration
+	// Waits explain what Progress and the members wait for. Those of a plugin are not carried.
+	Waits []v1.Wait
 	// Warnings become events.
 	Warnings []string
 	// Events are recorded on the Cluster. Those of a plugin are not carried; it uses Warnings.
@@ -236,6 +238,8 @@ type Observation struct {
 	SnapshotCopiesDue bool
 	// Warning is something amiss that leaves the cluster healthy.
 	Warning string
+	// Waits explain the Problem, or warn of something if there is none. Those of a plugin are not carried.
+	Waits []v1.Wait
 	// WaitingFor names what the cluster's owner has yet to install in it, such as a network plugin.
 	WaitingFor string
 	// Members reports on members by Machine name.

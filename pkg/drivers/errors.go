@@ -3,6 +3,8 @@ package drivers
 import (
 	"errors"
 	"time"
+
+	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
 // The kinds of error that callers tell apart, with errors.Is. Any other error
@@ -55,3 +57,18 @@ func (e *ProcessError) Error() string { return e.Err.Error() }
 
 // Unwrap returns the failure.
 func (e *ProcessError) Unwrap() error { return e.Err }
+
+// ExplainedError is a failure whose reason and remedy are known.
+type ExplainedError struct {
+	Err error
+	// Wait has the reason, the machine and the remedy. The failure itself gives the rest.
+	Wait v1.Wait
+}
+
+func (e *ExplainedError) Error() string { return e.Err.Error() }
+
+// Unwrap returns the failure.
+func (e *ExplainedError) Unwrap() error { return e.Err }
+
+// Explain adds a reason and a remedy to an error, and keeps its text and its kind.
+func Explain(err error, wait v1.Wait) error { return &ExplainedError{Err: err, Wait: wait} }

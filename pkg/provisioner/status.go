@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -151,7 +152,8 @@ func (s *pass) reportMembers() {
 			entry.Healthy = stored.Joined && health.Problem == "" && (seen || s.observation.Problem == "")
 			entry.Etcd, entry.Message = health.Etcd, health.Problem
 			if health.Maintenance {
-				entry.Restarting, entry.Message = true, "under maintenance until `slipway node resume`"
+				entry.Restarting, entry.Maintenance = true, true
+				entry.Message = "in maintenance until `" + remedy.Command(s.cluster.Namespace, "node", "resume", member.Name) + "`"
 			}
 		}
 		if what := s.results[member.Name].WaitingFor; what != "" {

@@ -97,7 +97,11 @@ type ClusterStatus struct {
 	// +listMapKey=name
 	// +optional
 	Members []MemberStatus `json:"members,omitempty"`
-	// Pending, Provisioned, Updated, Waiting and Ready, and while they hold, Reconciling and Stalled.
+	// What the cluster waits for, and what is wrong with it. The root cause is first.
+	// +listType=atomic
+	// +optional
+	Waits []Wait `json:"waits,omitempty"`
+	// Pending, Provisioned, Updated, Waiting, NeedsAttention and Ready, and while they hold, Reconciling and Stalled.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -157,6 +161,9 @@ type MemberStatus struct {
 	// Whether it is being drained or restarted, or is under maintenance, during which it is not replaced for its health.
 	// +optional
 	Restarting bool `json:"restarting,omitempty"`
+	// Whether a person has taken it out of service for maintenance.
+	// +optional
+	Maintenance bool `json:"maintenance,omitempty"`
 	// The machine's place in etcd: Learner, Voter or Leader. Empty if it has none, or if etcd cannot be asked.
 	// +optional
 	Etcd EtcdRole `json:"etcd,omitempty"`

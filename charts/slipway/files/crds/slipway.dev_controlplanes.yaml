@@ -406,6 +406,10 @@ spec:
                     joined:
                       description: Whether the machine runs the applied configuration.
                       type: boolean
+                    maintenance:
+                      description: Whether a person has taken it out of service for
+                        maintenance.
+                      type: boolean
                     message:
                       description: What the machine waits for, or why it fails.
                       type: string
