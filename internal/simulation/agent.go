@@ -32,6 +32,9 @@ func (m *Machine) runs(name string) bool {
 	if !planned || m.halts(name) || m.Crashes != "" && strings.Contains(definition(m.Plan, process), m.Crashes) {
 		return false
 	}
+	if name == nodeplan.Etcd && m.EtcdFault != "" {
+		return false
+	}
 	return !m.Stopped && (!m.Broken || name != nodeplan.Kubelet) &&
 		!slices.ContainsFunc(process.Command, func(arg string) bool { return strings.HasPrefix(arg, "--"+CrashFlag+"=") })
 }
@@ -116,6 +119,11 @@ func (a agent) Status(ctx context.Context) (status agentapi.Status, err error) {
 			report := agentapi.ProcessStatus{Name: process.Name, PID: 100 + i, Current: true, Healthy: c.healthy(m, process.Name)}
 			if !m.runs(process.Name) {
 				report = agentapi.ProcessStatus{Name: process.Name, Crashes: 100, Problem: "exit status 1: simulated crash"}
+			}
+			if process.Name == nodeplan.Etcd && m.EtcdFault != "" {
+				report = m.EtcdFault.report(100 + i)
+			}
+			if !report.Current {
 				status.Applied, status.WaitingFor = false, process.Name+" to start"
 			}
 			status.Processes = append(status.Processes, report)
@@ -150,6 +158,9 @@ func (a agent) Apply(_ context.Context, plan agentapi.Plan) error {
 		}
 		if slices.Sort(restarted); len(restarted) > 0 {
 			c.log("Restart " + m.Ref.Name + " " + strings.Join(restarted, ","))
+		}
+		if slices.Contains(restarted, nodeplan.Kubelet) {
+			m.Registered = false
 		}
 		m.Plan, m.planHash = &plan, ""
 		m.Applies++

@@ -49,6 +49,9 @@ func (c *Cluster) reachable() bool { return !c.Unreachable && c.apiUp() }
 // settle works out what the machines' plans and states lead to.
 func (c *Cluster) settle() {
 	c.startEtcd()
+	for _, m := range c.named {
+		m.noticeStoppedKubelet()
+	}
 	if !c.apiUp() {
 		return
 	}
@@ -71,8 +74,9 @@ func (c *Cluster) settle() {
 func (c *Cluster) settleNode(name string) {
 	m, ready := c.named[name], corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}
 	kubelet := m != nil && m.runs(nodeplan.Kubelet)
-	if kubelet && (c.Nodes[name] != nil || c.MayRegister(name)) {
+	if kubelet && (c.Nodes[name] != nil || !m.Registered && c.MayRegister(name)) {
 		c.Register(name, m.kubeletVersion())
+		m.Registered = true
 	}
 	switch {
 	case c.Nodes[name] == nil:

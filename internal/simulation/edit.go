@@ -70,6 +70,7 @@ func (w *World) edit(c *guarded, one drivers.Ref, change func(*Cluster) error) (
 	} else {
 		if delete(c.named, one.Name); now != nil {
 			c.named[one.Name] = now
+			now.noticeStoppedKubelet()
 		}
 		if c.apiUp() {
 			c.settleNode(one.Name)

@@ -47,6 +47,8 @@ func (w *World) read() error {
 		if c := w.clusters[f.Cluster.ID]; c != nil {
 			if c.Machines[f.Ref.ID], c.written[f.Ref.ID] = &f.Machine, f.fingerprint(); f.Node != nil {
 				c.Nodes[f.Ref.Name] = f.Node
+				// Files of earlier releases do not say so.
+				f.Registered = true
 			}
 		}
 	}))

@@ -154,7 +154,8 @@ func (a agent) Reset(_ context.Context, r agentapi.Reset) (done bool, err error)
 		if m.Halted = r.ID; !r.Wipe {
 			return nil
 		}
-		if m.EtcdMember, m.Restored = 0, r.ID; r.Snapshot == "" {
+		m.EtcdMember, m.EtcdFault, m.Restored = 0, "", r.ID
+		if r.Snapshot == "" {
 			return nil
 		}
 		var database bytes.Buffer
@@ -166,6 +167,7 @@ func (a agent) Reset(_ context.Context, r agentapi.Reset) (done bool, err error)
 		if err := cmp.Or(source.Extract(&database), json.Unmarshal(database.Bytes(), &stored)); err != nil {
 			return err
 		}
+		// A Node that is newer than the snapshot is gone until its kubelet restarts, and a deleted one is back.
 		c.Nodes, c.Objects, c.SecretsKey = stored.Nodes, stored.Objects, stored.SecretsKey
 		c.Etcd.Foundings, c.Etcd.Members = c.Etcd.Foundings+1, nil
 		c.Etcd.add(r.PeerURL, false)
@@ -181,6 +183,7 @@ func (a agent) Reboot(_ context.Context, bootID string) error {
 	return a.on(a.world.Edit, func(c *Cluster, m *Machine) error {
 		if bootID == strconv.Itoa(m.Boots) {
 			m.Boots++
+			m.Registered = false
 			c.log("Reboot " + m.Ref.Name)
 		}
 		return nil

@@ -107,6 +107,10 @@ type Machine struct {
 	Boots    int    `json:"boots,omitempty"`
 	// EtcdMember is the member whose data the host has, or 0.
 	EtcdMember uint64 `json:"etcdMember,omitempty"`
+	// EtcdFault is what is wrong with that member, if anything.
+	EtcdFault EtcdFault `json:"etcdFault,omitempty"`
+	// Registered is true once the kubelet has registered its Node. A kubelet does that once each time it starts.
+	Registered bool `json:"registered,omitempty"`
 	// Applies counts the plans that it was sent, and Restarts the processes that those restarted.
 	Applies  int `json:"applies,omitempty"`
 	Restarts int `json:"restarts,omitempty"`
