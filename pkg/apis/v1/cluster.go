@@ -16,7 +16,8 @@ import (
 // +kubebuilder:printcolumn:name=Nodes,type=string,JSONPath=`.status.nodes.summary`
 // +kubebuilder:printcolumn:name=Driver,type=string,JSONPath=`.status.driver`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
-// +kubebuilder:printcolumn:name="Needs Attention",type=string,JSONPath=`.status.conditions[?(@.type=="NeedsAttention")].status`
+// +kubebuilder:printcolumn:name=Attention,type=string,JSONPath=`.status.conditions[?(@.type=="NeedsAttention")].status`
+// +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.waits[0].reason`
 // +kubebuilder:printcolumn:name=Endpoint,type=string,JSONPath=`.status.apiEndpoint`,priority=1
 // +kubebuilder:printcolumn:name="Last Snapshot",type=date,JSONPath=`.status.lastSnapshot`,priority=1
 // +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.message`,priority=1

@@ -73,6 +73,9 @@ type ClusterStatus struct {
 	// The maintenance windows of the applied spec, while their removal needs approval.
 	// +optional
 	AppliedMaintenance *Maintenance `json:"appliedMaintenance,omitempty"`
+	// Set while the cluster stays on the version of a restored snapshot, although spec.version names another.
+	// +optional
+	VersionHold *VersionHold `json:"versionHold,omitempty"`
 	// The operation that has the cluster to itself.
 	// +optional
 	Operation OperationType `json:"operation,omitempty"`

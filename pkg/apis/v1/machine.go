@@ -19,6 +19,7 @@ import (
 // +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name=Version,type=string,JSONPath=`.status.version`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Maintenance,type=string,JSONPath=`.status.conditions[?(@.type=="Maintenance")].reason`
 // +kubebuilder:printcolumn:name=Address,type=string,JSONPath=`.status.addresses[?(@.type=="InternalIP")].address`,priority=1
 // +kubebuilder:printcolumn:name=ProviderID,type=string,JSONPath=`.spec.providerID`,priority=1
 // +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
@@ -218,6 +219,8 @@ const (
 	ConditionDrained = "Drained"
 	// ConditionTerminable is False while a preTerminate hook or local volumes hold the deletion.
 	ConditionTerminable = "Terminable"
+	// ConditionMaintenance is there, and True, while the Node is in maintenance, until someone resumes it.
+	ConditionMaintenance = "Maintenance"
 )
 
 // Reasons in a Machine's status that others act on.

@@ -34,7 +34,10 @@ spec:
       name: Age
       type: date
     - jsonPath: .status.conditions[?(@.type=="NeedsAttention")].status
-      name: Needs Attention
+      name: Attention
+      type: string
+    - jsonPath: .status.waits[0].reason
+      name: Reason
       type: string
     - jsonPath: .status.apiEndpoint
       name: Endpoint
@@ -5422,6 +5425,30 @@ spec:
               version:
                 description: The Kubernetes version that runs.
                 type: string
+              versionHold:
+                description: Set while the cluster stays on the version of a restored
+                  snapshot, although spec.version names another.
+                properties:
+                  id:
+                    description: Identifies the hold. The annotation slipway.dev/resume-upgrade
+                      with this value ends it.
+                    type: string
+                  since:
+                    description: When the restore finished.
+                    format: date-time
+                    type: string
+                  specVersion:
+                    description: The value of spec.version when the restore finished.
+                    type: string
+                  version:
+                    description: The snapshot's version, which the cluster runs.
+                    type: string
+                required:
+                - id
+                - since
+                - specVersion
+                - version
+                type: object
               waits:
                 description: What the cluster waits for, and what is wrong with it.
                   The root cause is first.

@@ -33,6 +33,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Maintenance")].reason
+      name: Maintenance
+      type: string
     - jsonPath: .status.addresses[?(@.type=="InternalIP")].address
       name: Address
       priority: 1
