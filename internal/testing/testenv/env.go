@@ -132,7 +132,19 @@ func nudge[T lifecycle.Object](kind *lifecycle.Kind[T]) (versions string, passes
 	return versions, passes
 }
 
-// Settle returns once every object has had three passes in a row that changed none.
+// storedVersions returns the versions that the API server has, in the order in which Settle visits the objects.
+func (e *Env) storedVersions() (versions string) {
+	for _, kind := range []string{"Cluster", "ControlPlane", "MachineDeployment", "MachineSet", "Machine"} {
+		list, err := e.Resource(kind).List(e.T.Context(), metav1.ListOptions{})
+		e.Must(err)
+		for _, object := range list.Items {
+			versions += object.GetResourceVersion() + " "
+		}
+	}
+	return versions
+}
+
+// Settle returns once the controllers have seen every write, and every object has had three passes in a row that changed none.
 // After it, a test can assert that something has not happened.
 func (e *Env) Settle() {
 	e.T.Helper()
@@ -159,6 +171,11 @@ func (e *Env) Settle() {
 		}
 		if quiet < 3 {
 			return fmt.Errorf("the objects in %s keep changing", e.Namespace)
+		}
+		// A cache that has yet to get a write is quiet too.
+		if e.storedVersions() != all {
+			quiet = 0
+			return fmt.Errorf("the caches of %s are behind the API server", e.Namespace)
 		}
 		return nil
 	})
