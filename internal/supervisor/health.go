@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"slipway.dev/slipway/internal/logcause"
 	"slipway.dev/slipway/internal/supervisor/probe"
 )
 
@@ -38,7 +39,7 @@ func (u *unit) probe(ctx context.Context, spec Spec) time.Duration {
 	if spec.Probe != nil {
 		err := probe.Check(ctx, *spec.Probe)
 		if h.passing = err == nil; !h.passing {
-			h.problem = printable(err.Error())
+			h.problem = logcause.Printable(err.Error())
 		}
 	}
 	if h.passing || age >= ranWell {

@@ -8,15 +8,18 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/sirupsen/logrus"
 
 	"slipway.dev/slipway/internal/atomicfile"
+	"slipway.dev/slipway/internal/logcause"
 )
 
 // maxLogsBytes bounds what Logs returns.
 const maxLogsBytes = 4 << 20
+
+// lastWordsBytes holds the API server's usage text several times over.
+const lastWordsBytes = 512 << 10
 
 func (s *Supervisor) logPath(name string) string {
 	return filepath.Join(s.options.LogDir, name+".log")
@@ -135,5 +138,5 @@ func (s *Supervisor) lastWords(name string, offset int64) string {
 	if err != nil {
 		return ""
 	}
-	return strings.Join(tellingLines(string(text)), " | ")
+	return logcause.Cause(string(text))
 }
