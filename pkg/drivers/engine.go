@@ -236,6 +236,8 @@ type Observation struct {
 	AllSnapshots bool
 	// SnapshotCopiesDue asks for a call to a SnapshotReplicator.
 	SnapshotCopiesDue bool
+	// MaintenanceDue asks for a call to Maintain at once, because the engine has seen something that it can repair.
+	MaintenanceDue bool
 	// Warning is something amiss that leaves the cluster healthy.
 	Warning string
 	// Waits explain the Problem, or warn of something if there is none. Those of a plugin are not carried.

@@ -54,6 +54,10 @@ type memo struct {
 	maintainProblem string
 	// maintainBy is when the engine has asked for that at the latest, or zero.
 	maintainBy time.Time
+	// maintenanceDue is what the last observation said. Only its turning true brings maintenance forward, so that cannot spin.
+	maintenanceDue bool
+	// engineWaits are those of the engine's last result.
+	engineWaits []v1.Wait
 	// seen is the last observation.
 	seen   drivers.Observation
 	seenAt time.Time

@@ -51,6 +51,11 @@ func (s *pass) observe(ctx context.Context) {
 			s.runtime.Events.Event(s.cluster, corev1.EventTypeWarning, "Attention", warning)
 		}
 	}
+	if observation.MaintenanceDue && !s.memo.maintenanceDue {
+		s.memo.nextMaintain = s.now
+		s.again(0)
+	}
+	s.memo.maintenanceDue = observation.MaintenanceDue
 	if observation.Problem != "" {
 		// Maintenance reaches every node, which starts the agent of one that has rebooted.
 		if soon := s.now.Add(repairAfter); s.memo.nextMaintain.After(soon) {
