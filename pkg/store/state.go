@@ -50,8 +50,10 @@ type State struct {
 	// Busy is the operation that the engine is in, and OperationFailure the record of the last failed step of one.
 	Busy             v1.OperationType `json:"busy,omitempty"`
 	OperationFailure *Failure         `json:"operationFailure,omitempty"`
-	// Restored is true from the end of a restore until the spec has been held against its outcome.
+	// Restored is how earlier releases marked the end of a restore. It becomes a VersionHold.
 	Restored bool `json:"restored,omitempty"`
+	// VersionHold is set while the cluster stays on the version of a restored snapshot.
+	VersionHold *v1.VersionHold `json:"versionHold,omitempty"`
 	// Written is the Cluster's spec as it was when it was last applied in full, for an engine that puts it into snapshots.
 	Written *v1.ClusterSpec `json:"written,omitempty"`
 	// SnapshotKeys are all the keys that the cluster's snapshots have been encrypted with, oldest first.
@@ -111,6 +113,8 @@ type Failure struct {
 	// Since is when it first failed.
 	Since   time.Time         `json:"since,omitzero"`
 	Process *v1.FailedProcess `json:"process,omitempty"`
+	// Explanation is the reason and the remedy that the engine gave, if it gave any.
+	Explanation *v1.Wait `json:"explanation,omitempty"`
 	// NextRetry is zero if only an edit can help.
 	NextRetry time.Time `json:"nextRetry,omitzero"`
 }
