@@ -73,6 +73,8 @@ type Cluster struct {
 	SecretsKey string `json:"secretsKey,omitempty"`
 	// DeprecatedAPIs is what the API server reports as in use.
 	DeprecatedAPIs map[string]string `json:"deprecatedAPIs,omitempty"`
+	// Health decides whether the cluster does its job.
+	Health Health `json:"health,omitzero"`
 	Workloads
 	// admitted is nil until the server has said which kubelets may register, which it does again when it starts.
 	admitted sets.Set[string]

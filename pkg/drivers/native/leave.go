@@ -42,6 +42,10 @@ func (c *cluster) refuseToStop(n *node) string {
 
 // behind is true of a node that works and has yet to learn which machines serve.
 func (n *node) behind() bool {
+	if n.plan != nil && n.status != nil && n.status.PlanHash == n.plan.Hash() {
+		// It has the plan that names them, although that may not be confirmed yet.
+		return false
+	}
 	return n.joined() && !n.Synced && !n.leaving() && !n.member.Hold && n.healthy()
 }
 
