@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/logcause"
 	"slipway.dev/slipway/internal/nodeplan"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -30,12 +31,8 @@ type harm struct{ error }
 func (h harm) Unwrap() error { return h.error }
 
 // harmed keeps the end of the log of the process that is down, which its rollback is about to write over.
-func (n *node) harmed(ctx context.Context, process string, err error) error {
-	const lines = 10
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	log, _ := n.agent.Logs(ctx, process, lines)
-	return harm{&drivers.ProcessError{Err: err, Machine: n.Name, Process: process, Log: log}}
+func (n *node) harmed(process, log string, err error) error {
+	return harm{&drivers.ProcessError{Err: err, Machine: n.Name, Process: process, Log: logcause.Excerpt(log)}}
 }
 
 // sendPlans sends at once the plans that restart nothing, and the others to the nodes whose turn it is.
@@ -54,6 +51,7 @@ func (c *cluster) sendPlans(ctx context.Context) error {
 		case n.Version == "" && !n.core() && workersWait:
 			n.wait("the control plane to be updated")
 		case n.disrupts() && c.drains(n) && n.Shape != restarting && n.status.PlanHash != n.plan.Hash() && !c.drain(ctx, n):
+			c.explain(c.advisor().drainBlocked(n))
 		default:
 			due = append(due, n)
 		}
@@ -153,14 +151,16 @@ func (c *cluster) deliver(ctx context.Context, n *node) error {
 	}
 	for _, process := range n.status.Processes {
 		if process.Crashes >= crashLimit && !process.Healthy {
-			return n.harmed(ctx, process.Name, fmt.Errorf("%s keeps ending: %s", process.Name, process.Problem))
+			log := n.log(ctx, process.Name)
+			return n.harmed(process.Name, log, fmt.Errorf("%s keeps ending: %s", process.Name, cmp.Or(logcause.Cause(log), process.Problem)))
 		}
 	}
 	if what := trouble(n.status); what != "" {
 		if c.now.Sub(n.SentAt) > limit {
 			err := fmt.Errorf("it has waited more than %s for %s", limit, what)
 			if i := slices.IndexFunc(n.status.Processes, func(p agentapi.ProcessStatus) bool { return !p.Healthy && p.WaitingFor == "" }); i >= 0 {
-				return n.harmed(ctx, n.status.Processes[i].Name, err)
+				process := n.status.Processes[i].Name
+				return n.harmed(process, n.log(ctx, process), err)
 			}
 			return harm{err}
 		}

@@ -143,8 +143,9 @@ func (c *cluster) applyObjects(ctx context.Context) error {
 	// A failure would back off the machines that are still joining, too.
 	if final && !c.some(func(n *node) bool { return !n.SentAt.IsZero() && n.outcome.WaitingFor != "" }) {
 		c.state.ObjectsStuck = time.Time{}
-		return err
+		return drivers.Explain(err, c.advisor().objectRefused(err, objects, true))
 	}
+	c.explain(c.advisor().objectRefused(err, objects, false))
 	c.progress = drivers.Wait(time.Second, strings.TrimSuffix(err.Error()+", and for "+c.lacksNow(ctx, client), ", and for "))
 	return nil
 }

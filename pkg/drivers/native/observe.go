@@ -25,10 +25,6 @@ func (e *engine) Observe(ctx context.Context, r drivers.Request) (drivers.Observ
 	each(c.where((*node).core), func(n *node) { n.outcome.Err = c.ask(ctx, n) })
 	seen := drivers.Observation{Members: map[string]drivers.MemberHealth{}, CertificatesExpire: stored.adminEnds, AuthoritiesExpire: stored.authorityEnds}
 	c.observeSnapshots(ctx, &seen)
-	if left := seen.AuthoritiesExpire.Sub(c.now); c.state.PKI != nil && left < pki.Lifetime {
-		seen.Warning = cmp.Or(seen.Warning, "its certificate authorities end within a year; run `slipway rotate-certs --ca`")
-	}
-	c.observeIssuer(&seen)
 	client, nodes, apiErr := c.observeAPI(ctx, &seen)
 
 	var unwell []string
@@ -44,19 +40,84 @@ func (e *engine) Observe(ctx context.Context, r drivers.Request) (drivers.Observ
 			unwell = append(unwell, n.Name+": "+health.Problem)
 		}
 	}
+	seen.Waits = c.machineWaits(ctx, nodes, apiErr, newestSnapshot(seen.Snapshots))
 	switch seen.WaitingFor = c.lacks(nodes); {
 	case seen.WaitingFor != "":
 		seen.Problem = conditions.List(append([]string{"waiting for " + seen.WaitingFor}, unwell...), "; ")
+		seen.Waits = append(seen.Waits, c.lackWaits(nodes)...)
 	case len(unwell) > 0:
 		if seen.Problem = conditions.List(unwell, "; "); apiErr != nil {
 			seen.Problem = fmt.Sprintf("%v; %s", apiErr, seen.Problem)
 		}
 	case apiErr != nil:
 		seen.Problem = apiErr.Error()
+		if c.state.Serving && c.state.Restore == nil {
+			seen.Waits = append(seen.Waits, c.advisor().apiUnreachable(apiErr))
+		}
 	default:
-		seen.Problem = c.observeServices(ctx, client)
+		c.observeServices(ctx, client, &seen)
 	}
+	c.observeWarnings(&seen)
 	return seen, nil
+}
+
+// listedMachineWaits bounds the size of an observation, whatever that of the cluster.
+const listedMachineWaits = 20
+
+// machineWaits explains what is wrong with etcd and with the machines that stay, the root cause first.
+func (c *cluster) machineWaits(ctx context.Context, nodes map[string]*corev1.Node, apiErr error, snapshot string) (waits []v1.Wait) {
+	if r := c.state.Restore; r != nil && r.Stage != gathering {
+		// The restore has stopped them, and says itself what it waits for.
+		return nil
+	}
+	advise, pods := c.advisor(), podRangeOf(c.request.Config.Network, nodes)
+	quorum := apiErr == nil || c.viewEtcd() != nil
+	loss := c.quorumLoss(snapshot)
+	restarts := c.some(func(n *node) bool { return n.has(v1.RoleEtcd) && n.Shape == restarting })
+	if !quorum && loss.members > 0 && !restarts && c.state.Restore == nil {
+		waits = append(waits, advise.noQuorum(loss))
+	}
+	for _, n := range c.where(func(n *node) bool { return n.joined() && !n.gone && !n.member.Leaving }) {
+		if len(waits) >= listedMachineWaits {
+			break
+		}
+		lastMember := n.EtcdVoted && loss.members == 1
+		registered := nodes[n.Name]
+		if wait, found := advise.hostFault(ctx, n, quorum && !lastMember); found {
+			waits = append(waits, wait)
+		} else if apiErr == nil && (registered == nil || !workload.Ready(registered)) && !c.unplugged(registered) && !n.Maintenance {
+			waits = append(waits, advise.nodeFault(n, registered, pods))
+		}
+	}
+	return waits
+}
+
+func (c *cluster) quorumLoss(snapshot string) quorumLoss {
+	loss := quorumLoss{snapshot: snapshot}
+	for _, n := range c.where(func(n *node) bool { return n.EtcdVoted }) {
+		loss.members++
+		if n.etcd == nil {
+			loss.down = append(loss.down, n.Name)
+		}
+		if n.status == nil && !n.gone && !n.member.Leaving {
+			loss.silent = append(loss.silent, n.Name)
+		}
+	}
+	return loss
+}
+
+// observeWarnings adds what leaves the cluster healthy.
+func (c *cluster) observeWarnings(seen *drivers.Observation) {
+	advise := c.advisor()
+	for _, n := range c.where(func(n *node) bool { return n.Maintenance && n.staying() }) {
+		seen.Waits = append(seen.Waits, advise.maintenance(n))
+	}
+	if c.state.PKI != nil && seen.AuthoritiesExpire.Sub(c.now) < pki.Lifetime && c.state.Rotation == nil {
+		wait := advise.caExpiring(seen.AuthoritiesExpire, c.now)
+		seen.Waits = append(seen.Waits, wait)
+		seen.Warning = cmp.Or(seen.Warning, wait.Message)
+	}
+	c.observeIssuer(seen)
 }
 
 func (c *cluster) observeAPI(ctx context.Context, seen *drivers.Observation) (workload.Client, map[string]*corev1.Node, error) {

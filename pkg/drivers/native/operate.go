@@ -75,6 +75,7 @@ func (c *cluster) maintain(ctx context.Context) error {
 			c.wait(n.Name + ": " + n.outcome.WaitingFor)
 		}
 	}()
+	n.ForReboot = c.operation.Type == v1.OperationReboot
 	if !n.Maintenance {
 		if refusal := c.refuseDisruption(ctx, n, nil, true); refusal != "" {
 			c.progress = drivers.Wait(time.Second, refusal)
@@ -85,6 +86,7 @@ func (c *cluster) maintain(ctx context.Context) error {
 		return nil
 	}
 	if n.Rebooting == "" && !c.drain(ctx, n) {
+		c.explain(c.advisor().drainBlocked(n))
 		return nil
 	}
 	if c.operation.Type == v1.OperationMaintain {
@@ -118,7 +120,7 @@ func (c *cluster) resume(ctx context.Context) error {
 		c.wait(n.Name + ": " + n.outcome.WaitingFor)
 		return nil
 	}
-	n.Maintenance, n.Rebooting = false, ""
+	n.Maintenance, n.ForReboot, n.Rebooting = false, false, ""
 	c.finish(c.operation.ID)
 	return nil
 }

@@ -72,9 +72,8 @@ func (c *cluster) unplugged(registered *corev1.Node) bool {
 	return registered != nil && c.request.Config.Network.Plugin == v1.NetworkNone && workload.LacksNetworkPlugin(registered)
 }
 
-// lacks names what the cluster's owner has yet to install for its Nodes to work, or returns "".
-func (c *cluster) lacks(nodes map[string]*corev1.Node) string {
-	var unplugged, uninitialized []string
+// lacking lists the Nodes that wait for a network plugin, and those that wait for a cloud controller manager.
+func (c *cluster) lacking(nodes map[string]*corev1.Node) (unplugged, uninitialized []string) {
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		if c.unplugged(nodes[name]) {
 			unplugged = append(unplugged, name)
@@ -83,6 +82,29 @@ func (c *cluster) lacks(nodes map[string]*corev1.Node) string {
 			uninitialized = append(uninitialized, name)
 		}
 	}
+	return unplugged, uninitialized
+}
+
+// lackWaits explains lacks. Only a person can end it if there is no add-on that may bring what is missing.
+func (c *cluster) lackWaits(nodes map[string]*corev1.Node) (waits []v1.Wait) {
+	unplugged, uninitialized := c.lacking(nodes)
+	if len(uninitialized) > 0 {
+		waits = append(waits, c.advisor().cloudControllerMissing(conditions.List(uninitialized, ", ")))
+	}
+	if len(unplugged) > 0 {
+		waits = append(waits, c.advisor().networkPluginMissing(conditions.List(unplugged, ", ")))
+	}
+	// A plugin that works on one Node is installed, and may only be starting on the others.
+	absent := len(unplugged) == len(nodes) || len(uninitialized) == len(nodes)
+	for i := range waits {
+		waits[i].NeedsAttention = absent && len(c.request.Config.Addons) == 0
+	}
+	return waits
+}
+
+// lacks names what the cluster's owner has yet to install for its Nodes to work, or returns "".
+func (c *cluster) lacks(nodes map[string]*corev1.Node) string {
+	unplugged, uninitialized := c.lacking(nodes)
 	var missing []string
 	if len(uninitialized) > 0 {
 		missing = append(missing, fmt.Sprintf("a cloud controller manager to initialize %s (spec.cloudProvider is external, so install one)", conditions.List(uninitialized, ", ")))
@@ -139,23 +161,24 @@ func (c *cluster) offerDetour(client workload.Client) {
 }
 
 // observeServices is for a cluster whose machines are all well.
-func (c *cluster) observeServices(ctx context.Context, client workload.Client) (problem string) {
+func (c *cluster) observeServices(ctx context.Context, client workload.Client, seen *drivers.Observation) {
 	if detourer, ok := client.(workload.Detourer); ok {
 		if err := detourer.CheckEndpoint(ctx); err != nil {
-			return fmt.Sprintf("its endpoint %s does not answer, though its machines do: %v", c.request.Endpoint, err)
+			seen.Problem = fmt.Sprintf("its endpoint %s does not answer, though its machines do: %v", c.request.Endpoint, err)
+			seen.Waits = append(seen.Waits, c.advisor().endpointUnreachable(seen.Problem))
+			return
 		}
 	}
 	components := c.request.Config.Components
 	if components.DNS.Disabled {
-		return ""
+		return
 	}
 	switch up, err := client.Available(ctx, nodeplan.DNSNamespace, nodeplan.DNSDeployment); {
 	case err != nil:
-		return "cannot see the cluster's DNS: " + err.Error()
+		seen.Problem = "cannot see the cluster's DNS: " + err.Error()
 	case !up && components.KubeProxy.Disabled:
-		return "the cluster's DNS has no ready pod; kube-proxy is disabled, so install what carries Services in its place"
+		seen.Problem = "the cluster's DNS has no ready pod; kube-proxy is disabled, so install what carries Services in its place"
 	case !up:
-		return "the cluster's DNS has no ready pod"
+		seen.Problem = "the cluster's DNS has no ready pod"
 	}
-	return ""
 }

@@ -194,8 +194,11 @@ func (c *cluster) restore(ctx context.Context) (err error) {
 	case r.Seeded && seed != nil && r.Stage == halting && len(rivals) > 1:
 		// They could regain a quorum at any moment, and have writes that nobody has asked to discard.
 		c.progress = drivers.Wait(2*time.Second, fmt.Sprintf("the Machine %s to be deleted, since %s was restored by hand", rivals[0].Name, seed.Name))
+		message := fmt.Sprintf("machine %s was restored by hand, and machine %s may still hold newer etcd data", seed.Name, rivals[0].Name)
+		c.explain(c.advisor().restoreNeedsDeletion(rivals[0].Name, message, "Delete the Machine to give that data up and let the restore go on."))
 	case seed == nil && r.Seeded:
 		c.wait("`slipway snapshot restore`, since the machine that was restored by hand has gone")
+		c.explain(c.advisor().restoreLostItsSeed())
 	case seed == nil:
 		etcd := slices.DeleteFunc(core, func(n *node) bool { return !n.has(v1.RoleEtcd) })
 		r.Seed, r.Stage = etcd[max(0, slices.IndexFunc(etcd, func(n *node) bool { return n.hasSnapshot(r.Snapshot.Name) }))].member.ID, gathering
@@ -236,6 +239,10 @@ func (c *cluster) gather(ctx context.Context) (core []*node, seed *node) {
 	for _, n := range core {
 		if n.status == nil || n.booting {
 			c.progress = drivers.Wait(time.Second, n.Name+" to answer, or its Machine to be deleted")
+			if n.joined() {
+				message := "the restore must stop etcd and the control plane on machine " + n.Name + ", which does not answer"
+				c.explain(c.advisor().restoreNeedsDeletion(n.Name, message, "Start the machine, or delete the Machine if it is lost."))
+			}
 			return nil, nil
 		}
 		if n.member.ID == c.state.Restore.Seed {
@@ -289,6 +296,7 @@ func (c *cluster) readyToRestore(core []*node, seed *node) (bool, error) {
 	}
 	if needed := uint64(saved.Size) + roomToStage(saved); seed.status.FreeBytes < needed {
 		c.progress = drivers.Wait(5*time.Second, fmt.Sprintf("%s to have %d MiB free", seed.Name, needed>>20))
+		c.explain(c.advisor().diskFull(seed.Name, "the restore", needed))
 		return false, nil
 	}
 	return true, nil

@@ -80,7 +80,9 @@ func (c *cluster) rotate(ctx context.Context) (err error) {
 		return nil
 	}
 	if c.operation != nil && c.operation.ID == r.ID && c.operation.HoldAfter == r.Phase {
-		c.told.Held, c.progress = true, drivers.Wait(30*time.Second, "`slipway rotate-certs "+c.request.Cluster.Name+" --continue`")
+		held := c.advisor().rotationHeld(r.Phase)
+		c.explain(held)
+		c.told.Held, c.progress = true, drivers.Wait(30*time.Second, "`"+held.Command+"`")
 		return nil
 	}
 	switch r.Phase {

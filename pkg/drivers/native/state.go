@@ -100,6 +100,8 @@ type nodeState struct {
 	// DrainSince is when Slipway began to drain it. Maintenance keeps it drained until a person resumes it.
 	DrainSince  time.Time `json:"drainSince,omitzero"`
 	Maintenance bool      `json:"maintenance,omitempty"`
+	// ForReboot is true if it is in maintenance for a reboot, which ends with no person's help.
+	ForReboot bool `json:"forReboot,omitempty"`
 	// Rebooting is the BootID that it is to lose.
 	Rebooting string `json:"rebooting,omitempty"`
 	// OnlyCopy names a snapshot that no other machine had when this one last answered.

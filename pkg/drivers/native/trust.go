@@ -8,6 +8,7 @@ import (
 
 	"slipway.dev/slipway/internal/egress"
 	"slipway.dev/slipway/internal/pki"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
 
@@ -49,6 +50,13 @@ func (c *cluster) observeIssuer(seen *drivers.Observation) {
 		seen.AuthoritiesExpire = end
 	}
 	if end.Sub(c.now) < issuerNotice {
-		seen.Warning = cmp.Or(seen.Warning, fmt.Sprintf("the authority in the Secret %s is valid only until %s; put its successor there", c.request.Config.PKI.CASecret, end.Format(time.DateOnly)))
+		wait := v1.Wait{
+			Reason:         reasonIssuerExpiring,
+			Message:        fmt.Sprintf("the authority in the Secret %s is valid only until %s", c.request.Config.PKI.CASecret, end.Format(time.DateOnly)),
+			NeedsAttention: true,
+			Remedy:         "Put its successor into that Secret.",
+		}
+		seen.Waits = append(seen.Waits, wait)
+		seen.Warning = cmp.Or(seen.Warning, wait.Message)
 	}
 }

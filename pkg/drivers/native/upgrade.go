@@ -103,15 +103,18 @@ func (c *cluster) upgradeObstacle(ctx context.Context, staying []*node) (workloa
 		registered, _ := client.Node(ctx, n.Name)
 		switch {
 		case n.status == nil:
+			if !n.core() {
+				c.explain(c.advisor().agentUnreachable(n, true))
+			}
 			return nil, n.Name + " to answer again, or its Machine to be deleted"
 		case n.Maintenance:
-			return nil, "`slipway node resume " + n.Name + "`"
+			return nil, "`" + c.advisor().maintenance(n).Command + "`"
 		case n.problem() != "":
 			return nil, n.Name + " to be healthy: " + n.problem()
 		case registered == nil || !workload.Ready(registered):
 			return nil, "the Node " + n.Name + " to be Ready"
-
 		case n.status.FreeBytes < leastFree:
+			c.explain(c.advisor().diskFull(n.Name, "the upgrade", leastFree))
 			return nil, fmt.Sprintf("%s to have %d MiB free in %s", n.Name, leastFree>>20, agentapi.DataDir)
 		}
 	}
@@ -133,8 +136,10 @@ func (c *cluster) refuseUpgrade(ctx context.Context, client workload.Client) err
 	}
 	maps.DeleteFunc(used, func(_, removal string) bool { return removal == "" || minor(removal) > minor(to) })
 	if len(used) > 0 && !c.request.Force {
-		return drivers.InvalidConfig(fmt.Errorf("%s removes APIs that have been used since the API server started: %s; once nothing needs them, run `slipway upgrade --force`",
-			to, strings.Join(slices.Sorted(maps.Keys(used)), ", ")))
+		wait := c.advisor().removedAPIs(to)
+		refusal := fmt.Errorf("%s removes APIs that have been used since an API server started: %s; once nothing needs them, run `%s`",
+			to, strings.Join(slices.Sorted(maps.Keys(used)), ", "), wait.Command)
+		return drivers.Explain(drivers.InvalidConfig(refusal), wait)
 	}
 	return nil
 }
