@@ -51,7 +51,6 @@ func (c *cluster) sendPlans(ctx context.Context) error {
 		case n.Version == "" && !n.core() && workersWait:
 			n.wait("the control plane to be updated")
 		case n.disrupts() && c.drains(n) && n.Shape != restarting && n.status.PlanHash != n.plan.Hash() && !c.drain(ctx, n):
-			c.explain(c.advisor().drainBlocked(n))
 		default:
 			due = append(due, n)
 		}

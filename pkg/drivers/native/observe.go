@@ -36,6 +36,9 @@ func (e *engine) Observe(ctx context.Context, r drivers.Request) (drivers.Observ
 		if registered := nodes[n.Name]; health.Problem == "" && apiErr == nil && (registered == nil || !workload.Ready(registered)) {
 			health.Problem = "its Node is not Ready"
 		}
+		if apiErr == nil && n.staying() && nodes[n.Name] == nil {
+			seen.MaintenanceDue = true
+		}
 		if seen.Members[n.Name] = health; health.Problem != "" && n.joined() && !n.member.Leaving && (n.problem() != "" || !c.unplugged(nodes[n.Name])) {
 			unwell = append(unwell, n.Name+": "+health.Problem)
 		}

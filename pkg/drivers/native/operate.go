@@ -86,7 +86,6 @@ func (c *cluster) maintain(ctx context.Context) error {
 		return nil
 	}
 	if n.Rebooting == "" && !c.drain(ctx, n) {
-		c.explain(c.advisor().drainBlocked(n))
 		return nil
 	}
 	if c.operation.Type == v1.OperationMaintain {

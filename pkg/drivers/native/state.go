@@ -108,6 +108,7 @@ type nodeState struct {
 	OnlyCopy string `json:"onlyCopy,omitempty"`
 	// HandOverSince is when it began to hand over its snapshots.
 	HandOverSince time.Time `json:"handOverSince,omitzero"`
+	repairState
 	// DriftSeen is the time of the last repair that was reported.
 	DriftSeen time.Time `json:"driftSeen,omitzero"`
 	// Synced is true while the node is known to have its plan for the present Target.

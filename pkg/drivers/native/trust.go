@@ -52,7 +52,7 @@ func (c *cluster) observeIssuer(seen *drivers.Observation) {
 	if end.Sub(c.now) < issuerNotice {
 		wait := v1.Wait{
 			Reason:         reasonIssuerExpiring,
-			Message:        fmt.Sprintf("the authority in the Secret %s is valid only until %s", c.request.Config.PKI.CASecret, end.Format(time.DateOnly)),
+			Message:        fmt.Sprintf("the authority in the Secret %s is valid only until %s; put its successor there", c.request.Config.PKI.CASecret, end.Format(time.DateOnly)),
 			NeedsAttention: true,
 			Remedy:         "Put its successor into that Secret.",
 		}

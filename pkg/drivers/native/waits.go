@@ -26,7 +26,6 @@ const (
 	reasonRemovedAPIs            = "RemovedAPIsInUse"
 	reasonRemovedAPIsUnknown     = "RemovedAPIsUnknown"
 	reasonDiskFull               = "NotEnoughDiskSpace"
-	reasonDrainBlocked           = "DrainBlocked"
 	reasonRestoreBlocked         = "RestoreBlocked"
 )
 
@@ -179,16 +178,6 @@ func (advisor) diskFull(machine, work string, needed uint64) v1.Wait {
 		Machine:        machine,
 		NeedsAttention: true,
 		Remedy:         "Free that much space on the machine, or enlarge its disk.",
-	}
-}
-
-func (advisor) drainBlocked(n *node) v1.Wait {
-	return v1.Wait{
-		Reason:  reasonDrainBlocked,
-		Message: fmt.Sprintf("the drain of machine %s is waiting for %s", n.Name, n.outcome.WaitingFor),
-		Machine: n.Name,
-		Since:   since(n.DrainSince),
-		Remedy:  "Slipway keeps trying. If it lasts, make room for the pods elsewhere, relax the PodDisruptionBudget, remove the hook, or set the pool's drain.timeout.",
 	}
 }
 

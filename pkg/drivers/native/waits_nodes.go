@@ -29,14 +29,13 @@ const (
 	reasonMaintenance       = "NodeInMaintenance"
 )
 
-// replaceAdvice ends the remedy of what a new machine cures.
-const replaceAdvice = "delete the Machine to have it replaced."
+const awaitRemediation = "Wait for remediation, unless the machine's healthCheck switches that off"
 
 // machineWait is for a fault that goes with its machine. Without a quorum no etcd or control-plane machine can be replaced.
 func (a advisor) machineWait(n *node, quorum bool, reason, message, advice string) v1.Wait {
-	wait := v1.Wait{Reason: reason, Message: message, Machine: n.Name, Remedy: advice + ", or " + replaceAdvice, Command: a.deleteMachine(n.Name)}
+	wait := v1.Wait{Reason: reason, Message: message, Machine: n.Name, Remedy: advice + ", or delete the Machine to have it replaced.", Command: a.deleteMachine(n.Name)}
 	if n.core() && !quorum {
-		wait.Remedy, wait.Command = advice+". It cannot be replaced while etcd has no quorum without it.", ""
+		wait.Remedy, wait.Command = "Repair the machine or restore a snapshot. It cannot be replaced, because etcd has no quorum without it.", ""
 	}
 	return wait
 }
@@ -53,7 +52,7 @@ func (a advisor) agentUnreachable(n *node, quorum bool) v1.Wait {
 func (a advisor) hostFault(ctx context.Context, n *node, quorum bool) (wait v1.Wait, found bool) {
 	switch {
 	case n.lost():
-		return a.machineWait(n, quorum, reasonInstanceGone, "the instance of machine "+n.Name+" is gone", "Wait for remediation, if that is on"), true
+		return a.machineWait(n, quorum, reasonInstanceGone, "the instance of machine "+n.Name+" is gone", awaitRemediation), true
 	case !n.core():
 		return wait, false
 	case n.status == nil:
@@ -62,7 +61,7 @@ func (a advisor) hostFault(ctx context.Context, n *node, quorum bool) (wait v1.W
 		message := fmt.Sprintf("machine %s cannot apply its node config: %s", n.Name, n.status.Error)
 		return a.machineWait(n, quorum, reasonNodeConfigFailed, message, "Fix that on the host, where the agent keeps trying"), true
 	case n.EtcdVoted && !n.status.HasEtcdData:
-		return a.machineWait(n, quorum, reasonEtcdDataLost, "the etcd data of machine "+n.Name+" is gone", "Wait for remediation, if that is on"), true
+		return a.machineWait(n, quorum, reasonEtcdDataLost, "the etcd data of machine "+n.Name+" is gone", awaitRemediation), true
 	}
 	process, down := worstProcess(n.status.Processes)
 	logs := "Read `" + a.command("logs", n.Name, process.Name) + "` and fix the host or the spec"
@@ -106,8 +105,12 @@ func (n *node) log(ctx context.Context, process string) string {
 // nodeFault explains a Node that is missing or not Ready.
 func (a advisor) nodeFault(n *node, registered *corev1.Node, pods podRange) v1.Wait {
 	if registered == nil {
-		message := "the Node of machine " + n.Name + " was deleted"
-		return a.machineWait(n, true, reasonNodeMissing, message, "Wait for its kubelet to be restarted and to register again")
+		return v1.Wait{
+			Reason:  reasonNodeMissing,
+			Message: "the Node of machine " + n.Name + " was deleted",
+			Machine: n.Name,
+			Remedy:  "Slipway restarts its kubelet, which registers the Node again.",
+		}
 	}
 	ready := workload.ReadyCondition(registered)
 	var wait v1.Wait
