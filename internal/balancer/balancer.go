@@ -1,10 +1,9 @@
-// Package balancer forwards TCP connections to the first backend that works.
+// Package balancer forwards TCP connections to the first backend that works, and closes those to one that has stopped working.
 package balancer
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"net"
 	"slices"
@@ -17,9 +16,6 @@ const (
 	checkEvery  = 500 * time.Millisecond
 	// checkTimeout is long, since a busy backend is better than none.
 	checkTimeout = 5 * time.Second
-	// silentChecks is how many checks in a row a backend may leave unanswered
-	// before its connections are closed. A host that vanishes closes none itself.
-	silentChecks = 2
 )
 
 // Check returns nil if a backend, given as host:port, is healthy.
@@ -42,7 +38,7 @@ type backend struct {
 	address  string
 	healthy  bool
 	checking bool
-	silent   int
+	failures failures
 	// life ends when the backend's connections are to be closed.
 	life context.Context
 	end  context.CancelFunc
@@ -121,21 +117,27 @@ func (b *Balancer) startChecks(ctx context.Context, running *sync.WaitGroup) {
 			ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 			defer cancel()
 			err := check(ctx, target.address)
-			b.mu.Lock()
-			defer b.mu.Unlock()
-			target.checking, target.healthy = false, err == nil
-			if !unanswered(err) {
-				target.silent = 0
-			} else if target.silent++; target.silent >= silentChecks && slices.ContainsFunc(b.backends, func(o *backend) bool { return o.healthy }) {
-				target.renew()
-			}
+			b.record(target, err == nil)
 		})
 	}
 }
 
-func unanswered(err error) bool {
-	_, failed := errors.AsType[*net.OpError](err)
-	return failed || errors.Is(err, context.DeadlineExceeded)
+// record takes in the outcome of a check, and closes the backend's connections if their clients are better off elsewhere.
+func (b *Balancer) record(target *backend, passed bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	target.checking, target.healthy = false, passed
+	alternative := slices.ContainsFunc(b.backends, func(other *backend) bool { return other.healthy })
+	if passed || !alternative {
+		// When all backends fail, the cause is one that they share, and reconnecting would only add to their load.
+		target.failures = failures{}
+		return
+	}
+	now := time.Now()
+	target.failures.add(now)
+	if target.failures.lasting(now) {
+		target.renew()
+	}
 }
 
 // candidates are copies: the healthy backends first, each group in the given order.

@@ -96,7 +96,7 @@ type Image struct {
 }
 
 // Balancer forwards TCP connections to a healthy backend. A change of backends
-// closes only the connections to those that left.
+// closes only the connections to those that left. Those to a backend that keeps failing its probe are closed while another passes.
 type Balancer struct {
 	// Listen is a loopback address.
 	Listen string `json:"listen"`
