@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	etcdversion "go.etcd.io/etcd/api/v3/version"
@@ -49,6 +50,8 @@ type Agent struct {
 
 	// Each of these lets one such job run at a time.
 	scanning, saving, resetting sync.Mutex
+	// defragmentations counts those that are running, during which etcd answers no read.
+	defragmentations atomic.Int32
 
 	mu   sync.Mutex
 	plan *agentapi.Plan
@@ -118,6 +121,9 @@ func (a *Agent) Status(context.Context) (agentapi.Status, error) {
 	a.mu.Unlock()
 	status.KeepsOriginals, status.EtcdVersion = true, etcdversion.Version
 	status.EncryptsSnapshots = true
+	status.SuspendsAPIServer = true
+	// A name that cannot be read is reported as none.
+	status.Hostname, _ = os.Hostname()
 	var disk syscall.Statfs_t
 	if syscall.Statfs(a.options.DataDir, &disk) == nil {
 		status.FreeBytes = disk.Bavail * uint64(disk.Bsize)

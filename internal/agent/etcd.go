@@ -26,6 +26,10 @@ func (a *Agent) Etcd(ctx context.Context, r agentapi.EtcdRequest) (agentapi.Etcd
 		return agentapi.EtcdStatus{}, err
 	}
 	defer func() { _ = client.Close() }()
+	if r.Action == agentapi.EtcdDefragment {
+		a.defragmentations.Add(1)
+		defer a.defragmentations.Add(-1)
+	}
 	if err := changeEtcd(ctx, client, r); err != nil {
 		return agentapi.EtcdStatus{}, fmt.Errorf("etcd %s: %w", r.Action, err)
 	}
@@ -45,9 +49,13 @@ func (a *Agent) etcdClient(ctx context.Context) (*clientv3.Client, error) {
 }
 
 func changeEtcd(ctx context.Context, client *clientv3.Client, r agentapi.EtcdRequest) (err error) {
-	if r.Action == agentapi.EtcdDefragment {
+	// These two take as long as the database is large.
+	switch r.Action {
+	case agentapi.EtcdDefragment:
 		_, err = client.Defragment(ctx, client.Endpoints()[0])
 		return err
+	case agentapi.EtcdCompact:
+		return compactEtcd(ctx, client)
 	}
 	ctx, cancel := context.WithTimeout(ctx, etcdChangeTimeout)
 	defer cancel()
@@ -83,6 +91,19 @@ func changeEtcd(ctx context.Context, client *clientv3.Client, r agentapi.EtcdReq
 	return err
 }
 
+// compactEtcd returns once the history is gone from this member's database.
+func compactEtcd(ctx context.Context, client *clientv3.Client) error {
+	own, err := client.Status(ctx, client.Endpoints()[0])
+	if err != nil {
+		return err
+	}
+	_, err = client.Compact(ctx, own.Header.Revision, clientv3.WithCompactPhysical())
+	if errors.Is(err, rpctypes.ErrCompacted) {
+		return nil
+	}
+	return err
+}
+
 func etcdStatus(ctx context.Context, client *clientv3.Client, endpoint string) (agentapi.EtcdStatus, error) {
 	ctx, cancel := context.WithTimeout(ctx, etcdReadTimeout)
 	defer cancel()
@@ -91,6 +112,7 @@ func etcdStatus(ctx context.Context, client *clientv3.Client, endpoint string) (
 		return agentapi.EtcdStatus{}, fmt.Errorf("ask etcd for its status: %w", err)
 	}
 	status := agentapi.EtcdStatus{ClusterID: own.Header.ClusterId, MemberID: own.Header.MemberId, LeaderID: own.Leader, Learner: own.IsLearner, DatabaseBytes: own.DbSize, Alarms: own.Errors, Version: own.Version}
+	status.InUseBytes, status.QuotaBytes, status.Revision = own.DbSizeInUse, own.DbSizeQuota, own.Header.Revision
 	if status.Learner || status.LeaderID == 0 {
 		return status, nil
 	}

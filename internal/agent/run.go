@@ -36,6 +36,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.supervisor.Run(ctx) })
 	group.Go(func() error { a.keepSchedule(ctx); return nil })
+	group.Go(func() error { a.guardAPIServer(ctx); return nil })
 	group.Go(func() error {
 		services := newServices(ctx, func(problem string) { a.note(func() { a.networkProblem = problem }) })
 		defer services.stop()

@@ -33,6 +33,8 @@ type unit struct {
 	// passedAs is the definition under which it has been healthy.
 	passedAs string
 	after    []string
+	// suspendedUntil is set by Suspend, under the same lock.
+	suspendedUntil string
 
 	record record
 	// ended is nil while no process runs.
@@ -77,10 +79,13 @@ func (u *unit) run(ctx context.Context) {
 		u.s.mu.Lock()
 		changed, told := u.s.changed, u.s.told
 		spec, wanted := u.s.spec(u.name)
+		suspendedUntil := u.suspendedUntil
 		u.s.mu.Unlock()
 
 		wait := idle
 		switch {
+		case wanted && suspendedUntil != "":
+			wait = u.stayDown(spec, suspendedUntil)
 		case wanted:
 			wait = u.keep(ctx, spec)
 		case !told:
@@ -108,6 +113,9 @@ func (u *unit) keep(ctx context.Context, spec Spec) time.Duration {
 	current := u.ended != nil && u.record.Definition == definition
 	if u.trial.definition != definition {
 		u.trial = trial{definition: definition, admitted: current}
+	}
+	if u.trial.admitted {
+		u.trial.waitingFor = ""
 	}
 	if !u.killAt.IsZero() {
 		return u.stop()

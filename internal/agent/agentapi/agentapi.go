@@ -82,6 +82,8 @@ type Agent interface {
 // Status is an agent's report.
 type Status struct {
 	Facts Facts `json:"facts"`
+	// Hostname is the kernel's, which the controller manager and the scheduler put into their leases.
+	Hostname string `json:"hostname,omitempty"`
 	// AgentSHA256 is the digest of the agent that runs.
 	AgentSHA256 string `json:"agentSHA256"`
 	// PlanHash is the Hash of the stored plan, or empty.
@@ -115,6 +117,8 @@ type Status struct {
 	KeepsOriginals bool `json:"keepsOriginals,omitempty"`
 	// EncryptsSnapshots is true of an agent that knows Snapshots.Upload, Reset.Saved and the trigger snapshot.Restore.
 	EncryptsSnapshots bool `json:"encryptsSnapshots,omitempty"`
+	// SuspendsAPIServer is true of an agent that stops the host's API server while the etcd member beside it has failed.
+	SuspendsAPIServer bool `json:"suspendsAPIServer,omitempty"`
 	// EtcdVersion is that of the etcd inside the agent.
 	EtcdVersion string `json:"etcdVersion,omitempty"`
 }
@@ -169,6 +173,8 @@ const (
 	// EtcdDefragment is for the host's own member, and EtcdDisarm clears all alarms.
 	EtcdDefragment EtcdAction = "defragment"
 	EtcdDisarm     EtcdAction = "disarm"
+	// EtcdCompact discards all history before the current revision. Only an agent that reports a Revision knows it.
+	EtcdCompact EtcdAction = "compact"
 )
 
 // EtcdRequest is one call to a host's etcd member.
@@ -189,6 +195,11 @@ type EtcdStatus struct {
 	Alarms        []string `json:"alarms,omitempty"`
 	Version       string   `json:"version,omitempty"`
 	Learner       bool     `json:"learner,omitempty"`
+	// InUseBytes is the part of the database that a defragmentation would keep, and QuotaBytes is negative
+	// if the member has no quota. Agents of the first release report neither, and no Revision.
+	InUseBytes int64 `json:"inUseBytes,omitempty"`
+	QuotaBytes int64 `json:"quotaBytes,omitempty"`
+	Revision   int64 `json:"revision,omitempty"`
 	// Healthy is true if this member is a voter and has just served a linearizable read.
 	Healthy bool `json:"healthy,omitempty"`
 	// Members is set only if Healthy, so that it is never out of date.
