@@ -55,7 +55,7 @@ func (b *builder) etcd() {
 		"peer-key-file":               cert,
 		"peer-trusted-ca-file":        ca,
 		"peer-client-cert-auth":       "true",
-		"quota-backend-bytes":         "8589934592",
+		EtcdQuotaFlag:                 defaultEtcdQuota,
 		// The API server serves consistent reads from its cache only as fast as these come.
 		"watch-progress-notify-interval": "5s",
 	}, b.cluster.Config.Components.Etcd)
