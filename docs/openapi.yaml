@@ -47,11 +47,17 @@ components:
       properties:
         advice:
           type: string
+        command:
+          type: string
+        needsAttention:
+          type: boolean
         nextRetry:
           format: date-time
           type: string
         process:
           $ref: '#/components/schemas/FailedProcess'
+        reason:
+          type: string
         since:
           format: date-time
           type: string
@@ -5264,6 +5270,12 @@ components:
                     description: 'The machine''s place in etcd: Learner, Voter or
                       Leader. Empty if it has none, or if etcd cannot be asked.'
                     type: string
+                  failedSince:
+                    description: Since when etcd or a control-plane component has
+                      been down on this machine while it works on another. Remediation
+                      counts from it.
+                    format: date-time
+                    type: string
                   healthy:
                     description: Whether everything that the machine's roles call
                       for works.
@@ -5820,6 +5832,12 @@ components:
                   etcd:
                     description: 'The machine''s place in etcd: Learner, Voter or
                       Leader. Empty if it has none, or if etcd cannot be asked.'
+                    type: string
+                  failedSince:
+                    description: Since when etcd or a control-plane component has
+                      been down on this machine while it works on another. Remediation
+                      counts from it.
+                    format: date-time
                     type: string
                   healthy:
                     description: Whether everything that the machine's roles call
@@ -7715,6 +7733,10 @@ components:
         chain:
           items:
             $ref: '#/components/schemas/Link'
+          type: array
+        others:
+          items:
+            $ref: '#/components/schemas/Cause'
           type: array
         plan:
           $ref: '#/components/schemas/ActionPlan'

@@ -75,6 +75,12 @@ func (a *app) why() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if report.Cause != nil {
+			report.Cause.Command = a.flags.Complete(report.Cause.Command)
+		}
+		for i, other := range report.Others {
+			report.Others[i].Command = a.flags.Complete(other.Command)
+		}
 		if format.Structured() {
 			return output.Encode(a.stdout, *format, report)
 		}
@@ -91,9 +97,26 @@ func showReport(w io.Writer, name string, report why.Report) {
 		line("Cluster %s is ready, and waits for nothing.", name)
 		return
 	}
-	line("Cause:      %s", cause.What)
+	showCause(w, "Cause:", *cause)
+	for i, link := range report.Chain {
+		line("%s%s: %s", strings.Repeat("  ", i), link.Object, link.State)
+	}
+	if len(report.Others) > 0 {
+		line("")
+	}
+	for _, other := range report.Others {
+		showCause(w, "Also:", other)
+	}
+	if report.Plan != nil {
+		showPlan(w, report.Plan)
+	}
+}
+
+func showCause(w io.Writer, heading string, cause why.Cause) {
+	line := func(format string, args ...string) { printf(w, format, args) }
+	line("%-11s %s", heading, cause.What)
 	if !cause.Since.IsZero() {
-		line("Since:      %s (%s ago)", cause.Since.Format(time.DateTime), duration.HumanDuration(time.Since(cause.Since.Time)))
+		line("Since:      %s (%s ago)", cause.Since.Format(time.DateTime), duration.HumanDuration(max(time.Since(cause.Since.Time), 0)))
 	}
 	if !cause.NextRetry.IsZero() {
 		line("Next retry: %s (in %s)", cause.NextRetry.Format(time.DateTime), duration.HumanDuration(max(time.Until(cause.NextRetry.Time), 0)))
@@ -107,13 +130,10 @@ func showReport(w io.Writer, name string, report why.Report) {
 	if cause.Advice != "" {
 		line("To do:      %s", cause.Advice)
 	}
+	if cause.Command != "" {
+		line("Command:    %s", cause.Command)
+	}
 	line("")
-	for i, link := range report.Chain {
-		line("%s%s: %s", strings.Repeat("  ", i), link.Object, link.State)
-	}
-	if report.Plan != nil {
-		showPlan(w, report.Plan)
-	}
 }
 
 func (a *app) logs() *cobra.Command {

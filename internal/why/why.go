@@ -4,9 +4,7 @@ package why
 import (
 	"cmp"
 	"context"
-	"slices"
 	"strings"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -17,21 +15,23 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-const (
-	// askedMachines bounds the agents that one report waits for.
-	askedMachines = 16
-	askTimeout    = 10 * time.Second
-	logLines      = 10
-)
-
-// Cause is what is at the root.
+// Cause is the root of a cluster's trouble, or another of its waits.
 type Cause struct {
+	Reason    string       `json:"reason,omitempty"`
 	What      string       `json:"what"`
 	Since     *metav1.Time `json:"since,omitempty"`
 	NextRetry *metav1.Time `json:"nextRetry,omitempty"`
-	// Process is set if a program is to blame.
+	// Process is set if a process is to blame.
 	Process *v1.FailedProcess `json:"process,omitempty"`
-	Advice  string            `json:"advice,omitempty"`
+	// NeedsAttention is true if a person must act.
+	NeedsAttention bool   `json:"needsAttention,omitempty"`
+	Advice         string `json:"advice,omitempty"`
+	// Command carries out the advice.
+	Command string `json:"command,omitempty"`
+}
+
+func causeOf(w v1.Wait) Cause {
+	return Cause{Reason: w.Reason, What: w.Message, Since: w.Since, NextRetry: w.NextRetry, NeedsAttention: w.NeedsAttention, Advice: w.Remedy, Command: w.Command}
 }
 
 // Link is one step from the Cluster towards the cause.
@@ -43,9 +43,11 @@ type Link struct {
 // Report explains the state of a cluster.
 type Report struct {
 	// Cause is nil if all is well.
-	Cause *Cause   `json:"cause,omitempty"`
-	Chain []Link   `json:"chain"`
-	Plan  *v1.Plan `json:"plan,omitempty"`
+	Cause *Cause `json:"cause,omitempty"`
+	// Others are the further waits that need attention.
+	Others []Cause  `json:"others,omitempty"`
+	Chain  []Link   `json:"chain"`
+	Plan   *v1.Plan `json:"plan,omitempty"`
 }
 
 // Parts are a Cluster and what belongs to it.
@@ -73,41 +75,26 @@ func Read(ctx context.Context, c *client.Client, cluster *v1.Cluster) (Parts, er
 // Agents reaches a machine's agent. Its error says why one cannot be asked from here.
 type Agents func(*v1.Machine) (agentapi.Agent, error)
 
-// Explain puts a spec that has failed first, then the machine that is worst off, and then whatever is waited for.
+// Explain starts from the first of the Cluster's waits, and asks the agent of the machine that it names.
 func Explain(ctx context.Context, parts Parts, agents Agents, secrets *redact.Set) Report {
 	cluster, status := parts.Cluster, parts.Cluster.Status
-	report := Report{Plan: status.Plan, Chain: []Link{{"cluster/" + cluster.Name, describe(string(status.Phase), status.Message)}}}
-	if ready := conditions.True(status.Conditions, v1.ConditionReady); status.Phase == v1.ClusterFailed {
-		report.Chain[0].State = map[bool]string{true: "Failed, and still serving", false: "Failed, and not healthy"}[ready]
-	}
-	var worst suspect
-	// A Machine that is in no pool can be held while its cluster is Ready.
-	deleting := slices.ContainsFunc(parts.Machines, func(m v1.Machine) bool { return m.DeletionTimestamp != nil })
-	if status.Phase != v1.ClusterReady || deleting {
-		worst = examine(ctx, parts, agents)
-	}
-	waiting := conditions.Get(status.Conditions, v1.ConditionWaiting)
+	report := Report{Plan: status.Plan, Chain: []Link{{"cluster/" + cluster.Name, stateOf(status)}}}
 	switch {
 	case status.ObservedGeneration < cluster.Generation:
-		report.Cause = &Cause{What: "no Slipway server has seen the latest spec", Advice: "see that the server runs: `slipway up` starts the embedded one"}
-	case status.Phase == v1.ClusterPaused:
-		report.Cause = &Cause{What: "the cluster is paused", Since: &waiting.LastTransitionTime, Advice: "unset spec.paused, or take off the annotation " + v1.AnnotationPaused}
-	case status.Failure != nil && cluster.DeletionTimestamp == nil:
-		report.Cause = failed(cluster)
-		if p := status.Failure.Process; p != nil {
-			report.Chain = append(report.Chain, Link{"machine/" + p.Machine, "the change failed here"}, Link{"process/" + p.Name, "it did not come up"})
-		} else if worst.rank >= crashing {
-			report.Cause.Process = worst.cause.Process
+		report.Cause = &Cause{
+			Reason: "NotObserved", What: "no Slipway server has seen the latest spec", NeedsAttention: true,
+			Advice: "see that the server runs: `slipway up` starts the embedded one",
 		}
-		if worst.rank >= unreachable {
-			report.Chain = append(report.Chain, worst.chain(parts)...)
+	case len(status.Waits) > 0:
+		report.Cause = new(causeOf(status.Waits[0]))
+		report.follow(ctx, parts, agents, status.Waits[0].Machine)
+		for _, other := range status.Waits[1:] {
+			if other.NeedsAttention {
+				report.Others = append(report.Others, causeOf(other))
+			}
 		}
-	case worst.rank >= held || worst.rank > well && (waiting.Reason == "Machines" || waiting.Reason == "Members" || waiting.Reason == "MachinesProvisioning" || status.Phase == v1.ClusterDegraded):
-		report.Cause, report.Chain = &worst.cause, append(report.Chain, worst.chain(parts)...)
 	case status.Phase != v1.ClusterReady:
-		report.Cause = waits(parts, waiting)
-	case status.Message != "":
-		report.Cause = &Cause{What: status.Message}
+		report.Cause = &Cause{Reason: string(status.Phase), What: cmp.Or(status.Message, "the cluster is "+string(status.Phase))}
 	}
 	for _, o := range parts.Operations {
 		if !o.Status.Phase.Final() {
@@ -121,9 +108,22 @@ func Explain(ctx context.Context, parts Parts, agents Agents, secrets *redact.Se
 	return report
 }
 
+func stateOf(status v1.ClusterStatus) string {
+	switch {
+	case status.Phase != v1.ClusterFailed:
+		return describe(string(status.Phase), status.Message)
+	case conditions.True(status.Conditions, v1.ConditionReady):
+		return "Failed, and still serving"
+	}
+	return "Failed, and not healthy"
+}
+
 func (r *Report) mask(secrets *redact.Set) {
 	for i := range r.Chain {
 		r.Chain[i].State = secrets.Text(r.Chain[i].State)
+	}
+	for i := range r.Others {
+		r.Others[i].What = secrets.Text(r.Others[i].What)
 	}
 	if r.Cause == nil {
 		return
@@ -134,36 +134,3 @@ func (r *Report) mask(secrets *redact.Set) {
 }
 
 func describe(state, message string) string { return strings.Trim(state+": "+message, ": ") }
-
-func failed(cluster *v1.Cluster) *Cause {
-	f := cluster.Status.Failure
-	cause := &Cause{What: f.Message, Since: f.Since, NextRetry: f.NextRetry, Process: f.Process.DeepCopy()}
-	switch retry := "`slipway retry " + cluster.Name + "`"; {
-	case f.Reason == v1.ReasonRestored:
-	case f.Process != nil && f.NextRetry == nil:
-		cause.Advice = "correct the spec or put the old one back; if the fault was elsewhere, " + retry + " tries the same spec again"
-	case f.NextRetry == nil:
-		cause.Advice = "correct the spec; `slipway plan` checks it first"
-	default:
-		cause.Advice = "remove the cause and run " + retry + ", or change the spec, which is tried at once"
-	}
-	return cause
-}
-
-func waits(parts Parts, waiting metav1.Condition) *Cause {
-	status := parts.Cluster.Status
-	cause := &Cause{What: cmp.Or(status.Message, string(status.Phase)), Since: &waiting.LastTransitionTime, Advice: "nothing yet; Slipway is at work, or goes on as soon as that is there"}
-	switch {
-	case status.Plan != nil && waiting.Reason == "Held":
-		cause.Advice = "read the plan below; it starts once what it waits for has come"
-	case status.Phase == v1.ClusterDegraded:
-		cause.Since, cause.Advice = new(conditions.Get(status.Conditions, v1.ConditionReady).LastTransitionTime), "see that the Slipway server can reach the cluster; `slipway check "+parts.Cluster.Name+"` tries it from here"
-	case waiting.Reason == v1.ReasonPoolCapacity:
-		cause.Advice = "nothing, if the new machines are on their way; otherwise correct their pool, undo the edit, or run the command above"
-	case waiting.Reason == "Configuration":
-		cause.Advice = "create that Secret"
-	case strings.HasSuffix(waiting.Reason, "Failed") || waiting.Reason == v1.ReasonError:
-		cause.Advice = "remove the cause and run `slipway retry " + parts.Cluster.Name + "`"
-	}
-	return cause
-}

@@ -20,7 +20,7 @@ type Engine interface {
 	Update(ctx context.Context, r Request) (Result, error)
 	// Remove is done once nothing of the cluster is left, also after a Create that never finished.
 	Remove(ctx context.Context, r Request) (Result, error)
-	// Observe reports on the cluster and changes nothing.
+	// Observe reports on the cluster. It changes nothing but short-lived objects of its own, with which it probes the cluster.
 	Observe(ctx context.Context, r Request) (Observation, error)
 	// Maintain is called from time to time with the applied configuration, to
 	// renew what expires and to put back what drifted.
@@ -253,6 +253,9 @@ type MemberHealth struct {
 	// Problem says why the member is unhealthy. Empty means that it is healthy.
 	Problem string
 	Etcd    v1.EtcdRole
+	// Failed is true of an etcd or control-plane machine that is known to be broken while others work,
+	// so that replacing it would help. That of a plugin is not carried.
+	Failed bool
 	// Maintenance is true while a person has it out of service.
 	Maintenance bool
 	// Versions are those of the programs that last worked on it.

@@ -123,7 +123,7 @@ func (s *pass) applySpec(ctx context.Context, spec *store.Spec) error {
 		return err
 	case done:
 		state.Exists, state.Applied, state.Attempt, state.Failure, state.MembershipFailure = true, spec, nil, nil, nil
-		s.memo.nextMaintain, s.memo.maintainProblem = s.now.Add(maintainInterval(spec)), ""
+		s.memo.nextMaintain, s.memo.maintainProblem, s.memo.maintainFailure = s.now.Add(maintainInterval(spec)), "", nil
 		if spec.Target != "" {
 			s.wait("Engine", "the upgrade to go on to "+spec.Target)
 		}
@@ -227,6 +227,7 @@ func (s *pass) keep(result drivers.Result) {
 	if result.State != nil {
 		s.state.Busy, s.state.NodeVersion, s.memo.blocked = result.Busy, result.NodeVersion, result.Blocked
 	}
+	s.memo.engineWaits = result.Waits
 	if result.RestoredVersion != "" {
 		s.keepRestored(result.RestoredVersion)
 	}
@@ -260,7 +261,7 @@ func (s *pass) keepMembers(request drivers.Request, spec *store.Spec, result dri
 			continue
 		case outcome.Err != nil:
 			// What cannot work on this machine may on its replacement, so nothing here is terminal.
-			entry.Failure = s.fail(entry.Failure, s.memberHash(member, spec), "MachineFailed", firstMemberDelay, errors.New(outcome.Err.Error()))
+			entry.Failure = s.fail(entry.Failure, s.memberHash(member, spec), "MachineFailed", firstMemberDelay, retryable(outcome.Err))
 			s.runtime.Events.Eventf(s.cluster, corev1.EventTypeWarning, entry.Failure.Reason, "machine %s: %s", member.Name, entry.Failure.Message)
 			fallthrough
 		case member.Hold && entry.Failure != nil:
@@ -281,6 +282,15 @@ func (s *pass) keepMembers(request drivers.Request, spec *store.Spec, result dri
 	return len(unsettled) == 0
 }
 
+// retryable keeps an error's text and explanation, and drops its kind.
+func retryable(err error) error {
+	plain := errors.New(err.Error())
+	if explained, ok := errors.AsType[*drivers.ExplainedError](err); ok {
+		return drivers.Explain(plain, explained.Wait)
+	}
+	return plain
+}
+
 // maintain has the engine renew and repair. A failure is reported and is no fault of the spec.
 func (s *pass) maintain(ctx context.Context, spec *store.Spec) error {
 	s.hastenMaintenance()
@@ -296,9 +306,13 @@ func (s *pass) maintain(ctx context.Context, spec *store.Spec) error {
 		s.results = maps.Clone(result.Members)
 		maps.DeleteFunc(s.results, func(_ string, outcome drivers.MemberResult) bool { return !outcome.Restarting })
 		memo.nextMaintain, memo.maintainProblem = s.now.Add(maintainInterval(spec)), result.Progress.WaitingFor
+		lastFailure := memo.maintainFailure
+		memo.maintainFailure = nil
 		if later, putOff := errors.AsType[*drivers.RetryAfterError](err); putOff {
 			memo.nextMaintain = s.now.Add(later.After)
 		} else if err != nil {
+			memo.maintainFailure = s.fail(lastFailure, spec.Hash, "MaintenanceFailed", firstSpecDelay, retryable(err))
+			memo.maintainFailure.NextRetry = s.now.Add(firstSpecDelay)
 			memo.nextMaintain, memo.maintainProblem = s.now.Add(firstSpecDelay), "the next try at maintenance: "+s.secrets.Text(err.Error())
 			s.runtime.Events.Event(s.cluster, corev1.EventTypeWarning, "MaintenanceFailed", s.secrets.Text(err.Error()))
 		} else if !result.Progress.Done() {

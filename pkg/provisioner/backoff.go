@@ -44,6 +44,10 @@ func (s *pass) fail(last *store.Failure, hash, reason string, first time.Duratio
 		log := s.secrets.Whole(blamed.Log)
 		next.Process = &v1.FailedProcess{Machine: blamed.Machine, Name: blamed.Process, Log: strings.ToValidUTF8(log[max(0, len(log)-2*redact.MaxLength):], "")}
 	}
+	if explained, ok := errors.AsType[*drivers.ExplainedError](cause); ok {
+		known := explained.Wait
+		next.Explanation = &v1.Wait{Reason: known.Reason, Machine: known.Machine, Remedy: s.secrets.Text(known.Remedy), Command: known.Command}
+	}
 	if errors.Is(cause, drivers.ErrInvalidConfig) {
 		next.Reason = reasonInvalid
 	} else {

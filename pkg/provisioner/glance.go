@@ -79,5 +79,9 @@ func onlyProgress(before, after *v1.Cluster) bool {
 		return v1.ClusterStatus{APIEndpoint: s.APIEndpoint, Infrastructure: s.Infrastructure, Operation: s.Operation, Members: members}
 	}
 	provisioned := func(c *v1.Cluster) bool { return conditions.True(c.Status.Conditions, v1.ConditionProvisioned) }
+	attention := func(c *v1.Cluster) bool { return conditions.True(c.Status.Conditions, v1.ConditionNeedsAttention) }
+	if attention(before) != attention(after) {
+		return false
+	}
 	return making(before) && making(after) && after.Generation == 1 && provisioned(before) == provisioned(after) && equality.Semantic.DeepEqual(acted(before), acted(after))
 }

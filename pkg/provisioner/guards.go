@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"slipway.dev/slipway/internal/guards"
+	"slipway.dev/slipway/internal/waits"
 	"slipway.dev/slipway/internal/window"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -90,7 +91,10 @@ func (s *pass) settleGuards(ctx context.Context) {
 // awaitUnprotection is all that is done for a Cluster that is protected and terminating all the same.
 func (s *pass) awaitUnprotection(ctx context.Context) error {
 	what := "spec.deletionProtection to be set to false"
-	defer func() { s.wait("DeletionProtection", what+"; until then nothing is destroyed") }()
+	var approval *waits.Report
+	defer func() {
+		s.waits = append(s.waits, wait{reason: "DeletionProtection", what: what + "; until then nothing is destroyed", report: approval})
+	}()
 	if s.cluster.Status.AppliedGuards == nil {
 		return nil
 	}
@@ -106,6 +110,7 @@ func (s *pass) awaitUnprotection(ctx context.Context) error {
 		s.again(0)
 	case held != "":
 		what, s.cluster.Status.Plan = held, &v1.Plan{Hash: s.planHash(), Held: held, Actions: lost}
+		approval = new(waits.OfHold(s.cluster, s.cluster.Status.Plan, s.approved()))
 	default:
 		what = "spec.deletionProtection to be set to true, and then to false in an edit of its own"
 	}

@@ -16,6 +16,7 @@ import (
 	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/fate"
 	"slipway.dev/slipway/internal/redact"
+	"slipway.dev/slipway/internal/waits"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -71,6 +72,8 @@ type wait struct {
 	reason, what string
 	// pending marks what must come before the engine can create the cluster.
 	pending bool
+	// report, if set, says more than the reason does.
+	report *waits.Report
 }
 
 func (s *pass) ref() drivers.Ref { return driverargs.Ref(s.cluster) }
@@ -109,7 +112,7 @@ func (s *pass) change(ctx context.Context) error {
 		s.state.Initialized, s.state.Exists, s.state.Epoch = true, true, s.now.Unix()
 	} else if !s.state.Stored() && fate.Initialized(s.cluster) {
 		s.state = nil
-		s.wait("StateMissing", fmt.Sprintf("Secret %s to be restored from a backup, or for `slipway snapshot restore`: the cluster has held data, so it gets no new certificate authority or etcd", v1.StateSecretName(s.cluster.Name)))
+		s.wait("StateMissing", fmt.Sprintf("Secret %s to be restored from a backup, or for a snapshot to be restored: the cluster has held data, so it gets no new certificate authority or etcd", v1.StateSecretName(s.cluster.Name)))
 		s.again(recheck)
 		return nil
 	}
@@ -137,7 +140,7 @@ func (s *pass) change(ctx context.Context) error {
 	err = errors.Join(err, s.listSnapshots(ctx, outcomes))
 	s.awaitTopology()
 	if s.plan != nil {
-		s.wait("Held", s.plan.Held)
+		s.waits = append(s.waits, wait{reason: "Held", what: s.plan.Held, report: new(waits.OfHold(s.cluster, s.plan, s.approved()))})
 	}
 	if s.healthy() && len(s.waits) == 0 && s.failure() == nil {
 		s.state.Settled = true

@@ -52,6 +52,8 @@ type memo struct {
 	// nextMaintain is when the engine is next asked to put back what drifted.
 	nextMaintain    time.Time
 	maintainProblem string
+	// maintainFailure is set if that problem is an error.
+	maintainFailure *store.Failure
 	// maintainBy is when the engine has asked for that at the latest, or zero.
 	maintainBy time.Time
 	// maintenanceDue is what the last observation said. Only its turning true brings maintenance forward, so that cannot spin.

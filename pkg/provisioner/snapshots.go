@@ -17,6 +17,7 @@ import (
 	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/fate"
 	"slipway.dev/slipway/internal/snapshot"
+	"slipway.dev/slipway/internal/waits"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -165,7 +166,7 @@ func lastSnapshot(seen *drivers.Observation, before *metav1.Time) (last *metav1.
 	}
 	for _, status := range seen.Snapshots {
 		if status.TakenAt != nil && (last == nil || last.Before(status.TakenAt)) {
-			last = statusTime(status.TakenAt.Time)
+			last = waits.Time(status.TakenAt.Time)
 		}
 	}
 	return last

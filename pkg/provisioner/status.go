@@ -13,7 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/remedy"
+	"slipway.dev/slipway/internal/waits"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -96,6 +98,7 @@ func (s *pass) report(before *v1.ClusterStatus, err error) {
 		s.reportMembers()
 	}
 	s.reportConditions()
+	s.reportWaits()
 	s.reportProgress()
 	if status.Phase != before.Phase {
 		kind := corev1.EventTypeNormal
@@ -120,7 +123,7 @@ func (s *pass) reportState() {
 		status.APIEndpoint, status.CACert = state.Access.Endpoint, state.Access.CACert
 	}
 	if f := s.failure(); f != nil {
-		status.Failure = &v1.Failure{SpecHash: f.Hash, Reason: f.Reason, Message: f.Message, Attempts: f.Attempts, Since: statusTime(f.Since), Process: f.Process, NextRetry: statusTime(f.NextRetry)}
+		status.Failure = &v1.Failure{SpecHash: f.Hash, Reason: f.Reason, Message: f.Message, Attempts: f.Attempts, Since: waits.Time(f.Since), Process: f.Process, NextRetry: waits.Time(f.NextRetry)}
 	}
 	for _, driver := range slices.Sorted(maps.Keys(state.Infrastructure)) {
 		if state.Infrastructure[driver].Ready {
@@ -130,20 +133,12 @@ func (s *pass) reportState() {
 	if seen := s.observation; seen != nil {
 		status.LastSnapshot = lastSnapshot(seen, status.LastSnapshot)
 		if !seen.CertificatesExpire.IsZero() {
-			status.CertificatesExpire, status.AuthoritiesExpire = statusTime(seen.CertificatesExpire), statusTime(seen.AuthoritiesExpire)
+			status.CertificatesExpire, status.AuthoritiesExpire = waits.Time(seen.CertificatesExpire), waits.Time(seen.AuthoritiesExpire)
 		}
 		if status.Version, status.Nodes = cmp.Or(seen.Version, status.Version), nil; seen.TotalNodes > 0 {
 			status.Nodes = &v1.NodeCount{Ready: int32(seen.ReadyNodes), Total: int32(seen.TotalNodes), Summary: fmt.Sprintf("%d/%d", seen.ReadyNodes, seen.TotalNodes)}
 		}
 	}
-}
-
-// statusTime has the precision that the API server keeps, so that an unchanged status compares equal.
-func statusTime(t time.Time) *metav1.Time {
-	if t.IsZero() {
-		return nil
-	}
-	return new(metav1.NewTime(t.Truncate(time.Second).Local()))
 }
 
 func (s *pass) reportMembers() {
@@ -156,6 +151,9 @@ func (s *pass) reportMembers() {
 			health, seen := s.observation.Members[member.Name]
 			entry.Healthy = stored.Joined && health.Problem == "" && (seen || s.observation.Problem == "")
 			entry.Etcd, entry.Message = health.Etcd, health.Problem
+			if health.Failed {
+				entry.FailedSince = cmp.Or(fleet.MemberStatus(s.cluster, member.Name).FailedSince, waits.Time(s.now))
+			}
 			if health.Maintenance {
 				entry.Restarting, entry.Maintenance = true, true
 				entry.Message = "in maintenance until `" + remedy.Command(s.cluster.Namespace, "node", "resume", member.Name) + "`"
@@ -165,7 +163,7 @@ func (s *pass) reportMembers() {
 			entry.Message = "waiting for " + what
 		}
 		if stored.Failure != nil {
-			entry.Message, entry.NextRetry = stored.Failure.Message, statusTime(stored.Failure.NextRetry)
+			entry.Message, entry.NextRetry = stored.Failure.Message, waits.Time(stored.Failure.NextRetry)
 		}
 		if !member.HasRole(v1.RoleEtcd) && !member.HasRole(v1.RoleControlPlane) {
 			if entry.Message == "" || workers >= listedWorkers && !entry.Restarting {

@@ -170,6 +170,9 @@ type MemberStatus struct {
 	// The machine's place in etcd: Learner, Voter or Leader. Empty if it has none, or if etcd cannot be asked.
 	// +optional
 	Etcd EtcdRole `json:"etcd,omitempty"`
+	// Since when etcd or a control-plane component has been down on this machine while it works on another. Remediation counts from it.
+	// +optional
+	FailedSince *metav1.Time `json:"failedSince,omitempty"`
 	// What the machine waits for, or why it fails.
 	// +optional
 	Message string `json:"message,omitempty"`

@@ -5297,6 +5297,12 @@ spec:
                       description: 'The machine''s place in etcd: Learner, Voter or
                         Leader. Empty if it has none, or if etcd cannot be asked.'
                       type: string
+                    failedSince:
+                      description: Since when etcd or a control-plane component has
+                        been down on this machine while it works on another. Remediation
+                        counts from it.
+                      format: date-time
+                      type: string
                     healthy:
                       description: Whether everything that the machine's roles call
                         for works.

@@ -1,0 +1,119 @@
+package waits
+
+import (
+	"cmp"
+
+	"slipway.dev/slipway/internal/remedy"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/store"
+)
+
+const (
+	remedyNone    = "nothing; Slipway is working on it"
+	remedyOverdue = "this step takes longer than it should; look at what it names, and at the cluster's events"
+	remedyRetry   = "fix the cause, and then retry; Slipway also retries by itself"
+)
+
+// Of returns the report for one of the provisioner's own reasons.
+func Of(cluster *v1.Cluster, reason, message string) Report {
+	report := Report{Wait: v1.Wait{Reason: reason, Message: message}}
+	needs := func(text, command string) { report.NeedsAttention, report.Remedy, report.Command = true, text, command }
+	retry := remedy.Command(cluster.Namespace, "retry", cluster.Name)
+	switch reason {
+	case "Configuration":
+		needs("create what is missing, or correct its name in the spec", "")
+	case "Conflict":
+		needs("rename or delete the object that has the name", "")
+	case "StateMissing":
+		needs("restore the Secret from a backup, or restore a snapshot of the cluster", "")
+	case "LastControlPlane":
+		needs("put the control plane back in the spec, or add machines with its roles", "")
+	case "DeletionProtection":
+		needs("set spec.deletionProtection as the message says", "")
+	case "InfrastructureFailed", "MembersFailed", "OperationFailed", "MaintenanceFailed":
+		needs(remedyRetry, retry)
+	case "RemoveFailed":
+		needs("fix the cause, and then retry; or abandon the deletion as the message says", retry)
+	case v1.ReasonError:
+		report.Patience, report.Remedy = errorPatience, "fix the cause; Slipway retries by itself"
+	case "Driver":
+		report.Patience, report.Remedy = errorPatience, "add the driver or fix its plugin, or correct its name in the spec"
+	case "Chart":
+		report.Patience, report.Remedy = errorPatience, "see that the server can fetch the chart, or correct the add-on"
+	case "AddonMissing":
+		report.Patience, report.Remedy = machinePatience, "install it, or add it to spec.addons"
+	case "FinalSnapshot":
+		report.Patience, report.Remedy = errorPatience, "fix the bucket or its credential, or delete the cluster without a last snapshot"
+		report.Command = remedy.Command(cluster.Namespace, "delete", "cluster", cluster.Name, "--discard-data")
+	case "Handover":
+		report.Patience, report.Remedy = machinePatience, "let the command finish, or run it again"
+	case v1.ReasonPoolCapacity:
+		report.Patience, report.Remedy = stepPatience, "nothing while the new machines start; otherwise correct their pool, or undo the edit"
+	default:
+		report.Patience, report.Step, report.Remedy = stepPatience, true, remedyNone
+	}
+	return report
+}
+
+// OfPause returns the report for a Cluster that a person has paused.
+func OfPause(cluster *v1.Cluster) Report {
+	wait := v1.Wait{Reason: "Paused", Message: "the cluster is paused, so nothing is changed, repaired or deleted", NeedsAttention: true, Remedy: "end the pause"}
+	// One patch ends both kinds of pause.
+	patch := `{"spec":{"paused":null},"metadata":{"annotations":{"` + v1.AnnotationPaused + `":null}}}`
+	wait.Command = remedy.Kubectl(cluster.Namespace, "patch", "clusters.slipway.dev", cluster.Name, "--type", "merge", "-p", patch)
+	return Report{Wait: wait}
+}
+
+// OfHold returns the report for a plan that waits for its approval, or else for a maintenance window.
+func OfHold(cluster *v1.Cluster, plan *v1.Plan, approved bool) Report {
+	if approved {
+		return Report{Wait: v1.Wait{Reason: "MaintenanceWindow", Message: "the change is held until " + plan.Held, Remedy: "nothing; the change starts when the window opens"}}
+	}
+	return Report{Step: true, Wait: v1.Wait{
+		Reason: "Approval", Message: "the change with the plan " + plan.Hash + " is held until it is approved", NeedsAttention: true,
+		Remedy: "read the plan and approve it, or undo the edit", Command: remedy.Command(cluster.Namespace, "approve", cluster.Name, plan.Hash),
+	}}
+}
+
+// OfFailure returns the report for a spec that has failed.
+func OfFailure(cluster *v1.Cluster, failure *store.Failure) Report {
+	wait := v1.Wait{Reason: failure.Reason, Message: failure.Message, NeedsAttention: true}
+	retry := remedy.Command(cluster.Namespace, "retry", cluster.Name)
+	switch {
+	case !failure.NextRetry.IsZero():
+		wait.Remedy, wait.Command = "fix the cause and retry, or change the spec, which is tried at once", retry
+	case failure.Process != nil:
+		wait.Remedy = "correct the spec or undo the edit; if the fault was not in the spec, fix it and run `" + retry + "`"
+	default:
+		wait.Remedy = "correct the spec or undo the edit; `slipway plan` checks a spec before it is applied"
+	}
+	if failure.Process != nil {
+		wait.Machine = failure.Process.Machine
+	}
+	return Report{Wait: wait, Step: true}.WithFailure(failure)
+}
+
+// WithFailure adds a failure's times, and what the engine has said of it.
+func (r Report) WithFailure(failure *store.Failure) Report {
+	r.Since, r.NextRetry = Time(failure.Since), Time(failure.NextRetry)
+	known := failure.Explanation
+	if known == nil {
+		return r
+	}
+	r.Reason, r.Machine = cmp.Or(known.Reason, r.Reason), cmp.Or(known.Machine, r.Machine)
+	if known.Remedy != "" {
+		r.Remedy, r.Command = known.Remedy, known.Command
+	}
+	return r
+}
+
+// OfProblem returns the report for an unhealthy cluster whose engine gives no typed cause.
+func OfProblem(cluster *v1.Cluster, problem string) Report {
+	check := remedy.Command(cluster.Namespace, "check", cluster.Name)
+	return Report{Patience: errorPatience, Wait: v1.Wait{Reason: "Unhealthy", Message: problem, Remedy: "fix what the message names; `" + check + "` tests the cluster from where you run it"}}
+}
+
+// OfWarning returns the report for an engine's untyped warning.
+func OfWarning(warning string) Report {
+	return Report{Wait: v1.Wait{Reason: "Warning", Message: warning, NeedsAttention: true, Remedy: "fix what the message names; the cluster works meanwhile"}}
+}

@@ -1,0 +1,49 @@
+package waits
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/fate"
+	"slipway.dev/slipway/internal/remedy"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// OfPool returns what holds up a pool as a whole.
+func OfPool(pool *v1.MachineDeployment) (Report, bool) {
+	outdated := pool.Status.UpdatedReplicas < pool.Status.Replicas
+	if pool.Spec.Paused && outdated && pool.DeletionTimestamp == nil && pool.Status.ObservedGeneration == pool.Generation {
+		return groupNeeds("RolloutPaused", "the rollout of pool "+pool.Name+" is paused, and outdated machines are left",
+			"resume the rollout", remedy.Command(pool.Namespace, "rollout", "resume", pool.Name)), true
+	}
+	return ofGroup("pool", "machinedeployments.slipway.dev", pool, pool.Status.Conditions)
+}
+
+// OfControlPlane returns what holds up a control plane as a whole.
+func OfControlPlane(plane *v1.ControlPlane) (Report, bool) {
+	return ofGroup("control plane", "controlplanes.slipway.dev", plane, plane.Status.Conditions)
+}
+
+func ofGroup(kind, resource string, group metav1.Object, list []metav1.Condition) (Report, bool) {
+	name, ready := kind+" "+group.GetName(), conditions.Get(list, v1.ConditionReady)
+	switch {
+	case fate.Paused(nil, group):
+		resume := remedy.Kubectl(group.GetNamespace(), "annotate", resource, group.GetName(), v1.AnnotationPaused+"-")
+		return groupNeeds("GroupPaused", name+" is paused, so it is not scaled, rolled out or repaired", "end the pause", resume), true
+	case ready.ObservedGeneration < group.GetGeneration():
+		return Report{}, false
+	case ready.Reason == v1.ReasonInvalidConfiguration:
+		return groupNeeds("InvalidGroupConfiguration", name+": "+ready.Message, "correct its spec", ""), true
+	case ready.Reason == "ProgressDeadlineExceeded":
+		return groupNeeds(ready.Reason, name+": "+ready.Message, "fix what the message names, or undo the edit", ""), true
+	case ready.Reason == v1.ReasonError:
+		wait := v1.Wait{Reason: "GroupError", Message: name + ": " + ready.Message, Remedy: "fix the cause; Slipway retries by itself"}
+		return Report{Wait: wait, Patience: errorPatience}, true
+	}
+	return Report{}, false
+}
+
+// groupNeeds returns a Step, since only the message tells two groups apart.
+func groupNeeds(reason, message, todo, command string) Report {
+	return Report{Step: true, Wait: v1.Wait{Reason: reason, Message: message, NeedsAttention: true, Remedy: todo, Command: command}}
+}
