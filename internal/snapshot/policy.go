@@ -27,7 +27,7 @@ type Policy struct {
 func PolicyOf(spec v1.Snapshots) Policy {
 	policy := Policy{Retention: int(cmp.Or(spec.Retention, DefaultRetention))}
 	if !spec.Disabled {
-		policy.Schedule = cmp.Or(spec.Schedule, DefaultSchedule)
+		policy.Schedule = portableSchedule(cmp.Or(spec.Schedule, DefaultSchedule))
 	}
 	return policy
 }

@@ -22,7 +22,7 @@ func ParseSchedule(text string) (cron.Schedule, error) {
 	if strings.Contains(text, "TZ=") {
 		return nil, errors.New("it is in UTC, and takes no time zone")
 	}
-	schedule, err := cron.ParseStandard(text)
+	schedule, err := cron.ParseStandard(portableSchedule(text))
 	if err != nil {
 		return nil, fmt.Errorf(`it is not five cron fields, or as in "@every 12h": %w`, err)
 	}
