@@ -39,6 +39,8 @@ type app struct {
 	drivers *drivers.Registry
 	// converting lets a file be another tool's.
 	converting bool
+	// startsExistingPlane is true if the files may describe clusters of an embedded plane that cannot be asked yet.
+	startsExistingPlane bool
 	// yes answers every question.
 	yes bool
 }

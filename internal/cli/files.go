@@ -30,7 +30,11 @@ func filesFlag(cmd *cobra.Command, required bool) *[]string {
 }
 
 func (a *app) reader(namespace string) *manifest.Reader {
-	return &manifest.Reader{Drivers: cmp.Or(a.drivers, builtin.Catalog()), Namespace: cmp.Or(a.flags.Namespace, namespace, "default"), Insist: a.flags.Namespace != ""}
+	return &manifest.Reader{
+		Drivers: cmp.Or(a.drivers, builtin.Catalog()), Namespace: cmp.Or(a.flags.Namespace, namespace, "default"), Insist: a.flags.Namespace != "",
+		// The drivers are known once a management cluster has answered.
+		Offline: a.drivers == nil && !a.startsExistingPlane,
+	}
 }
 
 // readFiles returns the resources of all files, or all that is wrong with them.

@@ -101,6 +101,7 @@ func (a *app) upDocuments(ctx context.Context, files []string, noCluster bool) (
 			a.drivers, _ = service.Drivers(ctx, to.Client, "")
 		}
 		a.converting = true
+		_, a.startsExistingPlane = stoppedPlane()
 		return a.readFiles(files, namespace)
 	}
 	reader := a.reader(namespace)

@@ -165,7 +165,8 @@ func (c *converter) judge() {
 	if len(network.ServiceCIDRs) == 0 {
 		network.ServiceCIDRs = []string{"10.43.0.0/16"}
 	}
-	for _, problem := range validation.Cluster(defaulted, catalog()) {
+	nodes := []validation.NodeGroup{{Size: len(c.machines)}}
+	for _, problem := range append(validation.Cluster(defaulted, catalog()), validation.PodRanges(&defaulted.Spec, nodes)...) {
 		c.note(nil, fmt.Sprintf("kept, but change %s before you apply this: %s", problem.Field, problem.Detail))
 	}
 }

@@ -213,8 +213,8 @@ func (c *converter) rkeServices(services *yamltree.Node) {
 	if ports := api.Get("service_node_port_range").Word(); ports != "" {
 		setArg(&all.APIServer, "service-node-port-range", ports)
 	}
-	if api.Get("always_pull_images").Bool() {
-		setArg(&all.APIServer, "enable-admission-plugins", strings.Trim(all.APIServer.Args["enable-admission-plugins"]+",AlwaysPullImages", ","))
+	if alwaysPull := api.Get("always_pull_images"); alwaysPull.Bool() {
+		c.noteAlwaysPull(alwaysPull)
 	}
 	if enabled := api.Get("secrets_encryption_config", "enabled"); !enabled.Blank() && !enabled.Bool() {
 		c.note(enabled, "not carried over: Secrets are always encrypted")

@@ -50,9 +50,25 @@ func (c *converter) carries(entry *yamltree.Node, name, flag, value string) bool
 func (c *converter) args(from *yamltree.Node, name string, to *v1.Component) {
 	for _, entry := range from.Entries() {
 		if flag, value := strings.TrimLeft(entry.Key, "-"), entry.Text(); c.carries(entry, name, flag, value) {
-			setArg(to, flag, value)
+			setArg(to, flag, c.withoutAlwaysPull(entry, flag, value))
 		}
 	}
+}
+
+// withoutAlwaysPull takes AlwaysPullImages out of a list of admission plugins, and returns the value of any other flag as it is.
+func (c *converter) withoutAlwaysPull(entry *yamltree.Node, flag, value string) string {
+	plugins := strings.Split(value, ",")
+	if flag != "enable-admission-plugins" || !slices.Contains(plugins, validation.AlwaysPullImages) {
+		return value
+	}
+	c.noteAlwaysPull(entry)
+	return strings.Join(slices.DeleteFunc(plugins, func(plugin string) bool { return plugin == validation.AlwaysPullImages }), ",")
+}
+
+// noteAlwaysPull also applies to a file that names a registry, since that does not have Slipway's system images yet.
+func (c *converter) noteAlwaysPull(entry *yamltree.Node) {
+	c.note(entry, "AlwaysPullImages is not carried over, because CoreDNS could not start: the system images are in no registry; "+
+		"push them with `slipway release push`, name that registry first in spec.registries, and then add it to enable-admission-plugins in spec.components.apiServer.args")
 }
 
 // repeatedArgs comes after args, whose value of the same flag goes first.
@@ -67,7 +83,7 @@ func (c *converter) repeatedArgs(from *yamltree.Node, name string, to *v1.Compon
 			delete(to.Args, flag)
 		}
 		if flag == "enable-admission-plugins" {
-			setArg(to, flag, strings.Join(values, ","))
+			setArg(to, flag, c.withoutAlwaysPull(entry, flag, strings.Join(values, ",")))
 			continue
 		}
 		to.RepeatedArgs = append(to.RepeatedArgs, v1.RepeatedArg{Name: flag, Values: values})

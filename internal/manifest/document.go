@@ -125,7 +125,11 @@ func (r *Reader) check(d *Document, kind Kind) {
 		}
 		problems = append(problems, rules.apply(d.Defaulted)...)
 	}
-	for _, problem := range append(problems, checkMeaning(d.Defaulted, r.Drivers, len(problems) == 0)...) {
+	problems = append(problems, checkMeaning(d.Defaulted, r.Drivers, len(problems) == 0)...)
+	if r.Offline && len(problems) == 0 && object.GetKind() == "Cluster" {
+		problems = typed(d.Defaulted, checkNewCluster, r.Drivers, true)
+	}
+	for _, problem := range problems {
 		if r.full() {
 			return
 		}
@@ -199,6 +203,10 @@ func checkMeaning(object *unstructured.Unstructured, registry *drivers.Registry,
 		return problems
 	}
 	return nil
+}
+
+func checkNewCluster(cluster *v1.Cluster, _ *drivers.Registry) field.ErrorList {
+	return validation.Feasibility(&cluster.Spec, settings.SystemDefaultRegistry.Get(nil))
 }
 
 func checkSetting(setting *v1.Setting, _ *drivers.Registry) field.ErrorList {

@@ -72,6 +72,8 @@ type Reader struct {
 	Namespace string
 	Insist    bool
 
+	// Offline also applies the rules that depend on what is stored, as for a new cluster. Otherwise they are left to the plan.
+	Offline bool
 	// Together gives all files the limits of one.
 	Together bool
 	// KeepEmpty keeps the empty lists and maps of a spec's own fields, which server-side apply cannot take.

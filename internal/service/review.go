@@ -15,6 +15,7 @@ import (
 
 	"slipway.dev/slipway/internal/fate"
 	"slipway.dev/slipway/internal/preview"
+	"slipway.dev/slipway/internal/validation"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers/native"
 )
@@ -157,7 +158,10 @@ func (p *Proposal) identify(plan Plan) string {
 // refusalOf returns why a change that has no plan must not be stored, placed in its file if it has one, or nil.
 func (p *Proposal) refusalOf(change preview.Change, edit preview.Edit) error {
 	fault, found := fixedField(edit)
+	invalid, hasFields := errors.AsType[validation.Error](change.Err)
 	switch {
+	case hasFields && change.Kind == "Cluster":
+		fault = FieldError{invalid.Problems[0].Field, change.Err.Error()}
 	case change.Refused() && found:
 		fault.Cause = change.Err.Error()
 	case change.Refused():

@@ -109,15 +109,24 @@ func (p *problems) strategy(path *field.Path, strategy v1.Strategy) {
 		p.add(path.Child("type"), fmt.Sprintf("unknown strategy %q; use RollingUpdate or OnDelete", strategy.Type))
 	}
 	surge := p.amount(path.Child("maxSurge"), strategy.MaxSurge, 1)
-	if unavailable := p.amount(path.Child("maxUnavailable"), strategy.MaxUnavailable, 0); surge == 0 && unavailable == 0 {
+	if unavailable := p.share(path.Child("maxUnavailable"), strategy.MaxUnavailable); surge == 0 && unavailable == 0 {
 		p.add(path.Child("maxSurge"), "maxSurge and maxUnavailable are both 0, so no machine could be replaced")
 	}
 }
 
 func (p *problems) healthCheck(path *field.Path, check *v1.HealthCheck) {
 	if check != nil {
-		p.amount(path.Child("maxUnhealthy"), check.MaxUnhealthy, 0)
+		p.share(path.Child("maxUnhealthy"), check.MaxUnhealthy)
 	}
+}
+
+// share is amount for a part of a group, which cannot be more than all of it.
+func (p *problems) share(path *field.Path, amount *intstr.IntOrString) int {
+	figure := p.amount(path, amount, 0)
+	if figure > 100 && amount.Type == intstr.String {
+		p.add(path, fmt.Sprintf("%q is not a percentage up to 100%%", amount.String()))
+	}
+	return figure
 }
 
 // amount checks a number or a percentage, and returns its figure.
@@ -127,8 +136,8 @@ func (p *problems) amount(path *field.Path, amount *intstr.IntOrString, fallback
 	}
 	digits, percent := strings.CutSuffix(amount.String(), "%")
 	figure, err := strconv.Atoi(digits)
-	if err != nil || figure < 0 || percent && figure > 100 || !percent && amount.Type == intstr.String {
-		p.add(path, fmt.Sprintf("%q is not a whole number without quotes, or a percentage up to 100%%", amount.String()))
+	if err != nil || figure < 0 || !percent && amount.Type == intstr.String {
+		p.add(path, fmt.Sprintf("%q is not a whole number without quotes, or a percentage", amount.String()))
 		return -1
 	}
 	return figure

@@ -18,7 +18,8 @@ import (
 )
 
 func (p *problems) network(path *field.Path, network v1.Network) {
-	pods := p.ranges(path.Child("podCIDRs"), network.PodCIDRs, 8, 24, 48, 64)
+	// Whether a pod range is large enough depends on the node mask, which PodRanges checks.
+	pods := p.ranges(path.Child("podCIDRs"), network.PodCIDRs, 4, 30, 16, 126)
 	services := p.ranges(path.Child("serviceCIDRs"), network.ServiceCIDRs, 12, 28, 108, 124)
 	for i, service := range services {
 		at := path.Child("serviceCIDRs").Index(i)

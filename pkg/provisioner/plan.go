@@ -13,6 +13,8 @@ import (
 
 	"slipway.dev/slipway/internal/fate"
 	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/remedy"
+	"slipway.dev/slipway/internal/validation"
 	"slipway.dev/slipway/internal/window"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -30,9 +32,9 @@ func Plan(ctx context.Context, options Options, object metav1.Object) (v1.Plan, 
 	s := &pass{Provisioner: newProvisioner(options), memo: &memo{}, now: options.Clock.Now(), proposed: true}
 	switch object := object.(type) {
 	case *v1.MachineDeployment:
-		return planPart(s, s.runtime.MachineDeployments, object, object.Spec.ClusterName), nil
+		return planPart(s, s.runtime.MachineDeployments, object, object.Spec.ClusterName)
 	case *v1.ControlPlane:
-		return planPart(s, s.runtime.ControlPlanes, object, object.Spec.ClusterName), nil
+		return planPart(s, s.runtime.ControlPlanes, object, object.Spec.ClusterName)
 	case *v1.Cluster:
 		s.cluster = object
 		return s.planCluster(ctx)
@@ -40,9 +42,12 @@ func Plan(ctx context.Context, options Options, object metav1.Object) (v1.Plan, 
 	return v1.Plan{}, nil
 }
 
-func planPart[T lifecycle.Object](s *pass, parts *lifecycle.Kind[T], part T, cluster string) (plan v1.Plan) {
+func planPart[T lifecycle.Object](s *pass, parts *lifecycle.Kind[T], part T, cluster string) (plan v1.Plan, err error) {
 	if s.cluster, _ = s.runtime.Clusters.Get(part.GetNamespace(), cluster); s.cluster == nil {
 		s.cluster = &v1.Cluster{}
+	}
+	if err := s.refusePartGrowth(part); err != nil {
+		return plan, err
 	}
 	var was group
 	var groups topologyPlan
@@ -53,7 +58,7 @@ func planPart[T lifecycle.Object](s *pass, parts *lifecycle.Kind[T], part T, clu
 	if plan.Actions = inOrder(nil, groups); slices.ContainsFunc(plan.Actions, func(a v1.Action) bool { return a.Verb == v1.VerbReplace }) {
 		plan.Held, _ = s.env().RolloutHold(s.cluster)
 	}
-	return plan
+	return plan, nil
 }
 
 func (s *pass) planCluster(ctx context.Context) (plan v1.Plan, err error) {
@@ -66,9 +71,15 @@ func (s *pass) planCluster(ctx context.Context) (plan v1.Plan, err error) {
 	case err != nil:
 		return plan, err
 	case s.invalid != nil:
+		if refused, _ := s.specProblems(); len(refused) > 0 && s.invalid.Reason == reasonInvalid {
+			return plan, drivers.InvalidConfig(validation.Error{Problems: refused})
+		}
 		return plan, drivers.InvalidConfig(errors.New(s.invalid.Message))
 	case s.desired == nil:
 		return plan, drivers.InvalidConfig(fmt.Errorf("%w for %s", ErrWaiting, s.waits[0].what))
+	}
+	if err := s.refuseClusterGrowth(); err != nil {
+		return plan, err
 	}
 	s.gatherMembers()
 	engine, err := s.engineActions(ctx)
@@ -81,7 +92,7 @@ func (s *pass) planCluster(ctx context.Context) (plan v1.Plan, err error) {
 	case fate.Paused(cluster, nil):
 		plan.Held = "spec.paused to be lifted"
 	case failure != nil && failure.Hash == s.desired.Hash && failure.NextRetry.IsZero():
-		plan.Held = fmt.Sprintf("`slipway retry %s`, since this spec has failed: %s", cluster.Name, failure.Message)
+		plan.Held = fmt.Sprintf("`%s`, since this spec has failed: %s", remedy.Command(cluster.Namespace, "retry", cluster.Name), failure.Message)
 	case s.state.Applied != nil:
 		plan.Held = s.obstacle(plan.Actions)
 	}
