@@ -178,24 +178,36 @@ func (a *app) confirmRestore(ctx context.Context, to *target.Target, cluster str
 	return a.confirmUnchanged(ctx, a.yes, to, "Cluster", cluster, question)
 }
 
-// finishRestore puts the snapshot's version into the spec, which the server may not do.
+// finishRestore waits for the restored cluster, and then ends a version hold by putting the snapshot's version into the spec.
 func (a *app) finishRestore(ctx context.Context, to *target.Target, name string) error {
 	// The Operation's status is written a moment before the Cluster's, which may still have the failure that led to the restore.
 	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 30*time.Second, true, func(ctx context.Context) (bool, error) {
 		cluster, err := to.Clusters(to.Namespace).Get(ctx, name, metav1.GetOptions{})
 		return err == nil && cluster.Status.Operation != v1.OperationRestore, err
 	})
-	err := a.awaitCluster(ctx, to, to.Namespace, name)
-	cluster, getErr := to.Clusters(to.Namespace).Get(ctx, name, metav1.GetOptions{})
-	if err == nil || getErr != nil || cluster.Status.Failure == nil || cluster.Status.Failure.Reason != v1.ReasonRestored {
+	if err := a.awaitCluster(ctx, to, to.Namespace, name); err != nil {
 		return err
 	}
-	// The restore has been confirmed, and this edit only records its version.
-	a.yes = true
-	if err := a.committer(ctx)(serviceOf(to).Upgrade(ctx, cluster, cluster.Status.Version, false)); err != nil {
+	cluster, err := to.Clusters(to.Namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil || cluster.Status.VersionHold == nil {
 		return err
 	}
-	a.tell("spec.version is %s again, as the snapshot has it; set it in the cluster's file too.", cluster.Status.Version)
+	hold := cluster.Status.VersionHold
+	edit, err := serviceOf(to).Upgrade(ctx, cluster, hold.Version, false)
+	if err == nil && len(edit.Takeovers()) > 0 {
+		// A GitOps tool would put the newer version back, and that edit would start the upgrade.
+		err = fmt.Errorf("%s manages it", edit.Takeovers()[0].Manager)
+	}
+	if err == nil {
+		// The restore has been confirmed, and this edit only records its version.
+		a.yes = true
+		err = a.committer(ctx)(edit, nil)
+	}
+	if err != nil {
+		a.tell("Cluster %s is ready and stays on %s. spec.version is still %s: %s\nSet it to %s in the cluster's file.", name, hold.Version, hold.SpecVersion, err.Error(), hold.Version)
+		return nil //nolint:nilerr // The restore has succeeded, and the hold keeps its version.
+	}
+	a.tell("spec.version is %s again, as the snapshot has it; set it in the cluster's file too.", hold.Version)
 	return a.awaitCluster(ctx, to, to.Namespace, name)
 }
 

@@ -101,7 +101,7 @@ func (a *app) awaitCluster(ctx context.Context, to *target.Target, namespace, na
 				if err != nil {
 					return "", err
 				}
-				if seen.Status.ObservedGeneration < seen.Generation || seen.Annotations[v1.AnnotationRetry] != "" && seen.Status.Phase != v1.ClusterPaused {
+				if !answered(seen) {
 					return noServer, nil
 				}
 				if err := stuck(ctx, to, seen); err != nil || step.reached(seen) {
@@ -115,6 +115,14 @@ func (a *app) awaitCluster(ctx context.Context, to *target.Target, namespace, na
 		}
 	}
 	return nil
+}
+
+// answered reports whether a Cluster's status follows its latest edit, and the requests in its annotations.
+func answered(cluster *v1.Cluster) bool {
+	status := cluster.Status
+	retrying := cluster.Annotations[v1.AnnotationRetry] != ""
+	resuming := status.VersionHold != nil && cluster.Annotations[v1.AnnotationResumeUpgrade] == status.VersionHold.ID && status.Phase == v1.ClusterReady
+	return status.ObservedGeneration >= cluster.Generation && (status.Phase == v1.ClusterPaused || !retrying && !resuming)
 }
 
 // stuck says why a cluster will not become ready while a person watches, or returns nil.

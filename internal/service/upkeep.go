@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/fate"
 	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/remedy"
 	"slipway.dev/slipway/internal/snapshot"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -26,7 +28,12 @@ func (s *Service) Upgrade(ctx context.Context, cluster *v1.Cluster, version stri
 	if err != nil {
 		return nil, Invalid("version", err.Error())
 	}
-	annotations := map[string]string{}
+	// Ending a version hold starts the upgrade, so unlike the other annotations it is part of the plan.
+	planned := map[string]string{}
+	if hold := cluster.Status.VersionHold; hold != nil && version == hold.SpecVersion {
+		planned[v1.AnnotationResumeUpgrade] = hold.ID
+	}
+	annotations := maps.Clone(planned)
 	if force {
 		annotations[v1.AnnotationForceUpgrade] = version
 	}
@@ -35,9 +42,8 @@ func (s *Service) Upgrade(ctx context.Context, cluster *v1.Cluster, version stri
 	}
 	spec := map[string]string{"version": version}
 	return s.propose(ctx, "Cluster", cluster.Namespace, cluster.Name, func(ctx context.Context, stored *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
-		// The annotations steer the server, and are no part of the plan.
 		if len(dryRun) > 0 {
-			return s.mergePatch(patchOf(cluster, nil, spec))(ctx, stored, dryRun...)
+			return s.mergePatch(patchOf(cluster, planned, spec))(ctx, stored, dryRun...)
 		}
 		return s.mergePatch(patchOf(cluster, annotations, spec))(ctx, stored)
 	})
@@ -49,7 +55,7 @@ func HeldPlan(cluster *v1.Cluster, hash string) (*v1.Plan, error) {
 	case plan == nil || !cluster.NeedsApproval():
 		return nil, Refuse(ErrState, "cluster %s has nothing that waits for approval", cluster.Name)
 	case hash != "" && hash != plan.Hash:
-		return nil, Refuse(ErrConflict, "the plan of cluster %s is %s by now; `slipway why %s` shows it", cluster.Name, plan.Hash, cluster.Name)
+		return nil, Refuse(ErrConflict, "the plan of cluster %s is %s by now; `%s` shows it", cluster.Name, plan.Hash, remedy.Command(cluster.Namespace, "why", cluster.Name))
 	default:
 		return plan, nil
 	}

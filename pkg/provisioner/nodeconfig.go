@@ -40,7 +40,12 @@ type valueReader struct {
 // resolveNodeConfig reads files and variables into the configuration. It may change spec, which is a copy.
 func (s *pass) resolveNodeConfig(ctx context.Context, spec *v1.ClusterSpec, resolved *store.Spec, base store.Spec) (err error) {
 	config, reader := &resolved.Config, &valueReader{pass: s}
-	if problems := validation.Skew(spec, cmp.Or(resolved.Target, config.Version)); len(problems) > 0 {
+	goal := cmp.Or(resolved.Target, config.Version)
+	if hold := s.state.VersionHold; hold != nil {
+		// The pins were written for spec.version. The engine leaves out those that do not suit the version that runs.
+		goal = hold.SpecVersion
+	}
+	if problems := validation.Skew(spec, goal); len(problems) > 0 {
 		return drivers.InvalidConfig(errors.New(validation.Text(problems)))
 	}
 	if config.Files, err = reader.read(ctx, spec.Files, references.Components(&spec.Components)); err != nil {

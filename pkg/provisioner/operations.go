@@ -236,7 +236,7 @@ func (s *pass) keepRestored(version string) {
 	applied.Hash, applied.Target, applied.Config.Version = digest(s.state.Salt, applied.Hash), "", version
 	s.state.Applied, s.state.Attempt, s.state.Restored = &applied, nil, true
 	if s.desired != nil && s.desired.Config.Version != version {
-		// judgeRestored is about to replace it, and until then nobody should take it for the restore's outcome.
+		// The failure is that of the upgrade, which the restore has undone.
 		s.state.Failure = nil
 	}
 	s.runtime.Events.Event(s.cluster, corev1.EventTypeNormal, v1.ReasonRestored, "the cluster runs on the snapshot's data, with "+version)
