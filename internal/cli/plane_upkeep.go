@@ -30,7 +30,14 @@ func planeCommand() *cobra.Command {
 		if boot.Wanted() {
 			keeper.Unit = new(boot.For(plane))
 		}
-		return plane.Supervise(ctx, keeper.Run)
+		s, err := findSite()
+		if err != nil {
+			return err
+		}
+		return plane.Supervise(ctx, func(ctx context.Context) {
+			go upkeep.KeepBinaries(ctx, plane, s.cache, s.source)
+			keeper.Run(ctx)
+		})
 	})
 	cmd.AddCommand(hidden("resume", "Start the embedded plane as it was last started", local.Plane.Resume))
 	return cmd

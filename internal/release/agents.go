@@ -40,6 +40,12 @@ func (c *Cache) AddAgent(program, version string) (Agent, error) {
 	return agent, c.recordAgent(agent)
 }
 
+// HasAgent reports whether the cache still has an agent that it was given.
+func (c *Cache) HasAgent(agent Agent) bool {
+	_, err := os.Stat(filepath.Join(c.dir, agentPath(agent)))
+	return err == nil && c.Blobs().Has(agent.SHA256)
+}
+
 func agentPath(agent Agent) string { return path.Join("agents", agent.SHA256+".json") }
 
 func (c *Cache) recordAgent(agent Agent) error {

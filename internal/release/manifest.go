@@ -90,6 +90,11 @@ func (m *Manifest) artifacts() (all []namedArtifact) {
 	return all
 }
 
+// Has reports whether one of the release's files has a digest.
+func (m *Manifest) Has(digest string) bool {
+	return slices.ContainsFunc(m.artifacts(), func(a namedArtifact) bool { return a.SHA256 == digest })
+}
+
 // manifestPath and blobPath are the layout that the cache, a directory, a bundle and a mirror share.
 func manifestPath(version, arch string) string {
 	return path.Join("releases", version+"-"+arch+".json")

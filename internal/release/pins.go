@@ -50,6 +50,16 @@ type Pinned struct {
 	Programs map[string]Artifact `json:"programs"`
 }
 
+// Has reports whether one of the pin's files has a digest.
+func (p Pinned) Has(digest string) bool {
+	for _, artifact := range p.Programs {
+		if artifact.SHA256 == digest {
+			return true
+		}
+	}
+	return false
+}
+
 // members lists what is taken from an archive.
 func (p Pin) members() []string {
 	if p.Program == containerdPrograms[0] {

@@ -8,6 +8,10 @@ func (c *Cache) ReceiveAgent(program io.Reader, digest string) error {
 	if _, _, err := c.Blobs().Put(io.LimitReader(program, maxBlobBytes), digest); err != nil {
 		return err
 	}
+	// The server may have added its own agent meanwhile, whose record has the version.
+	if c.HasAgent(Agent{SHA256: digest}) {
+		return nil
+	}
 	_, err := c.AddAgent(c.Blobs().Path(digest), digest)
 	return err
 }

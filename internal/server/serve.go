@@ -9,8 +9,6 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"os"
-	"path/filepath"
-	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -68,7 +66,7 @@ func Serve(ctx context.Context, options Options, leaseNamespace string, listener
 		}
 	}
 	defer func() { _ = lock.Unlock() }()
-	if err := s.keepAgent(); err != nil {
+	if err := s.keepAgent(ctx); err != nil {
 		return err
 	}
 	prepare := install.Ensure
@@ -85,27 +83,6 @@ func Serve(ctx context.Context, options Options, leaseNamespace string, listener
 	defer stopAPI()
 	s.installed.Store(true)
 	return s.elect(ctx, leaseNamespace)
-}
-
-// keepAgent copies this program into the cache, where it stays for the nodes that run it.
-func (s *server) keepAgent() error {
-	if s.options.Agent != "" {
-		return nil
-	}
-	if s.options.Agent = buildinfo.Version(); runtime.GOOS != "linux" {
-		return nil
-	}
-	agent, err := s.options.Cache.AddAgent("/proc/self/exe", buildinfo.Version())
-	s.options.Agent = agent.SHA256
-	// The image has the programs for other architectures beside this one.
-	self, _ := os.Executable()
-	for _, arch := range []string{"amd64", "arm64"} {
-		other := filepath.Join(filepath.Dir(self), "slipway-linux-"+arch)
-		if version, ok := buildinfo.VersionOf(other); ok && err == nil && arch != runtime.GOARCH {
-			_, err = s.options.Cache.AddAgent(other, version)
-		}
-	}
-	return err
 }
 
 func (s *server) elect(ctx context.Context, leaseNamespace string) error {

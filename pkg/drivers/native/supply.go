@@ -101,19 +101,37 @@ func (e *engine) fetchAgentFrom(ctx context.Context, h holder) error {
 	return reader.ReadProgram(ctx, func(program io.Reader) error { return e.Releases.ReceiveAgent(program, h.digest) })
 }
 
-// refill has the cache get a node's releases and agent again. Its error is a wait while that goes on.
-func (c *cluster) refill(n *node) error {
+// refill has the cache get a node's releases, pins and agent again. Its error is a wait while that goes on.
+func (c *cluster) refill(n *node, missing []string) error {
 	driver, _, err := c.driverOf(n)
+	if err != nil {
+		return err
+	}
+	var outcomes []error
 	for _, version := range slices.Sorted(maps.Keys(n.Releases)) {
-		if err == nil {
-			_, err = c.Releases.Supply(version, n.Facts.Arch, driver.Local)
+		manifest := c.state.Releases[n.Releases[version]]
+		if manifest == nil || slices.ContainsFunc(missing, manifest.Has) {
+			_, err := c.Releases.Supply(version, n.Facts.Arch, driver.Local)
+			outcomes = append(outcomes, err)
 		}
 	}
-	if _, agentErr := c.agentFor(n.Facts.Arch); err == nil && errors.Is(agentErr, release.ErrPulling) {
-		err = agentErr
+	for program, pin := range c.askedPins(n) {
+		if n.Pins[program].SHA256 == pin.SHA256 && slices.ContainsFunc(missing, n.Pins[program].Has) {
+			_, err := c.Releases.SupplyPin(pin, n.Facts.Arch, c.request.Cluster.String(), c.route().Configure)
+			outcomes = append(outcomes, err)
+		}
 	}
-	if errors.Is(err, release.ErrPulling) {
-		return drivers.RetryAfter(time.Second, err)
+	if slices.Contains(missing, n.Agent) {
+		_, err := c.agentFor(n.Facts.Arch)
+		outcomes = append(outcomes, err)
 	}
-	return err
+	var pulling error
+	for _, err := range outcomes {
+		if errors.Is(err, release.ErrPulling) {
+			pulling = drivers.RetryAfter(time.Second, err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return pulling
 }

@@ -35,9 +35,10 @@ func (c *cluster) upload(ctx context.Context, n *node, blobs []string) (done boo
 		if len(missing) == 0 {
 			return true, nil
 		}
-		lost := func(digest string) bool { return !c.Releases.Blobs().Has(digest) }
-		if slices.ContainsFunc(missing, lost) {
-			if err := c.refill(n); err != nil {
+		cached := c.Releases.Blobs().Has
+		lost := func(digest string) bool { return !cached(digest) }
+		if uncached := slices.DeleteFunc(slices.Clone(missing), cached); len(uncached) > 0 {
+			if err := c.refill(n, uncached); err != nil {
 				return false, err
 			}
 		}
@@ -45,9 +46,7 @@ func (c *cluster) upload(ctx context.Context, n *node, blobs []string) (done boo
 			// The next try takes the build that the cache has, or pulls one.
 			n.Releases, n.Agent = nil, ""
 			n.Pins = maps.Clone(n.Pins)
-			maps.DeleteFunc(n.Pins, func(_ string, pin release.Pinned) bool {
-				return slices.ContainsFunc(slices.Collect(maps.Values(pin.Programs)), func(a release.Artifact) bool { return a.SHA256 == missing[i] })
-			})
+			maps.DeleteFunc(n.Pins, func(_ string, pin release.Pinned) bool { return pin.Has(missing[i]) })
 			return false, fmt.Errorf("the release cache has lost the file %s", missing[i])
 		}
 		outcome := make(chan error, 1)

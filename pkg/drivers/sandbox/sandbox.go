@@ -205,7 +205,13 @@ func (d *driver) DialAgent(ctx context.Context, m drivers.Machine, source driver
 			return nil, err
 		}
 	}
-	if err := host.Link(agentapi.Binary, blobs.Dir(agentapi.SharedBlobDir).Path(agent.SHA256)); err != nil {
+	sharedPath := blobs.Dir(agentapi.SharedBlobDir).Path(agent.SHA256)
+	err = host.Link(agentapi.Binary, sharedPath)
+	if err == nil && host.Lacks(sharedPath) {
+		// The release cache was deleted while the host ran.
+		err = host.ReplaceLink(agentapi.Binary, agent.Path)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("install the agent on host %s: %w", m.Name, err)
 	}
 	for deadline := time.Now().Add(agentStart); ; {

@@ -1,0 +1,57 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Lacks reports whether a running host is known to see no file at a path without symbolic links.
+// A shared directory that was deleted and created again outside stays empty in the host until it restarts.
+func (h Host) Lacks(path string) bool {
+	state, err := h.State()
+	if err != nil || !state.Booted || !state.Running() {
+		return false
+	}
+	_, err = os.Lstat(filepath.Join(fmt.Sprintf("/proc/%d/root", state.Init.PID), path))
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// ReplaceLink puts a copy of a binary in place of a symbolic link in the host's files. It leaves any other file there alone.
+func (h Host) ReplaceLink(path, binary string) error {
+	state, err := h.State()
+	if err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(h.RootDir())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }()
+	defer lock(h.dir)()
+	name := filepath.Clean("/" + path)[1:]
+	if info, err := root.Lstat(name); err != nil || info.Mode()&fs.ModeSymlink == 0 {
+		return err
+	}
+	source, err := os.Open(binary)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = source.Close() }()
+	partial := name + ".partial"
+	if err := root.RemoveAll(partial); err != nil {
+		return err
+	}
+	copied, err := root.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o755)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(copied, source)
+	if err := errors.Join(err, copied.Chown(state.RootID, state.RootID), copied.Close()); err != nil {
+		return err
+	}
+	return root.Rename(partial, name)
+}
