@@ -61,7 +61,7 @@ func definition(plan *agentapi.Plan, process agentapi.Process) string {
 
 func (c *Cluster) healthy(m *Machine, process string) bool {
 	switch {
-	case !m.runs(process):
+	case !m.runs(process), c.starves(m, process):
 		return false
 	case process == nodeplan.Etcd:
 		return c.voting(m)
@@ -101,6 +101,7 @@ func (a agent) Status(ctx context.Context) (status agentapi.Status, err error) {
 	err = a.on(a.world.View, func(c *Cluster, m *Machine) error {
 		status.HasEtcdData, status.Snapshots, status.Restored, status.BootID, status.FreeBytes = m.EtcdMember != 0, m.snapshots(), m.Restored, strconv.Itoa(m.Boots), 1<<40
 		status.EncryptsSnapshots, status.SnapshotProblem = !m.OldAgent, m.SnapshotProblem
+		status.SuspendsAPIServer = !m.OldAgent
 		if m.DiskFull {
 			status.FreeBytes = 0
 		}
@@ -117,7 +118,7 @@ func (a agent) Status(ctx context.Context) (status agentapi.Status, err error) {
 				continue
 			}
 			report := agentapi.ProcessStatus{Name: process.Name, PID: 100 + i, Current: true, Healthy: c.healthy(m, process.Name)}
-			if !m.runs(process.Name) {
+			if !m.runs(process.Name) || c.starves(m, process.Name) {
 				report = agentapi.ProcessStatus{Name: process.Name, Crashes: 100, Problem: "exit status 1: simulated crash"}
 			}
 			if process.Name == nodeplan.Etcd && m.EtcdFault != "" {

@@ -91,6 +91,7 @@ func (c *Cluster) etcdStatus(m *Machine) (agentapi.EtcdStatus, error) {
 	if status.Healthy = c.voting(m); status.Healthy {
 		status.Members = slices.Clone(e.Members)
 	}
+	c.reportEtcdSpace(m, &status)
 	return status, nil
 }
 
@@ -101,6 +102,8 @@ func (c *Cluster) changeEtcd(through *Machine, r agentapi.EtcdRequest) error {
 	e := &c.Etcd
 	i := e.index(r.MemberID)
 	switch r.Action {
+	case agentapi.EtcdCompact, agentapi.EtcdDefragment, agentapi.EtcdDisarm:
+		return c.changeEtcdSpace(through, r.Action)
 	case agentapi.EtcdAddLearner:
 		if slices.ContainsFunc(e.Members, func(m agentapi.EtcdMember) bool { return m.PeerURL == r.PeerURL }) {
 			return nil

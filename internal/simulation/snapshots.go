@@ -46,12 +46,27 @@ type data struct {
 
 func (m *Machine) snapshots() (all []agentapi.Snapshot) {
 	for _, name := range slices.Sorted(maps.Keys(m.Snapshots)) {
-		if r, err := snapshot.Open(bytes.NewReader(m.Snapshots[name])); err == nil {
-			r.Name = name
-			all = append(all, agentapi.Snapshot{Manifest: r.Manifest})
+		if manifest, ok := m.manifest(m.Snapshots[name]); ok {
+			manifest.Name = name
+			all = append(all, agentapi.Snapshot{Manifest: manifest})
 		}
 	}
 	return all
+}
+
+func (m *Machine) manifest(content []byte) (snapshot.Manifest, bool) {
+	if known, ok := m.manifests[string(content)]; ok {
+		return known, true
+	}
+	r, err := snapshot.Open(bytes.NewReader(content))
+	if err != nil {
+		return snapshot.Manifest{}, false
+	}
+	if m.manifests == nil || len(m.manifests) > 2*len(m.Snapshots) {
+		m.manifests = map[string]snapshot.Manifest{}
+	}
+	m.manifests[string(content)] = r.Manifest
+	return r.Manifest, true
 }
 
 func (m *Machine) keep(name string, content []byte) {

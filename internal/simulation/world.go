@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/snapshot"
 	"slipway.dev/slipway/internal/workload"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -73,6 +74,8 @@ type Cluster struct {
 	SecretsKey string `json:"secretsKey,omitempty"`
 	// DeprecatedAPIs is what the API server reports as in use.
 	DeprecatedAPIs map[string]string `json:"deprecatedAPIs,omitempty"`
+	// EtcdSpace is the size of etcd's database.
+	EtcdSpace EtcdSpace `json:"etcdSpace,omitzero"`
 	// Health decides whether the cluster does its job.
 	Health Health `json:"health,omitzero"`
 	Workloads
@@ -118,6 +121,8 @@ type Machine struct {
 	Restarts int `json:"restarts,omitempty"`
 
 	planHash string
+	// manifests spares each status the reading of every snapshot. It is by the snapshot's content.
+	manifests map[string]snapshot.Manifest
 }
 
 // NewWorld returns the world in a directory, which is read when it is first needed.
