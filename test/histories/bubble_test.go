@@ -1,0 +1,191 @@
+package histories
+
+import (
+	"context"
+	"net/http"
+	"os"
+	"path/filepath"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+
+	"slipway.dev/slipway/internal/client"
+	"slipway.dev/slipway/internal/home"
+	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/server"
+	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/history"
+	"slipway.dev/slipway/internal/testing/memapi"
+)
+
+const namespace = "test"
+
+// racingEvery shares no factor with the numbers of faults and activities, so all of them get histories in which the controllers race.
+const racingEvery = 7
+
+// These are simulated times.
+const (
+	// helpAfter outlasts the health check's five minutes, so that whatever Slipway would do without a quorum has been done.
+	helpAfter = 12 * time.Minute
+	// deadline is how long a cluster has to converge after the last fault or act of the operator.
+	deadline  = time.Hour
+	pollEvery = 20 * time.Second
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func operatorOf(t *testing.T, api *memapi.Server) history.Cluster {
+	c, err := client.New(api.Config())
+	must(t, err)
+	return history.Cluster{API: c, Namespace: namespace}
+}
+
+// startServer runs the controllers until the test ends. run is nil if nothing observes them.
+func startServer(t *testing.T, config *rest.Config, dir home.Dir, run *history.Run) {
+	api, err := client.New(config)
+	must(t, err)
+	cache, err := release.NewCache(filepath.Join(string(dir), "cache"))
+	must(t, err)
+	ctx, stop := context.WithCancel(context.Background())
+	ended := make(chan error, 1)
+	t.Cleanup(stop)
+	controllers, err := server.Assemble(ctx, server.Options{Client: api, Namespace: namespace, Home: dir, Cache: cache, Agent: "first", Clock: clock.RealClock{}})
+	must(t, err)
+	if run != nil {
+		must(t, run.Observe(controllers))
+	}
+	go func() { ended <- controllers.Run(ctx) }()
+	t.Cleanup(func() {
+		stop()
+		must(t, <-ended)
+		// A bubble must end with no goroutine asleep.
+		time.Sleep(24 * time.Hour)
+	})
+	select {
+	case <-controllers.Synced():
+	case <-time.After(time.Minute):
+		t.Fatal("the controllers' caches have not synced")
+	}
+	synctest.Wait()
+}
+
+// preparedCluster is a Ready cluster at one moment. Each history starts from a copy, which spares it the cluster's creation.
+type preparedCluster struct {
+	api  *memapi.Server
+	home home.Dir
+	time time.Time
+}
+
+// simulation plays histories, one at a time.
+type simulation struct {
+	dir      string
+	prepared map[history.Shape]preparedCluster
+}
+
+func newSimulation(t *testing.T) *simulation {
+	return &simulation{dir: t.TempDir(), prepared: map[history.Shape]preparedCluster{}}
+}
+
+func (s *simulation) prepare(t *testing.T, shape history.Shape) preparedCluster {
+	if prepared, ok := s.prepared[shape]; ok {
+		return prepared
+	}
+	prepared := preparedCluster{api: memapi.New(), home: home.Dir(filepath.Join(s.dir, shape.String()))}
+	synctest.Test(t, func(t *testing.T) {
+		rand.Seed(0)
+		operator := operatorOf(t, prepared.api)
+		_, err := operator.API.Kube.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
+		must(t, err)
+		startServer(t, prepared.api.Config(), prepared.home, nil)
+		must(t, operator.Prepare(t.Context(), shape, true, func(try func() error) { await.NilWithin(t, deadline, try) }))
+		// The snapshots are copied to the other members meanwhile.
+		time.Sleep(5 * time.Minute)
+		prepared.time = time.Now()
+	})
+	s.prepared[shape] = prepared
+	return prepared
+}
+
+// play fails the test if the history does harm or does not converge. The seed chooses the names of new machines.
+func (s *simulation) play(t *testing.T, h history.History, seed int) (progress history.Progress) {
+	prepared := s.prepare(t, h.Shape)
+	dir := home.Dir(t.TempDir())
+	must(t, os.CopyFS(dir.Simulated(), os.DirFS(prepared.home.Simulated())))
+	synctest.Test(t, func(t *testing.T) {
+		rand.Seed(int64(seed) + 1)
+		time.Sleep(time.Until(prepared.time))
+		api := prepared.api.Clone()
+		run := history.NewRun(h, operatorOf(t, api), helpAfter)
+		config := api.Config()
+		delayed := delayedReconciles{next: api, run: run, least: 5 * time.Millisecond}
+		if seed%racingEvery == 0 {
+			delayed.least = 0
+		}
+		config.Transport = run.Transport(delayed)
+		startServer(t, config, dir, run)
+		must(t, run.Start(t.Context()))
+		err := converge(t.Context(), run)
+		progress = run.Progress()
+		if err != nil {
+			t.Errorf("seed %d: %v\n%s", seed, err, run.Report(t.Context()))
+		} else if *journal {
+			t.Log(run.Report(t.Context()))
+		}
+	})
+	return progress
+}
+
+func converge(ctx context.Context, run *history.Run) error {
+	for {
+		time.Sleep(pollEvery)
+		synctest.Wait()
+		unfinished := run.Poll(ctx)
+		if err := run.Harms(); err != nil {
+			return err
+		}
+		if unfinished == nil || time.Since(run.Progress().LastEvent) > deadline {
+			return unfinished
+		}
+	}
+}
+
+// delayedReconciles holds up the start of each of the provisioner's reconciles, which are most of a history's cost.
+type delayedReconciles struct {
+	next http.RoundTripper
+	run  *history.Run
+	// least lets the other controllers finish first, so that one reconcile sees all their changes. With zero they race.
+	least time.Duration
+}
+
+func (d delayedReconciles) RoundTrip(request *http.Request) (*http.Response, error) {
+	if history.BeginsReconcile(request) {
+		d.waitWhileIdle()
+		time.Sleep(d.least)
+	}
+	return d.next.RoundTrip(request)
+}
+
+// waitWhileIdle waits longer the longer the server has changed nothing, since the engine would poll five times a second
+// through a five-minute wait. A fault, or another controller's step, ends the wait.
+func (d delayedReconciles) waitWhileIdle() {
+	const busy, longest = 150 * time.Millisecond, time.Minute
+	before := d.run.Progress()
+	idle := time.Since(before.LastStep)
+	if before.LastStep.IsZero() || idle < busy {
+		return
+	}
+	for end := time.Now().Add(min(8*idle, longest)); time.Now().Before(end) && d.run.Progress() == before; {
+		time.Sleep(time.Second)
+	}
+}

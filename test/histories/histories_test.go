@@ -1,0 +1,65 @@
+// Package histories plays seeded histories of two faults through the real controllers and the native engine, on
+// simulated machines and an API server in memory. Time is simulated too, so an hour's wait costs a few reconciles.
+package histories
+
+import (
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+	"strings"
+	"testing"
+
+	"github.com/sirupsen/logrus"
+
+	"slipway.dev/slipway/internal/builtin"
+	"slipway.dev/slipway/internal/logging"
+	"slipway.dev/slipway/internal/testing/history"
+	"slipway.dev/slipway/pkg/drivers/docker"
+	"slipway.dev/slipway/pkg/drivers/local"
+	"slipway.dev/slipway/pkg/drivers/sandbox"
+)
+
+var (
+	firstSeed = flag.Int("first-seed", 0, "the seed of the first history")
+	count     = flag.Int("histories", 0, "how many histories to play, if not the default")
+	journal   = flag.Bool("journal", false, "print the journal of a history that passes too")
+)
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(400)
+	logrus.SetOutput(io.Discard)
+	logging.Route(logrus.DebugLevel)
+	// The sweep for stray instances would ask these drivers about the real machine.
+	if err := os.Setenv(builtin.DisabledVariable, strings.Join([]string{docker.Name, local.Name, sandbox.Name}, ",")); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
+
+func historiesToPlay() int {
+	switch {
+	case *count > 0:
+		return *count
+	case os.Getenv("SLIPWAY_TEST_ALL") != "":
+		return 3000
+	}
+	return 2 * history.Pairs
+}
+
+func TestAnyTwoFaultsConvergeWithoutHarm(t *testing.T) {
+	s := newSimulation(t)
+	var played, helped, steps int
+	for seed := *firstSeed; seed < *firstSeed+historiesToPlay(); seed++ {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			played++
+			progress := s.play(t, history.Generate(seed), seed)
+			steps += progress.Steps
+			if progress.Helped {
+				helped++
+			}
+		})
+	}
+	t.Logf("%d histories took %d steps; in %d the faults destroyed the quorum", played, steps, helped)
+}
