@@ -1,0 +1,145 @@
+package health
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// candidateGrace is how long a candidate that is ready may give wrong answers.
+const candidateGrace = 8 * time.Second
+
+// candidateDNS runs a new configuration in a pod that gets no queries but the probe's. A running CoreDNS
+// ignores a Corefile that it cannot load, so applying one shows nothing until the next restart.
+func (r *run) candidateDNS(ctx context.Context) Finding {
+	template := r.Candidate.Template.Spec
+	if usesHostPorts(template) {
+		return unknown("a second DNS pod cannot run beside one that uses its node's ports")
+	}
+	node, err := r.servingNode(ctx)
+	if err != nil || node == "" {
+		return unknown("no DNS pod is ready to compare the new configuration with")
+	}
+	pod, configMaps := r.Candidate.objects(r.name, node)
+	for _, configMap := range configMaps {
+		err := persist(ctx, func() error {
+			_, err := r.Kube.CoreV1().ConfigMaps(namespace).Create(ctx, &configMap, metav1.CreateOptions{})
+			return err
+		})
+		if err != nil {
+			return unknown("create the probe's ConfigMap: " + err.Error())
+		}
+	}
+	if err := r.createPod(ctx, pod); err != nil {
+		return unknown("create the probe's pod: " + err.Error())
+	}
+	var readySince time.Time
+	return await(ctx, func() (Finding, error) {
+		live, err := r.Kube.CoreV1().Pods(namespace).Get(ctx, pod.Name, metav1.GetOptions{})
+		switch {
+		case err != nil:
+			return Finding{}, err
+		case live.Status.Phase == corev1.PodFailed && live.Status.Reason != "":
+			return unknown("the kubelet has not admitted the probe's pod: " + live.Status.Reason).final(), nil
+		case live.Status.Phase == corev1.PodFailed, live.Status.Phase == corev1.PodSucceeded:
+			return failed(join("CoreDNS exits", r.exitCause(ctx, live))).final(), nil
+		case live.Status.Phase != corev1.PodRunning:
+			return failed(join("CoreDNS does not start", pending(live))), nil
+		case podCondition(live, corev1.ContainersReady).Status != corev1.ConditionTrue:
+			return failed("CoreDNS does not pass its liveness and readiness probes, which need the plugins health and ready"), nil
+		case readySince.IsZero():
+			readySince = time.Now()
+		}
+		return r.askCandidate(ctx, live, time.Since(readySince) > candidateGrace)
+	})
+}
+
+func (r *run) askCandidate(ctx context.Context, pod *corev1.Pod, last bool) (Finding, error) {
+	address, err := r.service()
+	if err != nil {
+		return unknown(err.Error()).final(), nil //nolint:nilerr // A Service that is refused leaves the answer unknown.
+	}
+	port := targetPort(r.Candidate.Service, pod.Spec)
+	if port == 0 {
+		return unknown("the DNS Service has no TCP port").final(), nil
+	}
+	answer, err := r.query(ctx, pod.Name, port, r.host(), address)
+	if answer.Outcome == Failed {
+		answer.Detail, answer.Final = "CoreDNS "+answer.Detail, last
+	}
+	return answer, err
+}
+
+// servingNode returns a node on which the present configuration works, or "".
+func (r *run) servingNode(ctx context.Context) (string, error) {
+	service, err := r.Kube.CoreV1().Services(namespace).Get(ctx, DNSService, metav1.GetOptions{})
+	if err != nil {
+		return "", err
+	}
+	pods, err := r.dnsPods(ctx, service)
+	for _, pod := range pods {
+		if podReady(&pod) {
+			return pod.Spec.NodeName, nil
+		}
+	}
+	return "", err
+}
+
+func usesHostPorts(spec corev1.PodSpec) bool {
+	return spec.HostNetwork || slices.ContainsFunc(spec.Containers, func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.HostPort != 0 })
+	})
+}
+
+// objects returns a pod of the template on a node, and the copies of the ConfigMaps that it mounts.
+func (c *Candidate) objects(name, node string) (*corev1.Pod, []corev1.ConfigMap) {
+	pod := &corev1.Pod{ObjectMeta: objectMeta(name + "-dns"), Spec: *c.Template.Spec.DeepCopy()}
+	// With the real pods' labels it is under their NetworkPolicies. A readiness gate that nobody sets keeps it out of their Service.
+	pod.Labels = labels.Merge(c.Template.Labels, pod.Labels)
+	pod.Annotations = c.Template.Annotations
+	pod.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: Label}}
+	// It must fit beside the real pod, and take no other pod's place.
+	pod.Spec.NodeName, pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.PriorityClassName = node, nil, nil, ""
+	for i := range pod.Spec.Containers {
+		container := &pod.Spec.Containers[i]
+		container.Resources = corev1.ResourceRequirements{}
+		// A liveness probe that fails would show only minutes later.
+		if liveness := container.LivenessProbe; liveness != nil {
+			container.StartupProbe = &corev1.Probe{ProbeHandler: liveness.ProbeHandler, PeriodSeconds: 1, TimeoutSeconds: liveness.TimeoutSeconds, FailureThreshold: podLifetime}
+		}
+	}
+	var copies []corev1.ConfigMap
+	for i, configMap := range c.ConfigMaps {
+		copied := corev1.ConfigMap{ObjectMeta: objectMeta(fmt.Sprint(name, "-", i)), Data: configMap.Data, BinaryData: configMap.BinaryData}
+		copies = append(copies, copied)
+		for _, reference := range ConfigMapReferences(&pod.Spec) {
+			if reference.Name == configMap.Name {
+				reference.Name = copied.Name
+			}
+		}
+	}
+	return pod, copies
+}
+
+// ConfigMapReferences returns the places where a pod names the ConfigMaps that it mounts.
+func ConfigMapReferences(spec *corev1.PodSpec) (references []*corev1.LocalObjectReference) {
+	for _, volume := range spec.Volumes {
+		if volume.ConfigMap != nil {
+			references = append(references, &volume.ConfigMap.LocalObjectReference)
+		}
+		if volume.Projected == nil {
+			continue
+		}
+		for _, source := range volume.Projected.Sources {
+			if source.ConfigMap != nil {
+				references = append(references, &source.ConfigMap.LocalObjectReference)
+			}
+		}
+	}
+	return references
+}

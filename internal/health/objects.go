@@ -1,0 +1,157 @@
+package health
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sirupsen/logrus"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	// Label is on every object that a probe creates.
+	Label = "slipway.dev/probe"
+	// objectName is the name of the ServiceAccount and of the admission policy, and starts that of all other objects.
+	objectName = "slipway-probe"
+	namespace  = metav1.NamespaceSystem
+	// podLifetime ends a pod whose probe was cut off, in seconds.
+	podLifetime = 120
+)
+
+var (
+	everyProbe = metav1.ListOptions{LabelSelector: Label}
+	atOnce     = metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), PropagationPolicy: new(metav1.DeletePropagationBackground)}
+)
+
+func objectMeta(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Name: name, Namespace: namespace, Labels: map[string]string{Label: name}}
+}
+
+func (r *run) ownObjects() metav1.ListOptions {
+	return metav1.ListOptions{LabelSelector: Label + "=" + r.name}
+}
+
+// podSpec runs on any node, asks for no resources, and meets the restricted Pod Security level.
+func podSpec(image string, command ...string) corev1.PodSpec {
+	return corev1.PodSpec{
+		ServiceAccountName:            objectName,
+		AutomountServiceAccountToken:  new(false),
+		EnableServiceLinks:            new(false),
+		TerminationGracePeriodSeconds: new(int64(0)),
+		Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+		SecurityContext: &corev1.PodSecurityContext{
+			RunAsNonRoot:   new(true),
+			RunAsUser:      new(int64(65534)),
+			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		},
+		Containers: []corev1.Container{{
+			Name:            "probe",
+			Image:           image,
+			ImagePullPolicy: corev1.PullNever,
+			Command:         command,
+			SecurityContext: &corev1.SecurityContext{
+				AllowPrivilegeEscalation: new(false),
+				Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			},
+		}},
+	}
+}
+
+// ensureAccount creates the one object that stays, since a token is valid only as long as its account exists.
+func (p Prober) ensureAccount(ctx context.Context) error {
+	accounts := p.Kube.CoreV1().ServiceAccounts(namespace)
+	return persist(ctx, func() error {
+		_, err := accounts.Get(ctx, objectName, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			account := &corev1.ServiceAccount{ObjectMeta: objectMeta(objectName), AutomountServiceAccountToken: new(false)}
+			_, err = accounts.Create(ctx, account, metav1.CreateOptions{})
+		}
+		return err
+	})
+}
+
+// createService returns the Service's address. Its label keeps kube-proxy from programming it on every node.
+func (r *run) createService(ctx context.Context) (address string, err error) {
+	service := &corev1.Service{
+		ObjectMeta: objectMeta(r.name),
+		Spec:       corev1.ServiceSpec{Selector: map[string]string{Label: r.name}, Ports: []corev1.ServicePort{{Port: 9}}},
+	}
+	service.Labels["service.kubernetes.io/service-proxy-name"] = objectName
+	services := r.Kube.CoreV1().Services(namespace)
+	err = persist(ctx, func() error {
+		created, err := services.Create(ctx, service, metav1.CreateOptions{})
+		if apierrors.IsAlreadyExists(err) {
+			created, err = services.Get(ctx, r.name, metav1.GetOptions{})
+		}
+		if err == nil {
+			address = created.Spec.ClusterIP
+		}
+		return err
+	})
+	if err != nil {
+		return "", fmt.Errorf("create the probe's Service: %w", err)
+	}
+	return address, nil
+}
+
+func (r *run) createDeployment(ctx context.Context) error {
+	spec := podSpec(r.PauseImage)
+	// A kubelet takes a moment to set a volume up, by when the pod is deleted. So it mostly starts no container.
+	spec.Volumes = []corev1.Volume{{Name: "delay", VolumeSource: corev1.VolumeSource{DownwardAPI: &corev1.DownwardAPIVolumeSource{}}}}
+	spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "delay", MountPath: "/delay", ReadOnly: true}}
+	labels := map[string]string{Label: r.name}
+	deployment := &appsv1.Deployment{
+		ObjectMeta: objectMeta(r.name),
+		Spec: appsv1.DeploymentSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: labels},
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: spec},
+		},
+	}
+	err := r.ensureAccount(ctx)
+	if err == nil {
+		err = persist(ctx, func() error {
+			_, err := r.Kube.AppsV1().Deployments(namespace).Create(ctx, deployment, metav1.CreateOptions{})
+			return err
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("create the probe's Deployment: %w", err)
+	}
+	return nil
+}
+
+func (r *run) createPod(ctx context.Context, pod *corev1.Pod) error {
+	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
+	pod.Spec.ActiveDeadlineSeconds = new(int64(podLifetime))
+	return persist(ctx, func() error {
+		_, err := r.Kube.CoreV1().Pods(namespace).Create(ctx, pod, metav1.CreateOptions{})
+		return err
+	})
+}
+
+func (r *run) deleteDeployment(ctx context.Context) { r.deleteWorkloads(ctx, r.ownObjects()) }
+
+// deleteWorkloads does not leave that to the garbage collector, which is one of the controllers that may be down.
+func (p Prober) deleteWorkloads(ctx context.Context, which metav1.ListOptions) {
+	logFailure(p.Kube.AppsV1().Deployments(namespace).DeleteCollection(ctx, atOnce, which))
+	logFailure(p.Kube.AppsV1().ReplicaSets(namespace).DeleteCollection(ctx, atOnce, which))
+	logFailure(p.Kube.CoreV1().Pods(namespace).DeleteCollection(ctx, atOnce, which))
+}
+
+// sweep deletes the objects of every probe. What it cannot delete is left to the next.
+func (p Prober) sweep(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	p.deleteWorkloads(ctx, everyProbe)
+	logFailure(p.Kube.CoreV1().ConfigMaps(namespace).DeleteCollection(ctx, atOnce, everyProbe))
+	logFailure(p.Kube.CoreV1().RESTClient().Delete().Namespace(namespace).Resource("services").Param("labelSelector", Label).Do(ctx).Error())
+}
+
+func logFailure(err error) {
+	if err != nil && !apierrors.IsNotFound(err) {
+		logrus.WithError(err).Debug("Could not delete the objects of a health probe")
+	}
+}
