@@ -45,6 +45,7 @@ func (c *cluster) converge(ctx context.Context, maintain bool) error {
 	if err := c.makePlans(); err != nil {
 		return err
 	}
+	c.resupply(ctx)
 	if proceed, err := c.takeSafeguard(ctx); !proceed {
 		return err
 	}

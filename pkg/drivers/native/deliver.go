@@ -31,8 +31,8 @@ type harm struct{ error }
 func (h harm) Unwrap() error { return h.error }
 
 // harmed keeps the end of the log of the process that is down, which its rollback is about to write over.
-func (n *node) harmed(process, log string, err error) error {
-	return harm{&drivers.ProcessError{Err: err, Machine: n.Name, Process: process, Log: logcause.Excerpt(log)}}
+func (n *node) harmed(ctx context.Context, process string, err error) error {
+	return harm{&drivers.ProcessError{Err: err, Machine: n.Name, Process: process, Log: logcause.Excerpt(n.log(ctx, process))}}
 }
 
 // sendPlans sends at once the plans that restart nothing, and the others to the nodes whose turn it is.
@@ -150,16 +150,14 @@ func (c *cluster) deliver(ctx context.Context, n *node) error {
 	}
 	for _, process := range n.status.Processes {
 		if process.Crashes >= crashLimit && !process.Healthy {
-			log := n.log(ctx, process.Name)
-			return n.harmed(process.Name, log, fmt.Errorf("%s keeps ending: %s", process.Name, cmp.Or(logcause.Cause(log), process.Problem)))
+			return n.harmed(ctx, process.Name, fmt.Errorf("%s keeps ending: %s", process.Name, n.exitCause(ctx, process)))
 		}
 	}
 	if what := trouble(n.status); what != "" {
 		if c.now.Sub(n.SentAt) > limit {
 			err := fmt.Errorf("it has waited more than %s for %s", limit, what)
 			if i := slices.IndexFunc(n.status.Processes, func(p agentapi.ProcessStatus) bool { return !p.Healthy && p.WaitingFor == "" }); i >= 0 {
-				process := n.status.Processes[i].Name
-				return n.harmed(process, n.log(ctx, process), err)
+				return n.harmed(ctx, n.status.Processes[i].Name, err)
 			}
 			return harm{err}
 		}

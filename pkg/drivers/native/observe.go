@@ -61,6 +61,7 @@ func (e *engine) Observe(ctx context.Context, r drivers.Request) (drivers.Observ
 		c.observeServices(ctx, client, &seen)
 	}
 	c.observeWarnings(&seen)
+	c.observeBinaries(ctx, &seen)
 	return seen, nil
 }
 

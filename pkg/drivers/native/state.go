@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/etcdspace"
 	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/pki"
 	"slipway.dev/slipway/internal/release"
@@ -52,6 +53,8 @@ type state struct {
 	Restore   *restore   `json:"restore,omitempty"`
 	Rotation  *rotation  `json:"rotation,omitempty"`
 	Safeguard *safeguard `json:"safeguard,omitempty"`
+	// EtcdSpace records the NOSPACE alarm and the latest defragmentation.
+	EtcdSpace etcdspace.Record `json:"etcdSpace,omitzero"`
 	// Finished lists the IDs of the latest operations that are done.
 	Finished []string `json:"finished,omitempty"`
 	// Nodes are by machine ID.
@@ -100,6 +103,8 @@ type nodeState struct {
 	// DrainSince is when Slipway began to drain it. Maintenance keeps it drained until a person resumes it.
 	DrainSince  time.Time `json:"drainSince,omitzero"`
 	Maintenance bool      `json:"maintenance,omitempty"`
+	// Sidelined is true while its API server is left out of the nodes' balancers.
+	Sidelined bool `json:"sidelined,omitempty"`
 	// ForReboot is true if it is in maintenance for a reboot, which ends with no person's help.
 	ForReboot bool `json:"forReboot,omitempty"`
 	// Rebooting is the BootID that it is to lose.

@@ -69,8 +69,7 @@ func (a advisor) hostFault(ctx context.Context, n *node, quorum bool) (wait v1.W
 	case !down:
 		return wait, false
 	case process.Crashes > 0:
-		cause := cmp.Or(logcause.Cause(n.log(ctx, process.Name)), process.Problem)
-		message := fmt.Sprintf("%s on machine %s is crash-looping: %s", process.Name, n.Name, cause)
+		message := fmt.Sprintf("%s on machine %s is crash-looping: %s", process.Name, n.Name, n.exitCause(ctx, process))
 		return a.machineWait(n, quorum, reasonCrashLooping, message, logs), true
 	case n.Shape == restarting, !quorum:
 		// A process that is starting, or that waits for etcd, is no cause.
@@ -92,6 +91,15 @@ func worstProcess(processes []agentapi.ProcessStatus) (worst agentapi.ProcessSta
 		return p.Crashes > 0 && p.Name != nodeplan.ControllerManager && p.Name != nodeplan.Scheduler
 	}
 	return down[max(0, slices.IndexFunc(down, exits))], true
+}
+
+// exitCause prefers the agent's report, which is about the last exit alone. The agents that report no host name
+// are also those that may cut a cause off, or give a stack trace for it.
+func (n *node) exitCause(ctx context.Context, process agentapi.ProcessStatus) string {
+	if n.status.Hostname != "" && process.Problem != "" {
+		return process.Problem
+	}
+	return cmp.Or(logcause.Cause(n.log(ctx, process.Name)), process.Problem)
 }
 
 // log returns the end of a process's log, or "" if the agent does not give it.
