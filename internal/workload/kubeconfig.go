@@ -2,7 +2,7 @@ package workload
 
 import (
 	"bytes"
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -25,21 +25,32 @@ const dialTimeout = 3 * time.Second
 // Config reads a kubeconfig that a tenant may have written. It refuses one that
 // would have the server run a program or read a file of its own.
 func Config(kubeconfig []byte) (*rest.Config, error) {
+	config, others, err := readKubeconfig(kubeconfig)
+	if err != nil || len(others) == 0 {
+		return config, err
+	}
+	route := &detour{direct: config.Dial, endpoint: hostPort(config), servers: others}
+	config.Dial = route.dial
+	return config, nil
+}
+
+// readKubeconfig returns a config that dials the current context's server alone, and the cluster's other API servers.
+func readKubeconfig(kubeconfig []byte) (*rest.Config, []string, error) {
 	text, err := textfile.Decode(kubeconfig)
 	if err != nil {
-		return nil, fmt.Errorf("the kubeconfig: %w", err)
+		return nil, nil, fmt.Errorf("the kubeconfig: %w", err)
 	}
 	file, err := clientcmd.Load(text)
 	if err != nil {
 		// The parser's own words may quote a credential.
-		return nil, errors.New("the kubeconfig is not valid YAML of kind Config")
+		return nil, nil, errors.New("the kubeconfig is not valid YAML of kind Config")
 	}
 	if file.CurrentContext == "" && len(file.Contexts) == 1 {
 		file.CurrentContext = slices.Collect(maps.Keys(file.Contexts))[0]
 	}
 	current := file.Contexts[file.CurrentContext]
 	if current == nil || file.Clusters[current.Cluster] == nil {
-		return nil, errors.New("the kubeconfig's current-context names no cluster")
+		return nil, nil, errors.New("the kubeconfig's current-context names no cluster")
 	}
 	cluster, user := file.Clusters[current.Cluster], file.AuthInfos[current.AuthInfo]
 	if user == nil {
@@ -47,13 +58,13 @@ func Config(kubeconfig []byte) (*rest.Config, error) {
 	}
 	switch {
 	case user.Exec != nil || user.AuthProvider != nil:
-		return nil, errors.New("the kubeconfig gets its credentials from a program, which the server does not run; give it a token or a client certificate")
+		return nil, nil, errors.New("the kubeconfig gets its credentials from a program, which the server does not run; give it a token or a client certificate")
 	case cluster.CertificateAuthority != "" || user.ClientCertificate != "" || user.ClientKey != "" || user.TokenFile != "":
-		return nil, errors.New("the kubeconfig names files; put their content in it with `kubectl config view --flatten --minify`")
+		return nil, nil, errors.New("the kubeconfig names files; put their content in it with `kubectl config view --flatten --minify`")
 	}
 	config, err := clientcmd.NewNonInteractiveClientConfig(*file, file.CurrentContext, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
 	if err != nil {
-		return nil, fmt.Errorf("the kubeconfig: %w", err)
+		return nil, nil, fmt.Errorf("the kubeconfig: %w", err)
 	}
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	guardReplies(config)
@@ -62,18 +73,20 @@ func Config(kubeconfig []byte) (*rest.Config, error) {
 		config.Proxy = dialpolicy.Proxy
 	}
 	config.Dial = dialer.DialContext
-	if others := otherServers(file); len(others) > 0 {
+	others := otherServers(file)
+	if len(others) > 0 {
 		config.ServerName = "kubernetes"
-		config.Dial = func(ctx context.Context, network, address string) (conn net.Conn, err error) {
-			for _, address := range append([]string{address}, others...) {
-				if conn, err = dialer.DialContext(ctx, network, address); err == nil {
-					break
-				}
-			}
-			return conn, err
-		}
 	}
-	return config, nil
+	return config, others, nil
+}
+
+// hostPort returns the address that a config dials.
+func hostPort(config *rest.Config) string {
+	server, err := url.Parse(config.Host)
+	if err != nil {
+		return ""
+	}
+	return net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "443"))
 }
 
 // otherServers lists the further API servers of the current cluster, which a

@@ -17,6 +17,7 @@ type Pool struct {
 	Route func(cluster drivers.Ref) func(context.Context) (net.Conn, error)
 
 	simulator Simulator
+	liveness  livenessPolicy
 
 	mu       sync.Mutex
 	clients  map[string]*remote
@@ -25,7 +26,7 @@ type Pool struct {
 
 // NewPool returns an empty Pool. simulator may be nil.
 func NewPool(simulator Simulator) *Pool {
-	p := &Pool{simulator: simulator, clients: map[string]*remote{}}
+	p := &Pool{simulator: simulator, liveness: defaultLiveness, clients: map[string]*remote{}}
 	if simulator != nil {
 		simulator.WatchNodes(p.notify)
 	}
@@ -62,11 +63,13 @@ func (p *Pool) Get(cluster drivers.Ref, kubeconfig []byte) (Client, error) {
 	if old != nil && bytes.Equal(old.kubeconfig, kubeconfig) {
 		return old, nil
 	}
-	config, err := Config(kubeconfig)
+	config, others, err := readKubeconfig(kubeconfig)
 	if err != nil {
 		return nil, err
 	}
 	if direct := config.Dial; p.Route != nil && p.Route(cluster) != nil {
+		// The route ends at a node's balancer, which chooses among the API servers itself.
+		others = nil
 		// Whichever API server answers has this name.
 		config.ServerName, config.Proxy = "kubernetes", func(*http.Request) (*url.URL, error) { return nil, nil }
 		config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -76,7 +79,7 @@ func (p *Pool) Get(cluster drivers.Ref, kubeconfig []byte) (Client, error) {
 			return direct(ctx, network, address)
 		}
 	}
-	client, err := connect(config, func(node string) { p.notify(cluster, node) })
+	client, err := connect(config, others, p.liveness, func(node string) { p.notify(cluster, node) })
 	if err != nil {
 		return nil, err
 	}

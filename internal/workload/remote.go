@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
 	"k8s.io/client-go/util/retry"
 )
 
@@ -31,19 +33,25 @@ const (
 // remote is the Client of a real cluster.
 type remote struct {
 	kubeconfig []byte
-	http       *http.Client
-	kube       kubernetes.Interface
-	dynamic    dynamic.Interface
-	nodes      *watchCache[*corev1.Node, corev1.Node]
-	volumes    *watchCache[*corev1.PersistentVolume, volume]
-	pods       *watchCache[*corev1.Pod, pod]
-	end        context.CancelFunc
+	// config is what the clients were made from, for connections of their own.
+	config  *rest.Config
+	http    *http.Client
+	kube    kubernetes.Interface
+	dynamic dynamic.Interface
+	nodes   *watchCache[*corev1.Node, corev1.Node]
+	volumes *watchCache[*corev1.PersistentVolume, volume]
+	pods    *watchCache[*corev1.Pod, pod]
+	// connections holds the open ones, if the config has a Dial function.
+	connections *connrotation.ConnectionTracker
+	// monitor starts the liveness probe, the first time that it is called.
+	monitor func()
+	end     context.CancelFunc
 	detour
 }
 
 // Connect returns a client that is in no Pool and lasts until ctx ends.
 func Connect(ctx context.Context, config *rest.Config) (Client, error) {
-	c, err := connect(config, func(string) {})
+	c, err := connect(config, nil, defaultLiveness, func(string) {})
 	if err != nil {
 		return nil, err
 	}
@@ -51,12 +59,15 @@ func Connect(ctx context.Context, config *rest.Config) (Client, error) {
 	return c, nil
 }
 
-func connect(config *rest.Config, changed func(node string)) (c *remote, err error) {
-	c = &remote{}
+// connect takes, in others, the API servers to use when the config's own fails.
+func connect(config *rest.Config, others []string, liveness livenessPolicy, changed func(node string)) (c *remote, err error) {
+	c = &remote{connections: connrotation.NewConnectionTracker()}
 	if config.Dial != nil {
 		config = rest.CopyConfig(config)
-		c.direct, config.Dial = config.Dial, c.dial
+		c.direct, c.endpoint, c.servers = config.Dial, hostPort(config), others
+		config.Dial = connrotation.NewDialerWithTracker(c.dial, c.connections).DialContext
 	}
+	c.config = config
 	if c.http, err = rest.HTTPClientFor(config); err != nil {
 		return nil, fmt.Errorf("the kubeconfig: %w", err)
 	}
@@ -68,6 +79,7 @@ func connect(config *rest.Config, changed func(node string)) (c *remote, err err
 	}
 	life, end := context.WithCancel(context.Background())
 	c.end = end
+	c.monitor = sync.OnceFunc(func() { go c.keepAlive(life, liveness) })
 	c.watchNodes(life, changed)
 	c.watchLocalData(life, changed)
 	return c, nil
@@ -79,6 +91,7 @@ func (c *remote) close() {
 }
 
 func (c *remote) Version(ctx context.Context) (string, error) {
+	c.monitor()
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	api := c.kube.Discovery().RESTClient()
@@ -99,11 +112,13 @@ func (c *remote) Version(ctx context.Context) (string, error) {
 }
 
 func (c *remote) Nodes(ctx context.Context) (nodes []*corev1.Node, err error) {
+	c.monitor()
 	err = c.nodes.view(ctx, func(all map[string]*corev1.Node) { nodes = SortedNodes(all) })
 	return nodes, err
 }
 
 func (c *remote) Node(ctx context.Context, name string) (node *corev1.Node, err error) {
+	c.monitor()
 	err = c.nodes.view(ctx, func(all map[string]*corev1.Node) { node = all[name] })
 	return node, err
 }

@@ -70,6 +70,8 @@ type watchCache[T metav1.Object, V any] struct {
 	items map[string]*V
 	// problem is nil while items is current.
 	problem error
+	// interrupt ends the current list and the watch that follows it. It is nil before the first.
+	interrupt context.CancelCauseFunc
 }
 
 func newWatchCache[T metav1.Object, V any](life context.Context, from source[T, V], changed func(before, after *V)) *watchCache[T, V] {
@@ -97,13 +99,22 @@ func (c *watchCache[T, V]) view(ctx context.Context, read func(map[string]*V)) e
 func (c *watchCache[T, V]) run() {
 	tried := sync.OnceFunc(func() { close(c.tried) })
 	for pause := time.Duration(0); c.life.Err() == nil; {
-		items, version, err := c.listAll(c.life)
+		round, interrupt := context.WithCancelCause(c.life)
+		c.mu.Lock()
+		c.interrupt = interrupt
+		c.mu.Unlock()
+		items, version, err := c.listAll(round)
 		c.replace(items, err)
 		tried()
 		if err == nil {
-			c.follow(version)
+			c.follow(round, version)
 			pause = 0
 		}
+		// A list may have succeeded just as the round was interrupted.
+		if cause := context.Cause(round); cause != nil {
+			c.replace(nil, cause)
+		}
+		interrupt(nil)
 		pause = min(pause+50*time.Millisecond, 5*time.Second)
 		select {
 		case <-c.life.Done():
@@ -111,6 +122,19 @@ func (c *watchCache[T, V]) run() {
 		}
 	}
 	c.replace(nil, c.life.Err())
+}
+
+// invalidate has the cache answer with the cause until it has listed everything again.
+func (c *watchCache[T, V]) invalidate(cause error) {
+	c.mu.Lock()
+	interrupt := c.interrupt
+	c.mu.Unlock()
+	if interrupt == nil {
+		return
+	}
+	// In this order, a cache that is left with the cause always has another list ahead of it.
+	c.replace(nil, cause)
+	interrupt(cause)
 }
 
 func (c *watchCache[T, V]) replace(items map[string]*V, err error) {
@@ -125,8 +149,8 @@ func (c *watchCache[T, V]) replace(items map[string]*V, err error) {
 }
 
 // follow returns when the watch ends, for whatever reason. The next list tells which.
-func (c *watchCache[T, V]) follow(from string) {
-	stream, err := c.watch(c.life, metav1.ListOptions{ResourceVersion: from})
+func (c *watchCache[T, V]) follow(ctx context.Context, from string) {
+	stream, err := c.watch(ctx, metav1.ListOptions{ResourceVersion: from})
 	if err != nil {
 		return
 	}
@@ -153,7 +177,7 @@ func (c *watchCache[T, V]) swap(key string, after *V) (before *V) {
 	before = c.items[key]
 	if after == nil {
 		delete(c.items, key)
-	} else {
+	} else if c.problem == nil {
 		c.items[key] = after
 	}
 	return before

@@ -1,0 +1,69 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+// errStalled is why the caches are unknown after the liveness probe has failed.
+var errStalled = errors.New("its API server has stopped answering reads")
+
+// livenessPolicy says how a client finds out that its API server no longer serves.
+type livenessPolicy struct {
+	period, timeout time.Duration
+	// failureThreshold is how many probes in a row must fail. They follow each other without a pause.
+	failureThreshold int
+}
+
+var defaultLiveness = livenessPolicy{period: 10 * time.Second, timeout: 5 * time.Second, failureThreshold: 2}
+
+// keepAlive probes the API server until ctx ends. One that has lost its etcd keeps its watches open, and goes on sending
+// bookmarks and answering pings, so only a read tells a quiet cluster from a stalled watch.
+func (c *remote) keepAlive(ctx context.Context, policy livenessPolicy) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(policy.period):
+		}
+		if c.serves(ctx, policy) {
+			c.forgive()
+		} else if ctx.Err() == nil {
+			c.reconnect()
+		}
+	}
+}
+
+func (c *remote) serves(ctx context.Context, policy livenessPolicy) bool {
+	for range policy.failureThreshold {
+		if c.probe(ctx, policy.timeout) {
+			return true
+		}
+	}
+	return false
+}
+
+// probe reads a Node that need not exist, which is one look-up in etcd. It shares the watches' HTTP/2 connection.
+func (c *remote) probe(ctx context.Context, timeout time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := c.kube.CoreV1().RESTClient().Get().Resource("nodes").Name("slipway-liveness-probe").MaxRetries(0).Do(ctx).Error()
+	if answer, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		// A server that refuses or throttles the request is alive, and another would answer the same.
+		return answer.Status().Code < http.StatusInternalServerError
+	}
+	return err == nil
+}
+
+// reconnect drops all that has come from the present API server, and turns to another if there is one.
+func (c *remote) reconnect() {
+	c.avoidLast()
+	c.connections.CloseAll()
+	c.nodes.invalidate(errStalled)
+	c.volumes.invalidate(errStalled)
+	c.pods.invalidate(errStalled)
+}
