@@ -171,8 +171,12 @@ func (a *Agent) PutBlob(_ context.Context, digest string, content io.Reader) err
 	if !blobs.Valid(digest) {
 		return fmt.Errorf("%q is not a SHA-256", digest)
 	}
-	_, _, err := a.blobs.Put(content, digest)
-	return err
+	if _, _, err := a.blobs.Put(content, digest); err != nil {
+		return err
+	}
+	// It may be a program that the plan has lost.
+	a.nudge()
+	return nil
 }
 
 // Apply implements agentapi.Agent.

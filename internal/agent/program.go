@@ -8,8 +8,8 @@ import (
 
 // ReadProgram implements agentapi.ProgramReader.
 func (a *Agent) ReadProgram(_ context.Context, use func(io.Reader) error) error {
-	path, _ := a.blobPath(a.options.SHA256)
-	program, err := os.Open(path)
+	// A sandbox node loses its blob together with the server's cache, and the running binary stays readable.
+	program, err := os.Open("/proc/self/exe")
 	if err != nil {
 		return err
 	}
