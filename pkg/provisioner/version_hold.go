@@ -9,6 +9,7 @@ import (
 
 	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/remedy"
+	"slipway.dev/slipway/internal/waits"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/store"
 )
@@ -58,7 +59,7 @@ func versionHoldWait(hold *v1.VersionHold, cluster *v1.Cluster) v1.Wait {
 	wait := v1.Wait{
 		Reason:  reasonVersionHeld,
 		Message: fmt.Sprintf("the cluster stays on %s, the version of the restored snapshot, although spec.version is %s", hold.Version, hold.SpecVersion),
-		Since:   statusTime(hold.Since.Time),
+		Since:   waits.Time(hold.Since.Time),
 		Remedy:  fmt.Sprintf("Set spec.version to %s to keep this version, or ask for the upgrade again.", hold.Version),
 		Command: remedy.Command(cluster.Namespace, "upgrade", cluster.Name, "--to", hold.SpecVersion),
 	}
