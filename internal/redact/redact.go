@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync"
 	"unicode/utf8"
+
+	"k8s.io/utils/lru"
 )
 
 const (
@@ -86,7 +88,7 @@ func (s *Set) Whole(text string) string {
 	defer s.mu.Unlock()
 	for ; s.formed < len(s.values); s.formed++ {
 		if value := s.values[s.formed]; !slices.Contains(s.values[:s.formed], value) {
-			s.forms = appendForms(s.forms, value)
+			s.forms = append(s.forms, formsOf(value)...)
 		}
 	}
 	var needles []string
@@ -118,6 +120,23 @@ func (s *Set) Text(text string) string {
 		text = text[:end] + "..."
 	}
 	return text
+}
+
+// knownForms spares each reconcile of a cluster the encoding and scanning of the same keys.
+var knownForms = lru.New(256)
+
+// maxCachedBytes admits a kubeconfig, and bounds the cache's memory.
+const maxCachedBytes = 16 << 10
+
+func formsOf(value string) []string {
+	if known, ok := knownForms.Get(value); ok {
+		return known.([]string)
+	}
+	forms := appendForms(nil, value)
+	if len(value) <= maxCachedBytes {
+		knownForms.Add(value, forms)
+	}
+	return forms
 }
 
 func appendForms(forms []string, value string) []string {
