@@ -114,7 +114,7 @@ func showReport(w io.Writer, name string, report why.Report) {
 
 func showCause(w io.Writer, heading string, cause why.Cause) {
 	line := func(format string, args ...string) { printf(w, format, args) }
-	line("%-11s %s", heading, cause.What)
+	line("%s%s", fmt.Sprintf("%-12s", heading), cause.What)
 	if !cause.Since.IsZero() {
 		line("Since:      %s (%s ago)", cause.Since.Format(time.DateTime), duration.HumanDuration(max(time.Since(cause.Since.Time), 0)))
 	}

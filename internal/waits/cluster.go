@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	remedyNone    = "nothing; Slipway is working on it"
-	remedyOverdue = "this step takes longer than it should; look at what it names, and at the cluster's events"
-	remedyRetry   = "fix the cause, and then retry; Slipway also retries by itself"
+	remedyNone    = "Nothing. Slipway is working on it."
+	remedyOverdue = "This step takes longer than it should. Look at what it names, and at the cluster's events."
+	remedyRetry   = "Fix the cause, and then retry. Slipway also retries by itself."
 )
 
 // Of returns the report for one of the provisioner's own reasons.
@@ -21,34 +21,34 @@ func Of(cluster *v1.Cluster, reason, message string) Report {
 	retry := remedy.Command(cluster.Namespace, "retry", cluster.Name)
 	switch reason {
 	case "Configuration":
-		needs("create what is missing, or correct its name in the spec", "")
+		needs("Create what is missing, or correct its name in the spec.", "")
 	case "Conflict":
-		needs("rename or delete the object that has the name", "")
+		needs("Rename or delete the object that has the name.", "")
 	case "StateMissing":
-		needs("restore the Secret from a backup, or restore a snapshot of the cluster", "")
+		needs("Restore the Secret from a backup, or restore a snapshot of the cluster.", "")
 	case "LastControlPlane":
-		needs("put the control plane back in the spec, or add machines with its roles", "")
+		needs("Put the control plane back in the spec, or add machines with its roles.", "")
 	case "DeletionProtection":
-		needs("set spec.deletionProtection as the message says", "")
+		needs("Set spec.deletionProtection as the message says.", "")
 	case "InfrastructureFailed", "MembersFailed", "OperationFailed", "MaintenanceFailed":
 		needs(remedyRetry, retry)
 	case "RemoveFailed":
-		needs("fix the cause, and then retry; or abandon the deletion as the message says", retry)
+		needs("Fix the cause and retry, or abandon the deletion as the message says.", retry)
 	case v1.ReasonError:
-		report.Patience, report.Remedy = errorPatience, "fix the cause; Slipway retries by itself"
+		report.Patience, report.Remedy = errorPatience, "Fix the cause. Slipway retries by itself."
 	case "Driver":
-		report.Patience, report.Remedy = errorPatience, "add the driver or fix its plugin, or correct its name in the spec"
+		report.Patience, report.Remedy = errorPatience, "Add the driver or fix its plugin, or correct its name in the spec."
 	case "Chart":
-		report.Patience, report.Remedy = errorPatience, "see that the server can fetch the chart, or correct the add-on"
+		report.Patience, report.Remedy = errorPatience, "See that the server can fetch the chart, or correct the add-on."
 	case "AddonMissing":
-		report.Patience, report.Remedy = machinePatience, "install it, or add it to spec.addons"
+		report.Patience, report.Remedy = machinePatience, "Install it, or add it to spec.addons."
 	case "FinalSnapshot":
-		report.Patience, report.Remedy = errorPatience, "fix the bucket or its credential, or delete the cluster without a last snapshot"
+		report.Patience, report.Remedy = errorPatience, "Fix the bucket or its credential, or delete the cluster without a last snapshot."
 		report.Command = remedy.Command(cluster.Namespace, "delete", "cluster", cluster.Name, "--discard-data")
 	case "Handover":
-		report.Patience, report.Remedy = machinePatience, "let the command finish, or run it again"
+		report.Patience, report.Remedy = machinePatience, "Let the command finish, or run it again."
 	case v1.ReasonPoolCapacity:
-		report.Patience, report.Remedy = stepPatience, "nothing while the new machines start; otherwise correct their pool, or undo the edit"
+		report.Patience, report.Remedy = stepPatience, "Nothing while the new machines start. If they do not, correct their pool or undo the edit."
 	default:
 		report.Patience, report.Step, report.Remedy = stepPatience, true, remedyNone
 	}
@@ -57,9 +57,9 @@ func Of(cluster *v1.Cluster, reason, message string) Report {
 
 // OfPause returns the report for a Cluster that a person has paused.
 func OfPause(cluster *v1.Cluster) Report {
-	wait := v1.Wait{Reason: "Paused", Message: "the cluster is paused, so nothing is changed, repaired or deleted", NeedsAttention: true, Remedy: "end the pause"}
+	wait := v1.Wait{Reason: "Paused", Message: "the cluster is paused, so nothing is changed, repaired or deleted", NeedsAttention: true, Remedy: "End the pause."}
 	// One patch ends both kinds of pause.
-	patch := `{"spec":{"paused":null},"metadata":{"annotations":{"` + v1.AnnotationPaused + `":null}}}`
+	patch := `{"spec": {"paused": null}, "metadata": {"annotations": {"` + v1.AnnotationPaused + `": null}}}`
 	wait.Command = remedy.Kubectl(cluster.Namespace, "patch", "clusters.slipway.dev", cluster.Name, "--type", "merge", "-p", patch)
 	return Report{Wait: wait}
 }
@@ -67,11 +67,11 @@ func OfPause(cluster *v1.Cluster) Report {
 // OfHold returns the report for a plan that waits for its approval, or else for a maintenance window.
 func OfHold(cluster *v1.Cluster, plan *v1.Plan, approved bool) Report {
 	if approved {
-		return Report{Wait: v1.Wait{Reason: "MaintenanceWindow", Message: "the change is held until " + plan.Held, Remedy: "nothing; the change starts when the window opens"}}
+		return Report{Wait: v1.Wait{Reason: "MaintenanceWindow", Message: "the change is held until " + plan.Held, Remedy: "Nothing. The change starts when the window opens."}}
 	}
 	return Report{Step: true, Wait: v1.Wait{
 		Reason: "Approval", Message: "the change with the plan " + plan.Hash + " is held until it is approved", NeedsAttention: true,
-		Remedy: "read the plan and approve it, or undo the edit", Command: remedy.Command(cluster.Namespace, "approve", cluster.Name, plan.Hash),
+		Remedy: "Read the plan and approve it, or undo the edit.", Command: remedy.Command(cluster.Namespace, "approve", cluster.Name, plan.Hash),
 	}}
 }
 
@@ -81,11 +81,11 @@ func OfFailure(cluster *v1.Cluster, failure *store.Failure) Report {
 	retry := remedy.Command(cluster.Namespace, "retry", cluster.Name)
 	switch {
 	case !failure.NextRetry.IsZero():
-		wait.Remedy, wait.Command = "fix the cause and retry, or change the spec, which is tried at once", retry
+		wait.Remedy, wait.Command = "Fix the cause and retry, or change the spec, which is tried at once.", retry
 	case failure.Process != nil:
-		wait.Remedy = "correct the spec or undo the edit; if the fault was not in the spec, fix it and run `" + retry + "`"
+		wait.Remedy = "Correct the spec, or undo the edit. If the fault was not in the spec, fix it and run `" + retry + "`."
 	default:
-		wait.Remedy = "correct the spec or undo the edit; `slipway plan` checks a spec before it is applied"
+		wait.Remedy = "Correct the spec, or undo the edit."
 	}
 	if failure.Process != nil {
 		wait.Machine = failure.Process.Machine
@@ -110,10 +110,10 @@ func (r Report) WithFailure(failure *store.Failure) Report {
 // OfProblem returns the report for an unhealthy cluster whose engine gives no typed cause.
 func OfProblem(cluster *v1.Cluster, problem string) Report {
 	check := remedy.Command(cluster.Namespace, "check", cluster.Name)
-	return Report{Patience: errorPatience, Wait: v1.Wait{Reason: "Unhealthy", Message: problem, Remedy: "fix what the message names; `" + check + "` tests the cluster from where you run it"}}
+	return Report{Patience: errorPatience, Wait: v1.Wait{Reason: "Unhealthy", Message: problem, Remedy: "Fix what the message names. `" + check + "` tests the cluster from where you run it."}}
 }
 
 // OfWarning returns the report for an engine's untyped warning.
 func OfWarning(warning string) Report {
-	return Report{Wait: v1.Wait{Reason: "Warning", Message: warning, NeedsAttention: true, Remedy: "fix what the message names; the cluster works meanwhile"}}
+	return Report{Wait: v1.Wait{Reason: "Warning", Message: warning, NeedsAttention: true, Remedy: "Fix what the message names. The cluster works meanwhile."}}
 }

@@ -14,7 +14,7 @@ func OfPool(pool *v1.MachineDeployment) (Report, bool) {
 	outdated := pool.Status.UpdatedReplicas < pool.Status.Replicas
 	if pool.Spec.Paused && outdated && pool.DeletionTimestamp == nil && pool.Status.ObservedGeneration == pool.Generation {
 		return groupNeeds("RolloutPaused", "the rollout of pool "+pool.Name+" is paused, and outdated machines are left",
-			"resume the rollout", remedy.Command(pool.Namespace, "rollout", "resume", pool.Name)), true
+			"Resume the rollout.", remedy.Command(pool.Namespace, "rollout", "resume", pool.Name)), true
 	}
 	return ofGroup("pool", "machinedeployments.slipway.dev", pool, pool.Status.Conditions)
 }
@@ -29,15 +29,15 @@ func ofGroup(kind, resource string, group metav1.Object, list []metav1.Condition
 	switch {
 	case fate.Paused(nil, group):
 		resume := remedy.Kubectl(group.GetNamespace(), "annotate", resource, group.GetName(), v1.AnnotationPaused+"-")
-		return groupNeeds("GroupPaused", name+" is paused, so it is not scaled, rolled out or repaired", "end the pause", resume), true
+		return groupNeeds("GroupPaused", name+" is paused, so it is not scaled, rolled out or repaired", "End the pause.", resume), true
 	case ready.ObservedGeneration < group.GetGeneration():
 		return Report{}, false
 	case ready.Reason == v1.ReasonInvalidConfiguration:
-		return groupNeeds("InvalidGroupConfiguration", name+": "+ready.Message, "correct its spec", ""), true
+		return groupNeeds("InvalidGroupConfiguration", name+": "+ready.Message, "Correct its spec.", ""), true
 	case ready.Reason == "ProgressDeadlineExceeded":
-		return groupNeeds(ready.Reason, name+": "+ready.Message, "fix what the message names, or undo the edit", ""), true
+		return groupNeeds(ready.Reason, name+": "+ready.Message, "Fix what the message names, or undo the edit.", ""), true
 	case ready.Reason == v1.ReasonError:
-		wait := v1.Wait{Reason: "GroupError", Message: name + ": " + ready.Message, Remedy: "fix the cause; Slipway retries by itself"}
+		wait := v1.Wait{Reason: "GroupError", Message: name + ": " + ready.Message, Remedy: "Fix the cause. Slipway retries by itself."}
 		return Report{Wait: wait, Patience: errorPatience}, true
 	}
 	return Report{}, false

@@ -25,25 +25,25 @@ func OfMachine(m *v1.Machine, heldByGroup bool) (Report, bool) {
 	switch {
 	case fate.Paused(nil, m):
 		resume := remedy.Kubectl(m.Namespace, "annotate", "machines.slipway.dev", m.Name, v1.AnnotationPaused+"-")
-		return needs(m, "MachinePaused", "it is paused, so it is not changed, repaired or deleted", "end the pause", resume), true
+		return needs(m, "MachinePaused", "it is paused, so it is not changed, repaired or deleted", "End the pause.", resume), true
 	case heldByGroup && fleet.HoldsData(m):
 		return heldByVolumes(m, fleet.DescribeClaims(m)), true
 	case deleting && ready.Reason == v1.ReasonError:
-		return needs(m, "DriverError", ready.Message, "fix the cause, and then retry; or abandon the deletion as the message says", retry), true
+		return needs(m, "DriverError", ready.Message, "Fix the cause and retry, or abandon the deletion as the message says.", retry), true
 	case deleting:
 		return ofDeletion(m)
 	case stopped.Status == metav1.ConditionTrue:
-		report := needs(m, v1.ConditionInstanceStopped, "", "start the instance, or delete the machine to have it replaced", deleteCommand(m))
+		report := needs(m, v1.ConditionInstanceStopped, "", "Start the instance, or delete the machine to have it replaced.", deleteCommand(m))
 		report.Message = "the instance of machine " + m.Name + " is stopped, and remediation leaves it alone"
 		return report.since(stopped.LastTransitionTime), true
 	case m.Status.FailureReason == v1.ReasonInvalidConfiguration:
-		return needs(m, "InvalidMachineConfiguration", m.Status.FailureMessage, "correct the machine's config in the spec", "").since(ready.LastTransitionTime), true
+		return needs(m, "InvalidMachineConfiguration", m.Status.FailureMessage, "Correct the machine's config in the spec.", "").since(ready.LastTransitionTime), true
 	case m.Spec.ProviderID == "" && ready.Reason == v1.ReasonError:
 		return needs(m, "DriverError", ready.Message, remedyRetry, retry).since(ready.LastTransitionTime), true
 	case exists.Reason == v1.ReasonError:
-		return needs(m, "DriverError", exists.Message, "fix the cause; Slipway retries by itself", "").since(exists.LastTransitionTime), true
+		return needs(m, "DriverError", exists.Message, "Fix the cause. Slipway retries by itself.", "").since(exists.LastTransitionTime), true
 	case m.Spec.ProviderID == "" && ready.Reason == "Throttled":
-		report := about(m, "Throttled", ready.Message, "nothing while the provider limits requests; if that lasts, raise the limit", "")
+		report := about(m, "Throttled", ready.Message, "Nothing while the provider limits requests. If that lasts, have the limit raised.", "")
 		return report.since(ready.LastTransitionTime), true
 	}
 	return Report{}, false
@@ -61,14 +61,14 @@ func ofDeletion(m *v1.Machine) (Report, bool) {
 			report = heldByVolumes(m, fleet.DescribeClaims(m))
 		case hold.Reason == v1.ReasonLocalVolumes:
 			report = heldByVolumes(m, hold.Message)
-			report.Remedy = "see that Slipway can list the cluster's PersistentVolumes, or delete the machine with any data that it has"
+			report.Remedy = "See that Slipway can list the cluster's PersistentVolumes, or delete the machine with any data that it has."
 		case hold.Reason == v1.ReasonDeletionProtection:
-			report = about(m, "ProtectedCapacity", hold.Message, "nothing while its replacement starts; otherwise correct the pool, or set deletionProtection to false", "")
+			report = about(m, "ProtectedCapacity", hold.Message, "Nothing while its replacement starts. If that does not, correct the pool, or set deletionProtection to false.", "")
 		case hold.Reason == "Draining":
 			skip := remedy.Kubectl(m.Namespace, "annotate", "machines.slipway.dev", m.Name, v1.AnnotationExcludeDrain+"=true")
-			report = about(m, "DrainBlocked", hold.Message, "let the pods be evicted, or skip the drain, which kills them", skip)
+			report = about(m, "DrainBlocked", hold.Message, "Let the pods be evicted, or skip the drain, which kills them.", skip)
 		case hasForeignHook(m):
-			report = about(m, "LifecycleHook", hold.Message, "have the hook's owner finish, or remove the hook from the Machine's spec.lifecycleHooks", "")
+			report = about(m, "LifecycleHook", hold.Message, "Have the hook's owner finish, or remove the hook from the Machine's spec.lifecycleHooks.", "")
 		default:
 			continue
 		}
@@ -87,7 +87,7 @@ const persistentFailures = 3
 
 // OfMemberFailure returns the report for a machine on which the engine has failed.
 func OfMemberFailure(m *v1.Machine, failure *store.Failure) Report {
-	report := about(m, "MachineFailed", failure.Message, "fix the host or the spec, and then retry; or delete the machine to have it replaced", remedy.Command(m.Namespace, "retry", m.Spec.ClusterName))
+	report := about(m, "MachineFailed", failure.Message, "Fix the host or the spec and retry, or delete the Machine to have it replaced.", remedy.Command(m.Namespace, "retry", m.Spec.ClusterName))
 	report.NeedsAttention = failure.Attempts >= persistentFailures
 	return report.WithFailure(failure)
 }
@@ -95,12 +95,12 @@ func OfMemberFailure(m *v1.Machine, failure *store.Failure) Report {
 // OfHealth returns what a Machine's own status says against its health, for when the engine says nothing of it.
 func OfHealth(m *v1.Machine) (Report, bool) {
 	node := conditions.Get(m.Status.Conditions, v1.ConditionNodeReady)
-	const replace = "fix the host, or delete the machine to have it replaced; remediation does that by itself where it is on"
+	const replace = "Fix the host, or delete the Machine to have it replaced. Remediation does that by itself where it is enabled."
 	switch {
 	case m.DeletionTimestamp != nil:
 		return Report{}, false
 	case m.Status.FailureReason != "":
-		return about(m, m.Status.FailureReason, m.Status.FailureMessage, "delete the machine to have it replaced; remediation does that by itself where it is on", deleteCommand(m)), true
+		return about(m, m.Status.FailureReason, m.Status.FailureMessage, "Delete the Machine to have it replaced. Remediation does that by itself where it is enabled.", deleteCommand(m)), true
 	case m.Status.NodeRef != nil && node.Status == metav1.ConditionFalse && node.Reason != v1.ReasonNoNetworkPlugin:
 		message := cmp.Or(node.Message, "its Node is not Ready")
 		return about(m, node.Reason, message, replace, deleteCommand(m)).since(node.LastTransitionTime), true
@@ -121,7 +121,7 @@ func needs(m *v1.Machine, reason, cause, todo, command string) Report {
 
 func heldByVolumes(m *v1.Machine, message string) Report {
 	discard := remedy.Command(m.Namespace, "delete", "machine", m.Name, "--discard-data")
-	report := needs(m, v1.ReasonLocalVolumes, "", "move the data and delete the claims, or destroy the data with the machine", discard)
+	report := needs(m, v1.ReasonLocalVolumes, "", "Move the data and delete the claims, or destroy the data with the machine.", discard)
 	report.Message = message
 	return report
 }

@@ -83,7 +83,7 @@ func Explain(ctx context.Context, parts Parts, agents Agents, secrets *redact.Se
 	case status.ObservedGeneration < cluster.Generation:
 		report.Cause = &Cause{
 			Reason: "NotObserved", What: "no Slipway server has seen the latest spec", NeedsAttention: true,
-			Advice: "see that the server runs: `slipway up` starts the embedded one",
+			Advice: "See that the server runs. `slipway up` starts the embedded one.",
 		}
 	case len(status.Waits) > 0:
 		report.Cause = new(causeOf(status.Waits[0]))

@@ -56,6 +56,7 @@ type pass struct {
 	// What report turns into status.
 	paused      bool
 	waits       []wait
+	warnings    []v1.Wait
 	results     map[string]drivers.MemberResult
 	observation *drivers.Observation
 	// calm is set if the engine was asked and has answered.
@@ -123,7 +124,6 @@ func (s *pass) change(ctx context.Context) error {
 	if retrying, err := s.retry(ctx); retrying || err != nil {
 		return err
 	}
-	s.judgeRestored()
 	if err := s.decideHold(ctx); err != nil {
 		return err
 	}

@@ -40,7 +40,8 @@ func (s *pass) resolve(ctx context.Context) error {
 		refuse("DriverChanged", fmt.Sprintf("spec.engine.driver: the cluster was made by %s and cannot change to %s; create a new Cluster", s.state.Driver, spec.Engine.Driver))
 		return nil
 	}
-	problems := validation.Cluster(s.cluster, s.drivers)
+	problems, tolerated := s.specProblems()
+	s.warnings = append(s.warnings, toleratedWaits(tolerated)...)
 	if slices.ContainsFunc(problems, func(p *field.Error) bool { return validation.UnknownDriver(p) == "" }) {
 		refuse(reasonInvalid, validation.Text(problems))
 		return nil
@@ -91,6 +92,7 @@ func (s *pass) resolveSpec(ctx context.Context) (resolved *store.Spec, err error
 		if config.Version, err = release.NormalizeVersion(cmp.Or(spec.Version, base.Config.Version, settings.KubernetesVersion.Get(s.runtime.Setting))); err != nil {
 			return nil, drivers.InvalidConfig(err)
 		}
+		config.Version = versionToRun(&s.state.State, s.cluster, config.Version, s.now)
 		if _, walks := drivers.As[drivers.Planner](s.engine); walks && s.state.Applied != nil {
 			if hop := release.NextHop(base.Config.Version, config.Version); hop != config.Version {
 				resolved.Target, config.Version = config.Version, hop

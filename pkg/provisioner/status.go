@@ -118,7 +118,7 @@ func (s *pass) reportState() {
 	if state.Applied != nil {
 		status.AppliedSpecHash, status.Version = state.Applied.Hash, cmp.Or(status.Version, state.Applied.Config.Version)
 	}
-	status.Operation, status.Plan = state.Busy, s.plan
+	status.Operation, status.Plan, status.VersionHold = state.Busy, s.plan, state.VersionHold
 	if state.Access != nil {
 		status.APIEndpoint, status.CACert = state.Access.Endpoint, state.Access.CACert
 	}

@@ -53,7 +53,10 @@ func (s *pass) collectReports() []waits.Report {
 	problems, warnings := reportsOfObservation(s.observation)
 	if len(s.waits) > 0 || s.failure() != nil {
 		problems = append(problems, waits.FromEngine(s.memo.engineWaits)...)
+	} else {
+		warnings = append(warnings, waits.Warnings(s.memo.engineWaits)...)
 	}
+	warnings = append(warnings, waits.Warnings(s.ownWarnings())...)
 	// What a Machine's driver says, such as that the instance is stopped, is the cause of what the engine sees there.
 	problems = slices.DeleteFunc(problems, func(r waits.Report) bool { return mentions(outside, r.Machine) })
 	explained := slices.Concat(s.reportOfFailure(), outside, problems)
@@ -63,6 +66,15 @@ func (s *pass) collectReports() []waits.Report {
 	}
 	// An error that the engine returns often follows from what it sees, so the latter goes first.
 	return slices.Concat(explained, causes, steps, warnings)
+}
+
+// ownWarnings lists what the provisioner itself knows of a cluster that works.
+func (s *pass) ownWarnings() []v1.Wait {
+	warnings := slices.Clone(s.warnings)
+	if hold := s.state.VersionHold; hold != nil {
+		warnings = append(warnings, versionHoldWait(hold, s.cluster))
+	}
+	return warnings
 }
 
 // reportOf adds what is recorded of a failure to the wait for its next try.

@@ -41,6 +41,16 @@ func (e *env) answering(answer string, args ...string) (string, int) {
 // answeringAfter is answering in which, if the command asks, meanwhile runs before the answer is read.
 func (e *env) answeringAfter(meanwhile func(), answer string, args ...string) (string, int) {
 	e.T.Helper()
+	return e.onTerminal(meanwhile, answer, append(args, "--kubeconfig", e.Kubeconfig, "-n", e.Namespace))
+}
+
+// typed is answering for a command to which nothing is added.
+func (e *env) typed(answer string, args []string) (string, int) {
+	return e.onTerminal(func() {}, answer, args)
+}
+
+func (e *env) onTerminal(meanwhile func(), answer string, args []string) (string, int) {
+	e.T.Helper()
 	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR, 0)
 	e.Must(err)
 	number, err := unix.IoctlGetInt(int(keyboard.Fd()), unix.TIOCGPTN)
@@ -49,7 +59,7 @@ func (e *env) answeringAfter(meanwhile func(), answer string, args ...string) (s
 	e.Must(err)
 	_, err = keyboard.WriteString(answer + "\n")
 	output := screen{asked: meanwhile}
-	code := cli.Run(e.T.Context(), append(args, "--kubeconfig", e.Kubeconfig, "-n", e.Namespace), terminal, &output, &output)
+	code := cli.Run(e.T.Context(), args, terminal, &output, &output)
 	e.Must(errors.Join(err, terminal.Close(), keyboard.Close()))
 	return output.text.String(), code
 }
