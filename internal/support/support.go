@@ -44,7 +44,7 @@ var (
 	// annotations are those whose values go in. Of all others, only the name does.
 	annotations = sets.New(
 		v1.AnnotationID, v1.AnnotationClusterID, v1.AnnotationInitialized, v1.AnnotationPaused, v1.AnnotationAbandon, v1.AnnotationRetry,
-		v1.AnnotationApprovedPlan, v1.AnnotationForceUpgrade, v1.AnnotationDeleteSnapshot, v1.AnnotationDeleteMachine, v1.AnnotationExcludeDrain,
+		v1.AnnotationApprovedPlan, v1.AnnotationForceUpgrade, v1.AnnotationResumeUpgrade, v1.AnnotationDeleteSnapshot, v1.AnnotationDeleteMachine, v1.AnnotationExcludeDrain,
 		v1.AnnotationRestartedAt, v1.AnnotationAutoscaleMin, v1.AnnotationAutoscaleMax,
 	)
 	// facts are the fields of a status that Slipway fills from its own vocabulary. Its other text may quote a spec.

@@ -2,6 +2,7 @@ package waits
 
 import (
 	"cmp"
+	"time"
 
 	"slipway.dev/slipway/internal/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -116,4 +117,14 @@ func OfProblem(cluster *v1.Cluster, problem string) Report {
 // OfWarning returns the report for an engine's untyped warning.
 func OfWarning(warning string) Report {
 	return Report{Wait: v1.Wait{Reason: "Warning", Message: warning, NeedsAttention: true, Remedy: "Fix what the message names. The cluster works meanwhile."}}
+}
+
+// OfCertificates returns the warning for certificates in the last twelfth of their lifetime. Their renewal was due long before.
+func OfCertificates(cluster *v1.Cluster, expiry time.Time, lifetime time.Duration, now time.Time) (wait v1.Wait, overdue bool) {
+	since := expiry.Add(-lifetime / 12)
+	return v1.Wait{
+		Reason: "CertificatesExpiring", Message: "a node's certificates have not been renewed, and expire at " + expiry.UTC().Format(time.RFC3339),
+		Since: Time(since), NeedsAttention: true,
+		Remedy: "See that every machine answers, and then renew the certificates.", Command: remedy.Command(cluster.Namespace, "rotate-certs", cluster.Name),
+	}, now.After(since)
 }

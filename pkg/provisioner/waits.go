@@ -1,9 +1,13 @@
 package provisioner
 
 import (
+	"cmp"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/pki"
 	"slipway.dev/slipway/internal/waits"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -73,6 +77,12 @@ func (s *pass) ownWarnings() []v1.Wait {
 	warnings := slices.Clone(s.warnings)
 	if hold := s.state.VersionHold; hold != nil {
 		warnings = append(warnings, versionHoldWait(hold, s.cluster))
+	}
+	if expiry := s.cluster.Status.CertificatesExpire; expiry != nil && s.state.Applied != nil {
+		lifetime := cmp.Or(s.state.Applied.Config.PKI.CertificateLifetime, &metav1.Duration{Duration: pki.Lifetime})
+		if wait, overdue := waits.OfCertificates(s.cluster, expiry.Time, lifetime.Duration, s.now); overdue && s.engine != nil && s.engine.Info().Machines == drivers.MachinesRequired {
+			warnings = append(warnings, wait)
+		}
 	}
 	return warnings
 }
