@@ -192,10 +192,10 @@ func init() {
 		reason: "LifecycleHook", cause: "backup (of storage)", remedy: "remove the hook",
 		fix: func(e *env) { e.Patch("Machine", "m", "spec: {lifecycleHooks: {preDrain: null}}") },
 	}, {
-		name: "a local volume holds a rollout",
+		name: "a local volume holds a rollout", spec: spec(1, "replicas: 1, machine: {driver: simulated}"),
 		breakIt: func(e *env) {
 			e.bindVolume("shop/data-0", e.firstWorker())
-			e.Apply("Cluster", "a", spec(1, twoBigWorkers))
+			e.Apply("Cluster", "a", spec(1, "replicas: 1, machine: {driver: simulated, config: {instanceType: big}}"))
 		},
 		reason: v1.ReasonLocalVolumes, cause: "shop/data-0", remedy: "move the data", command: "slipway delete machine a-w-",
 	}, {
