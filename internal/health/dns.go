@@ -209,8 +209,8 @@ func (r *run) podDNS(ctx context.Context) Finding {
 		return unknown(err.Error())
 	}
 	// The loop ends when the pod is deleted.
-	const script = `until timeout 2 nslookup "$0" | grep -qF "$1"; do sleep 0.2; done`
-	pod := &corev1.Pod{ObjectMeta: objectMeta(r.name + "-lookup"), Spec: podSpec(r.ShellImage, "sh", "-c", script, r.host(), address)}
+	const script = `until grep -qF ".svc.$2" /etc/resolv.conf && timeout 2 nslookup "$0" | grep -qxF "Address: $1"; do sleep 0.2; done`
+	pod := &corev1.Pod{ObjectMeta: objectMeta(r.name + "-lookup"), Spec: podSpec(r.ShellImage, "sh", "-c", script, r.host(), address, r.Domain)}
 	pod.Spec.NodeName = r.Node
 	if err := r.createPod(ctx, pod); err != nil {
 		return unknown("create the probe's pod: " + err.Error())

@@ -20,6 +20,8 @@ type Gate struct {
 	Step     string `json:"step,omitempty"`
 	Failures int    `json:"failures,omitempty"`
 	Unknowns int    `json:"unknowns,omitempty"`
+	// LastFailure is what the step's last probe has found.
+	LastFailure string `json:"lastFailure,omitempty"`
 }
 
 // Verdict is what follows from a probe.
@@ -38,7 +40,7 @@ const (
 // Begin starts the counts anew if the step is another than before.
 func (g *Gate) Begin(step string) {
 	if g.Step != step {
-		g.Step, g.Failures, g.Unknowns = step, 0, 0
+		g.Step, g.Failures, g.Unknowns, g.LastFailure = step, 0, 0, ""
 	}
 }
 
@@ -94,6 +96,7 @@ func (g *Gate) Judge(checks []Check, report Report) (Verdict, Failure) {
 		g.Unknowns++
 		verdict, failure = after(g.Unknowns, gateUnknowns, Unverified), doubt
 	}
+	g.LastFailure = failure.Detail
 	if verdict != Retry {
 		g.Begin("")
 	}

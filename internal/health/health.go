@@ -95,6 +95,7 @@ type Token struct {
 type Server struct {
 	// Name is its machine's. It is in the server's certificate, so no other server can answer in its place.
 	Name string
+	// Dial is nil for the only API server of a cluster.
 	Dial func(context.Context) (net.Conn, error)
 }
 

@@ -2,6 +2,7 @@ package health
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 )
@@ -147,23 +148,29 @@ func (r *Runner) Close() {
 	}
 }
 
-// Monitor returns those of a request's checks that keep failing, and never waits. It starts a routine probe if one is due,
-// if a check has failed, or if processes, which identifies those of the control plane, has changed.
-func (r *Runner) Monitor(ctx context.Context, now time.Time, processes string, cluster Cluster, request Request) (failures []Failure) {
+// Failing returns those of some checks that keep failing.
+func (r *Runner) Failing(checks ...Check) (failures []Failure) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	failing := false
-	for _, check := range request.Checks {
-		streak := r.streaks[check]
-		failing = failing || streak.count > 0
-		if streak.count >= monitorFailures {
+	for _, check := range checks {
+		if streak := r.streaks[check]; streak.count >= monitorFailures {
 			failures = append(failures, Failure{Check: check, Detail: streak.detail})
 		}
 	}
+	return failures
+}
+
+// Monitor starts a routine probe if one is due, if a check has failed, or if processes, which identifies
+// those of the control plane, has changed. It never waits.
+func (r *Runner) Monitor(ctx context.Context, now time.Time, processes string, cluster Cluster, request Request) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	failing := slices.ContainsFunc(request.Checks, func(check Check) bool { return r.streaks[check].count > 0 })
+	due := failing || !now.Before(r.due) || processes != r.processes
 	j := r.current
 	busy := j != nil && (j.running() || j.step != "" && time.Since(j.ended) < keptFor)
-	if busy || !failing && now.Before(r.due) && processes == r.processes {
-		return failures
+	if busy || !due {
+		return
 	}
 	r.due, r.processes = now.Add(monitorEvery), processes
 	r.start(ctx, "", func(ctx context.Context) Report {
@@ -173,5 +180,4 @@ func (r *Runner) Monitor(ctx context.Context, now time.Time, processes string, c
 			}
 		}
 	})
-	return failures
 }

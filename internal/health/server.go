@@ -64,7 +64,7 @@ func (r *run) tokens(ctx context.Context) Finding {
 		return unknown("the probe's token has expired")
 	}
 	kube := r.Kube
-	if r.Server != nil {
+	if r.Server != nil && r.Server.Dial != nil {
 		own, disconnect, err := r.connect(*r.Server)
 		if err != nil {
 			return unknown(err.Error())

@@ -22,6 +22,9 @@ func CheckCgroups(context.Context) error { return errNotLinux }
 // Dial connects to a Unix socket in the host.
 func (Host) Dial(context.Context, string) (net.Conn, error) { return nil, errNotLinux }
 
+// Dial connects from the hub to an IP address and port in the network.
+func (Network) Dial(context.Context, string) (net.Conn, error) { return nil, errNotLinux }
+
 func (Host) boot(_ context.Context, state HostState) (HostState, error) { return state, errNotLinux }
 func (Network) tellHub(NetworkSpec) error                               { return errNotLinux }
 func removeCgroups(context.Context, []string) error                     { return nil }

@@ -1,14 +1,10 @@
 package workload
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"path"
 
-	"github.com/prometheus/common/expfmt"
-	"github.com/prometheus/common/model"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -31,25 +27,4 @@ func (c *remote) RewriteSecrets(ctx context.Context, from string) (string, error
 		}
 	}
 	return page.Continue, nil
-}
-
-func (c *remote) DeprecatedAPIs(ctx context.Context) (map[string]string, error) {
-	const metric = "apiserver_requested_deprecated_apis"
-	ctx, cancel := context.WithTimeout(ctx, 3*callTimeout)
-	defer cancel()
-	text, err := c.kube.Discovery().RESTClient().Get().AbsPath("/metrics").SetHeader("Accept", "text/plain").DoRaw(ctx)
-	if err != nil {
-		return nil, err
-	}
-	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(bytes.NewReader(text))
-	used := map[string]string{}
-	for _, sample := range families[metric].GetMetric() {
-		labels := map[string]string{}
-		for _, label := range sample.GetLabel() {
-			labels[label.GetName()] = label.GetValue()
-		}
-		used[path.Join(labels["group"], labels["version"], labels["resource"])] = labels["removed_release"]
-	}
-	return used, err
 }

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"slipway.dev/slipway/internal/health"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -45,10 +46,8 @@ type Client interface {
 	Delete(ctx context.Context, object ObjectRef) error
 	// RewriteSecrets has a page of Secrets stored again, and returns where the next starts, or "" after the last.
 	RewriteSecrets(ctx context.Context, from string) (next string, err error)
-	// DeprecatedAPIs maps each deprecated API that has been asked for to the minor version that removes it.
-	DeprecatedAPIs(ctx context.Context) (map[string]string, error)
-	// Available reports whether a Deployment has an available replica.
-	Available(ctx context.Context, namespace, deployment string) (bool, error)
+	// Health returns what finds out whether the cluster does its job.
+	Health() health.Cluster
 }
 
 // Obstacle is a pod that keeps a drain from ending.

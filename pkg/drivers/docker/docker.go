@@ -197,6 +197,16 @@ func (d *driver) Delete(ctx context.Context, m drivers.Machine) (drivers.Progres
 }
 
 func (d *driver) DialAgent(ctx context.Context, m drivers.Machine, _ drivers.AgentSource) (net.Conn, error) {
+	return d.dial(ctx, m, "agent")
+}
+
+// DialAPIServer implements agentdial.ServerDialer.
+func (d *driver) DialAPIServer(ctx context.Context, m drivers.Machine) (net.Conn, error) {
+	return d.dial(ctx, m, "api")
+}
+
+// dial opens a stream to what the agent knows by a name.
+func (d *driver) dial(ctx context.Context, m drivers.Machine, to string) (net.Conn, error) {
 	engine, found, err := d.inspect(ctx, machineName(m))
 	if err != nil {
 		return nil, err
@@ -204,7 +214,7 @@ func (d *driver) DialAgent(ctx context.Context, m drivers.Machine, _ drivers.Age
 	if !found.State.Running || found.State.Restarting {
 		return nil, fmt.Errorf("container %s is %s: %s", machineName(m), found.State.Status, lastWords(ctx, engine, found.ID))
 	}
-	run, err := engine.ExecCreate(ctx, found.ID, moby.ExecCreateOptions{Cmd: []string{program, "agent", "dial", "agent"}, AttachStdin: true, AttachStdout: true, AttachStderr: true})
+	run, err := engine.ExecCreate(ctx, found.ID, moby.ExecCreateOptions{Cmd: []string{program, "agent", "dial", to}, AttachStdin: true, AttachStdout: true, AttachStderr: true})
 	if err != nil {
 		return nil, err
 	}

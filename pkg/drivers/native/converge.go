@@ -32,6 +32,9 @@ func (c *cluster) converge(ctx context.Context, maintain bool) error {
 	if stop, err := c.decide(objects); stop || err != nil {
 		return err
 	}
+	if maintain && !c.request.Fallback {
+		c.state.AppliedConfig = digest(c.request.Config)
+	}
 	if maintain {
 		c.doubt()
 	}
@@ -67,18 +70,29 @@ func (c *cluster) converge(ctx context.Context, maintain bool) error {
 	case c.state.Upgrade != nil && !c.request.Fallback:
 		return c.upgrade(ctx)
 	}
+	if c.request.Fallback {
+		c.keepSystemObjects(ctx, objects, maintain)
+	}
 	if err := c.applyObjects(ctx); err != nil && c.state.Rolled && !maintain {
 		// Each further try would restart the nodes twice more.
 		return drivers.InvalidConfig(err)
 	} else if err != nil {
 		return err
 	}
+	if v, changing := c.verifier(); changing && c.progress.Done() {
+		if err := v.verifyChange(ctx); err != nil {
+			return err
+		}
+	}
+	if c.progress.Done() || c.held {
+		c.endVerification()
+	}
 	c.state.Rolled = c.state.Rolled && !c.progress.Done()
 	if maintain {
 		return c.maintenanceOutcome()
 	}
 	if c.progress.Done() && !c.request.Fallback {
-		c.state.Version = c.request.Config.Version
+		c.state.Version, c.state.AppliedConfig = c.request.Config.Version, digest(c.request.Config)
 	}
 	return nil
 }

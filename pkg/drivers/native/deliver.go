@@ -38,9 +38,14 @@ func (n *node) harmed(ctx context.Context, process string, err error) error {
 // sendPlans sends at once the plans that restart nothing, and the others to the nodes whose turn it is.
 func (c *cluster) sendPlans(ctx context.Context) error {
 	rolling, blocked := c.nextToRoll(ctx)
+	verifier, changing := c.verifier()
+	if changing && len(rolling) > 0 && !verifier.measure(ctx, rolling) {
+		rolling = nil
+	}
 	u := c.state.Upgrade
 	// No kubelet may be newer than an API server, and one that joined now would soon be drained.
-	workersWait := c.some(func(n *node) bool { return n.core() && n.disrupts() }) && len(rolling) > 0 || u != nil && u.Stage != nodes && !u.Stalled && !c.request.Fallback && blocked == ""
+	restarts := len(rolling) > 0 && c.some(func(n *node) bool { return n.core() && n.disrupts() }) && (!changing || verifier.Step == "")
+	workersWait := restarts || u != nil && u.Stage != nodes && !u.Stalled && !c.request.Fallback && blocked == ""
 	c.state.Rolled = c.state.Rolled || len(rolling) > 0 && !c.request.Fallback
 	var due []*node
 	for _, n := range c.nodes {
@@ -62,7 +67,9 @@ func (c *cluster) sendPlans(ctx context.Context) error {
 	})
 	c.state.Serving = c.state.Serving || c.state.EtcdID != 0 && c.some(func(n *node) bool { return n.process(nodeplan.APIServer).Healthy })
 	for _, n := range due {
-		c.confirm(ctx, n)
+		if c.works(ctx, n) && (!changing || !n.disrupts() || verifier.verifyNode(ctx, n)) {
+			c.confirm(n)
+		}
 	}
 	for _, n := range rolling {
 		switch _, harmed := errors.AsType[harm](n.outcome.Err); {
@@ -166,10 +173,10 @@ func (c *cluster) deliver(ctx context.Context, n *node) error {
 	return nil
 }
 
-// confirm records a plan that works. A new node must also have registered, and a drained one be back in service.
-func (c *cluster) confirm(ctx context.Context, n *node) {
+// works reports whether a node runs its plan. A new node must also have registered, and a drained one be back in service.
+func (c *cluster) works(ctx context.Context, n *node) bool {
 	if n.pending() || n.leaving() {
-		return
+		return false
 	}
 	if !n.joined() {
 		var registered *corev1.Node
@@ -179,21 +186,26 @@ func (c *cluster) confirm(ctx context.Context, n *node) {
 		}
 		if err != nil {
 			n.wait("its Node: " + err.Error())
-			return
+			return false
 		}
 		if registered == nil {
 			n.wait("its Node to register")
-			return
+			return false
 		}
 	}
-	runs := c.wantedVersions(n)
-	if kubelet := kubeletVersion(n.pins, runs.Version); !n.Maintenance && !c.uncordon(ctx, n, kubelet) {
+	if kubelet := kubeletVersion(n.pins, c.wantedVersions(n).Version); !n.Maintenance && !c.uncordon(ctx, n, kubelet) {
 		// A pin may be wrong about its version.
 		if c.repins(n, nodeplan.Kubelet) && !n.SentAt.IsZero() && c.now.Sub(n.SentAt) > restartPatience {
 			n.fail(harm{fmt.Errorf("it has waited more than %s for %s", restartPatience, n.outcome.WaitingFor)})
 		}
-		return
+		return false
 	}
+	return true
+}
+
+// confirm records a plan that works.
+func (c *cluster) confirm(n *node) {
+	runs := c.wantedVersions(n)
 	n.Shape, n.Definitions, n.versions, n.Expires = n.shape, n.plan.Definitions(), runs, n.IssuedAt.Add(n.Lifetime)
 	n.Synced, n.SentAt, n.Pins = true, time.Time{}, n.pins
 	n.Runs = c.programVersions(n)

@@ -53,6 +53,8 @@ type engine struct {
 	jobs, listings sync.Map
 	// snapshotTransfers maps a cluster's drivers.Ref to its *transfers.
 	snapshotTransfers sync.Map
+	// runners maps a cluster's drivers.Ref to its *health.Runner.
+	runners sync.Map
 	// kubeconfigs and manifests spare each step the YAML, which would be most of its work.
 	kubeconfigs, manifests *lru.Cache
 	// states maps a cluster's drivers.Ref to what recall has decoded.
@@ -97,6 +99,8 @@ func (e *engine) Remove(ctx context.Context, r drivers.Request) (drivers.Result,
 		return drivers.Result{}, err
 	}
 	e.snapshotTransfers.Delete(r.Cluster)
+	e.runnerOf(r.Cluster).Close()
+	e.runners.Delete(r.Cluster)
 	e.listings.Delete(r.Cluster)
 	e.states.Remove(r.Cluster)
 	return drivers.Result{}, nil

@@ -123,6 +123,12 @@ func (c *cluster) applyObjects(ctx context.Context) error {
 		c.wait("the API server: " + err.Error())
 		return nil //nolint:nilerr // An API server that is away is waited for.
 	}
+	if v, changing := c.verifier(); changing {
+		if admitted, err := v.admitObjects(ctx, client, objects); !admitted {
+			return err
+		}
+		v.Pending = true
+	}
 	for _, o := range objects {
 		if applyErr := c.applyObject(ctx, client, o); applyErr != nil && err == nil {
 			err = fmt.Errorf("addon %s: %s: %w", cmp.Or(o.Addon, "system"), workload.RefOf(o.Content), applyErr)
@@ -133,6 +139,7 @@ func (c *cluster) applyObjects(ctx context.Context) error {
 	}
 	if err == nil {
 		c.state.ObjectsApplied, c.state.ObjectsSupplied, c.state.ObjectsStuck = wanted, "", time.Time{}
+		c.state.DNSApplied, c.state.RevertSystem = dnsConfigOf(objects).digest(), false
 		return nil
 	}
 	// An object may need a webhook whose pod cannot start yet.

@@ -58,7 +58,10 @@ func (e *engine) Observe(ctx context.Context, r drivers.Request) (drivers.Observ
 			seen.Waits = append(seen.Waits, c.advisor().apiUnreachable(apiErr))
 		}
 	default:
-		c.observeServices(ctx, client, &seen)
+		c.observeEndpoint(ctx, client, &seen)
+	}
+	if apiErr == nil {
+		c.observeHealth(ctx, client, &seen)
 	}
 	c.observeWarnings(&seen)
 	c.observeBinaries(ctx, &seen)

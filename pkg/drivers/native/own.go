@@ -160,25 +160,14 @@ func (c *cluster) offerDetour(client workload.Client) {
 	}
 }
 
-// observeServices is for a cluster whose machines are all well.
-func (c *cluster) observeServices(ctx context.Context, client workload.Client, seen *drivers.Observation) {
-	if detourer, ok := client.(workload.Detourer); ok {
-		if err := detourer.CheckEndpoint(ctx); err != nil {
-			seen.Problem = fmt.Sprintf("its endpoint %s does not answer, though its machines do: %v", c.request.Endpoint, err)
-			seen.Waits = append(seen.Waits, c.advisor().endpointUnreachable(seen.Problem))
-			return
-		}
-	}
-	components := c.request.Config.Components
-	if components.DNS.Disabled {
+// observeEndpoint is for a cluster whose machines are all well.
+func (c *cluster) observeEndpoint(ctx context.Context, client workload.Client, seen *drivers.Observation) {
+	detourer, ok := client.(workload.Detourer)
+	if !ok {
 		return
 	}
-	switch up, err := client.Available(ctx, nodeplan.DNSNamespace, nodeplan.DNSDeployment); {
-	case err != nil:
-		seen.Problem = "cannot see the cluster's DNS: " + err.Error()
-	case !up && components.KubeProxy.Disabled:
-		seen.Problem = "the cluster's DNS has no ready pod; kube-proxy is disabled, so install what carries Services in its place"
-	case !up:
-		seen.Problem = "the cluster's DNS has no ready pod"
+	if err := detourer.CheckEndpoint(ctx); err != nil {
+		seen.Problem = fmt.Sprintf("its endpoint %s does not answer, though its machines do: %v", c.request.Endpoint, err)
+		seen.Waits = append(seen.Waits, c.advisor().endpointUnreachable(seen.Problem))
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/health"
 	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/snapshot"
@@ -35,6 +36,8 @@ type restore struct {
 	Copied bool `json:"copied,omitempty"`
 	// Before is the snapshot of the data that is replaced.
 	Before *restoreSnapshot `json:"before,omitempty"`
+	// Gate counts the probes of the restored cluster.
+	Gate health.Gate `json:"gate,omitzero"`
 }
 
 // The stages of a restore, in order. Nothing is stopped in the first.
@@ -363,6 +366,7 @@ func (c *cluster) refound(seed *node) {
 	s.EtcdID, s.Serving, s.Upgrade, s.ObjectsApplied = 0, false, nil, ""
 	s.Version, s.Restored, s.Restore.Stage = s.Restore.Snapshot.Version, c.restoredAs(), starting
 	s.Generation++
+	s.Verification, s.DNSApplied = nil, ""
 	if s.Rotation != nil {
 		// Its Secrets are under older keys again.
 		s.Rotation.From = ""
@@ -393,6 +397,9 @@ func (c *cluster) finishRestore(ctx context.Context) error {
 		if !n.Synced && !n.leaving() && !n.member.Leaving && (n.core() || n.outcome.Err == nil && !n.member.Hold) {
 			c.wait(n.Name + ": " + cmp.Or(n.outcome.WaitingFor, "it to start"))
 		}
+	}
+	if c.progress.Done() {
+		c.awaitEndpoints(ctx, client.Health())
 	}
 	if !c.progress.Done() {
 		c.progress.WaitingFor = fmt.Sprintf("the restore (%s): %s", starting, c.progress.WaitingFor)

@@ -55,6 +55,9 @@ type state struct {
 	Safeguard *safeguard `json:"safeguard,omitempty"`
 	// EtcdSpace records the NOSPACE alarm and the latest defragmentation.
 	EtcdSpace etcdspace.Record `json:"etcdSpace,omitzero"`
+	// AppliedConfig identifies the last configuration that was applied in full. Any other is a change, which has a Verification.
+	AppliedConfig string        `json:"appliedConfig,omitempty"`
+	Verification  *verification `json:"verification,omitempty"`
 	// Finished lists the IDs of the latest operations that are done.
 	Finished []string `json:"finished,omitempty"`
 	// Nodes are by machine ID.
@@ -70,6 +73,10 @@ type state struct {
 	ObjectsApplied string `json:"objectsApplied,omitempty"`
 	// ObjectsSupplied identifies those whose add-ons were last applied ahead of their turn.
 	ObjectsSupplied string `json:"objectsSupplied,omitempty"`
+	// DNSApplied identifies the DNS configuration that was last applied.
+	DNSApplied string `json:"dnsApplied,omitempty"`
+	// RevertSystem is true while Slipway's own objects are those of a change that has failed its health checks.
+	RevertSystem bool `json:"revertSystem,omitempty"`
 	// ObjectsStuck is since when they have been refused for a reason that may pass.
 	ObjectsStuck time.Time `json:"objectsStuck,omitzero"`
 }

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
@@ -39,6 +37,7 @@ func (c *cluster) upgrade(ctx context.Context) (err error) {
 		if done = c.settled(anyNode) && len(old) == 0; len(old) > 0 {
 			c.wait(old[0].Name + " to be replaced by its pool")
 		}
+		done, err = c.verifyWorkers(ctx, done, len(old) > 0)
 	}
 	switch stages := u.stages(); {
 	case err != nil:
@@ -53,6 +52,22 @@ func (c *cluster) upgrade(ctx context.Context) (err error) {
 		c.next(fmt.Sprintf("the upgrade to %s (%s)", u.To, u.Stage))
 	}
 	return nil
+}
+
+// verifyWorkers ends an upgrade's last stage only if the cluster does its job on its new nodes, however they came about.
+func (c *cluster) verifyWorkers(ctx context.Context, upgraded, replacing bool) (done bool, err error) {
+	v, changing := c.verifier()
+	if !changing {
+		return upgraded, nil
+	}
+	v.Pending = v.Pending || replacing
+	if !upgraded {
+		return false, nil
+	}
+	if err := v.verifyChange(ctx); err != nil {
+		return false, c.explainFailure(err)
+	}
+	return !v.Pending, nil
 }
 
 // coreHealthy is the gate between two stages.
@@ -86,6 +101,10 @@ func (c *cluster) checkUpgrade(ctx context.Context) (passed bool, err error) {
 		return false, nil
 	}
 	if err := c.refuseUpgrade(ctx, client); err != nil {
+		return false, err
+	}
+	if clean, err := c.checkRemovedAPIs(ctx, client.Health()); !clean {
+		u.Stalled = err == nil
 		return false, err
 	}
 	return c.prefetch(ctx, staying)
@@ -124,22 +143,14 @@ func (c *cluster) upgradeObstacle(ctx context.Context, staying []*node) (workloa
 func (c *cluster) refuseUpgrade(ctx context.Context, client workload.Client) error {
 	const kubeletSkew = 3
 	to := c.state.Upgrade.To
-	registered, nodesErr := client.Nodes(ctx)
-	used, err := client.DeprecatedAPIs(ctx)
-	if err = errors.Join(nodesErr, err); err != nil {
+	registered, err := client.Nodes(ctx)
+	if err != nil {
 		return fmt.Errorf("check the cluster before its upgrade: %w", err)
 	}
 	for _, other := range registered {
 		if runs := other.Status.NodeInfo.KubeletVersion; runs != "" && minor(runs)+kubeletSkew < minor(to) {
 			return drivers.InvalidConfig(fmt.Errorf("the Node %s runs %s, which is too old for an API server of %s", other.Name, runs, to))
 		}
-	}
-	maps.DeleteFunc(used, func(_, removal string) bool { return removal == "" || minor(removal) > minor(to) })
-	if len(used) > 0 && !c.request.Force {
-		wait := c.advisor().removedAPIs(to)
-		refusal := fmt.Errorf("%s removes APIs that have been used since an API server started: %s; once nothing needs them, run `%s`",
-			to, strings.Join(slices.Sorted(maps.Keys(used)), ", "), wait.Command)
-		return drivers.Explain(drivers.InvalidConfig(refusal), wait)
 	}
 	return nil
 }

@@ -70,6 +70,9 @@ func instance(host *v1.Host) drivers.Instance {
 		kind := map[bool]corev1.NodeAddressType{true: corev1.NodeExternalIP, false: corev1.NodeExternalDNS}[err == nil]
 		found.Addresses = append(found.Addresses, v1.Address{Type: kind, Address: host.Spec.Address})
 	}
+	if hostname := host.Annotations[annotationHostname]; hostname != "" {
+		found.Addresses = append(found.Addresses, v1.Address{Type: corev1.NodeHostName, Address: hostname})
+	}
 	return found
 }
 
