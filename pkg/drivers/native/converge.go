@@ -43,11 +43,15 @@ func (c *cluster) converge(ctx context.Context, maintain bool) error {
 	if c.adoptLocalRestore() {
 		return nil
 	}
+	if c.sideline() {
+		return nil
+	}
 	c.handOverSnapshots(ctx)
 	c.changeEtcd(ctx)
 	if err := c.makePlans(); err != nil {
 		return err
 	}
+	c.noteEtcdAlarm()
 	c.resupply(ctx)
 	if proceed, err := c.takeSafeguard(ctx); !proceed {
 		return err
@@ -56,6 +60,9 @@ func (c *cluster) converge(ctx context.Context, maintain bool) error {
 		return c.explainFailure(err)
 	}
 	c.dismiss()
+	if c.tendEtcdSpace(ctx) {
+		return nil
+	}
 	if maintain && c.state.Restore == nil {
 		c.catchUpSchedule(ctx)
 	}

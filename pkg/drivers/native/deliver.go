@@ -67,7 +67,7 @@ func (c *cluster) sendPlans(ctx context.Context) error {
 	})
 	c.state.Serving = c.state.Serving || c.state.EtcdID != 0 && c.some(func(n *node) bool { return n.process(nodeplan.APIServer).Healthy })
 	for _, n := range due {
-		if c.works(ctx, n) && (!changing || !n.disrupts() || verifier.verifyNode(ctx, n)) {
+		if c.runsPlan(ctx, n) && (!changing || !n.disrupts() || verifier.verifyNode(ctx, n)) {
 			c.confirm(n)
 		}
 	}
@@ -173,8 +173,8 @@ func (c *cluster) deliver(ctx context.Context, n *node) error {
 	return nil
 }
 
-// works reports whether a node runs its plan. A new node must also have registered, and a drained one be back in service.
-func (c *cluster) works(ctx context.Context, n *node) bool {
+// runsPlan reports whether a node runs its plan. A new node must also have registered, and a drained one be back in service.
+func (c *cluster) runsPlan(ctx context.Context, n *node) bool {
 	if n.pending() || n.leaving() {
 		return false
 	}

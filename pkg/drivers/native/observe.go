@@ -65,6 +65,8 @@ func (e *engine) Observe(ctx context.Context, r drivers.Request) (drivers.Observ
 	}
 	c.observeWarnings(&seen)
 	c.observeBinaries(ctx, &seen)
+	seen.MaintenanceDue = seen.MaintenanceDue || sideliningDue(c.nodes)
+	c.observeEtcdSpace(&seen)
 	return seen, nil
 }
 
