@@ -19,6 +19,7 @@ import (
 	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/fate"
+	"slipway.dev/slipway/internal/remedy"
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -73,10 +74,19 @@ func (p *pass) lookAtNode(ctx context.Context) (view nodeView) {
 
 // summarize sets what follows from the instance and the Node.
 func (p *pass) summarize(view nodeView) {
+	p.reportMaintenance()
 	reportReady := p.observeNode(view)
 	if p.machine.Status.FailureReason == "" && !p.reportStopped(view) {
 		reportReady()
 	}
+}
+
+// reportMaintenance copies to the Machine what the Cluster's status says, so that lists of machines show it.
+func (p *pass) reportMaintenance() {
+	m := p.machine
+	inMaintenance := fleet.MemberStatus(p.cluster, m.Name).Maintenance
+	message := "it is in maintenance until `" + remedy.Command(m.Namespace, "node", "resume", m.Name) + "`"
+	conditions.Raise(&m.Status.Conditions, m.Generation, v1.ConditionMaintenance, inMaintenance, "InMaintenance", message)
 }
 
 // observeNode sets what the status says of the Node, and returns what sets the Ready condition to match.
@@ -100,7 +110,7 @@ func (p *pass) observeNode(view nodeView) (report func()) {
 	case view.node == nil && m.Status.NodeRef != nil:
 		p.set(v1.ConditionNodeReady, false, "NodeDeleted", "its Node has been deleted")
 		report = func() {
-			p.step(3, "NodeDeleted", "its Node has been deleted; restart its kubelet or delete the Machine")
+			p.step(3, "NodeDeleted", "its Node has been deleted; waiting for its kubelet to register it again")
 		}
 	case view.node == nil:
 		p.set(v1.ConditionNodeReady, false, "NotJoined", "")
