@@ -70,6 +70,11 @@ func (b *builder) generation() []string {
 	return []string{"SLIPWAY_GENERATION=" + strconv.Itoa(b.cluster.Generation)}
 }
 
+// restartsVariable starts the entry for Node.KubeletRestarts in the kubelet's environment.
+const restartsVariable = "SLIPWAY_KUBELET_RESTARTS="
+
+func countsRestarts(variable string) bool { return strings.HasPrefix(variable, restartsVariable) }
+
 func (b *builder) nodeCertificate() string {
 	return b.certificate("kubelet-client", b.cluster.PKI.Cluster, pki.Subject{CommonName: "system:node:" + b.node.Name, Groups: []string{"system:nodes"}, Client: true})
 }
@@ -130,6 +135,9 @@ func (b *builder) kubelet() {
 		// A kubelet that starts before the API server backs off for longer than that takes.
 		AfterURL: b.apiProbe(apiBalancer),
 		Probe:    &agentapi.Probe{URL: "http://127.0.0.1:10248/healthz"},
+	}
+	if node.KubeletRestarts > 0 {
+		process.Env = append(process.Env, restartsVariable+strconv.Itoa(node.KubeletRestarts))
 	}
 	taints := b.registrationTaints()
 	if len(taints) > 0 {

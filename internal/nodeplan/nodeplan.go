@@ -91,6 +91,8 @@ type Node struct {
 	Founder   bool
 	// Retiring leaves out the API server, so that it takes itself out of the kubernetes Service.
 	Retiring bool
+	// KubeletRestarts restarts the kubelet when it changes. That disturbs nothing, so it is no part of the Definitions.
+	KubeletRestarts int
 	// Running holds the Definitions of the last plan that worked on the node.
 	Running map[string]string
 }
@@ -165,7 +167,7 @@ func (p Plan) Definitions() map[string]string {
 	all := map[string]string{"agent": fmt.Sprintf("%.6x", sha256.Sum256([]byte(p.Agent)))}
 	maps.Copy(all, p.passive)
 	for _, process := range p.Processes {
-		parts := slices.Concat(process.Command, process.Env)
+		parts := slices.Concat(process.Command, slices.DeleteFunc(slices.Clone(process.Env), countsRestarts))
 		for _, program := range p.Programs {
 			if program.Path == process.Command[0] {
 				parts = append(parts, program.SHA256)

@@ -28,6 +28,9 @@ type Member struct {
 	Up bool
 	// Leave means that it should be out.
 	Leave bool
+	// Blocked, if set, is what its own change must wait for outside etcd. It then takes no turn from the others,
+	// since their changes may be what it waits for.
+	Blocked string
 }
 
 // Action is a change to etcd's membership.
@@ -74,6 +77,12 @@ func Holds(members []Member) bool {
 	return up >= Majority(voters)
 }
 
+// Down names the voters that are not up.
+func Down(members []Member) []string {
+	_, _, down := count(members, "")
+	return down
+}
+
 // RefuseRemoval says what the removal of a member must wait for, or "" if it is safe.
 func RefuseRemoval(members []Member, name string) string {
 	voters, up, down := count(members, name)
@@ -92,7 +101,12 @@ func RefuseRemoval(members []Member, name string) string {
 func Next(members []Member) Step {
 	step := Step{Waits: map[string]string{}}
 	take := func(m Member, action Action, target, what string) {
-		if step.Waits[m.Name] = "its turn to change etcd's membership"; step.Action == None {
+		switch {
+		case m.Blocked != "":
+			step.Waits[m.Name] = m.Blocked
+		case step.Action != None:
+			step.Waits[m.Name] = "its turn to change etcd's membership"
+		default:
 			step.Action, step.Member, step.Waits[m.Name] = action, target, what
 		}
 	}
@@ -112,6 +126,7 @@ func Next(members []Member) Step {
 			}
 		}
 	}
+	down := Down(members)
 	learner := slices.IndexFunc(members, func(m Member) bool { return m.Seat == Learner })
 	for _, m := range members {
 		switch {
@@ -124,6 +139,9 @@ func Next(members []Member) Step {
 			take(m, Promote, m.Name, "its etcd learner to catch up")
 		case learner >= 0:
 			step.Waits[m.Name] = "the etcd learner " + members[learner].Name + " to be promoted"
+		case len(down) > 0:
+			// It is asked all the same: etcd may hear from a member whose agent does not answer.
+			take(m, AddLearner, m.Name, "etcd to take it as a learner, which it refuses while "+strings.Join(down, ", ")+" is down")
 		default:
 			take(m, AddLearner, m.Name, "etcd to take it as a learner")
 		}

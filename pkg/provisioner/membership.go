@@ -56,8 +56,8 @@ func (s *pass) gatherMembers() {
 		if !known && (member.Leaving || member.Lost || member.Hold || m.Spec.ProviderID == "" || !reachable) {
 			continue
 		}
-		// Other owners' hooks come first: they may need the node to be a member still.
-		member.Drained = member.Leaving && conditions.True(m.Status.Conditions, v1.ConditionDrained) &&
+		// Other owners' hooks come first: they may need the node to be a member still. A paused Machine is not taken out.
+		member.Drained = member.Leaving && !member.Hold && conditions.True(m.Status.Conditions, v1.ConditionDrained) &&
 			!slices.ContainsFunc(m.Spec.LifecycleHooks.PreTerminate, func(h v1.LifecycleHook) bool { return !isLeaveHook(h) })
 		s.members = append(s.members, member)
 	}

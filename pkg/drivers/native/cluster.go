@@ -188,14 +188,22 @@ func (n *node) staying() bool { return n.joined() && !n.leaving() && !n.member.L
 // settled reports whether those of the staying machines that match have their plans, and else waits for one.
 func (c *cluster) settled(match func(*node) bool) bool {
 	for _, n := range c.nodes {
-		if n.staying() && match(n) && !n.Synced {
-			if n.outcome.Err != nil || n.member.Hold {
-				c.told.Blocked = true
-				c.wait(n.Name + " to answer again, or its Machine to be deleted")
-			}
-			c.wait(n.Name + ": " + cmp.Or(n.outcome.WaitingFor, "its turn"))
-			return false
+		// Keys and versions must not move on without a deleted machine that still serves the cluster.
+		lingers := n.joined() && n.member.Leaving && (n.etcdUp() || n.process(nodeplan.APIServer).Healthy)
+		if n.Synced || !match(n) || !n.staying() && !lingers {
+			continue
 		}
+		switch {
+		case n.leaving():
+			c.told.Blocked = true
+			c.wait(n.Name + " to leave")
+		case n.outcome.Err != nil || n.member.Hold:
+			c.told.Blocked = true
+			c.wait(c.report(blockedBy(n, "the change", n.Name+" to answer again, or its Machine to be deleted")))
+		default:
+			c.wait(n.Name + ": " + cmp.Or(n.outcome.WaitingFor, "its turn"))
+		}
+		return false
 	}
 	return true
 }

@@ -72,6 +72,26 @@ func (v *etcdView) seat(n *node) quorum.Seat {
 	return quorum.Outside
 }
 
+// withKey returns the node with a key, or nil for a member that no machine has.
+func (c *cluster) withKey(key string) *node {
+	if i := slices.IndexFunc(c.nodes, func(n *node) bool { return n.key() == key }); i >= 0 {
+		return c.nodes[i]
+	}
+	return nil
+}
+
+// etcdObstacle says what, apart from etcd's own rules, keeps a machine from joining or leaving it, or "".
+func (c *cluster) etcdObstacle(n *node) string {
+	switch {
+	case n.leaving():
+		// Its API server goes first, while it still has an etcd to sign off in.
+		return c.refuseRetirement(n).what
+	case n.member.Hold:
+		return "its next try"
+	}
+	return ""
+}
+
 // changeEtcd takes at most one step of etcd's membership.
 func (c *cluster) changeEtcd(ctx context.Context) {
 	members, view := c.where(func(n *node) bool { return n.has(v1.RoleEtcd) }), c.viewEtcd()
@@ -89,6 +109,11 @@ func (c *cluster) changeEtcd(ctx context.Context) {
 		return
 	}
 	c.state.EtcdID = view.through.etcd.ClusterID
+	for i, member := range view.members {
+		if n := c.withKey(member.Name); n != nil {
+			view.members[i].Blocked = c.etcdObstacle(n)
+		}
+	}
 	step := quorum.Next(view.members)
 	for _, n := range members {
 		switch seat := view.seat(n); {
@@ -97,7 +122,7 @@ func (c *cluster) changeEtcd(ctx context.Context) {
 		case seat == quorum.Learner && n.EtcdPeers == "":
 			n.EtcdPeers = peers(view.through.etcd.Members, n)
 		case seat == quorum.Outside && n.EtcdVoted && !n.leaving():
-			n.fail(errors.New("etcd no longer has it as a member, and a removed member's data cannot be used again; delete the Machine"))
+			n.fail(errors.New("etcd no longer has it as a member, and a removed member's data cannot be used again, so the machine must be replaced"))
 		}
 		if what := step.Waits[n.key()]; what != "" && !n.gone && (!n.member.Lost || n.member.Drained) {
 			n.etcdWait = what
@@ -123,8 +148,8 @@ func peers(members []agentapi.EtcdMember, learner *node) string {
 
 func (c *cluster) takeEtcdStep(ctx context.Context, view *etcdView, step quorum.Step) {
 	request, through, subject := agentapi.EtcdRequest{MemberID: view.ids[step.Member]}, view.through, view.through
-	if found := c.where(func(n *node) bool { return n.key() == step.Member }); len(found) > 0 {
-		subject = found[0]
+	if n := c.withKey(step.Member); n != nil {
+		subject = n
 	}
 	switch step.Action {
 	case quorum.AddLearner:
@@ -136,18 +161,17 @@ func (c *cluster) takeEtcdStep(ctx context.Context, view *etcdView, step quorum.
 		request.Action, subject = agentapi.EtcdMoveLeader, through
 	case quorum.Remove:
 		request.Action = agentapi.EtcdRemove
-		// Its API server goes first, while it still has an etcd to sign off in.
-		if subject.key() == step.Member && subject.leaving() && c.refuseRetirement(subject) != "" {
-			return
+		// A member that removes itself may stop before it has answered.
+		if others := c.where(func(n *node) bool { return n != subject && n.etcdUp() }); through == subject && len(others) > 0 {
+			through = others[0]
 		}
-	}
-	if subject.member.Hold && !subject.lost() {
-		return
 	}
 	switch _, err := through.agent.Etcd(ctx, request); {
 	case errors.Is(err, agentapi.ErrEtcdNotYet):
 	case err != nil && subject.gone:
 		c.wait(fmt.Sprintf("etcd to remove %s: %v", subject.key(), err))
+	case err != nil && subject.leaving():
+		subject.wait("its removal from etcd: " + err.Error())
 	case err != nil:
 		subject.fail(err)
 	default:

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"slipway.dev/slipway/internal/remedy"
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -33,7 +34,10 @@ func (c *cluster) handOverSnapshots(ctx context.Context) {
 		switch {
 		case own.inProgress == "" && n.OnlyCopy == "":
 		case c.works(ctx, n):
-			n.snapshotWait = cmp.Or(own.inProgress, handOverObstacle(c.request.Cluster, n, r.status(missing).failure))
+			n.snapshotWait = own.inProgress
+			if n.snapshotWait == "" {
+				n.snapshotWait = c.report(handOverObstacle(c.request.Cluster, n, r.status(missing).failure))
+			}
 		case n.OnlyCopy != "" && c.now.Sub(n.HandOverSince) < rescueTime:
 			n.snapshotWait = own.inProgress
 		}
@@ -44,7 +48,7 @@ func (c *cluster) handOverSnapshots(ctx context.Context) {
 func (c *cluster) works(ctx context.Context, n *node) bool {
 	if n.status != nil {
 		// A restore needs no etcd, and so is not delayed by a member that stays for its snapshots.
-		return n.etcd != nil && n.etcd.Healthy || c.state.Restore != nil && c.state.Restore.Stage == gathering
+		return n.etcdUp() || c.state.Restore != nil && c.state.Restore.Stage == gathering
 	}
 	client, err := c.workload()
 	if err != nil {
@@ -55,15 +59,22 @@ func (c *cluster) works(ctx context.Context, n *node) bool {
 }
 
 // handOverObstacle says why a machine still has the only copy of a snapshot, and what ends the wait.
-func handOverObstacle(cluster drivers.Ref, n *node, failure error) string {
+func handOverObstacle(cluster drivers.Ref, n *node, failure error) obstacle {
 	cause := "no other etcd machine can take it yet"
-	remedy := fmt.Sprintf("slipway snapshot delete %s %s -n %s", cluster.Name, n.OnlyCopy, cluster.Namespace)
+	command := remedy.Command(cluster.Namespace, "snapshot", "delete", cluster.Name, n.OnlyCopy)
 	switch {
 	case n.status == nil:
 		cause = "its agent does not answer"
-		remedy = fmt.Sprintf("slipway delete machine %s --abandon -n %s", n.Name, cluster.Namespace)
+		command = remedy.Command(cluster.Namespace, "delete", "machine", n.Name, "--abandon")
 	case failure != nil:
 		cause = failure.Error()
 	}
-	return fmt.Sprintf("the only copy of the snapshot %s to be handed over, but %s; fix that, or give up the snapshot with `%s`", n.OnlyCopy, cause, remedy)
+	what := fmt.Sprintf("the only copy of the snapshot %s to be handed over, but %s; fix that, or give up the snapshot with `%s`", n.OnlyCopy, cause, command)
+	return obstacle{what, v1.Wait{
+		Reason:  reasonOnlySnapshotCopy,
+		Machine: n.Name,
+		Message: fmt.Sprintf("machine %s is being deleted and has the only copy of the snapshot %s, but %s", n.Name, n.OnlyCopy, cause),
+		Remedy:  "fix that, or give up the snapshot",
+		Command: command,
+	}}
 }

@@ -20,7 +20,7 @@ import (
 func (c *cluster) makePlans() error {
 	input := c.planInput()
 	for _, n := range c.nodes {
-		retiring := n.leaving() && n.process(nodeplan.APIServer).PID != 0 && c.refuseToStop(n) == ""
+		retiring := n.leaving() && n.mustSignOff() && !c.refuseToStop(n).exists()
 		if n.status == nil || n.booting || n.member.Hold || n.outcome.Err != nil || (n.Synced || n.leaving()) && !retiring {
 			continue
 		}
@@ -30,6 +30,9 @@ func (c *cluster) makePlans() error {
 			err = c.refuseFiles(n, plan)
 		}
 		switch {
+		case err != nil && retiring:
+			// It then leaves without that plan.
+			n.outcome = drivers.MemberResult{Err: err}
 		case errors.Is(err, release.ErrPulling):
 			n.wait(fmt.Sprintf("Kubernetes %s: %v", c.request.Config.Version, err))
 			if n.joined() || !c.state.Serving {
@@ -41,7 +44,7 @@ func (c *cluster) makePlans() error {
 			n.fail(err)
 		case n.has(v1.RoleEtcd) && n.EtcdPeers == "":
 		case n.EtcdVoted && !n.status.HasEtcdData:
-			n.fail(errors.New("its etcd data is gone, and an empty member must not take its place; delete the Machine, or restore the cluster if it was the only one"))
+			n.fail(errors.New("its etcd data is gone, and an empty member must not take its place; the machine must be replaced, or the cluster restored if etcd has no quorum"))
 		default:
 			n.plan, n.shape = &plan, plan.Shape()
 		}
@@ -62,7 +65,7 @@ func (c *cluster) build(input nodeplan.Cluster, n *node, retiring bool) (plan no
 	wanted := nodeplan.Node{
 		ID: n.member.ID, Name: n.Name, ProviderID: c.providerID(n), Group: n.member.Group, Address: n.Address, Roles: n.Roles, Taints: n.member.Taints,
 		Facts: *n.Facts, Emulated: runs.Emulated, IssuedAt: n.IssuedAt, Lifetime: n.Lifetime, Snapshots: c.snapshotSettings(n, runs),
-		EtcdPeers: n.EtcdPeers, Founder: n.member.ID == c.state.Founder, Retiring: retiring, Running: n.Definitions,
+		EtcdPeers: n.EtcdPeers, Founder: n.member.ID == c.state.Founder, Retiring: retiring, Running: n.Definitions, KubeletRestarts: n.KubeletRestarts,
 	}
 	needed := []string{runs.Version, cmp.Or(runs.Server, runs.Version), runs.Version}
 	if u := c.state.Upgrade; u != nil && u.Stage == nodes {

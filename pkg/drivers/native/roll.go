@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/conditions"
@@ -29,20 +31,37 @@ func (n *node) disrupts() bool {
 }
 
 // nextToRoll picks the nodes whose processes may be restarted, or says what keeps all from it.
-// That is one etcd or control-plane machine, or as many workers of one pool as its budget allows.
 func (c *cluster) nextToRoll(ctx context.Context) (next []*node, blocked string) {
+	next, refusal := c.takeTurns(ctx)
+	unstored := false
+	for _, n := range next {
+		unstored = n.noteWhatIsDown() || unstored
+	}
+	if unstored {
+		c.next("the next machine's turn")
+		return nil, ""
+	}
+	return next, c.report(refusal)
+}
+
+// takeTurns picks one etcd or control-plane machine, or as many workers of one pool as its budget allows.
+func (c *cluster) takeTurns(ctx context.Context) (next []*node, blocked obstacle) {
 	due := c.where((*node).disrupts)
+	// The other workers may be waiting for one whose Node is missing, and only its next plan brings that back.
+	urgent := func(n *node) bool { return n.core() || n.lacksNode() }
+	others := slices.DeleteFunc(slices.Clone(due), urgent)
+	due = append(slices.DeleteFunc(due, func(n *node) bool { return !urgent(n) }), others...)
 	for _, n := range due {
 		underWay := n.status.PlanHash == n.plan.Hash() || (n.Shape == restarting || !n.DrainSince.IsZero() && !n.Maintenance) && c.inTheWayOf(n) == nil
 		if underWay && n.core() {
-			return []*node{n}, ""
+			return []*node{n}, obstacle{}
 		} else if underWay {
 			next = append(next, n)
 		}
 	}
 	waiting := len(due)
 	if due = slices.DeleteFunc(due, c.holds); len(due) == 0 && waiting > 0 {
-		return next, c.request.Hold
+		return next, obstacle{what: c.request.Hold}
 	}
 	// One worker goes alone at first, so that a change which breaks workers breaks one.
 	proven := c.some(func(n *node) bool { return !n.core() && n.Synced && n.staying() })
@@ -50,56 +69,70 @@ func (c *cluster) nextToRoll(ctx context.Context) (next []*node, blocked string)
 		if slices.Contains(next, n) {
 			continue
 		}
-		if !n.core() && blocked != "" || len(next) > 0 && (n.core() || !proven || n.member.Budget.Pool != next[0].member.Budget.Pool || len(next) >= n.member.Budget.MaxUnavailable) {
+		if !n.core() && blocked.exists() || len(next) > 0 && (n.core() || !proven || n.member.Budget.Pool != next[0].member.Budget.Pool || len(next) >= n.member.Budget.MaxUnavailable) {
 			break
 		}
-		refusal := c.refuseDisruption(ctx, n, next, c.drains(n))
-		if refusal == "" && n.core() {
-			return []*node{n}, ""
-		} else if refusal == "" {
+		refusal := c.disruptionObstacle(ctx, n, next, c.drains(n))
+		if !refusal.exists() && n.core() {
+			return []*node{n}, obstacle{}
+		} else if !refusal.exists() {
 			next = append(next, n)
-		} else if blocked == "" {
+		} else if !blocked.exists() {
 			blocked = refusal
 		}
 	}
 	if len(next) > 0 {
-		return next, ""
+		return next, obstacle{}
 	}
-	c.told.Blocked = blocked != ""
+	c.told.Blocked = blocked.exists()
 	return nil, blocked
 }
 
 // holds is true if a node waits for the request's Hold. Going back does not, nor do certificates in the last tenth of their life.
+// Nor does a worker without a Node, which runs nothing that could be disrupted.
 func (c *cluster) holds(n *node) bool {
+	if !n.core() && n.lacksNode() {
+		return false
+	}
 	return c.request.Hold != "" && (!c.request.Fallback || !c.state.Rolled) && c.busy() == "" && n.Expires.Sub(c.now) >= n.Lifetime/10
 }
 
 // refuseDisruption says what must happen before a node is restarted or drained beside some others, or "".
 func (c *cluster) refuseDisruption(ctx context.Context, n *node, beside []*node, drain bool) string {
+	return c.report(c.disruptionObstacle(ctx, n, beside, drain))
+}
+
+func (c *cluster) disruptionObstacle(ctx context.Context, n *node, beside []*node, drain bool) obstacle {
 	if other := c.inTheWayOf(n); other != nil {
-		return fmt.Sprintf("%s to be healthy before %s is restarted", other.Name, n.Name)
+		return blockedBy(other, "the restart of machine "+n.Name, fmt.Sprintf("%s to be healthy before %s is restarted", other.Name, n.Name))
 	}
-	if !drain || n.Maintenance || !n.has(v1.RoleWorker) {
-		return ""
+	if !drain || n.Maintenance || n.lacksNode() || !n.has(v1.RoleWorker) {
+		return obstacle{}
 	}
 	client, err := c.workload()
 	if err != nil {
-		return "the API server: " + err.Error()
+		return obstacle{what: "the API server: " + err.Error()}
 	}
 	// Rollouts draw on the same budget.
 	var away []string
+	var first *node
 	for _, other := range c.nodes {
 		if other == n || !other.has(v1.RoleWorker) || !other.joined() || other.gone || other.member.Budget.Pool != n.member.Budget.Pool {
 			continue
 		}
-		if registered, _ := client.Node(ctx, other.Name); !other.staying() || other.Maintenance || slices.Contains(beside, other) || registered == nil || !workload.Ready(registered) {
-			away = append(away, other.Name)
+		registered, err := client.Node(ctx, other.Name)
+		if err != nil {
+			return obstacle{what: "the API server: " + err.Error()}
+		}
+		if !other.staying() || other.Maintenance || slices.Contains(beside, other) || registered == nil || !workload.Ready(registered) {
+			away, first = append(away, other.Name), cmp.Or(first, other)
 		}
 	}
-	if len(away) >= max(n.member.Budget.MaxUnavailable, 1) {
-		return fmt.Sprintf("%s to be in service, or gone, before %s is drained", conditions.List(away, ", "), n.Name)
+	if len(away) < max(n.member.Budget.MaxUnavailable, 1) {
+		return obstacle{}
 	}
-	return ""
+	what := fmt.Sprintf("%s to be in service, or gone, before %s is drained", conditions.List(away, ", "), n.Name)
+	return blockedBy(first, "the drain of machine "+n.Name, what)
 }
 
 // inTheWayOf returns a machine that is down in a role which a restart of the node would weaken
@@ -119,11 +152,18 @@ func (c *cluster) inTheWayOf(n *node) *node {
 // annotationCordoned marks a Node that Slipway has cordoned. One that a person has is left so.
 const annotationCordoned = "slipway.dev/cordoned"
 
+func cordon(registered *corev1.Node) {
+	if !registered.Spec.Unschedulable {
+		registered.Spec.Unschedulable = true
+		metav1.SetMetaDataAnnotation(&registered.ObjectMeta, annotationCordoned, "true")
+	}
+}
+
 // drain takes one round, and reports whether the node is empty.
 func (c *cluster) drain(ctx context.Context, n *node) (done bool) {
 	budget := n.member.Budget
 	if len(budget.Hooks) > 0 {
-		n.wait("the preDrain hook " + conditions.List(budget.Hooks, ", "))
+		n.wait(c.report(preDrainHooks(n)))
 		return false
 	}
 	if n.DrainSince.IsZero() {
@@ -132,12 +172,11 @@ func (c *cluster) drain(ctx context.Context, n *node) (done bool) {
 	var obstacles []workload.Obstacle
 	client, err := c.workload()
 	if err == nil {
-		err = client.EditNode(ctx, n.Name, func(registered *corev1.Node) {
-			if !registered.Spec.Unschedulable {
-				registered.Spec.Unschedulable = true
-				metav1.SetMetaDataAnnotation(&registered.ObjectMeta, annotationCordoned, "true")
-			}
-		})
+		err = client.EditNode(ctx, n.Name, cordon)
+	}
+	if apierrors.IsNotFound(err) {
+		// Its Node has been deleted, so there is nothing to drain.
+		return true
 	}
 	if err == nil && !budget.NoDrain {
 		obstacles, err = client.Drain(ctx, n.Name)
@@ -148,7 +187,7 @@ func (c *cluster) drain(ctx context.Context, n *node) (done bool) {
 	case len(obstacles) == 0, budget.DrainTimeout > 0 && c.now.Sub(n.DrainSince) > budget.DrainTimeout:
 		return true
 	default:
-		n.wait(workload.Describe(obstacles))
+		n.wait(c.report(podsInTheWay(n, obstacles)))
 	}
 	return false
 }

@@ -19,6 +19,7 @@ const askTimeout = 10 * time.Second
 
 // survey asks the nodes that may have work, and the etcd and control-plane machines, on which every decision rests.
 func (c *cluster) survey(ctx context.Context) {
+	missing := c.findMissingNodes(ctx)
 	each(c.where(func(n *node) bool { return n.core() || !n.Synced && !n.leaving() && !n.member.Hold }), func(n *node) {
 		// A node that has its plan and is down has no work to fail at.
 		if err := c.ask(ctx, n); err != nil && !n.Synced && !n.leaving() && !n.member.Hold {
@@ -28,6 +29,9 @@ func (c *cluster) survey(ctx context.Context) {
 			n.runBootstrap(ctx)
 		}
 	})
+	for _, n := range missing {
+		c.reregister(ctx, n)
+	}
 }
 
 // runBootstrap reports a failure as the machine's own, which is tried again after its delay.
