@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"slipway.dev/slipway/internal/quorum"
 )
@@ -14,9 +15,15 @@ type Member struct {
 	Outdated bool
 	// Healthy is true if it has joined and all that its roles call for works.
 	Healthy bool
+	// Confirmed is true once the engine has seen all of that work.
+	Confirmed bool
 	// Voter is true if it has joined, and so may count towards etcd's quorum.
-	Voter  bool
+	Voter bool
+	// Up is true if its etcd member answers as a voter, whatever its Node does.
+	Up     bool
 	Leader bool
+	// FailedSince is set while the engine says that a replacement would repair it.
+	FailedSince time.Time
 	// Condemned is why the health check wants it replaced, or "".
 	Condemned string
 }
@@ -43,6 +50,8 @@ type Move struct {
 	Delete string
 	// Held names the machine that would go next, but for the volumes that it holds.
 	Held string
+	// Irreplaceable names an unhealthy machine that stays because it is the last of its kind.
+	Irreplaceable string
 	// Reason is why it acts, or what it waits for. It is empty when all is as it should be.
 	Reason string
 }
@@ -65,12 +74,7 @@ func NextMove(plane ControlPlane) Move {
 	outdated := count(active, func(m Member) bool { return m.Outdated })
 	surplus := len(active) - plane.Replicas
 	if plane.Restoring {
-		if i := slices.IndexFunc(active, func(m Member) bool { return m.Missing }); i >= 0 {
-			return Move{Delete: active[i].Name, Reason: "its instance is gone, and the cluster is being restored"}
-		} else if surplus < 0 {
-			return Move{Create: -surplus, Reason: "the cluster is being restored"}
-		}
-		return Move{Reason: "the restore"}
+		return restoreMove(active, surplus)
 	}
 	if !plane.Initialized {
 		switch {
@@ -81,11 +85,18 @@ func NextMove(plane ControlPlane) Move {
 		}
 	}
 	unwell := slices.DeleteFunc(slices.Clone(active), func(m Member) bool { return m.Healthy })
+	slices.SortStableFunc(unwell, func(a, b Member) int { return first(plane.blocksJoins(a), plane.blocksJoins(b)) })
+	mayGrow := !slices.ContainsFunc(unwell, plane.blocksGrowth)
+	// This does not wait for a member that is leaving, which may be unable to until it is replaced.
+	if surplus < 0 && mayGrow && plane.hasData() {
+		return Move{Create: 1, Reason: fmt.Sprintf("it has %d of %d machines", len(active), plane.Replicas)}
+	}
 	held := ""
 	for _, m := range unwell {
 		// The surge of a roll is given the time to join.
 		reason := m.Condemned
-		if !m.Voter && m.Outdated || surplus > 0 && (m.Outdated || outdated == 0) {
+		neverWorked := !m.Voter || !m.Confirmed && !m.Ready
+		if neverWorked && m.Outdated || surplus > 0 && (m.Outdated || outdated == 0) {
 			reason = "it is unhealthy and no longer wanted"
 		}
 		if reason != "" && m.HoldsData {
@@ -95,16 +106,22 @@ func NextMove(plane ControlPlane) Move {
 		}
 	}
 	leaving := slices.IndexFunc(plane.Members, func(m Member) bool { return m.Deleting })
+	// The new template may be what repairs them.
+	replaceable := func(m Member) bool { return m.Outdated && !m.Unseen && !m.HoldsData }
+	correcting := mayGrow && surplus == 0 && leaving < 0 && count(unwell, replaceable) == len(unwell)
 	switch {
+	case len(unwell) > 0 && correcting && plane.Hold == "":
+		return Move{Create: 1, Reason: unwell[0].Name + " is unhealthy and outdated"}
 	case len(unwell) > 0 && unwell[0].Condemned != "":
-		return Move{Reason: fmt.Sprintf("%s before %s is replaced", cmp.Or(plane.refuse(unwell[0]), "the cluster to be seen"), unwell[0].Name)}
+		move := Move{Reason: fmt.Sprintf("%s before %s is replaced", cmp.Or(plane.refuse(unwell[0]), "the cluster to be seen"), unwell[0].Name)}
+		if len(plane.Members) == 1 && unwell[0].Up {
+			move.Irreplaceable = unwell[0].Name
+		}
+		return move
 	case len(unwell) > 0:
 		return Move{Held: held, Reason: unwell[0].Name + " to be healthy"}
-	case surplus < 0 && !plane.Relieved && count(plane.Members, func(m Member) bool { return m.Healthy }) == 0:
-		return Move{Reason: "a restore: the cluster has held data, and no member is left that has it"}
 	case surplus < 0:
-		// This does not wait for a member that is leaving, which may be unable to until it is replaced.
-		return Move{Create: 1, Reason: fmt.Sprintf("it has %d of %d machines", len(active), plane.Replicas)}
+		return Move{Reason: "a restore: the cluster has held data, and no member is left that has it"}
 	case leaving >= 0:
 		return Move{Reason: plane.Members[leaving].Name + " to leave"}
 	case (surplus > 0 || outdated > 0 && plane.Hold == "") && active[0].HoldsData:
@@ -119,24 +136,61 @@ func NextMove(plane ControlPlane) Move {
 	return Move{}
 }
 
+// restoreMove provides the machines that a restore waits for. No quorum counts.
+func restoreMove(active []Member, surplus int) Move {
+	for _, m := range active {
+		if m.Missing {
+			return Move{Delete: m.Name, Reason: "its instance is gone, and the cluster is being restored"}
+		}
+		if m.Condemned != "" {
+			return Move{Delete: m.Name, Reason: m.Condemned + ", and the restore waits for it"}
+		}
+	}
+	if surplus < 0 {
+		return Move{Create: -surplus, Reason: "the cluster is being restored"}
+	}
+	return Move{Reason: "the restore"}
+}
+
+// blocksGrowth is true of an unhealthy member beside which no machine is added: one that is still joining, or that would keep it from joining.
+func (plane ControlPlane) blocksGrowth(m Member) bool {
+	return !m.Confirmed || plane.blocksJoins(m)
+}
+
+// hasData reports whether a new machine would find the cluster's data.
+func (plane ControlPlane) hasData() bool {
+	return plane.Relieved || plane.hasQuorum() || slices.ContainsFunc(plane.Members, func(m Member) bool { return m.Healthy })
+}
+
+func (plane ControlPlane) voters() (voters []quorum.Member) {
+	for _, m := range plane.Members {
+		if m.Voter {
+			voters = append(voters, quorum.Member{Name: m.Name, Seat: quorum.Voter, Up: m.Up})
+		}
+	}
+	return voters
+}
+
+// hasQuorum goes by etcd: a leader steps down within seconds of losing its quorum.
+func (plane ControlPlane) hasQuorum() bool {
+	return quorum.Holds(plane.voters()) || slices.ContainsFunc(plane.Members, func(m Member) bool { return m.Leader })
+}
+
 // refuse says what the deletion of a member must wait for, or "".
 func (plane ControlPlane) refuse(victim Member) string {
-	if !victim.Voter {
+	switch {
+	case !victim.Voter:
 		return ""
-	}
-	if !plane.Etcd {
+	case !plane.Etcd:
 		if !slices.ContainsFunc(plane.Members, func(m Member) bool { return m.Healthy && m.Name != victim.Name }) {
 			return "another API server to be healthy"
 		}
 		return ""
+	case !victim.Up && plane.hasQuorum():
+		// The quorum does not rest on it.
+		return ""
 	}
-	var voters []quorum.Member
-	for _, m := range plane.Members {
-		if m.Voter {
-			voters = append(voters, quorum.Member{Name: m.Name, Seat: quorum.Voter, Up: m.Healthy})
-		}
-	}
-	return quorum.RefuseRemoval(voters, victim.Name)
+	return quorum.RefuseRemoval(plane.voters(), victim.Name)
 }
 
 func inZone(members []Member, zone string) int {

@@ -41,6 +41,7 @@ func (w *planeWorld) find(name string) *member {
 // report is the only way that the ControlPlane learns anything, so its reads are stale.
 func (m *member) report() {
 	m.seen.Voter, m.seen.Healthy, m.seen.Leader, m.seen.Condemned = m.Seat == quorum.Voter, m.Seat == quorum.Voter && m.Up, m.Leader, ""
+	m.seen.Confirmed, m.seen.Up = m.seen.Voter, m.seen.Healthy
 	if !m.Up {
 		m.seen.Condemned = "it is down"
 	}

@@ -44,6 +44,8 @@ type Verdict struct {
 	Replace []Replacement
 	// Held says why unhealthy machines are left alone.
 	Held string
+	// Stalled is true if that lasts until a person acts, or machines recover.
+	Stalled bool
 	// HoldingData names the unhealthy machines that are left alone because of their volumes.
 	HoldingData []string
 	// Recheck, if positive, is when time alone changes the verdict.
@@ -59,6 +61,9 @@ func (v *Verdict) recheck(after time.Duration) {
 // diagnose says why a machine is unhealthy, or "" if it is not or not yet.
 func (h Health) diagnose(m Machine, verdict *Verdict) string {
 	since, limit, what := m.Since, defaultNotReadyTimeout, "its Node has not been Ready for %s"
+	if m.Failed {
+		what = "its etcd member or a control-plane component has been down for %s"
+	}
 	if h.Check.NotReadyTimeout != nil {
 		limit = h.Check.NotReadyTimeout.Duration
 	}
@@ -111,6 +116,7 @@ func Judge(h Health) (verdict Verdict) {
 	tolerated, _ := intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(h.Check.MaxUnhealthy, intstr.FromString("40%")), len(active), true)
 	if down > tolerated {
 		verdict.Held = fmt.Sprintf("%d of %d machines are unhealthy, more than maxUnhealthy allows, so none is replaced", down, len(active))
+		verdict.Stalled = true
 		return verdict
 	}
 	slots := 1
@@ -125,10 +131,12 @@ func Judge(h Health) (verdict Verdict) {
 		switch wait := h.Retries.Last.Add(firstRetry << min(h.Retries.Count, maxRetries) / 2).Sub(h.Now); {
 		case !candidate.Joined && h.Retries.Count >= maxRetries:
 			verdict.Held = fmt.Sprintf("%d replacements in a row did not join, so no more are tried; correct the machine's config, or delete %s", h.Retries.Count, candidate.Name)
+			verdict.Stalled = true
 		case !candidate.Joined && h.Retries.Count > 0 && wait > 0:
 			verdict.Held = fmt.Sprintf("the last replacement did not join either, so %s is replaced after a pause", candidate.Name)
 			verdict.recheck(wait)
-		case len(verdict.Replace) >= slots:
+		// The replacements that have the slots cannot finish before such a machine has gone.
+		case len(verdict.Replace) >= slots && !candidate.BlocksJoins:
 			verdict.Held = candidate.Name + " is replaced once the machines before it are"
 		default:
 			verdict.Replace = append(verdict.Replace, candidate)

@@ -35,6 +35,10 @@ type Machine struct {
 	// Ready is true while its Node is. Since is when that last changed.
 	Ready bool
 	Since time.Time
+	// Failed is true if it counts as not Ready because its etcd member or a control-plane component is down.
+	Failed bool
+	// BlocksJoins is true if no new machine can join until it has recovered or gone.
+	BlocksJoins bool
 	// Available is true once it has been Ready for long enough.
 	Available bool
 	// Unseen is true while its cluster cannot be seen, so that nothing is known of its Node.

@@ -57,6 +57,8 @@ type pass struct {
 	after   time.Duration
 	// heldMachines would be deleted now, but for the volumes on their nodes.
 	heldMachines []string
+	// stalled is true if remediation has stopped, and irreplaceable if it would replace the only member.
+	stalled, irreplaceable bool
 }
 
 func (p *pass) selector() metav1.LabelSelector { return fleet.ControlPlaneSelector(p.plane.Name) }
@@ -75,6 +77,10 @@ func (p *pass) change(ctx context.Context) (err error) {
 			reason, message = v1.ReasonError, err.Error()
 		} else if len(p.heldMachines) > 0 {
 			reason, message = v1.ReasonLocalVolumes, p.DescribeHeld(plane.Namespace, p.heldMachines)
+		} else if p.irreplaceable {
+			reason = fleet.ReasonOnlyMemberUnhealthy
+		} else if p.stalled && message != "" {
+			reason = fleet.ReasonRemediationStopped
 		} else if message != "" {
 			reason = "Changing"
 		}
@@ -93,9 +99,13 @@ func (p *pass) move(ctx context.Context) (message string, err error) {
 	if err != nil {
 		return "", err
 	}
-	views, members := p.Members(p.cluster, plane, machines)
-	healer := fleet.Healer{Env: p.Env, Cluster: p.cluster, Owner: &plane.ObjectMeta, Check: plane.Spec.HealthCheck, Template: template}
-	verdict := healer.Judge(ctx, views)
+	_, members := p.Members(p.cluster, plane, machines)
+	input := rollout.ControlPlane{
+		Replicas: int(*plane.Spec.Replicas), Etcd: template.Spec.HasRole(v1.RoleEtcd), Members: members,
+		Initialized: fate.Initialized(p.cluster), Relieved: p.relieved(), Restoring: fleet.Restoring(p.cluster),
+	}
+	healer := fleet.Healer{Env: p.Env, Cluster: p.cluster, Owner: &plane.ObjectMeta, Check: plane.Spec.HealthCheck, Template: template, DuringRestore: true}
+	verdict := healer.Judge(ctx, input.HealthView())
 	p.after = verdict.Recheck
 	for _, victim := range verdict.Replace {
 		members[slices.IndexFunc(members, func(m rollout.Member) bool { return m.Name == victim.Name })].Condemned = victim.Reason
@@ -105,15 +115,14 @@ func (p *pass) move(ctx context.Context) (message string, err error) {
 		hold = cmp.Or(hold, p.cluster.Status.Members[i].Name+" to be back in service")
 	}
 	p.after = fleet.Soonest(p.after, again)
-	move := rollout.NextMove(rollout.ControlPlane{
-		Replicas: int(*plane.Spec.Replicas), Etcd: template.Spec.HasRole(v1.RoleEtcd), Members: members,
-		Initialized: fate.Initialized(p.cluster), Relieved: p.relieved(), Restoring: fleet.Restoring(p.cluster), Hold: hold,
-	})
+	input.Hold = hold
+	move := rollout.NextMove(input)
+	p.stalled, p.irreplaceable = verdict.Stalled, move.Irreplaceable != ""
 	p.heldMachines = verdict.HoldingData
 	if move.Held != "" && !slices.Contains(p.heldMachines, move.Held) {
 		p.heldMachines = append(p.heldMachines, move.Held)
 	}
-	if healer.Record(views, slices.DeleteFunc(verdict.Replace, func(r rollout.Replacement) bool { return r.Name != move.Delete })) {
+	if healer.Record(healthy(members), slices.DeleteFunc(verdict.Replace, func(r rollout.Replacement) bool { return r.Name != move.Delete })) {
 		if err := p.ControlPlanes.Save(ctx, plane); err != nil {
 			return "", err
 		}
@@ -141,6 +150,16 @@ func (p *pass) move(ctx context.Context) (message string, err error) {
 		}
 	}
 	return message, nil
+}
+
+// healthy returns the members that work. A Ready Node alone does not show that a replacement has succeeded.
+func healthy(members []rollout.Member) (views []rollout.Machine) {
+	for _, member := range members {
+		if member.Healthy {
+			views = append(views, member.Machine)
+		}
+	}
+	return views
 }
 
 // relieved reports whether the cluster's data is safe on machines that are not this ControlPlane's.

@@ -16,6 +16,14 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
+// The reasons of a group's Ready condition while remediation leaves unhealthy machines to a person.
+const (
+	// ReasonRemediationStopped means that too many machines are unhealthy, or that too many replacements have failed.
+	ReasonRemediationStopped = "RemediationStopped"
+	// ReasonOnlyMemberUnhealthy means that the machine to replace is etcd's only member.
+	ReasonOnlyMemberUnhealthy = "OnlyMemberUnhealthy"
+)
+
 // annotationRetries keeps the backoff of failed replacements across restarts.
 const annotationRetries = "slipway.dev/failed-replacements"
 
@@ -35,6 +43,8 @@ type Healer struct {
 	Owner    *metav1.ObjectMeta
 	Check    *v1.HealthCheck
 	Template v1.MachineTemplate
+	// DuringRestore is true if the machines are described in a way that holds while the API is stopped.
+	DuringRestore bool
 }
 
 func (h Healer) retries() rollout.Retries {
@@ -60,7 +70,7 @@ func (h Healer) Judge(ctx context.Context, machines []rollout.Machine) rollout.V
 	switch {
 	case !enabled || provisioned.Status != metav1.ConditionTrue:
 		return rollout.Verdict{}
-	case Restoring(h.Cluster):
+	case Restoring(h.Cluster) && !h.DuringRestore:
 		return rollout.Verdict{Held: "no machine is replaced for its health during a restore"}
 	case h.Cluster.Spec.Network.Plugin == v1.NetworkNone && (h.Cluster.Status.Nodes == nil || h.Cluster.Status.Nodes.Ready == 0):
 		return rollout.Verdict{Held: "no machine is replaced until the cluster has a network plugin"}

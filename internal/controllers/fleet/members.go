@@ -24,13 +24,25 @@ func (e Env) Members(cluster *v1.Cluster, plane *v1.ControlPlane, machines []*v1
 	views, _ = e.View(machines, 0)
 	for i, view := range views {
 		status := MemberStatus(cluster, view.Name)
-		members = append(members, rollout.Member{
+		up := status.Etcd == v1.EtcdVoter || status.Etcd == v1.EtcdLeader
+		// A deleted Machine may outlast its member, as when its volumes hold it.
+		left := view.Deleting && !listed(cluster, view.Name)
+		member := rollout.Member{
 			Machine: view, Outdated: machines[i].Labels[LabelTemplateHash] != Hash(plane.Spec.Template),
-			Healthy: status.Healthy && view.Ready, Voter: status.Joined || status.Etcd == v1.EtcdVoter || status.Etcd == v1.EtcdLeader || view.Joined && status.Etcd == "",
-			Leader: status.Etcd == v1.EtcdLeader,
-		})
+			Healthy: status.Healthy && view.Ready, Confirmed: status.Joined,
+			Voter: status.Joined || up || view.Joined && status.Etcd == "" && !left,
+			Up:    up, Leader: status.Etcd == v1.EtcdLeader,
+		}
+		if status.FailedSince != nil {
+			member.FailedSince = status.FailedSince.Time
+		}
+		members = append(members, member)
 	}
 	return views, members
+}
+
+func listed(cluster *v1.Cluster, name string) bool {
+	return cluster != nil && slices.ContainsFunc(cluster.Status.Members, func(m v1.MemberStatus) bool { return m.Name == name })
 }
 
 // Restoring reports whether a cluster's data is being replaced by a snapshot's. The cluster may be nil.

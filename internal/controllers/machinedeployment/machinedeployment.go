@@ -60,6 +60,8 @@ type pass struct {
 	pool *v1.MachineDeployment
 	// waitingFor is the rollout's word, and held the health check's.
 	waitingFor, held string
+	// stalled is true if remediation has stopped.
+	stalled bool
 	// heldMachines would be deleted now, but for the volumes on their nodes.
 	heldMachines []string
 	// hold is what the cluster has its rollouts wait for.
@@ -111,6 +113,7 @@ func (p *pass) heal(ctx context.Context, cluster *v1.Cluster) (err error) {
 	if p.held, p.after = verdict.Held, fleet.Soonest(p.after, verdict.Recheck); p.held != "" {
 		p.after = fleet.Soonest(p.after, 15*time.Second)
 	}
+	p.stalled = verdict.Stalled
 	p.heldMachines = append(p.heldMachines, verdict.HoldingData...)
 	if healer.Record(views, verdict.Replace) {
 		if err := p.MachineDeployments.Save(ctx, p.pool); err != nil {
@@ -145,6 +148,9 @@ func (p *pass) report(reason, message string) {
 		reason, message = "Scaling", fmt.Sprintf("%d of %d machines are available", status.AvailableReplicas, wanted)
 		if outdated && p.waitingFor != "" && !pool.Spec.Paused {
 			reason, message = "RollingOut", fmt.Sprintf("%d of %d machines are updated; waiting for %s", updated, wanted, p.waitingFor)
+		}
+		if reason == "Scaling" && p.stalled {
+			reason = fleet.ReasonRemediationStopped
 		}
 		if reason == "RollingOut" && p.hold != "" {
 			reason = "Held"
