@@ -29,6 +29,8 @@ type copier struct {
 	last, next map[string]string
 	// cautious puts off the fields whose change disrupts.
 	cautious bool
+	// correcting lets a new machine config through all the same.
+	correcting bool
 }
 
 // copyRisky is copyField for a change that disrupts if risky is true.
@@ -53,7 +55,7 @@ func (c copier) template(to *v1.MachineSpec, machine v1.MachineConfig, options v
 	// A new credential replaces no machine, and may be what a repair is waiting for.
 	recredited := to.MachineConfig
 	recredited.CredentialSecret = machine.CredentialSecret
-	copyRisky(c, "machine", &to.MachineConfig, machine, !equality.Semantic.DeepEqual(recredited, machine))
+	copyRisky(c, "machine", &to.MachineConfig, machine, !c.correcting && !equality.Semantic.DeepEqual(recredited, machine))
 	copyField(c, "labels", &to.Labels, options.Labels)
 	copyRisky(c, "taints", &to.Taints, options.Taints, evicts(to.Taints, options.Taints))
 	copyField(c, "drain", &to.Drain, options.Drain)
@@ -78,11 +80,10 @@ func (s *pass) strategyOf(part *v1.MachineDeployment) v1.Strategy {
 
 // restamp starts the replacement of a pool's machines once an upgrade has come to them, if that is how the pool upgrades.
 func (s *pass) restamp(pool *v1.MachineDeployment) bool {
-	state, template := s.state, &pool.Spec.Template.Metadata
-	if s.described != nil || pool.Spec.Strategy.Upgrade != v1.UpgradeReplace || state.Applied == nil || !s.underWay() ||
-		state.NodeVersion != state.Attempt.Config.Version || state.NodeVersion == state.Applied.Config.Version {
+	if s.described != nil || !s.upgradesByReplacementNow(pool) {
 		return false
 	}
+	template := &pool.Spec.Template.Metadata
 	left := slices.ContainsFunc(s.machines(), func(m *v1.Machine) bool {
 		own := s.poolOf(m)
 		return own != nil && own.Name == pool.Name && m.DeletionTimestamp == nil && s.behind(m) &&
@@ -108,7 +109,7 @@ func drop[T lifecycle.Object](ctx context.Context, s *pass, parts *lifecycle.Kin
 			s.described.later = append(s.described.later, v1.Action{Verb: v1.VerbDelete, Target: g.target, Reason: "it has left the spec"})
 		}
 	}
-	if s.described != nil || s.cautious() {
+	if s.described != nil || s.cautiousWith(part) {
 		return nil
 	}
 	return parts.Delete(ctx, part, metav1.DeletePropagationForeground)
@@ -241,7 +242,8 @@ func syncPart[T lifecycle.Object](ctx context.Context, s *pass, parts *lifecycle
 		return nil
 	default:
 		part = stored.DeepCopyObject().(T)
-		c.last, c.cautious = copied(part), s.cautious()
+		c.last, c.cautious = copied(part), s.cautiousWith(part)
+		c.correcting = c.cautious && s.plan == nil && s.unsettled(part)
 	}
 	fill(part, c)
 	if s.described != nil {

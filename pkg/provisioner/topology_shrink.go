@@ -57,8 +57,8 @@ func (s *pass) removePools(ctx context.Context, workers capacity) error {
 			}
 			continue
 		}
-		if s.cautious() {
-			return nil
+		if s.cautiousWith(pool) {
+			continue
 		}
 		if lacking := workers.lacking(pool); lacking != "" {
 			s.wait(v1.ReasonPoolCapacity, fmt.Sprintf("%s before pool %s is removed; `slipway delete pool %[2]s -n %s` removes it now", lacking, pool.Name, pool.Namespace))
