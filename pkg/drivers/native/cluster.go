@@ -229,7 +229,9 @@ func (c *cluster) planInput() nodeplan.Cluster {
 	input.EndpointHost, _, _ = net.SplitHostPort(c.request.Endpoint)
 	input.NodeNetworks = c.nodeNetworks()
 	for _, n := range c.serving(v1.RoleControlPlane) {
-		input.APIServers = append(input.APIServers, n.Address)
+		if !n.Sidelined {
+			input.APIServers = append(input.APIServers, n.Address)
+		}
 	}
 	for _, n := range c.serving(v1.RoleEtcd) {
 		input.EtcdServers = append(input.EtcdServers, n.Address)
