@@ -25,7 +25,7 @@ const (
 	pollEvery = time.Second
 )
 
-var errCutOff = drivers.InvalidConfig(errors.New("its Create was cut off, and such a driver may make a second cluster if it is asked again; delete at the provider what it has made, then run `slipway retry`"))
+var errCutOff = drivers.InvalidConfig(errors.New("its Create was cut off, and such a driver may make a second cluster if it is asked again; delete at the provider what it has made, and then retry"))
 
 // state is the engine's, in the cluster's state Secret.
 type state struct {

@@ -83,7 +83,8 @@ func OfFailure(cluster *v1.Cluster, failure *store.Failure) Report {
 	switch {
 	case !failure.NextRetry.IsZero():
 		wait.Remedy, wait.Command = "Fix the cause and retry, or change the spec, which is tried at once.", retry
-	case failure.Process != nil:
+	// A refusal of the spec itself is not stored, has no start, and would only be repeated.
+	case !failure.Since.IsZero():
 		wait.Remedy = "Correct the spec, or undo the edit. If the fault was not in the spec, fix it and run `" + retry + "`."
 	default:
 		wait.Remedy = "Correct the spec, or undo the edit."

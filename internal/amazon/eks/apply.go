@@ -48,7 +48,7 @@ func (c *call) apply(ctx context.Context) error {
 		}
 		if c.state.Failed != c.state.ARN {
 			c.state.Failed = c.state.ARN
-			return amazon.Invalid("EKS could not create the cluster (%s); `slipway retry` deletes it and starts again", strings.Join(view{cluster: cluster}.problems(s), "; "))
+			return amazon.Invalid("EKS could not create the cluster (%s); a retry deletes it and starts again", strings.Join(view{cluster: cluster}.problems(s), "; "))
 		}
 		_, err := c.api.DeleteCluster(ctx, &sdk.DeleteClusterInput{Name: c.name})
 		return c.started(ctx, "delete the cluster that failed", err)
@@ -224,7 +224,7 @@ func (c *call) converge(ctx context.Context, s spec, cluster *types.Cluster, upk
 	switch {
 	case next.failed != "" && c.state.Failed != next.Target:
 		c.state.Failed = next.Target
-		return amazon.Invalid("%s; mend that, and use `slipway retry`", next.failed)
+		return amazon.Invalid("%s; fix that, and then retry", next.failed)
 	case next.blocked != "":
 		return errors.New(next.blocked)
 	case next.Disruptive && c.request.Hold != "":
@@ -278,7 +278,7 @@ func (c *call) follow(ctx context.Context) error {
 			causes = append(causes, fmt.Sprintf("%s: %s", cause.ErrorCode, aws.ToString(cause.ErrorMessage)))
 		}
 		// Another try would drain the nodes again, so it is a person's to ask for.
-		return amazon.Invalid("EKS could not %s (%s); mend that, and use `slipway retry`", u.What, strings.Join(causes, "; "))
+		return amazon.Invalid("EKS could not %s (%s); fix that, and then retry", u.What, strings.Join(causes, "; "))
 	case answer.Update.Status != types.UpdateStatusSuccessful:
 		return c.wait("EKS to %s", u.What)
 	}

@@ -17,6 +17,7 @@ import (
 	"slipway.dev/slipway/internal/admission"
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/client"
+	"slipway.dev/slipway/internal/remedy"
 	"slipway.dev/slipway/internal/tunnel"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -121,7 +122,8 @@ func (d *driver) Delete(ctx context.Context, m drivers.Machine) (drivers.Progres
 	if conn, err := d.tunnels.Dial(ctx, m.Ref, "leave"); err == nil {
 		_ = conn.Close()
 	}
-	return drivers.Wait(2*time.Second, "its host to report that it is clean (see "+agentapi.DataDir+"/leave.log there); if it is gone for good, use `slipway delete --abandon`"), nil
+	abandon := remedy.Command(m.Namespace, "delete", "machine", m.Name, "--abandon")
+	return drivers.Wait(2*time.Second, "its host to report that it is clean (see "+agentapi.DataDir+"/leave.log there); if it is gone for good, use `"+abandon+"`"), nil
 }
 
 func (d *driver) DialAgent(ctx context.Context, m drivers.Machine, _ drivers.AgentSource) (net.Conn, error) {

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"slipway.dev/slipway/internal/remedy"
 	"slipway.dev/slipway/internal/snapshot"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -73,7 +74,8 @@ func (u *upgrade) final() bool {
 
 func (c *cluster) wayBack() string {
 	u := c.state.Upgrade
-	return fmt.Sprintf("only `slipway snapshot restore %s %s` goes back to %s, and that loses all writes since", c.request.Cluster.Name, u.Snapshot, u.From)
+	restore := remedy.Command(c.request.Cluster.Namespace, "snapshot", "restore", c.request.Cluster.Name, u.Snapshot)
+	return fmt.Sprintf("only `%s` goes back to %s, and that loses all writes since", restore, u.From)
 }
 
 func (c *cluster) admitVersion() error {
