@@ -4,6 +4,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/fate"
 	"slipway.dev/slipway/internal/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -21,6 +22,12 @@ func OfPool(pool *v1.MachineDeployment) (Report, bool) {
 
 // OfControlPlane returns what holds up a control plane as a whole.
 func OfControlPlane(plane *v1.ControlPlane) (Report, bool) {
+	ready := conditions.Get(plane.Status.Conditions, v1.ConditionReady)
+	if ready.Reason == fleet.ReasonOnlyMemberUnhealthy && len(plane.Status.Members) == 1 {
+		only := plane.Status.Members[0].Name
+		return groupNeeds(ready.Reason, "machine "+only+" is unhealthy, and remediation does not replace etcd's only member",
+			"Repair it, or delete it. It keeps the data until its replacement has joined.", remedy.Command(plane.Namespace, "delete", "machine", only)), true
+	}
 	return ofGroup("control plane", "controlplanes.slipway.dev", plane, plane.Status.Conditions)
 }
 
@@ -36,6 +43,9 @@ func ofGroup(kind, resource string, group metav1.Object, list []metav1.Condition
 		return groupNeeds("InvalidGroupConfiguration", name+": "+ready.Message, "Correct its spec.", ""), true
 	case ready.Reason == "ProgressDeadlineExceeded":
 		return groupNeeds(ready.Reason, name+": "+ready.Message, "Fix what the message names, or undo the edit.", ""), true
+	case ready.Reason == fleet.ReasonRemediationStopped:
+		const todo = "Repair the unhealthy machines or correct the machine config. Remediation goes on once fewer are unhealthy, or you can delete their Machines."
+		return groupNeeds(ready.Reason, name+": "+ready.Message, todo, ""), true
 	case ready.Reason == v1.ReasonError:
 		wait := v1.Wait{Reason: "GroupError", Message: name + ": " + ready.Message, Remedy: "Fix the cause. Slipway retries by itself."}
 		return Report{Wait: wait, Patience: errorPatience}, true

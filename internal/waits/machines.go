@@ -2,6 +2,7 @@ package waits
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -108,7 +109,11 @@ func OfHealth(m *v1.Machine) (Report, bool) {
 	return Report{}, false
 }
 
+// stepCount starts the message of a Machine's Ready condition, and is no part of a cause.
+var stepCount = regexp.MustCompile(`^\d of \d: `)
+
 func about(m *v1.Machine, reason, cause, todo, command string) Report {
+	cause = stepCount.ReplaceAllString(cause, "")
 	wait := v1.Wait{Reason: reason, Message: "machine " + m.Name + ": " + cause, Machine: m.Name, Remedy: todo, Command: command}
 	return Report{Wait: wait, Patience: machinePatience}
 }
