@@ -110,6 +110,9 @@ func (s *pass) operate(ctx context.Context) (called bool, err error) {
 	case next.Spec.Machine != "" && s.window != "":
 	case s.underWay() && s.state.Busy == "" && next.Status.Phase != v1.OperationRunning:
 		next, obstacle = nil, "the change that is under way"
+		if s.window != "" {
+			obstacle = "an unfinished change, which is held until " + s.window
+		}
 	}
 	for _, o := range open {
 		if next != nil {
@@ -234,7 +237,8 @@ func (s *pass) resume(ctx context.Context, operator drivers.Operator, o *v1.Oper
 func (s *pass) keepRestored(version string) {
 	applied := *s.running()
 	applied.Hash, applied.Target, applied.Config.Version = digest(s.state.Salt, applied.Hash), "", version
-	s.state.Applied, s.state.Attempt, s.state.Restored = &applied, nil, true
+	s.state.Applied, s.state.Attempt = &applied, nil
+	s.state.VersionHold = newVersionHold(s.cluster, version, s.now)
 	if s.desired != nil && s.desired.Config.Version != version {
 		// The failure is that of the upgrade, which the restore has undone.
 		s.state.Failure = nil
@@ -242,16 +246,4 @@ func (s *pass) keepRestored(version string) {
 	s.runtime.Events.Event(s.cluster, corev1.EventTypeNormal, v1.ReasonRestored, "the cluster runs on the snapshot's data, with "+version)
 	s.wait("Engine", "its spec to be applied to what was restored")
 	s.again(0)
-}
-
-// judgeRestored keeps a restore from being followed, unasked, by the upgrade that it went back from.
-func (s *pass) judgeRestored() {
-	if !s.state.Restored || s.desired == nil {
-		return
-	}
-	s.state.Restored = false
-	if runs := s.state.Applied.Config.Version; runs != s.desired.Config.Version {
-		s.state.Failure = &store.Failure{Hash: s.desired.Hash, Reason: v1.ReasonRestored, Attempts: 1, Since: s.now.UTC(), Message: fmt.Sprintf(
-			"the restore has gone back to %s; set spec.version to that, or run `slipway retry %s` to upgrade again", runs, s.cluster.Name)}
-	}
 }
