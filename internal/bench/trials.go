@@ -144,6 +144,8 @@ func (b *bench) roll(ctx context.Context, _ int) (figures, error) {
 	for _, size := range []int{small, large} {
 		_, err := b.onPlane(ctx, func(p *plane, s *server) (figures, error) {
 			clusters, cluster := p.Clusters(metav1.NamespaceDefault), simulatedCluster("large")
+			// The default pod range has room for 256 nodes.
+			cluster.Spec.Network.PodCIDRs = []string{"10.128.0.0/10"}
 			cluster.Spec.Pools[0].Replicas, cluster.Spec.Pools[0].Strategy.MaxSurge = new(int32(size)), new(intstr.FromString("10%"))
 			reach := func(name string, cluster *v1.Cluster, err error) error {
 				if err != nil {
