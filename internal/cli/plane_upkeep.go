@@ -12,6 +12,7 @@ import (
 	"slipway.dev/slipway/internal/local"
 	"slipway.dev/slipway/internal/local/boot"
 	"slipway.dev/slipway/internal/local/upkeep"
+	"slipway.dev/slipway/internal/release"
 )
 
 func planeCommand() *cobra.Command {
@@ -30,12 +31,12 @@ func planeCommand() *cobra.Command {
 		if boot.Wanted() {
 			keeper.Unit = new(boot.For(plane))
 		}
-		s, err := findSite()
+		cache, err := release.DefaultCache()
 		if err != nil {
 			return err
 		}
 		return plane.Supervise(ctx, func(ctx context.Context) {
-			go upkeep.KeepBinaries(ctx, plane, s.cache, s.source)
+			go upkeep.KeepBinaries(ctx, plane, cache)
 			keeper.Run(ctx)
 		})
 	})

@@ -24,11 +24,11 @@ const (
 
 // KeepBinaries fetches the plane's binaries into the release cache again whenever that has lost them, until ctx ends.
 // Without them none of the plane's processes could restart.
-func KeepBinaries(ctx context.Context, plane local.Plane, cache *release.Cache, source release.Source) {
+func KeepBinaries(ctx context.Context, plane local.Plane, cache *release.Cache) {
 	for pause(ctx, binaryCheckPeriod) {
 		state, err := plane.State()
 		if err == nil {
-			err = restoreBinaries(ctx, state, cache, source)
+			err = restoreBinaries(ctx, state, cache)
 		}
 		if err != nil && ctx.Err() == nil {
 			logrus.WithError(err).Error("The plane's binaries are missing from the release cache")
@@ -37,7 +37,7 @@ func KeepBinaries(ctx context.Context, plane local.Plane, cache *release.Cache, 
 	}
 }
 
-func restoreBinaries(ctx context.Context, state local.State, cache *release.Cache, source release.Source) error {
+func restoreBinaries(ctx context.Context, state local.State, cache *release.Cache) error {
 	missing := func(name string) bool {
 		_, err := os.Stat(state.Programs[name])
 		return errors.Is(err, fs.ErrNotExist)
@@ -49,6 +49,10 @@ func restoreBinaries(ctx context.Context, state local.State, cache *release.Cach
 		}
 	}
 	if missing(local.APIServer) || missing(local.ControllerManager) {
+		source, err := release.ChooseSource("", true)
+		if err != nil {
+			return err
+		}
 		logrus.Warnf("The release cache has lost Kubernetes %s, which is fetched again from %s", state.Version, source)
 		if _, err := cache.Pull(ctx, source, state.Version, runtime.GOARCH, nil); err != nil {
 			return err
@@ -56,7 +60,7 @@ func restoreBinaries(ctx context.Context, state local.State, cache *release.Cach
 	}
 	for name := range state.Programs {
 		if missing(name) {
-			return fmt.Errorf("%s has another build of %s than the plane runs; run `slipway up` to restart the plane with it", source, name)
+			return fmt.Errorf("the release source has another build of %s than the plane runs; run `slipway up` to restart the plane with it", name)
 		}
 	}
 	return nil
