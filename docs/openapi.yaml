@@ -7943,6 +7943,12 @@ paths:
         name: cluster
         schema:
           type: string
+      - description: Only those whose condition of this type is True, such as NeedsAttention
+          for clusters or Maintenance for machines.
+        in: query
+        name: condition
+        schema:
+          type: string
       responses:
         "200":
           content:
@@ -8002,6 +8008,12 @@ paths:
         name: cluster
         schema:
           type: string
+      - description: Only those whose condition of this type is True, such as NeedsAttention
+          for clusters or Maintenance for machines.
+        in: query
+        name: condition
+        schema:
+          type: string
       responses:
         "200":
           content:
@@ -8059,6 +8071,12 @@ paths:
       - description: Only this cluster, and what belongs to it.
         in: query
         name: cluster
+        schema:
+          type: string
+      - description: Only those whose condition of this type is True, such as NeedsAttention
+          for clusters or Maintenance for machines.
+        in: query
+        name: condition
         schema:
           type: string
       responses:
@@ -8143,6 +8161,12 @@ paths:
         name: cluster
         schema:
           type: string
+      - description: Only those whose condition of this type is True, such as NeedsAttention
+          for clusters or Maintenance for machines.
+        in: query
+        name: condition
+        schema:
+          type: string
       responses:
         "200":
           content:
@@ -8202,6 +8226,12 @@ paths:
         name: cluster
         schema:
           type: string
+      - description: Only those whose condition of this type is True, such as NeedsAttention
+          for clusters or Maintenance for machines.
+        in: query
+        name: condition
+        schema:
+          type: string
       responses:
         "200":
           content:
@@ -8259,6 +8289,12 @@ paths:
       - description: Only this cluster, and what belongs to it.
         in: query
         name: cluster
+        schema:
+          type: string
+      - description: Only those whose condition of this type is True, such as NeedsAttention
+          for clusters or Maintenance for machines.
+        in: query
+        name: condition
         schema:
           type: string
       responses:
@@ -8340,6 +8376,12 @@ paths:
       - description: Only this cluster, and what belongs to it.
         in: query
         name: cluster
+        schema:
+          type: string
+      - description: Only those whose condition of this type is True, such as NeedsAttention
+          for clusters or Maintenance for machines.
+        in: query
+        name: condition
         schema:
           type: string
       responses:
@@ -9005,6 +9047,12 @@ paths:
         name: cluster
         schema:
           type: string
+      - description: Only those whose condition of this type is True, such as NeedsAttention
+          for clusters or Maintenance for machines.
+        in: query
+        name: condition
+        schema:
+          type: string
       responses:
         "200":
           content:
@@ -9123,6 +9171,12 @@ paths:
       - description: Only this cluster, and what belongs to it.
         in: query
         name: cluster
+        schema:
+          type: string
+      - description: Only those whose condition of this type is True, such as NeedsAttention
+          for clusters or Maintenance for machines.
+        in: query
+        name: condition
         schema:
           type: string
       responses:
@@ -9355,6 +9409,12 @@ paths:
         name: cluster
         schema:
           type: string
+      - description: Only those whose condition of this type is True, such as NeedsAttention
+          for clusters or Maintenance for machines.
+        in: query
+        name: condition
+        schema:
+          type: string
       responses:
         "200":
           content:
@@ -9445,6 +9505,12 @@ paths:
       - description: Only this cluster, and what belongs to it.
         in: query
         name: cluster
+        schema:
+          type: string
+      - description: Only those whose condition of this type is True, such as NeedsAttention
+          for clusters or Maintenance for machines.
+        in: query
+        name: condition
         schema:
           type: string
       responses:
@@ -9585,6 +9651,12 @@ paths:
       - description: Only this cluster, and what belongs to it.
         in: query
         name: cluster
+        schema:
+          type: string
+      - description: Only those whose condition of this type is True, such as NeedsAttention
+          for clusters or Maintenance for machines.
+        in: query
+        name: condition
         schema:
           type: string
       responses:
@@ -9820,6 +9892,12 @@ paths:
         name: cluster
         schema:
           type: string
+      - description: Only those whose condition of this type is True, such as NeedsAttention
+          for clusters or Maintenance for machines.
+        in: query
+        name: condition
+        schema:
+          type: string
       responses:
         "200":
           content:
@@ -9934,6 +10012,12 @@ paths:
       - description: Only this cluster, and what belongs to it.
         in: query
         name: cluster
+        schema:
+          type: string
+      - description: Only those whose condition of this type is True, such as NeedsAttention
+          for clusters or Maintenance for machines.
+        in: query
+        name: condition
         schema:
           type: string
       responses:

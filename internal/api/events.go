@@ -12,9 +12,11 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"slipway.dev/slipway/internal/service"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
 // heartbeat keeps proxies from closing a stream in which nothing happens.
@@ -43,15 +45,34 @@ func (c *call) queries() (all []service.Query, err error) {
 	return all, nil
 }
 
-// summarize leaves what a list of thousands shows.
+// summarize leaves what a list of thousands shows. That includes the first wait, and NeedsAttention or Maintenance while it is True.
 func summarize(object *unstructured.Unstructured) {
 	object.SetAnnotations(nil)
 	object.SetFinalizers(nil)
 	delete(object.Object, "spec")
-	for _, path := range [][]string{{"caCert"}, {"members"}, {"conditions"}, {"failure"}, {"plan", "actions"}} {
+	for _, path := range [][]string{{"caCert"}, {"members"}, {"failure"}, {"plan", "actions"}} {
 		unstructured.RemoveNestedField(object.Object, append([]string{"status"}, path...)...)
 	}
+	status, _ := object.Object["status"].(jsonObject)
+	if waits, _ := status["waits"].(jsonList); len(waits) > 1 {
+		status["waits"] = waits[:1]
+	}
+	all, _ := status["conditions"].(jsonList)
+	delete(status, "conditions")
+	for _, item := range all {
+		condition, _ := item.(jsonObject)
+		listed := condition["type"] == v1.ConditionNeedsAttention || condition["type"] == v1.ConditionMaintenance
+		if listed && condition["status"] == string(metav1.ConditionTrue) {
+			status["conditions"] = jsonList{condition}
+		}
+	}
 }
+
+// These are JSON values as the API machinery's unstructured objects hold them.
+type (
+	jsonObject = map[string]any
+	jsonList   = []any
+)
 
 func watch(c *call) error {
 	queries, err := c.queries()

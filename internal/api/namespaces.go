@@ -26,7 +26,7 @@ func getRights(c *call) error {
 	offered := []service.Right{
 		on("create", "clusters"), on("update", "clusters"), on("patch", "clusters"), on("delete", "clusters"),
 		service.RightPlan, service.RightWhy, service.RightLogs, service.RightKubeconfig, service.RightAdminKubeconfig,
-		on("delete", "machines"), on("create", "etcdsnapshots"), on("patch", "etcdsnapshots"), on("create", "operations"),
+		on("delete", "machines"), on("create", "etcdsnapshots"), on("patch", "etcdsnapshots"), on("create", "operations"), on("watch", "operations"),
 		on("create", "hosts"), on("update", "hosts"), on("delete", "hosts"), on("update", "settings"), secrets,
 	}
 	held := make([]string, len(offered))

@@ -31,7 +31,7 @@ type page[T any] struct {
 
 func (r resource) routes() []route {
 	one, list := shape{name: r.kind}, shape{name: r.kind + "List"}
-	filters, path := []string{"limit", "continue", "labelSelector", "search", "phase", "version", "driver", "cluster"}, "/v1/"+r.plural
+	filters, path := []string{"limit", "continue", "labelSelector", "search", "phase", "version", "driver", "cluster", "condition"}, "/v1/"+r.plural
 	all := []route{{method: http.MethodGet, path: path, id: "listAll" + r.kind + "s", summary: "All " + r.kind + "s that the caller may see", handle: r.list, query: filters, out: list}}
 	if !r.global {
 		path = inNamespace + "/" + r.plural
@@ -70,7 +70,7 @@ func (r resource) list(c *call) error {
 	}
 	items, next, err := c.service.List(c.ctx, service.Query{
 		Kind: r.kind, Namespace: c.namespace, LabelSelector: c.query("labelSelector"), Cluster: c.query("cluster"),
-		Search: c.query("search"), Phase: c.query("phase"), Version: c.query("version"), Driver: c.query("driver"),
+		Search: c.query("search"), Phase: c.query("phase"), Version: c.query("version"), Driver: c.query("driver"), Condition: c.query("condition"),
 	}, limit, c.query("continue"))
 	if err != nil {
 		return err

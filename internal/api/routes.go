@@ -146,6 +146,7 @@ var parameters = map[string]struct{ kind, description string }{
 	"labelSelector": {"string", "As in kubectl."},
 	"search":        {"string", "Words, each of which is in the namespace, the name, a label, the phase, the version or the driver."},
 	"phase":         {"string", "Only those with this status.phase."},
+	"condition":     {"string", "Only those whose condition of this type is True, such as NeedsAttention for clusters or Maintenance for machines."},
 	"version":       {"string", "Only those with this status.version."},
 	"driver":        {"string", "Only those that have this driver."},
 	"cluster":       {"string", "Only this cluster, and what belongs to it."},

@@ -18,6 +18,7 @@ import (
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
 	"slipway.dev/slipway/internal/driverargs"
+	"slipway.dev/slipway/internal/fate"
 	"slipway.dev/slipway/internal/service"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -63,7 +64,9 @@ func (a *app) delete() *cobra.Command {
 			}
 		}
 		for _, object := range objects {
-			if !*wait {
+			if cluster := service.AsCluster(object); !*wait && fate.Paused(cluster, object) {
+				a.say("%s/%s is paused, and will be deleted when the pause ends", strings.ToLower(kind), object.GetName())
+			} else if !*wait {
 				a.say("%s/%s is being deleted", strings.ToLower(kind), object.GetName())
 			} else if err := a.awaitGone(ctx, to, object); err != nil {
 				return err
@@ -122,6 +125,9 @@ func (a *app) awaitGone(ctx context.Context, to *target.Target, object *unstruct
 			}
 			if err != nil {
 				return "", err
+			}
+			if cluster := service.AsCluster(seen); cluster != nil {
+				return cmp.Or(a.progressOf(cluster), noServer), nil
 			}
 			message, _, _ := unstructured.NestedString(seen.Object, "status", "message")
 			ready, _ := readyOf(seen)

@@ -51,7 +51,7 @@ func (a *app) awaitGroup(ctx context.Context, g group) error {
 			return noServer, err
 		}
 		if cluster.Status.Phase == v1.ClusterPaused {
-			return "", finalError{fmt.Errorf("cluster %s is paused", g.Cluster)}
+			return "", finalError{fmt.Errorf("cluster %s is paused%s", g.Cluster, a.adviceOf(cluster))}
 		}
 		return "", nil
 	})
@@ -129,9 +129,9 @@ func (a *app) awaitReplicas(ctx context.Context, g group, replicas int32) error 
 				return "", err
 			}
 			if cluster.Status.Phase == v1.ClusterPaused {
-				return "", finalError{fmt.Errorf("cluster %s is paused", g.Cluster)}
+				return "", finalError{fmt.Errorf("cluster %s is paused%s", g.Cluster, a.adviceOf(cluster))}
 			}
-			return cmp.Or(cluster.Status.Message, noServer), nil
+			return cmp.Or(a.progressOf(cluster), noServer), nil
 		})
 	})
 }

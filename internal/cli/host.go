@@ -18,6 +18,7 @@ import (
 	"slipway.dev/slipway/internal/cli/target"
 	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/manifest"
+	"slipway.dev/slipway/internal/remedy"
 	"slipway.dev/slipway/internal/sshkey"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	sshdriver "slipway.dev/slipway/pkg/drivers/ssh"
@@ -112,7 +113,8 @@ func requireKeys(ctx context.Context, to *target.Target, documents []*manifest.D
 			if id := d.Object.GetNamespace() + "/secret/" + name; d.Object.GetKind() == "Host" && name != "" && !known[id] {
 				known[id] = true
 				if _, err := to.Kube.CoreV1().Secrets(d.Object.GetNamespace()).Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
-					missing = errors.Join(missing, fmt.Errorf("%s has no key; store it with `slipway host key %s FILE`, and run this again", d, name))
+					store := remedy.Command(d.Object.GetNamespace(), "host", "key", name, "FILE")
+					missing = errors.Join(missing, fmt.Errorf("%s has no key; store it with `%s`, and run this again", d, store))
 				}
 			}
 		}

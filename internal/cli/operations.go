@@ -66,12 +66,13 @@ func (a *app) operate(ctx context.Context, to *target.Target, spec v1.OperationS
 
 func (a *app) follow(ctx context.Context, to *target.Target, o *v1.Operation, wait bool, step string) (err error) {
 	if !wait {
-		a.say("operation/%s is under way", o.Name)
+		a.say("operation/%s is requested", o.Name)
+		a.tell("`%s` shows whether it runs, waits or has been refused.", a.suggest(o.Namespace, "get", "operation", o.Name))
 		return nil
 	}
 	if err := a.awaitRequest(ctx, to, named("Operation", o.Namespace, o.Name), step); err != nil {
 		if ctx.Err() != nil {
-			a.tell("operation/%s goes on; `slipway delete operation %s` withdraws it if it has changed nothing yet.", o.Name, o.Name)
+			a.tell("operation/%s stays requested; `%s` withdraws it if it has changed nothing yet.", o.Name, a.suggest(o.Namespace, "delete", "operation", o.Name))
 		}
 		return fmt.Errorf("operation/%s: %w", o.Name, err)
 	}
@@ -137,7 +138,7 @@ func (a *app) rotateCerts() *cobra.Command {
 func (a *app) continueRotation(ctx context.Context, to *target.Target, spec v1.OperationSpec, wait bool, step string) error {
 	o, err := serviceOf(to).OpenOperation(ctx, to.Namespace, spec.ClusterName, func(other v1.OperationSpec) bool { return other.Type == v1.OperationRotate && len(other.Keys) > 0 })
 	if o == nil {
-		return cmp.Or(err, fmt.Errorf("cluster %s has no rotation of keys under way", spec.ClusterName))
+		return cmp.Or(err, fmt.Errorf("cluster %s has no unfinished rotation of keys", spec.ClusterName))
 	}
 	patch := fmt.Sprintf(`{"spec":{"holdAfter":%s}}`, strings.Replace(strconv.Quote(spec.HoldAfter), `""`, "null", 1))
 	if o, err = to.Operations(o.Namespace).Patch(ctx, o.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: fieldManager}); err != nil {
@@ -185,7 +186,7 @@ func (a *app) findMachine(ctx context.Context, name string) (*target.Target, *v1
 	}
 	m, err := to.Machines(to.Namespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		err = fmt.Errorf("there is no machine %q in namespace %s; `slipway get machines` lists them", name, to.Namespace)
+		err = fmt.Errorf("there is no machine %q in namespace %s; `%s` lists them", name, to.Namespace, a.suggest(to.Namespace, "get", "machines"))
 	}
 	return to, m, err
 }

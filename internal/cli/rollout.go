@@ -18,6 +18,7 @@ import (
 	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/controllers/machinedeployment"
 	"slipway.dev/slipway/internal/driverargs"
+	"slipway.dev/slipway/internal/remedy"
 	"slipway.dev/slipway/internal/service"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -138,7 +139,7 @@ func proposeUndo(ctx context.Context, g group, revision int) (*service.Proposal,
 		return machinedeployment.Revision(&set) == revision || revision == 0 && fleet.Hash(set.Spec.Template) != fleet.Hash(pool.Spec.Template)
 	})
 	if i < 0 {
-		return nil, fmt.Errorf("%s has no such revision to go back to; see `slipway rollout history`", g)
+		return nil, fmt.Errorf("%s has no such revision to go back to; see `%s`", g, remedy.Command(g.to.Namespace, "rollout", "history", g.Object.GetName()))
 	}
 	return serviceOf(g.to).Undo(ctx, g.Group, sets[i].Spec.Template)
 }

@@ -10,6 +10,7 @@ import (
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
+	"slipway.dev/slipway/internal/fate"
 	"slipway.dev/slipway/internal/release"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -53,14 +54,25 @@ func (a *app) upgrade() *cobra.Command {
 		if err := a.confirm(ctx, a.yes || !*force, question); err != nil {
 			return err
 		}
-		if err := a.committer(ctx)(serviceOf(to).Upgrade(ctx, cluster, version, *force)); err != nil {
+		edit, err := serviceOf(to).Upgrade(ctx, cluster, version, *force)
+		if err != nil {
 			return err
+		}
+		result, err := a.commit(ctx, edit)
+		if err != nil {
+			return err
+		}
+		if held := result.Plan.Held(); held != "" && cluster.Status.Failure == nil {
+			a.tell("The upgrade waits for %s.", held)
 		}
 		if a.tell("spec.version is %s now; set it in the cluster's file too.", version); !*wait {
 			return nil
 		}
 		if err := a.awaitCluster(ctx, to, cluster.Namespace, cluster.Name); err != nil {
-			return fmt.Errorf("%w\n`slipway why %s` says more", err, cluster.Name)
+			return fmt.Errorf("%w\n`%s` says more", err, a.suggest(cluster.Namespace, "why", cluster.Name))
+		}
+		if now, err := serviceOf(to).Cluster(ctx, cluster.Namespace, cluster.Name); err == nil && now.Status.VersionHold != nil {
+			return fmt.Errorf("a restore has taken cluster %s to %s in the meantime; run this command again to upgrade it", cluster.Name, now.Status.VersionHold.Version)
 		}
 		a.say("cluster/%s runs %s", cluster.Name, version)
 		return nil
@@ -85,7 +97,11 @@ func (a *app) retry() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if a.say("cluster/%s is tried again", cluster.Name); !*wait {
+		outcome := "is tried again"
+		if fate.Paused(cluster, nil) {
+			outcome = "is paused, and is tried again when the pause ends"
+		}
+		if a.say("cluster/%s %s", cluster.Name, outcome); !*wait {
 			return nil
 		}
 		return a.awaitCluster(ctx, to, cluster.Namespace, cluster.Name)

@@ -104,10 +104,10 @@ func (a *app) awaitCluster(ctx context.Context, to *target.Target, namespace, na
 				if !answered(seen) {
 					return noServer, nil
 				}
-				if err := stuck(ctx, to, seen); err != nil || step.reached(seen) {
+				if err := a.stuck(ctx, to, seen); err != nil || step.reached(seen) {
 					return "", err
 				}
-				return cmp.Or(seen.Status.Message, string(seen.Status.Phase)), nil
+				return a.progressOf(seen), nil
 			})
 		})
 		if err != nil {
@@ -126,16 +126,17 @@ func answered(cluster *v1.Cluster) bool {
 }
 
 // stuck says why a cluster will not become ready while a person watches, or returns nil.
-func stuck(ctx context.Context, to *target.Target, cluster *v1.Cluster) error {
+func (a *app) stuck(ctx context.Context, to *target.Target, cluster *v1.Cluster) error {
 	switch failure := cluster.Status.Failure; {
 	case cluster.DeletionTimestamp != nil:
 		return finalError{errors.New("it is being deleted")}
 	case cluster.Status.Phase == v1.ClusterPaused:
-		return finalError{errors.New("it is paused")}
+		return finalError{errors.New("it is paused" + a.adviceOf(cluster))}
 	case failure != nil && failure.NextRetry == nil:
-		return finalError{errors.New(failure.Message)}
+		return finalError{errors.New(failure.Message + a.adviceOf(cluster))}
 	case failure != nil && failure.NextRetry.After(time.Now()):
-		return finalError{fmt.Errorf("%s\nThe server tries again at %s, or at once if the spec changes", failure.Message, failure.NextRetry.Local().Format(time.TimeOnly))}
+		next := failure.NextRetry.Local().Format(time.TimeOnly)
+		return finalError{fmt.Errorf("%s\nThe server tries again at %s, or at once if the spec changes%s", failure.Message, next, a.adviceOf(cluster))}
 	case cluster.Status.Phase == v1.ClusterReady || cluster.Generation > 1 && cluster.Status.Phase != v1.ClusterPending:
 		// After an edit, a failed Machine may be the very one that is being replaced.
 		return nil

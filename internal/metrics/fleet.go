@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -29,6 +30,8 @@ var (
 	clusterInfo    = perCluster("slipway_cluster_info", "Always 1.", "driver", "version")
 	clusterPhase   = perCluster("slipway_cluster_phase", "1 for the phase that a cluster is in.", "phase")
 	clusterReady   = perCluster("slipway_cluster_ready", "1 while a cluster that has been created is healthy, else 0.")
+	needsAttention = perCluster("slipway_cluster_needs_attention", "1 while a cluster's condition NeedsAttention is True, else 0.")
+	waitStart      = perCluster("slipway_cluster_wait_start_timestamp_seconds", "When the oldest of a cluster's waits with a reason began.", "reason", "needs_attention")
 	failedAttempts = perCluster("slipway_cluster_failed_attempts", "How often in a row a cluster's spec has failed or been refused.")
 	backingOff     = perCluster("slipway_cluster_machines_backing_off", "Machines that have failed and wait for their next try.")
 	nodes          = perCluster("slipway_cluster_nodes", "A cluster's Nodes.")
@@ -36,7 +39,7 @@ var (
 	machines       = perCluster("slipway_cluster_machines", "A cluster's Machines, by phase.", "phase")
 	voters         = perCluster("slipway_etcd_voters", "The members of a cluster's etcd that have a vote.")
 	healthyVoters  = perCluster("slipway_etcd_healthy_voters", "Those of the voters that answer, or 0 if none of them leads.")
-	certificateEnd = perCluster("slipway_certificate_expiry_timestamp_seconds", "When the first of a cluster's certificates of a kind, leaf or authority, ends.", "kind")
+	certificateEnd = perCluster("slipway_certificate_expiry_timestamp_seconds", "When the first of a cluster's certificates of a kind, leaf or authority, expires.", "kind")
 	leafLifetime   = perCluster("slipway_certificate_lifetime_seconds", "How long a cluster's leaf certificates are issued for.")
 	lastSnapshot   = perCluster("slipway_snapshot_last_timestamp_seconds", "When the newest snapshot was taken; of a cluster with a bucket, the newest that is there.")
 	snapshotDue    = perCluster("slipway_snapshot_due_timestamp_seconds", "When the schedule asks for the snapshot after that one.")
@@ -50,7 +53,7 @@ type Collector func() *Fleet
 // Describe implements prometheus.Collector.
 func (Collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		leader, clusterInfo, clusterPhase, clusterReady, failedAttempts, backingOff, nodes, readyNodes, machines,
+		leader, clusterInfo, clusterPhase, clusterReady, needsAttention, waitStart, failedAttempts, backingOff, nodes, readyNodes, machines,
 		voters, healthyVoters, certificateEnd, leafLifetime, lastSnapshot, snapshotDue, deletionStart,
 	} {
 		out <- desc
@@ -132,6 +135,7 @@ func (r *report) ofCluster() {
 	status := &r.cluster.Status
 	r.gauge(clusterInfo, 1, status.Driver, status.Version)
 	r.gauge(clusterPhase, 1, string(status.Phase))
+	r.ofWaits()
 	// What the status says of the health of a cluster that is going is no longer kept up.
 	if r.moment(deletionStart, r.cluster.DeletionTimestamp, "Cluster", r.cluster.Name); r.cluster.DeletionTimestamp != nil {
 		return
@@ -158,6 +162,21 @@ func (r *report) ofCluster() {
 	if status.Phase != v1.ClusterPaused {
 		r.ofEtcd()
 		r.ofSnapshots(provisioned.LastTransitionTime.Time)
+	}
+}
+
+func (r *report) ofWaits() {
+	status := &r.cluster.Status
+	r.gauge(needsAttention, truth(conditions.True(status.Conditions, v1.ConditionNeedsAttention)))
+	starts := map[[2]string]*metav1.Time{}
+	for _, wait := range status.Waits {
+		labels := [2]string{wait.Reason, strconv.FormatBool(wait.NeedsAttention)}
+		if starts[labels] == nil || wait.Since.Before(starts[labels]) {
+			starts[labels] = wait.Since
+		}
+	}
+	for labels, since := range starts {
+		r.moment(waitStart, since, labels[:]...)
 	}
 }
 

@@ -29,7 +29,7 @@ func (s *Service) Deletable(ctx context.Context, kind, namespace, name string) (
 	if err != nil {
 		return nil, err
 	}
-	switch cluster := asCluster(object); {
+	switch cluster := AsCluster(object); {
 	case cluster == nil:
 		return object, s.refuseGenerated(ctx, object)
 	case cluster.Spec.DeletionProtection:
@@ -65,7 +65,7 @@ func (s *Service) refuseGenerated(ctx context.Context, object *unstructured.Unst
 
 // Consequences says in sentences what deleting an object does, beyond deleting it.
 func Consequences(object *unstructured.Unstructured, options DeleteOptions) []string {
-	if cluster := asCluster(object); cluster != nil {
+	if cluster := AsCluster(object); cluster != nil {
 		return []string{clusterConsequence(cluster, options)}
 	}
 	machine := as[v1.Machine]("Machine", object)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"slipway.dev/slipway/internal/controllers/fleet"
+	"slipway.dev/slipway/internal/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -61,7 +62,8 @@ func (s *Service) Group(ctx context.Context, namespace, name string, kinds []str
 			return Group{Object: object, Cluster: c.Name, OfEngine: true}, nil
 		}
 	}
-	return Group{}, Refuse(ErrNotFound, "there is no pool or control plane %q in namespace %s; see `slipway get pools` and `slipway get controlplanes`", name, namespace)
+	return Group{}, Refuse(ErrNotFound, "there is no pool or control plane %q in namespace %s; see `%s` and `%s`",
+		name, namespace, remedy.Command(namespace, "get", "pools"), remedy.Command(namespace, "get", "controlplanes"))
 }
 
 // PatchGroup proposes a merge patch of the group itself.

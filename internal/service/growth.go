@@ -21,7 +21,7 @@ func (p *Proposal) onlyGrows(ctx context.Context, edit preview.Edit) bool {
 	if slices.ContainsFunc(p.Edits, func(e preview.Edit) bool { return handedOver(e.After) && len(preview.Diff(e.Before, e.After)) > 0 }) {
 		return false
 	}
-	was, now := asCluster(edit.Before), asCluster(edit.After)
+	was, now := AsCluster(edit.Before), AsCluster(edit.After)
 	if was == nil || now == nil || !maps.Equal(was.Annotations, now.Annotations) {
 		return false
 	}

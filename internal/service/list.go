@@ -89,6 +89,8 @@ type Query struct {
 	// Search is words, each of which is found in the namespace, the name, a label, the phase, the version or the driver.
 	Search                 string
 	Phase, Version, Driver string
+	// Condition is the type of a condition that must be True.
+	Condition string
 }
 
 func text(object *unstructured.Unstructured, path ...string) string {
@@ -104,11 +106,24 @@ func (q Query) matches(object *unstructured.Unstructured) bool {
 			return false
 		}
 	}
+	if q.Condition != "" && !holds(object, q.Condition) {
+		return false
+	}
 	if q.Search == "" {
 		return true
 	}
 	all := strings.ToLower(strings.Join([]string{key(object), labels.Set(object.GetLabels()).String(), phase, version, driver}, " "))
 	return !slices.ContainsFunc(strings.Fields(strings.ToLower(q.Search)), func(word string) bool { return !strings.Contains(all, word) })
+}
+
+func holds(object *unstructured.Unstructured, conditionType string) bool {
+	all, _, _ := unstructured.NestedSlice(object.Object, "status", "conditions")
+	for _, item := range all {
+		if condition, _ := item.(jsonObject); condition["type"] == conditionType {
+			return condition["status"] == string(metav1.ConditionTrue)
+		}
+	}
+	return false
 }
 
 // key sorts objects as the API server lists them.

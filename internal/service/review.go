@@ -181,7 +181,7 @@ func (p *Proposal) refusalOf(change preview.Change, edit preview.Edit) error {
 // fixedField finds an edit that a native cluster can never take, from the Cluster alone. It refuses such an edit even when there is
 // no plan, as when the spec also waits for a Secret or the caller may not read the cluster's state.
 func fixedField(edit preview.Edit) (fault FieldError, found bool) {
-	was, now := asCluster(edit.Before), asCluster(edit.After)
+	was, now := AsCluster(edit.Before), AsCluster(edit.After)
 	if was == nil || now == nil || was.Status.Driver != native.Name || !fate.Initialized(was) {
 		return fault, false
 	}
@@ -206,12 +206,12 @@ func startsEmpty(change preview.Change, edit preview.Edit) bool {
 	if change.New {
 		return true
 	}
-	was := asCluster(edit.Before)
+	was := AsCluster(edit.Before)
 	return was != nil && was.Status.AppliedSpecHash == "" && !fate.Initialized(was) && (was.Status.Phase == "" || was.Status.Phase == v1.ClusterPending)
 }
 
-// asCluster returns nil for nil, and for any other kind.
-func asCluster(object *unstructured.Unstructured) *v1.Cluster {
+// AsCluster returns nil for nil, and for any other kind.
+func AsCluster(object *unstructured.Unstructured) *v1.Cluster {
 	return as[v1.Cluster]("Cluster", object)
 }
 

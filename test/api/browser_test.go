@@ -86,7 +86,7 @@ func editWithThePlan(p *page, s *site) {
 		s.T.Error("the change was saved before its plan was accepted")
 	}
 	p.click("dialog button", "Apply")
-	p.sees("main", "Certificates end")
+	p.sees("main", "Certificates expire")
 	if got := s.Await("shop", v1.ClusterReady, "").Spec.Components.Kubelet.Args["max-pods"]; got != "200" {
 		s.T.Errorf("max-pods is %q", got)
 	}
@@ -124,7 +124,7 @@ func editAsYAML(p *page, s *site) {
 	p.sees("dialog .diff", `"Manual"`, "!note")
 	p.check("takeover")
 	p.click("dialog button", "Apply anyway")
-	p.sees("main", "Certificates end")
+	p.sees("main", "Certificates expire")
 	s.Await("shop", v1.ClusterReady, "")
 }
 

@@ -8,18 +8,24 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No Slipway server leads, so no cluster is repaired and no other alert can fire.
+      - alert: SlipwayClusterNeedsAttention
+        expr: max by (namespace, cluster) (slipway_cluster_needs_attention) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The cluster {{ $labels.namespace }}/{{ $labels.cluster }} waits for a person. `slipway why {{ $labels.cluster }} -n {{ $labels.namespace }}` has the cause and the remedy.
       - alert: SlipwayClusterBackingOff
         expr: max by (namespace, cluster) (slipway_cluster_failed_attempts) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The spec of {{ $labels.namespace }}/{{ $labels.cluster }} has failed. `slipway why` has the cause.
+          summary: The spec of {{ $labels.namespace }}/{{ $labels.cluster }} has failed. `slipway why {{ $labels.cluster }} -n {{ $labels.namespace }}` has the cause.
       - alert: SlipwayMachinesBackingOff
         expr: max by (namespace, cluster) (slipway_cluster_machines_backing_off) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Machines of {{ $labels.namespace }}/{{ $labels.cluster }} keep failing. `slipway why` names them.
+          summary: Machines of {{ $labels.namespace }}/{{ $labels.cluster }} keep failing. `slipway why {{ $labels.cluster }} -n {{ $labels.namespace }}` names them.
       - alert: SlipwayClusterNotReady
         expr: max by (namespace, cluster) (slipway_cluster_ready) == 0
         for: 15m
@@ -50,13 +56,13 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: A certificate of {{ $labels.namespace }}/{{ $labels.cluster }} has not been renewed, and is near its end.
+          summary: A certificate of {{ $labels.namespace }}/{{ $labels.cluster }} has not been renewed, and expires soon.
       - alert: SlipwayAuthorityNearItsEnd
         expr: max by (namespace, cluster) (slipway_certificate_expiry_timestamp_seconds{kind="authority"}) - time() < 60 * 86400
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: A certificate authority of {{ $labels.namespace }}/{{ $labels.cluster }} ends within 60 days.
+          summary: A certificate authority of {{ $labels.namespace }}/{{ $labels.cluster }} expires within 60 days.
       - alert: SlipwaySnapshotOverdue
         expr: time() - max by (namespace, cluster) (slipway_snapshot_due_timestamp_seconds) > 30 * 60
         for: 5m
@@ -67,4 +73,4 @@ groups:
         expr: time() - max by (namespace, cluster, kind, name) (slipway_deletion_started_timestamp_seconds) > 3600
         labels: {severity: warning}
         annotations:
-          summary: The {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} has been deleting for over an hour. `slipway why` says what it waits for.
+          summary: The {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} has been deleting for over an hour. `slipway why {{ $labels.cluster }} -n {{ $labels.namespace }}` says what it waits for.

@@ -32,6 +32,19 @@ tests:
           - {labels: '{alertname="SlipwayClusterBackingOff",cluster="bad"}', value: 1}
           - {labels: '{alertname="SlipwayMachinesBackingOff",cluster="bad"}', value: 1}
           - {labels: '{alertname="SlipwayClusterNotReady",cluster="bad"}', value: 1}
+  - name: a cluster that waits for a person, and one that is only slow
+    interval: 1m
+    input_series:
+      - {series: slipway_leader, values: 1x30}
+      - {series: 'slipway_cluster_needs_attention{namespace="n",cluster="quota"}', values: 1x30}
+      - {series: 'slipway_cluster_needs_attention{namespace="n",cluster="approved"}', values: 1x10 0x20}
+      - {series: 'slipway_cluster_needs_attention{namespace="n",cluster="slow"}', values: 0x30}
+    alert_rule_test:
+      - alertname: SlipwayClusterNeedsAttention
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", cluster: quota}
+            exp_annotations: {summary: The cluster n/quota waits for a person. `slipway why quota -n n` has the cause and the remedy.}
   - name: quorums
     interval: 1m
     input_series:
@@ -90,4 +103,4 @@ tests:
         eval_time: 70m
         exp_alerts:
           - exp_labels: {severity: warning, namespace: n, cluster: stuck, kind: Machine, name: m}
-            exp_annotations: {summary: The Machine n/m has been deleting for over an hour. `slipway why` says what it waits for.}
+            exp_annotations: {summary: The Machine n/m has been deleting for over an hour. `slipway why stuck -n n` says what it waits for.}

@@ -4,34 +4,34 @@ import { h } from './dom.js';
 import { ask } from './form.js';
 import { isProtected, outlivesDeletion } from './guards.js';
 import { actionList, withPlan } from './plan.js';
-import { confirmByName, dialog, notice, toast } from './widgets.js';
+import { confirmByName, dialog, notice, phaseOf, toast } from './widgets.js';
 
 const done = (text) => (result) => result && toast(text);
 
-/** announce returns what says, of a confirmed plan, that its change has started or what it waits for. */
-const announce = (started) => (plan) => {
+/** announce returns what says, of a confirmed plan, that its change is saved and what it waits for. */
+const announce = (saved) => (plan) => {
   const held = plan.changes.find((change) => change.plan?.held)?.plan.held;
-  toast(held ? `The change is saved. It waits for ${held}.` : started);
+  toast(held ? `The change is saved. It waits for ${held}.` : saved);
 };
 
 export function scale(cluster, pool, replicas) {
   const value = { pool, replicas };
   const help = ['control-plane', 'etcd'].includes(pool) ? 'An odd number, so that etcd has a clear majority.' : 'Machines that go are drained first.';
   const { body, failed } = ask(value, (form) => form.field({ type: 'integer' }, ['replicas'], { label: 'Machines', help, wide: true }));
-  const confirmed = announce(`${pool} is being scaled.`);
+  const confirmed = announce(`The new size of ${pool} is saved.`);
   const submit = async () => (await withPlan({ title: `Plan for scaling ${pool}`, action: 'Scale', confirmed }, 'POST', `${clusterPath(cluster)}/scale`, { body: value })) ?? false;
   dialog({ title: `Scale ${pool}`, action: 'Review the plan', body, failed, submit });
 }
 
-export function upgrade(cluster) {
-  const [value, now] = [{}, cluster.status?.version];
+export function upgrade(cluster, version) {
+  const [value, now] = [version ? { version } : {}, cluster.status?.version];
   const { body, failed } = ask(value, (form) => [
     form.field({ type: 'string' }, ['version'], { label: 'To version', wide: true, help: `${now ? `It runs ${now}. ` : ''}Slipway goes through each minor version on the way.` }),
     form.choice(['force'], { label: 'If APIs that it removes have been used', wide: true }, [[undefined, 'Stop, and say which'], [true, 'Go on all the same']]),
   ]);
-  const confirmed = announce('The upgrade is under way.');
-  const submit = async () => (await withPlan({ title: `Plan for ${value.version}`, action: 'Upgrade', confirmed }, 'POST', `${clusterPath(cluster)}/upgrade`, { body: value })) ?? false;
-  dialog({ title: `Upgrade ${cluster.metadata.name}`, action: 'Review the plan', body, failed, submit });
+  const confirmed = announce('The version is saved.');
+  const submit = async () => (await withPlan({ title: `Plan for ${value.version}`, action: value.version === now ? 'Save' : 'Upgrade', confirmed }, 'POST', `${clusterPath(cluster)}/upgrade`, { body: value })) ?? false;
+  dialog({ title: `${version ? 'Set the version of' : 'Upgrade'} ${cluster.metadata.name}`, action: 'Review the plan', body, failed, submit });
 }
 
 export function approve(cluster) {
@@ -40,7 +40,10 @@ export function approve(cluster) {
   dialog({ title: 'Approve this plan', action: 'Approve', danger: true, wide: true, body: actionList(actions), submit }).then(done('The plan is approved.'));
 }
 
-export const retry = (cluster) => request('POST', `${clusterPath(cluster)}/retry`).then(done('It is tried again.'), (error) => toast(error.message));
+export function retry(cluster) {
+  const outcome = phaseOf(cluster) === 'Paused' ? 'It is tried again when the pause ends.' : 'It is tried again.';
+  return request('POST', `${clusterPath(cluster)}/retry`).then(done(outcome), (error) => toast(error.message));
+}
 
 export function kubeconfig(cluster, mayAdmin) {
   const issues = cluster.status?.driver === 'native';
@@ -67,7 +70,7 @@ export function takeSnapshot(cluster) {
   const value = {};
   const { body, failed } = ask(value, (form) => form.field({ type: 'string' }, ['name'], { wide: true, help: 'If left empty, the cluster’s name and the time.' }));
   const submit = () => request('POST', `${clusterPath(cluster)}/snapshots`, { body: value });
-  dialog({ title: 'Take a snapshot', action: 'Take it', body, failed, submit }).then(done('The snapshot is being taken.'));
+  dialog({ title: 'Take a snapshot', action: 'Take it', body, failed, submit }).then(done('The snapshot is requested.'));
 }
 
 export const snapshotName = (snapshot) => snapshot.spec.snapshotName ?? snapshot.metadata.name;
@@ -77,16 +80,17 @@ export function restore(cluster, snapshot) {
   const taken = new Date(snapshot.status.takenAt).toLocaleString();
   confirmByName({
     title: `Restore ${snapshotName(snapshot)}`, action: 'Restore', name: cluster.metadata.name,
-    body: notice('warn', '', h('p', `All that was written to the cluster since ${taken} is lost, and its API is away meanwhile.`), h('p', 'A snapshot of the present data is taken first, if etcd can give one.')),
+    body: notice('warn', '', h('p', `All that was written to the cluster since ${taken} is lost, and its API is away meanwhile.`), h('p', 'A snapshot of the present data is taken first, if etcd can give one.'),
+      snapshot.status.version !== cluster.status.version && h('p', `The cluster goes to Kubernetes ${snapshot.status.version}, and stays on it until someone asks for an upgrade.`)),
     submit: () => request('POST', `${snapshotPath(cluster, snapshot)}/restore`, { query: { uid: snapshot.metadata.uid } }),
-  }).then(done('The restore is under way.'));
+  }).then(done('The restore is requested. Slipway checks the snapshot first.'));
 }
 
 export function deleteSnapshot(cluster, snapshot) {
   dialog({
     title: `Delete ${snapshotName(snapshot)}`, action: 'Delete', danger: true, body: h('p', 'Every copy of it is deleted, on the machines and in S3.'),
     submit: () => request('DELETE', snapshotPath(cluster, snapshot), { query: { uid: snapshot.metadata.uid } }),
-  }).then(done('The snapshot is being deleted.'));
+  }).then(done('The deletion of the snapshot is requested.'));
 }
 
 /** localData lists what a machine holds that exists nowhere else. */
@@ -123,5 +127,5 @@ export function deleteCluster(cluster) {
   confirmByName({
     title, action: 'Delete the cluster', name, body: notice('warn', '', h('p', outcome)),
     submit: () => request('DELETE', clusterPath(cluster), { query: { uid, generation } }),
-  }).then(done(`${name} is being deleted.`));
+  }).then(done(`The deletion of ${name} is requested.`));
 }

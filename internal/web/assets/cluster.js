@@ -2,17 +2,12 @@
 import * as actions from './actions.js';
 import { clusterPage, clusterPath, get, live, rights } from './api.js';
 import { every, fill, h, icon, patch, soon } from './dom.js';
-import { isProtected, needsApproval } from './guards.js';
+import { isProtected } from './guards.js';
 import { logsTab } from './logs.js';
-import { actionList } from './plan.js';
+import { operations, situation, stateOf } from './situation.js';
 import { topology } from './topology.js';
 import { editable, toYAML } from './values.js';
-import { badge, button, count, empty, expiry, facts, labels, menu, notice, phaseOf, problem, prose, sentence, table, tone, when } from './widgets.js';
-
-const titles = {
-  Pending: 'Getting ready', Provisioning: 'Being created', Updating: 'Being changed', Deleting: 'Being deleted',
-  Degraded: 'Not healthy', Failed: 'This spec has failed', Paused: 'Paused', Ready: 'Ready',
-};
+import { badge, button, count, empty, expiry, facts, health, labels, menu, phaseOf, problem, prose, sentence, table, when } from './widgets.js';
 
 function header({ cluster, may }) {
   const { name, namespace, labels: all, deletionTimestamp: going } = cluster.metadata;
@@ -20,7 +15,7 @@ function header({ cluster, may }) {
   return [
     h('p.crumbs', h('a', { href: '/' }, 'Clusters'), ' / ', h('a', { href: `/?q=${namespace}/` }, namespace)),
     h('header.heading',
-      h('div.row', h('h1', { tabindex: -1 }, name), h('span', { id: 'phase' }, badge(phaseOf(cluster))), labels(all)),
+      h('div.row', h('h1', { tabindex: -1 }, name), h('span.health', { id: 'phase' }, health(cluster)), labels(all)),
       h('div.row',
         made && may.has('create clusters/kubeconfig') && cluster.spec.engine?.driver !== 'local' && button('Kubeconfig', () => actions.kubeconfig(cluster, may.has('create clusters/admin-kubeconfig')), { image: 'download' }),
         made && managed && may.has('patch clusters') && button('Upgrade', () => actions.upgrade(cluster), { image: 'up' }),
@@ -30,26 +25,6 @@ function header({ cluster, may }) {
           may.has('patch clusters') && button('Retry what has failed', () => actions.retry(cluster)),
           may.has('delete clusters') && !going && button('Delete…', () => actions.deleteCluster(cluster), { kind: 'text-bad' })))),
   ];
-}
-
-function situation({ cluster, may, report }) {
-  const [phase, { message, plan, failure, observedGeneration } = {}] = [phaseOf(cluster), cluster.status];
-  if (!(observedGeneration >= cluster.metadata.generation)) return notice('busy', 'Saved', h('p', 'Waiting for the Slipway server to see the latest spec.'));
-  if (phase === 'Ready' && !message && !plan) return notice('good', '', h('p', 'Ready, and waiting for nothing.'));
-  // The report goes deeper than the status, and is used while it is about the same state.
-  const { cause = { what: failure?.message ?? message, ...failure }, chain = [] } = report?.about === phase + message ? report : {};
-  const shade = plan || phase === 'Ready' ? 'warn' : tone(phase);
-  const approvable = plan && needsApproval(cluster) && cluster.metadata.annotations?.['slipway.dev/approved-plan'] !== plan.hash;
-  return notice(shade, plan ? 'A change is held' : titles[phase] ?? phase,
-    h('p.cause.lines', prose(sentence(cause.what))),
-    (cause.since || cause.nextRetry) && h('p.under', cause.since && ['Began ', when(cause.since), '. '], cause.nextRetry && ['Tried again ', when(cause.nextRetry), '.']),
-    cause.process?.log && h('pre.log', { tabindex: 0, 'aria-label': `The log of ${cause.process.name} on ${cause.process.machine}` }, cause.process.log),
-    cause.advice && shade !== 'busy' && h('p', h('b', 'What to do: '), prose(cause.advice)),
-    chain.length > 1 && h('details', h('summary', 'From the cluster to the cause'), h('ol.chain', chain.map(({ object, state }) => h('li', h('code', object), ' ', prose(state))))),
-    plan && h('details', h('summary', 'The plan'), actionList(plan.actions)),
-    may.has('patch clusters') && (approvable || failure) && h('div.row',
-      approvable && button('Review and approve', () => actions.approve(cluster), { kind: 'primary' }),
-      failure && button('Try again now', () => actions.retry(cluster))));
 }
 
 function timeline({ moments }, most) {
@@ -105,7 +80,7 @@ const views = {
 export async function clusterView(main, signal, namespace, name, tab = '') {
   let objects = new Map();
   const page = { may: await rights(namespace, name), all: (kind) => [...objects.values()].filter((object) => object.kind === kind) };
-  const [top, state, middle, content] = [h('div'), h('div', { id: 'situation' }), h('div'), h('div')];
+  const [top, requests, state, middle, content] = [h('div'), h('div', { id: 'operations' }), h('div', { id: 'situation' }), h('div'), h('div')];
   let [seen, logs, asking, stale] = [false, undefined, false, false];
 
   function render() {
@@ -117,11 +92,12 @@ export async function clusterView(main, signal, namespace, name, tab = '') {
     const { status = {}, metadata } = cluster;
     const tabs = [['', 'Overview'], ['timeline', 'Timeline'], ['snapshots', 'Snapshots'], may.has('get clusters/logs') && ['logs', 'Logs'], ['yaml', 'YAML']].filter(Boolean);
     patch(top, header(page));
+    patch(requests, operations(page, render));
     patch(state, situation(page));
     patch(middle,
       h('div.card.slim.spread', facts([
         ['Kubernetes', status.version ?? '–'], ['Nodes', status.nodes ? `${status.nodes.ready} of ${status.nodes.total} ready` : '–'], ['Engine', cluster.spec.engine?.driver],
-        ['Certificates end', expiry(status.certificatesExpire)], ['Last snapshot', lastSnapshot(cluster)],
+        ['Certificates expire', expiry(status.certificatesExpire)], ['Last snapshot', lastSnapshot(cluster)],
         ['Created', when(metadata.creationTimestamp)], ['Deletion', isProtected(cluster) && 'Protected'],
       ])),
       h('nav.tabs', { 'aria-label': 'Views' }, tabs.map(([key, text]) => h('a', { href: clusterPage(cluster) + (key && `/${key}`), 'aria-current': key === tab ? 'page' : undefined }, text))));
@@ -130,7 +106,7 @@ export async function clusterView(main, signal, namespace, name, tab = '') {
       if (!logs) content.append((logs = logsTab(page, signal)).element);
       logs.draw();
     }
-    if (!main.contains(top)) fill(main, top, state, middle, content);
+    if (!main.contains(top)) fill(main, top, requests, state, middle, content);
   }
 
   // These cost the server more than the stream does, and so are asked one at a time.
@@ -138,7 +114,7 @@ export async function clusterView(main, signal, namespace, name, tab = '') {
     const { cluster } = page;
     if ((stale = asking) || !cluster) return;
     asking = true;
-    const about = phaseOf(cluster) + cluster.status?.message;
+    const about = stateOf(cluster);
     await Promise.all([
       phaseOf(cluster) !== 'Ready' && page.may.has('get clusters/why') && get(`${clusterPath(cluster)}/why`, { signal }).then((report) => (page.report = { ...report, about }), () => (page.report = undefined)).then(later),
       ['', 'timeline'].includes(tab) && get(`${clusterPath(cluster)}/timeline`, { signal }).then(({ items }) => items, (error) => error).then((moments) => ((page.moments = moments), later())),
@@ -149,7 +125,8 @@ export async function clusterView(main, signal, namespace, name, tab = '') {
 
   const [later, inquireLater] = [soon(render, signal), soon(inquire, signal, 1500)];
   every(10_000, () => (later(), inquire()), signal);
-  await live({ namespace, cluster: name, resources: 'clusters,controlplanes,machinedeployments,machines,etcdsnapshots' }, signal, (all) => {
+  const resources = ['clusters,controlplanes,machinedeployments,machines,etcdsnapshots', page.may.has('watch operations') && 'operations'].filter(Boolean).join(',');
+  await live({ namespace, cluster: name, resources }, signal, (all) => {
     objects = all;
     [page.cluster] = page.all('Cluster');
     page.held = new Set([...objects.values()].flatMap(({ status }) => status?.heldMachines ?? []));

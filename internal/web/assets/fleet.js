@@ -2,19 +2,19 @@
 import { clusterPage, live, namespaces, where } from './api.js';
 import { every, fill, h, icon, patch, soon } from './dom.js';
 import { note } from './router.js';
-import { badge, button, count, daysLeft, empty, expiry, heading, labels, phaseOf, sentence, table, tone, when } from './widgets.js';
+import { button, count, empty, expiry, heading, health, labels, needsAttention, phaseOf, sentence, table, tone, when } from './widgets.js';
 
 const pageSize = 50;
-const troubled = (c) => ['bad', 'warn'].includes(tone(phaseOf(c))) || Boolean(c.status?.plan) || daysLeft(c.status?.certificatesExpire) < 30;
+const causeOf = (c) => c.status?.waits?.[0].message ?? c.status?.message;
 const filters = [
   ['', 'All clusters', 'idle', () => true],
   ['ready', 'Ready', 'good', (c) => phaseOf(c) === 'Ready'],
-  ['busy', 'In progress', 'busy', (c) => tone(phaseOf(c)) === 'busy'],
-  ['attention', 'Need attention', 'warn', troubled],
+  ['busy', 'In progress', 'busy', (c) => tone(phaseOf(c)) === 'busy' && !needsAttention(c)],
+  ['attention', 'Need attention', 'warn', needsAttention],
 ];
 const orders = new Map(Object.entries({
   name: (c) => `${c.metadata.name} ${c.metadata.namespace}`,
-  health: (c) => ['bad', 'warn', 'busy', 'idle', 'good'].indexOf(tone(phaseOf(c))),
+  health: (c) => `${needsAttention(c) ? 0 : 1} ${['bad', 'warn', 'busy', 'idle', 'good'].indexOf(tone(phaseOf(c)))}`,
   version: (c) => (c.status?.version ?? '').replace(/\d+/g, (number) => number.padStart(4, '0')),
   nodes: (c) => c.status?.nodes?.total ?? 0,
   certificates: (c) => c.status?.certificatesExpire ?? '~',
@@ -61,10 +61,10 @@ export async function fleetView(main, signal) {
     return [
       table([
         sortable('Name', 'name', (c) => [h('a.name', { href: clusterPage(c) }, c.metadata.name), h('div.under', h('span', c.metadata.namespace), labels(c.metadata.labels).slice(0, 3))], 'lead'),
-        sortable('Health', 'health', (c) => [badge(phaseOf(c)), c.status?.message && h('div.under.clip', sentence(c.status.message))], 'health'),
+        sortable('Health', 'health', (c) => [health(c), causeOf(c) && h('div.under', { class: needsAttention(c) ? 'clamp' : 'clip' }, sentence(causeOf(c)))], 'health'),
         sortable('Version', 'version', (c) => c.status?.version ?? h('span.faint', '–')),
         sortable('Nodes', 'nodes', (c) => (c.status?.nodes ? `${c.status.nodes.ready} of ${c.status.nodes.total}` : h('span.faint', '–'))),
-        sortable('Certificates end', 'certificates', (c) => expiry(c.status?.certificatesExpire)),
+        sortable('Certificates expire', 'certificates', (c) => expiry(c.status?.certificatesExpire)),
         sortable('Created', 'created', (c) => when(c.metadata.creationTimestamp), 'faint optional'),
       ], shown, (c) => c.metadata.uid),
       found.length > pageSize && h('footer.pager',

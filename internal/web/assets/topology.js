@@ -23,6 +23,7 @@ function stateOf(page, machine) {
   if (condition(machine, 'InstanceStopped').status === 'True' && phase !== 'Deleting') return state('Stopped', 'warn');
   if (phase === 'Deleting') return state('Deleting', 'idle');
   if (phase === 'Failed' || ready.reason === 'Error') return state('Failed', 'bad');
+  if (condition(machine, 'Maintenance').status === 'True') return state('In maintenance', 'warn');
   if (member.restarting) return state('Restarting', 'busy');
   if (ready.status === 'True' && (member.healthy ?? true)) return state('Ready', 'good');
   return phase === 'Running' ? state('Not ready', 'warn') : state(phase === 'Provisioned' ? 'Joining' : 'Starting', 'busy');
@@ -63,6 +64,13 @@ function machineList(page, machines, prefix) {
   ];
 }
 
+/** rolloutState does not call a rollout running while something holds it. */
+function rolloutState(cluster, { metadata, spec }) {
+  if (spec.paused || metadata.annotations?.['slipway.dev/paused'] === 'true' || phaseOf(cluster) === 'Paused') return 'Rollout paused';
+  if (spec.strategy?.type === 'OnDelete') return 'Replaced when you delete them';
+  return cluster.status?.plan ? 'Rollout held' : 'Rolling out';
+}
+
 function groupCard(page, group, machines) {
   const { cluster, may } = page;
   const [{ metadata, spec, status = {} }, prefix] = [group, `${cluster.metadata.name}-`];
@@ -79,7 +87,7 @@ function groupCard(page, group, machines) {
       scalable && button('Scale', () => scale(cluster, name, wanted), { kind: 'small', 'aria-label': `Scale ${name}` })),
     (rolling || ready < wanted) && h('div.rollout',
       h('progress', { max: Math.max(wanted, 1), value: reached, 'aria-label': `Progress of ${name}` }),
-      h('div.under', rolling ? `Rolling out: ${reached} of ${wanted} replaced` : prose(sentence(state.message)))),
+      h('div.under', rolling ? `${rolloutState(cluster, group)}: ${reached} of ${wanted} replaced` : prose(sentence(state.message)))),
     machines.length ? machineList(page, machines, metadata.name) : h('p.under', 'No machines.'));
 }
 

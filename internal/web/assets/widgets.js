@@ -10,6 +10,9 @@ export const tone = (phase) => tones[phase] ?? 'idle';
 export const badge = (text, shade = tone(text)) => h('span.badge', { class: shade }, text);
 export const phaseOf = ({ metadata, status }) => (metadata.deletionTimestamp ? 'Deleting' : status?.phase ?? 'Pending');
 export const condition = (object, type) => object.status?.conditions?.find((c) => c.type === type) ?? {};
+export const needsAttention = (cluster) => condition(cluster, 'NeedsAttention').status === 'True';
+/** health is a cluster's phase, and beside it whether a person must act. */
+export const health = (cluster) => [badge(phaseOf(cluster)), needsAttention(cluster) && badge('Needs attention', 'warn')];
 export const count = (number, noun) => `${number.toLocaleString('en')} ${noun}${number === 1 ? '' : 's'}`;
 export const byName = (a, b) => (a.metadata.name < b.metadata.name ? -1 : 1);
 export const sentence = (text = '') => (/^[a-z]+ /.test(text) ? text[0].toUpperCase() + text.slice(1) : text);
@@ -26,12 +29,12 @@ export function when(time) {
   return h('time', { datetime: time, title: new Date(time).toLocaleString() }, text);
 }
 
-export const daysLeft = (time) => (Date.parse(time) - Date.now()) / 86_400_000;
+const daysLeft = (time) => (Date.parse(time) - Date.now()) / 86_400_000;
 
 export function expiry(time) {
   if (!time) return h('span.faint', '–');
   const days = daysLeft(time);
-  return h('span', { class: days < 7 ? 'text-bad' : days < 30 ? 'text-warn' : '' }, days < 0 && 'ended ', when(time));
+  return h('span', { class: days < 7 ? 'text-bad' : days < 30 ? 'text-warn' : '' }, days < 0 && 'expired ', when(time));
 }
 
 /** prose sets what stands between backticks as code. */
