@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -73,6 +74,23 @@ func TestAllControlPlaneMachinesCanBeDeletedAtOnce(t *testing.T) {
 	e.breakEtcd(old[2], simulation.EtcdDataLost)
 	e.deleteTogether(old...)
 	e.awaitReplaced(plane, 3, old...)
+	e.wantEtcd(3, 0)
+}
+
+func TestALearnerStartsAfterAnotherMemberHasBeenRemoved(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(3, twoWorkers))
+	leaver := e.Names(plane)[0]
+	e.fault("start etcd", errors.New("the host is slow"))
+	e.Apply("Cluster", "a", spec(5, twoWorkers))
+	e.wantEtcd(3, 1)
+	e.AwaitEvent("the host is slow")
+	e.Delete("Machine", leaver)
+	e.wantEtcd(2, 1)
+	e.fault("start etcd", nil)
+	e.Apply("Cluster", "a", spec(3, twoWorkers))
+	e.Advance(time.Minute)
+	e.awaitReplaced(plane, 3, leaver)
 	e.wantEtcd(3, 0)
 }
 

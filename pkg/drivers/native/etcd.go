@@ -119,7 +119,8 @@ func (c *cluster) changeEtcd(ctx context.Context) {
 		switch seat := view.seat(n); {
 		case seat == quorum.Voter:
 			n.EtcdVoted = true
-		case seat == quorum.Learner && n.EtcdPeers == "":
+		case seat == quorum.Learner && (n.EtcdPeers == "" || n.status != nil && !n.status.HasEtcdData):
+			// etcd starts only with a list of exactly the present members, and one may have been removed since it was added.
 			n.EtcdPeers = peers(view.through.etcd.Members, n)
 		case seat == quorum.Outside && n.EtcdVoted && !n.leaving():
 			n.fail(errors.New("etcd no longer has it as a member, and a removed member's data cannot be used again, so the machine must be replaced"))

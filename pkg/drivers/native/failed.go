@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/nodeplan"
@@ -22,14 +23,14 @@ func (c *cluster) failed(ctx context.Context, n *node) bool {
 		return false
 	}
 	if n.status != nil {
-		return failsAlone(n, c.where((*node).core))
+		return failsAlone(n, c.where((*node).core), c.now)
 	}
 	return c.state.Restore != nil && c.deadInRestore(ctx, n)
 }
 
 // failsAlone is true if etcd has a quorum, and the machine's agent reports a process as down that works on another machine.
 // What is wrong on every machine, such as an etcd alarm, would be wrong on a replacement too.
-func failsAlone(n *node, core []*node) bool {
+func failsAlone(n *node, core []*node, now time.Time) bool {
 	if n.status.Held || !slices.ContainsFunc(core, (*node).etcdUp) {
 		return false
 	}
@@ -40,9 +41,9 @@ func failsAlone(n *node, core []*node) bool {
 	if slices.ContainsFunc(core, alarmed) {
 		return false
 	}
+	starting := !n.joined() && (n.SentAt.IsZero() || now.Sub(n.SentAt) < patience)
 	return slices.ContainsFunc(n.status.Processes, func(process agentapi.ProcessStatus) bool {
-		stillStarting := !n.joined() && process.Crashes == 0
-		if process.Healthy || stillStarting {
+		if process.Healthy || starting && process.Crashes == 0 {
 			return false
 		}
 		return slices.ContainsFunc(core, func(other *node) bool { return other.process(process.Name).Healthy })

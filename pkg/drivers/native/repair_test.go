@@ -80,16 +80,17 @@ func TestAMachineHasFailedOnlyIfAReplacementWouldWork(t *testing.T) {
 		core   []*node
 		failed bool
 	}{
-		"healthy":                   {[]*node{m("a"), m("b")}, false},
-		"its etcd is down":          {[]*node{m("a", hasDeadEtcd), m("b")}, true},
-		"etcd has no quorum":        {[]*node{m("a", hasDeadEtcd), m("b", hasDeadEtcd)}, false},
-		"its scheduler is down":     {[]*node{m("a", noScheduler), m("b")}, true},
-		"every scheduler is down":   {[]*node{m("a", noScheduler), m("b", noScheduler)}, false},
-		"etcd has an alarm":         {[]*node{m("a", hasAlarm, processesDown(nodeplan.APIServer)), m("b", hasAlarm)}, false},
-		"it is still starting":      {[]*node{m("a", isJoining, hasDeadEtcd), m("b")}, false},
-		"root has put it on a hold": {[]*node{m("a", hasDeadEtcd, func(n *node) { n.status.Held = true }), m("b")}, false},
+		"healthy":                    {[]*node{m("a"), m("b")}, false},
+		"its etcd is down":           {[]*node{m("a", hasDeadEtcd), m("b")}, true},
+		"etcd has no quorum":         {[]*node{m("a", hasDeadEtcd), m("b", hasDeadEtcd)}, false},
+		"its scheduler is down":      {[]*node{m("a", noScheduler), m("b")}, true},
+		"every scheduler is down":    {[]*node{m("a", noScheduler), m("b", noScheduler)}, false},
+		"etcd has an alarm":          {[]*node{m("a", hasAlarm, processesDown(nodeplan.APIServer)), m("b", hasAlarm)}, false},
+		"it is still starting":       {[]*node{m("a", isJoining, hasDeadEtcd), m("b")}, false},
+		"it never finishes starting": {[]*node{m("a", isJoining, hasDeadEtcd, func(n *node) { n.SentAt = time.Now().Add(-time.Hour) }), m("b")}, true},
+		"root has put it on a hold":  {[]*node{m("a", hasDeadEtcd, func(n *node) { n.status.Held = true }), m("b")}, false},
 	} {
-		if got := failsAlone(c.core[0], c.core); got != c.failed {
+		if got := failsAlone(c.core[0], c.core, time.Now()); got != c.failed {
 			t.Errorf("%s: failed is %t", name, got)
 		}
 	}
