@@ -15,6 +15,7 @@ import (
 	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/fate"
+	"slipway.dev/slipway/internal/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -182,7 +183,7 @@ func (p *pass) awaitHooks(kind, stage string, hooks []v1.LifecycleHook) bool {
 	}
 	message := fmt.Sprintf("waiting for the %s hook %s", stage, conditions.List(names, ", "))
 	if member, _ := p.memberMessage(); member != "" && len(hooks) == 1 && fleet.IsLeaveHook(hooks[0]) {
-		message += ", which is " + member
+		message = "it has not left the cluster yet: " + member
 	}
 	p.hold(kind, "HookPresent", message)
 	return false
@@ -252,7 +253,8 @@ func (p *pass) deleteInstance(ctx context.Context) (gone bool, err error) {
 		p.Events.Event(m, corev1.EventTypeWarning, "Abandoned", text)
 		return true, abandoned.Record(ctx, p.Client.Kube, driverargs.Machine(m, nil).Cluster, "machine-"+m.Name, text)
 	case err != nil:
-		p.backOff("delete the instance", fmt.Errorf("%w; `slipway delete --abandon` ends the deletion and records what may remain", err))
+		abandon := remedy.Command(m.Namespace, "delete", "machine", m.Name, "--abandon")
+		p.backOff("delete the instance", fmt.Errorf("%w; `%s` ends the deletion and records what may remain", err, abandon))
 	default:
 		p.rest(cmp.Or(progress.RetryAfter, time.Second), "Deleting", progress.String())
 	}

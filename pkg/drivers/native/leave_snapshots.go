@@ -74,7 +74,7 @@ func handOverObstacle(cluster drivers.Ref, n *node, failure error) obstacle {
 		Reason:  reasonOnlySnapshotCopy,
 		Machine: n.Name,
 		Message: fmt.Sprintf("machine %s is being deleted and has the only copy of the snapshot %s, but %s", n.Name, n.OnlyCopy, cause),
-		Remedy:  "fix that, or give up the snapshot",
+		Remedy:  "Fix that, or give up the snapshot.",
 		Command: command,
 	}}
 }

@@ -22,7 +22,7 @@ const (
 	reasonDrainBlocked         = "DrainBlocked"
 	reasonLifecycleHook        = "LifecycleHook"
 	reasonForeignEtcdMember    = "ForeignEtcdMember"
-	remedyForAwaitedMachines   = "nothing while a replacement starts; if none does, correct the control plane's machine config, or give it another host"
+	remedyForAwaitedMachines   = "Nothing while a replacement starts. If none does, correct the control plane's machine config, or give it another host."
 )
 
 // obstacle is what a step must wait for. The zero value is none.
@@ -53,7 +53,7 @@ func lastMember(n *node, what string) obstacle {
 }
 
 func awaitsReplacement(n *node, component string) obstacle {
-	return obstacle{"another " + component + " to be ready: it has one of the last", v1.Wait{
+	return obstacle{"a replacement to have a healthy " + component, v1.Wait{
 		Reason:  reasonAwaitsReplacement,
 		Machine: n.Name,
 		Message: fmt.Sprintf("machine %s is being deleted, but keeps running until a machine that stays has a healthy %s", n.Name, component),
@@ -73,7 +73,7 @@ func foreignMember(peerURL, what string) obstacle {
 		Reason:         reasonForeignEtcdMember,
 		Message:        fmt.Sprintf("etcd has the member %s, which belongs to no Machine and counts as down", peerURL),
 		NeedsAttention: true,
-		Remedy:         "remove it with `etcdctl member remove` on a control-plane machine",
+		Remedy:         "Remove it with `etcdctl member remove`.",
 	}}
 }
 
@@ -86,7 +86,7 @@ func blockedBy(other *node, work, what string) obstacle {
 			Machine:        other.Name,
 			Message:        fmt.Sprintf("%s waits for machine %s, which is in maintenance", work, other.Name),
 			NeedsAttention: true,
-			Remedy:         "put it back in service",
+			Remedy:         "Put it back in service.",
 			Command:        remedy.Command(other.member.Namespace, "node", "resume", other.Name),
 		}}
 	case other.member.Leaving:
@@ -102,7 +102,7 @@ func repairOrDelete(reason, message string, down *node) v1.Wait {
 		Reason:  reason,
 		Machine: down.Name,
 		Message: message,
-		Remedy:  fmt.Sprintf("repair machine %s, or delete it to have it replaced; remediation does that by itself where it is on", down.Name),
+		Remedy:  fmt.Sprintf("Repair machine %s, or delete it to have it replaced. Remediation does that by itself where it is on.", down.Name),
 		Command: remedy.Command(down.member.Namespace, "delete", "machine", down.Name),
 	}
 }
@@ -113,7 +113,7 @@ func preDrainHooks(n *node) obstacle {
 		Reason:  reasonLifecycleHook,
 		Machine: n.Name,
 		Message: fmt.Sprintf("machine %s is not drained while it has the preDrain hook %s", n.Name, hooks),
-		Remedy:  "have the hook's owner finish, or remove the Machine's preDrain hooks",
+		Remedy:  "Have the hook's owner finish, or remove the Machine's preDrain hooks.",
 		Command: remedy.Kubectl(n.member.Namespace, "patch", "machines.slipway.dev", n.Name, "--type", "merge", "-p", `{"spec":{"lifecycleHooks":{"preDrain":null}}}`),
 	}}
 }
@@ -125,7 +125,7 @@ func podsInTheWay(n *node, pods []workload.Obstacle) obstacle {
 		Machine: n.Name,
 		Message: fmt.Sprintf("the drain of machine %s waits for %s", n.Name, what),
 		Since:   new(metav1.NewTime(n.DrainSince)),
-		Remedy:  "let the pods be evicted, or skip the drain and leave them on the node",
+		Remedy:  "Let the pods be evicted, or skip the drain and leave them on the node.",
 		Command: remedy.Kubectl(n.member.Namespace, "annotate", "machines.slipway.dev", n.Name, v1.AnnotationExcludeDrain+"=true"),
 	}}
 }
