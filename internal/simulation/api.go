@@ -231,9 +231,3 @@ func (a api) Delete(_ context.Context, object workload.ObjectRef) error {
 		return nil
 	})
 }
-
-func (a api) Available(_ context.Context, namespace, deployment string) (available bool, err error) {
-	ref := workload.ObjectRef{APIVersion: "apps/v1", Kind: "Deployment", Namespace: namespace, Name: deployment}
-	err = a.on(a.world.View, func(c *Cluster) error { _, available = c.Objects[ref.Key()]; return nil })
-	return available, err
-}

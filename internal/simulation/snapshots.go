@@ -229,8 +229,3 @@ func (a api) RewriteSecrets(context.Context, string) (string, error) {
 		return nil
 	})
 }
-
-func (a api) DeprecatedAPIs(context.Context) (used map[string]string, err error) {
-	err = a.on(a.world.View, func(c *Cluster) error { used = maps.Clone(c.DeprecatedAPIs); return nil })
-	return used, err
-}
