@@ -62,4 +62,6 @@ components:
 		}
 	}
 	s.awaitOutput("PersistentVolumeClaim shop/db, Namespace shop", "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "events", "--field-selector", "reason=ObjectsRetained")
+
+	s.wantBadChangesRolledBack(base)
 }
