@@ -72,7 +72,7 @@ func (c *cluster) sendPlans(ctx context.Context) error {
 		}
 	}
 	for _, n := range rolling {
-		switch _, harmed := errors.AsType[harm](n.outcome.Err); {
+		switch harmed := n.harmedByPlan(); {
 		case harmed && !c.request.Fallback && c.state.Version != "" && c.busy() == "":
 			// The node goes back to the applied plan. Trying again would only take it down again.
 			return drivers.InvalidConfig(fmt.Errorf("machine %s: %w", n.Name, n.outcome.Err))

@@ -29,7 +29,7 @@ func (e *engine) Observe(ctx context.Context, r drivers.Request) (drivers.Observ
 
 	var unwell []string
 	for _, n := range c.where(func(n *node) bool { return !n.gone }) {
-		health := drivers.MemberHealth{Problem: n.problem(), Etcd: n.etcdRole(), Maintenance: n.Maintenance, Versions: n.Runs}
+		health := drivers.MemberHealth{Problem: n.problem(), Etcd: n.etcdRole(), Maintenance: n.Maintenance, Versions: n.Runs, Failed: c.failed(ctx, n)}
 		if n.joined() && n.Expires.Before(seen.CertificatesExpire) {
 			seen.CertificatesExpire = n.Expires
 		}
