@@ -72,7 +72,10 @@ func Merge(reports []Report, last []v1.Wait, now time.Time) (waits []v1.Wait, re
 				recheck = left
 			}
 		}
-		if wait.NeedsAttention && report.Step && wait.Remedy == remedyNone {
+		if wait.NeedsAttention && wait.Remedy == remedyNone {
+			// A step that is stuck behind a known cause is only its effect.
+			explained := slices.ContainsFunc(waits, func(other v1.Wait) bool { return other.NeedsAttention })
+			wait.NeedsAttention = !explained
 			wait.Remedy = remedyOverdue
 		}
 		waits = append(waits, wait)

@@ -44,6 +44,10 @@ func TestALongChangeNeedsAttentionOnlyIfOneStepIsStuck(t *testing.T) {
 	if !last[0].NeedsAttention || last[0].Remedy != remedyOverdue {
 		t.Errorf("a stuck step is %+v", last[0])
 	}
+	last, _ = Merge([]Report{OfPause(cluster), Of(cluster, "Engine", last[0].Message)}, last, now.Add(stepPatience))
+	if last[1].NeedsAttention {
+		t.Errorf("a step behind a known cause is %+v", last[1])
+	}
 }
 
 func TestAWarningAndAMaintenanceWindowNeverNeedAttentionForTheirAge(t *testing.T) {

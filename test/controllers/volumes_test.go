@@ -159,7 +159,7 @@ func TestAStoppedInstanceIsReportedAndNotReplaced(t *testing.T) {
 	}
 	e.Advance(time.Hour)
 	e.wantUntouched("a-", all)
-	e.awaitWhy(stopped[0]+" is stopped", "start the instance")
+	e.awaitWhy(stopped[0]+" is stopped", "Start the instance")
 
 	// The worker is started and does not come up, so it has its whole time-out from now on.
 	e.Simulate("a", func(c *simulation.Cluster) {
