@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 	"testing"
@@ -95,7 +96,7 @@ func restoreToBeforeAnUpgrade(p *page, s *site) {
 	s.Simulate("shop", func(c *simulation.Cluster) {
 		for _, m := range c.Machines {
 			if content := m.Snapshots["torn"]; content != nil {
-				content[len(content)/2] ^= 0xff
+				m.Snapshots["torn"] = bytes.Replace(content, []byte(`"nodes"`), []byte(`"modes"`), 1)
 			}
 		}
 	})

@@ -143,7 +143,7 @@ export async function editorView(main, signal, namespace, name) {
     if (!saved) return;
     localStorage.namespace = metadata.namespace;
     holdWhile(() => false);
-    toast(fresh ? `${metadata.name} is being created.` : 'The change is saved.');
+    toast(fresh ? `${metadata.name} is saved.` : 'The change is saved.');
     go(clusterPage(saved));
   }
 
