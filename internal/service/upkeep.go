@@ -126,6 +126,10 @@ func (s *Service) Operate(ctx context.Context, namespace string, spec v1.Operati
 		return nil, err
 	}
 	o, err := s.OpenOperation(ctx, namespace, spec.ClusterName, func(other v1.OperationSpec) bool { return equality.Semantic.DeepEqual(spec, other) })
+	// Only a new restore ends one that keeps failing, as when the machine that it has seeded loses its data.
+	if o != nil && spec.Type == v1.OperationRestore && strings.HasPrefix(o.Status.Message, v1.RetryingAfter) {
+		o = nil
+	}
 	if o == nil && err == nil {
 		meta := metav1.ObjectMeta{GenerateName: spec.ClusterName + "-" + strings.ToLower(string(spec.Type)) + "-"}
 		o, err = s.Caller.Operations(namespace).Create(ctx, &v1.Operation{ObjectMeta: meta, Spec: spec}, metav1.CreateOptions{FieldManager: s.Manager})
