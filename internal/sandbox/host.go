@@ -231,11 +231,7 @@ func (h Host) Command(ctx context.Context, args ...string) (*exec.Cmd, error) {
 
 // Link makes a symbolic link in the host's files, unless something is at that path.
 func (h Host) Link(path, target string) error {
-	state, err := h.State()
-	if err != nil {
-		return err
-	}
-	root, err := os.OpenRoot(h.RootDir())
+	root, state, err := h.openRoot()
 	if err != nil {
 		return err
 	}

@@ -20,13 +20,19 @@ func (h Host) Lacks(path string) bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// ReplaceLink puts a copy of a binary in place of a symbolic link in the host's files. It leaves any other file there alone.
-func (h Host) ReplaceLink(path, binary string) error {
+// openRoot opens the host's files so that no link in them leads outside.
+func (h Host) openRoot() (*os.Root, HostState, error) {
 	state, err := h.State()
 	if err != nil {
-		return err
+		return nil, state, err
 	}
 	root, err := os.OpenRoot(h.RootDir())
+	return root, state, err
+}
+
+// ReplaceLink puts a copy of a binary in place of a symbolic link in the host's files. It leaves any other file there alone.
+func (h Host) ReplaceLink(path, binary string) error {
+	root, state, err := h.openRoot()
 	if err != nil {
 		return err
 	}

@@ -60,7 +60,7 @@ func versionHoldWait(hold *v1.VersionHold, cluster *v1.Cluster) v1.Wait {
 		Reason:  reasonVersionHeld,
 		Message: fmt.Sprintf("the cluster stays on %s, the version of the restored snapshot, although spec.version is %s", hold.Version, hold.SpecVersion),
 		Since:   waits.Time(hold.Since.Time),
-		Remedy:  fmt.Sprintf("Set spec.version to %s to keep this version, or ask for the upgrade again.", hold.Version),
+		Remedy:  fmt.Sprintf("To keep this version, set spec.version to %s. To upgrade again, run the command.", hold.Version),
 		Command: remedy.Command(cluster.Namespace, "upgrade", cluster.Name, "--to", hold.SpecVersion),
 	}
 	if version.MustParseSemantic(hold.SpecVersion).LessThan(version.MustParseSemantic(hold.Version)) {
