@@ -221,13 +221,3 @@ func (c *remote) Delete(ctx context.Context, object ObjectRef) error {
 	}
 	return ignoreNotFound(api.Delete(ctx, object.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}))
 }
-
-func (c *remote) Available(ctx context.Context, namespace, deployment string) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	found, err := c.kube.AppsV1().Deployments(namespace).Get(ctx, deployment, metav1.GetOptions{})
-	if err != nil {
-		return false, ignoreNotFound(err)
-	}
-	return found.Status.AvailableReplicas > 0, nil
-}

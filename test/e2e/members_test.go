@@ -132,7 +132,7 @@ func (s *site) heartbeatsAfter(nodes readiness, after time.Time) error {
 func slowly(t *testing.T, try func() error) {
 	t.Helper()
 	tick := time.Tick(time.Second)
-	await.NilWithin(t, patience, func() error {
+	await.NilWithin(t, 3*time.Minute, func() error {
 		<-tick
 		return try()
 	})
