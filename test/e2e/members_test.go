@@ -25,12 +25,19 @@ import (
 
 const (
 	controlPlaneGroup = "dev-control-plane"
-	// threeMembers replaces a member later than a Node whose kubelet had stayed with it would leave Ready.
-	threeMembers = `controlPlane: {replicas: 3, healthCheck: {notReadyTimeout: 35s}, machine: {driver: sandbox}}
+	threeMembers      = `controlPlane: {replicas: 3, healthCheck: {notReadyTimeout: %s}, machine: {driver: sandbox}}
 components: {controllerManager: {args: {node-monitor-grace-period: 30s}}}
 pools: [{name: w, machine: {driver: sandbox}}]`
 	nodeGracePeriod = 30 * time.Second
 )
+
+// upWithThreeMembers has a member replaced soon, but later than a Node whose kubelet had stayed with it would leave Ready.
+func (s *site) upWithThreeMembers() {
+	s.t.Helper()
+	// On a busy machine a new Node needs longer than the short time-out to become Ready.
+	s.up(fmt.Sprintf(threeMembers, patience))
+	s.up(fmt.Sprintf(threeMembers, nodeGracePeriod+5*time.Second))
+}
 
 // servedWorkload has a server on the worker, and on the named Node a client that logs the outcome of each request to its Service.
 const servedWorkload = `
@@ -268,7 +275,7 @@ func (s *site) surviveBrokenMember(fault memberFault) {
 
 func TestAMemberThatLosesItsDataTakesNoOtherNodeDownAndIsReplaced(t *testing.T) {
 	s := newSite(t)
-	s.up(threeMembers)
+	s.upWithThreeMembers()
 	s.surviveBrokenMember(dataDeleted)
 }
 
@@ -277,7 +284,7 @@ func TestAMemberThatIsCorruptOrHungTakesNoOtherNodeDownAndIsReplaced(t *testing.
 	for name, fault := range map[string]memberFault{"corrupt": dataCorrupt, "etcd hung": etcdHung, "host hung": hostHung} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
-			s.up(threeMembers)
+			s.upWithThreeMembers()
 			s.surviveBrokenMember(fault)
 			s.slipway("check", "dev")
 		})
