@@ -11,8 +11,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/nodeplan"
@@ -205,6 +207,9 @@ func (a api) Drain(_ context.Context, name string) (obstacles []workload.Obstacl
 }
 
 func (a api) Apply(_ context.Context, object *unstructured.Unstructured) error {
+	if kind := object.GroupVersionKind(); kind.Group == "apps" && !scheme.Scheme.Recognizes(kind) {
+		return &meta.NoKindMatchError{GroupKind: kind.GroupKind(), SearchedVersions: []string{kind.Version}}
+	}
 	ref, annotations := workload.RefOf(object), object.GetAnnotations()
 	same := false
 	err := a.on(a.world.View, func(c *Cluster) error {
