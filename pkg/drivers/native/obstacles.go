@@ -89,8 +89,8 @@ func blockedBy(other *node, work, what string) obstacle {
 			Remedy:         "Put it back in service.",
 			Command:        remedy.Command(other.member.Namespace, "node", "resume", other.Name),
 		}}
-	case other.member.Leaving:
-		// What holds up its deletion is reported for that machine.
+	case other.gone || other.member.Leaving || !other.joined():
+		// What holds up its deletion or its start is reported for that machine.
 		return obstacle{what: what}
 	}
 	message := fmt.Sprintf("%s waits for machine %s, which is not healthy", work, other.Name)

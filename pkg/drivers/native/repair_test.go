@@ -9,6 +9,7 @@ import (
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/quorum"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -70,6 +71,28 @@ func TestWhichDeletedMachinesMayStop(t *testing.T) {
 		}
 		if got := strings.Join(free, " "); got != want {
 			t.Errorf("%q may stop, want %q", got, want)
+		}
+	}
+}
+
+func TestNoMemberRestartsBesideAVoterThatIsDownOrAboutToRestart(t *testing.T) {
+	m := stackedMember
+	getsANewPlan := func(n *node) { n.plan = &nodeplan.Plan{} }
+	for name, c := range map[string]struct {
+		other  *node
+		seat   quorum.Seat
+		blocks bool
+	}{
+		"a healthy new voter":           {m("b", isJoining), quorum.Voter, false},
+		"a dead new voter":              {m("b", isJoining, hasDeadEtcd), quorum.Voter, true},
+		"a new voter with a new plan":   {m("b", isJoining, getsANewPlan), quorum.Voter, true},
+		"a dead learner":                {m("b", isJoining, hasDeadEtcd), quorum.Learner, false},
+		"a dead voter that is leaving":  {m("b", isDrained, hasDeadEtcd), quorum.Voter, true},
+		"one that has left etcd by now": {m("b", isDrained, hasDeadEtcd), quorum.Outside, false},
+	} {
+		all := &cluster{nodes: []*node{m("a"), c.other}, etcd: &etcdView{members: []quorum.Member{{Name: "b", Seat: c.seat}}}}
+		if blocks := all.inTheWayOf(all.nodes[0]) != nil; blocks != c.blocks {
+			t.Errorf("%s: blocks is %t", name, blocks)
 		}
 	}
 }

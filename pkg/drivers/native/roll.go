@@ -14,6 +14,7 @@ import (
 
 	"slipway.dev/slipway/internal/conditions"
 	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/quorum"
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -138,12 +139,32 @@ func (c *cluster) disruptionObstacle(ctx context.Context, n *node, beside []*nod
 // inTheWayOf returns a machine that is down in a role which a restart of the node would weaken
 // further. A worker waits for all of them, since it must not get ahead of the control plane.
 func (c *cluster) inTheWayOf(n *node) *node {
+	if other := c.unsteadyMember(n); other != nil {
+		return other
+	}
 	for _, other := range c.nodes {
 		for role, process := range vital {
 			down := other != n && other.has(role) && other.joined() && !other.leaving() && (!other.process(process).Healthy || other.Maintenance && n.core())
 			if down && (!n.core() || n.process(process).Healthy) {
 				return other
 			}
+		}
+	}
+	return nil
+}
+
+// unsteadyMember returns an etcd member beside which a restart of the node could cost the quorum.
+// A voter counts from its promotion to its removal, also while its machine has not joined yet or is leaving.
+func (c *cluster) unsteadyMember(n *node) *node {
+	if c.etcd == nil || !n.etcdUp() {
+		return nil
+	}
+	for _, other := range c.where(func(other *node) bool { return other != n && other.has(v1.RoleEtcd) }) {
+		seat := c.etcd.seat(other)
+		// A machine that has not joined gets a new node config without waiting for a turn.
+		restartsNow := !other.joined() && other.plan != nil && other.status.PlanHash != other.plan.Hash()
+		if seat == quorum.Voter && !other.etcdUp() || seat != quorum.Outside && restartsNow {
+			return other
 		}
 	}
 	return nil
