@@ -132,20 +132,18 @@ func (r *run) createPod(ctx context.Context, pod *corev1.Pod) error {
 	})
 }
 
-func (r *run) deleteDeployment(ctx context.Context) { r.deleteWorkloads(ctx, r.ownObjects()) }
-
-// deleteWorkloads does not leave that to the garbage collector, which is one of the controllers that may be down.
-func (p Prober) deleteWorkloads(ctx context.Context, which metav1.ListOptions) {
-	logFailure(p.Kube.AppsV1().Deployments(namespace).DeleteCollection(ctx, atOnce, which))
-	logFailure(p.Kube.AppsV1().ReplicaSets(namespace).DeleteCollection(ctx, atOnce, which))
-	logFailure(p.Kube.CoreV1().Pods(namespace).DeleteCollection(ctx, atOnce, which))
+func (r *run) deleteDeployment(ctx context.Context) {
+	logFailure(r.Kube.AppsV1().Deployments(namespace).Delete(ctx, r.name, atOnce))
 }
 
-// sweep deletes the objects of every probe. What it cannot delete is left to the next.
-func (p Prober) sweep(ctx context.Context) {
+// sweep deletes the objects of every probe, and some of their ReplicaSets and pods. It does not leave
+// those to the garbage collector, which may be down. What it cannot delete is left to the next probe.
+func (p Prober) sweep(ctx context.Context, dependents metav1.ListOptions) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	p.deleteWorkloads(ctx, everyProbe)
+	logFailure(p.Kube.AppsV1().Deployments(namespace).DeleteCollection(ctx, atOnce, everyProbe))
+	logFailure(p.Kube.AppsV1().ReplicaSets(namespace).DeleteCollection(ctx, atOnce, dependents))
+	logFailure(p.Kube.CoreV1().Pods(namespace).DeleteCollection(ctx, atOnce, dependents))
 	logFailure(p.Kube.CoreV1().ConfigMaps(namespace).DeleteCollection(ctx, atOnce, everyProbe))
 	logFailure(p.Kube.CoreV1().RESTClient().Delete().Namespace(namespace).Resource("services").Param("labelSelector", Label).Do(ctx).Error())
 }

@@ -28,8 +28,6 @@ type Prober struct {
 	Kube kubernetes.Interface
 	// Config is what Kube was made from.
 	Config *rest.Config
-	// Timeout, if set, replaces the time that a probe's checks wait.
-	Timeout time.Duration
 }
 
 // run is one probe.
@@ -46,13 +44,19 @@ type run struct {
 // Probe implements Cluster.
 func (p Prober) Probe(ctx context.Context, request Request) Report {
 	// A probe that was cut off has left its objects.
-	p.sweep(ctx)
-	defer p.sweep(context.WithoutCancel(ctx))
+	p.sweep(ctx, everyProbe)
 
 	if request.Leadership != nil {
 		p.lead(ctx, *request.Leadership)
 	}
-	report := p.check(ctx, request)
+	name := objectName + "-" + rand.String(8)
+	report := p.check(ctx, name, request)
+	dependents := everyProbe
+	if report[Controllers].Outcome == Passed {
+		// The garbage collector is deleting these, and logs an error for each that it finds gone.
+		dependents.LabelSelector += "," + Label + "!=" + name
+	}
+	p.sweep(context.WithoutCancel(ctx), dependents)
 	// The next probe would only have to take the lease from another machine again.
 	triesAgain := request.Leadership != nil && report.any(Failed) && ctx.Err() == nil
 	if !triesAgain {
@@ -70,14 +74,10 @@ func (r Report) any(outcome Outcome) bool {
 	return false
 }
 
-func (p Prober) check(ctx context.Context, request Request) Report {
-	timeout := checkTimeout
-	if p.Timeout > 0 {
-		timeout = p.Timeout
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+func (p Prober) check(ctx context.Context, name string, request Request) Report {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	r := &run{Prober: p, Request: request, name: objectName + "-" + rand.String(8)}
+	r := &run{Prober: p, Request: request, name: name}
 	r.service = sync.OnceValues(func() (string, error) { return r.createService(ctx) })
 	r.deployment = sync.OnceValue(func() error { return r.createDeployment(ctx) })
 	checks := map[Check]func(context.Context) Finding{

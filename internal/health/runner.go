@@ -19,7 +19,6 @@ const (
 )
 
 // Runner runs one cluster's probes in the background, one at a time, and remembers which checks keep failing.
-// The zero value is ready for use.
 type Runner struct {
 	mu      sync.Mutex
 	current *job
@@ -57,8 +56,17 @@ func (j *job) running() bool {
 
 // Failure is a check that keeps failing.
 type Failure struct {
-	Check  Check
-	Detail string
+	Check  Check  `json:"check"`
+	Detail string `json:"detail,omitempty"`
+}
+
+// NewRunner returns a Runner that takes some checks for failing until a probe shows otherwise.
+func NewRunner(failing []Failure) *Runner {
+	r := &Runner{streaks: map[Check]streak{}}
+	for _, failure := range failing {
+		r.streaks[failure.Check] = streak{count: monitorFailures, detail: failure.Detail}
+	}
+	return r
 }
 
 // start ends the present job, and has the next begin once that has cleaned up. It needs the lock.
@@ -88,9 +96,6 @@ func (r *Runner) probe(ctx context.Context, cluster Cluster, request Request) (r
 	defer r.mu.Unlock()
 	if ctx.Err() != nil {
 		return report, false
-	}
-	if r.streaks == nil {
-		r.streaks = map[Check]streak{}
 	}
 	for check, finding := range report {
 		if finding.Outcome != Failed {

@@ -17,7 +17,7 @@ import (
 
 const (
 	// exitsAsLeader is a flag that the controller manager reads only once it has won its lease.
-	exitsAsLeader = "cidr-allocator-type: Mistyped"
+	exitsAsLeader = "root-ca-file: /etc/kubernetes/Mistyped.crt"
 	oneNode       = "controlPlane: {roles: [etcd, controlplane, worker], machine: {driver: sandbox}}\n"
 )
 

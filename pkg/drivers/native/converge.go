@@ -32,6 +32,7 @@ func (c *cluster) converge(ctx context.Context, maintain bool) error {
 	if stop, err := c.decide(objects); stop || err != nil {
 		return err
 	}
+	c.state.Failing = c.runner().Failing(routineChecks...)
 	if maintain && !c.request.Fallback {
 		c.state.AppliedConfig = digest(c.request.Config)
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/clock"
 	"k8s.io/utils/lru"
 
+	"slipway.dev/slipway/internal/health"
 	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/workload"
@@ -99,8 +100,9 @@ func (e *engine) Remove(ctx context.Context, r drivers.Request) (drivers.Result,
 		return drivers.Result{}, err
 	}
 	e.snapshotTransfers.Delete(r.Cluster)
-	e.runnerOf(r.Cluster).Close()
-	e.runners.Delete(r.Cluster)
+	if runner, known := e.runners.LoadAndDelete(r.Cluster); known {
+		runner.(*health.Runner).Close()
+	}
 	e.listings.Delete(r.Cluster)
 	e.states.Remove(r.Cluster)
 	return drivers.Result{}, nil

@@ -38,19 +38,28 @@ var blamed = map[health.Check]string{
 	health.PodDNS:      nodeplan.Kubelet,
 }
 
+// routineChecks are those that Ready and every step of a change depend on, the likelier cause first.
+var routineChecks = []health.Check{health.Tokens, health.Controllers, health.Scheduler, health.DNS}
+
+func withoutDNS(checks []health.Check) []health.Check {
+	return slices.DeleteFunc(slices.Clone(checks), func(check health.Check) bool { return check == health.DNS })
+}
+
 // observeHealth adds what the latest probes have found, and has another run in the background if one is due.
 func (c *cluster) observeHealth(ctx context.Context, client workload.Client, seen *drivers.Observation) {
-	checks := []health.Check{health.Tokens, health.Controllers, health.Scheduler}
-	if c.observeDNS(ctx, client, seen) {
-		checks = append(checks, health.DNS)
+	checks := routineChecks
+	if !c.observeDNS(ctx, client, seen) {
+		checks = withoutDNS(checks)
 	}
 	if c.state.Version == "" || c.state.Restore != nil {
 		return
 	}
-	runner := c.runnerOf(c.request.Cluster)
+	runner := c.runner()
 	if !c.some(func(n *node) bool { return n.core() && n.midChange() }) {
 		runner.Monitor(ctx, c.now, c.controlPlaneProcesses(), client.Health(), c.probeRequest(checks...))
 	}
+	// Maintenance stores them, and puts back what may have drifted.
+	seen.MaintenanceDue = seen.MaintenanceDue || len(runner.Failing(routineChecks...)) != len(c.state.Failing)
 	var waits []v1.Wait
 	for _, failure := range runner.Failing(checks...) {
 		waits = append(waits, c.advisor().checkFails(failure, c.controlPlane()))

@@ -29,7 +29,7 @@ func (c *cluster) awaitEndpoints(ctx context.Context, cluster health.Cluster) {
 		request.Leadership = &health.Leadership{Leases: leased, Machine: machines[0].Name, Alone: true}
 	}
 	verdict, obstacle := health.Retry, health.Failure{Detail: r.Gate.LastFailure}
-	if report, ended := c.runnerOf(c.request.Cluster).Run(ctx, "restore "+r.ID, cluster, request); ended {
+	if report, ended := c.runner().Run(ctx, "restore "+r.ID, cluster, request); ended {
 		verdict, obstacle = r.Gate.Judge(request.Checks, report)
 	}
 	switch {

@@ -8,6 +8,7 @@ import (
 
 	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/etcdspace"
+	"slipway.dev/slipway/internal/health"
 	"slipway.dev/slipway/internal/nodeplan"
 	"slipway.dev/slipway/internal/pki"
 	"slipway.dev/slipway/internal/release"
@@ -58,6 +59,8 @@ type state struct {
 	// AppliedConfig identifies the last configuration that was applied in full. Any other is a change, which has a Verification.
 	AppliedConfig string        `json:"appliedConfig,omitempty"`
 	Verification  *verification `json:"verification,omitempty"`
+	// Failing are the health checks that were failing at the last step, so that a restart of the server does not make the cluster Ready.
+	Failing []health.Failure `json:"failing,omitempty"`
 	// Finished lists the IDs of the latest operations that are done.
 	Finished []string `json:"finished,omitempty"`
 	// Nodes are by machine ID.

@@ -89,7 +89,7 @@ func (c *cluster) verifier() (verifier, bool) {
 func (c *cluster) endVerification() {
 	if c.state.Verification != nil && !c.some((*node).midChange) {
 		c.state.Verification = nil
-		c.runnerOf(c.request.Cluster).Stop()
+		c.runner().Stop()
 	}
 }
 
@@ -102,8 +102,11 @@ func (n *node) changes(processes ...string) []string {
 	return slices.DeleteFunc(slices.Clone(processes), func(name string) bool { return definitions[name] == n.Definitions[name] })
 }
 
-func (e *engine) runnerOf(cluster drivers.Ref) *health.Runner {
-	runner, _ := e.runners.LoadOrStore(cluster, &health.Runner{})
+func (c *cluster) runner() *health.Runner {
+	runner, known := c.runners.Load(c.request.Cluster)
+	if !known {
+		runner, _ = c.runners.LoadOrStore(c.request.Cluster, health.NewRunner(c.state.Failing))
+	}
 	return runner.(*health.Runner)
 }
 
@@ -126,13 +129,12 @@ func (c *cluster) controlPlane() []*node {
 	return c.where(func(n *node) bool { return n.has(v1.RoleControlPlane) && !n.lost() })
 }
 
-// checks are those of every step, the likelier cause first.
+// checks are those of every step.
 func (v verifier) checks() []health.Check {
-	checks := []health.Check{health.Tokens, health.Controllers, health.Scheduler}
-	if !v.c.request.Config.Components.DNS.Disabled {
-		checks = append(checks, health.DNS)
+	if v.c.request.Config.Components.DNS.Disabled {
+		return withoutDNS(routineChecks)
 	}
-	return checks
+	return slices.Clone(routineChecks)
 }
 
 // probe returns a step's report once there is one. A cluster that has no client is unknown.
@@ -143,7 +145,7 @@ func (v verifier) probe(ctx context.Context, step string, request health.Request
 		return nil, true
 	}
 	request.Token = v.Token
-	return v.c.runnerOf(v.c.request.Cluster).Run(ctx, v.Config+v.Stage.Goal+step, client.Health(), request)
+	return v.c.runner().Run(ctx, v.Config+v.Stage.Goal+step, client.Health(), request)
 }
 
 // measure finds out what the cluster can do before some nodes change, or else its objects. It reports whether that is known and stored.
@@ -336,7 +338,7 @@ func (n *node) hostname() string {
 // reject fails a node as a process that does not start would, which has the change rolled back.
 func (v verifier) reject(ctx context.Context, n *node, process, reason, detail string) {
 	v.Begin("")
-	v.c.runnerOf(v.c.request.Cluster).Stop()
+	v.c.runner().Stop()
 	err := fmt.Errorf("after the change %s", detail)
 	if reason == reasonCrashLooping {
 		err = fmt.Errorf("%s: %s", detail, logcause.Cause(n.log(ctx, process)))

@@ -100,7 +100,7 @@ func (v verifier) dnsServes(ctx context.Context, client workload.Client) bool {
 		return true
 	}
 	status, _ := client.Health().DNSStatus(ctx)
-	return status.Available && len(v.c.runnerOf(v.c.request.Cluster).Failing(health.DNS)) == 0
+	return status.Available && len(v.c.runner().Failing(health.DNS)) == 0
 }
 
 // keepSystemObjects looks after Slipway's own objects while a newer configuration has failed or is held. It applies those that are
