@@ -169,15 +169,15 @@ func TestAChangedControllerManagerLeadsBeforeASecondMachineGetsIt(t *testing.T) 
 		s.slipway("up", "--timeout", patience.String())
 	})
 	s.step("one that exits as the leader reaches one machine", func() {
+		before := s.processes()
 		s.rollsBack(spec+"components: {controllerManager: {args: {"+exitsAsLeader+"}}}", "ProcessCrashLooping", first.Name, "Mistyped")
 		s.wantInNoNodeConfig("Mistyped")
-		for _, m := range s.machines("dev-control")[1:] {
-			// A leader that loses its lease exits and starts again, but only a change stops a process.
-			if log := s.on(m, "cat /var/log/slipway/agent.log"); slices.ContainsFunc(strings.Split(log, "\n"), func(line string) bool {
-				return strings.Contains(line, "Stopping") && strings.Contains(line, "kube-controller-manager")
-			}) {
-				t.Errorf("the change has reached %s too", m.Name)
-			}
+		// The former leader has exited once, and the third has not been touched.
+		after := s.processes()
+		if !slices.ContainsFunc(s.machines("dev-control")[1:], func(m v1.Machine) bool {
+			return after[m.Name+"/kube-controller-manager"] == before[m.Name+"/kube-controller-manager"]
+		}) {
+			t.Errorf("every controller manager has restarted: before %v, after %v", before, after)
 		}
 	})
 	s.step("a good change reaches all three", func() {

@@ -158,12 +158,11 @@ func (a advisor) checkFails(failure health.Failure, controlPlane []*node) v1.Wai
 }
 
 func (a advisor) changeRejected(reason, machine string) v1.Wait {
-	return v1.Wait{
-		Reason:         reason,
-		Machine:        machine,
-		NeedsAttention: true,
-		Remedy:         "Slipway rolls the nodes and the cluster's DNS back. Correct the spec or revert it; if the cause lay elsewhere, run `" + a.command("retry", a.cluster.Name) + "`.",
+	advice := "Slipway rolls the nodes and the cluster's DNS back. Correct the spec or undo the edit; if the cause lay elsewhere, run `" + a.command("retry", a.cluster.Name) + "`."
+	if reason == failureReasons[health.Tokens] {
+		advice += " To replace an issuer or a key, list the new and the old in repeatedArgs, and remove the old in a later change."
 	}
+	return v1.Wait{Reason: reason, Machine: machine, NeedsAttention: true, Remedy: advice}
 }
 
 func (advisor) dnsConfigRejected() v1.Wait {

@@ -158,6 +158,7 @@ func (v verifier) measure(ctx context.Context, next []*node) (done bool) {
 	if len(v.Unmeasured(checks)) == 0 {
 		return true
 	}
+	defer v.reportExcused(v.Unmeasured(checks))
 	v.excuseWhatIsDown(ctx, checks, lookupOn)
 	checks = v.Unmeasured(checks)
 	if len(checks) == 0 {
@@ -176,6 +177,17 @@ func (v verifier) measure(ctx context.Context, next []*node) (done bool) {
 		v.c.wait(what)
 	}
 	return false
+}
+
+// reportExcused says which of some checks, which had no baseline at the start of the step, the change now does without.
+func (v verifier) reportExcused(checks []health.Check) {
+	excused := slices.DeleteFunc(checks, func(check health.Check) bool {
+		return !slices.Contains(v.Measured, check) || slices.Contains(v.Required, check)
+	})
+	if len(excused) > 0 {
+		message := fmt.Sprintf("The change is not held to the health checks %v, which did not pass before it", excused)
+		v.c.told.Events = append(v.c.told.Events, drivers.Event{Reason: "ChangeUnverified", Message: message})
+	}
 }
 
 // excuseWhatIsDown spares a correction the wait for checks that cannot pass. It also gets the token that the change must keep valid.
