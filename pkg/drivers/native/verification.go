@@ -248,7 +248,9 @@ func (v verifier) verifyNode(ctx context.Context, n *node) bool {
 		v.PIDs = map[string][]int{}
 	}
 	if process := v.crashLooping(n); process != "" {
-		v.reject(ctx, n, process, reasonCrashLooping, process+" keeps ending")
+		pids := v.PIDs[process]
+		log := logOfRun(n.log(ctx, process), pids[len(pids)-2])
+		v.reject(n, reasonCrashLooping, process, log, fmt.Errorf("%s keeps ending: %s", process, logcause.Cause(log)))
 		return false
 	}
 
@@ -263,7 +265,11 @@ func (v verifier) verifyNode(ctx context.Context, n *node) bool {
 		n.wait(awaited(obstacle))
 		return false
 	case health.Rejected:
-		v.reject(ctx, n, blamed[obstacle.Check], failureReasons[obstacle.Check], obstacle.Detail)
+		process, log := n.process(blamed[obstacle.Check]).Name, ""
+		if process != "" {
+			log = n.log(ctx, process)
+		}
+		v.reject(n, failureReasons[obstacle.Check], process, log, fmt.Errorf("after the change %s", obstacle.Detail))
 		return false
 	}
 	if request.Leadership != nil {
@@ -348,19 +354,13 @@ func (n *node) hostname() string {
 }
 
 // reject fails a node as a process that does not start would, which has the change rolled back.
-func (v verifier) reject(ctx context.Context, n *node, process, reason, detail string) {
+func (v verifier) reject(n *node, reason, process, log string, err error) {
 	v.Begin("")
 	v.c.runner().Stop()
-	err := fmt.Errorf("after the change %s", detail)
-	if reason == reasonCrashLooping {
-		err = fmt.Errorf("%s: %s", detail, logcause.Cause(n.log(ctx, process)))
+	if process != "" {
+		err = &drivers.ProcessError{Err: err, Machine: n.Name, Process: process, Log: logcause.Excerpt(log)}
 	}
-	err = drivers.Explain(err, v.c.advisor().changeRejected(reason, n.Name))
-	if n.process(process).Name == "" {
-		n.fail(harm{err})
-		return
-	}
-	n.fail(n.harmed(ctx, process, err))
+	n.fail(harm{drivers.Explain(err, v.c.advisor().changeRejected(reason, n.Name))})
 }
 
 // verifyChange probes once more if workers or objects have changed since the last time. It keeps the step waiting until that has passed.
