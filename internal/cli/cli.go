@@ -80,6 +80,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		started = err == nil
 		return err
 	}
+	begun := time.Now()
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil || errors.Is(err, exit.ErrSaid) {
 		return exit.Code(err)
@@ -93,6 +94,9 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	// With that flag, 2 means that there are changes.
 	if detailed, _ := cmd.Flags().GetBool("detailed-exitcode"); detailed || slices.Contains(args, "--detailed-exitcode") || slices.Contains(args, "--detailed-exitcode=true") {
 		err = exit.Failed(err)
+	}
+	if limit, _ := cmd.Flags().GetDuration("timeout"); limit > 0 && errors.Is(err, context.DeadlineExceeded) && time.Since(begun) >= limit {
+		err = fmt.Errorf("timed out after %s: %w", limit, err)
 	}
 	if errors.Is(context.Cause(ctx), errInterrupted) {
 		err = errors.New("interrupted; nothing is lost, and the same command carries on from here")
