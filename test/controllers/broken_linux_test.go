@@ -128,13 +128,13 @@ func (row brokenCluster) sameStart(e *env, before v1.Wait) bool {
 	return e.Cluster("a").Status.Waits[0].Since.Equal(before.Since)
 }
 
-// runAsPrinted adds nothing to a command. It answers yes if that asks.
+// runAsPrinted adds nothing to a command. It answers yes to up to two questions.
 func (e *env) runAsPrinted(command string) {
 	e.T.Helper()
 	words, err := shellquote.Split(command)
 	e.Must(err)
 	if words[0] == "slipway" {
-		if output, code := e.typed("y", words[1:]); code != 0 {
+		if output, code := e.typed("y\ny", words[1:]); code != 0 {
 			e.T.Fatalf("%s: exit status %d: %s", command, code, output)
 		}
 		return
