@@ -48,7 +48,7 @@ func must(t *testing.T, err error) {
 func operatorOf(t *testing.T, api *memapi.Server) history.Cluster {
 	c, err := client.New(api.Config())
 	must(t, err)
-	return history.Cluster{API: c, Namespace: namespace}
+	return history.Cluster{API: c, Namespace: namespace, Clock: clock.RealClock{}}
 }
 
 // startServer runs the controllers until the test ends. run is nil if nothing observes them.
@@ -117,8 +117,27 @@ func (s *simulation) prepare(t *testing.T, shape history.Shape) preparedCluster 
 	return prepared
 }
 
-// play fails the test if the history does harm or does not converge. The seed chooses the names of new machines.
-func (s *simulation) play(t *testing.T, h history.History, seed int) (progress history.Progress) {
+// outcome is how a history has ended.
+type outcome struct {
+	history.Progress
+	// err is the harm that was done, or what kept the cluster from converging.
+	err    error
+	report string
+}
+
+// mustConverge plays a history, and fails the test unless it converges with no harm.
+func (s *simulation) mustConverge(t *testing.T, h history.History, seed int) history.Progress {
+	result := s.play(t, h, seed)
+	if result.err != nil {
+		t.Errorf("seed %d: %v\n%s", seed, result.err, result.report)
+	} else if *journal {
+		t.Log(result.report)
+	}
+	return result.Progress
+}
+
+// play runs a history to its end. The seed chooses the names of new machines.
+func (s *simulation) play(t *testing.T, h history.History, seed int) (result outcome) {
 	prepared := s.prepare(t, h.Shape)
 	dir := home.Dir(t.TempDir())
 	must(t, os.CopyFS(dir.Simulated(), os.DirFS(prepared.home.Simulated())))
@@ -135,15 +154,10 @@ func (s *simulation) play(t *testing.T, h history.History, seed int) (progress h
 		config.Transport = run.Transport(delayed)
 		startServer(t, config, dir, run)
 		must(t, run.Start(t.Context()))
-		err := converge(t.Context(), run)
-		progress = run.Progress()
-		if err != nil {
-			t.Errorf("seed %d: %v\n%s", seed, err, run.Report(t.Context()))
-		} else if *journal {
-			t.Log(run.Report(t.Context()))
-		}
+		result.err = converge(t.Context(), run)
+		result.Progress, result.report = run.Progress(), run.Report(t.Context())
 	})
-	return progress
+	return result
 }
 
 func converge(ctx context.Context, run *history.Run) error {

@@ -54,7 +54,7 @@ func TestAnyTwoFaultsConvergeWithoutHarm(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+historiesToPlay(); seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			played++
-			progress := s.play(t, history.Generate(seed), seed)
+			progress := s.mustConverge(t, history.Generate(seed), seed)
 			steps += progress.Steps
 			if progress.Helped {
 				helped++

@@ -1,10 +1,16 @@
 package histories
 
 import (
+	"errors"
+	"fmt"
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
 	"slipway.dev/slipway/internal/testing/history"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
 var threeStacked = history.Shape{ControlPlane: 3}
@@ -27,6 +33,10 @@ var knownDeadlocks = map[string]history.History{
 		Shape: history.Shape{ControlPlane: 1}, ReplaceWorkers: true, Activity: history.Upgrade,
 		Faults: []history.Fault{{Variant: history.BadPoolConfig, Lasts: time.Minute}},
 	},
+	"the only member loses its data again during a restore": {
+		Shape: history.Shape{ControlPlane: 1}, Activity: history.Restore,
+		Faults: []history.Fault{{Variant: history.DataDeleted, Steps: 31, Within: time.Minute}},
+	},
 	"a restore goes back to before an upgrade": {
 		Shape: threeStacked, Activity: history.RestoreBeforeUpgrade,
 	},
@@ -35,6 +45,22 @@ var knownDeadlocks = map[string]history.History{
 func TestKnownDeadlocksEnd(t *testing.T) {
 	s := newSimulation(t)
 	for name, h := range knownDeadlocks {
-		t.Run(name, func(t *testing.T) { s.play(t, h, 1) })
+		t.Run(name, func(t *testing.T) { s.mustConverge(t, h, 1) })
+	}
+}
+
+func TestAHistoryFailsIfAFaultDoesNotFire(t *testing.T) {
+	h := history.History{
+		Shape: history.Shape{ControlPlane: 1}, Activity: history.Idle,
+		Faults: []history.Fault{{Variant: history.BadPoolConfig}},
+	}
+	s := newSimulation(t)
+	// A paused pool creates no machine, so none gets the bad config.
+	operator := operatorOf(t, s.prepare(t, h.Shape).api)
+	pause := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: "true"}}}`, v1.AnnotationPaused)
+	_, err := operator.API.MachineDeployments(namespace).Patch(t.Context(), history.Name+"-w", types.MergePatchType, pause, metav1.PatchOptions{})
+	must(t, err)
+	if result := s.play(t, h, 1); !errors.Is(result.err, history.ErrNotFired) {
+		t.Errorf("the history has ended with %v\n%s", result.err, result.report)
 	}
 }

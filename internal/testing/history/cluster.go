@@ -6,6 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/clock"
 
 	"slipway.dev/slipway/internal/client"
 	"slipway.dev/slipway/internal/service"
@@ -16,6 +17,8 @@ import (
 type Cluster struct {
 	API       *client.Client
 	Namespace string
+	// Clock is the controllers'.
+	Clock clock.PassiveClock
 	// HealthCheck is that of the control plane and the pool, or nil for the default.
 	HealthCheck *v1.HealthCheck
 }
@@ -92,11 +95,10 @@ func (c Cluster) edit(ctx context.Context, change func(*v1.ClusterSpec)) error {
 }
 
 // operate asks for an Operation as the CLI and the UI do, and does not wait for it.
-func (c Cluster) operate(ctx context.Context, spec v1.OperationSpec) error {
+func (c Cluster) operate(ctx context.Context, spec v1.OperationSpec) (*v1.Operation, error) {
 	spec.ClusterName = Name
 	frontEnd := &service.Service{Caller: c.API, Manager: "test"}
-	_, err := frontEnd.Operate(ctx, c.Namespace, spec)
-	return err
+	return frontEnd.Operate(ctx, c.Namespace, spec)
 }
 
 func (c Cluster) machines(ctx context.Context) ([]v1.Machine, error) {

@@ -28,11 +28,12 @@ func (r *Run) converged(ctx context.Context) error {
 		return err
 	}
 	for _, o := range operations {
-		if o.Status.Phase != v1.OperationSucceeded {
+		superseded := o.Spec.Type == v1.OperationRestore && o.Name != r.lastRestore && o.Status.Phase.Final()
+		if o.Status.Phase != v1.OperationSucceeded && !superseded {
 			return fmt.Errorf("the cluster is Ready, and the operation %s is %s: %s", o.Name, o.Status.Phase, o.Status.Message)
 		}
 	}
-	r.view(func(c *simulation.Cluster) { err = r.wish.compare(c, machines, r.wantedVersion(cluster, operations)) })
+	r.view(func(c *simulation.Cluster) { err = r.wish.compare(c, machines, r.wantedVersion(cluster)) })
 	if err == nil && r.history.Activity == Rotate {
 		err = r.safety.rotated(cluster.Status.CACert)
 	}
@@ -43,10 +44,9 @@ func (r *Run) converged(ctx context.Context) error {
 }
 
 // wantedVersion is the snapshot's after a restore.
-func (r *Run) wantedVersion(cluster *v1.Cluster, operations []v1.Operation) string {
-	restored := slices.ContainsFunc(operations, func(o v1.Operation) bool { return o.Spec.Type == v1.OperationRestore })
+func (r *Run) wantedVersion(cluster *v1.Cluster) string {
 	switch {
-	case !restored:
+	case r.lastRestore == "":
 		return cluster.Spec.Version
 	case r.snapshotToRestore() == oldSnapshot:
 		return oldVersion

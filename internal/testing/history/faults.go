@@ -34,7 +34,7 @@ func (r *Run) injectDue(ctx context.Context) {
 		if len(r.injected) > 0 {
 			previous = r.injected[len(r.injected)-1]
 		}
-		due := r.steps-previous.step >= next.Steps || time.Since(previous.at) >= next.Within
+		due := r.steps-previous.step >= next.Steps || r.cluster.Clock.Since(previous.at) >= next.Within
 		if !due || !r.inject(ctx, next) {
 			return
 		}
@@ -43,14 +43,17 @@ func (r *Run) injectDue(ctx context.Context) {
 
 // inject reports false, and does nothing, if the fault is not possible now.
 func (r *Run) inject(ctx context.Context, fault Fault) bool {
-	injected := &injection{Fault: fault, step: r.steps, at: time.Now(), firedAt: time.Now()}
+	now := r.cluster.Clock.Now()
+	injected := &injection{Fault: fault, step: r.steps, at: now, firedAt: now}
 	var target string
 	switch fault.Variant {
 	case HostCrashes, EtcdHangs:
 		target = r.breakMember(fault)
 		injected.downMachine = target
+		r.noteSnapshotOutOfReach()
 	case DataDeleted, DataCorrupted:
 		target = r.breakMember(fault)
+		r.dataLostSinceRestore = r.dataLostSinceRestore || target != ""
 	case ControlPlaneNodeDeleted, WorkerNodeDeleted:
 		target = r.deleteNode(fault)
 	case EtcdMachineDeleted, ControlPlaneMachinesDeleted, WorkerMachinesDeleted, AllMachinesDeleted:
@@ -181,7 +184,7 @@ func (r *Run) makeMistake(ctx context.Context, fault Fault) string {
 func (r *Run) noticeMistakes(text string) {
 	for _, fault := range r.injected {
 		if fault.firedAt.IsZero() && strings.Contains(text, fault.mark) {
-			fault.firedAt = time.Now()
+			fault.firedAt = r.cluster.Clock.Now()
 			r.event(fault.mark + " has reached a machine")
 		}
 	}
@@ -191,7 +194,7 @@ func (r *Run) noticeMistakes(text string) {
 func (r *Run) endFaults(ctx context.Context) {
 	for _, fault := range r.injected {
 		switch {
-		case fault.firedAt.IsZero() || time.Since(fault.firedAt) < fault.Lasts:
+		case fault.firedAt.IsZero() || r.cluster.Clock.Since(fault.firedAt) < fault.Lasts:
 		case fault.mark != "":
 			r.event("the operator corrects " + fault.mark)
 			fault.mark = ""

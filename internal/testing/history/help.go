@@ -20,9 +20,9 @@ func (r *Run) helpWithoutQuorum(ctx context.Context) {
 		r.quorumLost = time.Time{}
 		return
 	case r.quorumLost.IsZero():
-		r.quorumLost = time.Now()
+		r.quorumLost = r.cluster.Clock.Now()
 		return
-	case time.Since(r.quorumLost) < r.helpAfter:
+	case r.cluster.Clock.Since(r.quorumLost) < r.helpAfter:
 		return
 	}
 	for _, fault := range r.injected {
@@ -31,15 +31,39 @@ func (r *Run) helpWithoutQuorum(ctx context.Context) {
 			return
 		}
 	}
-	operations, err := r.cluster.operations(ctx)
-	r.check(err)
-	// A restore that is stuck, or has failed, is a finding. Another one would hide it.
-	unsuccessful := slices.ContainsFunc(operations, func(o v1.Operation) bool {
-		return o.Spec.Type == v1.OperationRestore && o.Status.Phase != v1.OperationSucceeded
-	})
-	if dataLost && !unsuccessful && len(operations) <= len(r.history.Faults) {
+	// A restore that is stuck with no new fault is a finding, which another restore would hide.
+	if dataLost && r.dataLostSinceRestore {
 		r.event("the operator restores a snapshot, since most members have lost their data")
 		r.helped, r.quorumLost = true, time.Time{}
+		r.check(r.restore(ctx, r.snapshotToRestore()))
+	}
+}
+
+// noteSnapshotOutOfReach records that the snapshot of a restore is only on hosts that are down. Slipway refuses to restore it then.
+func (r *Run) noteSnapshotOutOfReach() {
+	r.snapshotWasOutOfReach = r.snapshotWasOutOfReach || r.safety.restoreRequested && !r.snapshotInReach()
+}
+
+func (r *Run) snapshotInReach() (found bool) {
+	r.view(func(c *simulation.Cluster) {
+		for _, m := range c.Machines {
+			found = found || !m.Stopped && m.Snapshots[r.snapshotToRestore()] != nil
+		}
+	})
+	return found
+}
+
+// repeatRefusedRestore asks again for a restore that was refused, once a host with its snapshot is back.
+func (r *Run) repeatRefusedRestore(ctx context.Context) {
+	if !r.snapshotWasOutOfReach || !r.snapshotInReach() {
+		return
+	}
+	r.snapshotWasOutOfReach = false
+	operations, err := r.cluster.operations(ctx)
+	r.check(err)
+	if slices.ContainsFunc(operations, func(o v1.Operation) bool { return o.Name == r.lastRestore && o.Status.Phase == v1.OperationFailed }) {
+		r.event("the operator asks for the restore again, since the only host with the snapshot is back")
+		r.helped = true
 		r.check(r.restore(ctx, r.snapshotToRestore()))
 	}
 }

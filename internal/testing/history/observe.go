@@ -80,6 +80,9 @@ func (r *Run) judged(ctx context.Context, c call, do func() error) error {
 	err := do()
 	r.view(func(cluster *simulation.Cluster) { after = observeEtcd(cluster, c.machine) })
 	r.safety.judge(c, before, after)
+	if before.quorum && !after.quorum {
+		c.what += ", and the quorum is lost"
+	}
 	if err != nil {
 		r.note(fmt.Sprintf("%s: %s: %v", c.machine, c.what, err))
 		return err

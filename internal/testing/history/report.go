@@ -18,7 +18,10 @@ func (r *Run) Report(ctx context.Context) string {
 	defer r.mu.Unlock()
 	lines := slices.Concat([]string{r.history.String()}, shorten(r.journal), r.describeResources(ctx))
 	r.view(func(c *simulation.Cluster) {
-		lines = append(lines, fmt.Sprintf("etcd: quorum %t, leader %d, members %+v", c.Quorum(), c.Etcd.Leader, c.Etcd.Members))
+		lines = append(lines, fmt.Sprintf("etcd: quorum %t, leader %d", c.Quorum(), c.Etcd.Leader))
+		for _, member := range c.Etcd.Members {
+			lines = append(lines, fmt.Sprintf("member %d: %s %s, learner %t", member.ID, member.Name, member.PeerURL, member.Learner))
+		}
 		for _, m := range sortedMachines(c) {
 			lines = append(lines, fmt.Sprintf("instance %s: member %d %s, host down %t, has a Node %t", m.Ref.Name, m.EtcdMember, m.EtcdFault, m.Stopped, c.Nodes[m.Ref.Name] != nil))
 		}

@@ -38,10 +38,13 @@ type Run struct {
 	// quorumLost is when etcd was first seen without a quorum, or zero while it has one.
 	quorumLost time.Time
 	// helped is true once the operator has had to bring a quorum back.
-	helped  bool
-	safety  safety
-	errs    []error
-	journal []string
+	helped bool
+	// lastRestore names the Operation of the newest restore.
+	lastRestore                                 string
+	dataLostSinceRestore, snapshotWasOutOfReach bool
+	safety                                      safety
+	errs                                        []error
+	journal                                     []string
 }
 
 // NewRun returns a Run that does nothing until Start.
@@ -57,7 +60,7 @@ func (r *Run) Start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.ref, r.started = driverargs.Ref(cluster), time.Now()
+	r.ref, r.started = driverargs.Ref(cluster), r.cluster.Clock.Now()
 	r.lastStep = r.started
 	r.view(func(c *simulation.Cluster) { r.safety = newSafety(c, r.history.Activity == Rotate) })
 	r.event("the operator starts: " + string(r.history.Activity))
@@ -96,48 +99,56 @@ func (r *Run) startActivity(ctx context.Context) error {
 	case RestoreBeforeUpgrade:
 		return r.restore(ctx, oldSnapshot)
 	case Rotate:
-		return r.cluster.operate(ctx, v1.OperationSpec{Type: v1.OperationRotate, Keys: []v1.Key{v1.KeyAuthorities, v1.KeyEncryption, v1.KeyServiceAccount}})
+		_, err = r.cluster.operate(ctx, v1.OperationSpec{Type: v1.OperationRotate, Keys: []v1.Key{v1.KeyAuthorities, v1.KeyEncryption, v1.KeyServiceAccount}})
 	}
-	return nil
+	return err
 }
 
 func (r *Run) restore(ctx context.Context, snapshot string) error {
-	r.safety.restoreRequested = true
-	return r.cluster.operate(ctx, v1.OperationSpec{Type: v1.OperationRestore, Snapshot: snapshot})
+	operation, err := r.cluster.operate(ctx, v1.OperationSpec{Type: v1.OperationRestore, Snapshot: snapshot})
+	if err != nil {
+		return err
+	}
+	r.lastRestore, r.dataLostSinceRestore, r.safety.restoreRequested = operation.Name, false, true
+	return nil
 }
 
 // step counts one of the server's, and injects the faults that are due after it. The caller holds mu.
 func (r *Run) step(ctx context.Context) {
 	r.steps++
-	r.lastStep = time.Now()
+	r.lastStep = r.cluster.Clock.Now()
 	r.injectDue(context.WithoutCancel(ctx))
 }
 
-// Poll does what is due by now. It returns nil once every fault has fired and ended, and the cluster has converged.
+// ErrNotFired means that a fault of the history has not taken effect.
+var ErrNotFired = errors.New("a fault has not fired")
+
+// Poll does what is due by now. It returns nil once every fault has fired, the spec is right, and the cluster has converged.
 func (r *Run) Poll(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.injectDue(ctx)
 	r.endFaults(ctx)
 	r.helpWithoutQuorum(ctx)
-	if err := r.converged(ctx); err != nil {
-		return err
-	}
+	r.repeatRefusedRestore(ctx)
+	unconverged := r.converged(ctx)
 	if len(r.injected) < len(r.history.Faults) {
 		next := r.history.Faults[len(r.injected)]
 		// The server has nothing left to do, so no more steps will come.
-		r.inject(ctx, next)
-		return fmt.Errorf("the fault has not fired: %s", next.Variant)
+		if unconverged == nil {
+			r.inject(ctx, next)
+		}
+		return errors.Join(unconverged, fmt.Errorf("%w: %s", ErrNotFired, next.Variant))
 	}
 	for _, fault := range r.injected {
 		if fault.firedAt.IsZero() {
-			return fmt.Errorf("the fault has not fired: %s", fault.Variant)
+			return errors.Join(unconverged, fmt.Errorf("%w: %s", ErrNotFired, fault.Variant))
 		}
 	}
-	if len(r.wish.mistakes) > 0 {
+	if unconverged == nil && len(r.wish.mistakes) > 0 {
 		return errors.New("the spec is not corrected yet")
 	}
-	return nil
+	return unconverged
 }
 
 // Harms returns what Slipway has done that it must never do, and the errors of the Run itself.
@@ -165,12 +176,12 @@ func (r *Run) Progress() Progress {
 
 // event records a fault or an act of the operator.
 func (r *Run) event(line string) {
-	r.lastEvent = time.Now()
+	r.lastEvent = r.cluster.Clock.Now()
 	r.note(">>> " + line)
 }
 
 func (r *Run) note(line string) {
-	r.journal = append(r.journal, fmt.Sprintf("%9s step %3d  %s", time.Since(r.started).Round(100*time.Millisecond), r.steps, line))
+	r.journal = append(r.journal, fmt.Sprintf("%9s step %3d  %s", r.cluster.Clock.Since(r.started).Round(100*time.Millisecond), r.steps, line))
 }
 
 func (r *Run) check(err error) {
