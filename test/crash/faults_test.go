@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"sync"
@@ -19,6 +20,9 @@ type point struct {
 	what string
 	nth  int
 }
+
+// anything stands for what is done in a point that counts all that the server does.
+const anything = "step"
 
 type mishap string
 
@@ -58,11 +62,35 @@ func (s *script) reach(what string) mishap {
 	}
 	s.counts[what]++
 	here := point{what, s.counts[what]}
-	if s.passed = append(s.passed, here); here != s.fault.point {
+	s.passed = append(s.passed, here)
+	if here != s.fault.point && (point{anything, len(s.passed)}) != s.fault.point {
 		return ""
 	}
 	s.fired = true
 	return s.fault.mishap
+}
+
+// nearest returns a point that the run has passed, for a fault whose own point it has not: the last of the same kind, or else the middle one.
+func (s *script) nearest() point {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	what := s.fault.what
+	if count := s.counts[what]; count > 0 {
+		return point{what, count}
+	}
+	return point{anything, len(s.passed)/2 + 1}
+}
+
+func (s *script) arm() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.armed = true
+}
+
+func (s *script) hasFired() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.fired
 }
 
 // life is one server's. Once that is dead, nothing that its goroutines still try has any effect.
@@ -124,6 +152,8 @@ type nativeEngine interface {
 	drivers.Pinner
 	drivers.Planner
 	drivers.Snapshotter
+	drivers.SnapshotReplicator
+	drivers.Operator
 }
 
 type engine struct {
@@ -143,6 +173,10 @@ func (e engine) Remove(ctx context.Context, r drivers.Request) (drivers.Result, 
 	return guard(e.life, "engine Remove", func() (drivers.Result, error) { return e.nativeEngine.Remove(ctx, r) })
 }
 
+func (e engine) Operate(ctx context.Context, r drivers.Request, o drivers.Operation) (drivers.Result, error) {
+	return guard(e.life, "engine Operate", func() (drivers.Result, error) { return e.nativeEngine.Operate(ctx, r, o) })
+}
+
 type simulatedDriver interface {
 	drivers.MachineDriver
 	drivers.Zoner
@@ -152,22 +186,14 @@ type simulatedDriver interface {
 type machines struct {
 	simulatedDriver
 	*life
-	witness *witness
 }
 
 func (d machines) Get(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
 	return guard(d.life, "machine Get", func() (drivers.Instance, error) { return d.simulatedDriver.Get(ctx, m) })
 }
 
-// Create stands for a provider with no idempotency token, at which a second call would make a second instance.
 func (d machines) Create(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
-	return guard(d.life, "machine Create", func() (drivers.Instance, error) {
-		instance, err := d.simulatedDriver.Create(ctx, m)
-		if errors.Is(err, drivers.ErrAlreadyExists) {
-			d.witness.saw("a second instance was asked for machine " + m.Name)
-		}
-		return instance, err
-	})
+	return guard(d.life, "machine Create", func() (drivers.Instance, error) { return d.simulatedDriver.Create(ctx, m) })
 }
 
 func (d machines) Update(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
@@ -175,28 +201,20 @@ func (d machines) Update(ctx context.Context, m drivers.Machine) (drivers.Instan
 }
 
 func (d machines) Delete(ctx context.Context, m drivers.Machine) (drivers.Progress, error) {
-	return guard(d.life, "machine Delete", func() (drivers.Progress, error) {
-		defer d.witness.checkQuorum(m)
-		return d.simulatedDriver.Delete(ctx, m)
-	})
+	return guard(d.life, "machine Delete", func() (drivers.Progress, error) { return d.simulatedDriver.Delete(ctx, m) })
 }
 
 func (d machines) Model(m drivers.Machine) agentapi.Agent {
-	return agent{d.simulatedDriver.Model(m), d, m}
+	return agent{d.simulatedDriver.Model(m), d.life}
 }
 
 type agent struct {
 	agentapi.Agent
-	driver  machines
-	machine drivers.Machine
+	*life
 }
 
 func (a agent) Apply(ctx context.Context, plan agentapi.Plan) error {
-	_, err := guard(a.driver.life, "agent Apply", func() (bool, error) {
-		a.driver.witness.checkAuthorities(plan)
-		defer a.driver.witness.checkQuorum(a.machine)
-		return true, a.Agent.Apply(ctx, plan)
-	})
+	_, err := guard(a.life, "agent Apply", func() (bool, error) { return true, a.Agent.Apply(ctx, plan) })
 	return err
 }
 
@@ -204,5 +222,18 @@ func (a agent) Etcd(ctx context.Context, r agentapi.EtcdRequest) (agentapi.EtcdS
 	if r.Action == agentapi.EtcdGetStatus {
 		return a.Agent.Etcd(ctx, r)
 	}
-	return guard(a.driver.life, fmt.Sprint("agent etcd ", r.Action), func() (agentapi.EtcdStatus, error) { return a.Agent.Etcd(ctx, r) })
+	return guard(a.life, fmt.Sprint("agent etcd ", r.Action), func() (agentapi.EtcdStatus, error) { return a.Agent.Etcd(ctx, r) })
+}
+
+func (a agent) Snapshot(ctx context.Context, r agentapi.SnapshotRequest) (bool, error) {
+	return guard(a.life, "agent Snapshot", func() (bool, error) { return a.Agent.Snapshot(ctx, r) })
+}
+
+func (a agent) PutSnapshot(ctx context.Context, name string, content io.Reader) error {
+	_, err := guard(a.life, "agent PutSnapshot", func() (bool, error) { return true, a.Agent.PutSnapshot(ctx, name, content) })
+	return err
+}
+
+func (a agent) Reset(ctx context.Context, r agentapi.Reset) (bool, error) {
+	return guard(a.life, "agent Reset", func() (bool, error) { return a.Agent.Reset(ctx, r) })
 }

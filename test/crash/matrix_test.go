@@ -11,7 +11,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -20,7 +19,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
 	"slipway.dev/slipway/internal/client"
 	"slipway.dev/slipway/internal/driverargs"
 	"slipway.dev/slipway/internal/release"
@@ -29,7 +27,6 @@ import (
 	"slipway.dev/slipway/internal/testing/await"
 	"slipway.dev/slipway/internal/testing/testenv"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers"
 )
 
 // sampled is how many cases of each scenario run unless all are asked for.
@@ -64,50 +61,11 @@ var scenarios = []scenario{
 	{name: "delete", from: shape{1, 1, "a"}},
 }
 
-// witness watches for what must not happen at any moment.
-type witness struct {
-	mu          sync.Mutex
-	world       *simulation.World
-	deleting    bool
-	authorities map[string]string
-	harms       []string
-}
-
-func (w *witness) saw(harm string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.harms = append(w.harms, harm)
-}
-
-func (w *witness) checkQuorum(m drivers.Machine) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	_ = w.world.View(m.Cluster, func(c *simulation.Cluster) error {
-		if !w.deleting && c.Etcd.Foundings > 0 && !c.Quorum() {
-			w.harms = append(w.harms, "etcd had no quorum after a call for "+m.Name)
-		}
-		return nil
-	})
-}
-
-func (w *witness) checkAuthorities(plan agentapi.Plan) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, file := range plan.Files {
-		if strings.HasSuffix(file.Path, "ca.crt") || strings.HasSuffix(file.Path, "encryption.yaml") {
-			if first, ok := w.authorities[file.Path]; ok && first != string(file.Content) {
-				w.harms = append(w.harms, "nodes were given two different "+file.Path)
-			}
-			w.authorities[file.Path] = string(file.Content)
-		}
-	}
-}
-
 // trial is one case.
 type trial struct {
 	*testenv.Env
-	script  *script
-	witness *witness
+	script   *script
+	observer observer
 
 	life  *life
 	ended chan error
@@ -116,18 +74,19 @@ type trial struct {
 func (r *trial) start() {
 	ctx, stop := context.WithCancel(context.Background())
 	l, config := &life{script: r.script, stop: stop}, rest.CopyConfig(r.API.Config)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return transport{next, l} })
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return transport{r.observer.Transport(next), l} })
 	api, err := client.New(config)
 	r.Must(err)
 	cache, err := release.NewCache(string(r.Home()) + "/cache")
 	r.Must(err)
 	c, err := server.Assemble(ctx, server.Options{Client: api, Namespace: r.Namespace, Home: r.Home(), Cache: cache, Agent: r.Agent, Clock: r.Clock()})
 	r.Must(err)
+	r.Must(r.observer.Observe(c))
 	native, _ := c.Drivers.Engine("native")
 	simulated, _ := c.Drivers.MachineDriver("simulated")
 	c.Drivers.AddEngine(engine{native.(nativeEngine), l})
-	c.Drivers.AddMachineDriver(machines{simulated.(simulatedDriver), l, r.witness})
-	r.witness.world, r.Server, r.life, r.ended = c.World, c, l, make(chan error, 1)
+	c.Drivers.AddMachineDriver(machines{simulated.(simulatedDriver), l})
+	r.Server, r.life, r.ended = c, l, make(chan error, 1)
 	go func(ended chan error) { ended <- c.Run(ctx) }(r.ended)
 }
 
@@ -137,14 +96,19 @@ func (r *trial) stop() {
 	<-r.ended
 }
 
+// revive starts a server again when one has died.
+func (r *trial) revive() {
+	if r.life.dead.Load() {
+		r.stop()
+		r.start()
+	}
+}
+
 // converge starts a server again when one has died, and skips the delays that follow a failure.
 func (r *trial) converge(want shape, gone string) {
 	steps, quietSince := 0, time.Now()
 	await.NilWithin(r.T, 3*time.Minute, func() error {
-		if r.life.dead.Load() {
-			r.stop()
-			r.start()
-		}
+		r.revive()
 		r.script.mu.Lock()
 		if r.script.steps != steps {
 			steps, quietSince = r.script.steps, time.Now()
@@ -182,16 +146,15 @@ func (r *trial) reached(want shape, gone string) error {
 
 // run plays a scenario with one fault, and returns its script.
 func (s scenario) run(t *testing.T, f fault) *script {
-	r := &trial{Env: testenv.Namespace(t), script: &script{fault: f, counts: map[string]int{}}, witness: &witness{authorities: map[string]string{}, deleting: s.to == shape{}}}
+	w := &witness{authorities: map[string]string{}, deleting: s.to == shape{}}
+	r := &trial{Env: testenv.Namespace(t), script: &script{fault: f, counts: map[string]int{}}, observer: w}
 	r.start()
 	defer r.stop()
 	if s.from != (shape{}) {
 		r.Apply("Cluster", "a", s.from.spec())
 		r.converge(s.from, "")
 	}
-	r.script.mu.Lock()
-	r.script.armed = true
-	r.script.mu.Unlock()
+	r.script.arm()
 	var gone string
 	switch {
 	case s.replace:
@@ -203,11 +166,11 @@ func (s scenario) run(t *testing.T, f fault) *script {
 		r.Apply("Cluster", "a", s.to.spec())
 	}
 	r.converge(s.to, gone)
-	r.verify(s)
+	r.verify(s, w)
 	return r.script
 }
 
-func (r *trial) verify(s scenario) {
+func (r *trial) verify(s scenario, w *witness) {
 	t := r.T
 	var instances, wanted []string
 	for _, m := range r.Instances() {
@@ -219,9 +182,9 @@ func (r *trial) verify(s scenario) {
 	if slices.Sort(instances); !slices.Equal(instances, wanted) {
 		t.Errorf("the instances are %v, and the Machines %v", instances, wanted)
 	}
-	r.witness.mu.Lock()
-	defer r.witness.mu.Unlock()
-	for _, harm := range r.witness.harms {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, harm := range w.harms {
 		t.Error(harm)
 	}
 	if s.to == (shape{}) {
@@ -239,45 +202,79 @@ func (r *trial) verify(s scenario) {
 	}))
 	secret, err := r.API.Kube.CoreV1().Secrets(r.Namespace).Get(t.Context(), v1.KubeconfigSecretName("a"), metav1.GetOptions{})
 	r.Must(err)
-	if !strings.Contains(fmt.Sprint(r.witness.authorities), cluster.Status.CACert) || !strings.Contains(string(secret.Data[v1.KubeconfigKey]), base64.StdEncoding.EncodeToString([]byte(cluster.Status.CACert))) {
+	if !strings.Contains(fmt.Sprint(w.authorities), cluster.Status.CACert) || !strings.Contains(string(secret.Data[v1.KubeconfigKey]), base64.StdEncoding.EncodeToString([]byte(cluster.Status.CACert))) {
 		t.Error("the kubeconfig's authority is not that of the nodes")
 	}
 }
 
-func TestEveryFaultAtEveryPointConverges(t *testing.T) {
-	var cases, missed atomic.Int64
-	defer func() {
-		t.Attr("cases", fmt.Sprint(cases.Load()))
-		t.Attr("casesThatMissedTheirPoint", fmt.Sprint(missed.Load()))
-		// How often something is polled or written differs from run to run.
-		if missed.Load() > cases.Load()/2 {
-			t.Error("too few faults have happened")
+// player plays a scenario with one fault, and returns its script.
+type player func(*testing.T, fault) *script
+
+// mustFire plays a case until its fault has fired. How often something is polled or written differs from run to run,
+// so a fault whose point is not reached moves to the nearest point that was. One that never fires fails the test.
+func mustFire(t *testing.T, play player, f fault) (moved bool) {
+	const attempts = 5
+	for attempt := range attempts {
+		script := play(t, f)
+		if script.hasFired() {
+			return attempt > 0
 		}
-	}()
+		f.point = script.nearest()
+		t.Logf("the point was not reached; trying to %s", f)
+	}
+	t.Errorf("the fault has not fired in %d runs", attempts)
+	return true
+}
+
+// tally counts a test's cases, and those whose fault had to move to another point.
+type tally struct{ cases, moved atomic.Int64 }
+
+// newTally reports its figures as the test's attributes, which the benchmarks read.
+func newTally(t *testing.T) *tally {
+	counts := &tally{}
+	t.Cleanup(func() {
+		t.Attr("cases", fmt.Sprint(counts.cases.Load()))
+		t.Attr("casesThatMissedTheirPoint", fmt.Sprint(counts.moved.Load()))
+	})
+	return counts
+}
+
+func (c *tally) playCase(t *testing.T, name string, play player, f fault) {
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		c.cases.Add(1)
+		if mustFire(t, play, f) {
+			c.moved.Add(1)
+		}
+	})
+}
+
+func runsAll() bool { return os.Getenv("SLIPWAY_TEST_ALL") != "" }
+
+// playMatrix lists a scenario's points in a run with no fault, and plays each mishap at each point, or a seeded sample of these.
+func (c *tally) playMatrix(t *testing.T, play player, seed, sample int) {
+	var matrix []fault
+	for _, p := range play(t, fault{}).passed {
+		for _, m := range mishaps {
+			matrix = append(matrix, fault{m, p})
+		}
+	}
+	if len(matrix) == 0 {
+		t.Fatal("the scenario has no points")
+	}
+	slices.SortFunc(matrix, func(a, b fault) int { return strings.Compare(a.String(), b.String()) })
+	if !runsAll() {
+		rand.New(rand.NewPCG(1, uint64(seed))).Shuffle(len(matrix), func(a, b int) { matrix[a], matrix[b] = matrix[b], matrix[a] })
+		matrix = matrix[:sample]
+	}
+	for _, f := range matrix {
+		c.playCase(t, f.String(), play, f)
+	}
+}
+
+func TestEveryFaultAtEveryPointConverges(t *testing.T) {
+	counts := newTally(t)
 	for i, s := range scenarios {
-		t.Run(s.name, func(t *testing.T) {
-			var matrix []fault
-			for _, p := range s.run(t, fault{}).passed {
-				for _, m := range mishaps {
-					matrix = append(matrix, fault{m, p})
-				}
-			}
-			if slices.SortFunc(matrix, func(a, b fault) int { return strings.Compare(a.String(), b.String()) }); len(matrix) == 0 {
-				t.Fatal("the scenario has no points")
-			}
-			if os.Getenv("SLIPWAY_TEST_ALL") == "" {
-				rand.New(rand.NewPCG(1, uint64(i))).Shuffle(len(matrix), func(a, b int) { matrix[a], matrix[b] = matrix[b], matrix[a] })
-				matrix = matrix[:sampled]
-			}
-			for _, f := range matrix {
-				t.Run(f.String(), func(t *testing.T) {
-					t.Parallel()
-					cases.Add(1)
-					if script := s.run(t, f); !script.fired {
-						missed.Add(1)
-					}
-				})
-			}
-		})
+		t.Run(s.name, func(t *testing.T) { counts.playMatrix(t, s.run, i, sampled) })
 	}
 }

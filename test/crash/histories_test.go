@@ -1,0 +1,139 @@
+package crash
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/history"
+	"slipway.dev/slipway/internal/testing/testenv"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// The API server stamps objects with the real time, so once the controllers' clock is ahead, a new machine looks old.
+var noJoinTimeout = &v1.HealthCheck{JoinTimeout: &metav1.Duration{Duration: 1000 * time.Hour}}
+
+const (
+	// helpAfter is how long, on the controllers' clock, etcd has no quorum before the operator helps.
+	helpAfter = 6 * time.Minute
+	// When the server has changed nothing for idleFor, its clock skips ahead by skip.
+	idleFor = 200 * time.Millisecond
+	skip    = 2 * time.Minute
+)
+
+func enqueueAll[T lifecycle.Object](kind *lifecycle.Kind[T]) {
+	for _, object := range kind.List() {
+		kind.Enqueue(object.GetNamespace(), object.GetName())
+	}
+}
+
+// idleSkipper moves the controllers' clock past their timeouts and delays.
+type idleSkipper struct {
+	trial *trial
+	steps int
+	since time.Time
+	// reconciled reports whether the provisioner has had its turn since the last skip or step.
+	reconciled func() bool
+	life       *life
+}
+
+func (s *idleSkipper) poll(steps int) {
+	r := s.trial
+	if !r.Server.Working() {
+		return
+	}
+	changed := steps != s.steps || s.life != r.life
+	idle := !changed && time.Since(s.since) > idleFor && s.reconciled()
+	if idle {
+		r.SetClock(r.Now().Add(skip))
+		enqueueAll(r.Server.Machines)
+		enqueueAll(r.Server.ControlPlanes)
+		enqueueAll(r.Server.MachineDeployments)
+	}
+	if changed || idle {
+		s.steps, s.life, s.since = steps, r.life, time.Now()
+		s.reconciled = r.Server.Clusters.Revisit(r.Namespace, history.Name)
+	}
+}
+
+// playHistory returns a player for a history, which judges the harm and the outcome itself.
+func playHistory(h history.History) player {
+	return func(t *testing.T, f fault) *script {
+		e := testenv.Namespace(t)
+		cluster := history.Cluster{API: e.API, Namespace: e.Namespace, Clock: e.Clock(), HealthCheck: noJoinTimeout}
+		run := history.NewRun(h, cluster, helpAfter)
+		r := &trial{Env: e, script: &script{fault: f, counts: map[string]int{}}, observer: run}
+		r.start()
+		defer r.stop()
+		upgraded := h.Activity == history.RestoreBeforeUpgrade
+		r.Must(cluster.Prepare(t.Context(), h.Shape, upgraded, func(try func() error) { await.Nil(t, try) }))
+
+		r.script.arm()
+		r.Must(run.Start(t.Context()))
+		defer func() {
+			if t.Failed() {
+				t.Log(run.Report(t.Context()))
+			}
+		}()
+		skipper := &idleSkipper{trial: r}
+		await.NilWithin(t, 3*time.Minute, func() error {
+			r.revive()
+			skipper.poll(run.Progress().Steps)
+			unfinished := run.Poll(t.Context())
+			r.Must(run.Harms())
+			return unfinished
+		})
+		return r.script
+	}
+}
+
+func TestUpgradesRestoresAndRotationsSurviveEveryFaultAtEveryPoint(t *testing.T) {
+	counts := newTally(t)
+	for i, activity := range []history.Activity{history.Upgrade, history.Restore, history.Rotate} {
+		h := history.History{Shape: history.Shape{ControlPlane: 1}, Activity: activity}
+		t.Run(string(activity), func(t *testing.T) {
+			t.Parallel()
+			counts.playMatrix(t, playHistory(h), i, 1)
+		})
+	}
+}
+
+// pairOf returns a history of two faults, of the given kinds, in a cluster with three members.
+func pairOf(random *rand.Rand, first, second history.Kind) history.History {
+	h := history.History{Shape: history.Shape{ControlPlane: 3}, Activity: history.Idle}
+	for _, kind := range []history.Kind{first, second} {
+		variant := kind.Variants[random.IntN(len(kind.Variants))]
+		h.Faults = append(h.Faults, history.Fault{Variant: variant, Victim: random.IntN(3)})
+	}
+	return h
+}
+
+// Each pair of different kinds is played with one mishap of the server's as a third fault.
+// If all tests are asked for, there are many mishaps for each, and a kind is also paired with itself.
+func TestEveryPairOfFaultsConvergesAlsoIfTheServerFails(t *testing.T) {
+	counts, cases := newTally(t), 1
+	if runsAll() {
+		cases = 20
+	}
+	// Nearly every pair takes the server more steps than this.
+	const points = 40
+	random := rand.New(rand.NewPCG(1, 0))
+	for i, first := range history.Kinds {
+		partners := history.Kinds[i+1:]
+		if runsAll() {
+			partners = history.Kinds[i:]
+		}
+		for _, second := range partners {
+			for range cases {
+				h := pairOf(random, first, second)
+				f := fault{mishaps[random.IntN(len(mishaps))], point{anything, 1 + random.IntN(points)}}
+				counts.playCase(t, fmt.Sprintf("%s and %s/%s", first.Name, second.Name, f), playHistory(h), f)
+			}
+		}
+	}
+}
