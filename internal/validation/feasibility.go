@@ -6,6 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -32,10 +34,22 @@ func (p *problems) alwaysPullImages(spec *v1.ClusterSpec, defaultRegistry string
 		return
 	}
 	plugins := findFlag(spec.Components.APIServer, "apiServer", "enable-admission-plugins")
-	if slices.Contains(plugins.entries(), AlwaysPullImages) {
-		p.add(plugins.path, "AlwaysPullImages keeps CoreDNS from starting, because the system images are in no registry; remove it, "+
+	if slices.Contains(plugins.entries(), AlwaysPullImages) && !slices.ContainsFunc(spec.Addons, replacesDNS) {
+		p.add(plugins.path, "AlwaysPullImages keeps CoreDNS from starting, because the system images are in no registry; remove it, disable dns if you bring your own, "+
 			"or push them with `slipway release push` and name that registry in spec.registries or in the setting system-default-registry")
 	}
+}
+
+// replacesDNS reports whether an add-on's manifest has a Deployment of its own in place of Slipway's CoreDNS.
+func replacesDNS(addon v1.Addon) bool {
+	// Cluster reports a manifest that cannot be read.
+	objects, _ := workload.ParseObjects(addon.Manifest)
+	for _, object := range objects {
+		if object.GetKind() == "Deployment" && object.GetNamespace() == nodeplan.DNSNamespace && object.GetName() == nodeplan.DNSDeployment {
+			return true
+		}
+	}
+	return false
 }
 
 // Ratchet separates the problems that are new or have become worse from those that are already known.

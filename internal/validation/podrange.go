@@ -82,31 +82,48 @@ type missingRanges int
 
 // PodRanges checks that kube-controller-manager can give every node of the groups a part of each pod range.
 func PodRanges(spec *v1.ClusterSpec, groups []NodeGroup) field.ErrorList {
-	var p problems
+	certain, _ := checkPodRanges(spec, groups)
+	return certain
+}
+
+// Risks lists what fails with some network plugins and works with others, and so is no reason to refuse a spec.
+func Risks(spec *v1.ClusterSpec) field.ErrorList {
+	_, possible := checkPodRanges(spec, NodeGroups(spec))
+	return possible
+}
+
+func checkPodRanges(spec *v1.ClusterSpec, groups []NodeGroup) (certain, possible field.ErrorList) {
+	var p, risks problems
 	var ranges []netip.Prefix
 	for _, text := range spec.Network.PodCIDRs {
 		prefix, err := netip.ParsePrefix(text)
 		if err != nil {
 			// Cluster reports this.
-			return nil
+			return nil, nil
 		}
 		ranges = append(ranges, prefix)
 	}
 	settings := spec.Components.ControllerManager
 	if spec.Engine.Driver != nativeEngine || !allocatesNodeRanges(settings) {
-		return nil
+		return nil, nil
 	}
 	masks := p.nodeMasks(settings, ranges)
 	if len(p.list) > 0 {
-		return p.sorted()
+		return p.sorted(), nil
 	}
+	plugin := spec.Network.Plugin
 	for i, pods := range ranges {
 		at := field.NewPath("spec", "network", "podCIDRs").Index(i)
-		if p.maskFits(at, pods, masks[i], spec.Network.Plugin) {
-			p.roomForNodes(at, pods, masks[i], groups, spec.Network.Plugin)
+		switch {
+		case !p.maskFits(at, pods, masks[i], plugin):
+		case plugin == v1.NetworkNone && masks[i].flag.path == nil:
+			// Many plugins assign addresses themselves. Only a mask in the spec shows that this one uses the nodes' ranges.
+			risks.roomForNodes(at, pods, masks[i], groups, plugin)
+		default:
+			p.roomForNodes(at, pods, masks[i], groups, plugin)
 		}
 	}
-	return p.sorted()
+	return p.sorted(), risks.sorted()
 }
 
 // allocatesNodeRanges is false if the spec leaves the pods' addresses to a network plugin or a cloud provider.

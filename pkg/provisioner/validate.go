@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/pkg/store"
 )
 
-// reasonSpecAtRisk is the warning on a cluster whose applied spec breaks a rule that is newer than it.
+// reasonSpecAtRisk is the warning on a cluster whose applied spec breaks a rule that is newer than it, or may not work with its network plugin.
 const reasonSpecAtRisk = "SpecAtRisk"
 
 // validateSpec separates the problems that refuse a spec from those that the cluster has been running with.
@@ -36,14 +36,15 @@ func validateSpec(cluster *v1.Cluster, state *store.State, registry *drivers.Reg
 	return validation.Ratchet(all, known)
 }
 
-// specProblems is validateSpec for the Cluster of this reconcile.
+// specProblems is validateSpec for the Cluster of this reconcile, whose risks are tolerated too.
 func (s *pass) specProblems() (refused, tolerated field.ErrorList) {
 	locked := pinned(&s.state.State)
 	defaultRegistry := locked.DefaultRegistry
 	if locked.Hash == "" {
 		defaultRegistry = settings.SystemDefaultRegistry.Get(s.runtime.Setting)
 	}
-	return validateSpec(s.cluster, &s.state.State, s.drivers, defaultRegistry)
+	refused, tolerated = validateSpec(s.cluster, &s.state.State, s.drivers, defaultRegistry)
+	return refused, append(tolerated, validation.Risks(&s.cluster.Spec)...)
 }
 
 // toleratedWaits warns of the problems that do not refuse the spec.
@@ -53,8 +54,8 @@ func toleratedWaits(tolerated field.ErrorList) []v1.Wait {
 	}
 	return []v1.Wait{{
 		Reason:  reasonSpecAtRisk,
-		Message: "a new cluster with this spec would be refused: " + validation.Text(tolerated),
-		Remedy:  "Correct the spec when you can. Until then Slipway keeps managing the cluster, and refuses only edits that make this worse.",
+		Message: "the spec is accepted, but may cause failures later: " + validation.Text(tolerated),
+		Remedy:  "Correct the spec when you can. Slipway keeps managing the cluster meanwhile.",
 	}}
 }
 

@@ -50,7 +50,7 @@ func TestAStricterRuleFailsNoClusterThatRuns(t *testing.T) {
 	e.Must(store.New(e.API.Kube.CoreV1()).Save(t.Context(), state))
 	e.Start()
 	e.awaitReplaced("a-w", 3)
-	e.says(0, "why a", "a new cluster with this spec would be refused", "AlwaysPullImages")
+	e.says(0, "why a", "may cause failures later", "AlwaysPullImages")
 
 	lost := e.Names("a-w")[0]
 	e.Delete("Machine", lost)
