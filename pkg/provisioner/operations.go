@@ -109,7 +109,7 @@ func (s *pass) operate(ctx context.Context) (called bool, err error) {
 		next, obstacle = nil, "the cluster to be created"
 	case next.Spec.Machine != "" && s.window != "":
 	case s.underWay() && s.state.Busy == "" && next.Status.Phase != v1.OperationRunning:
-		next, obstacle = nil, "the change that is under way"
+		next, obstacle = nil, "the change that has begun"
 		if s.window != "" {
 			obstacle = "an unfinished change, which is held until " + s.window
 		}
