@@ -122,6 +122,7 @@ func (a *Agent) Status(context.Context) (agentapi.Status, error) {
 	status.KeepsOriginals, status.EtcdVersion = true, etcdversion.Version
 	status.EncryptsSnapshots = true
 	status.SuspendsAPIServer = true
+	status.Defragmenting = a.defragmentations.Load() > 0
 	// A name that cannot be read is reported as none.
 	status.Hostname, _ = os.Hostname()
 	var disk syscall.Statfs_t

@@ -15,21 +15,26 @@ import (
 )
 
 const (
-	etcdReadTimeout   = 3 * time.Second
-	etcdChangeTimeout = 15 * time.Second
+	etcdReadTimeout       = 3 * time.Second
+	etcdChangeTimeout     = 15 * time.Second
+	etcdDefragmentTimeout = 30 * time.Minute
 )
 
 // Etcd implements agentapi.Agent.
 func (a *Agent) Etcd(ctx context.Context, r agentapi.EtcdRequest) (agentapi.EtcdStatus, error) {
+	if r.Action == agentapi.EtcdDefragment {
+		// etcd finishes a defragmentation also when the caller has gone, and the agent must know for how long it lasts.
+		detached, cancel := context.WithTimeout(context.WithoutCancel(ctx), etcdDefragmentTimeout)
+		defer cancel()
+		ctx = detached
+		a.defragmentations.Add(1)
+		defer a.defragmentations.Add(-1)
+	}
 	client, err := a.etcdClient(ctx)
 	if err != nil {
 		return agentapi.EtcdStatus{}, err
 	}
 	defer func() { _ = client.Close() }()
-	if r.Action == agentapi.EtcdDefragment {
-		a.defragmentations.Add(1)
-		defer a.defragmentations.Add(-1)
-	}
 	if err := changeEtcd(ctx, client, r); err != nil {
 		return agentapi.EtcdStatus{}, fmt.Errorf("etcd %s: %w", r.Action, err)
 	}

@@ -119,6 +119,8 @@ type Status struct {
 	EncryptsSnapshots bool `json:"encryptsSnapshots,omitempty"`
 	// SuspendsAPIServer is true of an agent that stops the host's API server while the etcd member beside it has failed.
 	SuspendsAPIServer bool `json:"suspendsAPIServer,omitempty"`
+	// Defragmenting is true while the host's etcd member is being defragmented, and so answers no read.
+	Defragmenting bool `json:"defragmenting,omitempty"`
 	// EtcdVersion is that of the etcd inside the agent.
 	EtcdVersion string `json:"etcdVersion,omitempty"`
 }

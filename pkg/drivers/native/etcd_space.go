@@ -110,6 +110,25 @@ func (c *cluster) tendEtcdSpace(ctx context.Context) (working bool) {
 	return true
 }
 
+// defragmenting reports whether a machine's etcd member is busy, and has not failed, if it answers no read.
+func (c *cluster) defragmenting(n *node) bool {
+	if n.status != nil && n.status.Defragmenting {
+		return true
+	}
+	// An agent of the first release does not say so.
+	found, running := c.jobs.Load(spaceJobKey(c.request.Cluster))
+	if !running {
+		return false
+	}
+	job := found.(*spaceJob)
+	select {
+	case <-job.done:
+		return false
+	default:
+		return job.step.Member.Name == n.Name
+	}
+}
+
 func (c *cluster) awaitSpaceJob(job *spaceJob) {
 	step := job.step
 	what := fmt.Sprintf("etcd on %s to %s", step.Member.Name, step.Action)

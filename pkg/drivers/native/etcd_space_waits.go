@@ -27,7 +27,7 @@ func (c *cluster) observeEtcdSpace(seen *drivers.Observation) {
 	if space.NoSpace {
 		record := c.state.EtcdSpace
 		next := etcdspace.Next(space, record, c.now).Action
-		if _, running := c.jobs.Load(spaceJobKey(c.request.Cluster)); running {
+		if c.some(c.defragmenting) {
 			// The member that is being defragmented does not answer, and is not down.
 			space.Members = slices.DeleteFunc(space.Members, etcdspace.Down)
 		}
