@@ -25,6 +25,8 @@ func (r *run) candidateDNS(ctx context.Context) Finding {
 	if err != nil || node == "" {
 		return unknown("no DNS pod is ready to compare the new configuration with")
 	}
+	// The Service comes first, so that the candidate never caches its absence. If it is refused, the pod must still start.
+	_, _ = r.service()
 	pod, configMaps := r.Candidate.objects(r.name, node)
 	for _, configMap := range configMaps {
 		err := persist(ctx, func() error {
@@ -69,6 +71,9 @@ func (r *run) askCandidate(ctx context.Context, pod *corev1.Pod, last bool) (Fin
 		return unknown("the DNS Service has no TCP port").final(), nil
 	}
 	answer, err := r.query(ctx, pod.Name, port, r.host(), address)
+	if answer.turnedAway && restrictsClients(r.Candidate.ConfigMaps...) {
+		return unknown(restrictedDetail).final(), nil
+	}
 	if answer.Outcome == Failed {
 		answer.Detail, answer.Final = "CoreDNS "+answer.Detail, last
 	}
@@ -108,6 +113,11 @@ func (c *Candidate) objects(name, node string) (*corev1.Pod, []corev1.ConfigMap)
 	for i := range pod.Spec.Containers {
 		container := &pod.Spec.Containers[i]
 		container.Resources = corev1.ResourceRequirements{}
+		for _, probe := range []*corev1.Probe{container.ReadinessProbe, container.StartupProbe} {
+			if probe != nil {
+				probe.InitialDelaySeconds, probe.PeriodSeconds, probe.SuccessThreshold, probe.FailureThreshold = 0, 1, 1, podLifetime
+			}
+		}
 		// A liveness probe that fails would show only minutes later.
 		if liveness := container.LivenessProbe; liveness != nil {
 			container.StartupProbe = &corev1.Probe{ProbeHandler: liveness.ProbeHandler, PeriodSeconds: 1, TimeoutSeconds: liveness.TimeoutSeconds, FailureThreshold: podLifetime}

@@ -192,11 +192,22 @@ func (r *run) askPods(ctx context.Context, service corev1.ServiceSpec, pods []co
 			finding = unknown(err.Error())
 		case answer.Outcome == Passed:
 			return answer
+		case answer.turnedAway && restrictsClients(r.mountedConfigMaps(ctx, &pod)...):
+			return unknown(restrictedDetail).final()
 		case finding.Outcome == Failed:
 			finding = failed("the cluster's DNS " + answer.Detail)
 		}
 	}
 	return finding
+}
+
+func (r *run) mountedConfigMaps(ctx context.Context, pod *corev1.Pod) (configMaps []corev1.ConfigMap) {
+	for _, reference := range ConfigMapReferences(&pod.Spec) {
+		if configMap, err := r.Kube.CoreV1().ConfigMaps(namespace).Get(ctx, reference.Name, metav1.GetOptions{}); err == nil {
+			configMaps = append(configMaps, *configMap)
+		}
+	}
+	return configMaps
 }
 
 // podDNS takes the way that a workload does: the node's runtime and pod network, the kubelet's DNS settings, and the DNS Service.

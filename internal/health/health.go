@@ -48,6 +48,8 @@ type Finding struct {
 	Detail string
 	// Final is true if waiting longer would not change the outcome.
 	Final bool
+	// turnedAway is true if a DNS server has not accepted the query at all.
+	turnedAway bool
 }
 
 // Report has a Finding for each check that was asked for.

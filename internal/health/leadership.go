@@ -21,19 +21,26 @@ import (
 // expires, as it would if it were cut off. There are never two leaders.
 
 const (
-	// reservationTime ends a reservation even if its policy is never deleted.
-	reservationTime = 90 * time.Second
+	// reservationTime, which counts from the end of the handover, ends a reservation even if its policy is never deleted.
+	reservationTime = time.Minute
 	// policyDelay is how long API servers take to load a policy. They look once a second.
 	policyDelay = 1500 * time.Millisecond
-	// handoverTimeout is enough for a lease of the default 15 seconds to expire and be taken.
-	handoverTimeout = 25 * time.Second
+	// A handover takes as long as a lease lasts, up to a limit, and then a little for the lease to be taken.
+	defaultLease, longestLease = 15 * time.Second, 3 * time.Minute
+	takeoverTime               = 10 * time.Second
 )
 
 // lead has a machine's processes lead, as far as that can be done. The checks that follow show whether they work.
 func (p Prober) lead(ctx context.Context, l Leadership) {
-	ctx, cancel := context.WithTimeout(ctx, handoverTimeout)
+	timeout := defaultLease
+	for _, name := range l.Leases {
+		duration, _ := p.leaseTimes(ctx, name)
+		timeout = max(timeout, min(duration, longestLease))
+	}
+	timeout += takeoverTime
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if !l.Alone && !p.reserve(ctx, l) {
+	if !l.Alone && !p.reserve(ctx, l, time.Now().Add(timeout+reservationTime)) {
 		return
 	}
 	var leases sync.WaitGroup
@@ -43,8 +50,31 @@ func (p Prober) lead(ctx context.Context, l Leadership) {
 	leases.Wait()
 }
 
+// leaseTimes returns how long a lease lasts and how long ago it was renewed. Both are zero if that is not known, or if nobody holds it.
+func (p Prober) leaseTimes(ctx context.Context, name string) (duration, age time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	lease, err := p.Kube.CoordinationV1().Leases(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil || lease.Spec.RenewTime == nil || ptr.Deref(lease.Spec.HolderIdentity, "") == "" {
+		return 0, 0
+	}
+	return time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second, time.Since(lease.Spec.RenewTime.Time)
+}
+
+// unlessFailingOver makes a failure unknown while the candidates must wait out a lease that is longer than a probe allows for.
+func (p Prober) unlessFailingOver(ctx context.Context, name string, finding Finding) Finding {
+	if finding.Outcome != Failed {
+		return finding
+	}
+	duration, age := p.leaseTimes(context.WithoutCancel(ctx), name)
+	if duration > defaultLease && age > takeoverTime && age < duration+takeoverTime {
+		return unknown("the lease of " + name + " has yet to pass to a new leader")
+	}
+	return finding
+}
+
 // reserve reports whether only the machine can now take or renew the leases.
-func (p Prober) reserve(ctx context.Context, l Leadership) bool {
+func (p Prober) reserve(ctx context.Context, l Leadership, until time.Time) bool {
 	// An API server's lease has its machine's host name. A name that is wrong would leave the cluster with no leader at all.
 	identity := labels.Set{"apiserver.kubernetes.io/identity": "kube-apiserver", "kubernetes.io/hostname": l.Hostname}
 	servers, err := p.Kube.CoordinationV1().Leases(namespace).List(ctx, metav1.ListOptions{LabelSelector: identity.String()})
@@ -55,7 +85,7 @@ func (p Prober) reserve(ctx context.Context, l Leadership) bool {
 	options := metav1.ApplyOptions{FieldManager: objectName, Force: true}
 	binding := admissionapply.ValidatingAdmissionPolicyBinding(objectName).WithLabels(map[string]string{Label: objectName}).
 		WithSpec(admissionapply.ValidatingAdmissionPolicyBindingSpec().WithPolicyName(objectName).WithValidationActions(admissionv1.Deny))
-	if _, err := admission.ValidatingAdmissionPolicies().Apply(ctx, reservation(l, time.Now().Add(reservationTime)), options); err != nil {
+	if _, err := admission.ValidatingAdmissionPolicies().Apply(ctx, reservation(l, until), options); err != nil {
 		return false
 	}
 	if _, err := admission.ValidatingAdmissionPolicyBindings().Apply(ctx, binding, options); err != nil {

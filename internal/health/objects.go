@@ -136,7 +136,7 @@ func (r *run) deleteDeployment(ctx context.Context) {
 	logFailure(r.Kube.AppsV1().Deployments(namespace).Delete(ctx, r.name, atOnce))
 }
 
-// sweep deletes the objects of every probe, and some of their ReplicaSets and pods. It does not leave
+// sweep deletes the objects of every probe, and some of their ReplicaSets, pods and EndpointSlices. It does not leave
 // those to the garbage collector, which may be down. What it cannot delete is left to the next probe.
 func (p Prober) sweep(ctx context.Context, dependents metav1.ListOptions) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -146,6 +146,7 @@ func (p Prober) sweep(ctx context.Context, dependents metav1.ListOptions) {
 	logFailure(p.Kube.CoreV1().Pods(namespace).DeleteCollection(ctx, atOnce, dependents))
 	logFailure(p.Kube.CoreV1().ConfigMaps(namespace).DeleteCollection(ctx, atOnce, everyProbe))
 	logFailure(p.Kube.CoreV1().RESTClient().Delete().Namespace(namespace).Resource("services").Param("labelSelector", Label).Do(ctx).Error())
+	logFailure(p.Kube.DiscoveryV1().EndpointSlices(namespace).DeleteCollection(ctx, atOnce, dependents))
 }
 
 func logFailure(err error) {

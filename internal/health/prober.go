@@ -21,6 +21,7 @@ const (
 	// The pause between two looks grows from the first to the longest.
 	firstPause   = 25 * time.Millisecond
 	longestPause = 500 * time.Millisecond
+	longestRest  = 4 * time.Second
 )
 
 // Prober is the Cluster of a real cluster.
@@ -111,7 +112,10 @@ func (p Prober) check(ctx context.Context, name string, request Request) Report 
 func await(ctx context.Context, look func() (Finding, error)) Finding {
 	last := unknown("the API server did not answer in time")
 	for pause := firstPause; ; pause = min(pause*3/2, longestPause) {
+		began := time.Now()
 		finding, err := look()
+		// A look that is expensive, as at all the pods of a large cluster, is repeated less often.
+		rest := max(pause, min(2*time.Since(began), longestRest))
 		switch {
 		case err == nil && finding.Final:
 			return finding
@@ -127,7 +131,7 @@ func await(ctx context.Context, look func() (Finding, error)) Finding {
 		select {
 		case <-ctx.Done():
 			return last
-		case <-time.After(pause):
+		case <-time.After(rest):
 		}
 	}
 }

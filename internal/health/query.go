@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/gorilla/websocket"
 	"golang.org/x/net/dns/dnsmessage"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 )
 
@@ -42,7 +44,7 @@ func (p Prober) query(ctx context.Context, pod string, port int32, host, address
 	}
 	reply, err := p.exchange(ctx, pod, port, question)
 	if errors.Is(err, errPortClosed) {
-		return failed(fmt.Sprintf("does not listen on TCP port %d", port)), nil
+		return Finding{Outcome: Failed, Detail: fmt.Sprintf("does not listen on TCP port %d", port), turnedAway: true}, nil
 	}
 	if err != nil {
 		return Finding{}, fmt.Errorf("forward a port of the pod %s: %w", pod, err)
@@ -80,7 +82,25 @@ func judgeReply(reply []byte, want netip.Addr) Finding {
 			return passed()
 		}
 	}
-	return failed("does not answer with the address of a new Service (" + strings.TrimPrefix(message.RCode.String(), "RCode") + ")")
+	finding := failed("does not answer with the address of a new Service (" + strings.TrimPrefix(message.RCode.String(), "RCode") + ")")
+	finding.turnedAway = message.RCode == dnsmessage.RCodeRefused
+	return finding
+}
+
+// restrictingPlugin matches the plugins with which CoreDNS may serve pods and yet turn away a query from its own loopback address.
+var restrictingPlugin = regexp.MustCompile(`(?m)^\s*(bind|acl|view)\b`)
+
+const restrictedDetail = "the Corefile restricts who may ask, and a forwarded port arrives from the pod's loopback address"
+
+func restrictsClients(configMaps ...corev1.ConfigMap) bool {
+	for _, configMap := range configMaps {
+		for _, text := range configMap.Data {
+			if restrictingPlugin.MatchString(text) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // exchange sends one DNS message to a port of a pod, and returns the reply.

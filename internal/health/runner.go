@@ -5,11 +5,15 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
 	// monitorEvery is how often a cluster in which nothing happens is probed.
 	monitorEvery = 2 * time.Minute
+	// monitorJitter spreads the probes of a server's clusters.
+	monitorJitter = 0.25
 	// monitorFailures is how many probes in a row a check must fail before that is reported. It outlasts a change of leader.
 	monitorFailures = 3
 	// moment is how long a step waits for a probe, which is enough for most that pass.
@@ -30,8 +34,10 @@ type Runner struct {
 
 // streak counts the probes in a row that a check has failed.
 type streak struct {
-	count  int
-	detail string
+	count int
+	// unknowns counts the probes since that could not tell.
+	unknowns int
+	detail   string
 }
 
 // job is a probe that has been started.
@@ -98,6 +104,13 @@ func (r *Runner) probe(ctx context.Context, cluster Cluster, request Request) (r
 		return report, false
 	}
 	for check, finding := range report {
+		// A probe that cannot tell is no recovery, but a failure that can never be seen again must not stand for ever.
+		last, failing := r.streaks[check]
+		if failing && finding.Outcome == Unknown && last.unknowns+1 < monitorFailures {
+			last.unknowns++
+			r.streaks[check] = last
+			continue
+		}
 		if finding.Outcome != Failed {
 			delete(r.streaks, check)
 			continue
@@ -177,7 +190,7 @@ func (r *Runner) Monitor(ctx context.Context, now time.Time, processes string, c
 	if busy || !due {
 		return
 	}
-	r.due, r.processes = now.Add(monitorEvery), processes
+	r.due, r.processes = now.Add(wait.Jitter(monitorEvery, monitorJitter)), processes
 	r.start(ctx, "", func(ctx context.Context) Report {
 		for {
 			if report, doubtful := r.probe(ctx, cluster, request); !doubtful {

@@ -54,6 +54,11 @@ func TestOnlyRepeatedFailuresAreReportedAndOnePassEndsThem(t *testing.T) {
 			t.Errorf("three failures give %v", failing)
 		}
 		observe("")
+		cluster.answer(unknown("no answer"))
+		if len(r.Failing(DNS)) == 0 {
+			t.Error("a probe that cannot tell counts as a recovery")
+		}
+		observe("")
 		cluster.answer(passed())
 		if failing := r.Failing(DNS); len(failing) > 0 {
 			t.Errorf("a pass leaves %v", failing)
@@ -71,7 +76,7 @@ func TestAnIdleClusterIsProbedRarelyAndAtOnceAfterARestart(t *testing.T) {
 		}
 		observe("2")
 		cluster.answer(passed())
-		time.Sleep(monitorEvery)
+		time.Sleep(2 * monitorEvery)
 		if observe("2"); cluster.probes != 3 {
 			t.Errorf("%d probes, want one after the restart and one when it is due", cluster.probes)
 		}

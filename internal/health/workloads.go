@@ -2,7 +2,9 @@ package health
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -22,8 +24,11 @@ func (r *run) controllers(ctx context.Context) Finding {
 		}
 		return failed("a new Deployment gets no pod"), err
 	})
+	if finding.Outcome == Failed && r.admissionIsSlow(ctx) {
+		return unknown("the admission of a pod takes longer than a probe waits")
+	}
 	if finding.Outcome != Passed {
-		return finding
+		return r.unlessFailingOver(ctx, "kube-controller-manager", finding)
 	}
 	if _, err := r.service(); err != nil {
 		// The Deployment is evidence enough.
@@ -37,6 +42,19 @@ func (r *run) controllers(ctx context.Context) Finding {
 		}
 		return failed("a new Service gets no EndpointSlice"), err
 	})
+}
+
+// admissionIsSlow is true if a webhook that does not answer, and not the controller manager, may be what delays a pod.
+func (r *run) admissionIsSlow(ctx context.Context) bool {
+	const prompt = 5 * time.Second
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), prompt)
+	defer cancel()
+	pod := &corev1.Pod{ObjectMeta: objectMeta(r.name), Spec: podSpec(r.PauseImage)}
+	_, err := r.Kube.CoreV1().Pods(namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	return err != nil && ctx.Err() != nil
 }
 
 // deployedPod returns the Deployment's pod if there is one, or else whether admission has refused it.
@@ -63,7 +81,7 @@ func (r *run) scheduler(ctx context.Context) Finding {
 	if err := r.deployment(); err != nil {
 		return unknown(err.Error())
 	}
-	return await(ctx, func() (Finding, error) {
+	finding := await(ctx, func() (Finding, error) {
 		pod, podRefused, err := r.deployedPod(ctx)
 		switch {
 		case podRefused:
@@ -85,6 +103,7 @@ func (r *run) scheduler(ctx context.Context) Finding {
 		}
 		return failed(join("a new pod that fits a node is not scheduled", scheduled.Message)), err
 	})
+	return r.unlessFailingOver(ctx, "kube-scheduler", finding)
 }
 
 // constrained is true of a probe's pod that admission has given a reason to stay unscheduled.

@@ -102,7 +102,8 @@ func TestChangesThatStopSchedulingOrLookupsAreRolledBack(t *testing.T) {
 	s := newSite(t)
 	s.up(oneNode)
 	s.step("a scheduler that answers to another name", func() {
-		const config = "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, clientConnection: {kubeconfig: /etc/kubernetes/kube-scheduler.conf}, profiles: [{schedulerName: mine}]}"
+		const config = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n" +
+			"clientConnection: {kubeconfig: /etc/kubernetes/kube-scheduler.conf}\nprofiles: [{schedulerName: mine}]\n"
 		bad := fmt.Sprintf("files: [{path: /etc/kubernetes/mine.yaml, content: %q}]\ncomponents: {scheduler: {args: {config: /etc/kubernetes/mine.yaml}}}", config)
 		s.rollsBack(oneNode+bad, "SchedulerNotScheduling", "a new pod is not scheduled")
 		s.wantInNoNodeConfig("mine.yaml")

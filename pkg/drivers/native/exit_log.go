@@ -9,6 +9,18 @@ import (
 // klogPID finds the process ID in the header of a Kubernetes component's log line.
 var klogPID = regexp.MustCompile(`^[IWEF]\d{4} [\d:.]+ +(\d+) `)
 
+// klogError finds the lines that report an error.
+var klogError = regexp.MustCompile(`(?m)^[EF]\d{4} `)
+
+// fromLastError returns a log from its last error on, or all of it if it has none.
+func fromLastError(log string) string {
+	errors := klogError.FindAllStringIndex(log, -1)
+	if len(errors) == 0 {
+		return log
+	}
+	return log[errors[len(errors)-1][0]:]
+}
+
 // logOfRun returns the part of a log that one process has written, or all of it if its lines do not say.
 // The end of the log is its successor's, which may have nothing to complain of yet.
 func logOfRun(log string, pid int) string {

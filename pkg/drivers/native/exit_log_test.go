@@ -11,6 +11,9 @@ func TestTheLogOfAnExitLeavesOutTheRunsBeforeAndAfter(t *testing.T) {
 	if got := logOfRun(before+own+after, 112); got != own {
 		t.Errorf("got %q", got)
 	}
+	if got := fromLastError(before + after + own); got != own {
+		t.Errorf("the last error is %q", got)
+	}
 	if got := logOfRun("plain\n", 112); got != "plain\n" {
 		t.Errorf("a log without headers gives %q", got)
 	}

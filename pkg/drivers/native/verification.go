@@ -250,7 +250,7 @@ func (v verifier) verifyNode(ctx context.Context, n *node) bool {
 	if process := v.crashLooping(n); process != "" {
 		pids := v.PIDs[process]
 		log := logOfRun(n.log(ctx, process), pids[len(pids)-2])
-		v.reject(n, reasonCrashLooping, process, log, fmt.Errorf("%s keeps ending: %s", process, logcause.Cause(log)))
+		v.reject(n, reasonCrashLooping, process, log, fmt.Errorf("%s keeps ending: %s", process, logcause.Cause(fromLastError(log))))
 		return false
 	}
 
