@@ -92,7 +92,7 @@ func (c *cluster) machineWaits(ctx context.Context, nodes map[string]*corev1.Nod
 		}
 		lastMember := n.EtcdVoted && loss.members == 1
 		registered := nodes[n.Name]
-		if wait, found := advise.hostFault(ctx, n, quorum && !lastMember); found {
+		if wait, found := advise.hostFault(ctx, n, quorum && !lastMember); found && !c.defragmenting(n) {
 			waits = append(waits, wait)
 		} else if apiErr == nil && (registered == nil || !workload.Ready(registered)) && !c.unplugged(registered) && !n.Maintenance {
 			waits = append(waits, advise.nodeFault(n, registered, pods))
