@@ -18,38 +18,29 @@ import (
 )
 
 const smallQuota = `controlPlane: {replicas: 3, machine: {driver: sandbox}}
-components: {etcd: {args: {quota-backend-bytes: "33554432"}}}
+components: {etcd: {args: {quota-backend-bytes: "16777216"}}}
 pools: [{name: w, machine: {driver: sandbox}}]`
 
-// fillEtcd writes ConfigMaps until etcd refuses one for lack of space.
-func (s *site) fillEtcd() {
+// fillEtcd writes ConfigMaps until Slipway has defragmented etcd in vain, and returns the wait that says so.
+func (s *site) fillEtcd() (wait v1.Wait) {
 	s.t.Helper()
 	maps := s.kube().CoreV1().ConfigMaps("default")
+	// Larger objects leave so many free pages that each defragmentation ends the alarm.
 	filler := &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "filler-", Labels: map[string]string{"filler": "true"}},
-		Data:       map[string]string{"x": strings.Repeat("x", 500<<10)},
+		Data:       map[string]string{"x": strings.Repeat("x", 60<<10)},
 	}
-	await.NilWithin(s.t, patience, func() error {
-		for {
-			_, err := maps.Create(s.t.Context(), filler, metav1.CreateOptions{})
-			if err != nil && strings.Contains(err.Error(), "database space exceeded") {
-				return nil
-			} else if err != nil {
-				return err
-			}
+	slowly(s.t, func() (refusal error) {
+		for refusal == nil {
+			_, refusal = maps.Create(s.t.Context(), filler, metav1.CreateOptions{})
 		}
-	})
-}
-
-// awaitFullEtcd returns the wait of a cluster whose etcd Slipway has defragmented in vain.
-func (s *site) awaitFullEtcd() (wait v1.Wait) {
-	s.t.Helper()
-	s.awaitCluster("in need of a higher quota", func(status v1.ClusterStatus) bool {
-		i := slices.IndexFunc(status.Waits, func(w v1.Wait) bool { return w.Reason == "EtcdNoSpace" && w.NeedsAttention && w.Command != "" })
-		if i >= 0 {
-			wait = status.Waits[i]
+		waits := s.status().Waits
+		i := slices.IndexFunc(waits, func(w v1.Wait) bool { return w.Reason == "EtcdNoSpace" && w.NeedsAttention && w.Command != "" })
+		if i < 0 {
+			return fmt.Errorf("the waits are %+v after: %w", waits, refusal)
 		}
-		return i >= 0
+		wait = waits[i]
+		return nil
 	})
 	return wait
 }
@@ -57,8 +48,7 @@ func (s *site) awaitFullEtcd() (wait v1.Wait) {
 // raiseQuotaAsAdvised fills etcd, takes an API server down under the alarm, and runs the command that the wait gives.
 func (s *site) raiseQuotaAsAdvised() {
 	s.t.Helper()
-	s.fillEtcd()
-	wait := s.awaitFullEtcd()
+	wait := s.fillEtcd()
 	s.t.Log(s.slipway("why", "dev"))
 	member := s.machines(controlPlaneGroup)[2]
 	await.Nil(s.t, func() error {
@@ -84,8 +74,7 @@ func TestAFullEtcdTakesWritesAgainAfterAHigherQuotaOrADeletion(t *testing.T) {
 	s.step("the quota is raised", s.raiseQuotaAsAdvised)
 	s.step("objects are deleted", func() {
 		s.fillEtcd()
-		s.awaitFullEtcd()
-		s.kubectl("delete", "configmaps", "--selector=filler", "--wait=false")
+		s.kubectl("delete", "--raw", "/api/v1/namespaces/default/configmaps?labelSelector=filler")
 		s.awaitWrite(500 << 10)
 		s.awaitReady()
 	})
