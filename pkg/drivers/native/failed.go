@@ -23,6 +23,10 @@ func (c *cluster) failed(ctx context.Context, n *node) bool {
 		return false
 	}
 	if n.status != nil {
+		// A restore is about to give it new data and start it again.
+		if r := c.state.Restore; r != nil && r.Stage != starting {
+			return false
+		}
 		return failsAlone(n, c.where((*node).core), c.now)
 	}
 	return c.state.Restore != nil && c.deadInRestore(ctx, n)
@@ -41,9 +45,9 @@ func failsAlone(n *node, core []*node, now time.Time) bool {
 	if slices.ContainsFunc(core, alarmed) {
 		return false
 	}
-	starting := !n.joined() && (n.SentAt.IsZero() || now.Sub(n.SentAt) < patience)
+	isNew := !n.joined() && (n.SentAt.IsZero() || now.Sub(n.SentAt) < patience)
 	return slices.ContainsFunc(n.status.Processes, func(process agentapi.ProcessStatus) bool {
-		if process.Healthy || starting && process.Crashes == 0 {
+		if process.Healthy || isNew && process.Crashes == 0 {
 			return false
 		}
 		return slices.ContainsFunc(core, func(other *node) bool { return other.process(process.Name).Healthy })
@@ -53,8 +57,8 @@ func failsAlone(n *node, core []*node, now time.Time) bool {
 // deadInRestore reports whether a restore may give up on a machine whose agent does not answer.
 func (c *cluster) deadInRestore(ctx context.Context, n *node) bool {
 	r := c.state.Restore
-	elsewhere := c.some(func(other *node) bool { return other.hasSnapshot(r.Snapshot.Name) })
-	if r.Seeded || n.OnlyCopy != "" && !elsewhere {
+	// That copy may be the snapshot to restore, or the one of the data that the restore replaces.
+	if r.Seeded || n.OnlyCopy != "" {
 		return false
 	}
 	if r.Stage == halting || r.Stage == wiping {

@@ -119,6 +119,25 @@ func TestAMachineHasFailedOnlyIfAReplacementWouldWork(t *testing.T) {
 	}
 }
 
+func TestARestoreGivesUpOnlyOnASilentMachineWithoutAnOnlyCopy(t *testing.T) {
+	m, isSilent := stackedMember, func(n *node) { n.status, n.etcd = nil, nil }
+	for name, c := range map[string]struct {
+		stage   stage
+		subject *node
+		failed  bool
+	}{
+		"it is silent":                      {wiping, m("a", isSilent), true},
+		"it has the only copy":              {wiping, m("a", isSilent, func(n *node) { n.OnlyCopy = "before-restore" }), false},
+		"its etcd is dead before the wipe":  {gathering, m("a", hasDeadEtcd), false},
+		"its etcd is dead after the wiping": {starting, m("a", hasDeadEtcd), true},
+	} {
+		all := &cluster{nodes: []*node{c.subject, m("b"), m("c")}, state: &state{Restore: &restore{Stage: c.stage}}}
+		if got := all.failed(t.Context(), c.subject); got != c.failed {
+			t.Errorf("%s: failed is %t", name, got)
+		}
+	}
+}
+
 func TestAPlanIsBlamedOnlyForWhatItMayHaveBroken(t *testing.T) {
 	withEtcdFlag := func(flag string) *nodeplan.Plan {
 		return &nodeplan.Plan{Plan: agentapi.Plan{Processes: []agentapi.Process{{Name: nodeplan.Etcd, Command: []string{"etcd", flag}}}}}

@@ -73,6 +73,10 @@ func (c *cluster) reregister(ctx context.Context, n *node) {
 		// It registers when it starts.
 		return
 	}
+	// The survey may have taken long enough for it to register.
+	if registered, err := c.client.Node(ctx, n.Name); err != nil || registered != nil {
+		return
+	}
 	if n.Maintenance {
 		// The next step cordons it.
 		c.wait("the Node " + n.Name + " to be registered again")
