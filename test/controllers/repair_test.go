@@ -120,6 +120,21 @@ func TestRemediationReplacesABrokenMemberWhoseNodeIsReady(t *testing.T) {
 	}
 }
 
+func TestAMemberThatRecoveredWhileNobodyLookedIsKept(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(3, twoWorkers))
+	names := e.Names(plane)
+	e.breakEtcd(names[0], simulation.EtcdDown)
+	e.Patch("Cluster", "a", "spec: {paused: true}")
+	e.Await("a", v1.ClusterPaused, "")
+	e.Settle()
+	e.onMachines((*simulation.Machine).Recover, names[0])
+	e.Advance(time.Hour)
+	e.Patch("Cluster", "a", "spec: {paused: false}")
+	e.Await("a", v1.ClusterReady, "")
+	e.wantUntouched(plane, names)
+}
+
 func TestACorruptMemberIsReplacedWhileAnotherHasNoNode(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(3, twoWorkers))

@@ -30,13 +30,15 @@ const kind = "ControlPlane"
 
 // Register adds the controller.
 func Register(env fleet.Env) {
+	active := &activity{}
 	env.ControlPlanes.Handle(lifecycle.Handlers[*v1.ControlPlane]{
 		Prepare: func(plane *v1.ControlPlane) { fleet.Belong(env, &plane.ObjectMeta, plane.Spec.ClusterName) },
 		Change: func(ctx context.Context, plane *v1.ControlPlane) (lifecycle.Result, error) {
-			p := &pass{Env: env, plane: plane}
+			p := &pass{Env: env, plane: plane, activity: active}
 			err := p.change(ctx)
 			return lifecycle.Result{After: p.after}, err
 		},
+		Gone: active.forget,
 		Progress: func(before, after *v1.ControlPlane) bool {
 			return fleet.UnderWay(before.Status.Conditions, after.Status.Conditions)
 		},
@@ -52,9 +54,10 @@ func Register(env fleet.Env) {
 // pass is one run of the handler over one ControlPlane.
 type pass struct {
 	fleet.Env
-	plane   *v1.ControlPlane
-	cluster *v1.Cluster
-	after   time.Duration
+	activity *activity
+	plane    *v1.ControlPlane
+	cluster  *v1.Cluster
+	after    time.Duration
 	// heldMachines would be deleted now, but for the volumes on their nodes.
 	heldMachines []string
 	// stalled is true if remediation has stopped, and irreplaceable if it would replace the only member.
@@ -67,6 +70,9 @@ func (p *pass) change(ctx context.Context) (err error) {
 	plane := p.plane
 	var reason, message string
 	p.cluster, reason, message = p.Hold(plane, plane.Spec.ClusterName)
+	if reason != "" {
+		p.activity.forget(plane.Namespace, plane.Name)
+	}
 	if problems := validation.ControlPlane(plane, p.Drivers); len(problems) > 0 {
 		reason, message = v1.ReasonInvalidConfiguration, validation.Text(problems)
 	}
@@ -100,6 +106,7 @@ func (p *pass) move(ctx context.Context) (message string, err error) {
 		return "", err
 	}
 	_, members := p.Members(p.cluster, plane, machines)
+	countFailuresFrom(members, p.activity.since(plane.Namespace, plane.Name, p.Clock.Now()))
 	input := rollout.ControlPlane{
 		Replicas: int(*plane.Spec.Replicas), Etcd: template.Spec.HasRole(v1.RoleEtcd), Members: members,
 		Initialized: fate.Initialized(p.cluster), Relieved: p.relieved(), Restoring: fleet.Restoring(p.cluster),
