@@ -19,7 +19,7 @@ func (n *node) etcdUp() bool { return n.etcd != nil && n.etcd.Healthy }
 
 // failed reports whether a replacement would repair an etcd or control-plane machine. Its Node may well be Ready.
 func (c *cluster) failed(ctx context.Context, n *node) bool {
-	if !n.core() || n.lost() || n.Maintenance {
+	if !n.core() || n.lost() || n.Maintenance || c.defragmenting(n) {
 		return false
 	}
 	if n.status != nil {

@@ -131,7 +131,7 @@ func TestARestoreGivesUpOnlyOnASilentMachineWithoutAnOnlyCopy(t *testing.T) {
 		"its etcd is dead before the wipe":  {gathering, m("a", hasDeadEtcd), false},
 		"its etcd is dead after the wiping": {starting, m("a", hasDeadEtcd), true},
 	} {
-		all := &cluster{nodes: []*node{c.subject, m("b"), m("c")}, state: &state{Restore: &restore{Stage: c.stage}}}
+		all := &cluster{engine: &engine{}, nodes: []*node{c.subject, m("b"), m("c")}, state: &state{Restore: &restore{Stage: c.stage}}}
 		if got := all.failed(t.Context(), c.subject); got != c.failed {
 			t.Errorf("%s: failed is %t", name, got)
 		}
