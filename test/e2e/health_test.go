@@ -134,7 +134,7 @@ func TestDNSThatIsDeletedOrCrashesIsReportedAndRecovers(t *testing.T) {
 	})
 	s.step("a deleted CoreDNS is applied again", func() {
 		s.kubectl("delete", "deployment", "coredns", "-n", "kube-system")
-		s.awaitOutput("DNSMissing", "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "cluster", "dev", "-o", "jsonpath={.status.waits[*].reason}")
+		s.awaitOutput("DNS", "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "events", "--field-selector", "reason=Degraded")
 		s.awaitOutput("1", "get", "deployment", "coredns", "-n", "kube-system", "-o", "jsonpath={.status.availableReplicas}")
 		s.slipway("up", "--timeout", patience.String())
 	})
