@@ -59,6 +59,9 @@ func TestAnyTwoFaultsConvergeWithoutHarm(t *testing.T) {
 			if progress.Helped {
 				helped++
 			}
+			if progress.Exception != "" {
+				t.Logf("the operator had to help: %s", progress.Exception)
+			}
 		})
 	}
 	t.Logf("%d histories took %d steps; in %d the faults destroyed the quorum", played, steps, helped)

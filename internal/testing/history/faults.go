@@ -26,6 +26,8 @@ type injection struct {
 	firedAt time.Time
 	// downMachine is set until a member that is down returns, and mark until a bad config is corrected.
 	downMachine, mark string
+	// member names the machine whose etcd member it broke, if any.
+	member string
 }
 
 func (r *Run) injectDue(ctx context.Context) {
@@ -49,10 +51,11 @@ func (r *Run) inject(ctx context.Context, fault Fault) bool {
 	switch fault.Variant {
 	case HostCrashes, EtcdHangs:
 		target = r.breakMember(fault)
-		injected.downMachine = target
+		injected.downMachine, injected.member = target, target
 		r.noteSnapshotOutOfReach()
 	case DataDeleted, DataCorrupted:
 		target = r.breakMember(fault)
+		injected.member = target
 		r.dataLostSinceRestore = r.dataLostSinceRestore || target != ""
 	case ControlPlaneNodeDeleted, WorkerNodeDeleted:
 		target = r.deleteNode(fault)

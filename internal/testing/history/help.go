@@ -10,7 +10,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// helpWithoutQuorum is the only help that a cluster gets. Once etcd has had no quorum for a while, the members
+// helpWithoutQuorum gives the help that faults can really require. Once etcd has had no quorum for a while, the members
 // that are down return. If most members have lost their data, the operator restores a snapshot.
 func (r *Run) helpWithoutQuorum(ctx context.Context) {
 	var hasQuorum, dataLost bool

@@ -38,7 +38,10 @@ type Run struct {
 	// quorumLost is when etcd was first seen without a quorum, or zero while it has one.
 	quorumLost time.Time
 	// helped is true once the operator has had to bring a quorum back.
-	helped bool
+	helped    bool
+	exception Exception
+	// logStart is the length of the simulation's log at the start.
+	logStart int
 	// lastRestore names the Operation of the newest restore.
 	lastRestore                                 string
 	dataLostSinceRestore, snapshotWasOutOfReach bool
@@ -62,7 +65,9 @@ func (r *Run) Start(ctx context.Context) error {
 	}
 	r.ref, r.started = driverargs.Ref(cluster), r.cluster.Clock.Now()
 	r.lastStep = r.started
-	r.view(func(c *simulation.Cluster) { r.safety = newSafety(c, r.history.Activity == Rotate) })
+	r.view(func(c *simulation.Cluster) {
+		r.safety, r.logStart = newSafety(c, r.history.Activity == Rotate), len(c.Log)
+	})
 	r.event("the operator starts: " + string(r.history.Activity))
 	if err := r.startActivity(ctx); err != nil {
 		return err
@@ -131,6 +136,7 @@ func (r *Run) Poll(ctx context.Context) error {
 	r.endFaults(ctx)
 	r.helpWithoutQuorum(ctx)
 	r.repeatRefusedRestore(ctx)
+	r.helpInExceptions(ctx)
 	unconverged := r.converged(ctx)
 	if len(r.injected) < len(r.history.Faults) {
 		next := r.history.Faults[len(r.injected)]
@@ -165,13 +171,15 @@ type Progress struct {
 	LastStep, LastEvent time.Time
 	// Helped is true if the faults have destroyed the quorum, and the operator has brought a member back or restored a snapshot.
 	Helped bool
+	// Exception is set if the operator has had to help although there was a quorum.
+	Exception Exception
 }
 
 // Progress returns the present figures.
 func (r *Run) Progress() Progress {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return Progress{Steps: r.steps, LastStep: r.lastStep, LastEvent: r.lastEvent, Helped: r.helped}
+	return Progress{Steps: r.steps, LastStep: r.lastStep, LastEvent: r.lastEvent, Helped: r.helped, Exception: r.exception}
 }
 
 // event records a fault or an act of the operator.
