@@ -42,10 +42,10 @@ func transcript(e *testenv.Env, api *client.Client) (lines []string) {
 	e.Must(err)
 	record(created, nil)
 	record(planes.Create(ctx, wanted, metav1.CreateOptions{}))
-	patch(`{"spec": {"replicas": 1}}`)
 	patch(`{"spec": {"replicas": 3}, "status": {"replicas": 5}}`)
 	patch(`{"spec": {"replicas": 5}, "status": {"replicas": 2, "updatedReplicas": 0, "readyReplicas": 0}}`, "status")
 	patch(`{"metadata": {"labels": {"a": "b"}}}`)
+	patch(`{"spec": {"replicas": 3}}`)
 	patch(fmt.Sprintf(`{"metadata": {"resourceVersion": %q}, "spec": {"replicas": 1}}`, created.ResourceVersion))
 	record(planes.UpdateStatus(ctx, created, metav1.UpdateOptions{}))
 
