@@ -154,6 +154,7 @@ func (e *engine) openWith(r drivers.Request, s *state) *cluster {
 			n.member.ID, c.nodes = id, append(c.nodes, n)
 		}
 	}
+	retainSeed(s.Restore, c.nodes)
 	rank := func(n *node) int {
 		return slices.IndexFunc([]bool{n.has(v1.RoleEtcd) && !n.has(v1.RoleControlPlane), n.core(), true}, func(b bool) bool { return b })
 	}

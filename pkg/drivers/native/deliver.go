@@ -155,6 +155,9 @@ func (c *cluster) deliver(ctx context.Context, n *node) error {
 	if n.disrupts() {
 		n.Shape, limit = restarting, restartPatience
 	}
+	if n.awaitsQuorum(c.nodes, c.now) {
+		return nil
+	}
 	for _, process := range n.status.Processes {
 		if process.Crashes >= crashLimit && !process.Healthy {
 			return n.harmed(ctx, process.Name, fmt.Errorf("%s keeps ending: %s", process.Name, n.exitCause(ctx, process)))

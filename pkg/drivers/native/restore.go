@@ -379,6 +379,9 @@ func (c *cluster) refound(seed *node) {
 
 // finishRestore deletes the Nodes that no machine has, and waits for the control plane. A worker that is down does not hold it up.
 func (c *cluster) finishRestore(ctx context.Context) error {
+	if err := restoredEtcdFailure(c.nodes); err != nil {
+		return err
+	}
 	s := c.state
 	client, err := c.workload()
 	var registered []*corev1.Node
