@@ -69,8 +69,8 @@ var cases = map[string][]string{
 	one + "  - {address: 192.0.2.1, role: [worker]}":                                                                                                                                  {":4: nodes[1]: 192.0.2.1 port 22 is also on line 2"},
 	"nodes: [{address: a, role: [worker]}]":                                                                                                                                           {"no node has the role controlplane"},
 	"nodes: [{address: a, role: [control-plane]}]":                                                                                                                                    {`did you mean "controlplane"`},
-	"nodes:\n  - address: {{ ip }}":                                                                                                                                                   {":2: nodes[0].address: the placeholder {{ ip }}"},
-	"nodes:\n{% for n in all %}\n  - address: a":                                                                                                                                      {":2: the placeholder {% for"},
+	"nodes:\n  - address: {{ ip }}":              {":2: nodes[0].address: the placeholder {{ ip }}"},
+	"nodes:\n{% for n in all %}\n  - address: a": {":2: the placeholder {% for"},
 	one + "services: {kubelet: {extra_args: {a: 1}, extra_args_array: {a: [2, 3]}, extra_env: [A=b=c, MY_TOKEN=hush, 'HTTP_PROXY=http://u:hush@p', PATH=/x]}}": {
 		"env:[{name:A,value:b=c}],repeatedArgs:[{name:a,values:[1,2,3]}]", "holds a credential", "must set itself", "!hush"},
 	one + "    user: ${USER}": {":4: nodes[0].user: the placeholder ${USER}"},

@@ -40,9 +40,9 @@ var rkeKeys = newKeyTable(map[string]string{
 	"Slipway has its own way to do this": `addon_job_timeout upgrade_strategy nodes.nodeName nodes.taints.timeAdded bastion_host.ignore_proxy_env_vars
 		services.etcd.backup_config.safe_timestamp services.etcd.backup_config.timeout services.kubelet.generate_serving_certificate
 		services.kubelet.fail_swap_on services.kube-api.secrets_encryption_config.custom_config`,
-	"external etcd is not supported":                 "services.etcd. ca_cert cert key path",
-	"give the registry a user and a password":        "private_registries.ecr_credential_plugin",
-	"Kubernetes no longer has pod security policies": "services.kube-api.pod_security_policy",
+	"external etcd is not supported":                                                                     "services.etcd. ca_cert cert key path",
+	"give the registry a user and a password":                                                            "private_registries.ecr_credential_plugin",
+	"Kubernetes no longer has pod security policies":                                                     "services.kube-api.pod_security_policy",
 	"the cluster uses client certificates and RBAC; set anything else in spec.components.apiServer.args": "authentication.strategy authentication.webhook authorization.mode authorization.options",
 	"put its file in spec.files, and name it in spec.components.apiServer.args": `services.kube-api. audit_log admission_configuration
 		event_rate_limit pod_security_configuration`,

@@ -41,7 +41,7 @@ func TestBothServersServeTheAPIAndFindTheLeaderByItsLease(t *testing.T) {
 			Installed: true, Advertise: address, API: &server.API{Listener: listener},
 		}
 		go func() { ended <- server.Serve(ctx, options, e.Namespace, probes) }()
-		t.Cleanup(func() { <-ended })
+		t.Cleanup(func() { t.Log("the server has ended:", <-ended) })
 		roots := x509.NewCertPool()
 		await.Nil(t, func() error {
 			keys, err := e.API.Kube.CoreV1().Secrets(e.Namespace).Get(ctx, api.KeysSecret, metav1.GetOptions{})

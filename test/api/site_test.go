@@ -204,7 +204,12 @@ func (s site) replica(adjust func(*api.Options)) *site {
 	s.Must(err)
 	ended := make(chan error, 1)
 	go func() { ended <- replica.Serve(s.T.Context(), listener) }()
-	s.T.Cleanup(func() { <-ended; _ = audit.Close() })
+	s.T.Cleanup(func() {
+		if err := <-ended; err != nil {
+			s.T.Log("the API has ended:", err)
+		}
+		_ = audit.Close()
+	})
 
 	keys, err := s.API.Kube.CoreV1().Secrets(home).Get(s.T.Context(), api.KeysSecret, metav1.GetOptions{})
 	s.Must(err)

@@ -93,7 +93,9 @@ func (r *trial) start() {
 func (r *trial) stop() {
 	r.life.dead.Store(true)
 	r.life.stop()
-	<-r.ended
+	if err := <-r.ended; err != nil {
+		r.T.Log("the server has ended:", err)
+	}
 }
 
 // revive starts a server again when one has died.
