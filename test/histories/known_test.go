@@ -41,6 +41,13 @@ var knownDeadlocks = map[string]history.History{
 		Shape: history.Shape{ControlPlane: 1}, Activity: history.Restore,
 		Faults: []history.Fault{{Variant: history.ControlPlaneMachinesDeleted, Steps: 30, Within: time.Minute}},
 	},
+	"a restore waits for a crashed host and the last API server is deleted": {
+		Shape: history.Shape{ControlPlane: 1, Etcd: 3}, Activity: history.Restore,
+		Faults: []history.Fault{
+			{Variant: history.HostCrashes, Victim: 1},
+			{Variant: history.ControlPlaneMachinesDeleted, Steps: 100, Within: time.Minute},
+		},
+	},
 	"a restore goes back to before an upgrade": {
 		Shape: threeStacked, Activity: history.RestoreBeforeUpgrade,
 	},

@@ -61,7 +61,9 @@ func (c *cluster) deadInRestore(ctx context.Context, n *node) bool {
 	if r.Seeded || n.OnlyCopy != "" {
 		return false
 	}
-	if r.Stage == halting || r.Stage == wiping {
+	runsAPIServer := func(other *node) bool { return other.has(v1.RoleControlPlane) && other.joined() && !other.lost() }
+	lastAPIServerLeft := r.Stage == gathering && !c.some(runsAPIServer) && c.some((*node).etcdUp)
+	if r.Stage == halting || r.Stage == wiping || lastAPIServerLeft {
 		// No API server runs to say that its Node is down, and the restore is about to replace its data anyway.
 		staying := c.where(func(other *node) bool { return other.core() && !other.lost() && !other.member.Leaving })
 		answering := slices.DeleteFunc(slices.Clone(staying), func(other *node) bool { return other.status == nil })
