@@ -28,7 +28,7 @@ func (r *Report) follow(ctx context.Context, parts Parts, agents Agents, machine
 	if failure := parts.Cluster.Status.Failure; failure != nil && failure.Process != nil && failure.Process.Machine == machine {
 		// The machine has been rolled back since, so its agent has nothing to add.
 		r.Cause.Process = failure.Process.DeepCopy()
-		r.Chain = append(r.Chain, Link{"machine/" + machine, "the change failed here"}, Link{"process/" + failure.Process.Name, "it did not come up"})
+		r.Chain = append(r.Chain, Link{"machine/" + machine, "the change failed here"}, Link{"process/" + failure.Process.Name, "it did not work after the change"})
 		return
 	}
 	i := slices.IndexFunc(parts.Machines, func(m v1.Machine) bool { return m.Name == machine })

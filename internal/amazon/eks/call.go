@@ -187,7 +187,7 @@ func final(err error) error {
 	case is[*types.InvalidParameterException](err), is[*types.UnsupportedAvailabilityZoneException](err):
 		return drivers.InvalidConfig(amazon.Explain(err))
 	case is[*types.InvalidStateException](err):
-		return amazon.Invalid("%w; see the cluster's upgrade insights in EKS, and then retry, or upgrade with --force", amazon.Explain(err))
+		return amazon.Invalid("%w; see the cluster's upgrade insights in EKS, and then retry, or use the command upgrade --force", amazon.Explain(err))
 	}
 	return err
 }

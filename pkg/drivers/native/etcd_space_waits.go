@@ -92,7 +92,7 @@ func raiseQuotaCommand(cluster drivers.Ref, member etcdspace.Member) string {
 	for member.Size >= higher/100*etcdspace.WarnPercent {
 		higher *= 2
 	}
-	patch := fmt.Sprintf(`{"spec":{"components":{"etcd":{"args":{%q:"%d"}}}}}`, nodeplan.EtcdQuotaFlag, higher)
+	patch := fmt.Sprintf(`{"spec": {"components": {"etcd": {"args": {%q: "%d"}}}}}`, nodeplan.EtcdQuotaFlag, higher)
 	return remedy.Kubectl(cluster.Namespace, "patch", "clusters.slipway.dev", cluster.Name, "--type=merge", "-p", patch)
 }
 

@@ -114,7 +114,7 @@ func preDrainHooks(n *node) obstacle {
 		Machine: n.Name,
 		Message: fmt.Sprintf("machine %s is not drained while it has the preDrain hook %s", n.Name, hooks),
 		Remedy:  "Have the hook's owner finish, or remove the Machine's preDrain hooks.",
-		Command: remedy.Kubectl(n.member.Namespace, "patch", "machines.slipway.dev", n.Name, "--type", "merge", "-p", `{"spec":{"lifecycleHooks":{"preDrain":null}}}`),
+		Command: remedy.Kubectl(n.member.Namespace, "patch", "machines.slipway.dev", n.Name, "--type", "merge", "-p", `{"spec": {"lifecycleHooks": {"preDrain": null}}}`),
 	}}
 }
 
