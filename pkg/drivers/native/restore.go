@@ -275,9 +275,10 @@ func (c *cluster) dismissInRestore(ctx context.Context) {
 	if r.Stage == gathering && c.some(isVoter) && !slices.ContainsFunc(c.replicas().keepers, isVoter) {
 		saving = !r.Before.take(ctx, c, nil, 0)
 	}
+	seedStays := c.some(func(n *node) bool { return n.member.ID == r.Seed && !n.member.Leaving && !n.lost() })
 	for _, n := range c.nodes {
 		// The seed may not keep the snapshot that is restored, if that is past its retention.
-		source := r.Stage == gathering && !r.Copied && n.hasSnapshot(r.Snapshot.Name)
+		source := (!r.Copied || !seedStays) && n.hasSnapshot(r.Snapshot.Name)
 		if n.snapshotWait != "" {
 			n.wait(n.snapshotWait)
 		}
