@@ -28,11 +28,13 @@ func noise(seed byte, size int) json.RawMessage {
 func TestStatePastTheSecretLimitComesBackWholeAndLeavesNoParts(t *testing.T) {
 	e := testenv.Namespace(t)
 	s := store.New(e.API.Kube.CoreV1())
-	for i, step := range []struct{ size, secrets int }{{10, 1}, {3 << 20, 6}, {1 << 20, 3}, {10, 1}, {1 << 20, 3}} {
+	// How many parts there are depends on the compressor. Noise takes at least its own size, and at most that of its base64.
+	for i, step := range []struct{ size, least, most int }{{10, 1, 1}, {3 << 20, 6, 7}, {1 << 20, 3, 3}, {10, 1, 1}, {1 << 20, 3, 3}} {
 		record := e.State("a")
 		record.Engine = noise(byte(i), step.size)
 		e.Must(s.Save(t.Context(), record))
-		if !bytes.Equal(e.State("a").Engine, record.Engine) || len(e.SecretNames()) != step.secrets {
+		secrets := len(e.SecretNames())
+		if !bytes.Equal(e.State("a").Engine, record.Engine) || secrets < step.least || secrets > step.most {
 			t.Fatalf("step %d: Secrets: %v", i, e.SecretNames())
 		}
 	}
