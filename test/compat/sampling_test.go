@@ -75,7 +75,7 @@ func writeSample(t *testing.T, file string) {
 	host := must(network.Host("one"))
 	must(host.Create(t.Context(), sandbox.HostSpec{Name: "one", Zone: "b", Tags: map[string]string{"machine": "one"}}))
 	e.Must(network.Stop(t.Context()))
-	for _, pattern := range []string{"simulated/*/*.json", "plane/plane.json", "plane/pki/keys.json", "sandbox/*/network.json", "sandbox/*/hosts/*/host.json"} {
+	for _, pattern := range []string{"simulated/*/*.json", "plane/plane.json", "plane/pki/keys.json", "plane/pki/encryption.yaml", "sandbox/*/network.json", "sandbox/*/hosts/*/host.json"} {
 		for _, path := range must(filepath.Glob(filepath.Join(string(e.Home()), pattern))) {
 			copied := filepath.Join(dir, "home", strings.TrimPrefix(path, string(e.Home())))
 			e.Must(errors.Join(os.MkdirAll(filepath.Dir(copied), 0o700), os.WriteFile(copied, ownCgroups.ReplaceAll(must(os.ReadFile(path)), []byte("$1/slipway-")), 0o600)))
