@@ -93,3 +93,17 @@ func TestCertificatesAreOverdueOnlyLongAfterTheirRenewalWasDue(t *testing.T) {
 		}
 	}
 }
+
+func TestAWaitThatIsBrieflyUnreportedKeepsItsStart(t *testing.T) {
+	reports := FromEngine([]v1.Wait{{Reason: "LastEtcdMember", Machine: "a"}})
+	for absence, same := range map[time.Duration]bool{time.Second: true, 2 * gap: false} {
+		var recent Recent
+		first, _ := Merge(reports, nil, start)
+		none, _ := Merge(nil, recent.Recall(first, start), start)
+		now := start.Add(absence)
+		again, _ := Merge(reports, recent.Recall(none, now), now)
+		if again[0].Since.Time.Equal(start) != same {
+			t.Errorf("after %s, the wait is since %s", absence, again[0].Since)
+		}
+	}
+}

@@ -20,6 +20,7 @@ import (
 	"slipway.dev/slipway/internal/gitops"
 	"slipway.dev/slipway/internal/lifecycle"
 	"slipway.dev/slipway/internal/references"
+	"slipway.dev/slipway/internal/waits"
 	"slipway.dev/slipway/internal/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -60,6 +61,7 @@ type memo struct {
 	maintenanceDue bool
 	// engineWaits are those of the engine's last result.
 	engineWaits []v1.Wait
+	recentWaits waits.Recent
 	// seen is the last observation.
 	seen   drivers.Observation
 	seenAt time.Time
@@ -161,7 +163,7 @@ func (p *Provisioner) handler(run func(*pass, context.Context) error) func(conte
 		s := &pass{Provisioner: p, cluster: cluster, memo: p.memo(cluster), now: p.clock.Now()}
 		err := s.secrets.Error(run(s, ctx))
 		if !s.removed {
-			s.report(before, err)
+			s.report(ctx, before, err)
 			s.settle(err)
 		}
 		s.memo.mu.Lock()

@@ -3,6 +3,7 @@ package provisioner
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -87,7 +88,7 @@ func (s *pass) failure() *store.Failure {
 }
 
 // report writes the status from what the pass has learnt. What it did not get to see stays as it was.
-func (s *pass) report(before *v1.ClusterStatus, err error) {
+func (s *pass) report(ctx context.Context, before *v1.ClusterStatus, err error) {
 	if err != nil && !slices.ContainsFunc(s.waits, func(w wait) bool { return w.reason == "InfrastructureFailed" }) {
 		s.waits = slices.Insert(s.waits, 0, wait{reason: v1.ReasonError, what: "the next try after an error: " + err.Error()})
 	}
@@ -98,7 +99,10 @@ func (s *pass) report(before *v1.ClusterStatus, err error) {
 		s.reportMembers()
 	}
 	s.reportConditions()
-	s.reportWaits()
+	// The calls of a server that is stopping were cut short, and say nothing of what the cluster waits for.
+	if !errors.Is(ctx.Err(), context.Canceled) {
+		s.reportWaits()
+	}
 	s.reportProgress()
 	if status.Phase != before.Phase {
 		kind := corev1.EventTypeNormal

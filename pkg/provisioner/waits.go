@@ -17,7 +17,8 @@ import (
 // reportWaits sets status.waits and the condition NeedsAttention.
 func (s *pass) reportWaits() {
 	status := &s.cluster.Status
-	merged, recheck := waits.Merge(s.maskReports(s.collectReports()), status.Waits, s.now)
+	last := s.memo.recentWaits.Recall(status.Waits, s.now)
+	merged, recheck := waits.Merge(s.maskReports(s.collectReports()), last, s.now)
 	status.Waits = merged
 	if recheck > 0 {
 		s.again(recheck)

@@ -192,7 +192,7 @@ func TestARotationHoldsWhereItIsTold(t *testing.T) {
 		return strings.SplitAfter(strings.TrimSpace(e.Cluster("a").Status.CACert), "-----END CERTIFICATE-----")
 	}
 	old := strings.TrimSpace(authorities()[0])
-	e.says(1, "rotate-certs a --continue", "no rotation")
+	e.says(1, "rotate-certs a --continue", "no unfinished rotation")
 	e.says(0, "rotate-certs a --yes --ca --hold-after trust", "held")
 	e.Restart()
 	// Other changes wait for it.
