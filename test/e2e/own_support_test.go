@@ -128,9 +128,14 @@ func (c *ownCluster) wantRuns(process, digest string) {
 
 // containers has what the kubelets say of each, and the processes that are really there.
 func (c *ownCluster) containers() string {
-	text := c.kubectl("get", "pods", "-A", "-o", `jsonpath={range .items[*]}{.metadata.uid} {.status.containerStatuses[*].containerID} {.status.containerStatuses[*].restartCount}{"\n"}{end}`)
+	text := c.kubectl("get", "pods", "-A", "-l", "!slipway.dev/probe", "-o", `jsonpath={range .items[*]}{.metadata.uid} {.status.containerStatuses[*].containerID} {.status.containerStatuses[*].restartCount}{"\n"}{end}`)
 	for _, m := range c.machines("") {
-		text += c.on(m, "/var/lib/slipway/bin/ctr -n k8s.io tasks list | grep RUNNING | sort")
+		for line := range strings.Lines(c.on(m, "/var/lib/slipway/bin/ctr -n k8s.io tasks list | grep RUNNING | sort")) {
+			// The containers of the health probe come and go, and outlive their pods by a moment.
+			if task := strings.Fields(line); strings.Contains(text, "://"+task[0]) {
+				text += strings.Join(task, " ") + "\n"
+			}
+		}
 	}
 	return text
 }
