@@ -7,6 +7,9 @@ const (
 	baselineProbes = 2
 	// gateFailures is how many probes a step may fail. Each waits checkTimeout, so a step has a minute.
 	gateFailures = 4
+	// informerFailures is that for the controllers and the scheduler. After API servers have restarted,
+	// their informers back off for up to a minute, and they do nothing meanwhile.
+	informerFailures = 8
 	// gateUnknowns is how many probes may be unable to tell before a step goes on unverified.
 	gateUnknowns = 2
 )
@@ -91,7 +94,7 @@ func (g *Gate) Judge(checks []Check, report Report) (Verdict, Failure) {
 		verdict, failure = Rejected, certain
 	case hasFailed:
 		g.Failures++
-		verdict = after(g.Failures, gateFailures, Rejected)
+		verdict = after(g.Failures, failureLimit(failure.Check), Rejected)
 	case isUnknown:
 		g.Unknowns++
 		verdict, failure = after(g.Unknowns, gateUnknowns, Unverified), doubt
@@ -101,6 +104,13 @@ func (g *Gate) Judge(checks []Check, report Report) (Verdict, Failure) {
 		g.Begin("")
 	}
 	return verdict, failure
+}
+
+func failureLimit(check Check) int {
+	if check == Controllers || check == Scheduler {
+		return informerFailures
+	}
+	return gateFailures
 }
 
 func after(count, limit int, verdict Verdict) Verdict {

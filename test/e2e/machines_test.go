@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/testing/prereq"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -103,6 +104,7 @@ func (s *site) guard(image string) (verify func()) {
 }
 
 func TestTheControlPlaneChangesUnderWritesAndLosesNone(t *testing.T) {
+	prereq.All(t)
 	s := newSite(t)
 	s.up("controlPlane: {machine: {driver: sandbox}}\npools: [{name: w, machine: {driver: sandbox}}]")
 	verify := s.keepWriting()
