@@ -7,9 +7,9 @@ const (
 	baselineProbes = 2
 	// gateFailures is how many probes a step may fail. Each waits checkTimeout, so a step has a minute.
 	gateFailures = 4
-	// informerFailures is that for the controllers and the scheduler. After API servers have restarted,
-	// their informers back off for up to a minute, and they do nothing meanwhile.
-	informerFailures = 8
+	// informerFailures gives the controllers and the scheduler three minutes. After an API server has restarted, client-go backs off
+	// for up to a minute before it watches again, and for another before it lists in place of the expired watch.
+	informerFailures = 12
 	// gateUnknowns is how many probes may be unable to tell before a step goes on unverified.
 	gateUnknowns = 2
 )

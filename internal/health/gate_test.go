@@ -3,6 +3,7 @@ package health
 import (
 	"slices"
 	"testing"
+	"time"
 )
 
 func TestAChangeIsHeldOnlyToWhatPassedBeforeIt(t *testing.T) {
@@ -41,6 +42,20 @@ func TestAStepsVerdict(t *testing.T) {
 			if got, _ := g.Judge([]Check{Tokens, DNS}, Report{Tokens: passed(), DNS: finding}); got != want {
 				t.Errorf("%s: probe %d gives the verdict %d, want %d", name, i+1, got, want)
 			}
+		}
+	}
+}
+
+func TestTheControllersAndTheSchedulerOutlastTwoBackoffsOfTheirInformers(t *testing.T) {
+	const longestBackoff = time.Minute
+	for _, check := range []Check{Controllers, Scheduler} {
+		var g Gate
+		var waited time.Duration
+		for verdict := Retry; verdict == Retry; waited += checkTimeout {
+			verdict, _ = g.Judge([]Check{check}, Report{check: failed("idle")})
+		}
+		if waited <= 2*longestBackoff || waited > 5*time.Minute {
+			t.Errorf("the check %s rejects a change after %s", check, waited)
 		}
 	}
 }
