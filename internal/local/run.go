@@ -75,7 +75,7 @@ func (p Plane) Processes() []agentapi.ProcessStatus {
 	return last.Processes
 }
 
-// await returns once all processes are healthy, or one of them keeps ending. One that had done so before gets another
+// await returns once all processes are healthy, or one of them is crash-looping. One that had done so before gets another
 // try, since the cause may be gone.
 func (p Plane) await(ctx context.Context, status func() ([]agentapi.ProcessStatus, error), waiting func(what string)) error {
 	before := map[string]int{}
@@ -90,7 +90,7 @@ func (p Plane) await(ctx context.Context, status func() ([]agentapi.ProcessStatu
 				before[process.Name] = process.Crashes
 			}
 			if process.Crashes >= crashLimit && process.Crashes > before[process.Name] && !process.Healthy {
-				return fmt.Errorf("%s keeps ending: %s (its log is in %s)", process.Name, process.Problem, p.LogDir())
+				return fmt.Errorf("%s is crash-looping: %s (its log is in %s)", process.Name, process.Problem, p.LogDir())
 			}
 			if !process.Healthy && what == "" {
 				if what = process.Name; process.WaitingFor == "" && process.Problem != "" && process.PID == 0 {

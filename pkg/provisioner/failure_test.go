@@ -121,7 +121,7 @@ func TestGoingBackFromAHalfAppliedSpecBringsEveryNodeBack(t *testing.T) {
 	before := counts(e.Instances())
 	broken := fmt.Sprintf("components: {kubeProxy: {args: {%s: x}}}", simulation.CrashFlag)
 	e.Apply("Cluster", "a", native+broken)
-	e.Await("a", v1.ClusterFailed, "kube-proxy keeps ending")
+	e.Await("a", v1.ClusterFailed, "kube-proxy is crash-looping")
 	await.Nil(t, func() error {
 		if e.Advance(time.Hour); e.State("a").Membership == "" {
 			return errors.New("it is still being undone")
@@ -148,7 +148,7 @@ func TestAFailingMachineIsBackedOffAlone(t *testing.T) {
 	e.Apply("Cluster", "a", native)
 	e.Await("a", v1.ClusterReady, "")
 	e.Apply("Machine", "bad", "{clusterName: a, driver: simulated, config: {broken: true}}")
-	e.Await("a", v1.ClusterUpdating, "bad (failed: kubelet keeps ending")
+	e.Await("a", v1.ClusterUpdating, "bad (failed: kubelet is crash-looping")
 	e.Apply("Cluster", "a", native+"components: {kubelet: {args: {max-pods: '50'}}}\naddons: [{name: x, manifest: '{apiVersion: v1, kind: ConfigMap, metadata: {name: x}}'}]")
 	await.Nil(t, func() error {
 		if s := e.State("a"); s.Attempt != nil || s.Failure != nil || s.Applied.Config.Components.Kubelet.Args == nil || s.Members["bad"].Failure == nil {

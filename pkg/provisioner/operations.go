@@ -125,7 +125,8 @@ func (s *pass) operate(ctx context.Context) (called bool, err error) {
 	if next == nil || err != nil {
 		return false, err
 	}
-	if s.backingOff(s.state.OperationFailure, string(next.UID)) {
+	correctFailedRestore(&s.state.State, next, s.usableSpec())
+	if s.backingOff(s.state.OperationFailure, attemptKey(next, s.usableSpec())) {
 		s.wait("OperationFailed", fmt.Sprintf("the next try at the operation %s: %s", next.Name, s.state.OperationFailure.Message))
 		// Any other call would take a rotation past the phase that it is to be held at.
 		return s.state.Busy != "" || s.state.Applied == nil, nil
@@ -171,7 +172,7 @@ func (s *pass) advance(ctx context.Context, operator drivers.Operator, o *v1.Ope
 	case failed && errors.Is(failure.error, drivers.ErrInvalidConfig):
 		phase, message, s.state.OperationFailure = v1.OperationFailed, failure.Error(), nil
 	case failed:
-		s.state.OperationFailure = s.fail(s.state.OperationFailure, string(o.UID), "OperationFailed", firstMemberDelay, failure.error)
+		s.state.OperationFailure = s.fail(s.state.OperationFailure, attemptKey(o, s.usableSpec()), "OperationFailed", firstMemberDelay, failure.error)
 		message = v1.RetryingAfter + failure.Error()
 		s.wait("OperationFailed", fmt.Sprintf("the next try at the operation %s: %v", o.Name, failure))
 	case err != nil:

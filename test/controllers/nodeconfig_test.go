@@ -133,7 +133,7 @@ func TestFilesAndVariablesRestartWhatUsesThemAndArePutBack(t *testing.T) {
 	second := e.Names("a-w")[1]
 	e.Simulate("a", func(c *simulation.Cluster) { c.Machine(second).Crashes = "hunter-two" })
 	e.PutSecret("login", v1.SecretTypeConfig, map[string]string{"text": "hunter-two"})
-	e.Await("a", v1.ClusterFailed, second+": kubelet keeps ending")
+	e.Await("a", v1.ClusterFailed, second+": kubelet is crash-looping")
 	e.awaitContents("/etc/y/login", "hunter-one", "hunter-one", "hunter-one")
 	e.PutSecret("login", v1.SecretTypeConfig, map[string]string{"text": "hunter-one"})
 	e.Await("a", v1.ClusterReady, "")
@@ -180,7 +180,7 @@ func TestPinsRollLikeAnUpgradeAndAreReported(t *testing.T) {
 
 	second := e.Names("a-w")[1]
 	e.Simulate("a", func(c *simulation.Cluster) { c.Machine(second).Crashes = strings.Repeat("d", 64) })
-	e.refuses(pins("v1.33.4", pin("v1.33.9", "a"), pin("v1.33.10", "d")), second+": kubelet keeps ending")
+	e.refuses(pins("v1.33.4", pin("v1.33.9", "a"), pin("v1.33.10", "d")), second+": kubelet is crash-looping")
 	e.awaitServing()
 	e.awaitVersions("a-w", func(v v1.MachineVersions) bool { return v.Kubelet == "v1.33.9" })
 	e.does(pins("v1.33.4", pin("v1.33.9", "a"), held))

@@ -86,7 +86,7 @@ func TestNewMachinesThatNeverJoinKeepTheOldAndAreTriedOnlySoOften(t *testing.T) 
 	e := setUp(t, spec(1, twoWorkers))
 	old := e.Names("a-w")
 	e.Apply("Cluster", "a", spec(1, "replicas: 2, machine: {driver: simulated, config: {broken: true}}"))
-	e.Await("a", v1.ClusterUpdating, "kubelet keeps ending")
+	e.Await("a", v1.ClusterUpdating, "kubelet is crash-looping")
 	await.Nil(t, func() error {
 		e.Advance(time.Hour)
 		pool, _ := e.Server.MachineDeployments.Get(e.Namespace, "a-w")

@@ -212,3 +212,17 @@ func TestARotationHoldsWhereItIsTold(t *testing.T) {
 		t.Error("the old authority is still trusted")
 	}
 }
+
+func TestACorrectedSpecGetsThroughToARestoreThatFails(t *testing.T) {
+	t.Parallel()
+	const flag = "components: {apiServer: {args: {max-requests-inflight: '7'}}}"
+	e := setUp(t, spec(1, loneWorker)+flag)
+	e.says(0, "snapshot create a first")
+	e.Simulate("a", func(c *simulation.Cluster) { c.Machine(e.Names("a-control-plane")[0]).Crashes = "--max-requests-inflight=7" })
+	e.Apply("Operation", "back", "{clusterName: a, type: Restore, snapshot: first}")
+	e.Await("a", v1.ClusterUpdating, "kube-apiserver is crash-looping")
+
+	e.Apply("Cluster", "a", spec(1, loneWorker))
+	e.Await("a", v1.ClusterReady, "")
+	e.says(0, "get operations", "Restore   Succeeded")
+}

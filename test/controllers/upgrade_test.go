@@ -104,7 +104,7 @@ func TestAnUpgradeThatFailsOnTheSecondNodeIsPutBack(t *testing.T) {
 			}
 		}
 	})
-	if first, _, _ := strings.Cut(e.says(0, "why a", "still serving", "slipway retry a"), "\n"); !strings.Contains(first, second+": kube-apiserver keeps ending") {
+	if first, _, _ := strings.Cut(e.says(0, "why a", "still serving", "slipway retry a"), "\n"); !strings.Contains(first, second+": kube-apiserver is crash-looping") {
 		t.Errorf("why starts with %q", first)
 	}
 	e.log()
@@ -270,7 +270,7 @@ func TestASpecThatWasGivenUpIsNotRetried(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, twoWorkers))
 	e.Apply("Cluster", "a", spec(1, twoWorkers)+"components: {scheduler: {args: {"+simulation.CrashFlag+": 'yes'}}}")
-	e.Await("a", v1.ClusterFailed, "keeps ending")
+	e.Await("a", v1.ClusterFailed, "is crash-looping")
 	e.awaitServing()
 	e.Apply("Cluster", "a", spec(1, twoWorkers)+"approval: Manual\ncomponents: {scheduler: {args: {v: '3'}}}")
 	e.Await("a", v1.ClusterUpdating, "slipway approve")

@@ -146,9 +146,9 @@ func (c *ownCluster) patchTheRest(worker v1.Machine) {
 		good, files := c.components["containerd"], c.rest["files"]
 		broken, _ := c.pin("v1.7.0", c.read("/usr/bin/false"))
 		c.components["containerd"] = "{" + broken + "}"
-		putBack("containerd keeps ending")
+		putBack("containerd is crash-looping")
 		c.components["containerd"] = `{configPatch: "[plugins.'io.containerd.grpc.v1.cri'.containerd]\ndefault_runtime_name = 'misspelt'"}`
-		putBack("containerd keeps ending")
+		putBack("containerd is crash-looping")
 		c.components["containerd"] = good
 		for path, cause := range map[string]string{"/usr/share/mine": "read-only file system", "/var/tmp": "not a plain file"} {
 			c.on(c.machines("dev-control")[0], "mkdir -p /var/tmp")

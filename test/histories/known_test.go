@@ -48,6 +48,7 @@ var knownDeadlocks = map[string]history.History{
 			{Variant: history.ControlPlaneMachinesDeleted, Steps: 100, Within: time.Minute},
 		},
 	},
+	"a bad etcd flag reaches the last member while etcd has no quorum": history.Generate(2059),
 	"a restore goes back to before an upgrade": {
 		Shape: threeStacked, Activity: history.RestoreBeforeUpgrade,
 	},

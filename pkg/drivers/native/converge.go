@@ -87,7 +87,7 @@ func (c *cluster) converge(ctx context.Context, maintain bool) error {
 	} else if err != nil {
 		return err
 	}
-	if v, changing := c.verifier(); changing && c.progress.Done() {
+	if v, changing := c.verifier(); changing && c.progress.Done() && c.settled((*node).unproven) {
 		if err := v.verifyChange(ctx); err != nil {
 			return err
 		}

@@ -160,7 +160,7 @@ func (c *cluster) deliver(ctx context.Context, n *node) error {
 	}
 	for _, process := range n.status.Processes {
 		if process.Crashes >= crashLimit && !process.Healthy {
-			return n.harmed(ctx, process.Name, fmt.Errorf("%s keeps ending: %s", process.Name, n.exitCause(ctx, process)))
+			return n.harmed(ctx, process.Name, fmt.Errorf("%s is crash-looping: %s", process.Name, n.exitCause(ctx, process)))
 		}
 	}
 	if what := trouble(n.status); what != "" {

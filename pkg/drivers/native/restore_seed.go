@@ -33,9 +33,13 @@ func restoredEtcdFailure(nodes []*node) error {
 		return nil
 	}
 	for _, n := range nodes {
-		dataGone := n.status != nil && !n.status.HasEtcdData
-		if n.EtcdVoted && (dataGone || n.etcdCrashLoops()) {
-			return fmt.Errorf("the restored etcd has no quorum, and the member on machine %s has lost or damaged its data; restore the snapshot again", n.Name)
+		switch {
+		case !n.EtcdVoted:
+		case n.status != nil && !n.status.HasEtcdData:
+			return fmt.Errorf("the restored etcd has no quorum, and the member on machine %s has lost its data; restore the snapshot again", n.Name)
+		case n.etcdCrashLoops():
+			return fmt.Errorf("the restored etcd has no quorum, and the member on machine %s is crash-looping; "+
+				"correct etcd's settings in the spec, or restore the snapshot again if its data is damaged", n.Name)
 		}
 	}
 	return nil

@@ -96,6 +96,10 @@ func (c *cluster) endVerification() {
 // midChange is true from when a node is sent a change until that, or its rollback, has worked.
 func (n *node) midChange() bool { return n.Shape == restarting && n.staying() }
 
+// unproven is true of an etcd or control-plane machine on which a change has yet to work. Whoever is to blame for that,
+// the change must not become the applied spec, which rollbacks and restores rely on.
+func (n *node) unproven() bool { return n.core() && n.midChange() }
+
 // changes lists those of some processes that the node's plan restarts.
 func (n *node) changes(processes ...string) []string {
 	definitions := n.plan.Definitions()
@@ -250,7 +254,7 @@ func (v verifier) verifyNode(ctx context.Context, n *node) bool {
 	if process := v.crashLooping(n); process != "" {
 		pids := v.PIDs[process]
 		log := logOfRun(n.log(ctx, process), pids[len(pids)-2])
-		v.reject(n, reasonCrashLooping, process, log, fmt.Errorf("%s keeps ending: %s", process, logcause.Cause(fromLastError(log))))
+		v.reject(n, reasonCrashLooping, process, log, fmt.Errorf("%s is crash-looping: %s", process, logcause.Cause(fromLastError(log))))
 		return false
 	}
 
