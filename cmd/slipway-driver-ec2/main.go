@@ -2,7 +2,7 @@
 package main
 
 import (
-	"slipway.dev/slipway/internal/amazon/ec2"
+	"slipway.dev/slipway/internal/drivers/amazon/ec2"
 	"slipway.dev/slipway/pkg/drivers/plugin"
 )
 

@@ -2,7 +2,7 @@
 package main
 
 import (
-	"slipway.dev/slipway/internal/amazon/eks"
+	"slipway.dev/slipway/internal/drivers/amazon/eks"
 	"slipway.dev/slipway/pkg/drivers/plugin"
 )
 

@@ -10,14 +10,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"slipway.dev/slipway/internal/agent/agentdial"
-	"slipway.dev/slipway/internal/balancer"
-	"slipway.dev/slipway/internal/check"
-	"slipway.dev/slipway/internal/loopback"
+	"slipway.dev/slipway/internal/cli/check"
+	"slipway.dev/slipway/internal/drivers/agentdial"
+	"slipway.dev/slipway/internal/drivers/join"
+	"slipway.dev/slipway/internal/kube/workload"
+	"slipway.dev/slipway/internal/node/balancer"
 	"slipway.dev/slipway/internal/service"
-	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/sys/loopback"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers/join"
 )
 
 // route points a config at a local port that leads through SSH, if that is how the cluster's control plane is reached.

@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/net/http/httpproxy"
 
-	"slipway.dev/slipway/internal/agent"
-	"slipway.dev/slipway/internal/agent/hostclean"
-	"slipway.dev/slipway/internal/balancer"
-	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/node/agent"
+	"slipway.dev/slipway/internal/node/balancer"
+	"slipway.dev/slipway/internal/node/hostclean"
 )
 
 // agentCommand has what runs on nodes. A server may ask it of an older agent, so it grows by addition only.
@@ -31,7 +31,7 @@ func agentCommand() *cobra.Command {
 	})
 	add("boot ADDRESS", "Be the first process of a container that is a node", func(_ *cobra.Command, args []string) error { return agent.Boot(args[0]) })
 	add("balance FILE ADDRESS", "Be the load balancer of a cluster's API servers", func(cmd *cobra.Command, args []string) error {
-		listener, err := net.Listen("tcp", net.JoinHostPort(args[1], nodeplan.APIPort))
+		listener, err := net.Listen("tcp", net.JoinHostPort(args[1], nodeconfig.APIPort))
 		if err == nil {
 			balancer.Follow(cmd.Context(), listener, func() ([]byte, error) { return os.ReadFile(args[0]) })
 		}

@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"slipway.dev/slipway/internal/buildinfo"
+	"slipway.dev/slipway/internal/artifacts/release"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/progress"
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/textfile"
-	"slipway.dev/slipway/internal/validation"
+	"slipway.dev/slipway/internal/sys/buildinfo"
+	"slipway.dev/slipway/internal/text/naming"
+	"slipway.dev/slipway/internal/text/textfile"
 )
 
 // cached returns the releases of some versions, or of all, for one architecture or for all.
@@ -104,7 +104,7 @@ func (a *app) releasePush() *cobra.Command {
 		if _, err := release.NormalizeVersion(to.Prefix); err == nil {
 			return exit.Usage(fmt.Errorf("name the registry after %s", to.Prefix))
 		}
-		if err := validation.RegistryHost(to.Prefix); err != nil {
+		if err := naming.CheckRegistry(to.Prefix); err != nil {
 			return exit.Usage(fmt.Errorf("the registry %w", err))
 		}
 		if *caFile != "" {

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/manifest"
 	"slipway.dev/slipway/internal/service"
+	"slipway.dev/slipway/internal/service/manifest"
 )
 
 const fieldManager = "slipway-cli"

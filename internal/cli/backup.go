@@ -15,10 +15,10 @@ import (
 	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"slipway.dev/slipway/internal/atomicfile"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
-	"slipway.dev/slipway/internal/transfer"
+	"slipway.dev/slipway/internal/service/transfer"
+	"slipway.dev/slipway/internal/sys/atomicfile"
 )
 
 const (

@@ -20,10 +20,10 @@ import (
 	"slipway.dev/slipway/internal/cli/output"
 	"slipway.dev/slipway/internal/cli/progress"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/etcdserver"
-	"slipway.dev/slipway/internal/logging"
-	"slipway.dev/slipway/internal/sandbox"
+	"slipway.dev/slipway/internal/node/etcdserver"
+	"slipway.dev/slipway/internal/node/sandbox"
 	"slipway.dev/slipway/internal/service"
+	"slipway.dev/slipway/internal/sys/logging"
 	"slipway.dev/slipway/pkg/drivers"
 )
 

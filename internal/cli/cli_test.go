@@ -14,8 +14,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/builtin"
-	"slipway.dev/slipway/internal/manifest"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/internal/service/manifest"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

@@ -16,8 +16,8 @@ import (
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/preview"
 	"slipway.dev/slipway/internal/service"
+	"slipway.dev/slipway/internal/service/preview"
 )
 
 var errNeedsYes = errors.New("nothing was changed, since there is no terminal to ask on; add --yes to confirm")

@@ -8,12 +8,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"slipway.dev/slipway/internal/cli/convert"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/convert"
-	"slipway.dev/slipway/internal/hostkey"
-	"slipway.dev/slipway/internal/yamltree"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/security/hostkey"
+	"slipway.dev/slipway/internal/text/yamltree"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

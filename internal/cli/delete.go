@@ -14,13 +14,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"slipway.dev/slipway/internal/abandoned"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/fate"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/drivers/driverargs"
 	"slipway.dev/slipway/internal/service"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/store"
 )
 
 func (a *app) delete() *cobra.Command {
@@ -64,7 +64,7 @@ func (a *app) delete() *cobra.Command {
 			}
 		}
 		for _, object := range objects {
-			if cluster := service.AsCluster(object); !*wait && fate.Paused(cluster, object) {
+			if cluster := service.AsCluster(object); !*wait && policy.Paused(cluster, object) {
 				a.say("%s/%s is paused, and will be deleted when the pause ends", strings.ToLower(kind), object.GetName())
 			} else if !*wait {
 				a.say("%s/%s is being deleted", strings.ToLower(kind), object.GetName())
@@ -142,7 +142,7 @@ func (a *app) awaitGone(ctx context.Context, to *target.Target, object *unstruct
 	if object.GetKind() == "Machine" {
 		cluster.Name, cluster.ID = object.GetLabels()[v1.LabelCluster], object.GetAnnotations()[v1.AnnotationClusterID]
 	}
-	if record, err := to.Kube.CoreV1().ConfigMaps(to.Namespace).Get(ctx, abandoned.Name(cluster), metav1.GetOptions{}); err == nil {
+	if record, err := to.Kube.CoreV1().ConfigMaps(to.Namespace).Get(ctx, store.AbandonedRecordName(cluster), metav1.GetOptions{}); err == nil {
 		a.tell("Some things may remain; ConfigMap %s lists them.", record.Name)
 	}
 	return nil

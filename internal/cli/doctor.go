@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"slipway.dev/slipway/internal/cli/doctor"
 	"slipway.dev/slipway/internal/cli/output"
-	"slipway.dev/slipway/internal/doctor"
-	"slipway.dev/slipway/internal/local"
-	"slipway.dev/slipway/internal/local/boot"
+	"slipway.dev/slipway/internal/server/embedded"
+	"slipway.dev/slipway/internal/server/embedded/boot"
 )
 
 func (a *app) doctor() *cobra.Command {
@@ -24,7 +24,7 @@ func (a *app) doctor() *cobra.Command {
 		}
 		findings := doctor.Examine(cmd.Context(), s.needs([]string{s.version}, !prefersDocker(cmd.Context())))
 		for _, process := range s.plane.Processes() {
-			finding := doctor.Finding{Name: "plane process " + process.Name}
+			finding := embedded.Finding{Name: "plane process " + process.Name}
 			if !process.Healthy {
 				finding.Problem, finding.Fix = cmp.Or(process.Problem, "it has not started"), "read its log in "+s.plane.LogDir()
 			}
@@ -45,26 +45,26 @@ func (a *app) doctor() *cobra.Command {
 }
 
 // planeFindings reports on the key of a plane that exists, and on the upkeep of one that runs.
-func planeFindings(ctx context.Context, plane local.Plane) []doctor.Finding {
+func planeFindings(ctx context.Context, plane embedded.Plane) []embedded.Finding {
 	state, err := plane.State()
 	if err != nil {
 		return nil
 	}
-	encryption := doctor.Finding{Name: "encryption of Secrets"}
+	encryption := embedded.Finding{Name: "encryption of Secrets"}
 	if err := plane.CheckKey(state); err != nil {
 		encryption.Problem, encryption.Fix = err.Error(), "see docs/recovery.md"
 	} else if !state.Encryption.Complete {
 		encryption.Problem, encryption.Fix, encryption.Advice = "the plane stores Secrets in clear", "slipway up", true
 	}
 	if !state.Supervisor.Alive() || !state.Encryption.Complete {
-		return []doctor.Finding{encryption}
+		return []embedded.Finding{encryption}
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	return append([]doctor.Finding{encryption}, upkeepFindings(ctx, plane, boot.Unit.Check)...)
+	return append([]embedded.Finding{encryption}, upkeepFindings(ctx, plane, boot.Unit.Check)...)
 }
 
-func (a *app) printFindings(findings []doctor.Finding) {
+func (a *app) printFindings(findings []embedded.Finding) {
 	for _, f := range findings {
 		switch {
 		case f.Problem == "":

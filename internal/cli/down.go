@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/cli/exit"
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/home"
-	"slipway.dev/slipway/internal/local"
-	"slipway.dev/slipway/internal/local/boot"
-	"slipway.dev/slipway/internal/local/inventory"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/server/embedded"
+	"slipway.dev/slipway/internal/server/embedded/boot"
+	"slipway.dev/slipway/internal/server/embedded/inventory"
+	"slipway.dev/slipway/internal/sys/home"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -45,7 +45,7 @@ func (a *app) down() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		plane := local.Plane{Home: dir}
+		plane := embedded.Plane{Home: dir}
 		// Without a plane, what is in the directory is a server's of its own or no business of Slipway's.
 		if _, err := plane.State(); errors.Is(err, fs.ErrNotExist) {
 			a.tell("There is no management plane in %s.", string(dir))
@@ -68,14 +68,14 @@ func (a *app) down() *cobra.Command {
 }
 
 // stopPlane removes the unit last, since a plane that runs would write it again.
-func (a *app) stopPlane(ctx context.Context, plane local.Plane, force bool) error {
+func (a *app) stopPlane(ctx context.Context, plane embedded.Plane, force bool) error {
 	return a.steps.Run("Stopping the plane and its hosts", func() error {
 		return errors.Join(plane.Stop(ctx, force), boot.For(plane).Remove(ctx))
 	})
 }
 
 // purge deletes no key that anything may need: it refuses, or with force moves the plane aside.
-func (a *app) purge(ctx context.Context, plane local.Plane, force bool) error {
+func (a *app) purge(ctx context.Context, plane embedded.Plane, force bool) error {
 	var needs []string
 	err := a.steps.Run("Looking for what depends on the plane", func() (err error) {
 		needs, err = needsOf(ctx, plane, force)
@@ -100,7 +100,7 @@ func (a *app) purge(ctx context.Context, plane local.Plane, force bool) error {
 }
 
 // needsOf returns why a plane's keys must be kept. Without force, any such reason is an error.
-func needsOf(ctx context.Context, plane local.Plane, force bool) ([]string, error) {
+func needsOf(ctx context.Context, plane embedded.Plane, force bool) ([]string, error) {
 	looking := ctx
 	if force {
 		var cancel context.CancelFunc
@@ -128,18 +128,18 @@ func needsOf(ctx context.Context, plane local.Plane, force bool) ([]string, erro
 }
 
 // readInventory starts the API server of a stopped plane to ask it.
-func readInventory(ctx context.Context, plane local.Plane) (managed inventory.Inventory, keys []string, err error) {
+func readInventory(ctx context.Context, plane embedded.Plane) (managed inventory.Inventory, keys []string, err error) {
 	state, err := plane.State()
 	if err != nil {
 		return managed, nil, err
 	}
 	if !state.Supervisor.Alive() {
-		var attended *local.Attended
+		var attended *embedded.Attended
 		if attended, err = plane.Attend(ctx, state); err != nil {
 			return managed, nil, err
 		}
 		defer func() { err = errors.Join(err, attended.Stop(context.WithoutCancel(ctx))) }()
-		if err := attended.Run(ctx, local.Etcd, local.APIServer); err != nil {
+		if err := attended.Run(ctx, embedded.Etcd, embedded.APIServer); err != nil {
 			return managed, nil, err
 		}
 	}

@@ -20,13 +20,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/internal/blobs"
-	"slipway.dev/slipway/internal/builtin"
+	"slipway.dev/slipway/internal/artifacts/blobs"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/plugins"
+	"slipway.dev/slipway/internal/controllers/plugins"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/internal/kube/conditions"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

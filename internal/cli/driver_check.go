@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"slipway.dev/slipway/internal/cli/drivertest"
 	"slipway.dev/slipway/internal/cli/exit"
-	"slipway.dev/slipway/internal/drivertest"
-	"slipway.dev/slipway/internal/redact"
+	"slipway.dev/slipway/internal/security/redact"
 	"slipway.dev/slipway/pkg/drivers"
 )
 

@@ -13,11 +13,11 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"slipway.dev/slipway/internal/builtin"
+	"slipway.dev/slipway/internal/cli/convert"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
-	"slipway.dev/slipway/internal/convert"
-	"slipway.dev/slipway/internal/manifest"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/internal/service/manifest"
 )
 
 func filesFlag(cmd *cobra.Command, required bool) *[]string {

@@ -15,8 +15,8 @@ import (
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/manifest"
-	"slipway.dev/slipway/internal/suggest"
+	"slipway.dev/slipway/internal/service/manifest"
+	"slipway.dev/slipway/internal/text/naming"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -38,7 +38,7 @@ func parseObjects(args []string) (kind string, names []string, err error) {
 		return kind, names, nil
 	}
 	words := slices.Sorted(maps.Keys(kindWords))
-	hint := suggest.Hint(word, words)
+	hint := naming.Suggest(word, words)
 	if hint == "" {
 		hint = "; use one of " + strings.Join(words, ", ")
 	}

@@ -16,12 +16,12 @@ import (
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/manifest"
-	"slipway.dev/slipway/internal/remedy"
-	"slipway.dev/slipway/internal/sshkey"
+	sshdriver "slipway.dev/slipway/internal/drivers/ssh"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/security/sshkey"
+	"slipway.dev/slipway/internal/service/manifest"
+	"slipway.dev/slipway/internal/text/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	sshdriver "slipway.dev/slipway/pkg/drivers/ssh"
 )
 
 func (a *app) host() *cobra.Command {

@@ -19,11 +19,11 @@ import (
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/hostkey"
-	"slipway.dev/slipway/internal/manifest"
-	"slipway.dev/slipway/internal/sshkey"
+	sshdriver "slipway.dev/slipway/internal/drivers/ssh"
+	"slipway.dev/slipway/internal/security/hostkey"
+	"slipway.dev/slipway/internal/security/sshkey"
+	"slipway.dev/slipway/internal/service/manifest"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	sshdriver "slipway.dev/slipway/pkg/drivers/ssh"
 )
 
 // parallelProbes is below the ten connections that OpenSSH lets log in at once, as a bastion must.

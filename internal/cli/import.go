@@ -12,10 +12,10 @@ import (
 	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
 
 	"slipway.dev/slipway/internal/cli/exit"
+	"slipway.dev/slipway/internal/cli/importer"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/importer"
+	"slipway.dev/slipway/internal/drivers/imported"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers/imported"
 )
 
 func (a *app) importCluster() *cobra.Command {

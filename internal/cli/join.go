@@ -12,12 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/internal/admission"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/gateway"
+	"slipway.dev/slipway/internal/controllers/gateway"
+	"slipway.dev/slipway/internal/drivers/join/jointoken"
+	"slipway.dev/slipway/internal/drivers/native"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers/native"
 	"slipway.dev/slipway/pkg/settings"
 )
 
@@ -73,7 +73,7 @@ func (a *app) joinCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		token, secret, err := admission.Store{Secrets: to.Kube.CoreV1()}.NewToken(ctx, cluster, roles, time.Now().Add(*ttl))
+		token, secret, err := jointoken.Store{Secrets: to.Kube.CoreV1()}.NewToken(ctx, cluster, roles, time.Now().Add(*ttl))
 		if err != nil {
 			return err
 		}

@@ -14,12 +14,11 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"slipway.dev/slipway/internal/audit"
 	"slipway.dev/slipway/internal/cli/exit"
-	"slipway.dev/slipway/internal/home"
-	"slipway.dev/slipway/internal/local"
-	"slipway.dev/slipway/internal/nodeplan"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/server/embedded"
 	"slipway.dev/slipway/internal/service"
+	"slipway.dev/slipway/internal/sys/home"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -27,7 +26,7 @@ func (a *app) kubeconfig() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "kubeconfig NAME",
 		Short: "Print a kubeconfig for a cluster, with a certificate in your name",
-		Long: "Print a kubeconfig for a cluster, with a certificate in your name and in the group " + nodeplan.AdminGroup + ". " +
+		Long: "Print a kubeconfig for a cluster, with a certificate in your name and in the group " + nodeconfig.AdminGroup + ". " +
 			"It expires after 24 hours, or after a year if the cluster's API listens on loopback only.",
 		Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeCluster,
 	}
@@ -36,7 +35,7 @@ func (a *app) kubeconfig() *cobra.Command {
 	ttl := cmd.Flags().Duration("ttl", 0, "how long the certificate lasts (default 24h, a year on loopback, and 1h with --user or --group)")
 	cmd.Flags().BoolVar(&request.Admin, "admin", false, "print the server's own credential, which cannot be revoked; this takes a right of its own, and is recorded")
 	cmd.Flags().StringVar(&request.User, "user", "", "issue it for this user, who has only the rights that the cluster gives them")
-	cmd.Flags().StringSliceVar(&request.Groups, "group", nil, "issue it with these groups; "+nodeplan.AdminGroup+" may do everything")
+	cmd.Flags().StringSliceVar(&request.Groups, "group", nil, "issue it with these groups; "+nodeconfig.AdminGroup+" may do everything")
 	for _, flag := range []string{"admin", "ttl", "user", "group"} {
 		cmd.MarkFlagsMutuallyExclusive("management", flag)
 	}
@@ -93,11 +92,11 @@ func auditLocally(cluster *v1.Cluster, caller string) error {
 	if err != nil {
 		return err
 	}
-	file, err := os.OpenFile(filepath.Join(local.Plane{Home: dir}.LogDir(), "audit.log"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(filepath.Join(embedded.Plane{Home: dir}.LogDir(), "audit.log"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
-	entry := audit.Entry{User: caller, Action: "createKubeconfig", Namespace: cluster.Namespace, Name: cluster.Name, Detail: "admin", Status: http.StatusOK}
+	entry := service.AuditEntry{User: caller, Action: "createKubeconfig", Namespace: cluster.Namespace, Name: cluster.Name, Detail: "admin", Status: http.StatusOK}
 	return errors.Join(entry.Stamped().Append(file), file.Close())
 }
 

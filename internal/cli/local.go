@@ -18,19 +18,19 @@ import (
 	"golang.org/x/mod/semver"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"slipway.dev/slipway/internal/agent"
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/atomicfile"
+	"slipway.dev/slipway/internal/artifacts/snapshot"
 	"slipway.dev/slipway/internal/cli/output"
-	"slipway.dev/slipway/internal/nodeplan"
-	"slipway.dev/slipway/internal/snapshot"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/node/agent"
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/sys/atomicfile"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
 // localCommands are what root on a node has with the management plane down.
 func (a *app) localCommands() []*cobra.Command {
 	var node agentapi.Agent
-	var plan agentapi.Plan
+	var plan agentapi.NodeConfig
 	var all []*cobra.Command
 	add := func(use, short string, args cobra.PositionalArgs, run func(ctx context.Context, args []string) error) *cobra.Command {
 		all = append(all, &cobra.Command{Use: use, Short: short, Args: args, RunE: func(cmd *cobra.Command, args []string) (err error) {
@@ -48,7 +48,7 @@ func (a *app) localCommands() []*cobra.Command {
 	var show func(agentapi.Agent, []string) error
 	show = a.logFlags(add("logs [PROCESS]", "Read the log of one of this node's processes", cobra.MaximumNArgs(1), func(_ context.Context, args []string) error { return show(node, args) }))
 	add("kubeconfig", "Print an administrator's kubeconfig that lasts eight hours", cobra.NoArgs, func(context.Context, []string) error {
-		text, err := nodeplan.AdminKubeconfig(plan, 8*time.Hour, time.Now())
+		text, err := nodeconfig.AdminKubeconfig(plan, 8*time.Hour, time.Now())
 		if err == nil {
 			_, err = a.stdout.Write(text)
 		}
@@ -137,7 +137,7 @@ func (a *app) localEtcd(ctx context.Context, node agentapi.Agent, what string) e
 }
 
 // localRestore has no key to what is sealed, so it takes only a snapshot that this node can run on as it is.
-func (a *app) localRestore(ctx context.Context, node agentapi.Agent, plan agentapi.Plan, source string) error {
+func (a *app) localRestore(ctx context.Context, node agentapi.Agent, plan agentapi.NodeConfig, source string) error {
 	if plan.Snapshots == nil {
 		return errors.New("this host runs no etcd")
 	}
@@ -157,7 +157,7 @@ func (a *app) localRestore(ctx context.Context, node agentapi.Agent, plan agenta
 		err = fmt.Errorf("it belongs to another cluster, %s", read.Cluster)
 	case semver.MajorMinor(read.Version) != semver.MajorMinor(own.Version) || slices.ContainsFunc(read.Keys, func(key string) bool { return !slices.Contains(own.Keys, key) }):
 		err = errors.New("it is from before an upgrade or a rotation of keys, which only `slipway snapshot restore` can go back past")
-	case view.Healthy && len(view.Members) > 1, !view.Healthy && nodeplan.OthersServe(ctx, plan):
+	case view.Healthy && len(view.Members) > 1, !view.Healthy && agent.AnyAPIServerReady(ctx, plan):
 		err = errors.New("the cluster has a quorum, which would live on beside this member; use `slipway snapshot restore`, or stop the other etcd machines first")
 	}
 	if err != nil {
@@ -169,6 +169,6 @@ func (a *app) localRestore(ctx context.Context, node agentapi.Agent, plan agenta
 	if err := node.PutSnapshot(ctx, read.Name, io.NewSectionReader(file, 0, math.MaxInt64)); err != nil {
 		return err
 	}
-	request := agentapi.Reset{ID: agentapi.LocalRestore + rand.Text(), Wipe: true, Snapshot: read.Name, Name: own.Machine, PeerURL: nodeplan.OwnPeerURL(plan)}
+	request := agentapi.Reset{ID: agentapi.LocalRestore + rand.Text(), Wipe: true, Snapshot: read.Name, Name: own.Machine, PeerURL: nodeconfig.OwnPeerURL(plan)}
 	return a.untilDone(ctx, "Restoring "+read.Name, func() (bool, error) { return node.Reset(ctx, request) })
 }

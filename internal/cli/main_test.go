@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"slipway.dev/slipway/internal/sandbox"
+	"slipway.dev/slipway/internal/node/sandbox"
 )
 
 func TestMain(m *testing.M) {

@@ -9,11 +9,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/handover"
-	"slipway.dev/slipway/internal/transfer"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/internal/drivers/handover"
+	"slipway.dev/slipway/internal/service/transfer"
 )
 
 func patienceFlag(cmd *cobra.Command, usage string) *time.Duration {

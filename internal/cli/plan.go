@@ -12,8 +12,8 @@ import (
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
-	"slipway.dev/slipway/internal/preview"
 	"slipway.dev/slipway/internal/service"
+	"slipway.dev/slipway/internal/service/preview"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

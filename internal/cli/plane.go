@@ -11,18 +11,18 @@ import (
 	"runtime"
 	"slices"
 
-	"slipway.dev/slipway/internal/buildinfo"
-	"slipway.dev/slipway/internal/builtin"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/cli/doctor"
 	"slipway.dev/slipway/internal/cli/exit"
-	"slipway.dev/slipway/internal/dockersite"
-	"slipway.dev/slipway/internal/doctor"
-	"slipway.dev/slipway/internal/home"
-	"slipway.dev/slipway/internal/local"
-	"slipway.dev/slipway/internal/manifest"
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/sandbox"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/internal/drivers/docker/dockersite"
+	sandboxdriver "slipway.dev/slipway/internal/drivers/sandbox"
+	"slipway.dev/slipway/internal/node/sandbox"
+	"slipway.dev/slipway/internal/server/embedded"
+	"slipway.dev/slipway/internal/service/manifest"
+	"slipway.dev/slipway/internal/sys/buildinfo"
+	"slipway.dev/slipway/internal/sys/home"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	sandboxdriver "slipway.dev/slipway/pkg/drivers/sandbox"
 	"slipway.dev/slipway/pkg/settings"
 )
 
@@ -50,7 +50,7 @@ func usesSandbox(d *manifest.Document) (uses bool, version string) {
 
 // site is this machine's state directory, cache and release source.
 type site struct {
-	plane  local.Plane
+	plane  embedded.Plane
 	cache  *release.Cache
 	source release.Source
 	// version is that of the plane's API server.
@@ -137,9 +137,9 @@ func (a *app) startPlane(ctx context.Context, documents []*manifest.Document, is
 		}
 		blobs := s.cache.Blobs()
 		return s.plane.Start(ctx, s.version, map[string]string{
-			local.Server:            blobs.Path(self.SHA256),
-			local.APIServer:         blobs.Path(own.Programs[local.APIServer].SHA256),
-			local.ControllerManager: blobs.Path(own.Programs[local.ControllerManager].SHA256),
+			embedded.Server:            blobs.Path(self.SHA256),
+			embedded.APIServer:         blobs.Path(own.Programs[embedded.APIServer].SHA256),
+			embedded.ControllerManager: blobs.Path(own.Programs[embedded.ControllerManager].SHA256),
 		}, func(what string) { a.steps.Detail("waiting for " + what) })
 	})
 }
@@ -150,7 +150,7 @@ func stoppedPlane() (home.Dir, bool) {
 	if err != nil {
 		return "", false
 	}
-	state, err := local.Plane{Home: dir}.State()
+	state, err := embedded.Plane{Home: dir}.State()
 	return dir, err == nil && !state.Supervisor.Alive()
 }
 

@@ -7,26 +7,25 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
-	"slipway.dev/slipway/internal/doctor"
-	"slipway.dev/slipway/internal/home"
-	"slipway.dev/slipway/internal/local"
-	"slipway.dev/slipway/internal/local/boot"
-	"slipway.dev/slipway/internal/local/upkeep"
-	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/server/embedded"
+	"slipway.dev/slipway/internal/server/embedded/boot"
+	"slipway.dev/slipway/internal/server/embedded/upkeep"
+	"slipway.dev/slipway/internal/sys/home"
 )
 
 func planeCommand() *cobra.Command {
-	hidden := func(use, short string, run func(local.Plane, context.Context) error) *cobra.Command {
+	hidden := func(use, short string, run func(embedded.Plane, context.Context) error) *cobra.Command {
 		return &cobra.Command{Use: use, Short: short, Hidden: true, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
 			dir, err := home.Find()
 			if err != nil {
 				return err
 			}
 			logrus.SetLevel(logrus.InfoLevel)
-			return run(local.Plane{Home: dir}, cmd.Context())
+			return run(embedded.Plane{Home: dir}, cmd.Context())
 		}}
 	}
-	cmd := hidden("plane", "Keep the embedded plane's processes running", func(plane local.Plane, ctx context.Context) error {
+	cmd := hidden("plane", "Keep the embedded plane's processes running", func(plane embedded.Plane, ctx context.Context) error {
 		keeper := &upkeep.Keeper{Plane: plane, Now: time.Now}
 		if boot.Wanted() {
 			keeper.Unit = new(boot.For(plane))
@@ -40,13 +39,13 @@ func planeCommand() *cobra.Command {
 			keeper.Run(ctx)
 		})
 	})
-	cmd.AddCommand(hidden("resume", "Start the embedded plane as it was last started", local.Plane.Resume))
+	cmd.AddCommand(hidden("resume", "Start the embedded plane as it was last started", embedded.Plane.Resume))
 	return cmd
 }
 
 // upkeepFindings reports on a running plane's backups and its start at boot. settle is boot.Unit's Check or Enable.
-func upkeepFindings(ctx context.Context, plane local.Plane, settle func(boot.Unit, context.Context) error) []doctor.Finding {
-	findings := []doctor.Finding{upkeep.BackupFinding(plane)}
+func upkeepFindings(ctx context.Context, plane embedded.Plane, settle func(boot.Unit, context.Context) error) []embedded.Finding {
+	findings := []embedded.Finding{upkeep.BackupFinding(plane)}
 	if !boot.Wanted() {
 		return findings
 	}
@@ -63,7 +62,7 @@ func (a *app) arrangeUpkeep(ctx context.Context) {
 	if err != nil || a.flags.Named() {
 		return
 	}
-	for _, finding := range upkeepFindings(ctx, local.Plane{Home: dir}, boot.Unit.Enable) {
+	for _, finding := range upkeepFindings(ctx, embedded.Plane{Home: dir}, boot.Unit.Enable) {
 		if finding.Problem != "" {
 			a.tell("Warning: %s: %s. To fix it, %s.", finding.Name, finding.Problem, finding.Fix)
 		}

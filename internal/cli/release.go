@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"slipway.dev/slipway/internal/buildinfo"
+	"slipway.dev/slipway/internal/artifacts/release"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
 	"slipway.dev/slipway/internal/cli/progress"
-	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/sys/buildinfo"
 	"slipway.dev/slipway/pkg/settings"
 )
 

@@ -17,9 +17,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"slipway.dev/slipway/internal/api/wire"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
+	"slipway.dev/slipway/internal/server/api/wire"
 	"slipway.dev/slipway/internal/service"
 )
 

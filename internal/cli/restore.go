@@ -22,10 +22,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"slipway.dev/slipway/internal/artifacts/snapshot"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/snapshot"
-	"slipway.dev/slipway/internal/yamltree"
+	"slipway.dev/slipway/internal/text/yamltree"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

@@ -15,11 +15,11 @@ import (
 
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
-	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/controllers/machinedeployment"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/remedy"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/drivers/driverargs"
 	"slipway.dev/slipway/internal/service"
+	"slipway.dev/slipway/internal/text/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -136,7 +136,7 @@ func proposeUndo(ctx context.Context, g group, revision int) (*service.Proposal,
 	}
 	slices.Reverse(sets)
 	i := slices.IndexFunc(sets, func(set v1.MachineSet) bool {
-		return machinedeployment.Revision(&set) == revision || revision == 0 && fleet.Hash(set.Spec.Template) != fleet.Hash(pool.Spec.Template)
+		return machinedeployment.Revision(&set) == revision || revision == 0 && machinegroup.Hash(set.Spec.Template) != machinegroup.Hash(pool.Spec.Template)
 	})
 	if i < 0 {
 		return nil, fmt.Errorf("%s has no such revision to go back to; see `%s`", g, remedy.Command(g.to.Namespace, "rollout", "history", g.Object.GetName()))

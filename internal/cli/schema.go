@@ -3,10 +3,10 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/cli/output"
-	"slipway.dev/slipway/internal/manifest"
-	"slipway.dev/slipway/internal/plugins"
+	"slipway.dev/slipway/internal/controllers/plugins"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/internal/service/manifest"
 )
 
 func (a *app) schema() *cobra.Command {

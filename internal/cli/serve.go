@@ -8,14 +8,14 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/utils/clock"
 
-	"slipway.dev/slipway/internal/buildinfo"
+	"slipway.dev/slipway/internal/artifacts/release"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/output"
-	"slipway.dev/slipway/internal/home"
-	"slipway.dev/slipway/internal/leader"
-	"slipway.dev/slipway/internal/logging"
-	"slipway.dev/slipway/internal/release"
 	"slipway.dev/slipway/internal/server"
+	"slipway.dev/slipway/internal/server/leader"
+	"slipway.dev/slipway/internal/sys/buildinfo"
+	"slipway.dev/slipway/internal/sys/home"
+	"slipway.dev/slipway/internal/sys/logging"
 )
 
 func (a *app) serve() *cobra.Command {

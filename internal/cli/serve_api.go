@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"slipway.dev/slipway/internal/api"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/server"
+	"slipway.dev/slipway/internal/server/api"
 )
 
 // apiFlags adds the flags of the REST API, and returns what opens its port. That gives nil if the API is off.

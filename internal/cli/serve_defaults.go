@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/cli/exit"
-	"slipway.dev/slipway/internal/dialpolicy"
-	"slipway.dev/slipway/pkg/drivers/docker"
-	sandboxdriver "slipway.dev/slipway/pkg/drivers/sandbox"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/internal/drivers/docker"
+	sandboxdriver "slipway.dev/slipway/internal/drivers/sandbox"
+	"slipway.dev/slipway/internal/security/dialpolicy"
 )
 
 // serverVariables returns the variables that give a server the chart's defaults, less the drivers that are switched on.

@@ -8,7 +8,7 @@ import (
 
 	"slipway.dev/slipway/internal/cli/target"
 	"slipway.dev/slipway/internal/service"
-	"slipway.dev/slipway/internal/why"
+	"slipway.dev/slipway/internal/service/why"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"slipway.dev/slipway/internal/atomicfile"
+	"slipway.dev/slipway/internal/artifacts/snapshot"
 	"slipway.dev/slipway/internal/cli/exit"
-	"slipway.dev/slipway/internal/snapshot"
+	"slipway.dev/slipway/internal/sys/atomicfile"
 )
 
 func (a *app) snapshotDecrypt() *cobra.Command {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"slipway.dev/slipway/internal/api"
+	"slipway.dev/slipway/internal/server/api"
 )
 
 func (a *app) ui() *cobra.Command {

@@ -15,16 +15,16 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/builtin"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/cli/doctor"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/doctor"
-	"slipway.dev/slipway/internal/manifest"
-	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/internal/drivers/docker"
+	sandboxdriver "slipway.dev/slipway/internal/drivers/sandbox"
+	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/service"
+	"slipway.dev/slipway/internal/service/manifest"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers/docker"
-	sandboxdriver "slipway.dev/slipway/pkg/drivers/sandbox"
 )
 
 //go:embed quickstart.yaml

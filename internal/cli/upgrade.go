@@ -8,10 +8,10 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"slipway.dev/slipway/internal/artifacts/release"
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/controllers/policy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -98,7 +98,7 @@ func (a *app) retry() *cobra.Command {
 			return err
 		}
 		outcome := "is tried again"
-		if fate.Paused(cluster, nil) {
+		if policy.Paused(cluster, nil) {
 			outcome = "is paused, and is tried again when the pause ends"
 		}
 		if a.say("cluster/%s %s", cluster.Name, outcome); !*wait {

@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/manifest"
+	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/service"
+	"slipway.dev/slipway/internal/service/manifest"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"strings"
 
-	"slipway.dev/slipway/internal/remedy"
+	"slipway.dev/slipway/internal/text/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

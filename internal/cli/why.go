@@ -13,18 +13,18 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/agent/agentdial"
 	"slipway.dev/slipway/internal/cli/output"
 	"slipway.dev/slipway/internal/cli/target"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/home"
-	"slipway.dev/slipway/internal/redact"
+	"slipway.dev/slipway/internal/drivers/agentdial"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/drivers/join"
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/security/redact"
 	"slipway.dev/slipway/internal/service"
-	"slipway.dev/slipway/internal/why"
+	"slipway.dev/slipway/internal/service/why"
+	"slipway.dev/slipway/internal/sys/home"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
-	"slipway.dev/slipway/pkg/drivers/join"
 )
 
 // agents reaches machines from this process. Those that have joined by a token have only a tunnel to the server.

@@ -10,8 +10,8 @@ import (
 	"github.com/sirupsen/logrus"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"slipway.dev/slipway/internal/buildinfo"
-	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/sys/buildinfo"
 )
 
 // agentCheckPeriod is how often the server looks whether the release cache still has its agent.

@@ -7,12 +7,12 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/agent/agentdial"
-	"slipway.dev/slipway/internal/api"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/leader"
-	"slipway.dev/slipway/internal/why"
+	"slipway.dev/slipway/internal/drivers/agentdial"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/server/api"
+	"slipway.dev/slipway/internal/server/leader"
+	"slipway.dev/slipway/internal/service/why"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )

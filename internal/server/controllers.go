@@ -9,23 +9,23 @@ import (
 
 	"k8s.io/utils/clock"
 
-	"slipway.dev/slipway/internal/agent/agentdial"
-	"slipway.dev/slipway/internal/builtin"
-	"slipway.dev/slipway/internal/client"
+	"slipway.dev/slipway/internal/artifacts/release"
 	"slipway.dev/slipway/internal/controllers/controlplane"
-	"slipway.dev/slipway/internal/controllers/fleet"
 	"slipway.dev/slipway/internal/controllers/machine"
 	"slipway.dev/slipway/internal/controllers/machinedeployment"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
 	"slipway.dev/slipway/internal/controllers/machineset"
 	"slipway.dev/slipway/internal/controllers/orphan"
+	"slipway.dev/slipway/internal/controllers/plugins"
 	"slipway.dev/slipway/internal/controllers/setting"
 	"slipway.dev/slipway/internal/controllers/sweep"
-	"slipway.dev/slipway/internal/home"
-	"slipway.dev/slipway/internal/lifecycle"
-	"slipway.dev/slipway/internal/plugins"
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/tunnel"
+	"slipway.dev/slipway/internal/drivers/agentdial"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/kube/client"
+	"slipway.dev/slipway/internal/kube/lifecycle"
+	"slipway.dev/slipway/internal/node/tunnel"
+	"slipway.dev/slipway/internal/sys/home"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/provisioner"
 	"slipway.dev/slipway/pkg/settings"
@@ -54,7 +54,7 @@ type Options struct {
 
 // Controllers are all controllers, ready to Run.
 type Controllers struct {
-	fleet.Env
+	machinegroup.Env
 	World       *simulation.World
 	provisioner *provisioner.Provisioner
 	tunnels     *tunnel.Server
@@ -73,13 +73,13 @@ func Assemble(ctx context.Context, options Options) (*Controllers, error) {
 	set.Workloads.Route = func(cluster drivers.Ref) func(context.Context) (net.Conn, error) {
 		return agentdial.API(set.Registry, runtime.Machines.InCluster(cluster.Namespace, cluster.Name))
 	}
-	c := &Controllers{World: set.World, tunnels: set.Tunnels, Env: fleet.Env{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock}}
+	c := &Controllers{World: set.World, tunnels: set.Tunnels, Env: machinegroup.Env{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock}}
 	if err := plugins.Register(ctx, c.Env, plugins.Store(options.Cache)); err != nil {
 		return nil, err
 	}
 	c.provisioner = provisioner.Register(provisioner.Options{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock})
 	setting.Register(runtime)
-	for _, register := range []func(fleet.Env){machine.Register, machineset.Register, machinedeployment.Register, controlplane.Register, orphan.Register, sweep.Register} {
+	for _, register := range []func(machinegroup.Env){machine.Register, machineset.Register, machinedeployment.Register, controlplane.Register, orphan.Register, sweep.Register} {
 		register(c.Env)
 	}
 	return c, nil

@@ -3,7 +3,7 @@ package server
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"slipway.dev/slipway/internal/metrics"
+	"slipway.dev/slipway/internal/kube/metrics"
 )
 
 // Gatherer returns all of a server's metrics. leading returns nil while it stands by.

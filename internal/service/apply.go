@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"slipway.dev/slipway/internal/client"
-	"slipway.dev/slipway/internal/manifest"
-	"slipway.dev/slipway/internal/preview"
+	"slipway.dev/slipway/internal/kube/client"
+	"slipway.dev/slipway/internal/service/manifest"
+	"slipway.dev/slipway/internal/service/preview"
 )
 
 // Apply proposes to apply documents server-side, what others depend on first.

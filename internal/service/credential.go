@@ -8,8 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"slipway.dev/slipway/internal/bootstrap"
-	"slipway.dev/slipway/internal/sshkey"
+	"slipway.dev/slipway/internal/node/bootstrap"
+	"slipway.dev/slipway/internal/security/sshkey"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

@@ -10,9 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"slipway.dev/slipway/internal/drivers/imported"
+	"slipway.dev/slipway/internal/drivers/native"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers/imported"
-	"slipway.dev/slipway/pkg/drivers/native"
 )
 
 // DeleteOptions lift what would hold a deletion.

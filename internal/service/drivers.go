@@ -5,10 +5,10 @@ import (
 
 	"k8s.io/utils/clock"
 
-	"slipway.dev/slipway/internal/builtin"
-	"slipway.dev/slipway/internal/client"
-	"slipway.dev/slipway/internal/home"
-	"slipway.dev/slipway/internal/plugins"
+	"slipway.dev/slipway/internal/controllers/plugins"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/internal/kube/client"
+	"slipway.dev/slipway/internal/sys/home"
 	"slipway.dev/slipway/pkg/drivers"
 )
 

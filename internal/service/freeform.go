@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/util/retry"
 
-	"slipway.dev/slipway/internal/yamltree"
+	"slipway.dev/slipway/internal/text/yamltree"
 )
 
 // jsonValue and jsonMap are parts of an unstructured object.

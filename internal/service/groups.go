@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/remedy"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/text/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -44,7 +44,7 @@ func (s *Service) Group(ctx context.Context, namespace, name string, kinds []str
 	for _, kind := range kinds {
 		object, err := Resource(s.Caller, kind, namespace).Get(ctx, name, metav1.GetOptions{})
 		if err == nil {
-			return Group{Object: object, Cluster: fleet.ControllerName(object, "Cluster")}, nil
+			return Group{Object: object, Cluster: machinegroup.ControllerName(object, "Cluster")}, nil
 		}
 		if !apierrors.IsNotFound(err) {
 			return Group{}, err

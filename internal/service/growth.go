@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"slipway.dev/slipway/internal/preview"
+	"slipway.dev/slipway/internal/service/preview"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

@@ -18,11 +18,11 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/utils/clock"
 
-	"slipway.dev/slipway/internal/builtin"
-	"slipway.dev/slipway/internal/client"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/nodeplan"
-	"slipway.dev/slipway/internal/pki"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/kube/client"
+	"slipway.dev/slipway/internal/security/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -64,7 +64,7 @@ func (r KubeconfigRequest) Check() error {
 	case reserved(r.User):
 		return Invalid("user", cause)
 	case slices.ContainsFunc(r.Groups, reserved):
-		return Invalid("groups", cause+"; "+nodeplan.AdminGroup+" may do everything")
+		return Invalid("groups", cause+"; "+nodeconfig.AdminGroup+" may do everything")
 	}
 	return nil
 }
@@ -163,7 +163,7 @@ func (s *Service) identityFor(ctx context.Context, cluster *v1.Cluster, request 
 	}
 	identity := drivers.Identity{User: cmp.Or(request.User, own), Groups: request.Groups, Lifetime: delegatedLifetime}
 	if !request.delegates() {
-		identity.Groups, identity.Lifetime = []string{nodeplan.AdminGroup}, longest
+		identity.Groups, identity.Lifetime = []string{nodeconfig.AdminGroup}, longest
 		if limit := cluster.Spec.PKI.CertificateLifetime; limit != nil {
 			identity.Lifetime = min(longest, limit.Duration)
 		}
@@ -175,7 +175,7 @@ func (s *Service) identityFor(ctx context.Context, cluster *v1.Cluster, request 
 	switch {
 	case identity.Lifetime > longest:
 		excess = fmt.Sprintf("a certificate for more than %.0f hours", longest.Hours())
-	case identity.User != own && slices.Contains(identity.Groups, nodeplan.AdminGroup):
+	case identity.User != own && slices.Contains(identity.Groups, nodeconfig.AdminGroup):
 		excess = "an administrator's certificate in another user's name"
 	default:
 		return identity, nil

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"slipway.dev/slipway/internal/manifest"
+	"slipway.dev/slipway/internal/service/manifest"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

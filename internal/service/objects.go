@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/internal/manifest"
-	"slipway.dev/slipway/internal/preview"
+	"slipway.dev/slipway/internal/service/manifest"
+	"slipway.dev/slipway/internal/service/preview"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

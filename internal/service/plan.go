@@ -9,9 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"slipway.dev/slipway/internal/client"
-	"slipway.dev/slipway/internal/manifest"
-	"slipway.dev/slipway/internal/preview"
+	"slipway.dev/slipway/internal/kube/client"
+	"slipway.dev/slipway/internal/service/manifest"
+	"slipway.dev/slipway/internal/service/preview"
 )
 
 // PlanDocuments says what Apply would do. A dry run takes the right to write, so the server, if there

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
-	"slipway.dev/slipway/internal/manifest"
-	"slipway.dev/slipway/internal/preview"
+	"slipway.dev/slipway/internal/service/manifest"
+	"slipway.dev/slipway/internal/service/preview"
 )
 
 // Proposal is a change that the management cluster has accepted in a dry run.

@@ -13,11 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/preview"
-	"slipway.dev/slipway/internal/validation"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/controllers/validation"
+	"slipway.dev/slipway/internal/drivers/native"
+	"slipway.dev/slipway/internal/service/preview"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers/native"
 )
 
 // Plan is all that is known of a change before it is made.
@@ -182,7 +182,7 @@ func (p *Proposal) refusalOf(change preview.Change, edit preview.Edit) error {
 // no plan, as when the spec also waits for a Secret or the caller may not read the cluster's state.
 func fixedField(edit preview.Edit) (fault FieldError, found bool) {
 	was, now := AsCluster(edit.Before), AsCluster(edit.After)
-	if was == nil || now == nil || was.Status.Driver != native.Name || !fate.Initialized(was) {
+	if was == nil || now == nil || was.Status.Driver != native.Name || !policy.Initialized(was) {
 		return fault, false
 	}
 	runs, runsErr := version.ParseSemantic(was.Status.Version)
@@ -207,7 +207,7 @@ func startsEmpty(change preview.Change, edit preview.Edit) bool {
 		return true
 	}
 	was := AsCluster(edit.Before)
-	return was != nil && was.Status.AppliedSpecHash == "" && !fate.Initialized(was) && (was.Status.Phase == "" || was.Status.Phase == v1.ClusterPending)
+	return was != nil && was.Status.AppliedSpecHash == "" && !policy.Initialized(was) && (was.Status.Phase == "" || was.Status.Phase == v1.ClusterPending)
 }
 
 // AsCluster returns nil for nil, and for any other kind.

@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
 
-	"slipway.dev/slipway/internal/client"
-	"slipway.dev/slipway/internal/manifest"
-	"slipway.dev/slipway/internal/why"
+	"slipway.dev/slipway/internal/kube/client"
+	"slipway.dev/slipway/internal/service/manifest"
+	"slipway.dev/slipway/internal/service/why"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/preview"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/service/preview"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/provisioner"
 )
@@ -158,7 +158,7 @@ func (s *Service) Undo(ctx context.Context, g Group, old v1.MachineTemplate) (*P
 			template := &pool.Template
 			restore(&template.Spec.MachineConfig)
 			template.Spec.Roles, template.Spec.Zone = old.Spec.Roles, old.Spec.Zone
-			template.Metadata.Annotations = fleet.Replace(template.Metadata.Annotations, []string{v1.AnnotationRestartedAt}, nil)
+			template.Metadata.Annotations = machinegroup.Replace(template.Metadata.Annotations, []string{v1.AnnotationRestartedAt}, nil)
 			if at, restarted := old.Metadata.Annotations[v1.AnnotationRestartedAt]; restarted {
 				template.Metadata.Annotations[v1.AnnotationRestartedAt] = at
 			}

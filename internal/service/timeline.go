@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/why"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/service/why"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

@@ -8,11 +8,11 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/agent"
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/client"
-	"slipway.dev/slipway/internal/redact"
-	"slipway.dev/slipway/internal/why"
+	"slipway.dev/slipway/internal/kube/client"
+	"slipway.dev/slipway/internal/node/agent"
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/security/redact"
+	"slipway.dev/slipway/internal/service/why"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

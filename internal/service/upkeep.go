@@ -14,11 +14,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/remedy"
-	"slipway.dev/slipway/internal/snapshot"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/artifacts/snapshot"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/text/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -96,7 +96,7 @@ func (s *Service) RetryMachines(ctx context.Context, namespace, cluster string) 
 
 // refusePaused keeps a request from lying in wait until the pause is lifted.
 func refusePaused(cluster *v1.Cluster) error {
-	if fate.Paused(cluster, nil) {
+	if policy.Paused(cluster, nil) {
 		return Refuse(ErrState, "cluster %s is paused", cluster.Name)
 	}
 	return nil

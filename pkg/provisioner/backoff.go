@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/client-go/util/flowcontrol"
 
-	"slipway.dev/slipway/internal/redact"
+	"slipway.dev/slipway/internal/security/redact"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"

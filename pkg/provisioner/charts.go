@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"slipway.dev/slipway/internal/egress"
-	"slipway.dev/slipway/internal/helmchart"
-	"slipway.dev/slipway/internal/yamltree"
+	"slipway.dev/slipway/internal/controllers/addons/helmchart"
+	"slipway.dev/slipway/internal/security/egress"
+	"slipway.dev/slipway/internal/text/yamltree"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"

@@ -12,14 +12,14 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/manifest"
-	"slipway.dev/slipway/internal/nodeplan"
-	"slipway.dev/slipway/internal/pki"
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/security/pki"
+	"slipway.dev/slipway/internal/service/manifest"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestAFailedSpecBacksOffAcrossRestartsAndAChangedOneRunsAtOnce(t *testing.T) {
@@ -94,7 +94,7 @@ func TestGoingBackFromAHalfAppliedSpecBringsEveryNodeBack(t *testing.T) {
 	applied := e.Await("a", v1.ClusterReady, "").Status.AppliedSpecHash
 	withFlag := func(flag string) (names []string) {
 		for _, m := range e.Instances() {
-			if text, _ := json.Marshal(m.Plan); strings.Contains(string(text), flag) {
+			if text, _ := json.Marshal(m.NodeConfig); strings.Contains(string(text), flag) {
 				names = append(names, m.Ref.Name)
 			}
 		}
@@ -179,7 +179,7 @@ func TestNoSecretReachesAResourceAnEventOrTheLog(t *testing.T) {
 	e.Apply("Cluster", "a", spec)
 	e.Await("a", v1.ClusterReady, "")
 	var keys struct {
-		PKI   nodeplan.PKI
+		PKI   nodeconfig.PKI
 		Admin pki.Pair
 	}
 	e.Must(json.Unmarshal(e.State("a").Engine, &keys))

@@ -7,8 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/snapshot"
+	"slipway.dev/slipway/internal/artifacts/snapshot"
+	"slipway.dev/slipway/internal/controllers/policy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -37,7 +37,7 @@ func (s *pass) takeFinalSnapshot(ctx context.Context) (done bool, err error) {
 	if etcdIsGone {
 		cause = "no etcd machine is left"
 	}
-	if etcdIsGone || fate.Marked(s.cluster, v1.AnnotationAbandon) || fate.Marked(s.cluster, v1.AnnotationDiscardData) {
+	if etcdIsGone || policy.Marked(s.cluster, v1.AnnotationAbandon) || policy.Marked(s.cluster, v1.AnnotationDiscardData) {
 		s.runtime.Events.Event(s.cluster, corev1.EventTypeWarning, "SnapshotSkipped", s.secrets.Text("the cluster is deleted without a last snapshot: "+cause))
 		s.state.FinalSnapshot = noFinalSnapshot
 		return true, unlessNamespaceGoes(s.save(ctx))

@@ -9,10 +9,10 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"slipway.dev/slipway/internal/client"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/kube/client"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 // counter leaves out the requests for Drivers, which all servers of the test binary share.

@@ -6,9 +6,8 @@ import (
 	"slices"
 	"strconv"
 
-	"slipway.dev/slipway/internal/guards"
-	"slipway.dev/slipway/internal/waits"
-	"slipway.dev/slipway/internal/window"
+	"slipway.dev/slipway/internal/controllers/guards"
+	"slipway.dev/slipway/internal/controllers/waits"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -48,7 +47,7 @@ func (s *pass) approved() bool {
 func (s *pass) obstacle(actions []v1.Action) string {
 	closed := ""
 	if slices.ContainsFunc(actions, func(a v1.Action) bool { return a.Disruptive && a.Verb != v1.VerbUnguard }) {
-		closed = window.Wait(s.cluster.Spec.Maintenance, s.now)
+		closed = guards.WindowWait(s.cluster.Spec.Maintenance, s.now)
 	}
 	if !disruptive(actions) || s.approved() {
 		return closed

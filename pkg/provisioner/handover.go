@@ -10,12 +10,12 @@ import (
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/handover"
-	"slipway.dev/slipway/internal/lifecycle"
-	"slipway.dev/slipway/internal/tunnel"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/drivers/handover"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/kube/lifecycle"
+	"slipway.dev/slipway/internal/node/tunnel"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -121,7 +121,7 @@ func (s *pass) vet(ctx context.Context, compare bool) (problems []string) {
 		return append(problems, err.Error())
 	case s.invalid != nil:
 		return append(problems, s.invalid.Message)
-	case s.state != nil && !s.state.Stored() && fate.Initialized(s.cluster):
+	case s.state != nil && !s.state.Stored() && policy.Initialized(s.cluster):
 		return append(problems, "its Secret "+v1.StateSecretName(s.cluster.Name)+" is missing")
 	case compare && s.engine != nil && s.engine.Info().Machines != drivers.MachinesNone && s.running() == nil:
 		// There is nothing to hold the nodes against, and they may have become a cluster since.

@@ -10,9 +10,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/heldsecret"
-	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/store"
 )
 
 // ownsKubeconfig tells the Secret that the provisioner made from one that a person gave the same name.
@@ -67,7 +67,7 @@ func (s *pass) renewKubeconfig(ctx context.Context, secret *corev1.Secret) error
 	if err != nil || namespace.DeletionTimestamp != nil {
 		return err
 	}
-	return heldsecret.Delete(ctx, core.Secrets(secret.Namespace), secret)
+	return store.DeleteHeldSecret(ctx, core.Secrets(secret.Namespace), secret)
 }
 
 func (s *pass) deleteKubeconfig(ctx context.Context) error {
@@ -79,5 +79,5 @@ func (s *pass) deleteKubeconfig(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return heldsecret.Delete(ctx, secrets, secret)
+	return store.DeleteHeldSecret(ctx, secrets, secret)
 }

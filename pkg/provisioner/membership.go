@@ -10,11 +10,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/rollout"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/controllers/rollout"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/kube/conditions"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -47,7 +47,7 @@ func (s *pass) gatherMembers() {
 			Labels: m.Spec.Labels, Taints: m.Spec.Taints, Budget: s.budget(m), Group: s.groupName(m),
 			Leaving: m.DeletionTimestamp != nil,
 			Lost:    m.Status.FailureReason == v1.ReasonInstanceMissing,
-			Hold:    fate.Paused(nil, m),
+			Hold:    policy.Paused(nil, m),
 		}
 		if known && len(member.Addresses) == 0 {
 			member.Addresses = remembered.Addresses
@@ -65,16 +65,16 @@ func (s *pass) gatherMembers() {
 
 // poolOf returns the pool that a Machine is in, or nil.
 func (s *pass) poolOf(m *v1.Machine) *v1.MachineDeployment {
-	set, ok := s.runtime.MachineSets.Get(m.Namespace, fleet.ControllerName(m, "MachineSet"))
+	set, ok := s.runtime.MachineSets.Get(m.Namespace, machinegroup.ControllerName(m, "MachineSet"))
 	if !ok {
 		return nil
 	}
-	pool, _ := s.runtime.MachineDeployments.Get(m.Namespace, fleet.ControllerName(set, "MachineDeployment"))
+	pool, _ := s.runtime.MachineDeployments.Get(m.Namespace, machinegroup.ControllerName(set, "MachineDeployment"))
 	return pool
 }
 
 func (s *pass) budget(m *v1.Machine) drivers.Budget {
-	budget := drivers.Budget{MaxUnavailable: 1, NoDrain: fate.Marked(m, v1.AnnotationExcludeDrain)}
+	budget := drivers.Budget{MaxUnavailable: 1, NoDrain: policy.Marked(m, v1.AnnotationExcludeDrain)}
 	if pool := s.poolOf(m); pool != nil {
 		strategy := s.strategyOf(pool)
 		_, unavailable := rollout.Limits(strategy, int(*pool.Spec.Replicas))

@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -30,13 +30,13 @@ func (p *Provisioner) labelRequests() {
 		return lifecycle.Result{}, nil
 	}
 	r.Operations.Handle(lifecycle.Handlers[*v1.Operation]{
-		Prepare: func(o *v1.Operation) { fleet.Belong(p.env(), &o.ObjectMeta, o.Spec.ClusterName) },
+		Prepare: func(o *v1.Operation) { machinegroup.Belong(p.env(), &o.ObjectMeta, o.Spec.ClusterName) },
 		Change: func(_ context.Context, o *v1.Operation) (lifecycle.Result, error) {
 			return orphan(o, o.Spec.ClusterName, &o.Status.Phase, &o.Status.Message)
 		},
 	})
 	r.EtcdSnapshots.Handle(lifecycle.Handlers[*v1.EtcdSnapshot]{
-		Prepare: func(o *v1.EtcdSnapshot) { fleet.Belong(p.env(), &o.ObjectMeta, o.Spec.ClusterName) },
+		Prepare: func(o *v1.EtcdSnapshot) { machinegroup.Belong(p.env(), &o.ObjectMeta, o.Spec.ClusterName) },
 		Change: func(_ context.Context, o *v1.EtcdSnapshot) (lifecycle.Result, error) {
 			return orphan(o, o.Spec.ClusterName, &o.Status.Phase, &o.Status.Message)
 		},

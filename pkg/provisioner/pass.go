@@ -13,10 +13,10 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/redact"
-	"slipway.dev/slipway/internal/waits"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/controllers/waits"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/security/redact"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -102,16 +102,16 @@ func (s *pass) againFor(progress drivers.Progress) {
 
 // change is the Create and Updated handlers: which of the two it is, the stored state says.
 func (s *pass) change(ctx context.Context) error {
-	if s.paused = fate.Paused(s.cluster, nil); s.paused {
+	if s.paused = policy.Paused(s.cluster, nil); s.paused {
 		return s.handOver(ctx)
 	}
 	if err := s.load(ctx); err != nil || s.state == nil {
 		return err
 	}
-	if !s.state.Stored() && fate.Initialized(s.cluster) && s.nextRestore() != nil {
+	if !s.state.Stored() && policy.Initialized(s.cluster) && s.nextRestore() != nil {
 		// Nodes that have outlived the lost state must obey this one, whatever epoch that had.
 		s.state.Initialized, s.state.Exists, s.state.Epoch = true, true, s.now.Unix()
-	} else if !s.state.Stored() && fate.Initialized(s.cluster) {
+	} else if !s.state.Stored() && policy.Initialized(s.cluster) {
 		s.state = nil
 		s.wait("StateMissing", fmt.Sprintf("Secret %s to be restored from a backup, or for a snapshot to be restored: the cluster has held data, so it gets no new certificate authority or etcd", v1.StateSecretName(s.cluster.Name)))
 		s.again(recheck)
@@ -160,7 +160,7 @@ func (s *pass) load(ctx context.Context) error {
 		return err
 	}
 	if s.ref().ID == "" && state.ClusterUID != string(s.cluster.UID) {
-		if fate.Initialized(s.cluster) {
+		if policy.Initialized(s.cluster) {
 			metav1.SetMetaDataAnnotation(&s.cluster.ObjectMeta, v1.AnnotationInitialized, "true")
 		}
 		driverargs.EnsureID(&s.cluster.ObjectMeta)
@@ -205,7 +205,7 @@ func (s *pass) save(ctx context.Context) error {
 }
 
 func (s *pass) markInitialized(ctx context.Context) error {
-	if !s.state.Initialized || fate.Marked(s.cluster, v1.AnnotationInitialized) {
+	if !s.state.Initialized || policy.Marked(s.cluster, v1.AnnotationInitialized) {
 		return nil
 	}
 	patched, err := s.runtime.Clusters.Patch(ctx, s.cluster.Namespace, s.cluster.Name,

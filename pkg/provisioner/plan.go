@@ -11,11 +11,11 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/lifecycle"
-	"slipway.dev/slipway/internal/remedy"
-	"slipway.dev/slipway/internal/validation"
-	"slipway.dev/slipway/internal/window"
+	"slipway.dev/slipway/internal/controllers/guards"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/controllers/validation"
+	"slipway.dev/slipway/internal/kube/lifecycle"
+	"slipway.dev/slipway/internal/text/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -89,7 +89,7 @@ func (s *pass) planCluster(ctx context.Context) (plan v1.Plan, err error) {
 	plan = v1.Plan{Hash: s.planHash(), Actions: slices.Concat(s.guardChange().Lost(), s.lostSnapshots(), inOrder(engine, s.topologyActions(ctx)))}
 	switch failure := s.state.Failure; {
 	case len(plan.Actions) == 0:
-	case fate.Paused(cluster, nil):
+	case policy.Paused(cluster, nil):
 		plan.Held = "spec.paused to be lifted"
 	case failure != nil && failure.Hash == s.desired.Hash && failure.NextRetry.IsZero():
 		plan.Held = fmt.Sprintf("`%s`, since this spec has failed: %s", remedy.Command(cluster.Namespace, "retry", cluster.Name), failure.Message)
@@ -165,8 +165,8 @@ func (s *pass) decideHold(ctx context.Context) error {
 	state := s.state
 	s.settleGuards(ctx)
 	windows := s.guardChange().Windows()
-	if opens := window.Opens(windows, s.now); !opens.IsZero() {
-		s.window = window.Wait(windows, s.now)
+	if opens := guards.WindowOpens(windows, s.now); !opens.IsZero() {
+		s.window = guards.WindowWait(windows, s.now)
 		s.again(opens.Sub(s.now))
 	}
 	if state.Applied == nil {

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/driverargs"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/kube/conditions"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )

@@ -15,13 +15,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/clock"
 
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/gitops"
-	"slipway.dev/slipway/internal/lifecycle"
-	"slipway.dev/slipway/internal/references"
-	"slipway.dev/slipway/internal/waits"
-	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/references"
+	"slipway.dev/slipway/internal/controllers/waits"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/kube/lifecycle"
+	"slipway.dev/slipway/internal/kube/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -96,7 +95,7 @@ func Register(options Options) *Provisioner {
 	r.Clusters.Handle(lifecycle.Handlers[*v1.Cluster]{
 		Prepare: func(c *v1.Cluster) {
 			c.MarkAdopted()
-			gitops.DisablePruning(&c.ObjectMeta)
+			disableGitOpsPruning(&c.ObjectMeta)
 			// One that has state and has lost its ID gets that one back. Until then its parts do nothing.
 			if c.Status.Driver == "" {
 				driverargs.EnsureID(&c.ObjectMeta)
@@ -148,8 +147,8 @@ func watchPart[T lifecycle.Object](r *lifecycle.Runtime, kind *lifecycle.Kind[T]
 	})
 }
 
-func (p *Provisioner) env() fleet.Env {
-	return fleet.Env{Runtime: p.runtime, Drivers: p.drivers, Clock: p.clock}
+func (p *Provisioner) env() machinegroup.Env {
+	return machinegroup.Env{Runtime: p.runtime, Drivers: p.drivers, Clock: p.clock}
 }
 
 func (p *Provisioner) memo(cluster metav1.Object) *memo {

@@ -13,10 +13,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/abandoned"
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -24,14 +23,14 @@ import (
 
 // remove is the Remove handler. Each step must be done before the next starts.
 func (s *pass) remove(ctx context.Context) error {
-	if s.paused = fate.Paused(s.cluster, nil); s.paused {
+	if s.paused = policy.Paused(s.cluster, nil); s.paused {
 		return nil
 	}
 	var steps []func(context.Context) (done bool, err error)
-	switch fate.OfTerminating(s.cluster) {
-	case fate.Held:
+	switch policy.OfTerminating(s.cluster) {
+	case policy.Held:
 		return s.awaitUnprotection(ctx)
-	case fate.Orphaned:
+	case policy.Orphaned:
 		steps = append(steps, s.removeMachines, s.keepOrphan)
 	default:
 		steps = append(steps, s.takeFinalSnapshot, s.removeMachines, s.removeFromEngine, s.removeInfrastructure)
@@ -43,10 +42,10 @@ func (s *pass) remove(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := s.load(ctx); err != nil && !fate.Marked(s.cluster, v1.AnnotationAbandon) {
+	if err := s.load(ctx); err != nil && !policy.Marked(s.cluster, v1.AnnotationAbandon) {
 		return fmt.Errorf("%w; %s", err, s.abandonHint())
 	} else if err != nil {
-		if err := abandoned.Record(ctx, s.runtime.Client.Kube, s.ref(), "state", "All that its drivers made, since its state could not be read: "+err.Error()); err != nil {
+		if err := store.RecordAbandoned(ctx, s.runtime.Client.Kube, s.ref(), "state", "All that its drivers made, since its state could not be read: "+err.Error()); err != nil {
 			return err
 		}
 		s.state = &store.Record{}
@@ -125,7 +124,7 @@ func (s *pass) removeFromEngine(ctx context.Context) (bool, error) {
 	spec := cmp.Or(s.state.Attempt, s.state.Applied)
 	if spec == nil {
 		// With the state lost, the engine can still find by the cluster's ID what it made.
-		if !fate.Initialized(s.cluster) || s.state.Stored() {
+		if !policy.Initialized(s.cluster) || s.state.Stored() {
 			return true, nil
 		}
 		engine := s.cluster.Spec.Engine
@@ -145,7 +144,7 @@ func (s *pass) removeFromEngine(ctx context.Context) (bool, error) {
 		if err != nil {
 			return progress, err
 		}
-		request.Initialized = request.Initialized || fate.Initialized(s.cluster)
+		request.Initialized = request.Initialized || policy.Initialized(s.cluster)
 		result, err := s.engine.Remove(ctx, request)
 		if s.keep(result); err == nil && result.Progress.Done() {
 			s.state.Applied, s.state.Attempt = nil, nil
@@ -181,7 +180,7 @@ func (s *pass) removeInfrastructure(ctx context.Context) (bool, error) {
 
 // confirm asks a driver to remove something until it says that it is gone, or the deletion is abandoned.
 func (s *pass) confirm(ctx context.Context, key, what string, remove func() (drivers.Progress, error)) (bool, error) {
-	abandon, attempt := fate.Marked(s.cluster, v1.AnnotationAbandon), fmt.Sprint(key, s.cluster.Generation)
+	abandon, attempt := policy.Marked(s.cluster, v1.AnnotationAbandon), fmt.Sprint(key, s.cluster.Generation)
 	if last := s.memo.removeFailure; !abandon && s.backingOff(last, attempt) {
 		s.wait("RemoveFailed", fmt.Sprintf("the removal of %s: %s; %s", what, last.Message, s.abandonHint()))
 		return false, nil
@@ -200,7 +199,7 @@ func (s *pass) confirm(ctx context.Context, key, what string, remove func() (dri
 		}
 		text := s.secrets.Text(fmt.Sprintf("%s, with the cluster ID %s: %s", what, s.ref().ID, cause))
 		s.runtime.Events.Event(s.cluster, corev1.EventTypeWarning, "Abandoned", text)
-		return true, abandoned.Record(ctx, s.runtime.Client.Kube, s.ref(), key, text)
+		return true, store.RecordAbandoned(ctx, s.runtime.Client.Kube, s.ref(), key, text)
 	case err != nil:
 		failure := s.fail(s.memo.removeFailure, attempt, "RemoveFailed", firstRemoveDelay, errors.New(err.Error()))
 		if soon := s.now.Add(time.Minute); failure.NextRetry.After(soon) {
@@ -225,11 +224,11 @@ func (s *pass) keepOrphan(ctx context.Context) (bool, error) {
 	if engine, err := s.drivers.Engine(s.state.Driver); s.state.Access == nil || err == nil && engine.Info().Adopts {
 		return true, nil
 	}
-	if err := unlessNamespaceGoes(s.store.Keep(ctx, s.state, fate.OrphanSecretName(s.ref()))); err != nil {
+	if err := unlessNamespaceGoes(s.store.Keep(ctx, s.state, policy.OrphanSecretName(s.ref()))); err != nil {
 		return false, err
 	}
 	// The namespace may be deleted now or later. Two of them can have an orphan of one name and ID, so it goes into the hash.
-	name := fate.OrphanSecretName(drivers.Ref{Name: s.cluster.Name, ID: s.cluster.Namespace + "/" + s.ref().ID})
+	name := policy.OrphanSecretName(drivers.Ref{Name: s.cluster.Name, ID: s.cluster.Namespace + "/" + s.ref().ID})
 	if err := s.store.KeepIn(ctx, s.state, keptKeysNamespace, name, keptKeyLabels(s.ref())); err != nil {
 		return false, err
 	}

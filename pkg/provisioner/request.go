@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 
-	"slipway.dev/slipway/internal/bootstrap"
-	"slipway.dev/slipway/internal/lifecycle"
-	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/kube/lifecycle"
+	"slipway.dev/slipway/internal/node/bootstrap"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"

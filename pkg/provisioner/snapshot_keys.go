@@ -11,9 +11,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/lifecycle"
-	"slipway.dev/slipway/internal/references"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/controllers/references"
+	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -99,8 +99,8 @@ func (s *pass) publishFormerKeys(ctx context.Context) error {
 func (s *pass) settleSnapshotKeys(ctx context.Context) error {
 	given := s.cluster.Spec.Snapshots
 	hasBucket := s.state.HadBucket || given != nil && given.S3 != nil
-	stateLost := !s.state.Stored() && fate.Initialized(s.cluster)
-	if !hasBucket && !stateLost && fate.OfTerminating(s.cluster) != fate.Orphaned {
+	stateLost := !s.state.Stored() && policy.Initialized(s.cluster)
+	if !hasBucket && !stateLost && policy.OfTerminating(s.cluster) != policy.Orphaned {
 		return s.deleteSnapshotKeys(ctx)
 	}
 	keys := s.state.SnapshotKeys

@@ -14,10 +14,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/snapshot"
-	"slipway.dev/slipway/internal/waits"
+	"slipway.dev/slipway/internal/artifacts/snapshot"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/controllers/waits"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -33,7 +33,7 @@ func requested(resource *v1.EtcdSnapshot) bool {
 func (s *pass) serveSnapshots(ctx context.Context) map[string]v1.EtcdSnapshotStatus {
 	outcomes := map[string]v1.EtcdSnapshotStatus{}
 	for _, resource := range s.runtime.EtcdSnapshots.InCluster(s.cluster.Namespace, s.cluster.Name) {
-		if !requested(resource) && !fate.Marked(resource, v1.AnnotationDeleteSnapshot) {
+		if !requested(resource) && !policy.Marked(resource, v1.AnnotationDeleteSnapshot) {
 			continue
 		}
 		status := resource.Status
@@ -61,14 +61,14 @@ func (s *pass) serveSnapshot(ctx context.Context, resource *v1.EtcdSnapshot) (dr
 		return drivers.Progress{}, drivers.InvalidConfig(fmt.Errorf("the %s engine takes no snapshots", s.engine.Info().Name))
 	case !ok || s.state.Applied == nil:
 		return drivers.Wait(recheck, "the cluster to be created"), nil
-	case s.state.Busy == v1.OperationRestore && !fate.Marked(resource, v1.AnnotationDeleteSnapshot):
+	case s.state.Busy == v1.OperationRestore && !policy.Marked(resource, v1.AnnotationDeleteSnapshot):
 		return drivers.Wait(recheck, "the restore to end"), nil
 	}
 	request, err := s.request(ctx, s.state.Applied)
 	if err != nil {
 		return drivers.Progress{}, err
 	}
-	if !fate.Marked(resource, v1.AnnotationDeleteSnapshot) {
+	if !policy.Marked(resource, v1.AnnotationDeleteSnapshot) {
 		return keeper.Snapshot(ctx, request, resource.SnapshotName())
 	}
 	if err := keeper.DeleteSnapshot(ctx, request, resource.SnapshotName()); err != nil {
@@ -126,7 +126,7 @@ func (s *pass) addFoundSnapshot(ctx context.Context, name string) error {
 	if taken {
 		found.Name, found.Spec.SnapshotName = snapshot.ResourceName(s.cluster.Name, name), name
 	}
-	fleet.Belong(s.env(), &found.ObjectMeta, s.cluster.Name)
+	machinegroup.Belong(s.env(), &found.ObjectMeta, s.cluster.Name)
 	_, err := s.runtime.EtcdSnapshots.Create(ctx, found)
 	return s.unlessOvertaken(unlessNamespaceGoes(err))
 }
@@ -136,7 +136,7 @@ func lostWithMachine(resource *v1.EtcdSnapshot, members []drivers.Member, seen *
 	status := resource.Status
 	i := slices.IndexFunc(members, func(m drivers.Member) bool { return m.Name == status.Machine })
 	switch {
-	case status.Machine == "", fate.Marked(resource, v1.AnnotationDeleteSnapshot):
+	case status.Machine == "", policy.Marked(resource, v1.AnnotationDeleteSnapshot):
 		return false
 	case i >= 0:
 		return members[i].Lost

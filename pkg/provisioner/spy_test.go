@@ -11,11 +11,11 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/server"
-	"slipway.dev/slipway/internal/testing/testenv"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

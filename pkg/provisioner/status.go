@@ -13,10 +13,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/remedy"
-	"slipway.dev/slipway/internal/waits"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/waits"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/text/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -156,7 +156,7 @@ func (s *pass) reportMembers() {
 			entry.Healthy = stored.Joined && health.Problem == "" && (seen || s.observation.Problem == "")
 			entry.Etcd, entry.Message = health.Etcd, health.Problem
 			if health.Failed {
-				entry.FailedSince = cmp.Or(fleet.MemberStatus(s.cluster, member.Name).FailedSince, waits.Time(s.now))
+				entry.FailedSince = cmp.Or(machinegroup.MemberStatus(s.cluster, member.Name).FailedSince, waits.Time(s.now))
 			}
 			if health.Maintenance {
 				entry.Restarting, entry.Maintenance = true, true

@@ -14,9 +14,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -90,7 +90,7 @@ func (s *pass) restamp(pool *v1.MachineDeployment) bool {
 			m.Annotations[v1.AnnotationRestartedAt] == template.Annotations[v1.AnnotationRestartedAt]
 	})
 	if left {
-		template.Annotations = fleet.Replace(template.Annotations, nil, map[string]string{v1.AnnotationRestartedAt: s.now.UTC().Format(time.RFC3339Nano)})
+		template.Annotations = machinegroup.Replace(template.Annotations, nil, map[string]string{v1.AnnotationRestartedAt: s.now.UTC().Format(time.RFC3339Nano)})
 	}
 	return left
 }
@@ -141,7 +141,7 @@ func (s *pass) syncTopology(ctx context.Context) (err error) {
 				copyField(c, "healthCheck", &part.Spec.HealthCheck, pool.HealthCheck)
 				c.template(&part.Spec.Template.Spec, pool.Machine, pool.NodeOptions)
 				if part.UID == "" {
-					keepRestartTime(&part.Spec.Template, s.survivors(fleet.ControlPlaneSelector(name)))
+					keepRestartTime(&part.Spec.Template, s.survivors(machinegroup.ControlPlaneSelector(name)))
 				}
 			}))
 		}

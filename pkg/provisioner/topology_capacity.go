@@ -8,8 +8,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/controllers/fleet"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/kube/conditions"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -19,14 +19,14 @@ const annotationAwaited = "slipway.dev/awaited-capacity"
 
 // capacity compares the workers that a Cluster's spec asks for with those that its groups are set to have.
 type capacity struct {
-	fleet.Env
+	machinegroup.Env
 	cluster *v1.Cluster
 	// wanted maps the name of each group in the spec that runs workers to its size once the spec is copied to it.
 	wanted  map[string]int32
 	growing []string
 }
 
-func newCapacity(env fleet.Env, cluster *v1.Cluster) capacity {
+func newCapacity(env machinegroup.Env, cluster *v1.Cluster) capacity {
 	c := capacity{Env: env, cluster: cluster, wanted: map[string]int32{}}
 	for _, pool := range cluster.Spec.Pools {
 		name := v1.PoolName(cluster.Name, pool.Name)
@@ -98,7 +98,7 @@ func (c capacity) lacking(pool *v1.MachineDeployment) string {
 	for _, group := range c.awaited(pool) {
 		workers, minReadySeconds, cause := c.workersOf(group)
 		views, _ := c.View(workers, minReadySeconds)
-		if _, _, available := fleet.Count(views); available < c.wanted[group] {
+		if _, _, available := machinegroup.Count(views); available < c.wanted[group] {
 			return strings.TrimSuffix(fmt.Sprintf("%s to have %d available machines (it has %d; %s", group, c.wanted[group], available, cause), "; ") + ")"
 		}
 	}
@@ -107,15 +107,15 @@ func (c capacity) lacking(pool *v1.MachineDeployment) string {
 
 // workersOf also says what holds the group up, if that is known.
 func (c capacity) workersOf(group string) (workers []*v1.Machine, minReadySeconds int32, cause string) {
-	selector := fleet.ControlPlaneSelector(group)
+	selector := machinegroup.ControlPlaneSelector(group)
 	if pool, ok := c.MachineDeployments.Get(c.cluster.Namespace, group); ok {
 		selector, minReadySeconds = pool.Spec.Selector, pool.Spec.Strategy.MinReadySeconds
 		cause = conditions.Get(pool.Status.Conditions, v1.ConditionReady).Message
 	}
 	workers = slices.DeleteFunc(c.Machines.InCluster(c.cluster.Namespace, c.cluster.Name), func(m *v1.Machine) bool {
-		return !m.Spec.HasRole(v1.RoleWorker) || !fleet.Selects(selector, m)
+		return !m.Spec.HasRole(v1.RoleWorker) || !machinegroup.Selects(selector, m)
 	})
-	if laggard := fleet.Laggard(workers); laggard != "" {
+	if laggard := machinegroup.Laggard(workers); laggard != "" {
 		cause = laggard
 	}
 	return workers, minReadySeconds, cause

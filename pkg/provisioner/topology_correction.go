@@ -5,8 +5,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/rollout"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/rollout"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -41,12 +41,12 @@ func (s *pass) unsettled(part metav1.Object) bool {
 	case *v1.MachineDeployment:
 		machines, replicas, template = s.survivors(part.Spec.Selector), *part.Spec.Replicas, part.Spec.Template
 	case *v1.ControlPlane:
-		machines, replicas, template = s.survivors(fleet.ControlPlaneSelector(part.Name)), *part.Spec.Replicas, part.Spec.Template
+		machines, replicas, template = s.survivors(machinegroup.ControlPlaneSelector(part.Name)), *part.Spec.Replicas, part.Spec.Template
 	}
-	hash := fleet.Hash(template)
+	hash := machinegroup.Hash(template)
 	current := slices.DeleteFunc(machines, func(m *v1.Machine) bool {
 		member, known := s.known(m)
-		return m.Labels[fleet.LabelTemplateHash] != hash || !known || !member.Joined
+		return m.Labels[machinegroup.LabelTemplateHash] != hash || !known || !member.Joined
 	})
 	views, _ := s.env().View(current, 0)
 	return len(rollout.Active(views)) < int(replicas)

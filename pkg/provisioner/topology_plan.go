@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/rollout"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/rollout"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -62,7 +62,7 @@ func (s *pass) groupOf(part metav1.Object) (g group) {
 	g.outdated, g.notes = map[string]bool{}, map[string]string{}
 	for _, name := range g.machines {
 		if m, ok := s.runtime.Machines.Get(s.cluster.Namespace, name); ok {
-			g.outdated[name] = m.Labels[fleet.LabelTemplateHash] != fleet.Hash(g.template)
+			g.outdated[name] = m.Labels[machinegroup.LabelTemplateHash] != machinegroup.Hash(g.template)
 			g.notes[name] = snapshotsNote(m) + claimsNote(m) + podsNote(m)
 		}
 	}
@@ -79,10 +79,10 @@ func snapshotsNote(m *v1.Machine) string {
 
 // claimsNote continues the reason of an action that deletes a machine.
 func claimsNote(m *v1.Machine) string {
-	claims := fleet.NameAll(m.Status.LocalData.Claims)
+	claims := machinegroup.NameAll(m.Status.LocalData.Claims)
 	switch {
-	case fleet.HoldsData(m):
-		return fmt.Sprintf("; it is held until the PersistentVolumeClaims %s are deleted, or %s destroys their data", claims, fleet.DiscardCommand(m))
+	case machinegroup.HoldsData(m):
+		return fmt.Sprintf("; it is held until the PersistentVolumeClaims %s are deleted, or %s destroys their data", claims, machinegroup.DiscardCommand(m))
 	case claims != "":
 		return "; the data of the PersistentVolumeClaims " + claims + " is lost"
 	}
@@ -92,7 +92,7 @@ func claimsNote(m *v1.Machine) string {
 // podsNote continues the reason of an action that drains a machine.
 func podsNote(m *v1.Machine) string {
 	if pods := m.Status.LocalData.UnmanagedPods; len(pods) > 0 {
-		return "; the pods " + fleet.NameAll(pods) + " have no controller, so nothing recreates them"
+		return "; the pods " + machinegroup.NameAll(pods) + " have no controller, so nothing recreates them"
 	}
 	return ""
 }
@@ -126,7 +126,7 @@ func (p *topologyPlan) change(was, now group) {
 	if now.replicas < was.replicas {
 		going = max(0, len(now.machines)-now.replicas)
 	}
-	outdated := was.target != "" && fleet.Hash(was.template) != fleet.Hash(now.template)
+	outdated := was.target != "" && machinegroup.Hash(was.template) != machinegroup.Hash(now.template)
 	if more := now.replicas - was.replicas; more > 0 {
 		create := v1.Action{Verb: v1.VerbCreate, Target: now.target, Count: int32(more), Reason: fmt.Sprintf("it has %d machines and needs %d", was.replicas, now.replicas)}
 		if was.target != "" && (now.core || outdated) {

@@ -8,8 +8,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/rollout"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/rollout"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -74,7 +74,7 @@ func (s *pass) scaleTowardsZero(ctx context.Context, pool *v1.MachineDeployment,
 	what := fmt.Sprintf("the machines of pool %s, which has left the spec, to be drained and deleted", pool.Name)
 	if held := s.env().DescribeHeld(pool.Namespace, pool.Status.HeldMachines); held != "" {
 		what += ": " + held
-	} else if laggard := fleet.Laggard(s.machinesIn(pool)); laggard != "" {
+	} else if laggard := machinegroup.Laggard(s.machinesIn(pool)); laggard != "" {
 		what += ": " + laggard
 	}
 	s.wait("Machines", what)
@@ -105,7 +105,7 @@ func (s *pass) scaleTowardsZero(ctx context.Context, pool *v1.MachineDeployment,
 
 // survivors returns the Machines that a group which is being created has from an earlier one of its name.
 func (s *pass) survivors(selector metav1.LabelSelector) []*v1.Machine {
-	return slices.DeleteFunc(s.machines(), func(m *v1.Machine) bool { return !fleet.Selects(selector, m) })
+	return slices.DeleteFunc(s.machines(), func(m *v1.Machine) bool { return !machinegroup.Selects(selector, m) })
 }
 
 // keepRestartTime gives a new template the last `rollout restart` of its surviving machines, which it would otherwise replace.

@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"slipway.dev/slipway/internal/nodeplan"
-	"slipway.dev/slipway/internal/pki"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/security/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -69,7 +69,7 @@ func (s *pass) checkIssuer(spec *v1.ClusterSpec, config drivers.Configuration) e
 		if spec.Endpoint != nil {
 			host = spec.Endpoint.Host
 		}
-		if names = nodeplan.PublicNames(config, host); len(names) == 0 {
+		if names = nodeconfig.PublicNames(config, host); len(names) == 0 {
 			return errNoPublicName
 		}
 	}

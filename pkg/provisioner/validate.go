@@ -6,8 +6,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/validation"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/controllers/validation"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/settings"
@@ -23,7 +23,7 @@ func validateSpec(cluster *v1.Cluster, state *store.State, registry *drivers.Reg
 	invalid := validation.Cluster(cluster, registry)
 	infeasible := validation.Feasibility(&cluster.Spec, defaultRegistry)
 	all := slices.Concat(invalid, infeasible)
-	switch hasRun := state.Initialized || fate.Initialized(cluster); {
+	switch hasRun := state.Initialized || policy.Initialized(cluster); {
 	case len(all) == 0 || !hasRun:
 		return all, nil
 	case state.Written == nil:

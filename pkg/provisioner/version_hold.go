@@ -7,9 +7,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/remedy"
-	"slipway.dev/slipway/internal/waits"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/controllers/waits"
+	"slipway.dev/slipway/internal/text/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/store"
 )

@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/validation"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/text/naming"
 )
 
 // The settings.
@@ -114,7 +114,7 @@ func parseRegistry(text string) (string, error) {
 	if text = strings.TrimSuffix(text, "/"); text == "" {
 		return "", nil
 	}
-	return text, validation.RegistryHost(text)
+	return text, naming.CheckRegistry(text)
 }
 
 func parseSource(text string) (string, error) {

@@ -14,8 +14,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"slipway.dev/slipway/internal/heldsecret"
 )
 
 // State that does not fit in one Secret is compressed and split. The parts are
@@ -108,7 +106,7 @@ func (s *Store) collect(ctx context.Context, r *Record) error {
 	}
 	for i, part := range parts.Items {
 		if !slices.Contains(listed, part.Name) && part.Annotations[annotationBase] != head.ResourceVersion {
-			err = errors.Join(err, heldsecret.Delete(ctx, secrets, &parts.Items[i]))
+			err = errors.Join(err, DeleteHeldSecret(ctx, secrets, &parts.Items[i]))
 		}
 	}
 	return err

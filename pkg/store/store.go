@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"slipway.dev/slipway/internal/heldsecret"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -185,7 +184,7 @@ func (s *Store) Delete(ctx context.Context, namespace, cluster string) error {
 		list.Items[0], list.Items[i] = list.Items[i], list.Items[0]
 	}
 	for i := range list.Items {
-		if err := heldsecret.Delete(ctx, secrets, &list.Items[i]); err != nil {
+		if err := DeleteHeldSecret(ctx, secrets, &list.Items[i]); err != nil {
 			return err
 		}
 	}

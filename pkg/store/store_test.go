@@ -10,9 +10,9 @@ import (
 	"sync"
 	"testing"
 
-	"slipway.dev/slipway/internal/testing/testenv"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/store"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

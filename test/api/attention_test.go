@@ -8,9 +8,9 @@ import (
 
 	"github.com/chromedp/chromedp/kb"
 
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/testing/clitest"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/clitest"
 )
 
 // cli runs a command against the site's namespace, whatever its exit status.

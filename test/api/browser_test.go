@@ -11,10 +11,10 @@ import (
 	"github.com/chromedp/chromedp/kb"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/issuer"
-	"slipway.dev/slipway/internal/testing/prereq"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/issuer"
+	"slipway.dev/slipway/test/support/prereq"
 )
 
 const markup = `<img src=x onerror=alert(1)><script>alert(2)</script>`

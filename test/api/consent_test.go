@@ -6,10 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/api/wire"
+	"slipway.dev/slipway/internal/server/api/wire"
 	"slipway.dev/slipway/internal/service"
-	"slipway.dev/slipway/internal/testing/await"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
 )
 
 func sized(replicas int, more string) string {

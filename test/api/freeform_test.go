@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
-	"slipway.dev/slipway/internal/testing/clitest"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/test/support/clitest"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 // awkward are values that some reader or writer of YAML or JSON would change.

@@ -10,10 +10,10 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
-	"slipway.dev/slipway/internal/api/wire"
-	"slipway.dev/slipway/internal/pki"
-	"slipway.dev/slipway/internal/testing/clitest"
+	"slipway.dev/slipway/internal/security/pki"
+	"slipway.dev/slipway/internal/server/api/wire"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/clitest"
 )
 
 // kubeconfigOf returns a file with which the command line acts as the holder of a token.

@@ -19,15 +19,15 @@ import (
 	"testing"
 	"time"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/api"
-	"slipway.dev/slipway/internal/api/wire"
 	"slipway.dev/slipway/internal/cli"
-	"slipway.dev/slipway/internal/pki"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/issuer"
-	"slipway.dev/slipway/internal/why"
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/security/pki"
+	"slipway.dev/slipway/internal/server/api"
+	"slipway.dev/slipway/internal/server/api/wire"
+	"slipway.dev/slipway/internal/service/why"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/issuer"
 )
 
 // logIn goes through the issuer with an empty jar of cookies, and returns the query that it ends at.

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/api"
-	"slipway.dev/slipway/internal/api/wire"
-	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/server/api"
+	"slipway.dev/slipway/internal/server/api/wire"
+	"slipway.dev/slipway/test/support/await"
 )
 
 // cookieOf logs in with a token, and returns the headers of the session's requests.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/test/support/await"
 )
 
 func TestEveryRouteWithABodyRefusesOneOfTooManyValues(t *testing.T) {

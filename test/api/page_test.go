@@ -17,8 +17,8 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
 )
 
 // page is a tab of real Chromium, which is driven by mouse and keyboard. Any error in its console fails the test.

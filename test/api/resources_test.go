@@ -10,10 +10,10 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/api/wire"
+	"slipway.dev/slipway/internal/server/api/wire"
 	"slipway.dev/slipway/internal/service"
-	"slipway.dev/slipway/internal/testing/testenv"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestAnUpdateMeetsAConflictOnlyWhenSomeoneHasEdited(t *testing.T) {

@@ -31,18 +31,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/api"
-	"slipway.dev/slipway/internal/api/wire"
-	"slipway.dev/slipway/internal/client"
+	"slipway.dev/slipway/internal/kube/client"
+	"slipway.dev/slipway/internal/kube/workload"
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/server/api"
+	"slipway.dev/slipway/internal/server/api/wire"
 	"slipway.dev/slipway/internal/service"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/issuer"
-	"slipway.dev/slipway/internal/testing/prereq"
-	"slipway.dev/slipway/internal/testing/testenv"
-	"slipway.dev/slipway/internal/why"
-	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/service/why"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/issuer"
+	"slipway.dev/slipway/test/support/prereq"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

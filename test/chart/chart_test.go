@@ -20,11 +20,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/cli"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

@@ -14,13 +14,13 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"slipway.dev/slipway/internal/builtin"
 	"slipway.dev/slipway/internal/cli"
-	"slipway.dev/slipway/internal/dialpolicy"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/clitest"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/internal/security/dialpolicy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/clitest"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestTheDefaultsOfServeAreTheCharts(t *testing.T) {

@@ -19,10 +19,10 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/internal/cli"
-	"slipway.dev/slipway/internal/loopback"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/sys/loopback"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func tokenOf(e *testenv.Env, account string) string {

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"testing"
 
-	"slipway.dev/slipway/internal/testing/awsfake"
-	"slipway.dev/slipway/internal/testing/clitest"
-	"slipway.dev/slipway/internal/testing/testenv"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/awsfake"
+	"slipway.dev/slipway/test/support/clitest"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestAnAdoptedClusterIsDeletedOnlyIfAPersonChoseThat(t *testing.T) {

@@ -12,14 +12,14 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/blobs"
-	"slipway.dev/slipway/internal/plugins"
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/awsfake"
-	"slipway.dev/slipway/internal/testing/clitest"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/artifacts/blobs"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/controllers/plugins"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/awsfake"
+	"slipway.dev/slipway/test/support/clitest"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

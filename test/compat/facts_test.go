@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/sandbox"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/node/sandbox"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 const repository = "../.."

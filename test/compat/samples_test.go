@@ -18,14 +18,14 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/internal/home"
-	"slipway.dev/slipway/internal/local"
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/sandbox"
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/snapshot"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/artifacts/snapshot"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/node/sandbox"
+	"slipway.dev/slipway/internal/server/embedded"
+	"slipway.dev/slipway/internal/sys/home"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 // lost returns the path of something that was stored and is not in what was read.
@@ -107,7 +107,7 @@ func counts(machines []simulation.Machine, count func(simulation.Machine) int) m
 
 // disturbances counts a machine's restarts, and the plans that it was sent unless it runs etcd, whose plan has the snapshot schedule.
 func disturbances(m simulation.Machine) int {
-	if m.Plan.Etcd != nil {
+	if m.NodeConfig.Etcd != nil {
 		return m.Restarts
 	}
 	return m.Restarts + m.Applies
@@ -171,7 +171,7 @@ func TestWhatEarlierVersionsStoredOpensWhole(t *testing.T) {
 
 func wantFilesWhole(t *testing.T, dir string) {
 	stored := func(path string) any { return parse(string(must(os.ReadFile(dir + "/home/" + path))))["state"] }
-	plane := local.Plane{Home: home.Dir(dir + "/home")}
+	plane := embedded.Plane{Home: home.Dir(dir + "/home")}
 	state, keys := must(plane.State()), at(stored("plane/pki/keys.json"))
 	wantWhole(t, "plane", stored("plane/plane.json"), state)
 	if err := plane.Prepare(&state); err != nil || string(must(os.ReadFile(dir+"/home/plane/pki/ca.crt"))) != at(keys, "authority")["cert"] {

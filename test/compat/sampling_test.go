@@ -16,14 +16,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"slipway.dev/slipway/internal/local"
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/sandbox"
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/testing/clitest"
-	"slipway.dev/slipway/internal/testing/testenv"
-	"slipway.dev/slipway/internal/testing/testrelease"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/node/sandbox"
+	"slipway.dev/slipway/internal/server/embedded"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/clitest"
+	"slipway.dev/slipway/test/support/testenv"
+	"slipway.dev/slipway/test/support/testrelease"
 )
 
 var sample = flag.String("sample", "", "write today's formats to testdata/samples/<this>.zip")
@@ -69,7 +69,7 @@ func writeSample(t *testing.T, file string) {
 	objects = append(objects, must(e.API.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(e.Namespace).List(t.Context(), metav1.ListOptions{})).Items...)
 	e.Must(os.WriteFile(dir+"/objects.json", must(json.Marshal(objects)), 0o600))
 
-	e.Must(local.Plane{Home: e.Home()}.Prepare(&local.State{Version: release.DefaultVersion}))
+	e.Must(embedded.Plane{Home: e.Home()}.Prepare(&embedded.State{Version: release.DefaultVersion}))
 	network := must(sandbox.OpenNetwork(e.Home().Sandbox(), "sample"))
 	must(network.Ensure(t.Context(), sandbox.NetworkSpec{Isolated: true}))
 	host := must(network.Host("one"))

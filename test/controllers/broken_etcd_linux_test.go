@@ -1,6 +1,6 @@
 package controllers
 
-import "slipway.dev/slipway/internal/simulation"
+import "slipway.dev/slipway/internal/drivers/simulated/simulation"
 
 func writingToEtcd(bytes int64) func(*env) {
 	return func(e *env) { e.Simulate("a", func(c *simulation.Cluster) { c.WriteToEtcd(bytes) }) }

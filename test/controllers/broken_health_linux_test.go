@@ -1,8 +1,8 @@
 package controllers
 
 import (
-	"slipway.dev/slipway/internal/nodeplan"
-	"slipway.dev/slipway/internal/simulation"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
 )
 
 func simulating(edit func(*simulation.Cluster)) func(*env) {
@@ -22,11 +22,11 @@ func init() {
 	}
 	brokenClusters = append(brokenClusters, []brokenCluster{{
 		name:    "the controller manager runs and does nothing",
-		breakIt: func(e *env) { e.idle(nodeplan.ControllerManager) },
+		breakIt: func(e *env) { e.idle(nodeconfig.ControllerManager) },
 		reason:  "ControllersNotReconciling", cause: "a new Deployment gets no pod", remedy: "kube-controller-manager -n ", fix: wake,
 	}, {
 		name:    "CoreDNS runs and does not answer",
-		breakIt: func(e *env) { e.idle(nodeplan.CoreDNS) },
+		breakIt: func(e *env) { e.idle(nodeconfig.CoreDNS) },
 		reason:  "DNSNotAnswering", cause: "a new Service", remedy: "correct the Corefile", fix: wake,
 	}, {
 		name:    "CoreDNS is crash-looping",
@@ -53,7 +53,7 @@ func init() {
 	}, {
 		name: "a scheduler is crash-looping", spec: spec(3, twoWorkers),
 		breakIt: func(e *env) {
-			e.onMachines(func(m *simulation.Machine) { m.Crashes = "/" + nodeplan.Scheduler + " " }, e.Names(plane)[1])
+			e.onMachines(func(m *simulation.Machine) { m.Crashes = "/" + nodeconfig.Scheduler + " " }, e.Names(plane)[1])
 		},
 		reason: "ProcessCrashLooping", cause: "kube-scheduler on machine a-control-plane-", selfHealing: true, command: "slipway delete machine a-control-plane-",
 	}, {

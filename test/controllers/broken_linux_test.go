@@ -12,10 +12,10 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/testrelease"
+	"slipway.dev/slipway/internal/kube/conditions"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/testrelease"
 )
 
 // brokenCluster is one row of the table. Each file broken_*_linux_test.go appends its rows to brokenClusters in an init function.

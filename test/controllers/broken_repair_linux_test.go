@@ -4,8 +4,8 @@ import (
 	"strings"
 	"time"
 
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/kube/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

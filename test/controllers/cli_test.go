@@ -10,13 +10,13 @@ import (
 
 	"k8s.io/utils/clock"
 
-	"slipway.dev/slipway/internal/home"
-	"slipway.dev/slipway/internal/loopback"
-	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/artifacts/release"
 	"slipway.dev/slipway/internal/server"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/sys/home"
+	"slipway.dev/slipway/internal/sys/loopback"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func document(name, spec string) string {

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
 )
 
 const plane = "a-control-plane"
@@ -110,12 +110,12 @@ func TestAMemberThatLostItsDataNeverComesBackEmpty(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, twoWorkers))
 	only := e.Names(plane)
-	e.Simulate("a", func(c *simulation.Cluster) { m := c.Machine(only[0]); m.Plan, m.EtcdMember = nil, 0 })
+	e.Simulate("a", func(c *simulation.Cluster) { m := c.Machine(only[0]); m.NodeConfig, m.EtcdMember = nil, 0 })
 	e.Restart()
 	e.Advance(24 * time.Hour)
 	e.wantUntouched(plane, only)
 	e.Simulate("a", func(c *simulation.Cluster) {
-		if c.Etcd.Foundings != 1 || c.Machine(only[0]).Plan != nil {
+		if c.Etcd.Foundings != 1 || c.Machine(only[0]).NodeConfig != nil {
 			t.Errorf("%+v", c.Etcd)
 		}
 	})

@@ -4,9 +4,9 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/testing/clitest"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/store"
+	"slipway.dev/slipway/test/support/clitest"
 )
 
 // inFourRanges is a spec whose pod range has room for four nodes.

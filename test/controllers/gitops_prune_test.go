@@ -3,8 +3,8 @@ package controllers
 import (
 	"testing"
 
-	"slipway.dev/slipway/internal/testing/testenv"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestAClusterFromGitIsNotPrunedUnlessItsManifestSaysSo(t *testing.T) {

@@ -15,9 +15,9 @@ import (
 	"sigs.k8s.io/cli-utils/pkg/kstatus/status"
 	"sigs.k8s.io/yaml"
 
-	"slipway.dev/slipway/internal/crds"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/kube/install"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 // applyAs applies server-side without force, as a manager that would lose a field hears of it that way.
@@ -173,7 +173,7 @@ func TestEveryListInASpecSaysHowItMerges(t *testing.T) {
 			walk(path+"."+name, child)
 		}
 	}
-	definitions, err := crds.All()
+	definitions, err := install.CRDs()
 	if err != nil || len(definitions) == 0 {
 		t.Fatal(err)
 	}

@@ -7,11 +7,11 @@ import (
 	"testing"
 	"time"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/nodeplan"
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/kube/conditions"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
 )
 
 func withArg(component, arg string) string {
@@ -79,7 +79,7 @@ func TestAChangeThatStopsTheClustersWorkReachesOneMachineAndIsRolledBack(t *test
 			t.Errorf("%s: want a change and a rollback on the machine of %+v: %v", c.reason, wait, restarts)
 		}
 		for _, m := range e.Instances() {
-			if strings.Contains(fmt.Sprint(m.Plan.Processes), c.trace) {
+			if strings.Contains(fmt.Sprint(m.NodeConfig.Processes), c.trace) {
 				t.Errorf("%s: %s keeps the change", c.reason, m.Ref.Name)
 			}
 		}
@@ -98,7 +98,7 @@ func TestAnUpgradeWhoseControllersStopIsUndone(t *testing.T) {
 func TestReadyFollowsTheProbeAndAFailingCheckBlocksNoChange(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, twoWorkers))
-	e.idle(nodeplan.Scheduler)
+	e.idle(nodeconfig.Scheduler)
 	e.awaitFirstWait("SchedulerNotScheduling")
 	if conditions.True(e.Cluster("a").Status.Conditions, v1.ConditionReady) {
 		t.Error("a cluster that schedules nothing is Ready")

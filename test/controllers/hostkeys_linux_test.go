@@ -13,11 +13,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/hostkey"
-	"slipway.dev/slipway/internal/testing/clitest"
-	"slipway.dev/slipway/internal/testing/sshserver"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/security/hostkey"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/clitest"
+	"slipway.dev/slipway/test/support/sshserver"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestTheCommandLineVerifiesHostKeys(t *testing.T) {

@@ -12,11 +12,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/controllers/sweep"
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/kube/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/test/support/await"
 )
 
 const direct = "{clusterName: a, driver: simulated}"

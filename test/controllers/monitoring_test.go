@@ -11,10 +11,10 @@ import (
 
 	"github.com/prometheus/common/expfmt"
 
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
 	"slipway.dev/slipway/internal/server"
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/testing/await"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
 )
 
 // scrape returns the server's metrics, less the labels that name the test's cluster.

@@ -12,13 +12,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/preview"
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/testenv"
-	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/kube/workload"
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/service/preview"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 // configured is the cluster a, with more in its spec and in its pool of two.
@@ -57,7 +57,7 @@ func (e *env) contents(path string) (all []string) {
 	names := e.Names("a-")
 	e.Simulate("a", func(c *simulation.Cluster) {
 		for _, name := range names {
-			files := c.Machine(name).Plan.Files
+			files := c.Machine(name).NodeConfig.Files
 			if i := slices.IndexFunc(files, func(f agentapi.File) bool { return f.Path == path }); i >= 0 {
 				all = append(all, string(files[i].Content))
 			}

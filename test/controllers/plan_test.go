@@ -16,10 +16,10 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/preview"
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/service/preview"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 // shape is a cluster as the property test varies it.

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/kube/workload"
 )
 
 func withAddon(name string, objects ...string) string {

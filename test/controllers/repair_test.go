@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
 )
 
 // noRemediation has a control plane whose machines only a person deletes.

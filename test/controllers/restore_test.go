@@ -10,14 +10,14 @@ import (
 	"testing"
 	"time"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/nodeplan"
-	"slipway.dev/slipway/internal/pki"
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/snapshot"
-	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/artifacts/snapshot"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/security/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
 )
 
 func (e *env) nodes() (names []string) {
@@ -111,7 +111,7 @@ func TestARestoreByHandWipesNoMembersThatCouldHaveAQuorum(t *testing.T) {
 	others := slices.DeleteFunc(e.Names("a-control-plane"), func(name string) bool { return name == keeper })
 	m := e.machine(keeper)
 	_, err := e.Server.World.Agent(driverargs.Machine(m, nil)).Reset(t.Context(), agentapi.Reset{
-		ID: agentapi.LocalRestore + "x", Wipe: true, Snapshot: "first", Name: keeper, PeerURL: nodeplan.PeerURL(m.Status.Addresses[0].Address),
+		ID: agentapi.LocalRestore + "x", Wipe: true, Snapshot: "first", Name: keeper, PeerURL: nodeconfig.PeerURL(m.Status.Addresses[0].Address),
 	})
 	e.Must(err)
 	e.Advance(11 * time.Minute)
@@ -218,7 +218,9 @@ func TestACorrectedSpecGetsThroughToARestoreThatFails(t *testing.T) {
 	const flag = "components: {apiServer: {args: {max-requests-inflight: '7'}}}"
 	e := setUp(t, spec(1, loneWorker)+flag)
 	e.says(0, "snapshot create a first")
-	e.Simulate("a", func(c *simulation.Cluster) { c.Machine(e.Names("a-control-plane")[0]).Crashes = "--max-requests-inflight=7" })
+	e.Simulate("a", func(c *simulation.Cluster) {
+		c.Machine(e.Names("a-control-plane")[0]).Crashes = "--max-requests-inflight=7"
+	})
 	e.Apply("Operation", "back", "{clusterName: a, type: Restore, snapshot: first}")
 	e.Await("a", v1.ClusterUpdating, "kube-apiserver is crash-looping")
 

@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
 )
 
 // awaitBackends waits until each worker's balancer has so many API servers, and fails if a process has restarted.
@@ -20,7 +20,7 @@ func (e *env) awaitBackends(count int) {
 			if m.Restarts > 0 {
 				e.T.Fatalf("%d processes have restarted on %s", m.Restarts, m.Ref.Name)
 			}
-			if backends := m.Plan.Balancers[0].Backends; slices.Contains(workers, m.Ref.Name) && len(backends) != count {
+			if backends := m.NodeConfig.Balancers[0].Backends; slices.Contains(workers, m.Ref.Name) && len(backends) != count {
 				return fmt.Errorf("%s uses %v", m.Ref.Name, backends)
 			}
 		}

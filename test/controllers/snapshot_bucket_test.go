@@ -17,12 +17,12 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/snapshot"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/s3server"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/artifacts/snapshot"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/s3server"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 // withBucket returns a spec with one machine, whose snapshots have a bucket and some more fields.
@@ -102,7 +102,7 @@ func TestTheServerUploadsForAnAgentThatCannotEncrypt(t *testing.T) {
 		awaitObjects(t, bucket, e.ownFolder()+scheduledPrefix, run)
 	}
 	e.onMachines(func(m *simulation.Machine) {
-		if settings := m.Plan.Snapshots; settings.Bucket != nil || m.Restarts > 0 {
+		if settings := m.NodeConfig.Snapshots; settings.Bucket != nil || m.Restarts > 0 {
 			t.Errorf("%s knows of the bucket, or has restarted a process", m.Ref.Name)
 		}
 	})

@@ -9,9 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/s3server"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/s3server"
 )
 
 // keptValues returns the values of one field of the Secrets that are kept in a namespace for the test's clusters.

@@ -12,16 +12,16 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/agent/agentdial"
-	"slipway.dev/slipway/internal/conditions"
+	"slipway.dev/slipway/internal/drivers/agentdial"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/server"
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/clitest"
-	"slipway.dev/slipway/internal/testing/testenv"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/clitest"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -93,7 +93,7 @@ type faultyAgent struct {
 }
 
 // Apply can withhold the plans that would start a new etcd member.
-func (a faultyAgent) Apply(ctx context.Context, plan agentapi.Plan) error {
+func (a faultyAgent) Apply(ctx context.Context, plan agentapi.NodeConfig) error {
 	if status, _ := a.Status(ctx); plan.Etcd != nil && !status.HasEtcdData {
 		if err := a.env.call("start etcd"); err != nil {
 			return err

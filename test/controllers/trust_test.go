@@ -14,13 +14,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/pki"
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/snapshot"
-	"slipway.dev/slipway/internal/testing/company"
-	"slipway.dev/slipway/internal/testing/testenv"
-	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/artifacts/snapshot"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/kube/workload"
+	"slipway.dev/slipway/internal/security/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/company"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 const loneWorker = "replicas: 1, machine: {driver: simulated}"
@@ -143,7 +143,7 @@ func TestACompanysAuthorityComesChangesAndEndsWithoutHarm(t *testing.T) {
 		t.Errorf("want its own authority, and the end of the company's: %+v", status)
 	}
 	e.Simulate("a", func(c *simulation.Cluster) {
-		sealed := c.Machine(e.Names("a-control")[0]).Plan.Snapshots.Sealed
+		sealed := c.Machine(e.Names("a-control")[0]).NodeConfig.Snapshots.Sealed
 		saved, err := snapshot.Unseal[struct{ Recovery snapshot.Recovery }](e.State("a").Applied.Config.Snapshots.Key, sealed)
 		if err != nil || saved.Recovery.Spec.PKI.CASecret != "ca" || len(saved.Recovery.Secrets) > 0 {
 			t.Errorf("want snapshots to name the Secret and not to hold it: %v", err)

@@ -9,17 +9,17 @@ import (
 	"testing"
 	"time"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/nodeplan"
-	"slipway.dev/slipway/internal/redact"
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/simulation"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/why"
-	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/kube/workload"
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/security/redact"
+	"slipway.dev/slipway/internal/service/why"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
 )
 
 func at(version string, controlPlane int, pool string) string {
@@ -93,13 +93,13 @@ func TestAnUpgradeThatFailsOnTheSecondNodeIsPutBack(t *testing.T) {
 	e := setUp(t, at("v1.33.4", 3, twoWorkers))
 	second := e.Names("a-control-plane")[1]
 	e.Simulate("a", func(c *simulation.Cluster) {
-		c.Machine(second).Crashes = release.Imagined("v1.34.3", "amd64").Programs[nodeplan.APIServer].SHA256
+		c.Machine(second).Crashes = release.Imagined("v1.34.3", "amd64").Programs[nodeconfig.APIServer].SHA256
 	})
 	e.says(1, "upgrade a --yes --to v1.34.3", "is undone", second)
 	e.awaitServing()
 	e.Simulate("a", func(c *simulation.Cluster) {
 		for _, m := range c.Machines {
-			if text := fmt.Sprint(m.Plan.Processes); strings.Contains(text, "emulated") {
+			if text := fmt.Sprint(m.NodeConfig.Processes); strings.Contains(text, "emulated") {
 				t.Errorf("%s still has the new control plane", m.Ref.Name)
 			}
 		}
@@ -121,7 +121,7 @@ func TestAnUpgradePastItsLastWayBackOffersTheSnapshot(t *testing.T) {
 	e := setUp(t, at("v1.33.4", 1, twoWorkers))
 	worker := e.Names("a-w")[1]
 	e.Simulate("a", func(c *simulation.Cluster) {
-		c.Machine(worker).Crashes = release.Imagined("v1.34.3", "amd64").Programs[nodeplan.Kubelet].SHA256
+		c.Machine(worker).Crashes = release.Imagined("v1.34.3", "amd64").Programs[nodeconfig.Kubelet].SHA256
 	})
 	offer := regexp.MustCompile("`slipway (snapshot restore [^`]*)`").FindStringSubmatch(e.says(1, "upgrade a --yes --to v1.34.3", "has stopped"))
 	e.awaitServing()

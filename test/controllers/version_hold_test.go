@@ -7,10 +7,10 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/kube/conditions"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/store"
+	"slipway.dev/slipway/test/support/await"
 )
 
 const beforeUpgrade, afterUpgrade = "v1.33.4", "v1.34.3"

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/agent/agentdial"
+	"slipway.dev/slipway/internal/drivers/agentdial"
+	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/pkg/drivers"
 )
 
@@ -213,7 +213,7 @@ type agent struct {
 	*life
 }
 
-func (a agent) Apply(ctx context.Context, plan agentapi.Plan) error {
+func (a agent) Apply(ctx context.Context, plan agentapi.NodeConfig) error {
 	_, err := guard(a.life, "agent Apply", func() (bool, error) { return true, a.Agent.Apply(ctx, plan) })
 	return err
 }

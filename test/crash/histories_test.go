@@ -8,11 +8,11 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/lifecycle"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/history"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/history"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 // The API server stamps objects with the real time, so once the controllers' clock is ahead, a new machine looks old.

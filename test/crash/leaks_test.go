@@ -8,9 +8,9 @@ import (
 	"runtime"
 	"testing"
 
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/testenv"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestCreatingAndDeletingLeaksNoGoroutineConnectionOrFile(t *testing.T) {

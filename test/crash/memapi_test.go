@@ -12,11 +12,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/internal/client"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/memapi"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/kube/client"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/memapi"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 // transcript makes the kinds of request that the controllers depend on, and lists what an API server answers.

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"sync"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/server"
-	"slipway.dev/slipway/internal/simulation"
 	"slipway.dev/slipway/pkg/drivers"
 )
 
@@ -45,7 +45,7 @@ func (w *witness) checkQuorum(m drivers.Machine) {
 	})
 }
 
-func (w *witness) checkAuthorities(plan agentapi.Plan) {
+func (w *witness) checkAuthorities(plan agentapi.NodeConfig) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, file := range plan.Files {
@@ -101,7 +101,7 @@ type witnessedAgent struct {
 	machine drivers.Machine
 }
 
-func (a witnessedAgent) Apply(ctx context.Context, plan agentapi.Plan) error {
+func (a witnessedAgent) Apply(ctx context.Context, plan agentapi.NodeConfig) error {
 	a.witness.checkAuthorities(plan)
 	defer a.witness.checkQuorum(a.machine)
 	return a.Agent.Apply(ctx, plan)

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
+	"slipway.dev/slipway/internal/node/agentapi"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
 )
 
 func TestADeletedReleaseCacheIsFetchedAgainAndTheNodesAreRepaired(t *testing.T) {

@@ -16,12 +16,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/local"
-	"slipway.dev/slipway/internal/process"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/server/embedded"
+	"slipway.dev/slipway/internal/sys/process"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
 )
 
 const (
@@ -138,7 +138,7 @@ func TestARealClusterSurvivesChaos(t *testing.T) {
 	s.step("the management API is away for longer than the lease, while a worker is added", func() {
 		before, processes := names(s.machines("")), s.processes()
 		plane := s.plane.Processes()
-		api := plane[slices.IndexFunc(plane, func(p agentapi.ProcessStatus) bool { return p.Name == local.APIServer })].PID
+		api := plane[slices.IndexFunc(plane, func(p agentapi.ProcessStatus) bool { return p.Name == embedded.APIServer })].PID
 		server := s.awaitServer()
 		s.slipway("scale", "--yes", "dev", "w", "--replicas", "2")
 		s.must(process.Signal(api, syscall.SIGSTOP))

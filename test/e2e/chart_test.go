@@ -11,13 +11,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/balancer"
-	"slipway.dev/slipway/internal/leader"
-	"slipway.dev/slipway/internal/loopback"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
-	"slipway.dev/slipway/internal/testing/sshhosts"
+	"slipway.dev/slipway/internal/node/balancer"
+	"slipway.dev/slipway/internal/server/leader"
+	"slipway.dev/slipway/internal/sys/loopback"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
+	"slipway.dev/slipway/test/support/sshhosts"
 )
 
 const (

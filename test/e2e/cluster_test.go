@@ -16,12 +16,12 @@ import (
 	"testing"
 	"time"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/agent/agenthttp"
-	"slipway.dev/slipway/internal/local"
-	"slipway.dev/slipway/internal/process"
-	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/node/agenthttp"
+	"slipway.dev/slipway/internal/server/embedded"
+	"slipway.dev/slipway/internal/sys/process"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
 )
 
 const keeper = `
@@ -41,7 +41,7 @@ spec:
 
 func (s *site) serverPID() int {
 	for _, p := range s.plane.Processes() {
-		if p.Name == local.Server && p.Healthy {
+		if p.Name == embedded.Server && p.Healthy {
 			return p.PID
 		}
 	}

@@ -20,17 +20,17 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"sigs.k8s.io/yaml"
 
-	"slipway.dev/slipway/internal/balancer"
-	"slipway.dev/slipway/internal/loopback"
-	"slipway.dev/slipway/internal/pki"
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/company"
-	"slipway.dev/slipway/internal/testing/issuer"
-	"slipway.dev/slipway/internal/testing/prereq"
-	"slipway.dev/slipway/internal/testing/s3server"
-	"slipway.dev/slipway/internal/testing/sshhosts"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/node/balancer"
+	"slipway.dev/slipway/internal/security/pki"
+	"slipway.dev/slipway/internal/sys/loopback"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/company"
+	"slipway.dev/slipway/test/support/issuer"
+	"slipway.dev/slipway/test/support/prereq"
+	"slipway.dev/slipway/test/support/s3server"
+	"slipway.dev/slipway/test/support/sshhosts"
 )
 
 // signOnExamples joins what the two examples set, for another issuer.

@@ -11,8 +11,8 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
-	"slipway.dev/slipway/internal/pki"
-	"slipway.dev/slipway/internal/testing/prereq"
+	"slipway.dev/slipway/internal/security/pki"
+	"slipway.dev/slipway/test/support/prereq"
 )
 
 func TestTheReadmesCommandsWorkAndNothingIsDestroyedOrLeakedUnasked(t *testing.T) {

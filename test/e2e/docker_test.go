@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
-	"slipway.dev/slipway/internal/testing/sshhosts"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
+	"slipway.dev/slipway/test/support/sshhosts"
 )
 
 func TestAClusterRunsInDockerWithoutRoot(t *testing.T) {

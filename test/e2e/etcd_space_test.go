@@ -11,10 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/nodeplan"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
 )
 
 const smallQuota = `controlPlane: {replicas: 3, machine: {driver: sandbox}}
@@ -52,7 +52,7 @@ func (s *site) raiseQuotaAsAdvised() {
 	s.t.Log(s.slipway("why", "dev"))
 	member := s.machines(controlPlaneGroup)[2]
 	await.Nil(s.t, func() error {
-		pid := s.processes()[member.Name+"/"+nodeplan.APIServer]
+		pid := s.processes()[member.Name+"/"+nodeconfig.APIServer]
 		if pid == 0 {
 			return errors.New("its API server is not healthy")
 		}

@@ -8,11 +8,11 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/health"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/kube/health"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
 )
 
 const (

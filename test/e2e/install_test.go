@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/testing/guest"
-	"slipway.dev/slipway/internal/testing/prereq"
+	"slipway.dev/slipway/test/support/guest"
+	"slipway.dev/slipway/test/support/prereq"
 )
 
 // This one tests what is committed.

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/sshhosts"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/sshhosts"
 )
 
 // inventory lists all that a node could leave on a server, but for processes.

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/balancer"
-	"slipway.dev/slipway/internal/loopback"
-	"slipway.dev/slipway/internal/testing/prereq"
-	"slipway.dev/slipway/internal/testing/sshhosts"
+	"slipway.dev/slipway/internal/node/balancer"
+	"slipway.dev/slipway/internal/sys/loopback"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/prereq"
+	"slipway.dev/slipway/test/support/sshhosts"
 )
 
 func TestHostsWithNoInboundRouteJoinAndSurviveARestartAndACut(t *testing.T) {

@@ -16,11 +16,11 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"slipway.dev/slipway/internal/nodeplan"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
-	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/kube/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
 )
 
 const (
@@ -193,7 +193,7 @@ func (s *site) breakMember(victim v1.Machine, fault memberFault) {
 			if strings.HasPrefix(name, victim.Name+"/") {
 				all = append(all, fmt.Sprint(pid))
 			}
-			if name == victim.Name+"/"+nodeplan.Etcd {
+			if name == victim.Name+"/"+nodeconfig.Etcd {
 				etcd = pid
 			}
 		}

@@ -21,11 +21,11 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"slipway.dev/slipway/internal/nodeplan"
-	"slipway.dev/slipway/internal/pki"
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/security/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
 )
 
 // ownCluster is a cluster whose spec a test changes a part at a time.
@@ -149,7 +149,7 @@ func (c *ownCluster) rolls(want ...string) {
 	for key, pid := range c.processes() {
 		_, process, _ := strings.Cut(key, "/")
 		// These end by themselves if the only API server is away for longer than their lease.
-		deposed := (process == nodeplan.ControllerManager || process == nodeplan.Scheduler) && (slices.Contains(want, "control/etcd") || slices.Contains(want, "control/kube-apiserver"))
+		deposed := (process == nodeconfig.ControllerManager || process == nodeconfig.Scheduler) && (slices.Contains(want, "control/etcd") || slices.Contains(want, "control/kube-apiserver"))
 		if pid != before[key] && !deposed {
 			restarted = append(restarted, map[bool]string{true: "worker/", false: "control/"}[strings.HasPrefix(key, "dev-w-")]+process)
 		}

@@ -14,10 +14,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"slipway.dev/slipway/internal/nodeplan"
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/testing/await"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
 )
 
 func TestAClusterWithItsOwnNetworkIsConfiguredAndPatched(t *testing.T) {
@@ -57,7 +57,7 @@ func TestAClusterWithItsOwnNetworkIsConfiguredAndPatched(t *testing.T) {
 		if now := c.machines(""); len(now) != 2 || now[0].UID != control.UID || now[1].UID != worker.UID {
 			t.Errorf("the machines are now %v", now)
 		}
-		if got := c.kubectl("get", "deployments,services", "-n", "kube-system", "-o", "name") + fmt.Sprint(c.processes()); strings.Contains(got, "dns") || strings.Contains(got, nodeplan.KubeProxy) {
+		if got := c.kubectl("get", "deployments,services", "-n", "kube-system", "-o", "name") + fmt.Sprint(c.processes()); strings.Contains(got, "dns") || strings.Contains(got, nodeconfig.KubeProxy) {
 			t.Errorf("it has %s", got)
 		}
 		c.callExtension()
@@ -75,10 +75,10 @@ func TestAClusterWithItsOwnNetworkIsConfiguredAndPatched(t *testing.T) {
 		})
 	})
 	c.step("another containerd restarts no pod", func() {
-		containerd, digest := c.pin(c.release.ContainerdVersion, c.released(nodeplan.Containerd))
+		containerd, digest := c.pin(c.release.ContainerdVersion, c.released(nodeconfig.Containerd))
 		c.components["containerd"] = "{" + containerd + "}"
 		c.rolls("control/containerd", "worker/containerd")
-		c.wantRuns(nodeplan.Containerd, digest)
+		c.wantRuns(nodeconfig.Containerd, digest)
 		c.awaitVersions(func(m v1.Machine) bool {
 			return strings.HasPrefix(m.Status.Versions.Containerd, "v"+c.release.ContainerdVersion) && m.Status.Versions.Release == c.release.Version
 		})
@@ -89,7 +89,7 @@ func TestAClusterWithItsOwnNetworkIsConfiguredAndPatched(t *testing.T) {
 		c.rest["agentVersion"] = digest
 		c.rolls("control/etcd")
 		c.awaitVersions(func(m v1.Machine) bool { return m.Status.Versions.AgentSHA256 == digest })
-		c.wantRuns(nodeplan.Etcd, digest)
+		c.wantRuns(nodeconfig.Etcd, digest)
 		if running := c.on(worker, "readlink /proc/[0-9]*/exe || true"); !strings.Contains(running, digest) {
 			t.Errorf("the worker runs %s", running)
 		}
@@ -106,7 +106,7 @@ func TestAClusterWithItsOwnNetworkIsConfiguredAndPatched(t *testing.T) {
   configPatch: "[plugins.'io.containerd.grpc.v1.cri']\nmax_concurrent_downloads = 7"}}`
 		c.rolls("control/kube-apiserver", "worker/containerd", "worker/kubelet")
 		c.awaitOutput("110 66", "get", "nodes", "-o", "jsonpath={.items[*].status.capacity.pods}")
-		if flags := c.on(control, fmt.Sprintf("cat /proc/%d/cmdline", c.processes()[control.Name+"/"+nodeplan.APIServer])); strings.Count(flags, "--api-audiences=") != 2 || strings.Contains(flags, "--profiling") {
+		if flags := c.on(control, fmt.Sprintf("cat /proc/%d/cmdline", c.processes()[control.Name+"/"+nodeconfig.APIServer])); strings.Count(flags, "--api-audiences=") != 2 || strings.Contains(flags, "--profiling") {
 			t.Errorf("the API server has %q", flags)
 		}
 		if got, err := c.try("", c.kubectlPath(), "--kubeconfig=/dev/null", "--insecure-skip-tls-verify", "--server", c.status().APIEndpoint, "--token=sesame-open-sesame", "auth", "whoami"); !strings.Contains(got, "ada") {
@@ -122,7 +122,7 @@ func TestAClusterWithItsOwnNetworkIsConfiguredAndPatched(t *testing.T) {
 		c.rest["files"] += "]"
 		c.components["kubeProxy"] = "{disabled: true}"
 		c.rolls("control/kube-apiserver")
-		if got := c.on(worker, "cat /etc/banner; stat -c %a /etc/banner; nft list tables"); !strings.HasPrefix(got, "theirs\n640\n") || strings.Contains(got, nodeplan.KubeProxy) {
+		if got := c.on(worker, "cat /etc/banner; stat -c %a /etc/banner; nft list tables"); !strings.HasPrefix(got, "theirs\n640\n") || strings.Contains(got, nodeconfig.KubeProxy) {
 			t.Errorf("the worker has %s", got)
 		}
 		c.callExtension()
@@ -170,16 +170,16 @@ func (c *ownCluster) patchTheRest(worker v1.Machine) {
 			version string
 			program []byte
 		}{
-			"etcd": {"v3.7.4", c.build("go.etcd.io/etcd/server/v3")}, "scheduler": {c.release.Version, c.released(nodeplan.Scheduler)},
-			"kubelet": {c.release.Version, c.released(nodeplan.Kubelet)}, "runc": {"v1.3.99", c.released(nodeplan.Runc)}, "dns": {"v1.8.99", coredns},
+			"etcd": {"v3.7.4", c.build("go.etcd.io/etcd/server/v3")}, "scheduler": {c.release.Version, c.released(nodeconfig.Scheduler)},
+			"kubelet": {c.release.Version, c.released(nodeconfig.Kubelet)}, "runc": {"v1.3.99", c.released(nodeconfig.Runc)}, "dns": {"v1.8.99", coredns},
 		} {
 			pin, digest := c.pin(build.version, build.program)
 			c.components[component], digests[component] = "{"+pin+"}", digest
 		}
 		c.apply()
-		c.wantRuns(nodeplan.Etcd, digests["etcd"])
-		c.wantRuns(nodeplan.Scheduler, digests["scheduler"])
-		c.wantRuns(nodeplan.Kubelet, digests["kubelet"])
+		c.wantRuns(nodeconfig.Etcd, digests["etcd"])
+		c.wantRuns(nodeconfig.Scheduler, digests["scheduler"])
+		c.wantRuns(nodeconfig.Kubelet, digests["kubelet"])
 		c.awaitOutput("dns:pinned-"+digests["dns"][:16], "get", "deployment", "coredns", "-n", "kube-system", "-o", "wide")
 		c.kubectl("rollout", "status", "deployment", "coredns", "-n", "kube-system", "--timeout=3m")
 		c.slipway("check", "dev")

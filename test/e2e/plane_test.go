@@ -14,12 +14,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"slipway.dev/slipway/internal/local"
-	"slipway.dev/slipway/internal/local/upkeep"
-	"slipway.dev/slipway/internal/statefile"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/guest"
-	"slipway.dev/slipway/internal/testing/prereq"
+	"slipway.dev/slipway/internal/server/embedded"
+	"slipway.dev/slipway/internal/server/embedded/upkeep"
+	"slipway.dev/slipway/internal/sys/statefile"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/guest"
+	"slipway.dev/slipway/test/support/prereq"
 )
 
 const clearText = "a-value-in-clear"
@@ -57,17 +57,17 @@ func (s *site) makeClearPlane() {
 	s.must(os.MkdirAll(filepath.Dir(s.plane.EncryptionKey()), 0o700))
 	noEncryption := "{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [{resources: [secrets], providers: [{identity: {}}]}]}"
 	s.must(os.WriteFile(s.plane.EncryptionKey(), []byte("---\n"+noEncryption), 0o600))
-	programs := map[string]string{local.Server: s.program, local.APIServer: s.cache.Blobs().Path(s.release.Programs[local.APIServer].SHA256)}
-	attended, err := s.plane.Attend(ctx, local.State{Version: s.release.Version, Programs: programs})
+	programs := map[string]string{embedded.Server: s.program, embedded.APIServer: s.cache.Blobs().Path(s.release.Programs[embedded.APIServer].SHA256)}
+	attended, err := s.plane.Attend(ctx, embedded.State{Version: s.release.Version, Programs: programs})
 	s.must(err)
-	s.must(attended.Run(ctx, local.Etcd, local.APIServer))
+	s.must(attended.Run(ctx, embedded.Etcd, embedded.APIServer))
 	s.createSecret("kept")
 	s.createSecret("deleted")
 	s.must(s.planeSecrets().Delete(ctx, "deleted", metav1.DeleteOptions{}))
 	s.must(attended.Stop(ctx))
 	state, err := s.plane.State()
 	s.must(err)
-	state.Encryption = local.Encryption{}
+	state.Encryption = embedded.Encryption{}
 	s.must(statefile.Write(filepath.Join(s.plane.Home.Plane(), "plane.json"), 1, state))
 	s.must(os.Remove(s.plane.EncryptionKey()))
 }

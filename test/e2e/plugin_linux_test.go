@@ -16,21 +16,21 @@ import (
 	"golang.org/x/crypto/ssh"
 	corev1 "k8s.io/api/core/v1"
 
-	"slipway.dev/slipway/internal/balancer"
-	"slipway.dev/slipway/internal/loopback"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
-	"slipway.dev/slipway/internal/testing/puppet"
-	"slipway.dev/slipway/internal/testing/sshhosts"
+	"slipway.dev/slipway/internal/node/balancer"
+	"slipway.dev/slipway/internal/sys/loopback"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
+	"slipway.dev/slipway/test/support/puppet"
+	"slipway.dev/slipway/test/support/sshhosts"
 )
 
 func TestAMachinePluginsHostsAreReachedBySSHOrDialOut(t *testing.T) {
 	prereq.All(t)
 	s := newSite(t)
 	program := filepath.Join(s.dir, "slipway-driver-puppet")
-	if output, err := exec.Command("go", "build", "-ldflags", "-s -w", "-o", program, repository+"/internal/testing/puppet/slipway-driver-puppet").CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", "build", "-ldflags", "-s -w", "-o", program, repository+"/test/support/puppet/slipway-driver-puppet").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	servers := sshhosts.New(t)

@@ -8,9 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
-	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/kube/workload"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
 )
 
 const taintedWorker = `controlPlane: {replicas: 3, machine: {driver: sandbox}}

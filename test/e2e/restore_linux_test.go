@@ -17,12 +17,12 @@ import (
 	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/balancer"
-	"slipway.dev/slipway/internal/process"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
-	"slipway.dev/slipway/internal/testing/s3server"
+	"slipway.dev/slipway/internal/node/balancer"
+	"slipway.dev/slipway/internal/sys/process"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
+	"slipway.dev/slipway/test/support/s3server"
 )
 
 // offer lets a host reach a port of this machine's loopback at the same address, until the returned function is called.

@@ -18,15 +18,15 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"slipway.dev/slipway/internal/home"
-	"slipway.dev/slipway/internal/local"
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/sandbox"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/leftovers"
-	"slipway.dev/slipway/internal/testing/prereq"
-	"slipway.dev/slipway/internal/testing/testrelease"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/node/sandbox"
+	"slipway.dev/slipway/internal/server/embedded"
+	"slipway.dev/slipway/internal/sys/home"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/leftovers"
+	"slipway.dev/slipway/test/support/prereq"
+	"slipway.dev/slipway/test/support/testrelease"
 )
 
 const (
@@ -64,7 +64,7 @@ type site struct {
 	t       *testing.T
 	program string
 	dir     string
-	plane   local.Plane
+	plane   embedded.Plane
 	cache   *release.Cache
 	release *release.Manifest
 	before  leftovers.Snapshot

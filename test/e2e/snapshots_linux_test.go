@@ -11,12 +11,12 @@ import (
 	"testing"
 	"time"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/snapshot"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
-	"slipway.dev/slipway/internal/testing/s3server"
+	"slipway.dev/slipway/internal/artifacts/snapshot"
+	"slipway.dev/slipway/internal/node/agentapi"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
+	"slipway.dev/slipway/test/support/s3server"
 )
 
 // awaitSnapshots waits until the cluster dev has some number of snapshots with a trigger, each in the bucket and on some number of machines.

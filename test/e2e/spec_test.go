@@ -18,10 +18,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"golang.org/x/sys/unix"
 
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/sandbox"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/node/sandbox"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
 )
 
 // listenIn listens on a host's own loopback.

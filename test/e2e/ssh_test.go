@@ -13,13 +13,13 @@ import (
 	"golang.org/x/crypto/bcrypt"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/pki"
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/guest"
-	"slipway.dev/slipway/internal/testing/prereq"
-	"slipway.dev/slipway/internal/testing/sshhosts"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/security/pki"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/guest"
+	"slipway.dev/slipway/test/support/prereq"
+	"slipway.dev/slipway/test/support/sshhosts"
 )
 
 func bootstrapSecret(name, format, value string) string {

@@ -10,12 +10,12 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/nodeplan"
-	"slipway.dev/slipway/internal/release"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/testrelease"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/kube/conditions"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/testrelease"
 )
 
 func (s *site) status() v1.ClusterStatus {
@@ -94,7 +94,7 @@ func TestAnUpgradeLosesNoWriteAndWhatFailsIsPutBack(t *testing.T) {
 		restarted := s.awaitAsBefore(before, "maxaeg")
 		// These two end when they cannot renew their lease, which they do through the API server beside them.
 		if len(restarted) == 0 || slices.ContainsFunc(restarted, func(name string) bool {
-			return path.Dir(name) != path.Dir(restarted[0]) || !slices.Contains([]string{nodeplan.APIServer, nodeplan.ControllerManager, nodeplan.Scheduler}, path.Base(name))
+			return path.Dir(name) != path.Dir(restarted[0]) || !slices.Contains([]string{nodeconfig.APIServer, nodeconfig.ControllerManager, nodeconfig.Scheduler}, path.Base(name))
 		}) {
 			t.Errorf("restarted: %v", restarted)
 		}
@@ -105,7 +105,7 @@ func TestAnUpgradeLosesNoWriteAndWhatFailsIsPutBack(t *testing.T) {
 		_, broken := testrelease.Version(t, way[len(way)-1])
 		digest, size, err := s.cache.Blobs().Put(strings.NewReader("#!/bin/sh\necho 'Error: this build is broken' >&2\nexit 1\n"), "")
 		s.must(err)
-		broken.Version, broken.Programs[nodeplan.APIServer] = "v1.33.99", release.Artifact{SHA256: digest, Size: size}
+		broken.Version, broken.Programs[nodeconfig.APIServer] = "v1.33.99", release.Artifact{SHA256: digest, Size: size}
 		s.must(s.cache.Export(s.cache.Dir(), []*release.Manifest{broken}, nil))
 		before := s.processes()
 		s.refused([]string{"is undone"}, "upgrade", "--yes", "dev", "--to", broken.Version)

@@ -13,11 +13,11 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"slipway.dev/slipway/internal/agent/agentapi"
-	"slipway.dev/slipway/internal/process"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/prereq"
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/sys/process"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/prereq"
 )
 
 const small = "controlPlane: {machine: {driver: sandbox}}\npools: [{name: w, machine: {driver: sandbox}}]"

@@ -15,13 +15,13 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
 
-	"slipway.dev/slipway/internal/client"
-	"slipway.dev/slipway/internal/home"
-	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/kube/client"
 	"slipway.dev/slipway/internal/server"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/history"
-	"slipway.dev/slipway/internal/testing/memapi"
+	"slipway.dev/slipway/internal/sys/home"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/history"
+	"slipway.dev/slipway/test/support/memapi"
 )
 
 const namespace = "test"

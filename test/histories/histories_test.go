@@ -13,12 +13,12 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"slipway.dev/slipway/internal/builtin"
-	"slipway.dev/slipway/internal/logging"
-	"slipway.dev/slipway/internal/testing/history"
-	"slipway.dev/slipway/pkg/drivers/docker"
-	"slipway.dev/slipway/pkg/drivers/local"
-	"slipway.dev/slipway/pkg/drivers/sandbox"
+	"slipway.dev/slipway/internal/drivers/builtin"
+	"slipway.dev/slipway/internal/drivers/docker"
+	"slipway.dev/slipway/internal/drivers/local"
+	"slipway.dev/slipway/internal/drivers/sandbox"
+	"slipway.dev/slipway/internal/sys/logging"
+	"slipway.dev/slipway/test/support/history"
 )
 
 var (

@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/internal/testing/history"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/history"
 )
 
 var threeStacked = history.Shape{ControlPlane: 3}

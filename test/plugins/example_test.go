@@ -21,7 +21,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/blobs"
+	"slipway.dev/slipway/internal/artifacts/blobs"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

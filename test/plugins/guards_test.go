@@ -7,17 +7,17 @@ import (
 	"strings"
 	"testing"
 
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/puppet"
-	"slipway.dev/slipway/internal/testing/testenv"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/puppet"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestAPluginGetsOnlyWhatIsItsOwnAndHarmsOnlyItsOwnClusters(t *testing.T) {
 	t.Setenv("SERVER_ROLE", "the-servers-role")
 	t.Setenv("SERVER_OTHER", "nobody's business")
 	e := setUp(t)
-	program := build(t, repository, "./internal/testing/puppet/slipway-driver-puppet", "slipway-driver-puppet")
+	program := build(t, repository, "./test/support/puppet/slipway-driver-puppet", "slipway-driver-puppet")
 	e.slipway("", "driver add "+program, 0)
 	e.slipway("", "driver add --name bystander "+program, 0)
 	e.PutSecret("token", v1.SecretTypeCredential, map[string]string{"token": "hunter2-hunter2"})

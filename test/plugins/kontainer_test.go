@@ -9,13 +9,13 @@ import (
 	"testing"
 	"time"
 
-	"slipway.dev/slipway/internal/testing/await"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
 )
 
 func TestARancherDriverCreatesUpdatesAndRemoves(t *testing.T) {
 	e := setUp(t)
-	e.slipway("", "driver add "+build(t, repository, "./internal/testing/kontainer-engine-driver-fixture", "kontainer-engine-driver-fixture"), 0, "driver/fixture is ready")
+	e.slipway("", "driver add "+build(t, repository, "./test/support/kontainer-engine-driver-fixture", "kontainer-engine-driver-fixture"), 0, "driver/fixture is ready")
 	e.slipway("", "driver describe fixture", 0, "nodeCount", "integer", "(in credentialSecret)")
 	e.PutSecret("token", v1.SecretTypeCredential, map[string]string{"accessToken": "hunter2-hunter2\n"})
 	dir, config, encode := t.TempDir(), e.API.Config, base64.StdEncoding.EncodeToString

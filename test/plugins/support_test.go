@@ -15,12 +15,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/process"
-	"slipway.dev/slipway/internal/testing/await"
-	"slipway.dev/slipway/internal/testing/clitest"
-	"slipway.dev/slipway/internal/testing/testenv"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/sys/process"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/clitest"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 const repository = "../.."

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
-	"slipway.dev/slipway/internal/yamltree"
+	"slipway.dev/slipway/internal/text/yamltree"
 )
 
 // Format is the value of -o.

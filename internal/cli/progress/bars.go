@@ -10,8 +10,8 @@ import (
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 
+	"slipway.dev/slipway/internal/artifacts/release"
 	"slipway.dev/slipway/internal/cli/output"
-	"slipway.dev/slipway/internal/release"
 )
 
 // Transfers shows the files of a release as they come, for as long as run takes.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
-	"slipway.dev/slipway/internal/home"
+	"slipway.dev/slipway/internal/sys/home"
 )
 
 // Complete adds to a suggested slipway or kubectl command the flags that make it reach the same management cluster.

@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway.dev/slipway/internal/cli/exit"
-	"slipway.dev/slipway/internal/client"
-	"slipway.dev/slipway/internal/home"
+	"slipway.dev/slipway/internal/kube/client"
+	"slipway.dev/slipway/internal/sys/home"
 )
 
 // Flags are the flags that every command shares.

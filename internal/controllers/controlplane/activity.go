@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"slipway.dev/slipway/internal/rollout"
+	"slipway.dev/slipway/internal/controllers/rollout"
 )
 
 // activity remembers since when this server has looked after each ControlPlane without a pause.

@@ -14,14 +14,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/lifecycle"
-	"slipway.dev/slipway/internal/redact"
-	"slipway.dev/slipway/internal/rollout"
-	"slipway.dev/slipway/internal/validation"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/controllers/rollout"
+	"slipway.dev/slipway/internal/controllers/validation"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/kube/lifecycle"
+	"slipway.dev/slipway/internal/security/redact"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -29,10 +29,10 @@ import (
 const kind = "ControlPlane"
 
 // Register adds the controller.
-func Register(env fleet.Env) {
+func Register(env machinegroup.Env) {
 	active := &activity{}
 	env.ControlPlanes.Handle(lifecycle.Handlers[*v1.ControlPlane]{
-		Prepare: func(plane *v1.ControlPlane) { fleet.Belong(env, &plane.ObjectMeta, plane.Spec.ClusterName) },
+		Prepare: func(plane *v1.ControlPlane) { machinegroup.Belong(env, &plane.ObjectMeta, plane.Spec.ClusterName) },
 		Change: func(ctx context.Context, plane *v1.ControlPlane) (lifecycle.Result, error) {
 			p := &pass{Env: env, plane: plane, activity: active}
 			err := p.change(ctx)
@@ -40,20 +40,20 @@ func Register(env fleet.Env) {
 		},
 		Gone: active.forget,
 		Progress: func(before, after *v1.ControlPlane) bool {
-			return fleet.UnderWay(before.Status.Conditions, after.Status.Conditions)
+			return machinegroup.UnderWay(before.Status.Conditions, after.Status.Conditions)
 		},
 	})
-	fleet.FollowCluster(env, env.ControlPlanes, func(before, after *v1.Cluster) bool {
+	machinegroup.FollowCluster(env, env.ControlPlanes, func(before, after *v1.Cluster) bool {
 		return !reflect.DeepEqual(before.Status.Members, after.Status.Members)
 	})
 	env.Machines.Watch(func(before, after *v1.Machine) {
-		fleet.EnqueueClaimants(env.ControlPlanes, kind, cmp.Or(after, before).Spec.ClusterName, before, after)
+		machinegroup.EnqueueClaimants(env.ControlPlanes, kind, cmp.Or(after, before).Spec.ClusterName, before, after)
 	})
 }
 
 // pass is one run of the handler over one ControlPlane.
 type pass struct {
-	fleet.Env
+	machinegroup.Env
 	activity *activity
 	plane    *v1.ControlPlane
 	cluster  *v1.Cluster
@@ -64,7 +64,9 @@ type pass struct {
 	stalled, irreplaceable bool
 }
 
-func (p *pass) selector() metav1.LabelSelector { return fleet.ControlPlaneSelector(p.plane.Name) }
+func (p *pass) selector() metav1.LabelSelector {
+	return machinegroup.ControlPlaneSelector(p.plane.Name)
+}
 
 func (p *pass) change(ctx context.Context) (err error) {
 	plane := p.plane
@@ -84,9 +86,9 @@ func (p *pass) change(ctx context.Context) (err error) {
 		} else if len(p.heldMachines) > 0 {
 			reason, message = v1.ReasonLocalVolumes, p.DescribeHeld(plane.Namespace, p.heldMachines)
 		} else if p.irreplaceable {
-			reason = fleet.ReasonOnlyMemberUnhealthy
+			reason = machinegroup.ReasonOnlyMemberUnhealthy
 		} else if p.stalled && message != "" {
-			reason = fleet.ReasonRemediationStopped
+			reason = machinegroup.ReasonRemediationStopped
 		} else if message != "" {
 			reason = "Changing"
 		}
@@ -98,7 +100,7 @@ func (p *pass) change(ctx context.Context) (err error) {
 // move makes the next change, and says what it is or what it waits for.
 func (p *pass) move(ctx context.Context) (message string, err error) {
 	plane, template := p.plane, p.plane.Spec.Template
-	machines, err := fleet.Claim(ctx, p.Env, p.ControlPlanes, plane, kind, p.selector(), p.Machines, plane.Spec.ClusterName)
+	machines, err := machinegroup.Claim(ctx, p.Env, p.ControlPlanes, plane, kind, p.selector(), p.Machines, plane.Spec.ClusterName)
 	if err == nil {
 		err = p.Propagate(ctx, machines, template)
 	}
@@ -109,9 +111,9 @@ func (p *pass) move(ctx context.Context) (message string, err error) {
 	countFailuresFrom(members, p.activity.since(plane.Namespace, plane.Name, p.Clock.Now()))
 	input := rollout.ControlPlane{
 		Replicas: int(*plane.Spec.Replicas), Etcd: template.Spec.HasRole(v1.RoleEtcd), Members: members,
-		Initialized: fate.Initialized(p.cluster), Relieved: p.relieved(), Restoring: fleet.Restoring(p.cluster),
+		Initialized: policy.Initialized(p.cluster), Relieved: p.relieved(), Restoring: machinegroup.Restoring(p.cluster),
 	}
-	healer := fleet.Healer{Env: p.Env, Cluster: p.cluster, Owner: &plane.ObjectMeta, Check: plane.Spec.HealthCheck, Template: template, DuringRestore: true}
+	healer := machinegroup.Healer{Env: p.Env, Cluster: p.cluster, Owner: &plane.ObjectMeta, Check: plane.Spec.HealthCheck, Template: template, DuringRestore: true}
 	verdict := healer.Judge(ctx, input.HealthView())
 	p.after = verdict.Recheck
 	for _, victim := range verdict.Replace {
@@ -121,7 +123,7 @@ func (p *pass) move(ctx context.Context) (message string, err error) {
 	if i := slices.IndexFunc(p.cluster.Status.Members, func(m v1.MemberStatus) bool { return m.Restarting && m.Etcd != "" }); i >= 0 {
 		hold = cmp.Or(hold, p.cluster.Status.Members[i].Name+" to be back in service")
 	}
-	p.after = fleet.Soonest(p.after, again)
+	p.after = machinegroup.Soonest(p.after, again)
 	input.Hold = hold
 	move := rollout.NextMove(input)
 	p.stalled, p.irreplaceable = verdict.Stalled, move.Irreplaceable != ""
@@ -145,9 +147,9 @@ func (p *pass) move(ctx context.Context) (message string, err error) {
 		return "", nil
 	}
 	message = "waiting for " + move.Reason
-	laggard := fleet.Laggard(machines)
+	laggard := machinegroup.Laggard(machines)
 	for _, member := range members {
-		if status := fleet.MemberStatus(p.cluster, member.Name); laggard == "" && status.Message != "" {
+		if status := machinegroup.MemberStatus(p.cluster, member.Name); laggard == "" && status.Message != "" {
 			laggard = member.Name + ": " + status.Message
 		}
 	}
@@ -178,7 +180,7 @@ func (p *pass) relieved() bool {
 
 func (p *pass) create(ctx context.Context, move rollout.Move, machines []*v1.Machine, members []rollout.Member) error {
 	plane, template := p.plane, p.plane.Spec.Template
-	if current, err := fleet.Current(ctx, p.Env, p.ControlPlanes, plane, plane.Spec.ClusterName, machines); !current || err != nil {
+	if current, err := machinegroup.Current(ctx, p.Env, p.ControlPlanes, plane, plane.Spec.ClusterName, machines); !current || err != nil {
 		p.after = time.Second
 		return err
 	}
@@ -188,8 +190,8 @@ func (p *pass) create(ctx context.Context, move rollout.Move, machines []*v1.Mac
 	}
 	for range move.Create {
 		m := p.NewMachine(plane, kind, plane.Spec.ClusterName, template)
-		m.Labels = fleet.Replace(m.Labels, nil, p.selector().MatchLabels)
-		m.Labels[fleet.LabelTemplateHash], m.Spec.Zone = fleet.Hash(template), cmp.Or(m.Spec.Zone, rollout.NextZone(zones, members))
+		m.Labels = machinegroup.Replace(m.Labels, nil, p.selector().MatchLabels)
+		m.Labels[machinegroup.LabelTemplateHash], m.Spec.Zone = machinegroup.Hash(template), cmp.Or(m.Spec.Zone, rollout.NextZone(zones, members))
 		if _, err := p.Machines.Create(ctx, m); err != nil {
 			return fmt.Errorf("create a Machine: %w", err)
 		}
@@ -224,7 +226,7 @@ func (p *pass) report(reason, message string) {
 	_, members := p.Members(p.cluster, plane, machines)
 	var oldest *version.Version
 	for i, member := range members {
-		status.Members = append(status.Members, fleet.MemberStatus(p.cluster, member.Name))
+		status.Members = append(status.Members, machinegroup.MemberStatus(p.cluster, member.Name))
 		if runs, err := version.ParseSemantic(machines[i].Status.Version); err == nil && (oldest == nil || runs.LessThan(oldest)) {
 			oldest, status.Version = runs, machines[i].Status.Version
 		}

@@ -7,10 +7,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/lifecycle"
-	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/kube/lifecycle"
+	"slipway.dev/slipway/internal/kube/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -54,7 +54,7 @@ func (d *drainer) drain(ctx context.Context, namespace, name string) (result lif
 		return result, nil
 	}
 	cluster, ok := d.Clusters.Get(namespace, m.Spec.ClusterName)
-	if !ok || m.DeletionTimestamp == nil || conditions.True(m.Status.Conditions, v1.ConditionDrained) || fate.Paused(cluster, m) || cluster.DeletionTimestamp != nil {
+	if !ok || m.DeletionTimestamp == nil || conditions.True(m.Status.Conditions, v1.ConditionDrained) || policy.Paused(cluster, m) || cluster.DeletionTimestamp != nil {
 		d.forget(namespace, name)
 		return result, nil
 	}

@@ -15,10 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/metrics"
-	"slipway.dev/slipway/internal/release"
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/kube/metrics"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/settings"
@@ -90,7 +90,7 @@ func (p *pass) keepInstance(ctx context.Context, node nodeView) error {
 	if soon := p.Clock.Now().Add(lookSoon); unsettled && driverAnswers && p.memo.next.After(soon) {
 		p.memo.next = soon
 	}
-	if restoring := fleet.Restoring(p.cluster); restoring != p.memo.restoring {
+	if restoring := machinegroup.Restoring(p.cluster); restoring != p.memo.restoring {
 		p.memo.restoring, p.memo.next = restoring, time.Time{}
 	}
 	if !p.due(inputs) {
@@ -144,7 +144,7 @@ func (p *pass) keepInstance(ctx context.Context, node nodeView) error {
 // believesMissing believes the provider only if the Node can be seen and does not speak against it,
 // or if a person has asked for a restore, since a cluster that has lost its control plane cannot be seen.
 func (p *pass) believesMissing(node nodeView) bool {
-	return !node.ready() && (node.seen || errors.Is(node.err, errNoAPI) || fleet.Restoring(p.cluster) && core(p.machine))
+	return !node.ready() && (node.seen || errors.Is(node.err, errNoAPI) || machinegroup.Restoring(p.cluster) && core(p.machine))
 }
 
 func (p *pass) reportMissing(node nodeView) {

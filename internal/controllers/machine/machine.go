@@ -17,14 +17,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/lifecycle"
-	"slipway.dev/slipway/internal/metrics"
-	"slipway.dev/slipway/internal/redact"
-	"slipway.dev/slipway/internal/validation"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/controllers/validation"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/kube/lifecycle"
+	"slipway.dev/slipway/internal/kube/metrics"
+	"slipway.dev/slipway/internal/security/redact"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -39,7 +39,7 @@ var phaseSeconds = promauto.With(metrics.Registry).NewHistogramVec(prometheus.Hi
 }, []string{"driver", "phase"})
 
 type controller struct {
-	fleet.Env
+	machinegroup.Env
 	drains    *drainer
 	protector *protector
 	registrar *registrar
@@ -68,7 +68,7 @@ type calm struct {
 }
 
 // Register adds the controller, and those that drain Nodes and admit kubelets for it.
-func Register(env fleet.Env) {
+func Register(env machinegroup.Env) {
 	c := &controller{Env: env}
 	c.drains, c.protector, c.registrar = newDrainer(c), newProtector(env), newRegistrar(c)
 	env.Machines.Handle(lifecycle.Handlers[*v1.Machine]{
@@ -83,7 +83,7 @@ func Register(env fleet.Env) {
 			c.ForgetVersions(namespace, name)
 		},
 	})
-	fleet.FollowCluster(env, env.Machines, func(before, after *v1.Cluster) bool { return before.Status.APIEndpoint != after.Status.APIEndpoint })
+	machinegroup.FollowCluster(env, env.Machines, func(before, after *v1.Cluster) bool { return before.Status.APIEndpoint != after.Status.APIEndpoint })
 	env.Clusters.Watch(func(before, after *v1.Cluster) {
 		if before != nil && after != nil && !reflect.DeepEqual(before.Status.Members, after.Status.Members) {
 			for _, member := range slices.Concat(before.Status.Members, after.Status.Members) {
@@ -199,7 +199,7 @@ func (p *pass) step(number int, reason, message string) {
 }
 
 func (p *pass) again(after time.Duration) {
-	p.result.After = fleet.Soonest(p.result.After, max(after, time.Millisecond))
+	p.result.After = machinegroup.Soonest(p.result.After, max(after, time.Millisecond))
 }
 
 func (p *pass) fail(reason, message string) {
@@ -287,7 +287,7 @@ func (p *pass) memberMessage() (message string, failed bool) {
 }
 
 func (p *pass) abandoned() bool {
-	return fate.Marked(p.machine, v1.AnnotationAbandon) || p.cluster != nil && p.cluster.DeletionTimestamp != nil && fate.Marked(p.cluster, v1.AnnotationAbandon)
+	return policy.Marked(p.machine, v1.AnnotationAbandon) || p.cluster != nil && p.cluster.DeletionTimestamp != nil && policy.Marked(p.cluster, v1.AnnotationAbandon)
 }
 
 func core(m *v1.Machine) bool {

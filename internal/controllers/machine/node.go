@@ -15,12 +15,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/remedy"
-	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/kube/workload"
+	"slipway.dev/slipway/internal/text/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -51,7 +51,7 @@ type nodeView struct {
 func (v nodeView) ready() bool { return v.node != nil && workload.Ready(v.node) }
 
 func (c *controller) workload(ctx context.Context, cluster *v1.Cluster) (workload.Client, error) {
-	if cluster.Status.APIEndpoint == "" && (!fate.Marked(cluster, v1.AnnotationInitialized) || cluster.Status.Phase == v1.ClusterProvisioning) {
+	if cluster.Status.APIEndpoint == "" && (!policy.Marked(cluster, v1.AnnotationInitialized) || cluster.Status.Phase == v1.ClusterProvisioning) {
 		return nil, errNoAPI
 	}
 	secret, err := c.Secrets.Get(ctx, cluster.Namespace, v1.KubeconfigSecretName(cluster.Name), v1.SecretTypeKubeconfig)
@@ -84,7 +84,7 @@ func (p *pass) summarize(view nodeView) {
 // reportMaintenance copies to the Machine what the Cluster's status says, so that lists of machines show it.
 func (p *pass) reportMaintenance() {
 	m := p.machine
-	inMaintenance := fleet.MemberStatus(p.cluster, m.Name).Maintenance
+	inMaintenance := machinegroup.MemberStatus(p.cluster, m.Name).Maintenance
 	message := "it is in maintenance until `" + remedy.Command(m.Namespace, "node", "resume", m.Name) + "`"
 	conditions.Raise(&m.Status.Conditions, m.Generation, v1.ConditionMaintenance, inMaintenance, "InMaintenance", message)
 }
@@ -105,8 +105,8 @@ func (p *pass) observeNode(view nodeView) (report func()) {
 		}
 	case !view.seen && !errors.Is(view.err, errNoAPI):
 		// The cause is in the Cluster's status, and would change this one with every try.
-		p.setUnknown(v1.ConditionNodeReady, fleet.ReasonUnseen, "cannot see the cluster")
-		report = func() { p.setUnknown(v1.ConditionReady, fleet.ReasonUnseen, "cannot see the cluster") }
+		p.setUnknown(v1.ConditionNodeReady, machinegroup.ReasonUnseen, "cannot see the cluster")
+		report = func() { p.setUnknown(v1.ConditionReady, machinegroup.ReasonUnseen, "cannot see the cluster") }
 	case view.node == nil && m.Status.NodeRef != nil:
 		p.set(v1.ConditionNodeReady, false, "NodeDeleted", "its Node has been deleted")
 		report = func() {
@@ -175,7 +175,7 @@ func (p *pass) keepNode(ctx context.Context, view nodeView) error {
 	}
 	maps.Copy(labels, m.Spec.Labels)
 	err := view.client.EditNode(ctx, m.Name, func(node *corev1.Node) {
-		node.Labels = fleet.Replace(node.Labels, strings.Split(node.Annotations[annotationLabels], ","), labels)
+		node.Labels = machinegroup.Replace(node.Labels, strings.Split(node.Annotations[annotationLabels], ","), labels)
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, annotationLabels, strings.Join(slices.Sorted(maps.Keys(labels)), ","))
 		keepTaints(node, m.Spec.Taints)
 	})

@@ -12,22 +12,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
 // protector lets the deleted Machines of a protected cluster go only while their group can spare them.
 type protector struct {
-	fleet.Env
+	machinegroup.Env
 	// mu makes one decision at a time, so that two Machines never count on each other.
 	mu sync.Mutex
 	// released maps the namespace/name of each Machine that may go to its UID, since its status says so only later.
 	released map[string]types.UID
 }
 
-func newProtector(env fleet.Env) *protector {
+func newProtector(env machinegroup.Env) *protector {
 	g := &protector{Env: env, released: map[string]types.UID{}}
 	env.Machines.Watch(func(before, after *v1.Machine) {
 		if before == nil || after != nil && nodeReady(before) == nodeReady(after) {
@@ -107,10 +107,10 @@ func (g *protector) obstacle(cluster *v1.Cluster, m *v1.Machine) string {
 	if group.Absent {
 		return group.Name + " to be created again"
 	}
-	staying := slices.DeleteFunc(others, func(other *v1.Machine) bool { return g.leaving(other) || !fleet.Selects(group.Selector, other) })
+	staying := slices.DeleteFunc(others, func(other *v1.Machine) bool { return g.leaving(other) || !machinegroup.Selects(group.Selector, other) })
 	available := 0
 	for _, view := range g.Candidates(cluster, staying, group.MinReadySeconds) {
-		if view.Available && (!core(m) || fleet.MemberStatus(cluster, view.Name).Healthy) {
+		if view.Available && (!core(m) || machinegroup.MemberStatus(cluster, view.Name).Healthy) {
 			available++
 		}
 	}
@@ -158,8 +158,8 @@ func (p *pass) unblockOwner(ctx context.Context) error {
 	if owner == nil || owner.BlockOwnerDeletion == nil || !*owner.BlockOwnerDeletion {
 		return nil
 	}
-	set, inSet := p.MachineSets.Get(m.Namespace, fleet.ControllerName(m, "MachineSet"))
-	plane, inPlane := p.ControlPlanes.Get(m.Namespace, fleet.ControllerName(m, "ControlPlane"))
+	set, inSet := p.MachineSets.Get(m.Namespace, machinegroup.ControllerName(m, "MachineSet"))
+	plane, inPlane := p.ControlPlanes.Get(m.Namespace, machinegroup.ControllerName(m, "ControlPlane"))
 	terminating := inSet && set.DeletionTimestamp != nil || inPlane && plane.DeletionTimestamp != nil
 	if _, replaced := p.GroupOf(p.cluster, m); !terminating || !replaced {
 		return nil

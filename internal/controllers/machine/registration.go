@@ -12,10 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/lifecycle"
-	"slipway.dev/slipway/internal/workload"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/kube/lifecycle"
+	"slipway.dev/slipway/internal/kube/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -72,7 +72,7 @@ func (r *registrar) reconcile(ctx context.Context, namespace, name string) (life
 		r.lists.Delete(namespace + "/" + name)
 		return lifecycle.Result{}, nil
 	}
-	if fate.Paused(cluster, nil) || !r.issuesCertificates(cluster) {
+	if policy.Paused(cluster, nil) || !r.issuesCertificates(cluster) {
 		return lifecycle.Result{}, nil
 	}
 	err := r.admit(ctx, cluster, true)

@@ -10,20 +10,20 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"slipway.dev/slipway/internal/abandoned"
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/remedy"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/text/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/store"
 )
 
 // remove takes a Machine away in order. Each step reports whether the next may start.
 func (p *pass) remove(ctx context.Context) error {
 	m := p.machine
-	outcome, cluster, err := fate.Of(ctx, p.Runtime, m.Namespace, m.Spec.ClusterName)
+	outcome, cluster, err := policy.Of(ctx, p.Runtime, m.Namespace, m.Spec.ClusterName)
 	if err != nil {
 		return err
 	}
@@ -32,22 +32,22 @@ func (p *pass) remove(ctx context.Context) error {
 		return nil
 	}
 	if id := m.Annotations[v1.AnnotationClusterID]; cluster != nil && id != "" && id != cluster.Annotations[v1.AnnotationID] {
-		outcome, cluster = fate.Absent, nil
+		outcome, cluster = policy.Absent, nil
 	}
 	switch p.cluster = cluster; {
-	case outcome == fate.Held:
+	case outcome == policy.Held:
 		p.set(v1.ConditionReady, false, v1.ReasonDeletionProtection, "its Cluster has deletionProtection, so nothing is destroyed")
 		return nil
-	case fate.Paused(cluster, m):
+	case policy.Paused(cluster, m):
 		p.set(v1.ConditionReady, false, "Paused", "paused: nothing is deleted until that is lifted")
 		return nil
-	case outcome == fate.Orphaned:
+	case outcome == policy.Orphaned:
 		p.result.Removed = true
 		return nil
 	}
 	var node nodeView
 	var volumeHold string
-	if outcome == fate.Lives {
+	if outcome == policy.Lives {
 		if err := p.unblockOwner(ctx); err != nil {
 			return err
 		}
@@ -62,11 +62,11 @@ func (p *pass) remove(ctx context.Context) error {
 		return nil
 	}
 	hooks := m.Spec.LifecycleHooks.PreTerminate
-	if outcome == fate.Absent {
-		hooks = slices.DeleteFunc(slices.Clone(hooks), fleet.IsLeaveHook)
+	if outcome == policy.Absent {
+		hooks = slices.DeleteFunc(slices.Clone(hooks), machinegroup.IsLeaveHook)
 	}
 	// A patch that clears someone else's hook can take Slipway's with it.
-	if outcome == fate.Lives && len(hooks) == 0 && slices.ContainsFunc(cluster.Status.Members, func(s v1.MemberStatus) bool { return s.Name == m.Name }) {
+	if outcome == policy.Lives && len(hooks) == 0 && slices.ContainsFunc(cluster.Status.Members, func(s v1.MemberStatus) bool { return s.Name == m.Name }) {
 		hooks = []v1.LifecycleHook{{Name: v1.LeaveHookName, Owner: v1.LeaveHookOwner}}
 	}
 	if !p.awaitHooks(v1.ConditionTerminable, "preTerminate", hooks) {
@@ -77,18 +77,18 @@ func (p *pass) remove(ctx context.Context) error {
 		return nil
 	}
 	p.set(v1.ConditionTerminable, true, "NoHooks", "")
-	if outcome == fate.Lives && !wasDrained {
+	if outcome == policy.Lives && !wasDrained {
 		// The list of kubelets that may register goes by the stored status.
 		p.again(0)
 		return nil
 	}
-	if fate.OrphanRequested(m) {
+	if policy.OrphanRequested(m) {
 		return p.orphan(ctx)
 	}
 	if gone, err := p.deleteInstance(ctx); !gone || err != nil {
 		return err
 	}
-	if outcome == fate.Lives && m.Spec.ProviderID != "" {
+	if outcome == policy.Lives && m.Spec.ProviderID != "" {
 		return p.deleteNode(ctx)
 	}
 	p.result.Removed = true
@@ -112,7 +112,7 @@ func (p *pass) deleteNode(ctx context.Context) error {
 	case p.abandoned():
 		p.result.Removed = true
 		text := p.secrets.Text(fmt.Sprintf("the Node %s, which keeps receiving pods and their Secrets until you run `kubectl delete node %[1]s`: %v", m.Name, err))
-		return abandoned.Record(ctx, p.Client.Kube, driverargs.Ref(p.cluster), "node-"+m.Name, text)
+		return store.RecordAbandoned(ctx, p.Client.Kube, driverargs.Ref(p.cluster), "node-"+m.Name, text)
 	}
 	p.set(v1.ConditionReady, false, "Deleting", "waiting to delete its Node")
 	return fmt.Errorf("delete Node %s: %w", m.Name, err)
@@ -125,16 +125,16 @@ func (p *pass) orphan(ctx context.Context) error {
 	text := fmt.Sprintf("the %s instance of machine %s, with the provider ID %q, was orphaned and keeps running", m.Spec.Driver, m.Name, m.Spec.ProviderID)
 	p.Events.Event(m, corev1.EventTypeNormal, "Orphaned", text)
 	instance := driverargs.Machine(m, nil)
-	return abandoned.Record(ctx, p.Client.Kube, instance.Cluster, fate.OrphanRecordKey(instance.Ref), text)
+	return store.RecordAbandoned(ctx, p.Client.Kube, instance.Cluster, policy.OrphanRecordKey(instance.Ref), text)
 }
 
 // awaitDrainable holds the Machine before anything is done to its Node.
-func (p *pass) awaitDrainable(outcome fate.Fate, node nodeView, volumeHold string) bool {
+func (p *pass) awaitDrainable(outcome policy.Fate, node nodeView, volumeHold string) bool {
 	m := p.machine
 	if !p.awaitHooks(v1.ConditionDrainable, "preDrain", m.Spec.LifecycleHooks.PreDrain) {
 		return false
 	}
-	if outcome == fate.Lives && !conditions.True(m.Status.Conditions, v1.ConditionDrained) {
+	if outcome == policy.Lives && !conditions.True(m.Status.Conditions, v1.ConditionDrained) {
 		if volumeHold != "" && !p.failedMember(node) {
 			p.holdForVolumes(v1.ConditionDrainable, volumeHold)
 			return false
@@ -152,10 +152,10 @@ func (p *pass) awaitDrainable(outcome fate.Fate, node nodeView, volumeHold strin
 // Nothing holds that up; its volumes hold only its instance.
 func (p *pass) failedMember(node nodeView) bool {
 	m := p.machine
-	member := fleet.MemberStatus(p.cluster, m.Name)
+	member := machinegroup.MemberStatus(p.cluster, m.Name)
 	// While the cluster cannot be seen every member may look unhealthy, so then it takes a person's word.
-	certain := node.seen || fate.Marked(m, v1.AnnotationExcludeDrain) || p.abandoned()
-	return core(m) && (fleet.Restoring(p.cluster) || certain && !member.Healthy && !member.Restarting)
+	certain := node.seen || policy.Marked(m, v1.AnnotationExcludeDrain) || p.abandoned()
+	return core(m) && (machinegroup.Restoring(p.cluster) || certain && !member.Healthy && !member.Restarting)
 }
 
 func (p *pass) holdForVolumes(kind, message string) {
@@ -177,19 +177,19 @@ func (p *pass) awaitHooks(kind, stage string, hooks []v1.LifecycleHook) bool {
 	}
 	var names []string
 	for _, hook := range hooks {
-		if !fleet.IsLeaveHook(hook) || len(hooks) == 1 {
+		if !machinegroup.IsLeaveHook(hook) || len(hooks) == 1 {
 			names = append(names, fmt.Sprintf("%s (of %s)", hook.Name, hook.Owner))
 		}
 	}
 	message := fmt.Sprintf("waiting for the %s hook %s", stage, conditions.List(names, ", "))
-	if member, _ := p.memberMessage(); member != "" && len(hooks) == 1 && fleet.IsLeaveHook(hooks[0]) {
+	if member, _ := p.memberMessage(); member != "" && len(hooks) == 1 && machinegroup.IsLeaveHook(hooks[0]) {
 		message = "it has not left the cluster yet: " + member
 	}
 	p.hold(kind, "HookPresent", message)
 	return false
 }
 
-func (p *pass) awaitDrain(outcome fate.Fate, node nodeView, volumeHold string) bool {
+func (p *pass) awaitDrain(outcome policy.Fate, node nodeView, volumeHold string) bool {
 	m := p.machine
 	done := func(reason, message string) bool {
 		p.set(v1.ConditionDrained, true, reason, message)
@@ -198,17 +198,17 @@ func (p *pass) awaitDrain(outcome fate.Fate, node nodeView, volumeHold string) b
 	switch {
 	case conditions.True(m.Status.Conditions, v1.ConditionDrained):
 		return true
-	case outcome != fate.Lives:
+	case outcome != policy.Lives:
 		return done("NotNeeded", "the whole cluster goes")
-	case fate.Marked(m, v1.AnnotationExcludeDrain) || p.abandoned():
+	case policy.Marked(m, v1.AnnotationExcludeDrain) || p.abandoned():
 		return done("Excluded", "")
-	case fate.OrphanRequested(m):
+	case policy.OrphanRequested(m):
 		return done("NotNeeded", "its Node keeps running")
 	case volumeHold != "":
 		return done("Skipped", "it is a failed member, which leaves the cluster while its volumes hold its instance")
 	case m.Spec.ProviderID == "":
 		return done("NotNeeded", "it never had an instance")
-	case fleet.Restoring(p.cluster) && core(m):
+	case machinegroup.Restoring(p.cluster) && core(m):
 		return done("NotNeeded", "the cluster is being restored")
 	case node.seen && node.node == nil || errors.Is(node.err, errNoAPI):
 		return done("NotNeeded", "it has no Node")
@@ -251,7 +251,7 @@ func (p *pass) deleteInstance(ctx context.Context) (gone bool, err error) {
 		text := p.secrets.Text(fmt.Sprintf("the %s instance of machine %s, with the ID %s and the provider ID %q: %v",
 			m.Spec.Driver, m.Name, m.Annotations[v1.AnnotationID], m.Spec.ProviderID, cmp.Or(err, errors.New(progress.String()))))
 		p.Events.Event(m, corev1.EventTypeWarning, "Abandoned", text)
-		return true, abandoned.Record(ctx, p.Client.Kube, driverargs.Machine(m, nil).Cluster, "machine-"+m.Name, text)
+		return true, store.RecordAbandoned(ctx, p.Client.Kube, driverargs.Machine(m, nil).Cluster, "machine-"+m.Name, text)
 	case err != nil:
 		abandon := remedy.Command(m.Namespace, "delete", "machine", m.Name, "--abandon")
 		p.backOff("delete the instance", fmt.Errorf("%w; `%s` ends the deletion and records what may remain", err, abandon))

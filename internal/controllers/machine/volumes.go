@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/fate"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/policy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -26,7 +26,7 @@ func (p *pass) reportLocalData(ctx context.Context, node nodeView) {
 func (p *pass) volumeHold(ctx context.Context, node nodeView) string {
 	m := p.machine
 	neverJoined := m.Spec.ProviderID == "" || errors.Is(node.err, errNoAPI)
-	if neverJoined || fate.Marked(m, v1.AnnotationDiscardData) || fate.OrphanRequested(m) {
+	if neverJoined || policy.Marked(m, v1.AnnotationDiscardData) || policy.OrphanRequested(m) {
 		return ""
 	}
 	claims, err := []string(nil), node.err
@@ -42,12 +42,12 @@ func (p *pass) volumeHold(ctx context.Context, node nodeView) string {
 	p.again(lookEvery)
 	switch {
 	case len(m.Status.LocalData.Claims) > 0:
-		return fleet.DescribeClaims(m) + "; " + fleet.VolumeRemedy(m)
+		return machinegroup.DescribeClaims(m) + "; " + machinegroup.VolumeRemedy(m)
 	case !node.seen:
 		// The cause is in the Cluster's status, and would change this one with every try.
 		err = errors.New("the cluster cannot be seen")
 	}
-	return fmt.Sprintf("machine %s is held until it is known whether its node has PersistentVolumes: %v; %s deletes it with any data that it has", m.Name, err, fleet.DiscardCommand(m))
+	return fmt.Sprintf("machine %s is held until it is known whether its node has PersistentVolumes: %v; %s deletes it with any data that it has", m.Name, err, machinegroup.DiscardCommand(m))
 }
 
 // instanceGone believes the driver only if the Node does not speak against it.

@@ -14,11 +14,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/lifecycle"
-	"slipway.dev/slipway/internal/rollout"
-	"slipway.dev/slipway/internal/validation"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/rollout"
+	"slipway.dev/slipway/internal/controllers/validation"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -28,35 +28,35 @@ const (
 )
 
 // Register adds the controller.
-func Register(env fleet.Env) {
+func Register(env machinegroup.Env) {
 	env.MachineDeployments.Handle(lifecycle.Handlers[*v1.MachineDeployment]{
-		Prepare: func(pool *v1.MachineDeployment) { fleet.Belong(env, &pool.ObjectMeta, pool.Spec.ClusterName) },
+		Prepare: func(pool *v1.MachineDeployment) { machinegroup.Belong(env, &pool.ObjectMeta, pool.Spec.ClusterName) },
 		Change: func(ctx context.Context, pool *v1.MachineDeployment) (lifecycle.Result, error) {
 			p := &pass{Env: env, pool: pool}
 			err := p.change(ctx)
 			return lifecycle.Result{After: p.after}, err
 		},
 		Progress: func(before, after *v1.MachineDeployment) bool {
-			return fleet.UnderWay(before.Status.Conditions, after.Status.Conditions)
+			return machinegroup.UnderWay(before.Status.Conditions, after.Status.Conditions)
 		},
 	})
-	fleet.FollowCluster(env, env.MachineDeployments, func(before, _ *v1.Cluster) bool {
+	machinegroup.FollowCluster(env, env.MachineDeployments, func(before, _ *v1.Cluster) bool {
 		return slices.ContainsFunc(before.Status.Members, func(m v1.MemberStatus) bool { return m.Restarting })
 	})
 	env.MachineSets.Watch(func(before, after *v1.MachineSet) {
-		fleet.EnqueueClaimants(env.MachineDeployments, kind, cmp.Or(after, before).Spec.ClusterName, before, after)
+		machinegroup.EnqueueClaimants(env.MachineDeployments, kind, cmp.Or(after, before).Spec.ClusterName, before, after)
 	})
 	env.Machines.Watch(func(before, after *v1.Machine) {
 		m := cmp.Or(after, before)
-		if set, ok := env.MachineSets.Get(m.Namespace, fleet.ControllerName(m, "MachineSet")); ok && fleet.ControllerName(set, kind) != "" {
-			env.MachineDeployments.Enqueue(m.Namespace, fleet.ControllerName(set, kind))
+		if set, ok := env.MachineSets.Get(m.Namespace, machinegroup.ControllerName(m, "MachineSet")); ok && machinegroup.ControllerName(set, kind) != "" {
+			env.MachineDeployments.Enqueue(m.Namespace, machinegroup.ControllerName(set, kind))
 		}
 	})
 }
 
 // pass is one run of the handler over one MachineDeployment.
 type pass struct {
-	fleet.Env
+	machinegroup.Env
 	pool *v1.MachineDeployment
 	// waitingFor is the rollout's word, and held the health check's.
 	waitingFor, held string
@@ -98,20 +98,20 @@ func (p *pass) machines() (all []*v1.Machine, views []rollout.Machine, updated i
 		}
 		machines := p.MachinesOf(set, set.Spec.ClusterName)
 		seen, next := p.View(machines, p.pool.Spec.Strategy.MinReadySeconds)
-		if fleet.Hash(set.Spec.Template) == fleet.Hash(p.pool.Spec.Template) {
+		if machinegroup.Hash(set.Spec.Template) == machinegroup.Hash(p.pool.Spec.Template) {
 			updated += int32(len(rollout.Active(seen)))
 		}
-		all, views, p.after = append(all, machines...), append(views, seen...), fleet.Soonest(p.after, next)
+		all, views, p.after = append(all, machines...), append(views, seen...), machinegroup.Soonest(p.after, next)
 	}
 	return all, views, updated
 }
 
 func (p *pass) heal(ctx context.Context, cluster *v1.Cluster) (err error) {
 	machines, views, _ := p.machines()
-	healer := fleet.Healer{Env: p.Env, Cluster: cluster, Owner: &p.pool.ObjectMeta, Check: p.pool.Spec.HealthCheck, Template: p.pool.Spec.Template}
+	healer := machinegroup.Healer{Env: p.Env, Cluster: cluster, Owner: &p.pool.ObjectMeta, Check: p.pool.Spec.HealthCheck, Template: p.pool.Spec.Template}
 	verdict := healer.Judge(ctx, views)
-	if p.held, p.after = verdict.Held, fleet.Soonest(p.after, verdict.Recheck); p.held != "" {
-		p.after = fleet.Soonest(p.after, 15*time.Second)
+	if p.held, p.after = verdict.Held, machinegroup.Soonest(p.after, verdict.Recheck); p.held != "" {
+		p.after = machinegroup.Soonest(p.after, 15*time.Second)
 	}
 	p.stalled = verdict.Stalled
 	p.heldMachines = append(p.heldMachines, verdict.HoldingData...)
@@ -132,7 +132,7 @@ func (p *pass) report(reason, message string) {
 	pool, status := p.pool, &p.pool.Status
 	machines, views, updated := p.machines()
 	status.ObservedGeneration, status.Selector, status.UpdatedReplicas = pool.Generation, metav1.FormatLabelSelector(&pool.Spec.Selector), updated
-	status.Replicas, status.ReadyReplicas, status.AvailableReplicas = fleet.Count(views)
+	status.Replicas, status.ReadyReplicas, status.AvailableReplicas = machinegroup.Count(views)
 	wanted := *pool.Spec.Replicas
 	whole, outdated := status.AvailableReplicas >= wanted && len(machines) == int(status.AvailableReplicas), updated != status.Replicas
 	slices.Sort(p.heldMachines)
@@ -150,7 +150,7 @@ func (p *pass) report(reason, message string) {
 			reason, message = "RollingOut", fmt.Sprintf("%d of %d machines are updated; waiting for %s", updated, wanted, p.waitingFor)
 		}
 		if reason == "Scaling" && p.stalled {
-			reason = fleet.ReasonRemediationStopped
+			reason = machinegroup.ReasonRemediationStopped
 		}
 		if reason == "RollingOut" && p.hold != "" {
 			reason = "Held"
@@ -158,7 +158,7 @@ func (p *pass) report(reason, message string) {
 		if reason == "RollingOut" && p.overdue(machines) {
 			reason, message = "ProgressDeadlineExceeded", "the rollout has made no progress within its deadline: "+message
 		}
-		for _, detail := range []string{fleet.Laggard(machines), p.held} {
+		for _, detail := range []string{machinegroup.Laggard(machines), p.held} {
 			if detail != "" {
 				message += "; " + detail
 			}
@@ -200,6 +200,6 @@ func (p *pass) overdue(machines []*v1.Machine) bool {
 		}
 	}
 	left := last.Add(deadline).Sub(p.Clock.Now())
-	p.after = fleet.Soonest(p.after, left)
+	p.after = machinegroup.Soonest(p.after, left)
 	return left <= 0
 }

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/rollout"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/rollout"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -24,14 +24,14 @@ const (
 
 // Revision returns a MachineSet's place in its pool's history, or 0.
 func Revision(set *v1.MachineSet) int {
-	revision, _ := strconv.Atoi(set.Annotations[fleet.AnnotationRevision])
+	revision, _ := strconv.Atoi(set.Annotations[machinegroup.AnnotationRevision])
 	return revision
 }
 
 // keepSets works out what every set should be, and then writes those that differ.
 func (p *pass) keepSets(ctx context.Context, cluster *v1.Cluster) error {
 	pool := p.pool
-	stored, err := fleet.Claim(ctx, p.Env, p.MachineDeployments, pool, kind, pool.Spec.Selector, p.MachineSets, pool.Spec.ClusterName)
+	stored, err := machinegroup.Claim(ctx, p.Env, p.MachineDeployments, pool, kind, pool.Spec.Selector, p.MachineSets, pool.Spec.ClusterName)
 	if err != nil {
 		return err
 	}
@@ -80,19 +80,19 @@ func (p *pass) order(stored []*v1.MachineSet) (sets []*v1.MachineSet) {
 	if p.pool.Spec.Paused && len(sets) > 0 {
 		return sets
 	}
-	hash, next := fleet.Hash(p.pool.Spec.Template), 1
+	hash, next := machinegroup.Hash(p.pool.Spec.Template), 1
 	if len(sets) > 0 {
 		last := sets[len(sets)-1]
-		if next = Revision(last) + 1; fleet.Hash(last.Spec.Template) == hash && next > 1 {
+		if next = Revision(last) + 1; machinegroup.Hash(last.Spec.Template) == hash && next > 1 {
 			return sets
 		}
 	}
 	current := p.newSet(hash)
-	if i := slices.IndexFunc(sets, func(set *v1.MachineSet) bool { return fleet.Hash(set.Spec.Template) == hash }); i >= 0 {
+	if i := slices.IndexFunc(sets, func(set *v1.MachineSet) bool { return machinegroup.Hash(set.Spec.Template) == hash }); i >= 0 {
 		current = sets[i]
 		sets = slices.Delete(sets, i, i+1)
 	}
-	metav1.SetMetaDataAnnotation(&current.ObjectMeta, fleet.AnnotationRevision, strconv.Itoa(next))
+	metav1.SetMetaDataAnnotation(&current.ObjectMeta, machinegroup.AnnotationRevision, strconv.Itoa(next))
 	return append(sets, current)
 }
 
@@ -105,7 +105,7 @@ func (p *pass) newSet(hash string) *v1.MachineSet {
 		},
 		Spec: v1.MachineSetSpec{ClusterName: pool.Spec.ClusterName, Replicas: new(int32(0)), Selector: pool.Spec.Selector, Template: pool.Spec.Template},
 	}
-	metav1.AddLabelToSelector(&set.Spec.Selector, fleet.LabelTemplateHash, hash)
+	metav1.AddLabelToSelector(&set.Spec.Selector, machinegroup.LabelTemplateHash, hash)
 	return set
 }
 
@@ -117,23 +117,23 @@ func (p *pass) configure(set *v1.MachineSet, size int, latest, inUse bool) {
 	if size > 0 {
 		metav1.SetMetaDataAnnotation(&set.ObjectMeta, annotationPoolReplicas, strconv.Itoa(int(*spec.Replicas)))
 	}
-	if delete(set.Annotations, fleet.AnnotationRetired); !latest && spec.Strategy.Type == v1.StrategyOnDelete {
-		metav1.SetMetaDataAnnotation(&set.ObjectMeta, fleet.AnnotationRetired, "true")
+	if delete(set.Annotations, machinegroup.AnnotationRetired); !latest && spec.Strategy.Type == v1.StrategyOnDelete {
+		metav1.SetMetaDataAnnotation(&set.ObjectMeta, machinegroup.AnnotationRetired, "true")
 	}
 	if !latest && !inUse {
 		return
 	}
 	set.Spec.MinReadySeconds, set.Spec.DeletePolicy = spec.Strategy.MinReadySeconds, spec.Strategy.DeletePolicy
 	template := &set.Spec.Template
-	fleet.CopyInPlace(&template.Spec, spec.Template.Spec)
+	machinegroup.CopyInPlace(&template.Spec, spec.Template.Spec)
 	template.Spec.LifecycleHooks = spec.Template.Spec.LifecycleHooks
 	restarted, wasRestarted := template.Metadata.Annotations[v1.AnnotationRestartedAt]
-	template.Metadata.Annotations = fleet.Replace(spec.Template.Metadata.Annotations, []string{v1.AnnotationRestartedAt}, nil)
+	template.Metadata.Annotations = machinegroup.Replace(spec.Template.Metadata.Annotations, []string{v1.AnnotationRestartedAt}, nil)
 	if wasRestarted {
 		template.Metadata.Annotations[v1.AnnotationRestartedAt] = restarted
 	}
-	template.Metadata.Labels = fleet.Replace(spec.Template.Metadata.Labels, nil, set.Spec.Selector.MatchLabels)
-	set.Labels = fleet.Replace(set.Labels, nil, template.Metadata.Labels)
+	template.Metadata.Labels = machinegroup.Replace(spec.Template.Metadata.Labels, nil, set.Spec.Selector.MatchLabels)
+	set.Labels = machinegroup.Replace(set.Labels, nil, template.Metadata.Labels)
 	set.Labels[v1.LabelCluster] = spec.ClusterName
 }
 

@@ -12,32 +12,32 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/conditions"
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/lifecycle"
-	"slipway.dev/slipway/internal/rollout"
-	"slipway.dev/slipway/internal/validation"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/controllers/rollout"
+	"slipway.dev/slipway/internal/controllers/validation"
+	"slipway.dev/slipway/internal/kube/conditions"
+	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
 // burst is how many Machines one pass makes or deletes.
 const burst = 100
 
-type controller struct{ fleet.Env }
+type controller struct{ machinegroup.Env }
 
 // Register adds the controller.
-func Register(env fleet.Env) {
+func Register(env machinegroup.Env) {
 	env.MachineSets.Handle(lifecycle.Handlers[*v1.MachineSet]{
-		Prepare: func(set *v1.MachineSet) { fleet.Belong(env, &set.ObjectMeta, set.Spec.ClusterName) },
+		Prepare: func(set *v1.MachineSet) { machinegroup.Belong(env, &set.ObjectMeta, set.Spec.ClusterName) },
 		Change:  controller{env}.change,
 		Progress: func(before, after *v1.MachineSet) bool {
-			return fleet.UnderWay(before.Status.Conditions, after.Status.Conditions)
+			return machinegroup.UnderWay(before.Status.Conditions, after.Status.Conditions)
 		},
 	})
-	fleet.FollowCluster(env, env.MachineSets, func(before, after *v1.Cluster) bool { return before.Protected() != after.Protected() })
+	machinegroup.FollowCluster(env, env.MachineSets, func(before, after *v1.Cluster) bool { return before.Protected() != after.Protected() })
 	env.Machines.Watch(func(before, after *v1.Machine) {
-		fleet.EnqueueClaimants(env.MachineSets, "MachineSet", cmp.Or(after, before).Spec.ClusterName, before, after)
+		machinegroup.EnqueueClaimants(env.MachineSets, "MachineSet", cmp.Or(after, before).Spec.ClusterName, before, after)
 	})
 }
 
@@ -53,7 +53,7 @@ func (c controller) change(ctx context.Context, set *v1.MachineSet) (result life
 	views, next := c.View(machines, set.Spec.MinReadySeconds)
 	status := &set.Status
 	status.ObservedGeneration, status.Selector = set.Generation, metav1.FormatLabelSelector(&set.Spec.Selector)
-	status.Replicas, status.ReadyReplicas, status.AvailableReplicas = fleet.Count(views)
+	status.Replicas, status.ReadyReplicas, status.AvailableReplicas = machinegroup.Count(views)
 	sizing := rollout.Pool{Strategy: v1.Strategy{DeletePolicy: set.Spec.DeletePolicy}, Sets: []rollout.Set{{Machines: views}}}
 	held := rollout.Held(sizing, []int{int(*set.Spec.Replicas)})
 	switch wanted := *set.Spec.Replicas; {
@@ -65,12 +65,12 @@ func (c controller) change(ctx context.Context, set *v1.MachineSet) (result life
 		reason, message = "Scaling", fmt.Sprintf("%d of %d machines are available", status.AvailableReplicas, wanted)
 	}
 	conditions.Set(&status.Conditions, set.Generation, v1.ConditionReady, reason == "", cmp.Or(reason, "Ready"), message)
-	result.After = fleet.Soonest(result.After, next)
+	result.After = machinegroup.Soonest(result.After, next)
 	return result, err
 }
 
 func (c controller) keep(ctx context.Context, cluster *v1.Cluster, set *v1.MachineSet) (again time.Duration, err error) {
-	machines, err := fleet.Claim(ctx, c.Env, c.MachineSets, set, "MachineSet", set.Spec.Selector, c.Machines, cluster.Name)
+	machines, err := machinegroup.Claim(ctx, c.Env, c.MachineSets, set, "MachineSet", set.Spec.Selector, c.Machines, cluster.Name)
 	if err != nil {
 		return 0, err
 	}
@@ -88,10 +88,10 @@ func (c controller) keep(ctx context.Context, cluster *v1.Cluster, set *v1.Machi
 		err = errors.Join(err, c.Machines.Delete(ctx, m, metav1.DeletePropagationBackground))
 		c.Events.Eventf(set, corev1.EventTypeNormal, "Deleted", "deleted machine %s", m.Name)
 	}
-	if surplus >= 0 || fate.Marked(set, fleet.AnnotationRetired) {
+	if surplus >= 0 || policy.Marked(set, machinegroup.AnnotationRetired) {
 		return 0, err
 	}
-	if current, err := fleet.Current(ctx, c.Env, c.MachineSets, set, cluster.Name, machines); !current || err != nil {
+	if current, err := machinegroup.Current(ctx, c.Env, c.MachineSets, set, cluster.Name, machines); !current || err != nil {
 		return time.Second, err
 	}
 	for range min(-surplus, burst, c.room(cluster, set, len(victims))) {
@@ -111,15 +111,15 @@ func (c controller) room(cluster *v1.Cluster, set *v1.MachineSet, active int) in
 		return burst
 	}
 	surge := 0
-	if pool, ok := c.MachineDeployments.Get(set.Namespace, fleet.ControllerName(set, "MachineDeployment")); ok {
+	if pool, ok := c.MachineDeployments.Get(set.Namespace, machinegroup.ControllerName(set, "MachineDeployment")); ok {
 		surge, _ = rollout.Limits(pool.Spec.Strategy, int(*pool.Spec.Replicas))
 	}
 	// With no surge at all, a pool that is short of machines could neither create one nor let one go.
 	room := int(*set.Spec.Replicas) + max(surge, 1) - active
 	for _, m := range c.Machines.InCluster(set.Namespace, cluster.Name) {
 		// The garbage collector may have yet to delete the Machines of an earlier set of this name.
-		replaced := m.DeletionTimestamp != nil || fleet.ControllerName(m, "MachineSet") == set.Name && !metav1.IsControlledBy(m, set)
-		if replaced && conditions.True(m.Status.Conditions, v1.ConditionNodeReady) && fleet.Selects(set.Spec.Selector, m) {
+		replaced := m.DeletionTimestamp != nil || machinegroup.ControllerName(m, "MachineSet") == set.Name && !metav1.IsControlledBy(m, set)
+		if replaced && conditions.True(m.Status.Conditions, v1.ConditionNodeReady) && machinegroup.Selects(set.Spec.Selector, m) {
 			room--
 		}
 	}

@@ -11,9 +11,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/lifecycle"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -22,12 +22,12 @@ import (
 const collectorPatience = 10 * time.Second
 
 // Register adds the controllers.
-func Register(env fleet.Env) {
+func Register(env machinegroup.Env) {
 	register(env, env.Clusters, "orphaned-cluster")
 	register(env, env.Machines, "orphaned-machine")
 }
 
-func register[T lifecycle.Object](env fleet.Env, kind *lifecycle.Kind[T], name string) {
+func register[T lifecycle.Object](env machinegroup.Env, kind *lifecycle.Kind[T], name string) {
 	queue := env.NewQueue(name, func(ctx context.Context, namespace, name string) (lifecycle.Result, error) {
 		object, ok := kind.Get(namespace, name)
 		if !ok || !beingOrphaned(object) {
@@ -52,8 +52,8 @@ func beingOrphaned(object metav1.Object) bool {
 func record[T lifecycle.Object](ctx context.Context, kind *lifecycle.Kind[T], object T) (lifecycle.Result, error) {
 	left := collectorPatience - time.Since(object.GetDeletionTimestamp().Time)
 	switch {
-	case !fate.Marked(object, v1.AnnotationOrphan):
-		object.SetAnnotations(fleet.Replace(object.GetAnnotations(), nil, map[string]string{v1.AnnotationOrphan: "true"}))
+	case !policy.Marked(object, v1.AnnotationOrphan):
+		object.SetAnnotations(machinegroup.Replace(object.GetAnnotations(), nil, map[string]string{v1.AnnotationOrphan: "true"}))
 	case left > 0:
 		return lifecycle.Result{After: left}, nil
 	default:

@@ -14,16 +14,16 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/abandoned"
-	"slipway.dev/slipway/internal/controllers/fleet"
-	"slipway.dev/slipway/internal/driverargs"
-	"slipway.dev/slipway/internal/fate"
-	"slipway.dev/slipway/internal/lifecycle"
-	"slipway.dev/slipway/internal/metrics"
-	"slipway.dev/slipway/internal/redact"
+	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/policy"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/kube/lifecycle"
+	"slipway.dev/slipway/internal/kube/metrics"
+	"slipway.dev/slipway/internal/security/redact"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/settings"
+	"slipway.dev/slipway/pkg/store"
 )
 
 // Every is the time between two sweeps. An instance is a stray once two in a row have found it.
@@ -36,16 +36,16 @@ var strays = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
 
 // Sweeper sweeps.
 type Sweeper struct {
-	env fleet.Env
+	env machinegroup.Env
 	// suspects are what the last sweep found.
 	suspects map[drivers.Ref]bool
 }
 
 // New returns a Sweeper that has seen nothing yet.
-func New(env fleet.Env) *Sweeper { return &Sweeper{env: env} }
+func New(env machinegroup.Env) *Sweeper { return &Sweeper{env: env} }
 
 // Register has a sweep run from time to time.
-func Register(env fleet.Env) {
+func Register(env machinegroup.Env) {
 	s := New(env)
 	s.resetCounts()
 	env.NewQueue("sweep", func(ctx context.Context, _, _ string) (lifecycle.Result, error) {
@@ -119,15 +119,15 @@ func (s *Sweeper) handle(ctx context.Context, driver drivers.MachineDriver, inst
 	core := s.env.Client.Kube.CoreV1()
 	// A Machine of that name may have lost its ID, and an orphaned cluster is meant to run on.
 	_, machineErr := s.env.Machines.Fetch(ctx, instance.Namespace, instance.Name)
-	_, orphanErr := core.Secrets(instance.Namespace).Get(ctx, fate.OrphanSecretName(instance.Cluster), metav1.GetOptions{})
+	_, orphanErr := core.Secrets(instance.Namespace).Get(ctx, policy.OrphanSecretName(instance.Cluster), metav1.GetOptions{})
 	if orphanErr == nil {
 		return nil
 	}
-	record, recordErr := core.ConfigMaps(instance.Namespace).Get(ctx, abandoned.Name(instance.Cluster), metav1.GetOptions{})
+	record, recordErr := core.ConfigMaps(instance.Namespace).Get(ctx, store.AbandonedRecordName(instance.Cluster), metav1.GetOptions{})
 	if recordErr != nil && !apierrors.IsNotFound(recordErr) {
 		return fmt.Errorf("find out whether instance %s was orphaned: %w", instance.Ref, recordErr)
 	}
-	if recordErr == nil && record.Data[fate.OrphanRecordKey(instance.Ref)] != "" {
+	if recordErr == nil && record.Data[policy.OrphanRecordKey(instance.Ref)] != "" {
 		return nil
 	}
 	_, namespaceErr := core.Namespaces().Get(ctx, instance.Namespace, metav1.GetOptions{})
@@ -138,7 +138,7 @@ func (s *Sweeper) handle(ctx context.Context, driver drivers.MachineDriver, inst
 	// Another server may share a provider's account, so there only this one's clusters lose their strays.
 	certain = certain && (ours || driver.Info().Local)
 	// A cluster in a move or a restore may have only some of its Machines here.
-	certain = certain && (!ours || !fate.Paused(cluster, nil))
+	certain = certain && (!ours || !policy.Paused(cluster, nil))
 
 	name := driver.Info().Name
 	strays.WithLabelValues(name).Inc()

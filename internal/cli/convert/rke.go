@@ -1,0 +1,299 @@
+package convert
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/text/naming"
+	"slipway.dev/slipway/internal/text/textfile"
+	"slipway.dev/slipway/internal/text/yamltree"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+var rkeKeys = newKeyTable(map[string]string{
+	"": `cluster_name kubernetes_version ssh_key_path ssh_cert_path ssh_agent_auth addons addons_include network.plugin authentication.sans system_images.kubernetes
+		nodes. address port internal_address role hostname_override user ssh_agent_auth ssh_key ssh_key_path ssh_cert ssh_cert_path labels taints.key taints.value taints.effect
+		bastion_host. address port user ssh_agent_auth ssh_key ssh_key_path ssh_cert ssh_cert_path
+		private_registries. url user password is_default
+		services. etcd.extra_args kube-api.extra_args kube-controller.extra_args scheduler.extra_args kubelet.extra_args kubeproxy.extra_args
+		services.etcd. snapshot creation retention external_urls
+		services.etcd.backup_config. enabled interval_hours retention
+		services.etcd.backup_config.s3backupconfig. access_key secret_key bucket_name region endpoint custom_ca folder
+		services.kube-api. service_cluster_ip_range service_node_port_range always_pull_images secrets_encryption_config.enabled
+		services.kube-controller. cluster_cidr service_cluster_ip_range
+		services.kubelet. cluster_domain cluster_dns_server`,
+	"Slipway runs no Docker, and its own programs and images come from the release": `ignore_docker_version enable_cri_dockerd cri_dockerd_stream_server_address
+		cri_dockerd_stream_server_port nodes.docker_socket services.kubelet.infra_container_image services.etcd.uid services.etcd.gid`,
+	"the new cluster has no ingress controller; put one in spec.addons":       "ingress",
+	"the new cluster has no metrics server; put one in spec.addons":           "monitoring",
+	"put the provider's cloud controller manager in spec.addons":              "cloud_provider",
+	"the cluster's DNS is CoreDNS, which forwards to the nodes' name servers": "dns",
+	"it belongs to RKE's network plugins": `network. options mtu node_selector tolerations update_strategy calico_network_provider canal_network_provider
+		flannel_network_provider weave_network_provider aci_network_provider`,
+	"Slipway uses the standard paths":                   "prefix_path win_prefix_path",
+	"it is an order for one run of RKE, and no setting": "restore rotate_certificates rotate_encryption_key",
+	"Slipway has its own way to do this": `addon_job_timeout upgrade_strategy nodes.nodeName nodes.taints.timeAdded bastion_host.ignore_proxy_env_vars
+		services.etcd.backup_config.safe_timestamp services.etcd.backup_config.timeout services.kubelet.generate_serving_certificate
+		services.kubelet.fail_swap_on services.kube-api.secrets_encryption_config.custom_config`,
+	"external etcd is not supported":                                                                     "services.etcd. ca_cert cert key path",
+	"give the registry a user and a password":                                                            "private_registries.ecr_credential_plugin",
+	"Kubernetes no longer has pod security policies":                                                     "services.kube-api.pod_security_policy",
+	"the cluster uses client certificates and RBAC; set anything else in spec.components.apiServer.args": "authentication.strategy authentication.webhook authorization.mode authorization.options",
+	"put its file in spec.files, and name it in spec.components.apiServer.args": `services.kube-api. audit_log admission_configuration
+		event_rate_limit pod_security_configuration`,
+})
+
+var rkeServices = []string{"etcd", "kube-api", "kube-controller", "scheduler", "kubelet", "kubeproxy"}
+
+func init() {
+	for _, service := range rkeServices {
+		for _, key := range []string{"extra_args", "extra_env", "extra_args_array"} {
+			rkeKeys["services."+service+".win_"+key] = "Windows nodes are not supported"
+		}
+		for key, reason := range map[string]string{
+			"image": "the programs come from the release", "extra_binds": "the programs run on the host, and see all its files",
+		} {
+			rkeKeys["services."+service+"."+key], rkeKeys["services."+service+".win_"+key] = reason, "Windows nodes are not supported"
+		}
+
+	}
+}
+
+func (c *converter) rke(root *yamltree.Node) {
+	c.name(root.Get("cluster_name"))
+	c.rkeVersion(root)
+	c.rkeNodes(root)
+	c.rkeServices(root.Get("services"))
+	c.rkeSnapshots(root.Get("services", "etcd"))
+	c.rkeRegistries(root.Get("private_registries"))
+	c.plugin(root.Get("network", "plugin"), "none")
+	c.addNames(root.Get("authentication", "sans"))
+	if addons := root.Get("addons"); !addons.Blank() {
+		c.addAddon(addons, "addons", addons.Text())
+	}
+	for _, include := range root.Get("addons_include").Items() {
+		path := include.Word()
+		if strings.Contains(path, "://") {
+			c.note(include, "not carried over, since nothing is downloaded; save the file and name that")
+		} else if text, err := textfile.Read(c.locate(path), yamltree.MaxBytes); err != nil {
+			c.note(include, fmt.Sprintf("not carried over: %s: %v", path, err))
+		} else {
+			c.addAddon(include, strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), string(text))
+		}
+	}
+
+	for path, value := range map[string]string{"authentication strategy": "x509", "authorization mode": "rbac", "dns provider": "coredns", "ingress provider": "none", "monitoring provider": "none"} {
+		usual(root.Get(strings.Fields(path)...), value)
+	}
+	unread := root.Unread()
+	for _, section := range []string{"ingress", "monitoring", "dns"} {
+		// What is left of a section is reported as the section, once.
+		if rest := slices.DeleteFunc(slices.Clone(unread), func(n *yamltree.Node) bool { return strings.HasPrefix(n.Path, section+".") }); len(rest) < len(unread) {
+			if slices.ContainsFunc(root.Get(section).Unread(), func(n *yamltree.Node) bool { return !n.Zero() }) {
+				c.note(root.Get(section), "not carried over: "+rkeKeys[section])
+			}
+			unread = rest
+		}
+	}
+	c.reportRest(unread, rkeKeys)
+}
+
+// rkeVersion follows RKE, in which the image goes before kubernetes_version.
+func (c *converter) rkeVersion(root *yamltree.Node) {
+	named, image := root.Get("kubernetes_version"), root.Get("system_images", "kubernetes")
+	tag := image.Word()[strings.LastIndex(image.Word(), ":")+1:]
+	if !versionStart.MatchString(tag) {
+		if c.version(named, named.Word()); tag != "" {
+			c.note(image, "not carried over: its tag is no version")
+		}
+	} else if c.version(image, tag); named.Word() != "" && plainVersion(named.Word()) != plainVersion(tag) {
+		c.note(named, "not carried over: RKE runs "+plainVersion(tag)+", which system_images names")
+	}
+	var others []string
+	for _, other := range root.Get("system_images").Unread() {
+		others = append(others, other.Key)
+	}
+	if root.Get("system_images").Skip(); len(others) > 0 {
+		c.note(root.Get("system_images"), "not carried over, since the images come from the release: "+strings.Join(others, ", "))
+	}
+}
+
+func (c *converter) rkeKey(own, root *yamltree.Node) key {
+	if agent := own.Get("ssh_agent_auth"); agent.Bool() {
+		c.noteAgent(agent)
+	}
+	path, shared := own.Get("ssh_key_path"), root.Get("ssh_key_path")
+	if path.Word() == "" {
+		path = shared
+	}
+	return key{
+		at: cmp.Or(path, own), content: own.Get("ssh_key").Word(), path: cmp.Or(path.Word(), shared.Word(), "~/.ssh/id_rsa"),
+		cert: own.Get("ssh_cert").Word(), certPath: cmp.Or(own.Get("ssh_cert_path").Word(), root.Get("ssh_cert_path").Word()),
+	}
+}
+
+func (c *converter) noteAgent(at *yamltree.Node) {
+	c.note(at, "not carried over: the server logs in while you are away, so it needs the key itself, and takes it from the key file")
+}
+
+func (c *converter) rkeNodes(root *yamltree.Node) {
+	if agent := root.Get("ssh_agent_auth"); agent.Bool() {
+		c.noteAgent(agent)
+	}
+	var bastion *v1.SSHLogin
+	if from := root.Get("bastion_host"); from.Get("address").Word() != "" {
+		bastion = new(c.login(from, c.rkeKey(from, root)))
+	}
+	external := root.Get("services", "etcd", "external_urls")
+	if external.Skip(); len(external.Items()) > 0 {
+		c.note(external, "external etcd is not supported, so the control-plane nodes get the role etcd, with no data of the old cluster")
+	}
+	for _, node := range root.Get("nodes").Items() {
+		if !node.IsMapping() {
+			node.Refuse("must be a mapping, with address and role")
+			continue
+		}
+		usual(node.Get("docker_socket"), "/var/run/docker.sock")
+		machine := v1.MachineSpec{Roles: rkeRoles(node), NodeOptions: v1.NodeOptions{Labels: node.Get("labels").Map()}}
+		if machine.HasRole(v1.RoleControlPlane) && len(external.Items()) > 0 {
+			machine.Roles = append(machine.Roles, v1.RoleEtcd)
+		}
+		for _, t := range node.Get("taints").Items() {
+			machine.Taints = append(machine.Taints, taint(t, t.Get("key").Word(), t.Get("value").Word(), t.Get("effect").Word()))
+		}
+		c.addHost(node, node.Get("hostname_override"), node.Get("internal_address"), v1.HostSpec{SSHLogin: c.login(node, c.rkeKey(node, root)), Bastion: bastion}, machine)
+	}
+}
+
+func rkeRoles(node *yamltree.Node) (roles []v1.Role) {
+	known, list := []string{"etcd", "controlplane", "worker"}, node.Get("role")
+	var names []string
+	if list.IsList() {
+		names = list.Texts()
+	} else {
+		names = []string{list.Word()}
+	}
+	for _, name := range ranges(strings.ToLower(strings.Join(names, ","))) {
+		if roles = append(roles, v1.Role(name)); !slices.Contains(known, name) {
+			list.Refuse(fmt.Sprintf("%.40q is not etcd, controlplane or worker%s", name, naming.Suggest(name, known)))
+		}
+	}
+	if len(roles) == 0 {
+		node.Refuse("needs the key role, with any of etcd, controlplane and worker")
+	}
+	return roles
+}
+
+func (c *converter) rkeServices(services *yamltree.Node) {
+	spec := &c.cluster.Spec
+	all := &spec.Components
+	for i, to := range []*v1.Component{&all.Etcd, &all.APIServer, &all.ControllerManager, &all.Scheduler, &all.Kubelet, &all.KubeProxy} {
+		name := []string{"etcd", "apiServer", "controllerManager", "scheduler", "kubelet", "kubeProxy"}[i]
+		c.args(services.Get(rkeServices[i], "extra_args"), name, to)
+		c.repeatedArgs(services.Get(rkeServices[i], "extra_args_array"), name, to)
+		c.env(services.Get(rkeServices[i], "extra_env"), name, to)
+	}
+	api := services.Get("kube-api")
+	first, second := api.Get("service_cluster_ip_range"), services.Get("kube-controller", "service_cluster_ip_range")
+	if first.Word() != "" && second.Word() != "" && first.Word() != second.Word() {
+		c.note(second, "not carried over: it differs from that of kube-api, which holds")
+	}
+	spec.Network.ServiceCIDRs = ranges(cmp.Or(first.Word(), second.Word()))
+	spec.Network.PodCIDRs = ranges(services.Get("kube-controller", "cluster_cidr").Word())
+	spec.Network.Domain = strings.TrimSuffix(services.Get("kubelet", "cluster_domain").Word(), ".")
+	dns := nodeconfig.DNSAddress(v1.Network{ServiceCIDRs: append(slices.Clone(spec.Network.ServiceCIDRs), "10.43.0.0/16")})
+	if given := services.Get("kubelet", "cluster_dns_server"); cmp.Or(given.Word(), dns) != dns {
+		c.note(given, "not carried over: the cluster's DNS is at "+dns)
+	}
+	if ports := api.Get("service_node_port_range").Word(); ports != "" {
+		setArg(&all.APIServer, "service-node-port-range", ports)
+	}
+	if alwaysPull := api.Get("always_pull_images"); alwaysPull.Bool() {
+		c.noteAlwaysPull(alwaysPull)
+	}
+	if enabled := api.Get("secrets_encryption_config", "enabled"); !enabled.Blank() && !enabled.Bool() {
+		c.note(enabled, "not carried over: Secrets are always encrypted")
+	}
+}
+
+// rkeSnapshots follows RKE, which with neither schema takes one every 12 hours and keeps it for 72.
+func (c *converter) rkeSnapshots(etcd *yamltree.Node) {
+	off := func(n *yamltree.Node) bool { return !n.Blank() && !n.Bool() }
+	duration := func(n *yamltree.Node, usual string) time.Duration {
+		d, err := time.ParseDuration(cmp.Or(n.Word(), usual))
+		if err != nil || d < time.Minute {
+			n.Refuse("must be a duration of a minute or more, as in " + usual)
+		}
+		return max(d, time.Minute)
+	}
+	config := etcd.Get("backup_config")
+	var every time.Duration
+	var keep int32
+	if config.Blank() {
+		if off(etcd.Get("snapshot")) {
+			c.cluster.Spec.Snapshots = &v1.Snapshots{Disabled: true}
+			return
+		}
+		every = duration(etcd.Get("creation"), "12h")
+		keep = int32(min(max(duration(etcd.Get("retention"), "72h")/every, 1), 1000))
+	} else {
+		if etcd.Get("snapshot").Bool(); off(config.Get("enabled")) {
+			c.cluster.Spec.Snapshots = &v1.Snapshots{Disabled: true}
+			return
+		}
+		if off(etcd.Get("snapshot")) {
+			c.note(etcd.Get("snapshot"), "not carried over: backup_config asks for snapshots")
+		}
+		every, keep = time.Duration(cmp.Or(config.Get("interval_hours").Int(24*366), 12))*time.Hour, cmp.Or(config.Get("retention").Int(1000), 6)
+	}
+	text := strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(every.String())
+	c.cluster.Spec.Snapshots = &v1.Snapshots{Schedule: "@every " + text, Retention: keep}
+	s3 := config.Get("s3backupconfig")
+	if s3.Blank() {
+		return
+	}
+	if s3.Get("access_key").Blank() || s3.Get("secret_key").Blank() || s3.Get("bucket_name").Blank() {
+		s3.Skip()
+		c.note(s3, "not carried over, so snapshots stay on the nodes: spec.snapshots.s3 needs a bucket and both keys")
+		return
+	}
+	endpoint, plain := withoutScheme(s3.Get("endpoint").Word())
+	c.cluster.Spec.Snapshots.S3 = &v1.S3{
+		Endpoint: endpoint, PlainHTTP: plain, Bucket: s3.Get("bucket_name").Word(), Folder: s3.Get("folder").Word(), Region: s3.Get("region").Word(), CACert: s3.Get("custom_ca").Text(),
+		CredentialSecret: c.addSecret("s3", v1.SecretTypeS3, map[string]string{"accessKey": s3.Get("access_key").Text(), "secretKey": s3.Get("secret_key").Text()}),
+	}
+}
+
+// withoutScheme also drops a user and password, which have no place in a spec.
+func withoutScheme(text string) (host string, plainHTTP bool) {
+	host, plainHTTP = strings.CutPrefix(text, "http://")
+	return strings.TrimSuffix(strings.TrimPrefix(host[strings.LastIndex(host, "@")+1:], "https://"), "/"), plainHTTP
+}
+
+func (c *converter) rkeRegistries(list *yamltree.Node) {
+	for _, entry := range list.Items() {
+		var registry v1.Registry
+		registry.Host, registry.PlainHTTP = withoutScheme(cmp.Or(entry.Get("url").Word(), "docker.io"))
+		if user, password := entry.Get("user").Text(), entry.Get("password").Text(); user != "" && password != "" {
+			registry.CredentialSecret = c.addSecret("registry", v1.SecretTypeRegistry, map[string]string{"username": user, "password": password})
+		} else if user != "" || password != "" {
+			c.note(entry, "it gets no credentials, since it has only one of user and password")
+		}
+		if strings.Contains(entry.Get("url").Word(), "@") {
+			c.note(entry.Get("url"), "the credentials in it are not carried over; give them as user and password")
+		}
+		at := len(c.cluster.Spec.Registries)
+		if entry.Get("is_default").Bool() {
+			at = 0
+		}
+		c.cluster.Spec.Registries = slices.Insert(c.cluster.Spec.Registries, at, registry)
+	}
+	if all := list.Items(); len(all) > 0 && !slices.ContainsFunc(all, func(entry *yamltree.Node) bool { return entry.Get("is_default").Bool() }) {
+		c.note(all[0], "the names of the system images will start with this registry; it need not have them, since each node's agent loads them")
+	}
+}

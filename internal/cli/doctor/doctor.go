@@ -1,0 +1,196 @@
+// Package doctor checks what the embedded plane and sandbox hosts need of this
+// machine, and says for each thing that is missing how to get it.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/node/sandbox"
+	"slipway.dev/slipway/internal/server/embedded"
+)
+
+// Needs says what is about to be done.
+type Needs struct {
+	// Dirs must be writable.
+	Dirs []string
+	// Programs must be on PATH.
+	Programs []string
+	// Sandbox is true if sandbox hosts are to run, and Isolated if they need no route out.
+	Sandbox, Isolated bool
+}
+
+// Examine runs every check that the needs call for.
+func Examine(ctx context.Context, needs Needs) []embedded.Finding {
+	if runtime.GOOS != "linux" {
+		return []embedded.Finding{{Name: "Linux", Problem: "the embedded plane and sandbox hosts need Linux", Fix: "name a management cluster with --kubeconfig or SLIPWAY_KUBECONFIG"}}
+	}
+	var all []embedded.Finding
+	add := func(name string, problem error, fix string) {
+		if all = append(all, embedded.Finding{Name: name}); problem != nil {
+			all[len(all)-1] = embedded.Finding{Name: name, Problem: problem.Error(), Fix: fix}
+		}
+	}
+	for _, dir := range needs.Dirs {
+		add("directory "+dir, writable(dir), "set SLIPWAY_HOME and SLIPWAY_CACHE to directories of your own, on a file system that may hold programs")
+	}
+	programs := needs.Programs
+	if needs.Sandbox {
+		if programs = append(programs, "nft", "iptables"); !needs.Isolated {
+			programs = append(programs, "slirp4netns")
+			_, err := os.Stat("/dev/net/tun")
+			add("/dev/net/tun", err, "sudo modprobe tun, or set SLIPWAY_ISOLATED=1 for hosts with no route out")
+		}
+		if os.Geteuid() != 0 {
+			add("root", errors.New("sandbox hosts need root, which maps their user IDs and makes their cgroups"), WithSudo(os.Args[1:]...))
+		} else {
+			add("root", nil, "")
+			add("user namespaces", sandbox.CheckUserNamespaces(), "sudo sysctl -w user.max_user_namespaces=15000; in a container, run it with --privileged")
+			add("cgroup delegation", sandbox.CheckCgroups(ctx),
+				"on cgroup v2, echo '+cpu +cpuset +memory +pids' | sudo tee /sys/fs/cgroup/cgroup.subtree_control; in a container, run it with --privileged --cgroupns=host")
+			add("kernel modules", loadModules(ctx), "sudo modprobe -a "+strings.Join(modules, " "))
+		}
+		all = append(all, inotify())
+	}
+	for _, program := range programs {
+		add("program "+program, find(program), installCommand(program))
+	}
+	return all
+}
+
+// Refusal returns the problems that are more than advice as one error, or nil.
+func Refusal(findings []embedded.Finding) (err error) {
+	for _, f := range findings {
+		if f.Problem != "" && !f.Advice {
+			err = errors.Join(err, fmt.Errorf("%s: %s\n  fix: %s", f.Name, f.Problem, f.Fix))
+		}
+	}
+	return err
+}
+
+func writable(dir string) error {
+	for ; ; dir = filepath.Dir(dir) {
+		switch info, err := os.Stat(dir); {
+		case errors.Is(err, os.ErrNotExist):
+		case err != nil:
+			return err
+		case !info.IsDir():
+			return fmt.Errorf("%s is not a directory", dir)
+		case unix.Access(dir, unix.W_OK) != nil:
+			return fmt.Errorf("%s cannot be written", dir)
+		default:
+			return nil
+		}
+	}
+}
+
+// modules are what nodes use and, being unprivileged, cannot load.
+var modules = []string{"overlay", "bridge", "br_netfilter", "veth", "vxlan", "nf_tables", "nf_conntrack"}
+
+// loadModules judges by the one module that nothing loads on demand. Any of them may be built in.
+func loadModules(ctx context.Context) error {
+	const witness = "/proc/sys/net/bridge/bridge-nf-call-iptables"
+	if _, err := os.Stat(witness); err != nil {
+		_ = exec.CommandContext(ctx, "modprobe", append([]string{"-a"}, modules...)...).Run()
+	}
+	if _, err := os.Stat(witness); err != nil {
+		return errors.New("br_netfilter is not loaded, so pods on one node could not reach each other through a Service")
+	}
+	return nil
+}
+
+func inotify() embedded.Finding {
+	finding := embedded.Finding{Name: "inotify instances"}
+	text, _ := os.ReadFile("/proc/sys/fs/inotify/max_user_instances")
+	if limit, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil && limit < 512 {
+		finding.Problem = fmt.Sprintf("all hosts share a limit of %d, which is enough for about five", limit)
+		finding.Fix, finding.Advice = "sudo sysctl -w fs.inotify.max_user_instances=1024", true
+	}
+	return finding
+}
+
+func find(program string) error {
+	// The server and the hosts also look in the system's own directories.
+	if program == "nft" || program == "iptables" || program == "slirp4netns" {
+		for _, dir := range filepath.SplitList(sandbox.Path) {
+			if _, err := exec.LookPath(filepath.Join(dir, program)); err == nil {
+				return nil
+			}
+		}
+		return errors.New("it is not installed")
+	}
+	path, err := exec.LookPath(program)
+	if err != nil {
+		return errors.New("it is not on PATH")
+	}
+	if program != "busybox" {
+		return nil
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return release.RequireStatic(path, content)
+}
+
+var plainWord = regexp.MustCompile(`^[-A-Za-z0-9_./=:,@]+$`)
+
+// Command words a run of this program for a shell.
+func Command(args ...string) string {
+	program := "slipway"
+	if onPath, _ := exec.LookPath(program); os.Args[0] != program && os.Args[0] != onPath {
+		program = os.Args[0]
+	}
+	return shellWords(append([]string{program}, args...))
+}
+
+// WithSudo is Command for root. sudo has a PATH of its own, and drops variables.
+// Those that may hold a credential are left out, since the line is printed.
+func WithSudo(args ...string) string {
+	program, _ := os.Executable()
+	variables := slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return !strings.HasPrefix(v, "SLIPWAY_") || strings.Contains(v, "@") || strings.Contains(v, "PASSPHRASE=") || strings.Contains(v, "TOKEN=")
+	})
+	return shellWords(slices.Concat([]string{"sudo"}, variables, []string{program}, args))
+}
+
+func shellWords(words []string) string {
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+func installCommand(program string) string {
+	if program == "micromamba" {
+		return "install micromamba, or set SLIPWAY_RELEASE_SOURCE=upstream"
+	}
+	packages := map[string]string{"nft": "nftables", "ctr": "containerd", "containerd-shim-runc-v2": "containerd"}
+	command := "apt-get install"
+	for _, manager := range [][2]string{{"dnf", "dnf install"}, {"zypper", "zypper install"}, {"pacman", "pacman -S"}} {
+		if _, err := exec.LookPath(manager[0]); err == nil {
+			command = manager[1]
+		}
+	}
+	if command == "apt-get install" {
+		packages["busybox"] = "busybox-static"
+	}
+	if name, ok := packages[program]; ok {
+		program = name
+	}
+	return "sudo " + command + " " + program
+}

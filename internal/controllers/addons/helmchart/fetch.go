@@ -1,0 +1,216 @@
+package helmchart
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/mod/semver"
+
+	"slipway.dev/slipway/internal/security/reply"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+const chartLayer = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
+
+// Source is where a chart is downloaded from.
+type Source struct {
+	v1.Chart
+	// The login goes only to the host of the repository or URL, and to whom a registry names for its tokens.
+	Username, Password string
+	Transport          http.RoundTripper
+}
+
+// Fetch returns the chart's archive. A tenant has named its server, so no error quotes a reply.
+func (s Source) Fetch(ctx context.Context) ([]byte, error) {
+	if strings.HasPrefix(s.Repository, "oci://") {
+		return s.pull(ctx)
+	}
+	if s.URL != "" {
+		return s.get(ctx, s.URL, "", maxArchiveBytes)
+	}
+	base, err := url.Parse(strings.TrimRight(s.Repository, "/") + "/index.yaml")
+	if err != nil {
+		return nil, err
+	}
+	index, err := s.get(ctx, base.String(), "", maxIndexBytes)
+	if err != nil {
+		return nil, err
+	}
+	var found entry
+	text, err := isolated(ctx, task{Search: &search{index, s.Name, s.Version}})
+	if err != nil {
+		// The repository may have it later, so this is no refusal.
+		return nil, errors.New(base.String() + ": " + err.Error())
+	}
+	if err := json.Unmarshal([]byte(text), &found); err != nil {
+		return nil, err
+	}
+	at, err := base.Parse(found.URLs[0])
+	if err != nil {
+		return nil, fmt.Errorf("%s gives no URL for it that can be read", base)
+	}
+	what := "the archive that " + base.Redacted() + " lists"
+	content, err := s.get(ctx, at.String(), what, maxArchiveBytes)
+	if err == nil && Verify(content, strings.TrimPrefix(found.Digest, "sha256:")) != nil {
+		err = fmt.Errorf("%s does not have the SHA-256 that is listed with it", what)
+	}
+	return content, err
+}
+
+// Verify checks an archive against a checksum, if there is one.
+func Verify(content []byte, want string) error {
+	if got := fmt.Sprintf("%x", sha256.Sum256(content)); want != "" && !strings.EqualFold(got, want) {
+		return fmt.Errorf("its archive has the SHA-256 %s, not %s", got, want)
+	}
+	return nil
+}
+
+var errPlainHTTP = reply.Errorf("charts are fetched over HTTPS only")
+
+// secure keeps redirects, and the registry library with its private addresses, from going on without TLS.
+type secure struct{ next http.RoundTripper }
+
+func (t secure) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.URL.Scheme != "https" {
+		return nil, errPlainHTTP
+	}
+	return reply.Transport{Next: t.next}.RoundTrip(r)
+}
+
+// get names the address in its errors, or what, if the address comes from a reply.
+func (s Source) get(ctx context.Context, address, what string, limit int64) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return nil, err
+	}
+	what = cmp.Or(what, request.URL.Redacted())
+	own, err := url.Parse(cmp.Or(s.URL, s.Repository))
+	if err != nil {
+		return nil, err
+	}
+	login := func(r *http.Request, before []*http.Request) error {
+		if r.Header.Del("Authorization"); s.Username != "" && r.URL.Host == own.Host {
+			r.SetBasicAuth(s.Username, s.Password)
+		}
+		if len(before) >= 10 {
+			return reply.Errorf("it redirects too often")
+		}
+		return nil
+	}
+	_ = login(request, nil)
+	response, err := (&http.Client{Transport: secure{s.Transport}, CheckRedirect: login}).Do(request)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", what, reply.Hide(err))
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s answered %s", what, response.Status)
+	}
+	return readUpTo(response.Body, limit, what)
+}
+
+func readUpTo(r io.Reader, limit int64, what string) ([]byte, error) {
+	content, err := io.ReadAll(io.LimitReader(r, limit+1))
+	if int64(len(content)) > limit {
+		return nil, refusal(fmt.Sprintf("%s is larger than %d MiB", what, limit>>20))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", what, reply.Hide(err))
+	}
+	return content, nil
+}
+
+func (s Source) pull(ctx context.Context) ([]byte, error) {
+	// A tag cannot hold a plus sign, so Helm pushes it as an underscore.
+	tag, err := name.NewTag(strings.TrimRight(strings.TrimPrefix(s.Repository, "oci://"), "/") + "/" + s.Name + ":" + strings.ReplaceAll(s.Version, "+", "_"))
+	if err != nil {
+		return nil, refusal(err.Error())
+	}
+	archive, err := s.pullTag(ctx, tag)
+	if err == nil || reply.Has[refusal](err) {
+		return archive, err
+	}
+	if answer, ok := errors.AsType[*transport.Error](err); ok {
+		return nil, fmt.Errorf("%s: the registry answered %s", tag, reply.Status(answer.StatusCode))
+	}
+	return nil, fmt.Errorf("%s: %w", tag, reply.Hide(err))
+}
+
+func (s Source) pullTag(ctx context.Context, tag name.Tag) ([]byte, error) {
+	login := authn.Anonymous
+	if s.Username != "" {
+		login = &authn.Basic{Username: s.Username, Password: s.Password}
+	}
+	image, err := remote.Image(tag, remote.WithContext(ctx), remote.WithAuth(login), remote.WithTransport(secure{s.Transport}))
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := image.Manifest()
+	if err != nil {
+		return nil, err
+	}
+	for _, described := range manifest.Layers {
+		if described.MediaType != chartLayer {
+			continue
+		}
+		layer, err := image.LayerByDigest(described.Digest)
+		if err != nil {
+			return nil, err
+		}
+		content, err := layer.Compressed()
+		if err != nil {
+			return nil, err
+		}
+		archive, err := readUpTo(content, maxArchiveBytes, tag.String())
+		return archive, errors.Join(err, content.Close())
+	}
+	return nil, refusal(tag.String() + " is not a Helm chart")
+}
+
+// search looks for one version in a repository's index.
+type search struct {
+	Index         []byte
+	Name, Version string
+}
+
+type entry struct {
+	Version string   `yaml:"version" json:"version"`
+	Digest  string   `yaml:"digest" json:"digest"`
+	URLs    []string `yaml:"urls" json:"urls"`
+}
+
+func (s search) find() (string, error) {
+	var index struct {
+		Entries map[string][]entry `yaml:"entries" json:"entries"`
+	}
+	if json.Unmarshal(s.Index, &index) != nil && yaml.Unmarshal(s.Index, &index) != nil || index.Entries == nil {
+		return "", errors.New("it is not the index of a chart repository")
+	}
+	var others []string
+	for _, e := range index.Entries[s.Name] {
+		if strings.TrimPrefix(e.Version, "v") == strings.TrimPrefix(s.Version, "v") && len(e.URLs) > 0 {
+			text, err := json.Marshal(e)
+			return string(text), err
+		}
+		if semver.IsValid("v" + strings.TrimPrefix(e.Version, "v")) {
+			others = append(others, e.Version)
+		}
+	}
+	if len(others) == 0 {
+		return "", fmt.Errorf("it has no chart %s", s.Name)
+	}
+	return "", fmt.Errorf("it has no version %s of %s, but among others %s", s.Version, s.Name, strings.Join(others[:min(len(others), 3)], ", "))
+}

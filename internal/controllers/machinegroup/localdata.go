@@ -1,0 +1,56 @@
+package machinegroup
+
+import (
+	"fmt"
+	"strings"
+
+	"slipway.dev/slipway/internal/controllers/policy"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// namedObjects is how many claims or pods a message names.
+const namedObjects = 20
+
+// HoldsData reports whether a Machine was last seen with claimed volumes on its node, which nobody has discarded.
+func HoldsData(m *v1.Machine) bool {
+	return len(m.Status.LocalData.Claims) > 0 && m.Status.FailureReason != v1.ReasonInstanceMissing && !policy.Marked(m, v1.AnnotationDiscardData)
+}
+
+// NameAll joins the names of claims or pods for a message.
+func NameAll(names []string) string {
+	if len(names) <= namedObjects {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:namedObjects], ", "), len(names)-namedObjects)
+}
+
+// DiscardCommand returns the command that deletes a Machine with the data on it.
+func DiscardCommand(m *v1.Machine) string {
+	return fmt.Sprintf("`slipway delete machine %s -n %s --discard-data`", m.Name, m.Namespace)
+}
+
+// DescribeClaims says which claims hold a Machine.
+func DescribeClaims(m *v1.Machine) string {
+	return fmt.Sprintf("machine %s is held because its node has the volumes of the PersistentVolumeClaims %s", m.Name, NameAll(m.Status.LocalData.Claims))
+}
+
+// VolumeRemedy says how the hold on a Machine ends.
+func VolumeRemedy(m *v1.Machine) string {
+	return "move the data and delete the claims, or destroy it with " + DiscardCommand(m)
+}
+
+// DescribeHeld says why the first of some Machines is held and what ends that, or returns "" if there are none.
+func (e Env) DescribeHeld(namespace string, names []string) string {
+	if len(names) == 0 {
+		return ""
+	}
+	m, ok := e.Machines.Get(namespace, names[0])
+	if !ok {
+		return ""
+	}
+	message := DescribeClaims(m) + "; " + VolumeRemedy(m)
+	if len(names) > 1 {
+		message += "; also held: " + NameAll(names[1:])
+	}
+	return message
+}

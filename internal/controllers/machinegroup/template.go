@@ -1,0 +1,134 @@
+package machinegroup
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
+
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+const (
+	// LabelTemplateHash holds the Hash of the template that a MachineSet or a Machine was made from.
+	LabelTemplateHash = "slipway.dev/template-hash"
+	// annotationInherited records what a Machine last took from its template.
+	annotationInherited = "slipway.dev/inherited"
+)
+
+func digest[T any](value T) string {
+	hash := sha256.New()
+	// The values hold nothing that JSON cannot encode.
+	_ = json.NewEncoder(hash).Encode(value)
+	return fmt.Sprintf("%.4x", hash.Sum(nil))
+}
+
+// Hash identifies the part of a template that only a new machine can take on.
+// The API server sorts a config's keys, so equal configs have equal text.
+func Hash(template v1.MachineTemplate) string {
+	spec := template.Spec
+	return digest([]string{
+		spec.Driver, string(driverargs.Config(spec.Config)), fmt.Sprint(slices.Sorted(slices.Values(spec.Roles))), spec.Zone,
+		template.Metadata.Annotations[v1.AnnotationRestartedAt] + spec.Bootstrap.Secret,
+	})
+}
+
+// CopyInPlace copies the part of a spec that changes without a new machine.
+func CopyInPlace(to *v1.MachineSpec, from v1.MachineSpec) {
+	to.NodeOptions, to.CredentialSecret = *from.NodeOptions.DeepCopy(), from.CredentialSecret
+	if to.Bootstrap.Secret != "" {
+		to.Bootstrap.Timeout = from.Bootstrap.Timeout
+	}
+}
+
+// Enrol gives a Machine all that must be stored before its driver is called, but for the finalizer.
+func (e Env) Enrol(m *v1.Machine) {
+	driverargs.EnsureID(&m.ObjectMeta)
+	metav1.SetMetaDataLabel(&m.ObjectMeta, v1.LabelCluster, m.Spec.ClusterName)
+	if cluster, ok := e.Clusters.Get(m.Namespace, m.Spec.ClusterName); ok && m.Annotations[v1.AnnotationClusterID] == "" && cluster.Annotations[v1.AnnotationID] != "" {
+		m.Annotations[v1.AnnotationClusterID] = cluster.Annotations[v1.AnnotationID]
+	}
+	if hooks := &m.Spec.LifecycleHooks.PreTerminate; !slices.ContainsFunc(*hooks, IsLeaveHook) {
+		*hooks = append(*hooks, v1.LifecycleHook{Name: v1.LeaveHookName, Owner: v1.LeaveHookOwner})
+	}
+}
+
+// IsLeaveHook is true of the hook that holds a Machine until its cluster has let go of it.
+func IsLeaveHook(hook v1.LifecycleHook) bool { return hook.Name == v1.LeaveHookName }
+
+// NewMachine returns a Machine for an owner of a kind to create. It needs no further write before its driver is called.
+func (e Env) NewMachine(owner metav1.Object, kind, cluster string, template v1.MachineTemplate) *v1.Machine {
+	// The name is the host's, which has at most 63 characters and is one label.
+	prefix := strings.ReplaceAll(owner.GetName(), ".", "-")
+	m := &v1.Machine{Spec: *template.Spec.DeepCopy(), ObjectMeta: metav1.ObjectMeta{
+		Namespace: owner.GetNamespace(), Name: prefix[:min(len(prefix), 57)] + "-" + rand.String(5),
+		Labels:          map[string]string{v1.LabelCluster: cluster},
+		Annotations:     map[string]string{},
+		Finalizers:      []string{v1.Finalizer},
+		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(owner, v1.GroupVersion.WithKind(kind))},
+	}}
+	m.Spec.ClusterName = cluster
+	inherit(m, template)
+	e.Enrol(m)
+	return m
+}
+
+type inherited struct {
+	Digest      string   `json:"digest"`
+	Labels      []string `json:"labels,omitempty"`
+	Annotations []string `json:"annotations,omitempty"`
+}
+
+// inherit brings a Machine up to its template if that has changed, so an edit of the Machine itself lasts until then.
+func inherit(m *v1.Machine, template v1.MachineTemplate) (changed bool) {
+	var inPlace v1.MachineSpec
+	inPlace.Bootstrap = template.Spec.Bootstrap
+	CopyInPlace(&inPlace, template.Spec)
+	last, next := inherited{}, inherited{
+		Digest: digest(v1.MachineTemplate{Metadata: template.Metadata, Spec: inPlace}),
+		Labels: slices.Sorted(maps.Keys(template.Metadata.Labels)), Annotations: slices.Sorted(maps.Keys(template.Metadata.Annotations)),
+	}
+	if json.Unmarshal([]byte(m.Annotations[annotationInherited]), &last) == nil && last.Digest == next.Digest {
+		return false
+	}
+	CopyInPlace(&m.Spec, template.Spec)
+	m.Labels = Replace(m.Labels, last.Labels, template.Metadata.Labels)
+	m.Annotations = Replace(m.Annotations, last.Annotations, template.Metadata.Annotations)
+	record, _ := json.Marshal(next)
+	m.Annotations[annotationInherited] = string(record)
+	return true
+}
+
+// Replace takes the keys that one owner last set out of a map and puts its present entries in.
+func Replace(all map[string]string, last []string, present map[string]string) map[string]string {
+	if all == nil {
+		all = map[string]string{}
+	}
+	for _, key := range last {
+		delete(all, key)
+	}
+	maps.Copy(all, present)
+	return all
+}
+
+// Propagate makes a template's in-place changes on its Machines.
+func (e Env) Propagate(ctx context.Context, machines []*v1.Machine, template v1.MachineTemplate) (err error) {
+	for _, m := range machines {
+		if m = m.DeepCopy(); inherit(m, template) {
+			// The change that caused a conflict brings the next pass.
+			if _, updateErr := e.Machines.Update(ctx, m); !apierrors.IsConflict(updateErr) && !apierrors.IsNotFound(updateErr) {
+				err = errors.Join(err, updateErr)
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,182 @@
+package plugins
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	wire "slipway.dev/slipway/internal/pluginwire"
+	pb "slipway.dev/slipway/internal/pluginwire/driverpb"
+	"slipway.dev/slipway/internal/security/redact"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// tenant is whom a call is made for.
+type tenant struct {
+	subject    drivers.Ref
+	credential drivers.Credential
+	// method tells one kind of call from another.
+	method uintptr
+}
+
+// link runs a call on the process that takes calls now.
+type link func(ctx context.Context, who tenant, call func(context.Context, *Process) error) error
+
+// proxy stands for one of a plugin's drivers.
+type proxy struct {
+	described *wire.Described
+	link      link
+}
+
+func (p *proxy) Info() drivers.Info              { return p.described.Info }
+func (p *proxy) Supports(capability string) bool { return p.described.Supports(capability) }
+
+// rpc is a method expression of a generated client.
+type rpc[Client, In, Out any] func(Client, context.Context, *In, ...grpc.CallOption) (*Out, error)
+
+// invoke packs the request once the context holds what the admin has laid down for it.
+func invoke[Client, In, Out, Outcome any](ctx context.Context, p *proxy, who tenant, client func(grpc.ClientConnInterface) Client, method rpc[Client, In, Out],
+	pack func(context.Context, *Process) (*In, error), unpack func(*Out) (Outcome, error),
+) (outcome Outcome, err error) {
+	var reply *Out
+	var identity redact.Set
+	who.method = reflect.ValueOf(method).Pointer()
+	err = p.link(ctx, who, func(ctx context.Context, to *Process) error {
+		secrets := slices.Collect(maps.Values(drivers.CallOf(ctx).Environment))
+		identity.Add(secrets...)
+		for _, value := range who.credential {
+			secrets = append(secrets, string(value))
+		}
+		to.os.Log.Hide(secrets...)
+		request, err := pack(ctx, to)
+		if err == nil {
+			reply, err = method(client(to.conn), ctx, request)
+		}
+		return err
+	})
+	if err != nil {
+		return outcome, identity.Error(err)
+	}
+	// The callers mask the tenant's credential, and do not know the server's.
+	if message, ok := any(reply).(proto.Message); ok && len(who.credential) == 0 {
+		wire.Mask(message.ProtoReflect(), identity.Whole)
+	}
+	return unpack(reply)
+}
+
+type engineProxy struct{ proxy }
+
+func callEngine[Out, Outcome any](ctx context.Context, e *engineProxy, r drivers.Request, method rpc[pb.EngineClient, pb.EngineRequest, Out], unpack func(*Out) (Outcome, error), more ...func(*pb.EngineRequest)) (Outcome, error) {
+	return invoke(ctx, &e.proxy, tenant{subject: r.Cluster, credential: r.Credential}, pb.NewEngineClient, method, func(ctx context.Context, _ *Process) (*pb.EngineRequest, error) {
+		request, err := wire.PackRequest(ctx, r)
+		for _, add := range more {
+			add(request)
+		}
+		return request, err
+	}, unpack)
+}
+
+func (e *engineProxy) Create(ctx context.Context, r drivers.Request) (drivers.Result, error) {
+	return callEngine(ctx, e, r, pb.EngineClient.Create, wire.Result)
+}
+
+func (e *engineProxy) Update(ctx context.Context, r drivers.Request) (drivers.Result, error) {
+	return callEngine(ctx, e, r, pb.EngineClient.Update, wire.Result)
+}
+
+func (e *engineProxy) Remove(ctx context.Context, r drivers.Request) (drivers.Result, error) {
+	return callEngine(ctx, e, r, pb.EngineClient.Remove, wire.Result)
+}
+
+func (e *engineProxy) Maintain(ctx context.Context, r drivers.Request) (drivers.Result, error) {
+	return callEngine(ctx, e, r, pb.EngineClient.Maintain, wire.Result)
+}
+
+func (e *engineProxy) Observe(ctx context.Context, r drivers.Request) (drivers.Observation, error) {
+	return callEngine(ctx, e, r, pb.EngineClient.Observe, wire.Observation)
+}
+
+func (e *engineProxy) Plan(ctx context.Context, r drivers.Request) ([]v1.Action, error) {
+	return callEngine(ctx, e, r, pb.EngineClient.Plan, wire.Actions)
+}
+
+func (e *engineProxy) Operate(ctx context.Context, r drivers.Request, operation drivers.Operation) (drivers.Result, error) {
+	packed, err := wire.PackOperation(operation)
+	if err != nil {
+		return drivers.Result{}, err
+	}
+	return callEngine(ctx, e, r, pb.EngineClient.Operate, wire.Result, func(in *pb.EngineRequest) { in.Operation = packed })
+}
+
+func (e *engineProxy) Snapshot(ctx context.Context, r drivers.Request, name string) (drivers.Progress, error) {
+	return callEngine(ctx, e, r, pb.EngineClient.Snapshot, wire.Step, func(in *pb.EngineRequest) { in.Snapshot = name })
+}
+
+func (e *engineProxy) DeleteSnapshot(ctx context.Context, r drivers.Request, name string) error {
+	_, err := callEngine(ctx, e, r, pb.EngineClient.DeleteSnapshot, wire.Step, func(in *pb.EngineRequest) { in.Snapshot = name })
+	return err
+}
+
+type machineProxy struct{ proxy }
+
+func callMachine[Out, Outcome any](ctx context.Context, d *machineProxy, m drivers.Machine, method rpc[pb.MachineDriverClient, pb.MachineRequest, Out], unpack func(*Out) (Outcome, error)) (Outcome, error) {
+	return invoke(ctx, &d.proxy, tenant{subject: m.Ref, credential: m.Credential}, pb.NewMachineDriverClient, method, func(ctx context.Context, to *Process) (*pb.MachineRequest, error) {
+		to.os.Log.Hide(m.JoinCommand)
+		return wire.PackMachine(ctx, m), nil
+	}, unpack)
+}
+
+func (d *machineProxy) Get(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
+	return callMachine(ctx, d, m, pb.MachineDriverClient.Get, wire.Instance)
+}
+
+func (d *machineProxy) Create(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
+	return callMachine(ctx, d, m, pb.MachineDriverClient.Create, wire.Instance)
+}
+
+func (d *machineProxy) Update(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
+	return callMachine(ctx, d, m, pb.MachineDriverClient.Update, wire.Instance)
+}
+
+func (d *machineProxy) Delete(ctx context.Context, m drivers.Machine) (drivers.Progress, error) {
+	return callMachine(ctx, d, m, pb.MachineDriverClient.Delete, wire.Step)
+}
+
+func (d *machineProxy) SSHAccess(ctx context.Context, m drivers.Machine) (drivers.SSHAccess, error) {
+	return callMachine(ctx, d, m, pb.MachineDriverClient.GetSSHAccess, wire.SSHAccess)
+}
+
+func callInfrastructure[Out, Outcome any](ctx context.Context, d *machineProxy, r drivers.InfrastructureRequest, method rpc[pb.MachineDriverClient, pb.InfrastructureRequest, Out], unpack func(*Out) (Outcome, error)) (Outcome, error) {
+	return invoke(ctx, &d.proxy, tenant{subject: r.Cluster, credential: r.Credential}, pb.NewMachineDriverClient, method, func(ctx context.Context, _ *Process) (*pb.InfrastructureRequest, error) {
+		return wire.PackInfrastructureRequest(ctx, r), nil
+	}, unpack)
+}
+
+func (d *machineProxy) EnsureInfrastructure(ctx context.Context, r drivers.InfrastructureRequest) (drivers.InfrastructureResult, error) {
+	return callInfrastructure(ctx, d, r, pb.MachineDriverClient.EnsureInfrastructure, wire.Infrastructure)
+}
+
+func (d *machineProxy) DeleteInfrastructure(ctx context.Context, r drivers.InfrastructureRequest) (drivers.Progress, error) {
+	return callInfrastructure(ctx, d, r, pb.MachineDriverClient.DeleteInfrastructure, wire.Step)
+}
+
+func callAccount[Out, Outcome any](ctx context.Context, d *machineProxy, config json.RawMessage, credential drivers.Credential, method rpc[pb.MachineDriverClient, pb.AccountRequest, Out], unpack func(*Out) (Outcome, error)) (Outcome, error) {
+	return invoke(ctx, &d.proxy, tenant{subject: drivers.Ref{Namespace: driverargs.NamespaceOf(ctx)}, credential: credential}, pb.NewMachineDriverClient, method, func(ctx context.Context, _ *Process) (*pb.AccountRequest, error) {
+		return &pb.AccountRequest{Call: wire.PackCall(ctx, credential), Config: config}, nil
+	}, unpack)
+}
+
+func (d *machineProxy) Zones(ctx context.Context, config json.RawMessage, credential drivers.Credential) ([]string, error) {
+	return callAccount(ctx, d, config, credential, pb.MachineDriverClient.Zones, wire.Zones)
+}
+
+func (d *machineProxy) List(ctx context.Context, config json.RawMessage, credential drivers.Credential) ([]drivers.Machine, error) {
+	return callAccount(ctx, d, config, credential, pb.MachineDriverClient.List, wire.Machines)
+}

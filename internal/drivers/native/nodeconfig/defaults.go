@@ -1,0 +1,59 @@
+package nodeconfig
+
+import (
+	"slices"
+	"strings"
+	"sync"
+
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/node/agentapi"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// fullest are plans that between them have every flag and path which Slipway sets of its own accord.
+var fullest = sync.OnceValue(func() (plans []Config) {
+	node := Node{Roles: []v1.Role{v1.RoleEtcd, v1.RoleControlPlane}, Facts: agentapi.Facts{UserNamespace: true}, Release: release.Imagined(release.DefaultVersion, "amd64")}
+	for _, disabled := range []bool{false, true} {
+		config := drivers.Configuration{CloudProvider: v1.CloudProviderExternal, Components: v1.Components{KubeProxy: v1.Component{Disabled: disabled}}}
+		plans = append(plans, Build(Cluster{Config: config, PKI: &PKI{}}, node))
+	}
+	return plans
+})
+
+// DefaultFlags lists the flags that Slipway may give a component.
+func DefaultFlags(component string) (names []string) {
+	for _, plan := range fullest() {
+		for _, process := range plan.Processes {
+			for _, arg := range process.Command {
+				if flag, ok := strings.CutPrefix(arg, "--"); ok && string(componentOf[process.Name]) == component {
+					name, _, _ := strings.Cut(flag, "=")
+					names = append(names, name)
+				}
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// reservedDirs hold keys, data or the kernel's state, and nothing that a spec may replace.
+var reservedDirs = []string{
+	pkiDir, agentapi.DataDir, agentapi.EtcdDir, agentapi.LogDir, "/opt/slipway", "/run/slipway", "/run/containerd", "/var/lib/containerd", "/var/lib/kubelet/pods",
+	"/etc/systemd/system/slipway-agent.service", "/proc", "/sys", "/dev",
+}
+
+// Reserved returns the path of Slipway's or the kernel's own that a file would be in the way of, or "".
+func Reserved(file string, registries []v1.Registry) string {
+	taken := slices.Concat(reservedDirs, fullest()[0].Paths())
+	for _, registry := range registries {
+		name, _, _ := strings.Cut(registry.Host, "/")
+		if taken = append(taken, registryDir+"/"+name+"/hosts.toml"); registry.CACert != "" {
+			taken = append(taken, registryDir+"/"+name+"/ca.crt")
+		}
+	}
+	if i := slices.IndexFunc(taken, func(other string) bool { return Collide(file, other) }); i >= 0 {
+		return taken[i]
+	}
+	return ""
+}

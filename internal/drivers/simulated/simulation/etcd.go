@@ -1,0 +1,133 @@
+package simulation
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/drivers/native/quorum"
+	"slipway.dev/slipway/internal/node/agentapi"
+)
+
+// Etcd is a cluster's etcd membership. Unlike the real one it carries out
+// changes that cost its quorum, and counts them, so that tests see the engine's own guards.
+type Etcd struct {
+	// Foundings counts how often an empty etcd was started. It is also the cluster's ID.
+	Foundings uint64                `json:"foundings,omitempty"`
+	Members   []agentapi.EtcdMember `json:"members,omitempty"`
+	Leader    uint64                `json:"leader,omitempty"`
+	LastID    uint64                `json:"lastID,omitempty"`
+	// Harms counts the changes after which etcd had no quorum, or that removed a leader which was up.
+	Harms int `json:"harms,omitempty"`
+}
+
+func (e *Etcd) index(id uint64) int {
+	return slices.IndexFunc(e.Members, func(m agentapi.EtcdMember) bool { return m.ID == id })
+}
+
+func (e *Etcd) add(peerURL string, learner bool) {
+	e.LastID++
+	e.Members = append(e.Members, agentapi.EtcdMember{ID: e.LastID, PeerURL: peerURL, Learner: learner})
+}
+
+func (c *Cluster) memberUp(id uint64) bool {
+	for _, m := range c.cores {
+		if m.EtcdMember == id && m.runs(nodeconfig.Etcd) {
+			return c.Etcd.index(id) >= 0
+		}
+	}
+	return false
+}
+
+// Quorum reports whether a majority of etcd's voters is up.
+func (c *Cluster) Quorum() bool {
+	voters, up := 0, 0
+	for _, member := range c.Etcd.Members {
+		if !member.Learner {
+			if voters++; c.memberUp(member.ID) {
+				up++
+			}
+		}
+	}
+	return up >= quorum.Majority(voters)
+}
+
+func (c *Cluster) voting(m *Machine) bool {
+	return c.memberUp(m.EtcdMember) && !c.Etcd.Members[c.Etcd.index(m.EtcdMember)].Learner && c.Quorum()
+}
+
+// startEtcd gives data to each machine whose plan starts a member that etcd would accept, and elects a leader.
+func (c *Cluster) startEtcd() {
+	e := &c.Etcd
+	for _, m := range c.cores {
+		process, planned := m.process(nodeconfig.Etcd)
+		if !planned || !m.runs(nodeconfig.Etcd) || m.EtcdMember != 0 {
+			continue
+		}
+		own := nodeconfig.PeerURL(m.Address)
+		if slices.Contains(process.StartArgs, "--initial-cluster-state=new") {
+			e.Foundings, e.Members = e.Foundings+1, nil
+			e.add(own, false)
+		}
+		i := slices.IndexFunc(e.Members, func(member agentapi.EtcdMember) bool { return member.PeerURL == own && member.Name == "" })
+		if i >= 0 && strings.Count(process.StartArgs[0], "=https://") == len(e.Members) {
+			e.Members[i].Name, m.EtcdMember = m.Ref.Name, e.Members[i].ID
+		}
+	}
+	if !c.Quorum() {
+		e.Leader = 0
+	} else if !c.memberUp(e.Leader) {
+		e.Leader = e.Members[slices.IndexFunc(e.Members, func(m agentapi.EtcdMember) bool { return !m.Learner && c.memberUp(m.ID) })].ID
+	}
+}
+
+func (c *Cluster) etcdStatus(m *Machine) (agentapi.EtcdStatus, error) {
+	if !c.memberUp(m.EtcdMember) {
+		return agentapi.EtcdStatus{}, errors.New("etcd does not answer")
+	}
+	e := &c.Etcd
+	status := agentapi.EtcdStatus{ClusterID: e.Foundings, MemberID: m.EtcdMember, LeaderID: e.Leader, Learner: e.Members[e.index(m.EtcdMember)].Learner}
+	if status.Healthy = c.voting(m); status.Healthy {
+		status.Members = slices.Clone(e.Members)
+	}
+	c.reportEtcdSpace(m, &status)
+	return status, nil
+}
+
+func (c *Cluster) changeEtcd(through *Machine, r agentapi.EtcdRequest) error {
+	if !c.voting(through) {
+		return errors.New("etcd has no quorum")
+	}
+	e := &c.Etcd
+	i := e.index(r.MemberID)
+	switch r.Action {
+	case agentapi.EtcdCompact, agentapi.EtcdDefragment, agentapi.EtcdDisarm:
+		return c.changeEtcdSpace(through, r.Action)
+	case agentapi.EtcdAddLearner:
+		if slices.ContainsFunc(e.Members, func(m agentapi.EtcdMember) bool { return m.PeerURL == r.PeerURL }) {
+			return nil
+		}
+		if slices.ContainsFunc(e.Members, func(m agentapi.EtcdMember) bool { return m.Learner || !c.memberUp(m.ID) }) {
+			return agentapi.ErrEtcdNotYet
+		}
+		e.add(r.PeerURL, true)
+	case agentapi.EtcdPromote:
+		if !c.memberUp(r.MemberID) {
+			return agentapi.ErrEtcdNotYet
+		}
+		e.Members[i].Learner = false
+	case agentapi.EtcdMoveLeader:
+		if through.EtcdMember == e.Leader && c.memberUp(r.MemberID) && !e.Members[i].Learner {
+			e.Leader = r.MemberID
+		}
+	case agentapi.EtcdRemove:
+		if i >= 0 {
+			e.Members = slices.Delete(e.Members, i, i+1)
+		}
+	}
+	if !c.Quorum() || e.index(e.Leader) < 0 {
+		e.Harms++
+	}
+	return nil
+}

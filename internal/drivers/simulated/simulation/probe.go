@@ -1,0 +1,226 @@
+package simulation
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/kube/health"
+	"slipway.dev/slipway/internal/kube/workload"
+)
+
+// IdleFlag is the arg of a controller manager or a scheduler that passes its own health check and does no work as the leader.
+const IdleFlag = "simulate-idle"
+
+// WrongDNSFlag is the arg of a kubelet whose new pods cannot resolve names.
+const WrongDNSFlag = "simulate-wrong-dns"
+
+var (
+	dnsDeployment = workload.ObjectRef{APIVersion: "apps/v1", Kind: "Deployment", Namespace: nodeconfig.DNSNamespace, Name: health.DNSDeployment}
+	dnsService    = workload.ObjectRef{APIVersion: "v1", Kind: "Service", Namespace: nodeconfig.DNSNamespace, Name: health.DNSService}
+	// plugins are those that a simulated CoreDNS has.
+	plugins = strings.Fields("cache errors forward health hosts kubernetes loadbalance log loop prometheus ready reload rewrite")
+
+	errProbeRefused = errors.New("an admission policy denies the probe's objects")
+)
+
+// prober is the model of what a health probe finds.
+type prober struct{ api }
+
+func (a api) Health() health.Cluster { return prober{a} }
+
+// flag returns the values of a flag of one of the machine's processes.
+func (m *Machine) flag(process, name string) (values []string) {
+	planned, _ := m.process(process)
+	for _, arg := range planned.Command {
+		if value, ok := strings.CutPrefix(arg, "--"+name+"="); ok {
+			values = append(values, value)
+		}
+	}
+	return values
+}
+
+// leader returns the machine that holds a process's lease, or nil. Unless it was given to one, the
+// machine that a change reaches last has it, so that the first machines to be changed are on standby.
+func (c *Cluster) leader(process string) (leader *Machine) {
+	for _, m := range c.cores {
+		if !m.runs(process) || !c.healthy(m, nodeconfig.APIServer) {
+			continue
+		}
+		if leader = m; m.Ref.Name == c.Health.Leaders[process] {
+			break
+		}
+	}
+	return leader
+}
+
+func (c *Cluster) works(process string) bool {
+	leader := c.leader(process)
+	return leader != nil && c.Health.Idle != process && len(leader.flag(process, IdleFlag)) == 0
+}
+
+// apiServer returns the machine with a name if its API server works, or for no name the one that a balancer picks.
+func (c *Cluster) apiServer(name string) *Machine {
+	for _, m := range c.cores {
+		if (name == "" || m.Ref.Name == name) && c.healthy(m, nodeconfig.APIServer) {
+			return m
+		}
+	}
+	return nil
+}
+
+// A simulated token is the name of its issuer.
+func (m *Machine) issuers() []string { return m.flag(nodeconfig.APIServer, "service-account-issuer") }
+
+func (p prober) IssueToken(context.Context) (token health.Token, err error) {
+	err = p.on(p.world.View, func(c *Cluster) error {
+		server := c.apiServer("")
+		if c.Health.RefusesProbes || server == nil {
+			return errProbeRefused
+		}
+		token.Value = server.issuers()[0]
+		return nil
+	})
+	return token, err
+}
+
+func (p prober) Probe(_ context.Context, r health.Request) health.Report {
+	access := p.world.View
+	if r.Leadership != nil && !r.Leadership.Alone {
+		access = p.only("/")
+	}
+	report := health.Report{}
+	err := p.on(access, func(c *Cluster) error {
+		if c.Health.RefusesProbes {
+			return errProbeRefused
+		}
+		c.handOver(r.Leadership)
+		for _, check := range r.Checks {
+			report[check] = c.find(check, r)
+		}
+		return nil
+	})
+	if err != nil {
+		for _, check := range r.Checks {
+			report[check] = health.Finding{Outcome: health.Unknown, Detail: err.Error()}
+		}
+	}
+	return report
+}
+
+func (c *Cluster) handOver(l *health.Leadership) {
+	if l == nil || l.Alone {
+		return
+	}
+	if c.Health.Leaders == nil {
+		c.Health.Leaders = map[string]string{}
+	}
+	for _, process := range l.Leases {
+		c.Health.Leaders[process] = l.Machine
+	}
+}
+
+func (c *Cluster) find(check health.Check, r health.Request) health.Finding {
+	failure, final := "", false
+	switch check {
+	case health.Tokens:
+		server := c.apiServer(cmp.Or(r.Server, &health.Server{}).Name)
+		if server != nil && r.Token.Value != "" && !slices.Contains(server.issuers(), r.Token.Value) {
+			failure, final = "the API server rejects a service account token that was issued before the change", true
+		}
+	case health.Controllers:
+		if !c.works(nodeconfig.ControllerManager) {
+			failure = "a new Deployment gets no pod"
+		}
+	case health.Scheduler:
+		if !c.works(nodeconfig.ControllerManager) {
+			return health.Finding{Outcome: health.Unknown, Detail: "there is no pod to schedule"}
+		}
+		if !c.works(nodeconfig.Scheduler) {
+			failure = "a new pod is not scheduled"
+		}
+	case health.DNS:
+		if !c.dnsStatus().Available || c.Health.Idle == nodeconfig.CoreDNS || c.Objects[BlockDNS.Key()] == BlockDNS {
+			failure = "the cluster's DNS does not answer with the address of a new Service"
+		}
+	case health.PodDNS:
+		if m := c.named[r.Node]; m != nil && len(m.flag(nodeconfig.Kubelet, WrongDNSFlag)) > 0 {
+			failure = "a new pod cannot resolve the name of a new Service"
+		}
+	case health.CandidateDNS:
+		failure, final = refuseCorefile(r.Candidate), true
+	case health.Endpoints:
+		if c.Health.StaleEndpoints != "" {
+			failure = "the Service " + c.Health.StaleEndpoints + " has an endpoint where no pod runs"
+		}
+	}
+	if failure == "" {
+		return health.Finding{Outcome: health.Passed, Final: true}
+	}
+	return health.Finding{Outcome: health.Failed, Detail: failure, Final: final}
+}
+
+// BlockDNS is an object that keeps a simulated CoreDNS from its API server for as long as it exists.
+var BlockDNS = workload.ObjectRef{APIVersion: "networking.k8s.io/v1", Kind: "NetworkPolicy", Namespace: nodeconfig.DNSNamespace, Name: "simulate-block-dns"}
+
+// refuseCorefile finds a plugin that does not exist. Plugins are the lines directly inside a server's block.
+func refuseCorefile(candidate *health.Candidate) string {
+	for _, configMap := range candidate.ConfigMaps {
+		depth := 0
+		for number, line := range strings.Split(configMap.Data["Corefile"], "\n") {
+			words := strings.Fields(line)
+			if depth == 1 && len(words) > 0 && words[0] != "}" && !slices.Contains(plugins, words[0]) {
+				return fmt.Sprintf("CoreDNS exits: /etc/coredns/Corefile:%d - Error during parsing: Unknown directive '%s'", number+1, words[0])
+			}
+			depth += strings.Count(line, "{") - strings.Count(line, "}")
+		}
+	}
+	return ""
+}
+
+func (c *Cluster) dnsStatus() health.DNSStatus {
+	for _, ref := range []workload.ObjectRef{dnsDeployment, dnsService} {
+		if _, exists := c.Objects[ref.Key()]; !exists {
+			return health.DNSStatus{Missing: "the " + ref.String() + " does not exist"}
+		}
+	}
+	if c.Health.DNSCrash != "" {
+		return health.DNSStatus{CrashingPod: "coredns-simulated", CrashCause: c.Health.DNSCrash}
+	}
+	return health.DNSStatus{Available: true}
+}
+
+// DeleteDNS deletes CoreDNS's Deployment.
+func (c *Cluster) DeleteDNS() {
+	delete(c.Objects, dnsDeployment.Key())
+	delete(c.Annotations, dnsDeployment.Key())
+}
+
+// HasDNS reports whether CoreDNS serves.
+func (c *Cluster) HasDNS() bool { return c.dnsStatus().Available }
+
+func (p prober) DNSStatus(context.Context) (status health.DNSStatus, err error) {
+	err = p.on(p.world.View, func(c *Cluster) error {
+		status = c.dnsStatus()
+		return nil
+	})
+	return status, err
+}
+
+func (p prober) DeprecatedAPIs(_ context.Context, server health.Server) (used map[string]string, err error) {
+	used = map[string]string{}
+	err = p.on(p.world.View, func(c *Cluster) error {
+		if c.apiServer(server.Name) == nil || c.Health.Unaskable == server.Name {
+			return fmt.Errorf("the simulated API server on %s does not answer", server.Name)
+		}
+		maps.Copy(used, c.DeprecatedAPIs)
+		maps.Copy(used, c.Health.DeprecatedAPIs[server.Name])
+		return nil
+	})
+	return used, err
+}

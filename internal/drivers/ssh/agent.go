@@ -1,0 +1,188 @@
+package ssh
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/node/agenthttp"
+	"slipway.dev/slipway/internal/node/preflight"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// absent starts the line with which a host that has no agent names its architecture.
+const absent = "slipway agent absent on "
+
+// Each script takes the machine's ID, and leaves alone a server that is another's.
+const (
+	paths      = "data=" + agentapi.DataDir + " agent=" + agentapi.Binary + " mark=" + agentapi.OwnerFile + "\nowner=$(cat $mark 2>/dev/null)\n"
+	ownOrFree  = paths + `if [ "${owner:-$1}" != "$1" ]; then echo "it belongs to the machine with the ID $owner" >&2; exit 1; fi` + "\n"
+	dialScript = ownOrFree + `if [ -x $agent ]; then exec $agent agent dial "$2"; fi
+echo; echo "` + absent + `$(uname -m)"`
+	// installScript also takes the agent's SHA-256, and the agent on standard input.
+	installScript = ownOrFree + `set -e; umask 022; mkdir -p $data/blobs; echo "$1" >$mark; part=$data/blobs/.part-$$
+trap 'rm -f $part' EXIT
+cat >$part
+echo "$2  $part" | sha256sum -c >&2
+chmod 555 $part
+if selinuxenabled 2>/dev/null; then chcon -R -t bin_t $data/blobs; fi
+mv $part "$data/blobs/$2"; sync; ln -sfn "$data/blobs/$2" $agent`
+	cleanScript = paths + `[ "$owner" = "$1" ] || exit 0
+set -e
+# A full disk must not keep a host from being cleaned.
+touch ` + agentapi.ReleasingFile + ` || true
+if [ -x $agent ]; then $agent agent clean "$1"; fi
+rm -f $agent; find $data/ -xdev -mindepth 1 ! -path $mark -delete; rm $mark; rmdir $data 2>/dev/null || true`
+)
+
+// inService returns a machine's Host if an agent may be started there.
+func (d *driver) inService(ctx context.Context, m drivers.Machine) (*v1.Host, error) {
+	host, err := d.claimed(ctx, m)
+	switch {
+	case err != nil:
+		return nil, err
+	case host.Annotations[annotationAddress] == "":
+		return nil, fmt.Errorf("host %s has not passed its preflight", host.Name)
+	case host.Annotations[annotationReleasing] != "":
+		return nil, fmt.Errorf("host %s is being released", host.Name)
+	}
+	return host, nil
+}
+
+// DialAgent goes through a command, and not a forwarded socket, which only root's login could open.
+func (d *driver) DialAgent(ctx context.Context, m drivers.Machine, source drivers.AgentSource) (net.Conn, error) {
+	host, err := d.inService(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.installing(m); err != nil {
+		return nil, err
+	}
+	conn, machine, err := d.dial(ctx, host, m, "agent")
+	if conn != nil || err != nil {
+		return conn, err
+	}
+	agent, err := source(preflight.GoArch(machine))
+	if err != nil {
+		return nil, err
+	}
+	return nil, d.startInstall(ctx, host, m, agent)
+}
+
+func (d *driver) DialAPI(ctx context.Context, m drivers.Machine) (net.Conn, error) {
+	host, err := d.claimed(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	conn, _, err := d.dial(ctx, host, m, "api")
+	if conn == nil && err == nil {
+		err = fmt.Errorf("host %s has no agent yet", host.Name)
+	}
+	return conn, err
+}
+
+// dial returns the stream, or else the architecture of a host that has no agent.
+func (d *driver) dial(ctx context.Context, host *v1.Host, m drivers.Machine, to string) (conn net.Conn, machine string, err error) {
+	session, err := d.session(ctx, host)
+	if err != nil {
+		return nil, "", err
+	}
+	defer context.AfterFunc(ctx, func() { _ = session.Close() })()
+	var stderr capped
+	session.Stderr = &stderr
+	in, inErr := session.StdinPipe()
+	out, outErr := session.StdoutPipe()
+	err = errors.Join(inErr, outErr, session.Start(asRoot(host, dialScript, m.ID, to)))
+	// A login script may print before the command does.
+	lines := bufio.NewReader(out)
+	for skipped := 0; err == nil && skipped < 1000; skipped++ {
+		var line []byte
+		line, err = lines.ReadSlice('\n')
+		if machine, ok := strings.CutPrefix(strings.TrimSpace(string(line)), absent); ok {
+			_ = session.Close()
+			return nil, machine, nil
+		}
+		if strings.TrimSpace(string(line)) == agentapi.Greeting {
+			return agenthttp.Stream(in, lines, d.conns.use(host, session)), "", nil
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		err = session.Wait()
+	}
+	_ = session.Close()
+	return nil, "", fmt.Errorf("host %s: its agent did not answer: %w", host.Name, errors.Join(err, errors.New(stderr.String())))
+}
+
+var errInstalling = drivers.RetryAfter(time.Second, errors.New("the agent is being copied to it"))
+
+// install is the upload of an agent, which takes longer than a caller may wait.
+type install struct {
+	cancel context.CancelFunc
+	done   chan struct{}
+	err    error
+}
+
+// startInstall returns errInstalling, or why there is no upload.
+func (d *driver) startInstall(call context.Context, host *v1.Host, m drivers.Machine, agent drivers.AgentBinary) error {
+	ctx, cancel := context.WithTimeout(d.life, time.Hour)
+	job := &install{cancel: cancel, done: make(chan struct{})}
+	if _, another := d.installs.LoadOrStore(m.Ref, job); another {
+		cancel()
+		return errInstalling
+	}
+	// Delete marks the Host and then ends the upload that it finds, so this one either sees the mark or is found.
+	if _, err := d.inService(call, m); err != nil {
+		cancel()
+		close(job.done)
+		d.installs.CompareAndDelete(m.Ref, job)
+		return err
+	}
+	go func() {
+		defer close(job.done)
+		defer cancel()
+		// The server may have been reinstalled, or put to other use, since its preflight. What is there must not become Slipway's to delete.
+		survey, err := d.survey(ctx, host)
+		if problems := survey.Problems(m.Roles, host.Annotations[annotationAddress], time.Now()); err == nil && survey.One("owner") != m.ID && len(problems) > 0 {
+			err = unfit(host, problems)
+		}
+		if job.err = err; err != nil {
+			return
+		}
+		program, err := os.Open(agent.Path)
+		if job.err = err; err == nil {
+			_, job.err = d.run(ctx, host, asRoot(host, installScript, m.ID, agent.SHA256), program)
+			_ = program.Close()
+		}
+	}()
+	return errInstalling
+}
+
+// installing reports on an upload that runs, and once on one that has failed.
+func (d *driver) installing(m drivers.Machine) error {
+	found, ok := d.installs.Load(m.Ref)
+	if !ok {
+		return nil
+	}
+	select {
+	case <-found.(*install).done:
+		d.installs.CompareAndDelete(m.Ref, found)
+		return found.(*install).err
+	default:
+		return errInstalling
+	}
+}
+
+func (d *driver) cancelInstall(m drivers.Machine) {
+	if found, ok := d.installs.LoadAndDelete(m.Ref); ok {
+		found.(*install).cancel()
+		<-found.(*install).done
+	}
+}

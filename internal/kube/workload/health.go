@@ -1,0 +1,5 @@
+package workload
+
+import "slipway.dev/slipway/internal/kube/health"
+
+func (c *remote) Health() health.Cluster { return health.Prober{Kube: c.kube, Config: c.config} }

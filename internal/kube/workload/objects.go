@@ -1,0 +1,99 @@
+package workload
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/json"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	strictjson "sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
+
+	"slipway.dev/slipway/internal/text/textfile"
+)
+
+// RefOf names an object.
+func RefOf(object *unstructured.Unstructured) ObjectRef {
+	return ObjectRef{APIVersion: object.GetAPIVersion(), Kind: object.GetKind(), Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+// String returns the kind and the name.
+func (r ObjectRef) String() string {
+	return r.Kind + " " + strings.TrimPrefix(r.Namespace+"/"+r.Name, "/")
+}
+
+// Key is the same for two references to one object, whatever version of its API they name.
+func (r ObjectRef) Key() string {
+	group := r.APIVersion[:max(0, strings.Index(r.APIVersion, "/"))]
+	if r.Namespace == "" {
+		r.Namespace = "default"
+	}
+	return strings.Join([]string{group, r.Kind, r.Namespace, r.Name}, "/")
+}
+
+// ParseObjects reads YAML documents as kubectl does. Empty ones are passed over, and Lists are opened.
+func ParseObjects(manifest string) ([]*unstructured.Unstructured, error) {
+	text, err := textfile.Decode([]byte(manifest))
+	if err != nil {
+		return nil, err
+	}
+	var objects []*unstructured.Unstructured
+	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	for number := 1; ; number++ {
+		document, err := documents.Read()
+		if errors.Is(err, io.EOF) {
+			return objects, nil
+		}
+		if err == nil {
+			objects, err = appendObjects(objects, document)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("document %d: %w", number, err)
+		}
+	}
+}
+
+// parseMapping tries JSON first: a rendered chart is megabytes of that, and is read in every pass.
+func parseMapping(document []byte) (*unstructured.Unstructured, error) {
+	object := &unstructured.Unstructured{}
+	if twice, err := strictjson.UnmarshalStrict(bytes.TrimPrefix(document, []byte("---\n")), &object.Object); err == nil && len(twice) == 0 {
+		return object, nil
+	}
+	text, err := yaml.YAMLToJSONStrict(document)
+	if err != nil {
+		return nil, errors.New(strings.Join(strings.Fields(err.Error()), " "))
+	}
+	if object.Object = nil; json.Unmarshal(text, &object.Object) != nil {
+		return nil, errors.New("it is not a mapping")
+	}
+	return object, nil
+}
+
+func appendObjects(objects []*unstructured.Unstructured, document []byte) ([]*unstructured.Unstructured, error) {
+	object, err := parseMapping(document)
+	if err != nil {
+		return nil, err
+	}
+	add := func(item runtime.Object) error {
+		object := item.(*unstructured.Unstructured)
+		if object.GetAPIVersion() == "" || object.GetKind() == "" || object.GetName() == "" {
+			return errors.New("an object needs apiVersion, kind and metadata.name, each a string")
+		}
+		objects = append(objects, object)
+		return nil
+	}
+	switch {
+	case object.Object == nil:
+	case object.IsList():
+		err = object.EachListItem(add)
+	default:
+		err = add(object)
+	}
+	return objects, err
+}

@@ -1,0 +1,91 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/sirupsen/logrus"
+
+	"slipway.dev/slipway/internal/artifacts/blobs"
+	"slipway.dev/slipway/internal/node/agentapi"
+)
+
+func gatherFacts() agentapi.Facts {
+	exists := func(path string) bool {
+		_, err := os.Stat(path)
+		return err == nil
+	}
+	facts := agentapi.Facts{
+		Arch:       runtime.GOARCH,
+		Systemd:    exists("/run/systemd/system"),
+		Container:  exists(agentapi.ContainerDir),
+		CgroupV2:   exists("/sys/fs/cgroup/cgroup.controllers"),
+		ResolvConf: "/etc/resolv.conf",
+	}
+	if ids, err := os.ReadFile("/proc/self/uid_map"); err == nil {
+		facts.UserNamespace = strings.Join(strings.Fields(string(ids)), " ") != "0 0 4294967295"
+	}
+	// systemd-resolved puts a loopback address in the first file, and the real servers in the second.
+	for _, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf", agentapi.ContainerDir + "/resolv.conf"} {
+		if text, err := os.ReadFile(path); err == nil && usableByPods(string(text)) {
+			facts.ResolvConf, facts.HasNameservers = path, true
+			break
+		}
+	}
+	return facts
+}
+
+// usableByPods reports whether a resolv.conf has name servers, none of them on loopback.
+func usableByPods(resolvConf string) (usable bool) {
+	for line := range strings.Lines(resolvConf) {
+		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == "nameserver" {
+			address, err := netip.ParseAddr(fields[1])
+			if err == nil && address.IsLoopback() {
+				return false
+			}
+			usable = usable || err == nil
+		}
+	}
+	return usable
+}
+
+// labelForSELinux lets systemd run the programs, which would else be mere data under /var/lib.
+func labelForSELinux(ctx context.Context, dir blobs.Dir) error {
+	if _, err := os.Stat("/sys/fs/selinux/enforce"); err != nil || gatherFacts().Contained() {
+		return nil //nolint:nilerr // The host has no SELinux.
+	}
+	if output, err := exec.CommandContext(ctx, "chcon", "-R", "-t", "bin_t", string(dir)).CombinedOutput(); err != nil {
+		return fmt.Errorf("label the programs for SELinux: %w: %s", err, bytes.TrimSpace(output))
+	}
+	return nil
+}
+
+func tuneKernel(ctx context.Context, plan *agentapi.NodeConfig) error {
+	facts := gatherFacts()
+	for _, module := range plan.KernelModules {
+		if _, err := os.Stat(filepath.Join("/sys/module", module)); err == nil || facts.UserNamespace {
+			continue
+		}
+		// A module that is built in may have no entry there. If it is really missing, its sysctls say so.
+		if output, err := exec.CommandContext(ctx, "modprobe", "--", module).CombinedOutput(); err != nil {
+			logrus.Warnf("modprobe %s: %v: %s", module, err, bytes.TrimSpace(output))
+		}
+	}
+	for name, value := range plan.Sysctls {
+		path := filepath.Join("/proc/sys", strings.ReplaceAll(name, ".", "/"))
+		if now, err := os.ReadFile(path); err == nil && strings.TrimSpace(string(now)) == value {
+			continue
+		}
+		if err := os.WriteFile(path, []byte(value), 0); err != nil && !facts.UserNamespace {
+			return fmt.Errorf("set %s: %w", name, err)
+		}
+	}
+	return nil
+}

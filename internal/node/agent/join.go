@@ -1,0 +1,169 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/sirupsen/logrus"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"slipway.dev/slipway/internal/artifacts/blobs"
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/node/hostclean"
+	"slipway.dev/slipway/internal/node/preflight"
+	"slipway.dev/slipway/internal/node/tunnel"
+	"slipway.dev/slipway/internal/security/egress"
+	"slipway.dev/slipway/internal/security/pki"
+	"slipway.dev/slipway/internal/sys/atomicfile"
+	"slipway.dev/slipway/internal/sys/statefile"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// joinFile holds the tunnel.Client of a host that dials out.
+const joinFile = agentapi.DataDir + "/join.json"
+
+// leaveLog exists once the host has been told to leave, and says what keeps it from that.
+const leaveLog = agentapi.DataDir + "/leave.log"
+
+// Join makes this host a machine by a token, and starts its agent. It changes nothing on a host that is not fit, and may be run again.
+func Join(ctx context.Context, gateway, authority, token, proxy, address string) (tunnel.Client, error) {
+	c, err := statefile.Read[tunnel.Client](joinFile, stateVersion)
+	if errors.Is(err, fs.ErrNotExist) {
+		c.Identity, err = pki.NewAuthority("slipway-host", time.Now())
+	}
+	if err != nil {
+		return c, err
+	}
+	if c.Machine.ID == "" {
+		c.Address, c.Authority, c.Proxy = gateway, authority, proxy
+		if c, err = register(ctx, c, token, address); err != nil {
+			return c, err
+		}
+	} else if offer, _, err := tunnel.Call[tunnel.Offer](ctx, c, tunnel.PathOffer, token, ""); err != nil || !offer.Member {
+		return c, errors.Join(err, fmt.Errorf("this host is, or was, the machine %s; delete that first, or run `%s agent leave`", c.Machine, agentapi.Binary))
+	}
+	if _, err := os.Stat(agentapi.Binary); err != nil {
+		own := blobs.Dir(agentapi.DataDir + "/blobs")
+		digest, _, err := own.PutFile("/proc/self/exe")
+		if err == nil {
+			err = errors.Join(atomicfile.Write(agentapi.OwnerFile, []byte(c.Machine.ID+"\n"), 0o644), labelForSELinux(ctx, own), symlink(own.Path(digest), agentapi.Binary))
+		}
+		if err != nil {
+			return c, err
+		}
+	}
+	return c, Start(ctx)
+}
+
+func register(ctx context.Context, c tunnel.Client, token, address string) (tunnel.Client, error) {
+	offer, from, err := tunnel.Call[tunnel.Offer](ctx, c, tunnel.PathOffer, token, "")
+	if err != nil {
+		return c, err
+	}
+	cmd := exec.CommandContext(ctx, "sh", append([]string{"-c", preflight.Script, "slipway"}, agentapi.NodeDirs...)...)
+	cmd.Env = []string{"PATH=" + systemPath}
+	output, err := cmd.Output()
+	if err != nil {
+		return c, fmt.Errorf("survey this host: %w", err)
+	}
+	survey := preflight.Parse(string(output))
+	if own := survey.Addresses(); address == "" && len(own) == 1 {
+		address = own[0]
+	}
+	address = cmp.Or(address, from)
+	if problems := survey.Problems(offer.Roles, address, offer.Time); len(problems) > 0 {
+		return c, fmt.Errorf("this host is not fit for a node:\n  %s", strings.Join(problems, "\n  "))
+	}
+	// The key is stored first, so that a second try finds the Machine of the first.
+	if err := errors.Join(os.MkdirAll(agentapi.DataDir, 0o755), statefile.Write(joinFile, stateVersion, c)); err != nil {
+		return c, err
+	}
+	c.Cluster = offer.Cluster
+	c.Machine, _, err = tunnel.Call[drivers.Ref](ctx, c, tunnel.PathRegister, token, tunnel.Application{Hostname: survey.One("hostname"), Address: address})
+	if errors.Is(err, tunnel.ErrRefused) {
+		_, _ = os.Remove(joinFile), os.Remove(agentapi.DataDir)
+	}
+	if err != nil {
+		return c, err
+	}
+	return c, statefile.Write(joinFile, stateVersion, c)
+}
+
+// keepTunnel returns at once on a host that has not joined by a token.
+func keepTunnel(ctx context.Context) {
+	c, err := statefile.Read[tunnel.Client](joinFile, stateVersion)
+	if c.Planned = route; err == nil {
+		err = c.Follow(ctx, func(to string) (net.Conn, error) {
+			if to != "leave" {
+				return Dial(to)
+			}
+			return nil, cmp.Or(startLeaving(), io.EOF)
+		}, func(moved tunnel.Client) error { return statefile.Write(joinFile, stateVersion, moved) })
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		logrus.WithError(err).Error("There is no tunnel")
+	}
+}
+
+// startLeaving takes another process, since leaving ends this one.
+func startLeaving() error {
+	log, err := os.OpenFile(leaveLog, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	cmd := exec.Command(agentapi.Binary, "agent", "leave")
+	cmd.Dir, cmd.Env, cmd.Stderr, cmd.SysProcAttr = "/", []string{"PATH=" + systemPath}, log, &syscall.SysProcAttr{Setsid: true}
+	err = cmd.Start()
+	go func() { _ = cmd.Wait() }()
+	return err
+}
+
+// Leave cleans a host that has joined by a token, and tells the server so.
+func Leave(ctx context.Context) error {
+	c, err := statefile.Read[tunnel.Client](joinFile, stateVersion)
+	if err != nil {
+		return fmt.Errorf("this host has not joined by a token: %w", err)
+	}
+	// The cleaning takes the plan's files.
+	last := route()
+	c.Planned = func() egress.Route { return last }
+	lock := flock.New(agentapi.DataDir + "/leave.lock")
+	if locked, err := lock.TryLock(); !locked {
+		return errors.Join(errors.New("this host is leaving already"), err)
+	}
+	defer func() { _ = lock.Unlock() }()
+	err = wait.PollUntilContextCancel(ctx, 30*time.Second, true, func(ctx context.Context) (bool, error) {
+		err := hostclean.Clean(ctx, c.Machine.ID)
+		if err != nil {
+			logrus.WithError(err).Warn("This host is not clean yet")
+		}
+		return err == nil, nil
+	})
+	if err != nil {
+		return err
+	}
+	// All else goes before the report, after which the host may be used again at once.
+	if err := os.RemoveAll(agentapi.DataDir); err != nil && !errors.Is(err, syscall.EBUSY) {
+		return err
+	}
+	var failure error
+	err = wait.PollUntilContextTimeout(ctx, 5*time.Second, time.Hour, true, func(ctx context.Context) (bool, error) {
+		if _, _, failure = tunnel.Call[drivers.Ref](ctx, c, tunnel.PathLeft, "", ""); failure != nil {
+			logrus.WithError(failure).Warn("This host is clean, and the server has not taken that in")
+		}
+		return failure == nil || errors.Is(failure, tunnel.ErrRefused), nil
+	})
+	return err
+}

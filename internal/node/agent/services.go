@@ -1,0 +1,107 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/node/balancer"
+	"slipway.dev/slipway/internal/node/podnet"
+	"slipway.dev/slipway/internal/node/supervisor/probe"
+)
+
+// services are the parts of a plan that run inside the agent: its balancers and the pod network.
+type services struct {
+	ctx       context.Context
+	report    func(networkProblem string)
+	balancers map[string]*runningBalancer
+	network   agentapi.PodNetwork
+	// trust identifies the certificates that the network's client was made with.
+	trust string
+	// stopNetwork is nil while there is no pod network.
+	stopNetwork func()
+}
+
+type runningBalancer struct {
+	balancer.Balancer
+	stop func()
+}
+
+func newServices(ctx context.Context, report func(string)) *services {
+	return &services{ctx: ctx, report: report, balancers: map[string]*runningBalancer{}}
+}
+
+// start runs a task, and returns what ends it and waits for that.
+func (s *services) start(task func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(s.ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		task(ctx)
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}
+
+func (s *services) stop() { _ = s.set(&agentapi.NodeConfig{}) }
+
+func (s *services) set(plan *agentapi.NodeConfig) error {
+	for address, running := range s.balancers {
+		if !slices.ContainsFunc(plan.Balancers, func(b agentapi.Balancer) bool { return b.Listen == address }) {
+			running.stop()
+			delete(s.balancers, address)
+		}
+	}
+	for _, wanted := range plan.Balancers {
+		if running := s.balancers[wanted.Listen]; running != nil {
+			running.Set(wanted.Backends, backendCheck(wanted.Probe))
+			continue
+		}
+		listener, err := net.Listen("tcp", wanted.Listen)
+		if err != nil {
+			return fmt.Errorf("start a balancer: %w", err)
+		}
+		running := &runningBalancer{}
+		running.Set(wanted.Backends, backendCheck(wanted.Probe))
+		running.stop = s.start(func(ctx context.Context) { running.Serve(ctx, listener) })
+		s.balancers[wanted.Listen] = running
+	}
+	trust := fmt.Sprint(plan.Identities())
+	for _, file := range plan.Files {
+		if strings.HasSuffix(file.Path, "/ca.crt") {
+			trust += string(file.Content)
+		}
+	}
+	if s.stopNetwork != nil && (plan.PodNetwork == nil || *plan.PodNetwork != s.network || trust != s.trust) {
+		s.stopNetwork()
+		s.stopNetwork = nil
+		s.report("")
+	}
+	if s.stopNetwork == nil && plan.PodNetwork != nil {
+		s.network, s.trust = *plan.PodNetwork, trust
+		s.stopNetwork = s.start(func(ctx context.Context) { podnet.Run(ctx, *plan.PodNetwork, s.report) })
+	}
+	return nil
+}
+
+func backendCheck(template *agentapi.Probe) balancer.Check {
+	if template == nil {
+		return nil
+	}
+	return func(ctx context.Context, backend string) error {
+		target, err := url.Parse(template.URL)
+		if err != nil {
+			return err
+		}
+		check := *template
+		target.Host = backend
+		check.URL = target.String()
+		return probe.Check(ctx, check)
+	}
+}

@@ -1,0 +1,110 @@
+// Package agenthttp carries agentapi's calls as HTTP over any byte stream.
+// The stream is the authentication: only a host's root can open it.
+package agenthttp
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+
+	"slipway.dev/slipway/internal/node/agentapi"
+)
+
+// maxMessageBytes bounds a plan or an answer. Blobs and images are streamed and do not count.
+const maxMessageBytes = 64 << 20
+
+// refusals keep their identity across the stream.
+var refusals = map[string]error{
+	"StaleEpoch": agentapi.ErrStaleEpoch,
+	"OtherOwner": agentapi.ErrOtherOwner,
+	"EtcdNotYet": agentapi.ErrEtcdNotYet,
+}
+
+type failure struct {
+	Code    string `json:"code,omitempty"`
+	Message string `json:"message"`
+}
+
+func (f *failure) Error() string { return f.Message }
+func (f *failure) Unwrap() error { return refusals[f.Code] }
+
+type nothing struct{}
+
+type logsRequest struct {
+	Process string `json:"process"`
+	Lines   int    `json:"lines"`
+}
+
+// Handler serves an agent.
+func Handler(agent agentapi.Agent) http.Handler {
+	mux := http.NewServeMux()
+	handle(mux, "status", func(ctx context.Context, _ nothing) (agentapi.Status, error) { return agent.Status(ctx) })
+	handle(mux, "missing-blobs", agent.MissingBlobs)
+	handle(mux, "apply", func(ctx context.Context, plan agentapi.NodeConfig) (nothing, error) {
+		return nothing{}, agent.Apply(ctx, plan)
+	})
+	handle(mux, "logs", func(ctx context.Context, r logsRequest) (string, error) { return agent.Logs(ctx, r.Process, r.Lines) })
+	handle(mux, "etcd", agent.Etcd)
+	handle(mux, "bootstrap", agent.Bootstrap)
+	handle(mux, "snapshot", agent.Snapshot)
+	handle(mux, "reset", agent.Reset)
+	handle(mux, "delete-snapshot", func(ctx context.Context, name string) (nothing, error) {
+		return nothing{}, agent.DeleteSnapshot(ctx, name)
+	})
+	handle(mux, "reboot", func(ctx context.Context, id string) (nothing, error) { return nothing{}, agent.Reboot(ctx, id) })
+	mux.HandleFunc("POST /v1/put-snapshot/{name}", func(w http.ResponseWriter, r *http.Request) {
+		answer(w, nothing{}, agent.PutSnapshot(r.Context(), r.PathValue("name"), r.Body))
+	})
+	mux.HandleFunc("POST /v1/read-snapshot/{name}", func(w http.ResponseWriter, r *http.Request) {
+		err := agent.ReadSnapshot(r.Context(), r.PathValue("name"), func(content io.Reader) error {
+			if _, err := io.Copy(w, content); err != nil {
+				// The reader must not take this for the snapshot's end.
+				panic(http.ErrAbortHandler)
+			}
+			return nil
+		})
+		if err != nil {
+			answer(w, nothing{}, err)
+		}
+	})
+	mux.HandleFunc("POST /v1/blobs/{digest}", func(w http.ResponseWriter, r *http.Request) {
+		answer(w, nothing{}, agent.PutBlob(r.Context(), r.PathValue("digest"), r.Body))
+	})
+	if reader, ok := agent.(agentapi.ProgramReader); ok {
+		mux.Handle("POST /v1/read-program", serveProgram(reader))
+	}
+	mux.HandleFunc("POST /v1/images", func(w http.ResponseWriter, r *http.Request) {
+		answer(w, nothing{}, agent.LoadImage(r.Context(), r.Body))
+	})
+	return mux
+}
+
+func handle[In, Out any](mux *http.ServeMux, name string, do func(context.Context, In) (Out, error)) {
+	mux.HandleFunc("POST /v1/"+name, func(w http.ResponseWriter, r *http.Request) {
+		var in In
+		var out Out
+		err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxMessageBytes)).Decode(&in)
+		if err == nil {
+			out, err = do(r.Context(), in)
+		}
+		answer(w, out, err)
+	})
+}
+
+func answer[Out any](w http.ResponseWriter, out Out, err error) {
+	w.Header().Set("Content-Type", "application/json")
+	if err == nil {
+		_ = json.NewEncoder(w).Encode(out)
+		return
+	}
+	report := failure{Message: err.Error()}
+	for code, refusal := range refusals {
+		if errors.Is(err, refusal) {
+			report.Code = code
+		}
+	}
+	w.WriteHeader(http.StatusUnprocessableEntity)
+	_ = json.NewEncoder(w).Encode(report)
+}

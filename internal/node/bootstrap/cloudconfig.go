@@ -1,0 +1,71 @@
+package bootstrap
+
+import (
+	"strconv"
+	"strings"
+
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/text/yamltree"
+)
+
+// cloudConfig keeps cloud-init's order: bootcmd, write_files with the deferred ones last, runcmd.
+func (r *reader) cloudConfig(root *yamltree.Node) {
+	r.commands(root.Get("bootcmd"))
+	for _, deferred := range []bool{false, true} {
+		for _, entry := range root.Get("write_files").Items() {
+			if entry.Get("defer").Bool() == deferred {
+				r.writeFile(entry)
+			}
+		}
+	}
+	r.commands(root.Get("runcmd"))
+	for _, unread := range root.Unread() {
+		if unread.Path != unread.Key {
+			unread.Refuse("is not supported")
+		} else {
+			unread.Refuse("is not supported; Slipway runs the modules bootcmd, write_files and runcmd")
+		}
+	}
+}
+
+func (r *reader) commands(list *yamltree.Node) {
+	for _, item := range list.Items() {
+		switch {
+		case item.IsList():
+			r.steps = append(r.steps, agentapi.BootstrapStep{Command: item.Texts()})
+		case item.IsMapping():
+			item.Skip()
+			item.Refuse("is a mapping; quote a command that has a colon and a space")
+		default:
+			r.steps = append(r.steps, agentapi.BootstrapStep{Command: []string{"sh", "-c", item.Text()}})
+		}
+	}
+}
+
+func (r *reader) writeFile(entry *yamltree.Node) {
+	source, encoding := entry.Get("content"), entry.Get("encoding")
+	step := agentapi.BootstrapStep{Path: path(entry), Content: []byte(source.Text()), Owner: entry.Get("owner").Word(), Append: entry.Get("append").Bool(), Mode: 0o644}
+	if source.IsBinary() {
+		step.Content = unbase64(source, string(step.Content))
+	}
+	switch strings.ToLower(encoding.Word()) {
+	case "", "text/plain":
+	case "b64", "base64":
+		step.Content = unbase64(entry, string(step.Content))
+	case "gz", "gzip":
+		step.Content = r.gunzip(entry, step.Content)
+	case "gz+b64", "gz+base64", "gzip+b64", "gzip+base64":
+		step.Content = r.gunzip(entry, unbase64(entry, string(step.Content)))
+	default:
+		encoding.Refuse("is not base64, gzip or gzip+base64")
+	}
+	if permissions := entry.Get("permissions"); !permissions.Blank() {
+		text := permissions.Word()
+		mode, err := strconv.ParseUint(strings.TrimPrefix(text, "0o"), 8, 12)
+		// To cloud-init a bare 644 is a decimal number, which nobody means.
+		if step.Mode = uint32(mode); err != nil || permissions.IsNumber() && text[0] != '0' {
+			permissions.Refuse("must be octal and in quotes, as in '0644'")
+		}
+	}
+	r.steps = append(r.steps, step)
+}

@@ -1,0 +1,129 @@
+package hostclean
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/sys/atomicfile"
+	"slipway.dev/slipway/internal/sys/statefile"
+)
+
+const maxOriginalBytes = 16 << 20
+
+// original is what a host had at a path before a plan put a file there.
+type original struct {
+	// Existed is false if it had nothing. Link is the target, if it had a symbolic link.
+	Existed bool        `json:"existed,omitempty"`
+	Link    string      `json:"link,omitempty"`
+	Content []byte      `json:"content,omitempty"`
+	Mode    fs.FileMode `json:"mode,omitempty"`
+	UID     int         `json:"uid,omitempty"`
+	GID     int         `json:"gid,omitempty"`
+}
+
+// Originals keeps what a plan's files have replaced.
+type Originals struct {
+	record string
+	byPath map[string]original
+}
+
+// OpenOriginals reads the record in an agent's directory.
+func OpenOriginals(dataDir string) (o *Originals, err error) {
+	o = &Originals{record: filepath.Join(dataDir, "originals.json")}
+	if o.byPath, err = statefile.Read[map[string]original](o.record, formatVersion); errors.Is(err, fs.ErrNotExist) {
+		o.byPath, err = map[string]original{}, nil
+	}
+	return o, err
+}
+
+// Keep records what is at a path that is about to be written for the first time. It refuses what it could not put back.
+func (o *Originals) Keep(path string) error {
+	was, err := readOriginal(path)
+	if err != nil || !was.Existed && agentapi.InNodeDirs(path) {
+		return err
+	}
+	o.byPath[path] = was
+	return statefile.Write(o.record, formatVersion, o.byPath)
+}
+
+func readOriginal(path string) (was original, err error) {
+	info, err := os.Lstat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return was, nil
+	case err != nil:
+		return was, err
+	case info.Mode()&fs.ModeSymlink != 0:
+		was.Link, err = os.Readlink(path)
+	case !info.Mode().IsRegular() || info.Size() > maxOriginalBytes:
+		return was, fmt.Errorf("%s is there already, and is not a plain file of up to %d MiB that could be put back", path, maxOriginalBytes>>20)
+	default:
+		was.Content, err = os.ReadFile(path)
+	}
+	if owner, ok := info.Sys().(*syscall.Stat_t); ok {
+		was.UID, was.GID = int(owner.Uid), int(owner.Gid)
+	}
+	was.Existed, was.Mode = true, info.Mode()
+	return was, err
+}
+
+// Restore makes a path as it was before Keep, or removes the file if there was none. It
+// writes only if it must, since the plan's file may never have got there for that very reason.
+func (o *Originals) Restore(path string) error {
+	was := o.byPath[path]
+	if _, err := os.Lstat(path); !was.Existed && err != nil {
+		return nil //nolint:nilerr // Whatever keeps it from being seen has kept it from being written.
+	} else if !was.Existed {
+		return os.Remove(path)
+	}
+	now, _ := readOriginal(path)
+	if now.Mode != was.Mode || now.Link != was.Link || !bytes.Equal(now.Content, was.Content) {
+		if err := was.write(path); err != nil {
+			return err
+		}
+		now, _ = readOriginal(path)
+	}
+	if now.UID == was.UID && now.GID == was.GID {
+		return nil
+	}
+	return os.Lchown(path, was.UID, was.GID)
+}
+
+func (was original) write(path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	if was.Link == "" {
+		return atomicfile.Write(path, was.Content, was.Mode)
+	}
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.Symlink(was.Link, path)
+}
+
+// Forget drops the records of the paths that are no longer a plan's.
+func (o *Originals) Forget(owned func(path string) bool) error {
+	before := len(o.byPath)
+	if maps.DeleteFunc(o.byPath, func(path string, _ original) bool { return !owned(path) }); len(o.byPath) == before {
+		return nil
+	}
+	return statefile.Write(o.record, formatVersion, o.byPath)
+}
+
+// RestoreAll takes from a host every file of a plan that lies outside the node's own directories.
+func (o *Originals) RestoreAll() (err error) {
+	for path := range o.byPath {
+		if !agentapi.InNodeDirs(path) {
+			err = errors.Join(err, o.Restore(path))
+		}
+	}
+	return err
+}

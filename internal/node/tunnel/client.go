@@ -1,0 +1,170 @@
+package tunnel
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"time"
+
+	"github.com/gorilla/websocket"
+	"github.com/rancher/remotedialer"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"slipway.dev/slipway/internal/security/egress"
+	"slipway.dev/slipway/internal/security/pki"
+	"slipway.dev/slipway/pkg/drivers"
+)
+
+// Client is a host's side. It is kept on the host, and its key never leaves there.
+type Client struct {
+	// Address is the gateway's host and port, and Authority the Fingerprint of its certificate authority.
+	Address   string      `json:"address"`
+	Authority string      `json:"authority"`
+	Identity  pki.Pair    `json:"identity"`
+	Machine   drivers.Ref `json:"machine"`
+	Cluster   string      `json:"cluster"`
+	// Proxy is the URL of an HTTP proxy, or empty.
+	Proxy string `json:"proxy,omitempty"`
+	// Also is the gateway that the host is being moved to.
+	Also *Gateway `json:"also,omitempty"`
+	// Planned, if set, returns the way out that the host's cluster has now.
+	Planned func() egress.Route `json:"-"`
+}
+
+// ErrRefused means that the gateway has answered, and said no.
+var ErrRefused = errors.New("the server refuses")
+
+func (c Client) tlsConfig() (*tls.Config, error) {
+	identity, err := tls.X509KeyPair([]byte(c.Identity.Cert), []byte(c.Identity.Key))
+	return &tls.Config{
+		Certificates: []tls.Certificate{identity}, MinVersion: tls.VersionTLS13,
+		// The pinned authority comes with the certificate, and takes the place of the system's.
+		InsecureSkipVerify: true,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			roots := x509.NewCertPool()
+			for _, offered := range state.PeerCertificates {
+				if Fingerprint(offered) == c.Authority {
+					roots.AddCert(offered)
+				}
+			}
+			if _, err := state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: ServerName}); err != nil {
+				return fmt.Errorf("%s is not the server that the join command was made for: %w", c.Address, err)
+			}
+			return nil
+		},
+	}, err
+}
+
+// routes lists the ways to the gateway. The one that the host joined by is never given up,
+// so that a wrong proxy in the spec can still be put right, and the cluster's outlasts its password.
+func (c Client) routes() []egress.Route {
+	var planned egress.Route
+	if c.Planned != nil {
+		planned = c.Planned()
+	}
+	joined := egress.Route{Proxy: c.Proxy, CAs: planned.CAs}
+	switch {
+	case planned.Proxy == c.Proxy && len(planned.NoProxy) == 0:
+		return []egress.Route{joined}
+	case planned.Proxy != "" && c.Proxy != "":
+		return []egress.Route{planned, joined}
+	}
+	return []egress.Route{joined, planned}
+}
+
+// dialLimit is how long one way is given.
+const dialLimit = 15 * time.Second
+
+// dial counts a way as open only once the gateway has proved itself at its end.
+func (c Client) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	config, failures := c.tlsConfig()
+	if failures != nil {
+		return nil, failures
+	}
+	config.ServerName, _, _ = net.SplitHostPort(address)
+	try := func(route egress.Route) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, dialLimit)
+		defer cancel()
+		conn, err := route.Dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		secured := tls.Client(conn, config)
+		if err = secured.HandshakeContext(ctx); err != nil {
+			_ = conn.Close()
+		}
+		return secured, err
+	}
+	for _, route := range c.routes() {
+		conn, err := try(route)
+		if err == nil {
+			return conn, nil
+		}
+		failures = errors.Join(failures, err)
+	}
+	return nil, failures
+}
+
+func (c Client) url(scheme, path string) string {
+	return scheme + "://" + c.Address + path + "?" + url.Values{"namespace": {c.Machine.Namespace}, "machine": {c.Machine.Name}}.Encode()
+}
+
+// Call posts to the gateway, and also returns the address that it did so from.
+func Call[Out, In any](ctx context.Context, c Client, path, token string, in In) (out Out, from string, err error) {
+	body, err := json.Marshal(in)
+	if err != nil {
+		return out, "", err
+	}
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
+		from, _, _ = net.SplitHostPort(got.Conn.LocalAddr().String())
+	}})
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url("https", path), bytes.NewReader(body))
+	if err != nil {
+		return out, "", err
+	}
+	request.Header.Set("Authorization", "Bearer "+token)
+	web := &http.Client{Timeout: time.Minute, Transport: &http.Transport{DialTLSContext: c.dial, DisableKeepAlives: true}}
+	response, err := web.Do(request)
+	if err != nil {
+		return out, "", err
+	}
+	defer func() { _ = response.Body.Close() }()
+	switch body, err = io.ReadAll(io.LimitReader(response.Body, 1<<16)); {
+	case err != nil:
+	case response.StatusCode == http.StatusOK:
+		err = json.Unmarshal(body, &out)
+	case response.StatusCode == http.StatusForbidden:
+		err = fmt.Errorf("%w: %s", ErrRefused, bytes.TrimSpace(body))
+	default:
+		err = fmt.Errorf("the server answered %s: %s", response.Status, bytes.TrimSpace(body))
+	}
+	return out, from, err
+}
+
+// keep keeps one tunnel up until ctx ends.
+func (c Client) keep(ctx context.Context, dial func(to string) (net.Conn, error)) {
+	dialer := &websocket.Dialer{NetDialTLSContext: c.dial, HandshakeTimeout: 2 * dialLimit}
+	const shortest, longest = 250 * time.Millisecond, 15 * time.Second
+	for delay := shortest; ctx.Err() == nil; delay = min(2*delay, longest) {
+		started := time.Now()
+		// The library logs why it has ended.
+		_ = remotedialer.ConnectToProxyWithDialer(ctx, c.url("wss", PathConnect), nil, func(string, string) bool { return true }, dialer,
+			func(_ context.Context, _, to string) (net.Conn, error) { return dial(to) }, nil)
+		if time.Since(started) > 2*longest {
+			delay = shortest
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(wait.Jitter(delay, 0.5)):
+		}
+	}
+}

@@ -1,0 +1,156 @@
+package pki
+
+import (
+	"bytes"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"slipway.dev/slipway/internal/text/textfile"
+)
+
+// ParseAll reads certificates as people save them. It refuses a key, and a block that is cut short.
+func ParseAll(raw []byte) (certs []*x509.Certificate, err error) {
+	text, err := textfile.Decode(raw)
+	if err != nil {
+		return nil, fmt.Errorf("is not PEM text (%w); `openssl x509 -inform der` converts a binary certificate", err)
+	}
+	if bytes.Contains(text, []byte("PRIVATE KEY")) {
+		return nil, errors.New("holds a private key; give only certificates")
+	}
+	var flush []byte
+	for line := range bytes.Lines(text) {
+		flush = append(flush, bytes.TrimLeft(line, " \t")...)
+	}
+	for block, rest := pem.Decode(flush); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type != "CERTIFICATE" {
+			return nil, fmt.Errorf("block %d is not a CERTIFICATE", len(certs)+1)
+		}
+		cert, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return nil, fmt.Errorf("certificate %d: %w", len(certs)+1, err)
+		}
+		certs = append(certs, cert)
+	}
+	switch begun := bytes.Count(text, []byte("-----BEGIN")); {
+	case begun == 0:
+		return nil, errors.New("holds no PEM certificate")
+	case begun != len(certs):
+		return nil, fmt.Errorf("has %d PEM blocks, of which only %d are whole", begun, len(certs))
+	}
+	return certs, nil
+}
+
+// Encode returns certificates as PEM.
+func Encode(certs ...*x509.Certificate) string {
+	var text strings.Builder
+	for _, cert := range certs {
+		text.Write(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Raw}))
+	}
+	return text.String()
+}
+
+// ReadAuthority reads someone else's authority. Its certificate and those above it may come in any order, and are returned from it upwards.
+func ReadAuthority(certificates, key []byte) (Pair, error) {
+	certs, err := ParseAll(certificates)
+	if err != nil {
+		return Pair{}, fmt.Errorf("tls.crt %w", err)
+	}
+	if key, err = textfile.Decode(key); err != nil || !bytes.Contains(key, []byte("PRIVATE KEY-----")) || bytes.Contains(key, []byte("ENCRYPTED")) {
+		return Pair{}, errors.New("tls.key must be a PEM private key with no passphrase")
+	}
+	own := slices.IndexFunc(certs, func(cert *x509.Certificate) bool {
+		_, err := tls.X509KeyPair([]byte(Encode(cert)), key)
+		return err == nil
+	})
+	if own < 0 {
+		return Pair{}, errors.New("tls.key is not the key of a certificate in tls.crt")
+	}
+	if cert := certs[own]; !cert.IsCA || cert.KeyUsage != 0 && cert.KeyUsage&x509.KeyUsageCertSign == 0 {
+		return Pair{}, fmt.Errorf("%q is not a certificate authority: it needs CA:TRUE and keyCertSign", cert.Subject)
+	}
+	var chain []*x509.Certificate
+	for next := own; next >= 0; {
+		last := certs[next]
+		chain, certs = append(chain, last), slices.DeleteFunc(certs, func(cert *x509.Certificate) bool { return cert == last })
+		certs = slices.DeleteFunc(certs, last.Equal)
+		next = slices.IndexFunc(certs, func(cert *x509.Certificate) bool { return last.CheckSignatureFrom(cert) == nil })
+	}
+	return Pair{Cert: Encode(chain...), Key: string(key)}, nil
+}
+
+// Ends returns when the first of an authority's certificates ends.
+func (p Pair) Ends() (end time.Time) {
+	chain, _ := ParseAll([]byte(p.Cert))
+	for _, cert := range chain {
+		if end.IsZero() || cert.NotAfter.Before(end) {
+			end = cert.NotAfter
+		}
+	}
+	return end
+}
+
+// Endorses reports whether an authority may sign another for any names. It may not with a path length that is used up, or with name constraints.
+func (p Pair) Endorses() bool {
+	chain, err := ParseAll([]byte(p.Cert))
+	for below, cert := range chain {
+		constraints := len(cert.PermittedDNSDomains) + len(cert.ExcludedDNSDomains) + len(cert.PermittedIPRanges) + len(cert.ExcludedIPRanges)
+		if limited := cert.MaxPathLen > 0 || cert.MaxPathLenZero; limited && cert.MaxPathLen <= below || constraints > 0 {
+			return false
+		}
+	}
+	return err == nil
+}
+
+// Endorse returns the certificates by which those who trust p's root trust a server's certificate from another authority.
+// They are good for that server's names and lifetime alone, so the other authority gains no say over anything else.
+func (p Pair) Endorse(authority, server Pair) (string, error) {
+	signer, signerErr := tls.X509KeyPair([]byte(p.Cert), []byte(p.Key))
+	endorsed, authorityErr := Parse([]byte(authority.Cert))
+	leaf, err := Parse([]byte(server.Cert))
+	if err = errors.Join(signerErr, authorityErr, err); err != nil {
+		return "", err
+	}
+	template := &x509.Certificate{
+		RawSubject: endorsed.RawSubject, SubjectKeyId: endorsed.SubjectKeyId, NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter,
+		KeyUsage: x509.KeyUsageCertSign, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		BasicConstraintsValid: true, IsCA: true, MaxPathLenZero: true, PermittedDNSDomainsCritical: true,
+	}
+	for _, name := range leaf.DNSNames {
+		template.PermittedDNSDomains = append(template.PermittedDNSDomains, strings.TrimPrefix(name, "*."))
+	}
+	for _, ip := range leaf.IPAddresses {
+		template.PermittedIPRanges = append(template.PermittedIPRanges, &net.IPNet{IP: ip, Mask: net.CIDRMask(8*len(ip), 8*len(ip))})
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, signer.Leaf, endorsed.PublicKey, signer.PrivateKey)
+	if err != nil {
+		return "", fmt.Errorf("have %q sign the cluster's authority: %w", signer.Leaf.Subject, err)
+	}
+	return Encode(&x509.Certificate{Raw: der}) + p.Cert, nil
+}
+
+// CanServe says why a server's certificate for some names from the authority p would be refused now.
+func (p Pair) CanServe(names []string, now time.Time) error {
+	trial, issueErr := p.Issue(Subject{CommonName: "trial", Hosts: names}, now)
+	chain, err := ParseAll([]byte(trial.Cert + p.Cert))
+	if err = errors.Join(issueErr, err); err != nil {
+		return err
+	}
+	options := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(), CurrentTime: now}
+	for _, cert := range chain[1:] {
+		if now.Before(cert.NotBefore) || now.After(cert.NotAfter) {
+			return fmt.Errorf("%q is valid only from %s to %s", cert.Subject, cert.NotBefore.Format(time.RFC3339), cert.NotAfter.Format(time.RFC3339))
+		}
+		options.Intermediates.AddCert(cert)
+	}
+	options.Roots.AddCert(chain[len(chain)-1])
+	_, err = chain[0].Verify(options)
+	return err
+}

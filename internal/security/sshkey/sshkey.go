@@ -1,0 +1,59 @@
+// Package sshkey reads SSH keys, from people's files and from the Secrets that those become.
+package sshkey
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"golang.org/x/crypto/ssh"
+
+	"slipway.dev/slipway/internal/text/textfile"
+)
+
+const maxBytes = 1 << 20
+
+// ErrLocked means that a key needs a passphrase, and has none.
+var ErrLocked = errors.New("it needs a passphrase")
+
+// Signer reads the keys privateKey, passphrase and certificate of a Secret.
+func Signer(data map[string][]byte) (ssh.Signer, error) {
+	text, err := textfile.Decode(data["privateKey"])
+	if err != nil {
+		return nil, fmt.Errorf("privateKey: %w", err)
+	}
+	signer, err := ssh.ParsePrivateKey(text)
+	if _, locked := errors.AsType[*ssh.PassphraseMissingError](err); locked && len(data["passphrase"]) > 0 {
+		signer, err = ssh.ParsePrivateKeyWithPassphrase(text, bytes.TrimRight(data["passphrase"], "\r\n"))
+	} else if locked {
+		err = ErrLocked
+	} else if _, _, _, _, private := ssh.ParseAuthorizedKey(text); err != nil && private == nil {
+		err = errors.New("it is the public half; give the file without .pub")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("privateKey: %w", err)
+	}
+	if len(data["certificate"]) == 0 {
+		return signer, nil
+	}
+	text, _ = textfile.Decode(data["certificate"])
+	key, _, _, _, _ := ssh.ParseAuthorizedKey(text)
+	certificate, ok := key.(*ssh.Certificate)
+	if !ok {
+		return nil, errors.New("certificate: it is not an SSH certificate")
+	}
+	return ssh.NewCertSigner(certificate, signer)
+}
+
+// ReadFile returns the text of a key or a certificate.
+func ReadFile(path string) ([]byte, error) { return textfile.Read(path, maxBytes) }
+
+// Complete checks a Secret's data, and adds the passphrase that ask gives if the key needs one.
+func Complete(data map[string][]byte, ask func() string) error {
+	_, err := Signer(data)
+	if errors.Is(err, ErrLocked) {
+		data["passphrase"] = []byte(ask())
+		_, err = Signer(data)
+	}
+	return err
+}

@@ -1,0 +1,86 @@
+package embedded
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"slipway.dev/slipway/internal/sys/atomicfile"
+)
+
+// Encryption records how the plane's Secrets are stored. It is zero in a plane that has only stored them in clear.
+type Encryption struct {
+	// KeyDigest identifies the content of the key's file. Once it is set, no other key is ever created.
+	KeyDigest string `json:"keyDigest"`
+	// Complete is true once no file of etcd holds a Secret in clear.
+	Complete bool `json:"complete"`
+}
+
+// encryptionConfig is the API server's. The second provider only reads: it opens Secrets that have not been rewritten yet.
+const encryptionConfig = `apiVersion: apiserver.config.k8s.io/v1
+kind: EncryptionConfiguration
+resources:
+  - resources: [secrets]
+    providers:
+      - secretbox: {keys: [{name: plane, secret: %q}]}
+      - identity: {}
+`
+
+// EncryptionKey is the file with the key that the plane's Secrets are encrypted with.
+func (p Plane) EncryptionKey() string { return p.path("pki", "encryption.yaml") }
+
+func digestOf(content []byte) string { return fmt.Sprintf("%.16x", sha256.Sum256(content)) }
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// HasData reports whether the plane's etcd may hold anything.
+func (p Plane) HasData() bool { return exists(p.path(etcdDir, "member")) || exists(p.path(oldEtcdDir)) }
+
+// CheckKey refuses a plane whose key is missing or has been replaced.
+func (p Plane) CheckKey(state State) error {
+	// Without its record, nothing says whether the plane's data is encrypted.
+	unrecorded := p.HasData() && !exists(p.path(stateFile))
+	if state.Encryption.KeyDigest == "" && !unrecorded {
+		return nil
+	}
+	content, err := os.ReadFile(p.EncryptionKey())
+	problem := ""
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		problem = "is missing"
+	case err != nil:
+		return err
+	case !unrecorded && digestOf(content) != state.Encryption.KeyDigest:
+		problem = "has been changed"
+	default:
+		return nil
+	}
+	return fmt.Errorf("the key of the management plane's Secrets, %s, %s, and they cannot be read without it; put the original file back, or restore a backup from %s into a new plane, as docs/recovery.md describes",
+		p.EncryptionKey(), problem, p.BackupDir())
+}
+
+// ensureKey creates the key of a plane that has never had one. The caller stores the state before the API server starts.
+func (p Plane) ensureKey(state *State) error {
+	if err := p.CheckKey(*state); err != nil || state.Encryption.KeyDigest != "" {
+		return err
+	}
+	content, err := os.ReadFile(p.EncryptionKey())
+	if errors.Is(err, fs.ErrNotExist) {
+		key := make([]byte, 32)
+		_, _ = rand.Read(key)
+		content = fmt.Appendf(nil, encryptionConfig, base64.StdEncoding.EncodeToString(key))
+		err = atomicfile.Write(p.EncryptionKey(), content, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	state.Encryption = Encryption{KeyDigest: digestOf(content), Complete: !p.HasData()}
+	return nil
+}

@@ -1,0 +1,176 @@
+// Package embedded is the embedded management plane: an etcd, an API server, the
+// controllers that owner references and namespaces need, and the Slipway server.
+// They run in the background, listen on loopback only, and keep their files in the state directory.
+package embedded
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
+
+	"slipway.dev/slipway/internal/kube/client"
+	"slipway.dev/slipway/internal/node/supervisor"
+	"slipway.dev/slipway/internal/security/pki"
+	"slipway.dev/slipway/internal/sys/atomicfile"
+	"slipway.dev/slipway/internal/sys/home"
+	"slipway.dev/slipway/internal/sys/loopback"
+	"slipway.dev/slipway/internal/sys/process"
+	"slipway.dev/slipway/internal/sys/statefile"
+)
+
+const (
+	formatVersion = 1
+	// stateVersion is that of stateFile. It is 2 so that a Slipway which does not decrypt Secrets refuses the plane.
+	stateVersion = 2
+	stateFile    = "plane.json"
+)
+
+// Plane is the embedded plane of one state directory.
+type Plane struct{ Home home.Dir }
+
+// State is the plane as it is recorded.
+type State struct {
+	// Version is the Kubernetes version of its API server.
+	Version string `json:"version"`
+	// Programs maps slipway, kube-apiserver and kube-controller-manager to their files.
+	Programs map[string]string `json:"programs"`
+	Ports    Ports             `json:"ports"`
+	// Environment identifies the variables that the server was given.
+	Environment string           `json:"environment,omitempty"`
+	Supervisor  process.Identity `json:"supervisor,omitzero"`
+	Encryption  Encryption       `json:"encryption,omitzero"`
+}
+
+// Ports are on 127.0.0.1. They are kept from one start to the next while they are free.
+type Ports struct {
+	Etcd     int `json:"etcd"`
+	EtcdPeer int `json:"etcdPeer"`
+	API      int `json:"api"`
+	// Server has the Slipway server's metrics and health checks.
+	Server int `json:"server"`
+}
+
+func (p Plane) path(parts ...string) string {
+	return filepath.Join(append([]string{p.Home.Plane()}, parts...)...)
+}
+
+// LogDir holds a log for each process.
+func (p Plane) LogDir() string { return p.path("logs") }
+
+// BackupDir holds the plane's local backups.
+func (p Plane) BackupDir() string { return p.path("backups") }
+
+// BackupKey is the file with the key that opens them.
+func (p Plane) BackupKey() string { return p.path("pki", "backup.key") }
+
+// Binary is the Slipway binary that the plane runs.
+func (p Plane) Binary() string { return p.path("bin", Server) }
+
+// Client returns an administrator's client of the plane.
+func (p Plane) Client() (*client.Client, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", p.Home.Kubeconfig())
+	if err != nil {
+		return nil, err
+	}
+	return client.New(config)
+}
+
+// State returns the plane's record, or fs.ErrNotExist if it has never been started.
+func (p Plane) State() (State, error) {
+	return statefile.Read[State](p.path(stateFile), stateVersion)
+}
+
+func (p Plane) save(state State) error {
+	return statefile.Write(p.path(stateFile), stateVersion, state)
+}
+
+func (p Plane) supervisor() *supervisor.Supervisor {
+	return supervisor.New(supervisor.Options{StateDir: p.path("processes"), LogDir: p.LogDir(), Path: os.Getenv("PATH")})
+}
+
+// Prepare finds ports for a plane that is stopped, and writes its files.
+func (p Plane) Prepare(state *State) error {
+	ports := &state.Ports
+	if err := loopback.Ports(&ports.Etcd, &ports.EtcdPeer, &ports.API, &ports.Server); err != nil {
+		return err
+	}
+	if err := p.undoHalfReplacement(); err != nil {
+		return err
+	}
+	return p.writeFiles(state)
+}
+
+func (p Plane) writeFiles(state *State) error {
+	for _, dir := range []string{"pki", "bin", "logs"} {
+		if err := os.MkdirAll(p.path(dir), 0o700); err != nil {
+			return fmt.Errorf("make the state directory: %w", err)
+		}
+	}
+	if err := p.ensureKey(state); err != nil {
+		return err
+	}
+	// The links give the processes their usual names.
+	for name, program := range state.Programs {
+		if now, _ := os.Readlink(p.path("bin", name)); now != program {
+			if err := errors.Join(os.RemoveAll(p.path("bin", name)), os.Symlink(program, p.path("bin", name))); err != nil {
+				return err
+			}
+		}
+	}
+	if err := p.writeCredentials(state.Ports, time.Now()); err != nil {
+		return fmt.Errorf("write the plane's credentials: %w", err)
+	}
+	return p.save(*state)
+}
+
+// keys are the plane's own. etcd has an authority apart, so that no client of the API server is one of etcd.
+type keys struct {
+	Authority     pki.Pair `json:"authority"`
+	EtcdAuthority pki.Pair `json:"etcdAuthority"`
+	SigningKey    string   `json:"signingKey"`
+	Etcd          pki.Pair `json:"etcd"`
+	APIServer     pki.Pair `json:"apiServer"`
+	Admin         pki.Pair `json:"admin"`
+}
+
+func (p Plane) writeCredentials(ports Ports, now time.Time) error {
+	k, err := statefile.Read[keys](p.path("pki", "keys.json"), formatVersion)
+	if errors.Is(err, fs.ErrNotExist) {
+		var failures [3]error
+		k.Authority, failures[0] = pki.NewAuthority("slipway-plane-ca", now)
+		k.EtcdAuthority, failures[1] = pki.NewAuthority("slipway-plane-etcd-ca", now)
+		k.SigningKey, failures[2] = pki.NewSigningKey()
+		err = errors.Join(failures[:]...)
+	}
+	if err == nil && pki.Due([]byte(k.Admin.Cert), now) {
+		var failures [3]error
+		local := []string{"127.0.0.1", "localhost"}
+		k.Etcd, failures[0] = k.EtcdAuthority.Issue(pki.Subject{CommonName: "etcd", Hosts: local, Client: true}, now)
+		k.APIServer, failures[1] = k.Authority.Issue(pki.Subject{CommonName: "kube-apiserver", Hosts: local}, now)
+		k.Admin, failures[2] = k.Authority.Issue(pki.Subject{CommonName: "slipway-admin", Groups: []string{"system:masters"}, Client: true}, now)
+		if err = errors.Join(failures[:]...); err == nil {
+			err = statefile.Write(p.path("pki", "keys.json"), formatVersion, k)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	kubeconfig, err := pki.Kubeconfig("slipway-admin", k.Admin, k.Authority.Cert, pki.Server{Name: "slipway", URL: url("https", ports.API)})
+	for path, content := range map[string]string{
+		p.path("pki", "ca.crt"): k.Authority.Cert, p.path("pki", "etcd-ca.crt"): k.EtcdAuthority.Cert, p.path("pki", "signing.key"): k.SigningKey,
+		p.path("pki", "etcd.pem"): string(k.Etcd.Bundle()), p.path("pki", "apiserver.pem"): string(k.APIServer.Bundle()),
+		p.path("pki", "admin.pem"): string(k.Admin.Bundle()), p.Home.Kubeconfig(): string(kubeconfig),
+	} {
+		if present, _ := os.ReadFile(path); err == nil && string(present) != content {
+			err = atomicfile.Write(path, []byte(content), 0o600)
+		}
+	}
+	return err
+}
+
+func url(scheme string, port int) string { return fmt.Sprintf("%s://127.0.0.1:%d", scheme, port) }

@@ -1,0 +1,51 @@
+// Package debian gives tests the root directory of a small Debian system.
+package debian
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"slipway.dev/slipway/test/support/prereq"
+	"slipway.dev/slipway/test/support/testrelease"
+)
+
+// Run runs a command of this machine, which must succeed.
+func Run(t testing.TB, command ...string) string {
+	t.Helper()
+	output, err := exec.CommandContext(t.Context(), command[0], command[1:]...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", strings.Join(command, " "), err, output)
+	}
+	return string(output)
+}
+
+// Root returns a system with some packages, given with commas between. It is kept beside the tests' release for the next run.
+func Root(t testing.TB, packages string) string {
+	t.Helper()
+	cache, _ := testrelease.Get(t)
+	dir := filepath.Join(cache.Dir(), fmt.Sprintf("bookworm-%.4x", sha256.Sum256([]byte(packages))))
+	if _, err := os.Stat(dir); err == nil {
+		return dir
+	}
+	prereq.Root(t)
+	// The mirror that this machine's apt uses is known to be within reach.
+	command := []string{prereq.Program(t, "debootstrap"), "--variant=minbase", "--include=" + packages, "bookworm", dir + ".part"}
+	for line := range strings.Lines(Run(t, prereq.Program(t, "apt-get"), "indextargets", "--format", "$(ORIGIN) $(LABEL) $(REPO_URI)")) {
+		if mirror, ok := strings.CutPrefix(strings.TrimSpace(line), "Debian Debian "); ok && len(command) == 5 {
+			command = append(command, mirror)
+		}
+	}
+	if proxy := regexp.MustCompile(`'(.+)'`).FindStringSubmatch(Run(t, "apt-config", "shell", "proxy", "Acquire::http::Proxy")); proxy != nil {
+		command = append([]string{"env", "http_proxy=" + proxy[1]}, command...)
+	}
+	Run(t, "rm", "-rf", "--one-file-system", dir+".part")
+	Run(t, append([]string{"unshare", "--mount"}, command...)...)
+	Run(t, "mv", dir+".part", dir)
+	return dir
+}

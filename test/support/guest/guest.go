@@ -1,0 +1,97 @@
+// Package guest runs a Debian guest under QEMU's software emulation.
+// The guest has what most users have, systemd and cgroup v2.
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"slipway.dev/slipway/internal/sys/loopback"
+	"slipway.dev/slipway/test/support/debian"
+	"slipway.dev/slipway/test/support/prereq"
+)
+
+const packages = "systemd-sysv,udev,kmod,dbus,linux-image-cloud-amd64,nftables,iptables,slirp4netns,procps,openssh-server,sudo"
+
+const unit = `[Unit]
+After=multi-user.target
+[Service]
+Type=oneshot
+ExecStart=/bin/sh -c '/bin/bash -eux /test.sh; echo "guest script ended with $$?"'
+ExecStopPost=/bin/systemctl poweroff --force --force
+StandardOutput=tty
+TTYPath=/dev/ttyS0
+[Install]
+WantedBy=multi-user.target
+`
+
+// prepare makes a guest that has copies of this machine's files and some of its own, by their paths there, and returns the command that boots it.
+func prepare(t testing.TB, copies, files map[string]string, enable ...string) []string {
+	t.Helper()
+	prereq.Root(t)
+	work := t.TempDir()
+	root, disk := filepath.Join(work, "root"), filepath.Join(work, "disk")
+	debian.Run(t, "cp", "-a", debian.Root(t, packages), root)
+	for inside, outside := range copies {
+		debian.Run(t, "mkdir", "-p", filepath.Dir(root+inside))
+		debian.Run(t, "cp", "-aL", outside, root+inside)
+	}
+	for path, content := range files {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(root+path), 0o755), os.RemoveAll(root+path), os.WriteFile(root+path, []byte(content), 0o644)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	debian.Run(t, append([]string{"chroot", root, "systemctl", "enable"}, enable...)...)
+	debian.Run(t, prereq.Program(t, "mkfs.ext4"), "-q", "-d", root, disk, "8G")
+	return []string{prereq.Program(t, "qemu-system-x86_64"), "-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "4096",
+		"-display", "none", "-serial", "stdio", "-monitor", "none",
+		"-drive", fmt.Sprintf("file=%s,format=raw,if=virtio,cache=unsafe", disk), "-kernel", root + "/vmlinuz", "-initrd", root + "/initrd.img",
+		"-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off systemd.mask=serial-getty@ttyS0.service"}
+}
+
+// Run runs a bash script as a systemd service, in a guest with no network card that has copies of
+// this machine's files. It returns the console's text, and fails the test if the script does.
+func Run(t testing.TB, copies map[string]string, script string) string {
+	t.Helper()
+	return RunOnEachBoot(t, copies, script, 1)
+}
+
+// RunOnEachBoot is Run for a guest that boots several times from one disk. Each boot ends as in a power cut.
+func RunOnEachBoot(t testing.TB, copies map[string]string, script string, boots int) (consoles string) {
+	t.Helper()
+	command := prepare(t, copies, map[string]string{"/test.sh": script, "/etc/systemd/system/test.service": unit}, "test.service")
+	for range boots {
+		console := debian.Run(t, slices.Concat([]string{"timeout", "45m"}, command, []string{"-nic", "none", "-no-reboot"})...)
+		if consoles += console; !strings.Contains(console, "guest script ended with 0") {
+			t.Fatalf("the guest's script failed:\n%s", consoles)
+		}
+	}
+	return consoles
+}
+
+// Server boots a guest whose root logs in by a key, at a port of this machine's loopback. It can reach nothing itself.
+func Server(t testing.TB, publicKey string) (port int) {
+	t.Helper()
+	command := prepare(t, nil, map[string]string{
+		"/root/.ssh/authorized_keys":        publicKey,
+		"/etc/hostname":                     "guest\n",
+		"/etc/hosts":                        "127.0.0.1 localhost guest\n",
+		"/etc/resolv.conf":                  "",
+		"/etc/systemd/network/card.network": "[Match]\nName=en* eth*\n[Network]\nAddress=10.0.2.15/24\nGateway=10.0.2.2\n",
+	}, "systemd-networkd.service")
+	if err := loopback.Ports(&port); err != nil {
+		t.Fatal(err)
+	}
+	cmd := exec.Command(command[0], append(command[1:], "-nic", fmt.Sprintf("user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:%d-:22", port))...)
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	return port
+}

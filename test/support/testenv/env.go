@@ -1,0 +1,182 @@
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/kube/client"
+	"slipway.dev/slipway/internal/kube/lifecycle"
+	"slipway.dev/slipway/internal/server"
+	"slipway.dev/slipway/internal/sys/home"
+	"slipway.dev/slipway/test/support/await"
+)
+
+// Env is a namespace of one test's own, with controllers that serve only it.
+type Env struct {
+	T          *testing.T
+	API        *client.Client
+	Kubeconfig string
+	Namespace  string
+	// Server is the controllers that run now.
+	Server *server.Controllers
+	// Agent is the agent that the next server gives new clusters.
+	Agent string
+
+	home   home.Dir
+	extend func(*server.Controllers)
+	clock  skewedClock
+	stop   func()
+}
+
+// skewedClock runs as the real one does, from wherever the test has put it.
+type skewedClock struct{ ahead atomic.Int64 }
+
+func (c *skewedClock) Now() time.Time                  { return time.Now().Add(time.Duration(c.ahead.Load())) }
+func (c *skewedClock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
+
+// Namespace makes a namespace with no controllers.
+func Namespace(t *testing.T) *Env {
+	t.Helper()
+	e := &Env{T: t, Agent: "first", home: home.Dir(t.TempDir())}
+	e.API, e.Kubeconfig = Plane(t)
+	namespace, err := e.API.Kube.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}, metav1.CreateOptions{})
+	e.Must(err)
+	e.Namespace = namespace.Name
+	t.Cleanup(e.Stop)
+	return e
+}
+
+// New makes a namespace and starts its controllers. extend, if not nil, may add drivers before each start.
+func New(t *testing.T, extend func(*server.Controllers)) *Env {
+	t.Helper()
+	e := Namespace(t)
+	e.extend = extend
+	e.Start()
+	return e
+}
+
+// Must fails the test on an error.
+func (e *Env) Must(err error) {
+	e.T.Helper()
+	if err != nil {
+		e.T.Fatal(err)
+	}
+}
+
+// Start starts controllers that remember nothing of any before them.
+func (e *Env) Start() {
+	e.T.Helper()
+	cache, err := release.NewCache(string(e.home) + "/cache")
+	e.Must(err)
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan error, 1)
+	e.Server, err = server.Assemble(ctx, server.Options{Client: e.API, Namespace: e.Namespace, Home: e.home, Cache: cache, Agent: e.Agent, Clock: &e.clock})
+	if err != nil {
+		cancel()
+		e.T.Fatal(err)
+	}
+	if e.extend != nil {
+		e.extend(e.Server)
+	}
+	go func(c *server.Controllers) { ended <- c.Run(ctx) }(e.Server)
+	e.stop = func() {
+		cancel()
+		e.Must(<-ended)
+	}
+	await.Nil(e.T, func() error {
+		if !e.Server.CaughtUp() {
+			return fmt.Errorf("the controllers of %s have not caught up", e.Namespace)
+		}
+		return nil
+	})
+}
+
+// Stop stops the controllers, if they run.
+func (e *Env) Stop() {
+	if stop := e.stop; stop != nil {
+		e.stop = nil
+		stop()
+	}
+}
+
+// Restart stops the controllers and starts new ones.
+func (e *Env) Restart() {
+	e.T.Helper()
+	e.Stop()
+	e.Start()
+}
+
+// Now is the controllers' time.
+func (e *Env) Now() time.Time { return e.clock.Now() }
+
+// Advance moves the controllers' clock on, and lets them act on that.
+func (e *Env) Advance(d time.Duration) {
+	e.T.Helper()
+	e.clock.ahead.Add(int64(d))
+	e.Settle()
+}
+
+// nudge has the handler of every object of a kind run, and returns their versions.
+func nudge[T lifecycle.Object](kind *lifecycle.Kind[T]) (versions string, passes []func() bool) {
+	for _, object := range kind.List() {
+		versions += object.GetResourceVersion() + " "
+		passes = append(passes, kind.Revisit(object.GetNamespace(), object.GetName()))
+	}
+	return versions, passes
+}
+
+// storedVersions returns the versions that the API server has, in the order in which Settle visits the objects.
+func (e *Env) storedVersions() (versions string) {
+	for _, kind := range []string{"Cluster", "ControlPlane", "MachineDeployment", "MachineSet", "Machine"} {
+		list, err := e.Resource(kind).List(e.T.Context(), metav1.ListOptions{})
+		e.Must(err)
+		for _, object := range list.Items {
+			versions += object.GetResourceVersion() + " "
+		}
+	}
+	return versions
+}
+
+// Settle returns once the controllers have seen every write, and every object has had three passes in a row that changed none.
+// After it, a test can assert that something has not happened.
+func (e *Env) Settle() {
+	e.T.Helper()
+	s, last, quiet := e.Server, "", 0
+	await.Nil(e.T, func() error {
+		var all string
+		var passes []func() bool
+		add := func(versions string, more []func() bool) { all, passes = all+versions, append(passes, more...) }
+		add(nudge(s.Clusters))
+		add(nudge(s.ControlPlanes))
+		add(nudge(s.MachineDeployments))
+		add(nudge(s.MachineSets))
+		add(nudge(s.Machines))
+		await.Nil(e.T, func() error {
+			for _, passed := range passes {
+				if !passed() {
+					return fmt.Errorf("a handler in %s has not run", e.Namespace)
+				}
+			}
+			return nil
+		})
+		if quiet++; all != last {
+			last, quiet = all, 0
+		}
+		if quiet < 3 {
+			return fmt.Errorf("the objects in %s keep changing", e.Namespace)
+		}
+		// A cache that has yet to get a write is quiet too.
+		if e.storedVersions() != all {
+			quiet = 0
+			return fmt.Errorf("the caches of %s are behind the API server", e.Namespace)
+		}
+		return nil
+	})
+}
