@@ -166,19 +166,27 @@ func (f facts) addType(key string, t types.Type) {
 	}
 }
 
+// promisedPackages are those that the user docs show. The other packages in pkg/ may change.
+var promisedPackages = []string{
+	"slipway.dev/slipway/pkg/apis/v1",
+	"slipway.dev/slipway/pkg/drivers",
+	"slipway.dev/slipway/pkg/drivers/conformance",
+	"slipway.dev/slipway/pkg/drivers/plugin",
+}
+
 func goFacts(dir string) facts {
-	list := exec.Command("go", "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}", "./pkg/...")
-	list.Dir, list.Stderr = dir, os.Stderr
-	files, f := map[string]string{}, facts{}
+	list := exec.Command("go", append([]string{"list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, promisedPackages...)...)
+	list.Dir = dir
+	list.Stderr = os.Stderr
+	files := map[string]string{}
 	for line := range strings.Lines(string(must(list.Output()))) {
 		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")
 		files[path] = file
 	}
 	from := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(files[path]) })
-	for path := range files {
-		if strings.HasPrefix(path, "slipway.dev/slipway/pkg/") {
-			f.addPackage(must(from.Import(path)))
-		}
+	f := facts{}
+	for _, path := range promisedPackages {
+		f.addPackage(must(from.Import(path)))
 	}
 	maps.DeleteFunc(f, func(_, value string) bool { return strings.Contains(value, internalMark) })
 	return f
