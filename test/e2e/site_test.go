@@ -53,6 +53,9 @@ var packaged = sync.OnceValues(func() (program string, err error) {
 	}
 	cmd := exec.Command("sh", "-ec", `tar -C "$DIST" -xzf "$("$0"/scripts/package)"`, repository)
 	cmd.Env = append(os.Environ(), "DIST="+buildDir)
+	if testing.CoverMode() != "" {
+		cmd.Env = append(cmd.Env, "GOFLAGS="+os.Getenv("GOFLAGS")+" -cover -coverpkg=.,./internal/...,./pkg/... -tags=coverage")
+	}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%w: %s", err, output)
 	}
@@ -76,7 +79,7 @@ type site struct {
 
 func newSite(t *testing.T) *site {
 	t.Helper()
-	prereq.Root(t)
+	prereq.Hosts(t)
 	prereq.Program(t, "nft")
 	prereq.Program(t, "nsenter")
 	s := &site{t: t, dir: t.TempDir(), before: leftovers.Take()}

@@ -17,7 +17,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestConformance(t *testing.T) {
-	prereq.Root(t)
+	prereq.Hosts(t)
 	options := sandbox.Options{Dir: t.TempDir(), BlobDir: t.TempDir(), Isolated: true}
 	conformance.Suite{New: func() drivers.MachineDriver { return sandbox.New(options) }, InvalidConfig: []byte(`{"zone": "z"}`)}.Run(t)
 }

@@ -30,7 +30,7 @@ func must(t *testing.T, err error) {
 
 func newNetwork(t *testing.T, spec NetworkSpec) Network {
 	t.Helper()
-	prereq.Root(t)
+	prereq.Hosts(t)
 	prereq.Program(t, "nsenter")
 	prereq.Program(t, "busybox")
 	before := leftovers.Take()

@@ -33,7 +33,7 @@ func Root(t testing.TB, packages string) string {
 	if _, err := os.Stat(dir); err == nil {
 		return dir
 	}
-	prereq.Root(t)
+	prereq.Hosts(t)
 	// The mirror that this machine's apt uses is known to be within reach.
 	command := []string{prereq.Program(t, "debootstrap"), "--variant=minbase", "--include=" + packages, "bookworm", dir + ".part"}
 	for line := range strings.Lines(Run(t, prereq.Program(t, "apt-get"), "indextargets", "--format", "$(ORIGIN) $(LABEL) $(REPO_URI)")) {

@@ -34,7 +34,7 @@ WantedBy=multi-user.target
 // prepare makes a guest that has copies of this machine's files and some of its own, by their paths there, and returns the command that boots it.
 func prepare(t testing.TB, copies, files map[string]string, enable ...string) []string {
 	t.Helper()
-	prereq.Root(t)
+	prereq.Hosts(t)
 	work := t.TempDir()
 	root, disk := filepath.Join(work, "root"), filepath.Join(work, "disk")
 	debian.Run(t, "cp", "-a", debian.Root(t, packages), root)

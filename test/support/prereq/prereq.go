@@ -8,9 +8,12 @@ import (
 	"testing"
 )
 
-// Root requires the test to run as root.
-func Root(t testing.TB) {
+// Hosts marks a test that creates test hosts or guests, which takes root. scripts/test --short leaves it out.
+func Hosts(t testing.TB) {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("this test needs test hosts; run scripts/test without --short")
+	}
 	if os.Geteuid() != 0 {
 		Missing(t, "root; run sudo scripts/test")
 	}

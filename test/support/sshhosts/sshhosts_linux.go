@@ -52,7 +52,7 @@ type Site struct {
 // New makes an empty network, which is removed when the test ends. The test's TestMain calls sandbox.RunIfChild.
 func New(t *testing.T) *Site {
 	t.Helper()
-	prereq.Root(t)
+	prereq.Hosts(t)
 	for _, program := range []string{"sshd", "ssh-keygen", "sudo", "nsenter"} {
 		prereq.Program(t, program)
 	}
