@@ -2,7 +2,6 @@ package machinegroup
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/text/jsonhash"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -25,21 +25,14 @@ const (
 	annotationInherited = "slipway.dev/inherited"
 )
 
-func digest[T any](value T) string {
-	hash := sha256.New()
-	// The values hold nothing that JSON cannot encode.
-	_ = json.NewEncoder(hash).Encode(value)
-	return fmt.Sprintf("%.4x", hash.Sum(nil))
-}
-
 // Hash identifies the part of a template that only a new machine can take on.
 // The API server sorts a config's keys, so equal configs have equal text.
 func Hash(template v1.MachineTemplate) string {
 	spec := template.Spec
-	return digest([]string{
+	return jsonhash.Of([]string{
 		spec.Driver, string(driverargs.Config(spec.Config)), fmt.Sprint(slices.Sorted(slices.Values(spec.Roles))), spec.Zone,
 		template.Metadata.Annotations[v1.AnnotationRestartedAt] + spec.Bootstrap.Secret,
-	})
+	}).Hex(4)
 }
 
 // CopyInPlace copies the part of a spec that changes without a new machine.
@@ -94,7 +87,7 @@ func inherit(m *v1.Machine, template v1.MachineTemplate) (changed bool) {
 	inPlace.Bootstrap = template.Spec.Bootstrap
 	CopyInPlace(&inPlace, template.Spec)
 	last, next := inherited{}, inherited{
-		Digest: digest(v1.MachineTemplate{Metadata: template.Metadata, Spec: inPlace}),
+		Digest: jsonhash.Of(v1.MachineTemplate{Metadata: template.Metadata, Spec: inPlace}).Hex(4),
 		Labels: slices.Sorted(maps.Keys(template.Metadata.Labels)), Annotations: slices.Sorted(maps.Keys(template.Metadata.Annotations)),
 	}
 	if json.Unmarshal([]byte(m.Annotations[annotationInherited]), &last) == nil && last.Digest == next.Digest {

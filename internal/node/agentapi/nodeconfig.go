@@ -1,11 +1,10 @@
 package agentapi
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"io/fs"
 	"slices"
+
+	"slipway.dev/slipway/internal/text/jsonhash"
 )
 
 // FormatVersion is the version of the NodeConfig format. An agent refuses a newer one.
@@ -132,10 +131,7 @@ func (p NodeConfig) Hash() string {
 			p.Files[i].Content = nil
 		}
 	}
-	digest := sha256.New()
-	// A NodeConfig holds nothing that JSON cannot encode, and a hash never fails to write.
-	_ = json.NewEncoder(digest).Encode(p)
-	return hex.EncodeToString(digest.Sum(nil))
+	return jsonhash.Of(p).String()
 }
 
 // Blobs lists the digests that a host needs for the plan.

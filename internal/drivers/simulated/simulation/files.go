@@ -1,13 +1,13 @@
 package simulation
 
 import (
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"slipway.dev/slipway/internal/text/jsonhash"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -23,25 +23,16 @@ type machineFile struct {
 	Node *corev1.Node `json:"node,omitempty"`
 }
 
-type fingerprint [sha256.Size]byte
-
-func fingerprintOf[T any](state T) (sum fingerprint) {
-	hash := sha256.New()
-	_ = json.NewEncoder(hash).Encode(state)
-	hash.Sum(sum[:0])
-	return sum
-}
-
 // fingerprint lets the count of plans stand for the plan, which is large.
-func (f machineFile) fingerprint() fingerprint {
+func (f machineFile) fingerprint() jsonhash.Digest {
 	f.NodeConfig = nil
-	return fingerprintOf(f)
+	return jsonhash.Of(f)
 }
 
 func (w *World) read() error {
 	err := readAll(filepath.Join(w.dir, "clusters"), func(c *Cluster) {
 		c.Machines = map[string]*Machine{}
-		w.clusters[c.Ref.ID] = &guarded{Cluster: c, written: map[string]fingerprint{"": fingerprintOf(c)}}
+		w.clusters[c.Ref.ID] = &guarded{Cluster: c, written: map[string]jsonhash.Digest{"": jsonhash.Of(c)}}
 	})
 	err = errors.Join(err, readAll(filepath.Join(w.dir, "machines"), func(f machineFile) {
 		if c := w.clusters[f.Cluster.ID]; c != nil {
@@ -87,7 +78,7 @@ func (w *World) save(c *guarded, ids []string) (err error) {
 	path, wanted := filepath.Join(w.dir, "clusters", c.Ref.ID+".json"), len(c.Machines) > 0 || c.Hosted
 	// A machine without its cluster would not be read, so that comes first and goes last.
 	if wanted {
-		err = keep(c, "", path, own, fingerprintOf(own))
+		err = keep(c, "", path, own, jsonhash.Of(own))
 	}
 	for _, id := range ids {
 		path := filepath.Join(w.dir, "machines", id+".json")
@@ -104,7 +95,7 @@ func (w *World) save(c *guarded, ids []string) (err error) {
 	return err
 }
 
-func keep[T any](c *guarded, id, path string, state T, now fingerprint) error {
+func keep[T any](c *guarded, id, path string, state T, now jsonhash.Digest) error {
 	was, exists := c.written[id]
 	if was == now {
 		return nil

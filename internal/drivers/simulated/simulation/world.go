@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"slipway.dev/slipway/internal/text/jsonhash"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
@@ -42,7 +44,7 @@ type guarded struct {
 	sync.Mutex
 	*Cluster
 	// written maps the ID of each machine, and "" for the cluster, to what its file holds.
-	written map[string]fingerprint
+	written map[string]jsonhash.Digest
 }
 
 // Cluster is one simulated cluster.
@@ -148,7 +150,7 @@ func (w *World) find(ref drivers.Ref, create bool) (*guarded, error) {
 	case c == nil && !create:
 		return nil, fmt.Errorf("simulated cluster %s: %w", ref, drivers.ErrNotFound)
 	case c == nil:
-		c = &guarded{written: map[string]fingerprint{}, Cluster: &Cluster{
+		c = &guarded{written: map[string]jsonhash.Digest{}, Cluster: &Cluster{
 			named: map[string]*Machine{},
 			Ref:   ref, Machines: map[string]*Machine{}, Nodes: map[string]*corev1.Node{}, Objects: map[string]workload.ObjectRef{},
 		}}
