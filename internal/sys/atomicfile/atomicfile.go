@@ -1,5 +1,7 @@
-// Package atomicfile replaces files so that a reader, or a process started
-// after a crash, sees the old content or the new and never a part of either.
+// Package atomicfile replaces files durably: after a crash or a power failure, a file has its old content or its new content.
+//
+// It calls renameio, whose defaults do not suit keys and state. By default renameio keeps the mode of an existing file,
+// applies the umask, writes to $TMPDIR (where the file gets that directory's SELinux label), and never syncs the directory.
 package atomicfile
 
 import (
@@ -10,37 +12,36 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/google/renameio/v2"
 )
 
-// Write replaces the file at path. Its directory must exist.
+// Write replaces the file or symbolic link at path with a file of exactly the given mode. The directory must exist.
 func Write(path string, content []byte, mode fs.FileMode) error {
 	return WriteFrom(path, bytes.NewReader(content), mode)
 }
 
-// WriteFrom replaces the file at path with all that r yields. If r fails, the
-// old file stays.
+// WriteFrom is like Write but reads the content from r. If reading fails, the old file stays.
 func WriteFrom(path string, r io.Reader, mode fs.FileMode) error {
-	dir := filepath.Dir(path)
-	tmp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*")
-	if err != nil {
+	if err := replace(path, r, mode); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	_, err = io.Copy(tmp, r)
-	err = errors.Join(err, tmp.Chmod(mode), tmp.Sync(), tmp.Close())
-	if err == nil {
-		err = os.Rename(tmp.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(tmp.Name())
-		return fmt.Errorf("write %s: %w", path, err)
-	}
-	return syncDir(dir)
-}
-
-func syncDir(dir string) error {
-	d, err := os.Open(dir)
+	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
-	return errors.Join(d.Sync(), d.Close())
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+func replace(path string, r io.Reader, mode fs.FileMode) error {
+	file, err := renameio.TempFile(filepath.Dir(path), path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Cleanup() }()
+	_, err = io.Copy(file, r)
+	if err = errors.Join(err, file.Chmod(mode)); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
 }

@@ -4,6 +4,8 @@ package naming
 import (
 	"fmt"
 	"strings"
+
+	"github.com/agnivade/levenshtein"
 )
 
 // longest bounds the work: no known name is near a word this long.
@@ -17,7 +19,8 @@ func Suggest(word string, known []string) string {
 	plain := strings.NewReplacer("-", "", "_", "").Replace
 	best, limit := "", max(2, len(word)/3)
 	for _, name := range known {
-		if d := distance(plain(strings.ToLower(word)), plain(strings.ToLower(name))); d <= limit && d < len(name) {
+		d := levenshtein.ComputeDistance(plain(strings.ToLower(word)), plain(strings.ToLower(name)))
+		if d <= limit && d < len(name) {
 			best, limit = name, d-1
 		}
 	}
@@ -25,23 +28,4 @@ func Suggest(word string, known []string) string {
 		return ""
 	}
 	return fmt.Sprintf("; did you mean %q?", best)
-}
-
-// distance counts the letters to add, drop or change.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }
