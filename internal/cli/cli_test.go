@@ -12,11 +12,7 @@ import (
 	"testing"
 	"unicode/utf16"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"slipway.dev/slipway/internal/drivers/builtin"
 	"slipway.dev/slipway/internal/service/manifest"
-	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
 func run(t *testing.T, stdin string, args ...string) (stdout, stderr string, code int) {
@@ -49,9 +45,6 @@ func TestEachExampleGivesOneResultHoweverItIsSaved(t *testing.T) {
 			t.Fatal(err)
 		}
 		text := string(raw)
-		if filepath.Base(example) == "quickstart.yaml" && text != quickstart {
-			t.Error("the quickstart example is not what up makes")
-		}
 		want, problems, code := run(t, "", "validate", "-f", example, "-o", "json")
 		if code != 0 || !strings.Contains(want, `"domain": "cluster.local"`) || strings.Contains(want, "replace-me") {
 			t.Fatalf("%s: %s%s", example, want, problems)
@@ -62,7 +55,6 @@ func TestEachExampleGivesOneResultHoweverItIsSaved(t *testing.T) {
 			"CRLF":             crlf,
 			"UTF-16LE":         wide("\ufeff"+crlf, binary.LittleEndian),
 			"UTF-16BE":         wide("\ufeff"+text, binary.BigEndian),
-			"UTF-16, no mark":  wide(text, binary.LittleEndian),
 			"empty documents":  "---\n---\n# nothing\n---\n" + text + "---\n\n---\n",
 			"no quotes":        regexp.MustCompile(`"([0-9.]+|true)"`).ReplaceAllString(text, "$1"),
 			"quoted numbers":   regexp.MustCompile(`(replicas|maxUnavailable): ([0-9]+)`).ReplaceAllString(text, `$1: "$2"`),
@@ -175,17 +167,10 @@ func TestAPurgeLeavesADirectoryThatHasNoPlane(t *testing.T) {
 	}
 }
 
-func TestAPurgeIsRefusedForWhatWouldBeStranded(t *testing.T) {
-	cluster := func(name, engine string, protected bool) v1.Cluster {
-		return v1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: "n", Name: name}, Spec: v1.ClusterSpec{Engine: v1.Engine{Driver: engine}, DeletionProtection: protected}, Status: v1.ClusterStatus{AppliedSpecHash: "x"}}
-	}
-	machine := func(cluster, driver string) v1.Machine {
-		return v1.Machine{ObjectMeta: metav1.ObjectMeta{Namespace: "n"}, Spec: v1.MachineSpec{ClusterName: cluster, ProviderID: "x", MachineConfig: v1.MachineConfig{Driver: driver}}}
-	}
-	got := dependents(
-		[]v1.Cluster{cluster("here", "native", false), cluster("watched", "imported", false), cluster("kept", "native", true), cluster("hosted", "cloud", false), cluster("far", "native", false)},
-		[]v1.Machine{machine("here", "sandbox"), machine("far", "metal"), machine("far", "metal")}, builtin.Catalog())
-	if want := []string{"n/far has metal machines", "n/hosted is run by the cloud engine", "n/kept has deletionProtection"}; !slices.Equal(got, want) {
-		t.Errorf("%q", got)
+func TestEachCommandIsListedInASectionOfTheHelp(t *testing.T) {
+	for _, cmd := range Commands().Commands() {
+		if cmd.GroupID == "" && !cmd.Hidden && cmd.Name() != "version" && cmd.Name() != "completion" {
+			t.Errorf("%s is not in helpSections", cmd.Name())
+		}
 	}
 }

@@ -94,6 +94,9 @@ func (s *Service) RetryMachines(ctx context.Context, namespace, cluster string) 
 	return err
 }
 
+// Paused reports whether a Cluster, or the given part of it, is paused. Either may be nil.
+func Paused(cluster *v1.Cluster, part metav1.Object) bool { return policy.Paused(cluster, part) }
+
 // refusePaused keeps a request from lying in wait until the pause is lifted.
 func refusePaused(cluster *v1.Cluster) error {
 	if policy.Paused(cluster, nil) {

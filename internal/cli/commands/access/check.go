@@ -1,0 +1,98 @@
+package access
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"slipway.dev/slipway/internal/cli/await"
+	"slipway.dev/slipway/internal/cli/check"
+	"slipway.dev/slipway/internal/drivers/agentdial"
+	"slipway.dev/slipway/internal/drivers/join"
+	"slipway.dev/slipway/internal/kube/workload"
+	"slipway.dev/slipway/internal/node/balancer"
+	"slipway.dev/slipway/internal/service"
+	"slipway.dev/slipway/internal/sys/loopback"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+// route points a config at a local port that leads through SSH, if that is how the cluster's control plane is reached.
+func (c commands) route(ctx context.Context, cluster *v1.Cluster, config *rest.Config) error {
+	to, err := c.flags.Connect()
+	if err != nil {
+		return err
+	}
+	list, err := to.Machines(cluster.Namespace).List(ctx, metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + cluster.Name})
+	if err != nil {
+		return err
+	}
+	var machines []*v1.Machine
+	for i, m := range list.Items {
+		// Tunnels end in the server.
+		if m.Spec.Driver != join.Name {
+			machines = append(machines, &list.Items[i])
+		}
+	}
+	registry, err := service.Drivers(ctx, to.Client, "")
+	if err != nil {
+		return err
+	}
+	dial := agentdial.API(registry, machines)
+	if dial == nil || cluster.Spec.Endpoint != nil && cluster.Spec.Endpoint.Host != "" {
+		return nil
+	}
+	listener, err := loopback.Listen(0)
+	if err != nil {
+		return err
+	}
+	lb := &balancer.Balancer{DialTimeout: time.Minute, Dial: func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx) }}
+	lb.Set([]string{cluster.Name}, nil)
+	go lb.Serve(ctx, listener)
+	config.Host, config.ServerName, config.Dial = "https://"+listener.Addr().String(), "kubernetes", nil
+	return nil
+}
+
+func (c commands) check() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check NAME",
+		Short: "Prove that a cluster works: pods, logs, exec, DNS and a Service across nodes",
+		Args:  cobra.ExactArgs(1), ValidArgsFunction: c.flags.CompleteCluster,
+	}
+	limited := await.TimeoutFlag(cmd, 3*time.Minute)
+	image := cmd.Flags().String("image", "", "an image that has busybox, for a cluster that Slipway did not make")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		ctx, cancel := limited()
+		defer cancel()
+		to, cluster, err := c.flags.FindCluster(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		kubeconfig, err := service.StoredKubeconfig(ctx, to.Client, cluster)
+		if err != nil {
+			return err
+		}
+		for _, config := range append(cluster.Spec.Machines(), v1.MachineConfig{Driver: cluster.Spec.Engine.Driver}) {
+			if config.Driver == "simulated" {
+				return fmt.Errorf("cluster %s is simulated, and so runs no pod", cluster.Name)
+			}
+		}
+		config, err := workload.Config(kubeconfig)
+		if err != nil {
+			return err
+		}
+		if err := c.route(ctx, cluster, config); err != nil {
+			return err
+		}
+		if err := check.Run(ctx, check.Options{Config: config, Domain: cluster.Spec.Network.Domain, Image: *image, Step: c.ui.Steps.Run}); err != nil {
+			return err
+		}
+		c.ui.Say("Cluster %s passed every check.", cluster.Name)
+		return nil
+	}
+	return cmd
+}

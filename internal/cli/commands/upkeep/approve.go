@@ -1,0 +1,49 @@
+package upkeep
+
+import (
+	"github.com/spf13/cobra"
+
+	"slipway.dev/slipway/internal/cli/await"
+	"slipway.dev/slipway/internal/cli/consent"
+	"slipway.dev/slipway/internal/service"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+)
+
+func (c commands) approve() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "approve NAME [HASH]",
+		Short: "Let the plan that a cluster holds be carried out",
+		Long:  "Let the plan that a cluster holds be carried out. With a hash, only if it is still that plan.",
+		Args:  cobra.RangeArgs(1, 2), ValidArgsFunction: c.flags.CompleteCluster,
+	}
+	c.ui.YesFlag(cmd)
+	limited, wait := await.TimeoutFlag(cmd, await.LongTimeout), cmd.Flags().Bool("wait", false, "wait until the cluster is ready")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		ctx, cancel := limited()
+		defer cancel()
+		to, cluster, err := c.flags.SeenCluster(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		plan, err := service.HeldPlan(cluster, append(args, "")[1])
+		if err != nil {
+			return err
+		}
+		consent.ShowPlan(c.ui.Stderr, &v1.Plan{Actions: plan.Actions})
+		if err := c.ui.Confirm(ctx, c.ui.Yes || len(args) == 2, "Approve this?"); err != nil {
+			return err
+		}
+		// The plan may have changed while the question was open.
+		if cluster, err = to.Service().Cluster(ctx, cluster.Namespace, cluster.Name); err != nil {
+			return err
+		}
+		if _, err := to.Service().Approve(ctx, cluster, plan.Hash); err != nil {
+			return err
+		}
+		if c.ui.Say("cluster/%s: plan %s approved", cluster.Name, plan.Hash); !*wait {
+			return nil
+		}
+		return c.wait.Cluster(ctx, to, cluster.Namespace, cluster.Name)
+	}
+	return cmd
+}
