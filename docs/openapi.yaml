@@ -87,9 +87,8 @@ components:
       - name
       type: object
     Cluster:
-      description: |-
-        Cluster is a Kubernetes cluster that Slipway creates, changes and deletes.
-        Whoever may edit it has root on its nodes.
+      description: Cluster is a Kubernetes cluster that Slipway creates, updates and
+        deletes. Anyone who can edit it has root access to its nodes.
       properties:
         apiVersion:
           type: string
@@ -99,22 +98,23 @@ components:
           $ref: '#/components/schemas/Metadata'
         spec:
           default: {}
-          description: The cluster as it should be.
+          description: The desired state of the cluster.
           properties:
             addons:
               description: |-
-                Manifests and charts kept applied in the cluster. Objects that leave this list are deleted,
-                unless they hold data or existed before they were listed.
+                Manifests and Helm charts that are kept applied in the cluster. Objects that are removed from this list are pruned, unless they hold
+                data or existed before they were listed.
               items:
-                description: Addon is a set of Kubernetes objects kept applied in
-                  a cluster.
+                description: Addon is a set of Kubernetes objects that are kept applied
+                  in a cluster.
                 properties:
                   chart:
-                    description: A Helm chart that yields the objects.
+                    description: A Helm chart that is rendered to produce the objects.
                     properties:
                       apiVersions:
-                        description: APIs that the chart is told the cluster has,
-                          beside Kubernetes' stable ones, as in monitoring.coreos.com/v1.
+                        description: API versions to add to .Capabilities.APIVersions,
+                          in addition to the stable Kubernetes APIs. For example,
+                          monitoring.coreos.com/v1.
                         items:
                           maxLength: 253
                           type: string
@@ -133,15 +133,15 @@ components:
                         pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._]*$
                         type: string
                       namespace:
-                        description: The release's namespace in the cluster, which
-                          is made if it is missing and never deleted. default if left
-                          out.
+                        description: The release's namespace in the cluster. It is
+                          created if it is missing, and never deleted. Defaults to
+                          "default".
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                         type: string
                       repository:
                         description: The https:// URL of a chart repository, or the
-                          oci:// one of a path in a registry.
+                          oci:// URL of a path in a registry.
                         maxLength: 2048
                         minLength: 1
                         type: string
@@ -152,7 +152,7 @@ components:
                         minLength: 1
                         type: string
                       sha256:
-                        description: The checksum that the archive must have.
+                        description: The SHA-256 checksum that the archive must have.
                         pattern: ^[0-9a-f]{64}$
                         type: string
                       url:
@@ -165,9 +165,9 @@ components:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       valuesSecret:
-                        description: A Secret of type slipway.dev/addon in this namespace
-                          whose values, in the order of their keys, are values files.
-                          They override values.
+                        description: |-
+                          A Secret of type slipway.dev/addon in this namespace. Each of its entries is a values file. They are merged in key order, and override
+                          values.
                         maxLength: 253
                         type: string
                       version:
@@ -177,24 +177,24 @@ components:
                         type: string
                     type: object
                     x-kubernetes-validations:
-                    - message: give one of repository, url and secret
+                    - message: specify exactly one of repository, url and secret
                       rule: '[has(self.repository), has(self.url), has(self.secret)].exists_one(given,
                         given)'
-                    - message: repository, name and version go together
+                    - message: repository, name and version must be specified together
                       rule: has(self.repository) == has(self.name) && has(self.repository)
                         == has(self.version)
                   manifest:
                     description: The objects, as YAML documents.
                     type: string
                   name:
-                    description: The addon's name, unique in the cluster.
+                    description: The add-on's name, unique in the cluster.
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   secret:
                     description: |-
-                      A Secret of type slipway.dev/addon in this namespace whose values, in the
-                      order of their keys, are the manifest. Use it for objects that hold credentials.
+                      A Secret of type slipway.dev/addon in this namespace whose values, in key order, form the manifest. Use it for objects that hold
+                      credentials.
                     maxLength: 253
                     type: string
                 required:
@@ -210,26 +210,25 @@ components:
               - name
               x-kubernetes-list-type: map
             agentVersion:
-              description: |-
-                The version or SHA-256 of the node agent. Empty means the agent that is
-                applied, else the server's own.
+              description: The version or SHA-256 of the node agent. If empty, an
+                existing cluster keeps its applied agent and a new one uses the server's.
               maxLength: 128
               type: string
             approval:
-              description: With Manual, a disruptive change waits until its plan is
-                approved. Automatic if left out.
+              description: If Manual, a disruptive change waits until its plan is
+                approved. Defaults to Automatic.
               enum:
               - Automatic
               - Manual
               type: string
             cloudProvider:
-              description: With external, Nodes wait for a cloud controller manager
-                that you install. It cannot change once the cluster exists.
+              description: If external, Nodes wait for a cloud controller manager
+                that you install. It cannot be changed once the cluster exists.
               enum:
               - external
               type: string
             components:
-              description: Extra settings for the programs that make up Kubernetes.
+              description: Extra settings for the Kubernetes components.
               properties:
                 apiServer:
                   description: kube-apiserver.
@@ -237,24 +236,23 @@ components:
                     args:
                       additionalProperties:
                         type: string
-                      description: |-
-                        Command-line flags by name, without leading dashes. They replace Slipway's
-                        own flags of the same name.
+                      description: Command-line flags by name, without leading dashes.
+                        They override Slipway's flags of the same name.
                       maxProperties: 256
                       type: object
                     configPatch:
                       description: |-
-                        Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                        into Slipway's. Mappings merge, other values replace, and null removes.
+                        A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                        none. Maps are merged, other values are replaced, and null removes a key.
                       maxLength: 65536
                       type: string
                     disabled:
-                      description: 'Only for kubeProxy and dns in spec.components:
-                        does not run it, so that you can bring your own.'
+                      description: Disables the component, so that you can run your
+                        own. Valid only for kubeProxy and dns in spec.components.
                       type: boolean
                     env:
-                      description: Environment variables. They replace Slipway's own
-                        of the same name.
+                      description: Environment variables. They override Slipway's
+                        variables of the same name.
                       items:
                         description: EnvVar is an environment variable of a component.
                         properties:
@@ -264,12 +262,12 @@ components:
                             pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                             type: string
                           value:
-                            description: 'The value, as it is: nothing in it is expanded.'
+                            description: The literal value. Nothing in it is expanded.
                             maxLength: 32768
                             type: string
                           valueFrom:
-                            description: Where to read the value from. Line ends at
-                              its end are dropped.
+                            description: Where to read the value from. Trailing newlines
+                              are removed.
                             properties:
                               configMapKeyRef:
                                 description: 'A key of a ConfigMap in this namespace
@@ -326,13 +324,13 @@ components:
                       - name
                       x-kubernetes-list-type: map
                     pin:
-                      description: A build to run in place of the release's.
+                      description: A binary to run instead of the one in the release.
                       properties:
                         architectures:
-                          description: The builds for machines of an architecture
-                            that url is not for.
+                          description: The binaries for machines whose architecture
+                            differs from that of url.
                           items:
-                            description: ArchitectureDownload is a pinned build for
+                            description: ArchitectureDownload is a pinned binary for
                               one architecture.
                             properties:
                               name:
@@ -342,12 +340,13 @@ components:
                                 - arm64
                                 type: string
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
@@ -362,17 +361,17 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         sha256:
-                          description: The SHA-256 of what is at the URL.
+                          description: The SHA-256 checksum of the file at the URL.
                           pattern: ^[0-9a-fA-F]{64}$
                           type: string
                         url:
-                          description: The https:// or http:// URL of the program,
-                            or of a tar archive that holds it.
+                          description: The https:// or http:// URL of the binary,
+                            or of a tar archive that contains it.
                           maxLength: 2048
                           minLength: 1
                           type: string
                         version:
-                          description: The version of that build, such as v2.1.6.
+                          description: The binary's version, such as v2.1.6.
                           maxLength: 64
                           minLength: 1
                           type: string
@@ -383,8 +382,8 @@ components:
                       type: object
                       x-kubernetes-map-type: atomic
                     removeArgs:
-                      description: Names of flags to leave out that Slipway would
-                        give, or, in a pool, that spec.components gives.
+                      description: Names of flags to omit that Slipway would otherwise
+                        set. In a pool, it can also name flags from spec.components.
                       items:
                         maxLength: 253
                         type: string
@@ -392,10 +391,10 @@ components:
                       type: array
                       x-kubernetes-list-type: set
                     repeatedArgs:
-                      description: Flags that are given several times. They too replace
-                        Slipway's own of the same name.
+                      description: Flags that are passed several times. They override
+                        Slipway's flags of the same name.
                       items:
-                        description: RepeatedArg is a flag that is given once for
+                        description: RepeatedArg is a flag that is passed once for
                           each of several values.
                         properties:
                           name:
@@ -428,24 +427,23 @@ components:
                     args:
                       additionalProperties:
                         type: string
-                      description: |-
-                        Command-line flags by name, without leading dashes. They replace Slipway's
-                        own flags of the same name.
+                      description: Command-line flags by name, without leading dashes.
+                        They override Slipway's flags of the same name.
                       maxProperties: 256
                       type: object
                     configPatch:
                       description: |-
-                        Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                        into Slipway's. Mappings merge, other values replace, and null removes.
+                        A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                        none. Maps are merged, other values are replaced, and null removes a key.
                       maxLength: 65536
                       type: string
                     disabled:
-                      description: 'Only for kubeProxy and dns in spec.components:
-                        does not run it, so that you can bring your own.'
+                      description: Disables the component, so that you can run your
+                        own. Valid only for kubeProxy and dns in spec.components.
                       type: boolean
                     env:
-                      description: Environment variables. They replace Slipway's own
-                        of the same name.
+                      description: Environment variables. They override Slipway's
+                        variables of the same name.
                       items:
                         description: EnvVar is an environment variable of a component.
                         properties:
@@ -455,12 +453,12 @@ components:
                             pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                             type: string
                           value:
-                            description: 'The value, as it is: nothing in it is expanded.'
+                            description: The literal value. Nothing in it is expanded.
                             maxLength: 32768
                             type: string
                           valueFrom:
-                            description: Where to read the value from. Line ends at
-                              its end are dropped.
+                            description: Where to read the value from. Trailing newlines
+                              are removed.
                             properties:
                               configMapKeyRef:
                                 description: 'A key of a ConfigMap in this namespace
@@ -517,13 +515,13 @@ components:
                       - name
                       x-kubernetes-list-type: map
                     pin:
-                      description: A build to run in place of the release's.
+                      description: A binary to run instead of the one in the release.
                       properties:
                         architectures:
-                          description: The builds for machines of an architecture
-                            that url is not for.
+                          description: The binaries for machines whose architecture
+                            differs from that of url.
                           items:
-                            description: ArchitectureDownload is a pinned build for
+                            description: ArchitectureDownload is a pinned binary for
                               one architecture.
                             properties:
                               name:
@@ -533,12 +531,13 @@ components:
                                 - arm64
                                 type: string
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
@@ -553,17 +552,17 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         sha256:
-                          description: The SHA-256 of what is at the URL.
+                          description: The SHA-256 checksum of the file at the URL.
                           pattern: ^[0-9a-fA-F]{64}$
                           type: string
                         url:
-                          description: The https:// or http:// URL of the program,
-                            or of a tar archive that holds it.
+                          description: The https:// or http:// URL of the binary,
+                            or of a tar archive that contains it.
                           maxLength: 2048
                           minLength: 1
                           type: string
                         version:
-                          description: The version of that build, such as v2.1.6.
+                          description: The binary's version, such as v2.1.6.
                           maxLength: 64
                           minLength: 1
                           type: string
@@ -574,8 +573,8 @@ components:
                       type: object
                       x-kubernetes-map-type: atomic
                     removeArgs:
-                      description: Names of flags to leave out that Slipway would
-                        give, or, in a pool, that spec.components gives.
+                      description: Names of flags to omit that Slipway would otherwise
+                        set. In a pool, it can also name flags from spec.components.
                       items:
                         maxLength: 253
                         type: string
@@ -583,10 +582,10 @@ components:
                       type: array
                       x-kubernetes-list-type: set
                     repeatedArgs:
-                      description: Flags that are given several times. They too replace
-                        Slipway's own of the same name.
+                      description: Flags that are passed several times. They override
+                        Slipway's flags of the same name.
                       items:
-                        description: RepeatedArg is a flag that is given once for
+                        description: RepeatedArg is a flag that is passed once for
                           each of several values.
                         properties:
                           name:
@@ -619,24 +618,23 @@ components:
                     args:
                       additionalProperties:
                         type: string
-                      description: |-
-                        Command-line flags by name, without leading dashes. They replace Slipway's
-                        own flags of the same name.
+                      description: Command-line flags by name, without leading dashes.
+                        They override Slipway's flags of the same name.
                       maxProperties: 256
                       type: object
                     configPatch:
                       description: |-
-                        Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                        into Slipway's. Mappings merge, other values replace, and null removes.
+                        A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                        none. Maps are merged, other values are replaced, and null removes a key.
                       maxLength: 65536
                       type: string
                     disabled:
-                      description: 'Only for kubeProxy and dns in spec.components:
-                        does not run it, so that you can bring your own.'
+                      description: Disables the component, so that you can run your
+                        own. Valid only for kubeProxy and dns in spec.components.
                       type: boolean
                     env:
-                      description: Environment variables. They replace Slipway's own
-                        of the same name.
+                      description: Environment variables. They override Slipway's
+                        variables of the same name.
                       items:
                         description: EnvVar is an environment variable of a component.
                         properties:
@@ -646,12 +644,12 @@ components:
                             pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                             type: string
                           value:
-                            description: 'The value, as it is: nothing in it is expanded.'
+                            description: The literal value. Nothing in it is expanded.
                             maxLength: 32768
                             type: string
                           valueFrom:
-                            description: Where to read the value from. Line ends at
-                              its end are dropped.
+                            description: Where to read the value from. Trailing newlines
+                              are removed.
                             properties:
                               configMapKeyRef:
                                 description: 'A key of a ConfigMap in this namespace
@@ -708,13 +706,13 @@ components:
                       - name
                       x-kubernetes-list-type: map
                     pin:
-                      description: A build to run in place of the release's.
+                      description: A binary to run instead of the one in the release.
                       properties:
                         architectures:
-                          description: The builds for machines of an architecture
-                            that url is not for.
+                          description: The binaries for machines whose architecture
+                            differs from that of url.
                           items:
-                            description: ArchitectureDownload is a pinned build for
+                            description: ArchitectureDownload is a pinned binary for
                               one architecture.
                             properties:
                               name:
@@ -724,12 +722,13 @@ components:
                                 - arm64
                                 type: string
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
@@ -744,17 +743,17 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         sha256:
-                          description: The SHA-256 of what is at the URL.
+                          description: The SHA-256 checksum of the file at the URL.
                           pattern: ^[0-9a-fA-F]{64}$
                           type: string
                         url:
-                          description: The https:// or http:// URL of the program,
-                            or of a tar archive that holds it.
+                          description: The https:// or http:// URL of the binary,
+                            or of a tar archive that contains it.
                           maxLength: 2048
                           minLength: 1
                           type: string
                         version:
-                          description: The version of that build, such as v2.1.6.
+                          description: The binary's version, such as v2.1.6.
                           maxLength: 64
                           minLength: 1
                           type: string
@@ -765,8 +764,8 @@ components:
                       type: object
                       x-kubernetes-map-type: atomic
                     removeArgs:
-                      description: Names of flags to leave out that Slipway would
-                        give, or, in a pool, that spec.components gives.
+                      description: Names of flags to omit that Slipway would otherwise
+                        set. In a pool, it can also name flags from spec.components.
                       items:
                         maxLength: 253
                         type: string
@@ -774,10 +773,10 @@ components:
                       type: array
                       x-kubernetes-list-type: set
                     repeatedArgs:
-                      description: Flags that are given several times. They too replace
-                        Slipway's own of the same name.
+                      description: Flags that are passed several times. They override
+                        Slipway's flags of the same name.
                       items:
-                        description: RepeatedArg is a flag that is given once for
+                        description: RepeatedArg is a flag that is passed once for
                           each of several values.
                         properties:
                           name:
@@ -810,24 +809,23 @@ components:
                     args:
                       additionalProperties:
                         type: string
-                      description: |-
-                        Command-line flags by name, without leading dashes. They replace Slipway's
-                        own flags of the same name.
+                      description: Command-line flags by name, without leading dashes.
+                        They override Slipway's flags of the same name.
                       maxProperties: 256
                       type: object
                     configPatch:
                       description: |-
-                        Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                        into Slipway's. Mappings merge, other values replace, and null removes.
+                        A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                        none. Maps are merged, other values are replaced, and null removes a key.
                       maxLength: 65536
                       type: string
                     disabled:
-                      description: 'Only for kubeProxy and dns in spec.components:
-                        does not run it, so that you can bring your own.'
+                      description: Disables the component, so that you can run your
+                        own. Valid only for kubeProxy and dns in spec.components.
                       type: boolean
                     env:
-                      description: Environment variables. They replace Slipway's own
-                        of the same name.
+                      description: Environment variables. They override Slipway's
+                        variables of the same name.
                       items:
                         description: EnvVar is an environment variable of a component.
                         properties:
@@ -837,12 +835,12 @@ components:
                             pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                             type: string
                           value:
-                            description: 'The value, as it is: nothing in it is expanded.'
+                            description: The literal value. Nothing in it is expanded.
                             maxLength: 32768
                             type: string
                           valueFrom:
-                            description: Where to read the value from. Line ends at
-                              its end are dropped.
+                            description: Where to read the value from. Trailing newlines
+                              are removed.
                             properties:
                               configMapKeyRef:
                                 description: 'A key of a ConfigMap in this namespace
@@ -899,13 +897,13 @@ components:
                       - name
                       x-kubernetes-list-type: map
                     pin:
-                      description: A build to run in place of the release's.
+                      description: A binary to run instead of the one in the release.
                       properties:
                         architectures:
-                          description: The builds for machines of an architecture
-                            that url is not for.
+                          description: The binaries for machines whose architecture
+                            differs from that of url.
                           items:
-                            description: ArchitectureDownload is a pinned build for
+                            description: ArchitectureDownload is a pinned binary for
                               one architecture.
                             properties:
                               name:
@@ -915,12 +913,13 @@ components:
                                 - arm64
                                 type: string
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
@@ -935,17 +934,17 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         sha256:
-                          description: The SHA-256 of what is at the URL.
+                          description: The SHA-256 checksum of the file at the URL.
                           pattern: ^[0-9a-fA-F]{64}$
                           type: string
                         url:
-                          description: The https:// or http:// URL of the program,
-                            or of a tar archive that holds it.
+                          description: The https:// or http:// URL of the binary,
+                            or of a tar archive that contains it.
                           maxLength: 2048
                           minLength: 1
                           type: string
                         version:
-                          description: The version of that build, such as v2.1.6.
+                          description: The binary's version, such as v2.1.6.
                           maxLength: 64
                           minLength: 1
                           type: string
@@ -956,8 +955,8 @@ components:
                       type: object
                       x-kubernetes-map-type: atomic
                     removeArgs:
-                      description: Names of flags to leave out that Slipway would
-                        give, or, in a pool, that spec.components gives.
+                      description: Names of flags to omit that Slipway would otherwise
+                        set. In a pool, it can also name flags from spec.components.
                       items:
                         maxLength: 253
                         type: string
@@ -965,10 +964,10 @@ components:
                       type: array
                       x-kubernetes-list-type: set
                     repeatedArgs:
-                      description: Flags that are given several times. They too replace
-                        Slipway's own of the same name.
+                      description: Flags that are passed several times. They override
+                        Slipway's flags of the same name.
                       items:
-                        description: RepeatedArg is a flag that is given once for
+                        description: RepeatedArg is a flag that is passed once for
                           each of several values.
                         properties:
                           name:
@@ -1001,24 +1000,23 @@ components:
                     args:
                       additionalProperties:
                         type: string
-                      description: |-
-                        Command-line flags by name, without leading dashes. They replace Slipway's
-                        own flags of the same name.
+                      description: Command-line flags by name, without leading dashes.
+                        They override Slipway's flags of the same name.
                       maxProperties: 256
                       type: object
                     configPatch:
                       description: |-
-                        Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                        into Slipway's. Mappings merge, other values replace, and null removes.
+                        A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                        none. Maps are merged, other values are replaced, and null removes a key.
                       maxLength: 65536
                       type: string
                     disabled:
-                      description: 'Only for kubeProxy and dns in spec.components:
-                        does not run it, so that you can bring your own.'
+                      description: Disables the component, so that you can run your
+                        own. Valid only for kubeProxy and dns in spec.components.
                       type: boolean
                     env:
-                      description: Environment variables. They replace Slipway's own
-                        of the same name.
+                      description: Environment variables. They override Slipway's
+                        variables of the same name.
                       items:
                         description: EnvVar is an environment variable of a component.
                         properties:
@@ -1028,12 +1026,12 @@ components:
                             pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                             type: string
                           value:
-                            description: 'The value, as it is: nothing in it is expanded.'
+                            description: The literal value. Nothing in it is expanded.
                             maxLength: 32768
                             type: string
                           valueFrom:
-                            description: Where to read the value from. Line ends at
-                              its end are dropped.
+                            description: Where to read the value from. Trailing newlines
+                              are removed.
                             properties:
                               configMapKeyRef:
                                 description: 'A key of a ConfigMap in this namespace
@@ -1090,13 +1088,13 @@ components:
                       - name
                       x-kubernetes-list-type: map
                     pin:
-                      description: A build to run in place of the release's.
+                      description: A binary to run instead of the one in the release.
                       properties:
                         architectures:
-                          description: The builds for machines of an architecture
-                            that url is not for.
+                          description: The binaries for machines whose architecture
+                            differs from that of url.
                           items:
-                            description: ArchitectureDownload is a pinned build for
+                            description: ArchitectureDownload is a pinned binary for
                               one architecture.
                             properties:
                               name:
@@ -1106,12 +1104,13 @@ components:
                                 - arm64
                                 type: string
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
@@ -1126,17 +1125,17 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         sha256:
-                          description: The SHA-256 of what is at the URL.
+                          description: The SHA-256 checksum of the file at the URL.
                           pattern: ^[0-9a-fA-F]{64}$
                           type: string
                         url:
-                          description: The https:// or http:// URL of the program,
-                            or of a tar archive that holds it.
+                          description: The https:// or http:// URL of the binary,
+                            or of a tar archive that contains it.
                           maxLength: 2048
                           minLength: 1
                           type: string
                         version:
-                          description: The version of that build, such as v2.1.6.
+                          description: The binary's version, such as v2.1.6.
                           maxLength: 64
                           minLength: 1
                           type: string
@@ -1147,8 +1146,8 @@ components:
                       type: object
                       x-kubernetes-map-type: atomic
                     removeArgs:
-                      description: Names of flags to leave out that Slipway would
-                        give, or, in a pool, that spec.components gives.
+                      description: Names of flags to omit that Slipway would otherwise
+                        set. In a pool, it can also name flags from spec.components.
                       items:
                         maxLength: 253
                         type: string
@@ -1156,10 +1155,10 @@ components:
                       type: array
                       x-kubernetes-list-type: set
                     repeatedArgs:
-                      description: Flags that are given several times. They too replace
-                        Slipway's own of the same name.
+                      description: Flags that are passed several times. They override
+                        Slipway's flags of the same name.
                       items:
-                        description: RepeatedArg is a flag that is given once for
+                        description: RepeatedArg is a flag that is passed once for
                           each of several values.
                         properties:
                           name:
@@ -1192,24 +1191,23 @@ components:
                     args:
                       additionalProperties:
                         type: string
-                      description: |-
-                        Command-line flags by name, without leading dashes. They replace Slipway's
-                        own flags of the same name.
+                      description: Command-line flags by name, without leading dashes.
+                        They override Slipway's flags of the same name.
                       maxProperties: 256
                       type: object
                     configPatch:
                       description: |-
-                        Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                        into Slipway's. Mappings merge, other values replace, and null removes.
+                        A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                        none. Maps are merged, other values are replaced, and null removes a key.
                       maxLength: 65536
                       type: string
                     disabled:
-                      description: 'Only for kubeProxy and dns in spec.components:
-                        does not run it, so that you can bring your own.'
+                      description: Disables the component, so that you can run your
+                        own. Valid only for kubeProxy and dns in spec.components.
                       type: boolean
                     env:
-                      description: Environment variables. They replace Slipway's own
-                        of the same name.
+                      description: Environment variables. They override Slipway's
+                        variables of the same name.
                       items:
                         description: EnvVar is an environment variable of a component.
                         properties:
@@ -1219,12 +1217,12 @@ components:
                             pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                             type: string
                           value:
-                            description: 'The value, as it is: nothing in it is expanded.'
+                            description: The literal value. Nothing in it is expanded.
                             maxLength: 32768
                             type: string
                           valueFrom:
-                            description: Where to read the value from. Line ends at
-                              its end are dropped.
+                            description: Where to read the value from. Trailing newlines
+                              are removed.
                             properties:
                               configMapKeyRef:
                                 description: 'A key of a ConfigMap in this namespace
@@ -1281,13 +1279,13 @@ components:
                       - name
                       x-kubernetes-list-type: map
                     pin:
-                      description: A build to run in place of the release's.
+                      description: A binary to run instead of the one in the release.
                       properties:
                         architectures:
-                          description: The builds for machines of an architecture
-                            that url is not for.
+                          description: The binaries for machines whose architecture
+                            differs from that of url.
                           items:
-                            description: ArchitectureDownload is a pinned build for
+                            description: ArchitectureDownload is a pinned binary for
                               one architecture.
                             properties:
                               name:
@@ -1297,12 +1295,13 @@ components:
                                 - arm64
                                 type: string
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
@@ -1317,17 +1316,17 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         sha256:
-                          description: The SHA-256 of what is at the URL.
+                          description: The SHA-256 checksum of the file at the URL.
                           pattern: ^[0-9a-fA-F]{64}$
                           type: string
                         url:
-                          description: The https:// or http:// URL of the program,
-                            or of a tar archive that holds it.
+                          description: The https:// or http:// URL of the binary,
+                            or of a tar archive that contains it.
                           maxLength: 2048
                           minLength: 1
                           type: string
                         version:
-                          description: The version of that build, such as v2.1.6.
+                          description: The binary's version, such as v2.1.6.
                           maxLength: 64
                           minLength: 1
                           type: string
@@ -1338,8 +1337,8 @@ components:
                       type: object
                       x-kubernetes-map-type: atomic
                     removeArgs:
-                      description: Names of flags to leave out that Slipway would
-                        give, or, in a pool, that spec.components gives.
+                      description: Names of flags to omit that Slipway would otherwise
+                        set. In a pool, it can also name flags from spec.components.
                       items:
                         maxLength: 253
                         type: string
@@ -1347,10 +1346,10 @@ components:
                       type: array
                       x-kubernetes-list-type: set
                     repeatedArgs:
-                      description: Flags that are given several times. They too replace
-                        Slipway's own of the same name.
+                      description: Flags that are passed several times. They override
+                        Slipway's flags of the same name.
                       items:
-                        description: RepeatedArg is a flag that is given once for
+                        description: RepeatedArg is a flag that is passed once for
                           each of several values.
                         properties:
                           name:
@@ -1383,24 +1382,23 @@ components:
                     args:
                       additionalProperties:
                         type: string
-                      description: |-
-                        Command-line flags by name, without leading dashes. They replace Slipway's
-                        own flags of the same name.
+                      description: Command-line flags by name, without leading dashes.
+                        They override Slipway's flags of the same name.
                       maxProperties: 256
                       type: object
                     configPatch:
                       description: |-
-                        Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                        into Slipway's. Mappings merge, other values replace, and null removes.
+                        A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                        none. Maps are merged, other values are replaced, and null removes a key.
                       maxLength: 65536
                       type: string
                     disabled:
-                      description: 'Only for kubeProxy and dns in spec.components:
-                        does not run it, so that you can bring your own.'
+                      description: Disables the component, so that you can run your
+                        own. Valid only for kubeProxy and dns in spec.components.
                       type: boolean
                     env:
-                      description: Environment variables. They replace Slipway's own
-                        of the same name.
+                      description: Environment variables. They override Slipway's
+                        variables of the same name.
                       items:
                         description: EnvVar is an environment variable of a component.
                         properties:
@@ -1410,12 +1408,12 @@ components:
                             pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                             type: string
                           value:
-                            description: 'The value, as it is: nothing in it is expanded.'
+                            description: The literal value. Nothing in it is expanded.
                             maxLength: 32768
                             type: string
                           valueFrom:
-                            description: Where to read the value from. Line ends at
-                              its end are dropped.
+                            description: Where to read the value from. Trailing newlines
+                              are removed.
                             properties:
                               configMapKeyRef:
                                 description: 'A key of a ConfigMap in this namespace
@@ -1472,13 +1470,13 @@ components:
                       - name
                       x-kubernetes-list-type: map
                     pin:
-                      description: A build to run in place of the release's.
+                      description: A binary to run instead of the one in the release.
                       properties:
                         architectures:
-                          description: The builds for machines of an architecture
-                            that url is not for.
+                          description: The binaries for machines whose architecture
+                            differs from that of url.
                           items:
-                            description: ArchitectureDownload is a pinned build for
+                            description: ArchitectureDownload is a pinned binary for
                               one architecture.
                             properties:
                               name:
@@ -1488,12 +1486,13 @@ components:
                                 - arm64
                                 type: string
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
@@ -1508,17 +1507,17 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         sha256:
-                          description: The SHA-256 of what is at the URL.
+                          description: The SHA-256 checksum of the file at the URL.
                           pattern: ^[0-9a-fA-F]{64}$
                           type: string
                         url:
-                          description: The https:// or http:// URL of the program,
-                            or of a tar archive that holds it.
+                          description: The https:// or http:// URL of the binary,
+                            or of a tar archive that contains it.
                           maxLength: 2048
                           minLength: 1
                           type: string
                         version:
-                          description: The version of that build, such as v2.1.6.
+                          description: The binary's version, such as v2.1.6.
                           maxLength: 64
                           minLength: 1
                           type: string
@@ -1529,8 +1528,8 @@ components:
                       type: object
                       x-kubernetes-map-type: atomic
                     removeArgs:
-                      description: Names of flags to leave out that Slipway would
-                        give, or, in a pool, that spec.components gives.
+                      description: Names of flags to omit that Slipway would otherwise
+                        set. In a pool, it can also name flags from spec.components.
                       items:
                         maxLength: 253
                         type: string
@@ -1538,10 +1537,10 @@ components:
                       type: array
                       x-kubernetes-list-type: set
                     repeatedArgs:
-                      description: Flags that are given several times. They too replace
-                        Slipway's own of the same name.
+                      description: Flags that are passed several times. They override
+                        Slipway's flags of the same name.
                       items:
-                        description: RepeatedArg is a flag that is given once for
+                        description: RepeatedArg is a flag that is passed once for
                           each of several values.
                         properties:
                           name:
@@ -1569,16 +1568,16 @@ components:
                       x-kubernetes-list-type: map
                   type: object
                 runc:
-                  description: runc, which containerd starts containers with.
+                  description: runc, the runtime that containerd uses to start containers.
                   properties:
                     pin:
-                      description: A build to run in place of the release's.
+                      description: A binary to run instead of the one in the release.
                       properties:
                         architectures:
-                          description: The builds for machines of an architecture
-                            that url is not for.
+                          description: The binaries for machines whose architecture
+                            differs from that of url.
                           items:
-                            description: ArchitectureDownload is a pinned build for
+                            description: ArchitectureDownload is a pinned binary for
                               one architecture.
                             properties:
                               name:
@@ -1588,12 +1587,13 @@ components:
                                 - arm64
                                 type: string
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
@@ -1608,17 +1608,17 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         sha256:
-                          description: The SHA-256 of what is at the URL.
+                          description: The SHA-256 checksum of the file at the URL.
                           pattern: ^[0-9a-fA-F]{64}$
                           type: string
                         url:
-                          description: The https:// or http:// URL of the program,
-                            or of a tar archive that holds it.
+                          description: The https:// or http:// URL of the binary,
+                            or of a tar archive that contains it.
                           maxLength: 2048
                           minLength: 1
                           type: string
                         version:
-                          description: The version of that build, such as v2.1.6.
+                          description: The binary's version, such as v2.1.6.
                           maxLength: 64
                           minLength: 1
                           type: string
@@ -1635,24 +1635,23 @@ components:
                     args:
                       additionalProperties:
                         type: string
-                      description: |-
-                        Command-line flags by name, without leading dashes. They replace Slipway's
-                        own flags of the same name.
+                      description: Command-line flags by name, without leading dashes.
+                        They override Slipway's flags of the same name.
                       maxProperties: 256
                       type: object
                     configPatch:
                       description: |-
-                        Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                        into Slipway's. Mappings merge, other values replace, and null removes.
+                        A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                        none. Maps are merged, other values are replaced, and null removes a key.
                       maxLength: 65536
                       type: string
                     disabled:
-                      description: 'Only for kubeProxy and dns in spec.components:
-                        does not run it, so that you can bring your own.'
+                      description: Disables the component, so that you can run your
+                        own. Valid only for kubeProxy and dns in spec.components.
                       type: boolean
                     env:
-                      description: Environment variables. They replace Slipway's own
-                        of the same name.
+                      description: Environment variables. They override Slipway's
+                        variables of the same name.
                       items:
                         description: EnvVar is an environment variable of a component.
                         properties:
@@ -1662,12 +1661,12 @@ components:
                             pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                             type: string
                           value:
-                            description: 'The value, as it is: nothing in it is expanded.'
+                            description: The literal value. Nothing in it is expanded.
                             maxLength: 32768
                             type: string
                           valueFrom:
-                            description: Where to read the value from. Line ends at
-                              its end are dropped.
+                            description: Where to read the value from. Trailing newlines
+                              are removed.
                             properties:
                               configMapKeyRef:
                                 description: 'A key of a ConfigMap in this namespace
@@ -1724,13 +1723,13 @@ components:
                       - name
                       x-kubernetes-list-type: map
                     pin:
-                      description: A build to run in place of the release's.
+                      description: A binary to run instead of the one in the release.
                       properties:
                         architectures:
-                          description: The builds for machines of an architecture
-                            that url is not for.
+                          description: The binaries for machines whose architecture
+                            differs from that of url.
                           items:
-                            description: ArchitectureDownload is a pinned build for
+                            description: ArchitectureDownload is a pinned binary for
                               one architecture.
                             properties:
                               name:
@@ -1740,12 +1739,13 @@ components:
                                 - arm64
                                 type: string
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
@@ -1760,17 +1760,17 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         sha256:
-                          description: The SHA-256 of what is at the URL.
+                          description: The SHA-256 checksum of the file at the URL.
                           pattern: ^[0-9a-fA-F]{64}$
                           type: string
                         url:
-                          description: The https:// or http:// URL of the program,
-                            or of a tar archive that holds it.
+                          description: The https:// or http:// URL of the binary,
+                            or of a tar archive that contains it.
                           maxLength: 2048
                           minLength: 1
                           type: string
                         version:
-                          description: The version of that build, such as v2.1.6.
+                          description: The binary's version, such as v2.1.6.
                           maxLength: 64
                           minLength: 1
                           type: string
@@ -1781,8 +1781,8 @@ components:
                       type: object
                       x-kubernetes-map-type: atomic
                     removeArgs:
-                      description: Names of flags to leave out that Slipway would
-                        give, or, in a pool, that spec.components gives.
+                      description: Names of flags to omit that Slipway would otherwise
+                        set. In a pool, it can also name flags from spec.components.
                       items:
                         maxLength: 253
                         type: string
@@ -1790,10 +1790,10 @@ components:
                       type: array
                       x-kubernetes-list-type: set
                     repeatedArgs:
-                      description: Flags that are given several times. They too replace
-                        Slipway's own of the same name.
+                      description: Flags that are passed several times. They override
+                        Slipway's flags of the same name.
                       items:
-                        description: RepeatedArg is a flag that is given once for
+                        description: RepeatedArg is a flag that is passed once for
                           each of several values.
                         properties:
                           name:
@@ -1822,11 +1822,11 @@ components:
                   type: object
               type: object
             controlPlane:
-              description: The machines that run the API server and, unless spec.etcd
-                is given, etcd.
+              description: The machines that run the API server. They also run etcd,
+                unless spec.etcd is set.
               properties:
                 components:
-                  description: Settings that are laid over those in spec.components.
+                  description: Settings that override those in spec.components.
                   properties:
                     containerd:
                       description: containerd.
@@ -1834,24 +1834,23 @@ components:
                         args:
                           additionalProperties:
                             type: string
-                          description: |-
-                            Command-line flags by name, without leading dashes. They replace Slipway's
-                            own flags of the same name.
+                          description: Command-line flags by name, without leading
+                            dashes. They override Slipway's flags of the same name.
                           maxProperties: 256
                           type: object
                         configPatch:
                           description: |-
-                            Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                            into Slipway's. Mappings merge, other values replace, and null removes.
+                            A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                            none. Maps are merged, other values are replaced, and null removes a key.
                           maxLength: 65536
                           type: string
                         disabled:
-                          description: 'Only for kubeProxy and dns in spec.components:
-                            does not run it, so that you can bring your own.'
+                          description: Disables the component, so that you can run
+                            your own. Valid only for kubeProxy and dns in spec.components.
                           type: boolean
                         env:
-                          description: Environment variables. They replace Slipway's
-                            own of the same name.
+                          description: Environment variables. They override Slipway's
+                            variables of the same name.
                           items:
                             description: EnvVar is an environment variable of a component.
                             properties:
@@ -1861,13 +1860,12 @@ components:
                                 pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                 type: string
                               value:
-                                description: 'The value, as it is: nothing in it is
-                                  expanded.'
+                                description: The literal value. Nothing in it is expanded.
                                 maxLength: 32768
                                 type: string
                               valueFrom:
-                                description: Where to read the value from. Line ends
-                                  at its end are dropped.
+                                description: Where to read the value from. Trailing
+                                  newlines are removed.
                                 properties:
                                   configMapKeyRef:
                                     description: 'A key of a ConfigMap in this namespace
@@ -1924,13 +1922,13 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         pin:
-                          description: A build to run in place of the release's.
+                          description: A binary to run instead of the one in the release.
                           properties:
                             architectures:
-                              description: The builds for machines of an architecture
-                                that url is not for.
+                              description: The binaries for machines whose architecture
+                                differs from that of url.
                               items:
-                                description: ArchitectureDownload is a pinned build
+                                description: ArchitectureDownload is a pinned binary
                                   for one architecture.
                                 properties:
                                   name:
@@ -1940,12 +1938,13 @@ components:
                                     - arm64
                                     type: string
                                   sha256:
-                                    description: The SHA-256 of what is at the URL.
+                                    description: The SHA-256 checksum of the file
+                                      at the URL.
                                     pattern: ^[0-9a-fA-F]{64}$
                                     type: string
                                   url:
                                     description: The https:// or http:// URL of the
-                                      program, or of a tar archive that holds it.
+                                      binary, or of a tar archive that contains it.
                                     maxLength: 2048
                                     minLength: 1
                                     type: string
@@ -1960,17 +1959,18 @@ components:
                               - name
                               x-kubernetes-list-type: map
                             sha256:
-                              description: The SHA-256 of what is at the URL.
+                              description: The SHA-256 checksum of the file at the
+                                URL.
                               pattern: ^[0-9a-fA-F]{64}$
                               type: string
                             url:
-                              description: The https:// or http:// URL of the program,
-                                or of a tar archive that holds it.
+                              description: The https:// or http:// URL of the binary,
+                                or of a tar archive that contains it.
                               maxLength: 2048
                               minLength: 1
                               type: string
                             version:
-                              description: The version of that build, such as v2.1.6.
+                              description: The binary's version, such as v2.1.6.
                               maxLength: 64
                               minLength: 1
                               type: string
@@ -1981,8 +1981,8 @@ components:
                           type: object
                           x-kubernetes-map-type: atomic
                         removeArgs:
-                          description: Names of flags to leave out that Slipway would
-                            give, or, in a pool, that spec.components gives.
+                          description: Names of flags to omit that Slipway would otherwise
+                            set. In a pool, it can also name flags from spec.components.
                           items:
                             maxLength: 253
                             type: string
@@ -1990,10 +1990,10 @@ components:
                           type: array
                           x-kubernetes-list-type: set
                         repeatedArgs:
-                          description: Flags that are given several times. They too
-                            replace Slipway's own of the same name.
+                          description: Flags that are passed several times. They override
+                            Slipway's flags of the same name.
                           items:
-                            description: RepeatedArg is a flag that is given once
+                            description: RepeatedArg is a flag that is passed once
                               for each of several values.
                             properties:
                               name:
@@ -2026,24 +2026,23 @@ components:
                         args:
                           additionalProperties:
                             type: string
-                          description: |-
-                            Command-line flags by name, without leading dashes. They replace Slipway's
-                            own flags of the same name.
+                          description: Command-line flags by name, without leading
+                            dashes. They override Slipway's flags of the same name.
                           maxProperties: 256
                           type: object
                         configPatch:
                           description: |-
-                            Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                            into Slipway's. Mappings merge, other values replace, and null removes.
+                            A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                            none. Maps are merged, other values are replaced, and null removes a key.
                           maxLength: 65536
                           type: string
                         disabled:
-                          description: 'Only for kubeProxy and dns in spec.components:
-                            does not run it, so that you can bring your own.'
+                          description: Disables the component, so that you can run
+                            your own. Valid only for kubeProxy and dns in spec.components.
                           type: boolean
                         env:
-                          description: Environment variables. They replace Slipway's
-                            own of the same name.
+                          description: Environment variables. They override Slipway's
+                            variables of the same name.
                           items:
                             description: EnvVar is an environment variable of a component.
                             properties:
@@ -2053,13 +2052,12 @@ components:
                                 pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                 type: string
                               value:
-                                description: 'The value, as it is: nothing in it is
-                                  expanded.'
+                                description: The literal value. Nothing in it is expanded.
                                 maxLength: 32768
                                 type: string
                               valueFrom:
-                                description: Where to read the value from. Line ends
-                                  at its end are dropped.
+                                description: Where to read the value from. Trailing
+                                  newlines are removed.
                                 properties:
                                   configMapKeyRef:
                                     description: 'A key of a ConfigMap in this namespace
@@ -2116,13 +2114,13 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         pin:
-                          description: A build to run in place of the release's.
+                          description: A binary to run instead of the one in the release.
                           properties:
                             architectures:
-                              description: The builds for machines of an architecture
-                                that url is not for.
+                              description: The binaries for machines whose architecture
+                                differs from that of url.
                               items:
-                                description: ArchitectureDownload is a pinned build
+                                description: ArchitectureDownload is a pinned binary
                                   for one architecture.
                                 properties:
                                   name:
@@ -2132,12 +2130,13 @@ components:
                                     - arm64
                                     type: string
                                   sha256:
-                                    description: The SHA-256 of what is at the URL.
+                                    description: The SHA-256 checksum of the file
+                                      at the URL.
                                     pattern: ^[0-9a-fA-F]{64}$
                                     type: string
                                   url:
                                     description: The https:// or http:// URL of the
-                                      program, or of a tar archive that holds it.
+                                      binary, or of a tar archive that contains it.
                                     maxLength: 2048
                                     minLength: 1
                                     type: string
@@ -2152,17 +2151,18 @@ components:
                               - name
                               x-kubernetes-list-type: map
                             sha256:
-                              description: The SHA-256 of what is at the URL.
+                              description: The SHA-256 checksum of the file at the
+                                URL.
                               pattern: ^[0-9a-fA-F]{64}$
                               type: string
                             url:
-                              description: The https:// or http:// URL of the program,
-                                or of a tar archive that holds it.
+                              description: The https:// or http:// URL of the binary,
+                                or of a tar archive that contains it.
                               maxLength: 2048
                               minLength: 1
                               type: string
                             version:
-                              description: The version of that build, such as v2.1.6.
+                              description: The binary's version, such as v2.1.6.
                               maxLength: 64
                               minLength: 1
                               type: string
@@ -2173,8 +2173,8 @@ components:
                           type: object
                           x-kubernetes-map-type: atomic
                         removeArgs:
-                          description: Names of flags to leave out that Slipway would
-                            give, or, in a pool, that spec.components gives.
+                          description: Names of flags to omit that Slipway would otherwise
+                            set. In a pool, it can also name flags from spec.components.
                           items:
                             maxLength: 253
                             type: string
@@ -2182,10 +2182,10 @@ components:
                           type: array
                           x-kubernetes-list-type: set
                         repeatedArgs:
-                          description: Flags that are given several times. They too
-                            replace Slipway's own of the same name.
+                          description: Flags that are passed several times. They override
+                            Slipway's flags of the same name.
                           items:
-                            description: RepeatedArg is a flag that is given once
+                            description: RepeatedArg is a flag that is passed once
                               for each of several values.
                             properties:
                               name:
@@ -2218,24 +2218,23 @@ components:
                         args:
                           additionalProperties:
                             type: string
-                          description: |-
-                            Command-line flags by name, without leading dashes. They replace Slipway's
-                            own flags of the same name.
+                          description: Command-line flags by name, without leading
+                            dashes. They override Slipway's flags of the same name.
                           maxProperties: 256
                           type: object
                         configPatch:
                           description: |-
-                            Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                            into Slipway's. Mappings merge, other values replace, and null removes.
+                            A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                            none. Maps are merged, other values are replaced, and null removes a key.
                           maxLength: 65536
                           type: string
                         disabled:
-                          description: 'Only for kubeProxy and dns in spec.components:
-                            does not run it, so that you can bring your own.'
+                          description: Disables the component, so that you can run
+                            your own. Valid only for kubeProxy and dns in spec.components.
                           type: boolean
                         env:
-                          description: Environment variables. They replace Slipway's
-                            own of the same name.
+                          description: Environment variables. They override Slipway's
+                            variables of the same name.
                           items:
                             description: EnvVar is an environment variable of a component.
                             properties:
@@ -2245,13 +2244,12 @@ components:
                                 pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                 type: string
                               value:
-                                description: 'The value, as it is: nothing in it is
-                                  expanded.'
+                                description: The literal value. Nothing in it is expanded.
                                 maxLength: 32768
                                 type: string
                               valueFrom:
-                                description: Where to read the value from. Line ends
-                                  at its end are dropped.
+                                description: Where to read the value from. Trailing
+                                  newlines are removed.
                                 properties:
                                   configMapKeyRef:
                                     description: 'A key of a ConfigMap in this namespace
@@ -2308,13 +2306,13 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         pin:
-                          description: A build to run in place of the release's.
+                          description: A binary to run instead of the one in the release.
                           properties:
                             architectures:
-                              description: The builds for machines of an architecture
-                                that url is not for.
+                              description: The binaries for machines whose architecture
+                                differs from that of url.
                               items:
-                                description: ArchitectureDownload is a pinned build
+                                description: ArchitectureDownload is a pinned binary
                                   for one architecture.
                                 properties:
                                   name:
@@ -2324,12 +2322,13 @@ components:
                                     - arm64
                                     type: string
                                   sha256:
-                                    description: The SHA-256 of what is at the URL.
+                                    description: The SHA-256 checksum of the file
+                                      at the URL.
                                     pattern: ^[0-9a-fA-F]{64}$
                                     type: string
                                   url:
                                     description: The https:// or http:// URL of the
-                                      program, or of a tar archive that holds it.
+                                      binary, or of a tar archive that contains it.
                                     maxLength: 2048
                                     minLength: 1
                                     type: string
@@ -2344,17 +2343,18 @@ components:
                               - name
                               x-kubernetes-list-type: map
                             sha256:
-                              description: The SHA-256 of what is at the URL.
+                              description: The SHA-256 checksum of the file at the
+                                URL.
                               pattern: ^[0-9a-fA-F]{64}$
                               type: string
                             url:
-                              description: The https:// or http:// URL of the program,
-                                or of a tar archive that holds it.
+                              description: The https:// or http:// URL of the binary,
+                                or of a tar archive that contains it.
                               maxLength: 2048
                               minLength: 1
                               type: string
                             version:
-                              description: The version of that build, such as v2.1.6.
+                              description: The binary's version, such as v2.1.6.
                               maxLength: 64
                               minLength: 1
                               type: string
@@ -2365,8 +2365,8 @@ components:
                           type: object
                           x-kubernetes-map-type: atomic
                         removeArgs:
-                          description: Names of flags to leave out that Slipway would
-                            give, or, in a pool, that spec.components gives.
+                          description: Names of flags to omit that Slipway would otherwise
+                            set. In a pool, it can also name flags from spec.components.
                           items:
                             maxLength: 253
                             type: string
@@ -2374,10 +2374,10 @@ components:
                           type: array
                           x-kubernetes-list-type: set
                         repeatedArgs:
-                          description: Flags that are given several times. They too
-                            replace Slipway's own of the same name.
+                          description: Flags that are passed several times. They override
+                            Slipway's flags of the same name.
                           items:
-                            description: RepeatedArg is a flag that is given once
+                            description: RepeatedArg is a flag that is passed once
                               for each of several values.
                             properties:
                               name:
@@ -2408,13 +2408,13 @@ components:
                       description: runc.
                       properties:
                         pin:
-                          description: A build to run in place of the release's.
+                          description: A binary to run instead of the one in the release.
                           properties:
                             architectures:
-                              description: The builds for machines of an architecture
-                                that url is not for.
+                              description: The binaries for machines whose architecture
+                                differs from that of url.
                               items:
-                                description: ArchitectureDownload is a pinned build
+                                description: ArchitectureDownload is a pinned binary
                                   for one architecture.
                                 properties:
                                   name:
@@ -2424,12 +2424,13 @@ components:
                                     - arm64
                                     type: string
                                   sha256:
-                                    description: The SHA-256 of what is at the URL.
+                                    description: The SHA-256 checksum of the file
+                                      at the URL.
                                     pattern: ^[0-9a-fA-F]{64}$
                                     type: string
                                   url:
                                     description: The https:// or http:// URL of the
-                                      program, or of a tar archive that holds it.
+                                      binary, or of a tar archive that contains it.
                                     maxLength: 2048
                                     minLength: 1
                                     type: string
@@ -2444,17 +2445,18 @@ components:
                               - name
                               x-kubernetes-list-type: map
                             sha256:
-                              description: The SHA-256 of what is at the URL.
+                              description: The SHA-256 checksum of the file at the
+                                URL.
                               pattern: ^[0-9a-fA-F]{64}$
                               type: string
                             url:
-                              description: The https:// or http:// URL of the program,
-                                or of a tar archive that holds it.
+                              description: The https:// or http:// URL of the binary,
+                                or of a tar archive that contains it.
                               maxLength: 2048
                               minLength: 1
                               type: string
                             version:
-                              description: The version of that build, such as v2.1.6.
+                              description: The binary's version, such as v2.1.6.
                               maxLength: 64
                               minLength: 1
                               type: string
@@ -2467,19 +2469,19 @@ components:
                       type: object
                   type: object
                 drain:
-                  description: How the Node is emptied before its machine goes.
+                  description: How the Node is drained before its machine is deleted.
                   properties:
                     timeout:
-                      description: How long to wait for pods to leave before going
-                        on regardless. If left out there is no limit.
+                      description: How long to wait for pods to be evicted before
+                        continuing anyway. If omitted, there is no limit.
                       pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                       type: string
                   type: object
                 files:
-                  description: Files for these machines. One with the path of a file
-                    in spec.files takes its place.
+                  description: Files for these machines. A file with the same path
+                    as one in spec.files overrides it.
                   items:
-                    description: File is a file that is kept on machines.
+                    description: File is a file that Slipway manages on machines.
                     properties:
                       content:
                         description: The text of the file. With neither this nor contentFrom,
@@ -2487,8 +2489,8 @@ components:
                         maxLength: 262144
                         type: string
                       contentFrom:
-                        description: Where to read the content from. A change there
-                          is rolled out like a change here.
+                        description: Where to read the content from. A change to the
+                          source is rolled out like a change to the spec.
                         properties:
                           configMapKeyRef:
                             description: 'A key of a ConfigMap in this namespace that
@@ -2534,21 +2536,23 @@ components:
                         - message: give either secretKeyRef or configMapKeyRef
                           rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
                       mode:
-                        description: The permissions in octal, in quotes. If left
-                          out, "0600" for content from a Secret and else "0644". The
-                          owner is root.
+                        description: The permissions, as a quoted octal number. Defaults
+                          to "0600" for content from a Secret, and otherwise to "0644".
+                          The owner is root.
                         pattern: ^0?[0-7]{3}$
                         type: string
                       path:
-                        description: The absolute path. Missing directories are made.
+                        description: The absolute path. Missing directories are created.
                         maxLength: 1024
                         minLength: 2
                         type: string
                       roles:
-                        description: Only machines with one of these roles get the
-                          file. All do if left out.
+                        description: |-
+                          Only machines with one of these roles get the file. If omitted, all machines do, except that a file from a Secret that only the control
+                          plane or etcd uses goes only to their machines.
                         items:
-                          description: Role is a job that a machine does in its cluster.
+                          description: Role is a function that a machine has in its
+                            cluster.
                           enum:
                           - etcd
                           - controlplane
@@ -2558,9 +2562,9 @@ components:
                         type: array
                         x-kubernetes-list-type: set
                       usedBy:
-                        description: Components that restart when the file changes,
-                          beside those whose flags, variables or configuration name
-                          it.
+                        description: Components to restart when the file changes,
+                          in addition to those whose flags, environment variables
+                          or configuration refer to it.
                         items:
                           description: ComponentName is a component's field in spec.components.
                           enum:
@@ -2587,20 +2591,21 @@ components:
                   - path
                   x-kubernetes-list-type: map
                 healthCheck:
-                  description: Replaces machines that stay unhealthy.
+                  description: Configures remediation, which replaces machines that
+                    stay unhealthy.
                   properties:
                     enabled:
-                      description: Whether machines are replaced. If left out they
-                        are, unless the driver's hosts are people's own.
+                      description: Whether unhealthy machines are replaced. Defaults
+                        to true, unless the driver's hosts are supplied by the user.
                       type: boolean
                     joinTimeout:
-                      description: How long a new machine may take to join. 20m if
-                        left out.
+                      description: How long a new machine may take to join. Defaults
+                        to 20m.
                       pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                       type: string
                     maxConcurrent:
-                      description: How many machines are replaced at once. 1 if left
-                        out.
+                      description: How many machines are replaced at once. Defaults
+                        to 1.
                       format: int32
                       minimum: 1
                       type: integer
@@ -2608,46 +2613,47 @@ components:
                       anyOf:
                       - type: integer
                       - type: string
-                      description: 'With more unhealthy machines than this, none is
-                        replaced: a number, or a percentage rounded up. 40% if left
-                        out.'
+                      description: 'If more machines than this are unhealthy, none
+                        is replaced: a number, or a percentage rounded up. Defaults
+                        to 40%.'
                       x-kubernetes-int-or-string: true
                     notReadyTimeout:
-                      description: How long a node may be not Ready. 5m if left out.
+                      description: How long a node may be not Ready before it is replaced.
+                        Defaults to 5m.
                       pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                       type: string
                   type: object
                 labels:
                   additionalProperties:
                     type: string
-                  description: Labels kept on the Node. Labels of other owners are
-                    left alone.
+                  description: Labels to keep on the Node. Labels that others have
+                    set are not changed.
                   maxProperties: 128
                   type: object
                 machine:
-                  description: How the machines are made. A change replaces them,
-                    one at a time.
+                  description: The machine driver and its configuration. Changing
+                    it replaces the machines, one at a time.
                   properties:
                     bootstrap:
-                      description: Files and commands that the machine gets once,
-                        before it joins.
+                      description: Files and commands that are applied once, before
+                        the machine joins.
                       properties:
                         secret:
                           description: |-
-                            A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
-                            format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                            A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and format (cloud-config or ignition). Changing the name
+                            replaces the machines. Changing the content affects only new machines.
                           maxLength: 253
                           minLength: 1
                           type: string
                         timeout:
-                          description: How long one try may take. 3m if left out.
+                          description: The timeout of one attempt. Defaults to 3m.
                           pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                           type: string
                       required:
                       - secret
                       type: object
                     config:
-                      description: The driver's own settings, checked against its
+                      description: The driver's own settings, validated against its
                         schema.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -2658,7 +2664,7 @@ components:
                       type: string
                     driver:
                       description: 'The driver''s name: sandbox, docker, ssh, join,
-                        simulated or that of a Driver.'
+                        simulated or the name of a Driver.'
                       maxLength: 63
                       minLength: 1
                       type: string
@@ -2667,23 +2673,22 @@ components:
                   type: object
                 replicas:
                   default: 1
-                  description: 'How many machines there are: an odd number, so that
-                    etcd has a clear majority.'
+                  description: The number of machines. It must be odd, so that etcd
+                    has a clear majority.
                   format: int32
                   maximum: 9
                   minimum: 1
                   type: integer
                   x-kubernetes-validations:
-                  - message: 'must be odd: an even number of members survives no more
-                      failures than one fewer'
+                  - message: 'must be odd: an even number of etcd members tolerates
+                      no more failures than the odd number below it'
                     rule: self % 2 == 1
                 roles:
                   description: |-
-                    What the machines run. If left out: etcd for spec.etcd, and for
-                    spec.controlPlane controlplane, with etcd unless spec.etcd is given. Add
-                    worker to let ordinary pods run there. A change replaces the machines.
+                    The machines' roles. In spec.etcd, defaults to etcd. In spec.controlPlane, defaults to controlplane, plus etcd unless spec.etcd is set.
+                    Add worker to let ordinary pods run there. Changing the roles replaces the machines.
                   items:
-                    description: Role is a job that a machine does in its cluster.
+                    description: Role is a function that a machine has in its cluster.
                     enum:
                     - etcd
                     - controlplane
@@ -2693,8 +2698,8 @@ components:
                   type: array
                   x-kubernetes-list-type: set
                 taints:
-                  description: Taints kept on the Node. Taints of other owners are
-                    left alone.
+                  description: Taints to keep on the Node. Taints that others have
+                    set are not changed.
                   items:
                     description: Taint keeps pods that do not tolerate it off a Node.
                     properties:
@@ -2726,22 +2731,23 @@ components:
               type: object
             deletionPolicy:
               description: |-
-                What deleting this Cluster does: Delete destroys the cluster, Orphan lets it run on.
-                If left out, it is Orphan for a cluster that its engine's config adopts with adopt: true, and else Delete.
+                What deleting this Cluster does: Delete destroys the cluster, and Orphan leaves it running. Defaults to Orphan if the engine's config
+                has adopt: true, and otherwise to Delete.
               enum:
               - Delete
               - Orphan
               type: string
             deletionProtection:
-              description: Refuses the deletion of this Cluster and of its namespace.
+              description: Prevents the deletion of this Cluster and of its namespace.
               type: boolean
             endpoint:
               description: |-
-                Where clients reach the API server. Without a host, the machine driver's
-                load balancer is used, else the control-plane machines themselves.
+                The control plane endpoint, where clients reach the API server. Without a host, the machine driver's load balancer is used if it has
+                one, and otherwise the control plane machines themselves.
               properties:
                 extraSANs:
-                  description: More names and addresses for the API server's certificate.
+                  description: Additional subject alternative names (DNS names and
+                    IP addresses) for the API server's certificate.
                   items:
                     maxLength: 253
                     type: string
@@ -2750,11 +2756,11 @@ components:
                   x-kubernetes-list-type: set
                 host:
                   description: The DNS name or IP address of your own load balancer,
-                    or an address that floats among the control-plane machines.
+                    or a virtual IP that moves between the control plane machines.
                   maxLength: 253
                   type: string
                 port:
-                  description: The port at that host; 6443 if left out.
+                  description: The port on that host. Defaults to 6443.
                   format: int32
                   maximum: 65535
                   minimum: 1
@@ -2763,22 +2769,23 @@ components:
             engine:
               default:
                 driver: native
-              description: The driver that makes Kubernetes. It cannot change later.
+              description: The engine driver that provisions Kubernetes. The driver
+                cannot be changed later.
               properties:
                 config:
-                  description: The driver's own settings, checked against its schema.
+                  description: The driver's own settings, validated against its schema.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 credentialSecret:
                   description: |-
-                    A Secret in this namespace with the driver's credentials. Its type is
-                    slipway.dev/kubeconfig for the imported driver, else slipway.dev/credential.
+                    A Secret in this namespace with the driver's credentials. Its type must be slipway.dev/kubeconfig for the imported driver, and
+                    slipway.dev/credential for the others.
                   maxLength: 253
                   type: string
                 driver:
                   default: native
                   description: 'The driver''s name: native, imported, local, simulated
-                    or that of a Driver.'
+                    or the name of a Driver.'
                   maxLength: 63
                   type: string
                   x-kubernetes-validations:
@@ -2786,10 +2793,10 @@ components:
                     rule: self == oldSelf
               type: object
             etcd:
-              description: Machines of its own for etcd.
+              description: Dedicated machines for etcd.
               properties:
                 components:
-                  description: Settings that are laid over those in spec.components.
+                  description: Settings that override those in spec.components.
                   properties:
                     containerd:
                       description: containerd.
@@ -2797,24 +2804,23 @@ components:
                         args:
                           additionalProperties:
                             type: string
-                          description: |-
-                            Command-line flags by name, without leading dashes. They replace Slipway's
-                            own flags of the same name.
+                          description: Command-line flags by name, without leading
+                            dashes. They override Slipway's flags of the same name.
                           maxProperties: 256
                           type: object
                         configPatch:
                           description: |-
-                            Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                            into Slipway's. Mappings merge, other values replace, and null removes.
+                            A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                            none. Maps are merged, other values are replaced, and null removes a key.
                           maxLength: 65536
                           type: string
                         disabled:
-                          description: 'Only for kubeProxy and dns in spec.components:
-                            does not run it, so that you can bring your own.'
+                          description: Disables the component, so that you can run
+                            your own. Valid only for kubeProxy and dns in spec.components.
                           type: boolean
                         env:
-                          description: Environment variables. They replace Slipway's
-                            own of the same name.
+                          description: Environment variables. They override Slipway's
+                            variables of the same name.
                           items:
                             description: EnvVar is an environment variable of a component.
                             properties:
@@ -2824,13 +2830,12 @@ components:
                                 pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                 type: string
                               value:
-                                description: 'The value, as it is: nothing in it is
-                                  expanded.'
+                                description: The literal value. Nothing in it is expanded.
                                 maxLength: 32768
                                 type: string
                               valueFrom:
-                                description: Where to read the value from. Line ends
-                                  at its end are dropped.
+                                description: Where to read the value from. Trailing
+                                  newlines are removed.
                                 properties:
                                   configMapKeyRef:
                                     description: 'A key of a ConfigMap in this namespace
@@ -2887,13 +2892,13 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         pin:
-                          description: A build to run in place of the release's.
+                          description: A binary to run instead of the one in the release.
                           properties:
                             architectures:
-                              description: The builds for machines of an architecture
-                                that url is not for.
+                              description: The binaries for machines whose architecture
+                                differs from that of url.
                               items:
-                                description: ArchitectureDownload is a pinned build
+                                description: ArchitectureDownload is a pinned binary
                                   for one architecture.
                                 properties:
                                   name:
@@ -2903,12 +2908,13 @@ components:
                                     - arm64
                                     type: string
                                   sha256:
-                                    description: The SHA-256 of what is at the URL.
+                                    description: The SHA-256 checksum of the file
+                                      at the URL.
                                     pattern: ^[0-9a-fA-F]{64}$
                                     type: string
                                   url:
                                     description: The https:// or http:// URL of the
-                                      program, or of a tar archive that holds it.
+                                      binary, or of a tar archive that contains it.
                                     maxLength: 2048
                                     minLength: 1
                                     type: string
@@ -2923,17 +2929,18 @@ components:
                               - name
                               x-kubernetes-list-type: map
                             sha256:
-                              description: The SHA-256 of what is at the URL.
+                              description: The SHA-256 checksum of the file at the
+                                URL.
                               pattern: ^[0-9a-fA-F]{64}$
                               type: string
                             url:
-                              description: The https:// or http:// URL of the program,
-                                or of a tar archive that holds it.
+                              description: The https:// or http:// URL of the binary,
+                                or of a tar archive that contains it.
                               maxLength: 2048
                               minLength: 1
                               type: string
                             version:
-                              description: The version of that build, such as v2.1.6.
+                              description: The binary's version, such as v2.1.6.
                               maxLength: 64
                               minLength: 1
                               type: string
@@ -2944,8 +2951,8 @@ components:
                           type: object
                           x-kubernetes-map-type: atomic
                         removeArgs:
-                          description: Names of flags to leave out that Slipway would
-                            give, or, in a pool, that spec.components gives.
+                          description: Names of flags to omit that Slipway would otherwise
+                            set. In a pool, it can also name flags from spec.components.
                           items:
                             maxLength: 253
                             type: string
@@ -2953,10 +2960,10 @@ components:
                           type: array
                           x-kubernetes-list-type: set
                         repeatedArgs:
-                          description: Flags that are given several times. They too
-                            replace Slipway's own of the same name.
+                          description: Flags that are passed several times. They override
+                            Slipway's flags of the same name.
                           items:
-                            description: RepeatedArg is a flag that is given once
+                            description: RepeatedArg is a flag that is passed once
                               for each of several values.
                             properties:
                               name:
@@ -2989,24 +2996,23 @@ components:
                         args:
                           additionalProperties:
                             type: string
-                          description: |-
-                            Command-line flags by name, without leading dashes. They replace Slipway's
-                            own flags of the same name.
+                          description: Command-line flags by name, without leading
+                            dashes. They override Slipway's flags of the same name.
                           maxProperties: 256
                           type: object
                         configPatch:
                           description: |-
-                            Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                            into Slipway's. Mappings merge, other values replace, and null removes.
+                            A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                            none. Maps are merged, other values are replaced, and null removes a key.
                           maxLength: 65536
                           type: string
                         disabled:
-                          description: 'Only for kubeProxy and dns in spec.components:
-                            does not run it, so that you can bring your own.'
+                          description: Disables the component, so that you can run
+                            your own. Valid only for kubeProxy and dns in spec.components.
                           type: boolean
                         env:
-                          description: Environment variables. They replace Slipway's
-                            own of the same name.
+                          description: Environment variables. They override Slipway's
+                            variables of the same name.
                           items:
                             description: EnvVar is an environment variable of a component.
                             properties:
@@ -3016,13 +3022,12 @@ components:
                                 pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                 type: string
                               value:
-                                description: 'The value, as it is: nothing in it is
-                                  expanded.'
+                                description: The literal value. Nothing in it is expanded.
                                 maxLength: 32768
                                 type: string
                               valueFrom:
-                                description: Where to read the value from. Line ends
-                                  at its end are dropped.
+                                description: Where to read the value from. Trailing
+                                  newlines are removed.
                                 properties:
                                   configMapKeyRef:
                                     description: 'A key of a ConfigMap in this namespace
@@ -3079,13 +3084,13 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         pin:
-                          description: A build to run in place of the release's.
+                          description: A binary to run instead of the one in the release.
                           properties:
                             architectures:
-                              description: The builds for machines of an architecture
-                                that url is not for.
+                              description: The binaries for machines whose architecture
+                                differs from that of url.
                               items:
-                                description: ArchitectureDownload is a pinned build
+                                description: ArchitectureDownload is a pinned binary
                                   for one architecture.
                                 properties:
                                   name:
@@ -3095,12 +3100,13 @@ components:
                                     - arm64
                                     type: string
                                   sha256:
-                                    description: The SHA-256 of what is at the URL.
+                                    description: The SHA-256 checksum of the file
+                                      at the URL.
                                     pattern: ^[0-9a-fA-F]{64}$
                                     type: string
                                   url:
                                     description: The https:// or http:// URL of the
-                                      program, or of a tar archive that holds it.
+                                      binary, or of a tar archive that contains it.
                                     maxLength: 2048
                                     minLength: 1
                                     type: string
@@ -3115,17 +3121,18 @@ components:
                               - name
                               x-kubernetes-list-type: map
                             sha256:
-                              description: The SHA-256 of what is at the URL.
+                              description: The SHA-256 checksum of the file at the
+                                URL.
                               pattern: ^[0-9a-fA-F]{64}$
                               type: string
                             url:
-                              description: The https:// or http:// URL of the program,
-                                or of a tar archive that holds it.
+                              description: The https:// or http:// URL of the binary,
+                                or of a tar archive that contains it.
                               maxLength: 2048
                               minLength: 1
                               type: string
                             version:
-                              description: The version of that build, such as v2.1.6.
+                              description: The binary's version, such as v2.1.6.
                               maxLength: 64
                               minLength: 1
                               type: string
@@ -3136,8 +3143,8 @@ components:
                           type: object
                           x-kubernetes-map-type: atomic
                         removeArgs:
-                          description: Names of flags to leave out that Slipway would
-                            give, or, in a pool, that spec.components gives.
+                          description: Names of flags to omit that Slipway would otherwise
+                            set. In a pool, it can also name flags from spec.components.
                           items:
                             maxLength: 253
                             type: string
@@ -3145,10 +3152,10 @@ components:
                           type: array
                           x-kubernetes-list-type: set
                         repeatedArgs:
-                          description: Flags that are given several times. They too
-                            replace Slipway's own of the same name.
+                          description: Flags that are passed several times. They override
+                            Slipway's flags of the same name.
                           items:
-                            description: RepeatedArg is a flag that is given once
+                            description: RepeatedArg is a flag that is passed once
                               for each of several values.
                             properties:
                               name:
@@ -3181,24 +3188,23 @@ components:
                         args:
                           additionalProperties:
                             type: string
-                          description: |-
-                            Command-line flags by name, without leading dashes. They replace Slipway's
-                            own flags of the same name.
+                          description: Command-line flags by name, without leading
+                            dashes. They override Slipway's flags of the same name.
                           maxProperties: 256
                           type: object
                         configPatch:
                           description: |-
-                            Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                            into Slipway's. Mappings merge, other values replace, and null removes.
+                            A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                            none. Maps are merged, other values are replaced, and null removes a key.
                           maxLength: 65536
                           type: string
                         disabled:
-                          description: 'Only for kubeProxy and dns in spec.components:
-                            does not run it, so that you can bring your own.'
+                          description: Disables the component, so that you can run
+                            your own. Valid only for kubeProxy and dns in spec.components.
                           type: boolean
                         env:
-                          description: Environment variables. They replace Slipway's
-                            own of the same name.
+                          description: Environment variables. They override Slipway's
+                            variables of the same name.
                           items:
                             description: EnvVar is an environment variable of a component.
                             properties:
@@ -3208,13 +3214,12 @@ components:
                                 pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                 type: string
                               value:
-                                description: 'The value, as it is: nothing in it is
-                                  expanded.'
+                                description: The literal value. Nothing in it is expanded.
                                 maxLength: 32768
                                 type: string
                               valueFrom:
-                                description: Where to read the value from. Line ends
-                                  at its end are dropped.
+                                description: Where to read the value from. Trailing
+                                  newlines are removed.
                                 properties:
                                   configMapKeyRef:
                                     description: 'A key of a ConfigMap in this namespace
@@ -3271,13 +3276,13 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         pin:
-                          description: A build to run in place of the release's.
+                          description: A binary to run instead of the one in the release.
                           properties:
                             architectures:
-                              description: The builds for machines of an architecture
-                                that url is not for.
+                              description: The binaries for machines whose architecture
+                                differs from that of url.
                               items:
-                                description: ArchitectureDownload is a pinned build
+                                description: ArchitectureDownload is a pinned binary
                                   for one architecture.
                                 properties:
                                   name:
@@ -3287,12 +3292,13 @@ components:
                                     - arm64
                                     type: string
                                   sha256:
-                                    description: The SHA-256 of what is at the URL.
+                                    description: The SHA-256 checksum of the file
+                                      at the URL.
                                     pattern: ^[0-9a-fA-F]{64}$
                                     type: string
                                   url:
                                     description: The https:// or http:// URL of the
-                                      program, or of a tar archive that holds it.
+                                      binary, or of a tar archive that contains it.
                                     maxLength: 2048
                                     minLength: 1
                                     type: string
@@ -3307,17 +3313,18 @@ components:
                               - name
                               x-kubernetes-list-type: map
                             sha256:
-                              description: The SHA-256 of what is at the URL.
+                              description: The SHA-256 checksum of the file at the
+                                URL.
                               pattern: ^[0-9a-fA-F]{64}$
                               type: string
                             url:
-                              description: The https:// or http:// URL of the program,
-                                or of a tar archive that holds it.
+                              description: The https:// or http:// URL of the binary,
+                                or of a tar archive that contains it.
                               maxLength: 2048
                               minLength: 1
                               type: string
                             version:
-                              description: The version of that build, such as v2.1.6.
+                              description: The binary's version, such as v2.1.6.
                               maxLength: 64
                               minLength: 1
                               type: string
@@ -3328,8 +3335,8 @@ components:
                           type: object
                           x-kubernetes-map-type: atomic
                         removeArgs:
-                          description: Names of flags to leave out that Slipway would
-                            give, or, in a pool, that spec.components gives.
+                          description: Names of flags to omit that Slipway would otherwise
+                            set. In a pool, it can also name flags from spec.components.
                           items:
                             maxLength: 253
                             type: string
@@ -3337,10 +3344,10 @@ components:
                           type: array
                           x-kubernetes-list-type: set
                         repeatedArgs:
-                          description: Flags that are given several times. They too
-                            replace Slipway's own of the same name.
+                          description: Flags that are passed several times. They override
+                            Slipway's flags of the same name.
                           items:
-                            description: RepeatedArg is a flag that is given once
+                            description: RepeatedArg is a flag that is passed once
                               for each of several values.
                             properties:
                               name:
@@ -3371,13 +3378,13 @@ components:
                       description: runc.
                       properties:
                         pin:
-                          description: A build to run in place of the release's.
+                          description: A binary to run instead of the one in the release.
                           properties:
                             architectures:
-                              description: The builds for machines of an architecture
-                                that url is not for.
+                              description: The binaries for machines whose architecture
+                                differs from that of url.
                               items:
-                                description: ArchitectureDownload is a pinned build
+                                description: ArchitectureDownload is a pinned binary
                                   for one architecture.
                                 properties:
                                   name:
@@ -3387,12 +3394,13 @@ components:
                                     - arm64
                                     type: string
                                   sha256:
-                                    description: The SHA-256 of what is at the URL.
+                                    description: The SHA-256 checksum of the file
+                                      at the URL.
                                     pattern: ^[0-9a-fA-F]{64}$
                                     type: string
                                   url:
                                     description: The https:// or http:// URL of the
-                                      program, or of a tar archive that holds it.
+                                      binary, or of a tar archive that contains it.
                                     maxLength: 2048
                                     minLength: 1
                                     type: string
@@ -3407,17 +3415,18 @@ components:
                               - name
                               x-kubernetes-list-type: map
                             sha256:
-                              description: The SHA-256 of what is at the URL.
+                              description: The SHA-256 checksum of the file at the
+                                URL.
                               pattern: ^[0-9a-fA-F]{64}$
                               type: string
                             url:
-                              description: The https:// or http:// URL of the program,
-                                or of a tar archive that holds it.
+                              description: The https:// or http:// URL of the binary,
+                                or of a tar archive that contains it.
                               maxLength: 2048
                               minLength: 1
                               type: string
                             version:
-                              description: The version of that build, such as v2.1.6.
+                              description: The binary's version, such as v2.1.6.
                               maxLength: 64
                               minLength: 1
                               type: string
@@ -3430,19 +3439,19 @@ components:
                       type: object
                   type: object
                 drain:
-                  description: How the Node is emptied before its machine goes.
+                  description: How the Node is drained before its machine is deleted.
                   properties:
                     timeout:
-                      description: How long to wait for pods to leave before going
-                        on regardless. If left out there is no limit.
+                      description: How long to wait for pods to be evicted before
+                        continuing anyway. If omitted, there is no limit.
                       pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                       type: string
                   type: object
                 files:
-                  description: Files for these machines. One with the path of a file
-                    in spec.files takes its place.
+                  description: Files for these machines. A file with the same path
+                    as one in spec.files overrides it.
                   items:
-                    description: File is a file that is kept on machines.
+                    description: File is a file that Slipway manages on machines.
                     properties:
                       content:
                         description: The text of the file. With neither this nor contentFrom,
@@ -3450,8 +3459,8 @@ components:
                         maxLength: 262144
                         type: string
                       contentFrom:
-                        description: Where to read the content from. A change there
-                          is rolled out like a change here.
+                        description: Where to read the content from. A change to the
+                          source is rolled out like a change to the spec.
                         properties:
                           configMapKeyRef:
                             description: 'A key of a ConfigMap in this namespace that
@@ -3497,21 +3506,23 @@ components:
                         - message: give either secretKeyRef or configMapKeyRef
                           rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
                       mode:
-                        description: The permissions in octal, in quotes. If left
-                          out, "0600" for content from a Secret and else "0644". The
-                          owner is root.
+                        description: The permissions, as a quoted octal number. Defaults
+                          to "0600" for content from a Secret, and otherwise to "0644".
+                          The owner is root.
                         pattern: ^0?[0-7]{3}$
                         type: string
                       path:
-                        description: The absolute path. Missing directories are made.
+                        description: The absolute path. Missing directories are created.
                         maxLength: 1024
                         minLength: 2
                         type: string
                       roles:
-                        description: Only machines with one of these roles get the
-                          file. All do if left out.
+                        description: |-
+                          Only machines with one of these roles get the file. If omitted, all machines do, except that a file from a Secret that only the control
+                          plane or etcd uses goes only to their machines.
                         items:
-                          description: Role is a job that a machine does in its cluster.
+                          description: Role is a function that a machine has in its
+                            cluster.
                           enum:
                           - etcd
                           - controlplane
@@ -3521,9 +3532,9 @@ components:
                         type: array
                         x-kubernetes-list-type: set
                       usedBy:
-                        description: Components that restart when the file changes,
-                          beside those whose flags, variables or configuration name
-                          it.
+                        description: Components to restart when the file changes,
+                          in addition to those whose flags, environment variables
+                          or configuration refer to it.
                         items:
                           description: ComponentName is a component's field in spec.components.
                           enum:
@@ -3550,20 +3561,21 @@ components:
                   - path
                   x-kubernetes-list-type: map
                 healthCheck:
-                  description: Replaces machines that stay unhealthy.
+                  description: Configures remediation, which replaces machines that
+                    stay unhealthy.
                   properties:
                     enabled:
-                      description: Whether machines are replaced. If left out they
-                        are, unless the driver's hosts are people's own.
+                      description: Whether unhealthy machines are replaced. Defaults
+                        to true, unless the driver's hosts are supplied by the user.
                       type: boolean
                     joinTimeout:
-                      description: How long a new machine may take to join. 20m if
-                        left out.
+                      description: How long a new machine may take to join. Defaults
+                        to 20m.
                       pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                       type: string
                     maxConcurrent:
-                      description: How many machines are replaced at once. 1 if left
-                        out.
+                      description: How many machines are replaced at once. Defaults
+                        to 1.
                       format: int32
                       minimum: 1
                       type: integer
@@ -3571,46 +3583,47 @@ components:
                       anyOf:
                       - type: integer
                       - type: string
-                      description: 'With more unhealthy machines than this, none is
-                        replaced: a number, or a percentage rounded up. 40% if left
-                        out.'
+                      description: 'If more machines than this are unhealthy, none
+                        is replaced: a number, or a percentage rounded up. Defaults
+                        to 40%.'
                       x-kubernetes-int-or-string: true
                     notReadyTimeout:
-                      description: How long a node may be not Ready. 5m if left out.
+                      description: How long a node may be not Ready before it is replaced.
+                        Defaults to 5m.
                       pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                       type: string
                   type: object
                 labels:
                   additionalProperties:
                     type: string
-                  description: Labels kept on the Node. Labels of other owners are
-                    left alone.
+                  description: Labels to keep on the Node. Labels that others have
+                    set are not changed.
                   maxProperties: 128
                   type: object
                 machine:
-                  description: How the machines are made. A change replaces them,
-                    one at a time.
+                  description: The machine driver and its configuration. Changing
+                    it replaces the machines, one at a time.
                   properties:
                     bootstrap:
-                      description: Files and commands that the machine gets once,
-                        before it joins.
+                      description: Files and commands that are applied once, before
+                        the machine joins.
                       properties:
                         secret:
                           description: |-
-                            A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
-                            format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                            A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and format (cloud-config or ignition). Changing the name
+                            replaces the machines. Changing the content affects only new machines.
                           maxLength: 253
                           minLength: 1
                           type: string
                         timeout:
-                          description: How long one try may take. 3m if left out.
+                          description: The timeout of one attempt. Defaults to 3m.
                           pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                           type: string
                       required:
                       - secret
                       type: object
                     config:
-                      description: The driver's own settings, checked against its
+                      description: The driver's own settings, validated against its
                         schema.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -3621,7 +3634,7 @@ components:
                       type: string
                     driver:
                       description: 'The driver''s name: sandbox, docker, ssh, join,
-                        simulated or that of a Driver.'
+                        simulated or the name of a Driver.'
                       maxLength: 63
                       minLength: 1
                       type: string
@@ -3630,23 +3643,22 @@ components:
                   type: object
                 replicas:
                   default: 1
-                  description: 'How many machines there are: an odd number, so that
-                    etcd has a clear majority.'
+                  description: The number of machines. It must be odd, so that etcd
+                    has a clear majority.
                   format: int32
                   maximum: 9
                   minimum: 1
                   type: integer
                   x-kubernetes-validations:
-                  - message: 'must be odd: an even number of members survives no more
-                      failures than one fewer'
+                  - message: 'must be odd: an even number of etcd members tolerates
+                      no more failures than the odd number below it'
                     rule: self % 2 == 1
                 roles:
                   description: |-
-                    What the machines run. If left out: etcd for spec.etcd, and for
-                    spec.controlPlane controlplane, with etcd unless spec.etcd is given. Add
-                    worker to let ordinary pods run there. A change replaces the machines.
+                    The machines' roles. In spec.etcd, defaults to etcd. In spec.controlPlane, defaults to controlplane, plus etcd unless spec.etcd is set.
+                    Add worker to let ordinary pods run there. Changing the roles replaces the machines.
                   items:
-                    description: Role is a job that a machine does in its cluster.
+                    description: Role is a function that a machine has in its cluster.
                     enum:
                     - etcd
                     - controlplane
@@ -3656,8 +3668,8 @@ components:
                   type: array
                   x-kubernetes-list-type: set
                 taints:
-                  description: Taints kept on the Node. Taints of other owners are
-                    left alone.
+                  description: Taints to keep on the Node. Taints that others have
+                    set are not changed.
                   items:
                     description: Taint keeps pods that do not tolerate it off a Node.
                     properties:
@@ -3688,10 +3700,10 @@ components:
               - machine
               type: object
             files:
-              description: Files kept on the machines. One that leaves this list is
-                removed, and what was there before it is put back.
+              description: Files to write to the machines. When a file is removed
+                from this list, it is deleted and any file that it replaced is restored.
               items:
-                description: File is a file that is kept on machines.
+                description: File is a file that Slipway manages on machines.
                 properties:
                   content:
                     description: The text of the file. With neither this nor contentFrom,
@@ -3699,8 +3711,8 @@ components:
                     maxLength: 262144
                     type: string
                   contentFrom:
-                    description: Where to read the content from. A change there is
-                      rolled out like a change here.
+                    description: Where to read the content from. A change to the source
+                      is rolled out like a change to the spec.
                     properties:
                       configMapKeyRef:
                         description: 'A key of a ConfigMap in this namespace that
@@ -3746,21 +3758,22 @@ components:
                     - message: give either secretKeyRef or configMapKeyRef
                       rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
                   mode:
-                    description: The permissions in octal, in quotes. If left out,
-                      "0600" for content from a Secret and else "0644". The owner
-                      is root.
+                    description: The permissions, as a quoted octal number. Defaults
+                      to "0600" for content from a Secret, and otherwise to "0644".
+                      The owner is root.
                     pattern: ^0?[0-7]{3}$
                     type: string
                   path:
-                    description: The absolute path. Missing directories are made.
+                    description: The absolute path. Missing directories are created.
                     maxLength: 1024
                     minLength: 2
                     type: string
                   roles:
-                    description: Only machines with one of these roles get the file.
-                      All do if left out.
+                    description: |-
+                      Only machines with one of these roles get the file. If omitted, all machines do, except that a file from a Secret that only the control
+                      plane or etcd uses goes only to their machines.
                     items:
-                      description: Role is a job that a machine does in its cluster.
+                      description: Role is a function that a machine has in its cluster.
                       enum:
                       - etcd
                       - controlplane
@@ -3770,8 +3783,9 @@ components:
                     type: array
                     x-kubernetes-list-type: set
                   usedBy:
-                    description: Components that restart when the file changes, beside
-                      those whose flags, variables or configuration name it.
+                    description: Components to restart when the file changes, in addition
+                      to those whose flags, environment variables or configuration
+                      refer to it.
                     items:
                       description: ComponentName is a component's field in spec.components.
                       enum:
@@ -3798,21 +3812,24 @@ components:
               - path
               x-kubernetes-list-type: map
             maintenance:
-              description: When disruptive work may start. If left out, at any time.
+              description: The maintenance windows in which disruptive work may start.
+                If omitted, it may start at any time.
               properties:
                 timeZone:
                   description: The time zone of the windows, such as Europe/Berlin.
-                    UTC if left out.
+                    Defaults to UTC.
                   maxLength: 64
                   type: string
                 windows:
-                  description: The times at which a node may be taken up.
+                  description: The windows in which disruptive work may start on a
+                    node.
                   items:
-                    description: Window is a time that comes every week.
+                    description: Window is a maintenance window that recurs every
+                      week.
                     properties:
                       days:
-                        description: The days on which it starts. Every day if left
-                          out.
+                        description: The days on which it starts. Defaults to every
+                          day.
                         items:
                           enum:
                           - Mon
@@ -3846,8 +3863,8 @@ components:
               type: object
             network:
               default: {}
-              description: The pod and Service networks. They cannot change once the
-                cluster exists.
+              description: The pod and Service networks. They cannot be changed once
+                the cluster exists.
               properties:
                 domain:
                   default: cluster.local
@@ -3856,8 +3873,8 @@ components:
                   type: string
                 plugin:
                   default: builtin
-                  description: builtin is a VXLAN network kept by the node agents;
-                    with none you bring your own CNI plugin.
+                  description: builtin is a VXLAN network that the node agents manage.
+                    With none, you install your own CNI plugin.
                   enum:
                   - builtin
                   - none
@@ -3886,44 +3903,45 @@ components:
                   x-kubernetes-list-type: atomic
               type: object
             paused:
-              description: Stops all changes to the cluster and its machines, deletion
-                included.
+              description: Pauses all changes to the cluster and its machines, including
+                deletion.
               type: boolean
             pki:
-              description: The lifetime of certificates, and the authority above the
-                cluster's own.
+              description: The lifetime of certificates, and the parent certificate
+                authority (CA) of the cluster's own.
               properties:
                 caSecret:
                   description: |-
-                    A Secret of type slipway.dev/ca in this namespace, with your intermediate authority in the keys tls.crt and tls.key.
-                    Whoever trusts your root then trusts the API server. The key reaches no node, and what else it signs admits nobody.
+                    A Secret of type slipway.dev/ca in this namespace, with your intermediate CA in the keys tls.crt and tls.key. Clients that trust your
+                    root CA then trust the API server. The private key is never sent to a node, and other certificates that this CA signs grant no access to
+                    the cluster.
                   maxLength: 253
                   type: string
                 certificateLifetime:
                   description: How long the nodes' certificates and the kubeconfig
-                    are valid. They are renewed after two thirds of it. 8760h if left
-                    out.
+                    are valid. They are renewed after two thirds of that time. Defaults
+                    to 8760h.
                   pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                   type: string
               type: object
             pools:
-              description: Groups of like worker machines.
+              description: 'Node pools: groups of identical worker machines.'
               items:
-                description: Pool is a group of like worker machines. It becomes the
-                  MachineDeployment <cluster>-<name>.
+                description: Pool is a group of identical worker machines. It becomes
+                  the MachineDeployment <cluster>-<name>.
                 properties:
                   autoscale:
                     description: Leaves the number of machines to the cluster autoscaler,
                       within these bounds.
                     properties:
                       max:
-                        description: The most machines.
+                        description: The maximum number of machines.
                         format: int32
                         maximum: 5000
                         minimum: 1
                         type: integer
                       min:
-                        description: The fewest machines.
+                        description: The minimum number of machines.
                         format: int32
                         minimum: 0
                         type: integer
@@ -3935,7 +3953,7 @@ components:
                     - message: min must not exceed max
                       rule: self.min <= self.max
                   components:
-                    description: Settings that are laid over those in spec.components.
+                    description: Settings that override those in spec.components.
                     properties:
                       containerd:
                         description: containerd.
@@ -3943,24 +3961,23 @@ components:
                           args:
                             additionalProperties:
                               type: string
-                            description: |-
-                              Command-line flags by name, without leading dashes. They replace Slipway's
-                              own flags of the same name.
+                            description: Command-line flags by name, without leading
+                              dashes. They override Slipway's flags of the same name.
                             maxProperties: 256
                             type: object
                           configPatch:
                             description: |-
-                              Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                              into Slipway's. Mappings merge, other values replace, and null removes.
+                              A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                              none. Maps are merged, other values are replaced, and null removes a key.
                             maxLength: 65536
                             type: string
                           disabled:
-                            description: 'Only for kubeProxy and dns in spec.components:
-                              does not run it, so that you can bring your own.'
+                            description: Disables the component, so that you can run
+                              your own. Valid only for kubeProxy and dns in spec.components.
                             type: boolean
                           env:
-                            description: Environment variables. They replace Slipway's
-                              own of the same name.
+                            description: Environment variables. They override Slipway's
+                              variables of the same name.
                             items:
                               description: EnvVar is an environment variable of a
                                 component.
@@ -3971,13 +3988,13 @@ components:
                                   pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                   type: string
                                 value:
-                                  description: 'The value, as it is: nothing in it
-                                    is expanded.'
+                                  description: The literal value. Nothing in it is
+                                    expanded.
                                   maxLength: 32768
                                   type: string
                                 valueFrom:
-                                  description: Where to read the value from. Line
-                                    ends at its end are dropped.
+                                  description: Where to read the value from. Trailing
+                                    newlines are removed.
                                   properties:
                                     configMapKeyRef:
                                       description: 'A key of a ConfigMap in this namespace
@@ -4034,13 +4051,14 @@ components:
                             - name
                             x-kubernetes-list-type: map
                           pin:
-                            description: A build to run in place of the release's.
+                            description: A binary to run instead of the one in the
+                              release.
                             properties:
                               architectures:
-                                description: The builds for machines of an architecture
-                                  that url is not for.
+                                description: The binaries for machines whose architecture
+                                  differs from that of url.
                                 items:
-                                  description: ArchitectureDownload is a pinned build
+                                  description: ArchitectureDownload is a pinned binary
                                     for one architecture.
                                   properties:
                                     name:
@@ -4050,12 +4068,13 @@ components:
                                       - arm64
                                       type: string
                                     sha256:
-                                      description: The SHA-256 of what is at the URL.
+                                      description: The SHA-256 checksum of the file
+                                        at the URL.
                                       pattern: ^[0-9a-fA-F]{64}$
                                       type: string
                                     url:
                                       description: The https:// or http:// URL of
-                                        the program, or of a tar archive that holds
+                                        the binary, or of a tar archive that contains
                                         it.
                                       maxLength: 2048
                                       minLength: 1
@@ -4071,17 +4090,18 @@ components:
                                 - name
                                 x-kubernetes-list-type: map
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
                               version:
-                                description: The version of that build, such as v2.1.6.
+                                description: The binary's version, such as v2.1.6.
                                 maxLength: 64
                                 minLength: 1
                                 type: string
@@ -4092,8 +4112,9 @@ components:
                             type: object
                             x-kubernetes-map-type: atomic
                           removeArgs:
-                            description: Names of flags to leave out that Slipway
-                              would give, or, in a pool, that spec.components gives.
+                            description: Names of flags to omit that Slipway would
+                              otherwise set. In a pool, it can also name flags from
+                              spec.components.
                             items:
                               maxLength: 253
                               type: string
@@ -4101,10 +4122,10 @@ components:
                             type: array
                             x-kubernetes-list-type: set
                           repeatedArgs:
-                            description: Flags that are given several times. They
-                              too replace Slipway's own of the same name.
+                            description: Flags that are passed several times. They
+                              override Slipway's flags of the same name.
                             items:
-                              description: RepeatedArg is a flag that is given once
+                              description: RepeatedArg is a flag that is passed once
                                 for each of several values.
                               properties:
                                 name:
@@ -4137,24 +4158,23 @@ components:
                           args:
                             additionalProperties:
                               type: string
-                            description: |-
-                              Command-line flags by name, without leading dashes. They replace Slipway's
-                              own flags of the same name.
+                            description: Command-line flags by name, without leading
+                              dashes. They override Slipway's flags of the same name.
                             maxProperties: 256
                             type: object
                           configPatch:
                             description: |-
-                              Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                              into Slipway's. Mappings merge, other values replace, and null removes.
+                              A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                              none. Maps are merged, other values are replaced, and null removes a key.
                             maxLength: 65536
                             type: string
                           disabled:
-                            description: 'Only for kubeProxy and dns in spec.components:
-                              does not run it, so that you can bring your own.'
+                            description: Disables the component, so that you can run
+                              your own. Valid only for kubeProxy and dns in spec.components.
                             type: boolean
                           env:
-                            description: Environment variables. They replace Slipway's
-                              own of the same name.
+                            description: Environment variables. They override Slipway's
+                              variables of the same name.
                             items:
                               description: EnvVar is an environment variable of a
                                 component.
@@ -4165,13 +4185,13 @@ components:
                                   pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                   type: string
                                 value:
-                                  description: 'The value, as it is: nothing in it
-                                    is expanded.'
+                                  description: The literal value. Nothing in it is
+                                    expanded.
                                   maxLength: 32768
                                   type: string
                                 valueFrom:
-                                  description: Where to read the value from. Line
-                                    ends at its end are dropped.
+                                  description: Where to read the value from. Trailing
+                                    newlines are removed.
                                   properties:
                                     configMapKeyRef:
                                       description: 'A key of a ConfigMap in this namespace
@@ -4228,13 +4248,14 @@ components:
                             - name
                             x-kubernetes-list-type: map
                           pin:
-                            description: A build to run in place of the release's.
+                            description: A binary to run instead of the one in the
+                              release.
                             properties:
                               architectures:
-                                description: The builds for machines of an architecture
-                                  that url is not for.
+                                description: The binaries for machines whose architecture
+                                  differs from that of url.
                                 items:
-                                  description: ArchitectureDownload is a pinned build
+                                  description: ArchitectureDownload is a pinned binary
                                     for one architecture.
                                   properties:
                                     name:
@@ -4244,12 +4265,13 @@ components:
                                       - arm64
                                       type: string
                                     sha256:
-                                      description: The SHA-256 of what is at the URL.
+                                      description: The SHA-256 checksum of the file
+                                        at the URL.
                                       pattern: ^[0-9a-fA-F]{64}$
                                       type: string
                                     url:
                                       description: The https:// or http:// URL of
-                                        the program, or of a tar archive that holds
+                                        the binary, or of a tar archive that contains
                                         it.
                                       maxLength: 2048
                                       minLength: 1
@@ -4265,17 +4287,18 @@ components:
                                 - name
                                 x-kubernetes-list-type: map
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
                               version:
-                                description: The version of that build, such as v2.1.6.
+                                description: The binary's version, such as v2.1.6.
                                 maxLength: 64
                                 minLength: 1
                                 type: string
@@ -4286,8 +4309,9 @@ components:
                             type: object
                             x-kubernetes-map-type: atomic
                           removeArgs:
-                            description: Names of flags to leave out that Slipway
-                              would give, or, in a pool, that spec.components gives.
+                            description: Names of flags to omit that Slipway would
+                              otherwise set. In a pool, it can also name flags from
+                              spec.components.
                             items:
                               maxLength: 253
                               type: string
@@ -4295,10 +4319,10 @@ components:
                             type: array
                             x-kubernetes-list-type: set
                           repeatedArgs:
-                            description: Flags that are given several times. They
-                              too replace Slipway's own of the same name.
+                            description: Flags that are passed several times. They
+                              override Slipway's flags of the same name.
                             items:
-                              description: RepeatedArg is a flag that is given once
+                              description: RepeatedArg is a flag that is passed once
                                 for each of several values.
                               properties:
                                 name:
@@ -4331,24 +4355,23 @@ components:
                           args:
                             additionalProperties:
                               type: string
-                            description: |-
-                              Command-line flags by name, without leading dashes. They replace Slipway's
-                              own flags of the same name.
+                            description: Command-line flags by name, without leading
+                              dashes. They override Slipway's flags of the same name.
                             maxProperties: 256
                             type: object
                           configPatch:
                             description: |-
-                              Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                              into Slipway's. Mappings merge, other values replace, and null removes.
+                              A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                              none. Maps are merged, other values are replaced, and null removes a key.
                             maxLength: 65536
                             type: string
                           disabled:
-                            description: 'Only for kubeProxy and dns in spec.components:
-                              does not run it, so that you can bring your own.'
+                            description: Disables the component, so that you can run
+                              your own. Valid only for kubeProxy and dns in spec.components.
                             type: boolean
                           env:
-                            description: Environment variables. They replace Slipway's
-                              own of the same name.
+                            description: Environment variables. They override Slipway's
+                              variables of the same name.
                             items:
                               description: EnvVar is an environment variable of a
                                 component.
@@ -4359,13 +4382,13 @@ components:
                                   pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                   type: string
                                 value:
-                                  description: 'The value, as it is: nothing in it
-                                    is expanded.'
+                                  description: The literal value. Nothing in it is
+                                    expanded.
                                   maxLength: 32768
                                   type: string
                                 valueFrom:
-                                  description: Where to read the value from. Line
-                                    ends at its end are dropped.
+                                  description: Where to read the value from. Trailing
+                                    newlines are removed.
                                   properties:
                                     configMapKeyRef:
                                       description: 'A key of a ConfigMap in this namespace
@@ -4422,13 +4445,14 @@ components:
                             - name
                             x-kubernetes-list-type: map
                           pin:
-                            description: A build to run in place of the release's.
+                            description: A binary to run instead of the one in the
+                              release.
                             properties:
                               architectures:
-                                description: The builds for machines of an architecture
-                                  that url is not for.
+                                description: The binaries for machines whose architecture
+                                  differs from that of url.
                                 items:
-                                  description: ArchitectureDownload is a pinned build
+                                  description: ArchitectureDownload is a pinned binary
                                     for one architecture.
                                   properties:
                                     name:
@@ -4438,12 +4462,13 @@ components:
                                       - arm64
                                       type: string
                                     sha256:
-                                      description: The SHA-256 of what is at the URL.
+                                      description: The SHA-256 checksum of the file
+                                        at the URL.
                                       pattern: ^[0-9a-fA-F]{64}$
                                       type: string
                                     url:
                                       description: The https:// or http:// URL of
-                                        the program, or of a tar archive that holds
+                                        the binary, or of a tar archive that contains
                                         it.
                                       maxLength: 2048
                                       minLength: 1
@@ -4459,17 +4484,18 @@ components:
                                 - name
                                 x-kubernetes-list-type: map
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
                               version:
-                                description: The version of that build, such as v2.1.6.
+                                description: The binary's version, such as v2.1.6.
                                 maxLength: 64
                                 minLength: 1
                                 type: string
@@ -4480,8 +4506,9 @@ components:
                             type: object
                             x-kubernetes-map-type: atomic
                           removeArgs:
-                            description: Names of flags to leave out that Slipway
-                              would give, or, in a pool, that spec.components gives.
+                            description: Names of flags to omit that Slipway would
+                              otherwise set. In a pool, it can also name flags from
+                              spec.components.
                             items:
                               maxLength: 253
                               type: string
@@ -4489,10 +4516,10 @@ components:
                             type: array
                             x-kubernetes-list-type: set
                           repeatedArgs:
-                            description: Flags that are given several times. They
-                              too replace Slipway's own of the same name.
+                            description: Flags that are passed several times. They
+                              override Slipway's flags of the same name.
                             items:
-                              description: RepeatedArg is a flag that is given once
+                              description: RepeatedArg is a flag that is passed once
                                 for each of several values.
                               properties:
                                 name:
@@ -4523,13 +4550,14 @@ components:
                         description: runc.
                         properties:
                           pin:
-                            description: A build to run in place of the release's.
+                            description: A binary to run instead of the one in the
+                              release.
                             properties:
                               architectures:
-                                description: The builds for machines of an architecture
-                                  that url is not for.
+                                description: The binaries for machines whose architecture
+                                  differs from that of url.
                                 items:
-                                  description: ArchitectureDownload is a pinned build
+                                  description: ArchitectureDownload is a pinned binary
                                     for one architecture.
                                   properties:
                                     name:
@@ -4539,12 +4567,13 @@ components:
                                       - arm64
                                       type: string
                                     sha256:
-                                      description: The SHA-256 of what is at the URL.
+                                      description: The SHA-256 checksum of the file
+                                        at the URL.
                                       pattern: ^[0-9a-fA-F]{64}$
                                       type: string
                                     url:
                                       description: The https:// or http:// URL of
-                                        the program, or of a tar archive that holds
+                                        the binary, or of a tar archive that contains
                                         it.
                                       maxLength: 2048
                                       minLength: 1
@@ -4560,17 +4589,18 @@ components:
                                 - name
                                 x-kubernetes-list-type: map
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
                               version:
-                                description: The version of that build, such as v2.1.6.
+                                description: The binary's version, such as v2.1.6.
                                 maxLength: 64
                                 minLength: 1
                                 type: string
@@ -4583,19 +4613,19 @@ components:
                         type: object
                     type: object
                   drain:
-                    description: How the Node is emptied before its machine goes.
+                    description: How the Node is drained before its machine is deleted.
                     properties:
                       timeout:
-                        description: How long to wait for pods to leave before going
-                          on regardless. If left out there is no limit.
+                        description: How long to wait for pods to be evicted before
+                          continuing anyway. If omitted, there is no limit.
                         pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                         type: string
                     type: object
                   files:
-                    description: Files for these machines. One with the path of a
-                      file in spec.files takes its place.
+                    description: Files for these machines. A file with the same path
+                      as one in spec.files overrides it.
                     items:
-                      description: File is a file that is kept on machines.
+                      description: File is a file that Slipway manages on machines.
                       properties:
                         content:
                           description: The text of the file. With neither this nor
@@ -4603,8 +4633,8 @@ components:
                           maxLength: 262144
                           type: string
                         contentFrom:
-                          description: Where to read the content from. A change there
-                            is rolled out like a change here.
+                          description: Where to read the content from. A change to
+                            the source is rolled out like a change to the spec.
                           properties:
                             configMapKeyRef:
                               description: 'A key of a ConfigMap in this namespace
@@ -4650,23 +4680,24 @@ components:
                           - message: give either secretKeyRef or configMapKeyRef
                             rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
                         mode:
-                          description: The permissions in octal, in quotes. If left
-                            out, "0600" for content from a Secret and else "0644".
-                            The owner is root.
+                          description: The permissions, as a quoted octal number.
+                            Defaults to "0600" for content from a Secret, and otherwise
+                            to "0644". The owner is root.
                           pattern: ^0?[0-7]{3}$
                           type: string
                         path:
                           description: The absolute path. Missing directories are
-                            made.
+                            created.
                           maxLength: 1024
                           minLength: 2
                           type: string
                         roles:
-                          description: Only machines with one of these roles get the
-                            file. All do if left out.
+                          description: |-
+                            Only machines with one of these roles get the file. If omitted, all machines do, except that a file from a Secret that only the control
+                            plane or etcd uses goes only to their machines.
                           items:
-                            description: Role is a job that a machine does in its
-                              cluster.
+                            description: Role is a function that a machine has in
+                              its cluster.
                             enum:
                             - etcd
                             - controlplane
@@ -4676,9 +4707,9 @@ components:
                           type: array
                           x-kubernetes-list-type: set
                         usedBy:
-                          description: Components that restart when the file changes,
-                            beside those whose flags, variables or configuration name
-                            it.
+                          description: Components to restart when the file changes,
+                            in addition to those whose flags, environment variables
+                            or configuration refer to it.
                           items:
                             description: ComponentName is a component's field in spec.components.
                             enum:
@@ -4705,20 +4736,21 @@ components:
                     - path
                     x-kubernetes-list-type: map
                   healthCheck:
-                    description: Replaces machines that stay unhealthy.
+                    description: Configures remediation, which replaces machines that
+                      stay unhealthy.
                     properties:
                       enabled:
-                        description: Whether machines are replaced. If left out they
-                          are, unless the driver's hosts are people's own.
+                        description: Whether unhealthy machines are replaced. Defaults
+                          to true, unless the driver's hosts are supplied by the user.
                         type: boolean
                       joinTimeout:
-                        description: How long a new machine may take to join. 20m
-                          if left out.
+                        description: How long a new machine may take to join. Defaults
+                          to 20m.
                         pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                         type: string
                       maxConcurrent:
-                        description: How many machines are replaced at once. 1 if
-                          left out.
+                        description: How many machines are replaced at once. Defaults
+                          to 1.
                         format: int32
                         minimum: 1
                         type: integer
@@ -4726,47 +4758,48 @@ components:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: 'With more unhealthy machines than this, none
-                          is replaced: a number, or a percentage rounded up. 40% if
-                          left out.'
+                        description: 'If more machines than this are unhealthy, none
+                          is replaced: a number, or a percentage rounded up. Defaults
+                          to 40%.'
                         x-kubernetes-int-or-string: true
                       notReadyTimeout:
-                        description: How long a node may be not Ready. 5m if left
-                          out.
+                        description: How long a node may be not Ready before it is
+                          replaced. Defaults to 5m.
                         pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                         type: string
                     type: object
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels kept on the Node. Labels of other owners are
-                      left alone.
+                    description: Labels to keep on the Node. Labels that others have
+                      set are not changed.
                     maxProperties: 128
                     type: object
                   machine:
-                    description: How the machines are made. A change replaces them.
+                    description: The machine driver and its configuration. Changing
+                      it replaces the machines.
                     properties:
                       bootstrap:
-                        description: Files and commands that the machine gets once,
-                          before it joins.
+                        description: Files and commands that are applied once, before
+                          the machine joins.
                         properties:
                           secret:
                             description: |-
-                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
-                              format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and format (cloud-config or ignition). Changing the name
+                              replaces the machines. Changing the content affects only new machines.
                             maxLength: 253
                             minLength: 1
                             type: string
                           timeout:
-                            description: How long one try may take. 3m if left out.
+                            description: The timeout of one attempt. Defaults to 3m.
                             pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                             type: string
                         required:
                         - secret
                         type: object
                       config:
-                        description: The driver's own settings, checked against its
-                          schema.
+                        description: The driver's own settings, validated against
+                          its schema.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       credentialSecret:
@@ -4776,7 +4809,7 @@ components:
                         type: string
                       driver:
                         description: 'The driver''s name: sandbox, docker, ssh, join,
-                          simulated or that of a Driver.'
+                          simulated or the name of a Driver.'
                         maxLength: 63
                         minLength: 1
                         type: string
@@ -4789,12 +4822,12 @@ components:
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   paused:
-                    description: Holds the pool's rollouts. It still scales.
+                    description: Pauses the pool's rollouts. It can still be scaled.
                     type: boolean
                   replicas:
                     default: 1
-                    description: How many machines the pool has. With autoscale, how
-                      many it starts with.
+                    description: The number of machines in the pool. With autoscale,
+                      the initial number.
                     format: int32
                     maximum: 5000
                     minimum: 0
@@ -4804,8 +4837,8 @@ components:
                     properties:
                       deletePolicy:
                         description: |-
-                          Which machines go when the pool shrinks, after those that are annotated
-                          slipway.dev/delete-machine and those that are unhealthy. Newest if left out.
+                          Which machines are deleted when the pool is scaled down, after those that are annotated slipway.dev/delete-machine and those that are
+                          unhealthy. Defaults to Newest.
                         enum:
                         - Newest
                         - Oldest
@@ -4816,14 +4849,14 @@ components:
                         - type: integer
                         - type: string
                         description: 'How many machines may exist beyond replicas:
-                          a number, or a percentage rounded up. 1 if left out.'
+                          a number, or a percentage rounded up. Defaults to 1.'
                         x-kubernetes-int-or-string: true
                       maxUnavailable:
                         anyOf:
                         - type: integer
                         - type: string
                         description: 'How many of replicas may be unavailable: a number,
-                          or a percentage rounded down. 0 if left out.'
+                          or a percentage rounded down. Defaults to 0.'
                         x-kubernetes-int-or-string: true
                       minReadySeconds:
                         description: How long a node must be Ready before it counts
@@ -4833,28 +4866,29 @@ components:
                         type: integer
                       progressDeadlineSeconds:
                         description: How long a rollout may make no progress before
-                          it is reported as stuck. 1800 if left out.
+                          it is reported as stuck. Defaults to 1800.
                         format: int32
                         minimum: 1
                         type: integer
                       type:
                         description: RollingUpdate, the default, replaces outdated
-                          machines by itself; OnDelete only when you delete them.
+                          machines automatically. OnDelete replaces them only when
+                          you delete them.
                         enum:
                         - RollingUpdate
                         - OnDelete
                         type: string
                       upgrade:
-                        description: How machines get a new Kubernetes version. InPlace
-                          if left out.
+                        description: How machines get a new Kubernetes version. Defaults
+                          to InPlace.
                         enum:
                         - InPlace
                         - Replace
                         type: string
                     type: object
                   taints:
-                    description: Taints kept on the Node. Taints of other owners are
-                      left alone.
+                    description: Taints to keep on the Node. Taints that others have
+                      set are not changed.
                     items:
                       description: Taint keeps pods that do not tolerate it off a
                         Node.
@@ -4892,8 +4926,8 @@ components:
               - name
               x-kubernetes-list-type: map
             proxy:
-              description: The proxy for image pulls, single sign-on, S3, charts,
-                pinned programs and the tunnels of hosts that dial out.
+              description: The HTTP proxy for image pulls, single sign-on, S3, charts,
+                pinned binaries and the tunnels of hosts that dial out.
               properties:
                 credentialSecret:
                   description: A Secret of type slipway.dev/proxy in this namespace,
@@ -4902,8 +4936,8 @@ components:
                   type: string
                 noProxy:
                   description: |-
-                    Domains, addresses and ranges to reach directly, beside the node, pod and
-                    Service networks, the cluster's domain and its endpoint.
+                    Domains, addresses and CIDR ranges to reach directly, in addition to the node, pod and Service networks, the cluster's domain and its
+                    endpoint.
                   items:
                     maxLength: 259
                     type: string
@@ -4926,8 +4960,8 @@ components:
                 description: Registry says how nodes pull from one image registry.
                 properties:
                   caCert:
-                    description: PEM certificates of the authorities to trust for
-                      this registry and its mirrors.
+                    description: PEM certificates of the CAs to trust for this registry
+                      and its mirrors.
                     maxLength: 65536
                     type: string
                   credentialSecret:
@@ -4937,8 +4971,8 @@ components:
                     type: string
                   host:
                     description: |-
-                      The registry as image names have it, such as registry.example.com:5000. A
-                      path may follow; it is put before the names of system images.
+                      The registry as it appears in image names, such as registry.example.com:5000. A path may follow, which is prepended to the names of
+                      system images.
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -4951,7 +4985,7 @@ components:
                     type: array
                     x-kubernetes-list-type: atomic
                   plainHTTP:
-                    description: Speaks HTTP without TLS to the registry.
+                    description: Connects to the registry over HTTP, without TLS.
                     type: boolean
                 required:
                 - host
@@ -4962,7 +4996,7 @@ components:
               - host
               x-kubernetes-list-type: map
             snapshots:
-              description: When etcd is saved, and where to.
+              description: The schedule and storage of etcd snapshots.
               properties:
                 disabled:
                   description: |-
@@ -4971,19 +5005,20 @@ components:
                   type: boolean
                 keySecret:
                   description: |-
-                    A Secret of type slipway.dev/snapshot-key in this namespace, whose value key encrypts
-                    the snapshots. If left out, <cluster>-snapshot-key is made. Keep a copy elsewhere.
+                    A Secret of type slipway.dev/snapshot-key in this namespace. Its entry "key" encrypts the snapshots. If omitted, <cluster>-snapshot-key
+                    is created. Keep a copy elsewhere.
                   maxLength: 253
                   type: string
                 retention:
                   description: How many of each machine's scheduled snapshots are
-                    kept. 5 if left out.
+                    kept. Defaults to 5.
                   format: int32
                   maximum: 1000
                   minimum: 1
                   type: integer
                 s3:
-                  description: Where an encrypted copy of each snapshot goes.
+                  description: The S3 bucket that receives an encrypted copy of each
+                    snapshot.
                   properties:
                     bucket:
                       description: The bucket, which must exist.
@@ -4991,8 +5026,7 @@ components:
                       minLength: 3
                       type: string
                     caCert:
-                      description: PEM certificates of the authorities to trust for
-                        the server.
+                      description: PEM certificates of the CAs to trust for the server.
                       maxLength: 65536
                       type: string
                     credentialSecret:
@@ -5002,20 +5036,19 @@ components:
                       minLength: 1
                       type: string
                     endpoint:
-                      description: The server as host or host:port. s3.amazonaws.com
-                        if left out.
+                      description: The server as host or host:port. Defaults to s3.amazonaws.com.
                       maxLength: 259
                       type: string
                     folder:
-                      description: What the objects' names start with. The cluster's
-                        name and ID follow it.
+                      description: The prefix of the object names. The cluster's name
+                        and ID follow it.
                       maxLength: 512
                       type: string
                     plainHTTP:
-                      description: Speaks HTTP without TLS to the server.
+                      description: Connects to the server over HTTP, without TLS.
                       type: boolean
                     region:
-                      description: The bucket's region. It is looked up if left out.
+                      description: The bucket's region. If omitted, it is looked up.
                       maxLength: 63
                       type: string
                   required:
@@ -5024,19 +5057,20 @@ components:
                   type: object
                 schedule:
                   description: A cron schedule in UTC, such as "0 */6 * * *", or an
-                    interval. "@every 12h" if left out.
+                    interval. Defaults to "@every 12h".
                   maxLength: 128
                   type: string
               type: object
             trustedCAs:
-              description: PEM certificates of authorities to trust for those, beside
-                the system's. They admit nobody to the cluster.
+              description: |-
+                PEM certificates of CAs to trust, in addition to the system's, for image pulls, single sign-on, S3, charts, pinned binaries and tunnels.
+                They grant no access to the cluster.
               maxLength: 262144
               type: string
             version:
               description: |-
-                The Kubernetes version, such as v1.34.3. Empty means the version that is
-                applied, else the kubernetes-version setting.
+                The Kubernetes version, such as v1.34.3. If empty, an existing cluster keeps its applied version and a new one uses the
+                kubernetes-version setting.
               maxLength: 64
               type: string
           type: object
@@ -5046,24 +5080,24 @@ components:
         status:
           default:
             observedGeneration: 0
-          description: The cluster as it was last seen.
+          description: The most recently observed state of the cluster.
           properties:
             apiEndpoint:
               description: The URL of the API server.
               type: string
             appliedGuards:
-              description: The guards of the applied spec, while removing them from
-                the spec is not enough to lift them.
+              description: The guards of the applied spec. They remain in effect until
+                their removal from the spec has been applied.
               properties:
                 approval:
-                  description: With Manual, a disruptive change waits until its plan
+                  description: If Manual, a disruptive change waits until its plan
                     is approved.
                   enum:
                   - Automatic
                   - Manual
                   type: string
                 deletionPolicy:
-                  description: With Orphan, deleting the Cluster leaves the cluster
+                  description: If Orphan, deleting the Cluster leaves the cluster
                     running.
                   enum:
                   - Delete
@@ -5080,17 +5114,19 @@ components:
               properties:
                 timeZone:
                   description: The time zone of the windows, such as Europe/Berlin.
-                    UTC if left out.
+                    Defaults to UTC.
                   maxLength: 64
                   type: string
                 windows:
-                  description: The times at which a node may be taken up.
+                  description: The windows in which disruptive work may start on a
+                    node.
                   items:
-                    description: Window is a time that comes every week.
+                    description: Window is a maintenance window that recurs every
+                      week.
                     properties:
                       days:
-                        description: The days on which it starts. Every day if left
-                          out.
+                        description: The days on which it starts. Defaults to every
+                          day.
                         items:
                           enum:
                           - Mon
@@ -5123,24 +5159,25 @@ components:
               - windows
               type: object
             appliedSpecHash:
-              description: Identifies the configuration that was last applied in full.
+              description: Identifies the last configuration that was fully applied.
               type: string
             authoritiesExpire:
-              description: When the certificate authorities end.
+              description: When the certificate authorities expire.
               format: date-time
               type: string
             caCert:
-              description: The PEM certificate of the authority that signs the API
-                server's.
+              description: The PEM certificate of the CA that signs the API server's
+                certificate.
               type: string
             certificatesExpire:
-              description: When the first of the nodes' certificates, or the kubeconfig,
-                ends.
+              description: The earliest expiration time of the nodes' certificates
+                and the kubeconfig.
               format: date-time
               type: string
             conditions:
               description: Pending, Provisioned, Updated, Waiting, NeedsAttention
-                and Ready, and while they hold, Reconciling and Stalled.
+                and Ready. Reconciling and Stalled are present only while they are
+                True.
               items:
                 description: Condition contains details for one aspect of the current
                   state of this API Resource.
@@ -5200,34 +5237,35 @@ components:
               - type
               x-kubernetes-list-type: map
             driver:
-              description: The engine driver that made the cluster.
+              description: The engine driver that created the cluster.
               type: string
             failure:
-              description: The configuration that failed, until one succeeds.
+              description: The configuration that failed to apply. It is cleared when
+                one succeeds.
               properties:
                 attempts:
-                  description: How often this configuration has failed in a row.
+                  description: How many times in a row this configuration has failed.
                   format: int32
                   type: integer
                 message:
-                  description: The driver's error, less any secret.
+                  description: The driver's error, with secrets redacted.
                   type: string
                 nextRetry:
-                  description: When it is tried again. Absent if only an edit can
-                    help.
+                  description: When it will be retried. Absent if only an edit can
+                    fix the failure.
                   format: date-time
                   type: string
                 process:
-                  description: The program that is to blame, if one is.
+                  description: The process that caused the failure, if any.
                   properties:
                     log:
-                      description: The last lines of its log, less any secret.
+                      description: The last lines of its log, with secrets redacted.
                       type: string
                     machine:
                       description: The Machine's name.
                       type: string
                     name:
-                      description: The program's name.
+                      description: The process's name.
                       type: string
                   required:
                   - machine
@@ -5257,49 +5295,49 @@ components:
               type: array
               x-kubernetes-list-type: set
             lastSnapshot:
-              description: When the newest snapshot of etcd was taken.
+              description: When the latest etcd snapshot was taken.
               format: date-time
               type: string
             members:
-              description: The etcd and control-plane machines, and the workers that
+              description: The etcd and control plane machines, and any workers that
                 are waiting or failing.
               items:
                 description: MemberStatus is the engine's view of one Machine.
                 properties:
                   etcd:
-                    description: 'The machine''s place in etcd: Learner, Voter or
-                      Leader. Empty if it has none, or if etcd cannot be asked.'
+                    description: 'The machine''s role in etcd: Learner, Voter or Leader.
+                      Empty if it is not a member, or if etcd cannot be reached.'
                     type: string
                   failedSince:
-                    description: Since when etcd or a control-plane component has
-                      been down on this machine while it works on another. Remediation
-                      counts from it.
+                    description: |-
+                      Since when etcd or a control plane component has been down on this machine while it works on another. The remediation timeout starts at
+                      this time.
                     format: date-time
                     type: string
                   healthy:
-                    description: Whether everything that the machine's roles call
-                      for works.
+                    description: Whether all the components of the machine's roles
+                      are healthy.
                     type: boolean
                   joined:
                     description: Whether the machine runs the applied configuration.
                     type: boolean
                   maintenance:
-                    description: Whether a person has taken it out of service for
-                      maintenance.
+                    description: Whether a user has taken the machine out of service
+                      for maintenance.
                     type: boolean
                   message:
-                    description: What the machine waits for, or why it fails.
+                    description: What the machine is waiting for, or why it is failing.
                     type: string
                   name:
                     description: The Machine's name.
                     type: string
                   nextRetry:
-                    description: When a machine that failed is tried again.
+                    description: When a machine that failed will be retried.
                     format: date-time
                     type: string
                   restarting:
-                    description: Whether it is being drained or restarted, or is under
-                      maintenance, during which it is not replaced for its health.
+                    description: Whether the machine is being drained or restarted,
+                      or is under maintenance. It is not remediated during that time.
                     type: boolean
                 required:
                 - healthy
@@ -5321,7 +5359,7 @@ components:
                   format: int32
                   type: integer
                 summary:
-                  description: Both, as ready/total.
+                  description: Both counts, as ready/total.
                   type: string
                 total:
                   description: All nodes.
@@ -5334,11 +5372,11 @@ components:
               type: object
             observedGeneration:
               description: The generation of the spec that this status describes,
-                or 0 until the server has seen one.
+                or 0 until the server has observed one.
               format: int64
               type: integer
             operation:
-              description: The operation that has the cluster to itself.
+              description: The operation that is running. It excludes other operations.
               enum:
               - Restore
               - Rotate
@@ -5351,12 +5389,12 @@ components:
                 Failed, Paused and Deleting.
               type: string
             plan:
-              description: The change that is held for its approval or for a maintenance
+              description: The change that is waiting for approval or for a maintenance
                 window.
               properties:
                 actions:
-                  description: The actions, in order. A status has at most a hundred,
-                    the last of which may sum up the rest.
+                  description: The actions, in order. A status lists at most 100,
+                    and the last may summarize the rest.
                   items:
                     description: Action is one step of a Plan.
                     properties:
@@ -5374,10 +5412,10 @@ components:
                         type: array
                         x-kubernetes-list-type: atomic
                       reason:
-                        description: Why it is done.
+                        description: Why the action is needed.
                         type: string
                       target:
-                        description: What it is done to, as kind/name.
+                        description: The object of the action, as kind/name.
                         type: string
                       verb:
                         description: One of Create, Update, Check, Snapshot, Drain,
@@ -5391,20 +5429,20 @@ components:
                   type: array
                   x-kubernetes-list-type: atomic
                 hash:
-                  description: Identifies the change. The annotation slipway.dev/approved-plan
-                    approves it by this.
+                  description: Identifies the change. To approve it, set the annotation
+                    slipway.dev/approved-plan to this value.
                   type: string
                 held:
-                  description: What it is held for, if it is.
+                  description: What the change is waiting for, if it is on hold.
                   type: string
               required:
               - hash
               type: object
             version:
-              description: The Kubernetes version that runs.
+              description: The Kubernetes version that is running.
               type: string
             versionHold:
-              description: Set while the cluster stays on the version of a restored
+              description: Set while the cluster is held at the version of a restored
                 snapshot, although spec.version names another.
               properties:
                 id:
@@ -5428,11 +5466,11 @@ components:
               - version
               type: object
             waits:
-              description: What the cluster waits for, and what is wrong with it.
-                The root cause is first.
+              description: What the cluster is waiting for, and what is wrong with
+                it. The root cause is listed first.
               items:
-                description: Wait is something that a cluster waits for, or that is
-                  wrong with it.
+                description: Wait is something that a cluster is waiting for, or that
+                  is wrong with it.
                 properties:
                   command:
                     description: The command that carries out the remedy, if there
@@ -5445,10 +5483,10 @@ components:
                     description: The cause.
                     type: string
                   needsAttention:
-                    description: Whether a person must act.
+                    description: Whether a user must act.
                     type: boolean
                   nextRetry:
-                    description: When what has failed is tried again.
+                    description: When the failed step will be retried.
                     format: date-time
                     type: string
                   reason:
@@ -5458,7 +5496,8 @@ components:
                     description: What to do, or what Slipway is doing about it.
                     type: string
                   since:
-                    description: When it began, or else when Slipway first saw it.
+                    description: When the wait began or, if that is unknown, when
+                      Slipway first observed it.
                     format: date-time
                     type: string
                 required:
@@ -5490,7 +5529,7 @@ components:
       - items
       type: object
     ControlPlane:
-      description: ControlPlane keeps a cluster's control-plane or etcd Machines,
+      description: ControlPlane manages a cluster's control plane or etcd Machines,
         and replaces them one at a time.
       properties:
         apiVersion:
@@ -5500,7 +5539,7 @@ components:
         metadata:
           $ref: '#/components/schemas/Metadata'
         spec:
-          description: The control plane as it should be.
+          description: The desired state of the control plane.
           properties:
             clusterName:
               description: The Cluster, in this namespace, that the machines join.
@@ -5511,19 +5550,21 @@ components:
               - message: cannot move to another cluster
                 rule: self == oldSelf
             healthCheck:
-              description: Replaces machines that stay unhealthy.
+              description: Configures remediation, which replaces machines that stay
+                unhealthy.
               properties:
                 enabled:
-                  description: Whether machines are replaced. If left out they are,
-                    unless the driver's hosts are people's own.
+                  description: Whether unhealthy machines are replaced. Defaults to
+                    true, unless the driver's hosts are supplied by the user.
                   type: boolean
                 joinTimeout:
-                  description: How long a new machine may take to join. 20m if left
-                    out.
+                  description: How long a new machine may take to join. Defaults to
+                    20m.
                   pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                   type: string
                 maxConcurrent:
-                  description: How many machines are replaced at once. 1 if left out.
+                  description: How many machines are replaced at once. Defaults to
+                    1.
                   format: int32
                   minimum: 1
                   type: integer
@@ -5531,29 +5572,30 @@ components:
                   anyOf:
                   - type: integer
                   - type: string
-                  description: 'With more unhealthy machines than this, none is replaced:
-                    a number, or a percentage rounded up. 40% if left out.'
+                  description: 'If more machines than this are unhealthy, none is
+                    replaced: a number, or a percentage rounded up. Defaults to 40%.'
                   x-kubernetes-int-or-string: true
                 notReadyTimeout:
-                  description: How long a node may be not Ready. 5m if left out.
+                  description: How long a node may be not Ready before it is replaced.
+                    Defaults to 5m.
                   pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                   type: string
               type: object
             replicas:
               default: 1
-              description: 'How many machines there are: an odd number, so that etcd
-                has a clear majority.'
+              description: The number of machines. It must be odd, so that etcd has
+                a clear majority.
               format: int32
               maximum: 9
               minimum: 1
               type: integer
               x-kubernetes-validations:
-              - message: 'must be odd: an even number of members survives no more
-                  failures than one fewer'
+              - message: 'must be odd: an even number of etcd members tolerates no
+                  more failures than the odd number below it'
                 rule: self % 2 == 1
             template:
-              description: The Machines to make. Their roles must include etcd or
-                controlplane.
+              description: The template for the Machines. Its roles must include etcd
+                or controlplane.
               properties:
                 metadata:
                   description: Labels and annotations for the Machines.
@@ -5573,18 +5615,18 @@ components:
                   description: The Machines' spec.
                   properties:
                     bootstrap:
-                      description: Files and commands that the machine gets once,
-                        before it joins.
+                      description: Files and commands that are applied once, before
+                        the machine joins.
                       properties:
                         secret:
                           description: |-
-                            A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
-                            format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                            A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and format (cloud-config or ignition). Changing the name
+                            replaces the machines. Changing the content affects only new machines.
                           maxLength: 253
                           minLength: 1
                           type: string
                         timeout:
-                          description: How long one try may take. 3m if left out.
+                          description: The timeout of one attempt. Defaults to 3m.
                           pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                           type: string
                       required:
@@ -5592,11 +5634,11 @@ components:
                       type: object
                     clusterName:
                       description: The Cluster, in this namespace, that the machine
-                        joins. A template may leave it out.
+                        joins. A template can omit it.
                       maxLength: 32
                       type: string
                     config:
-                      description: The driver's own settings, checked against its
+                      description: The driver's own settings, validated against its
                         schema.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -5606,44 +5648,46 @@ components:
                       maxLength: 253
                       type: string
                     drain:
-                      description: How the Node is emptied before its machine goes.
+                      description: How the Node is drained before its machine is deleted.
                       properties:
                         timeout:
-                          description: How long to wait for pods to leave before going
-                            on regardless. If left out there is no limit.
+                          description: How long to wait for pods to be evicted before
+                            continuing anyway. If omitted, there is no limit.
                           pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                           type: string
                       type: object
                     driver:
                       description: 'The driver''s name: sandbox, docker, ssh, join,
-                        simulated or that of a Driver.'
+                        simulated or the name of a Driver.'
                       maxLength: 63
                       minLength: 1
                       type: string
                     labels:
                       additionalProperties:
                         type: string
-                      description: Labels kept on the Node. Labels of other owners
-                        are left alone.
+                      description: Labels to keep on the Node. Labels that others
+                        have set are not changed.
                       maxProperties: 128
                       type: object
                     lifecycleHooks:
-                      description: Holds on the machine's deletion. Each lasts until
-                        its owner removes it.
+                      description: Hooks that block the machine's deletion. Each blocks
+                        it until its owner removes the hook.
                       properties:
                         preDrain:
-                          description: Holds before the Node is drained.
+                          description: Hooks that block the deletion before the Node
+                            is drained.
                           items:
-                            description: LifecycleHook is one hold on a Machine's
-                              deletion.
+                            description: LifecycleHook blocks a Machine's deletion
+                              until it is removed.
                             properties:
                               name:
-                                description: What the hold is for.
+                                description: The hook's name, which says what it is
+                                  for.
                                 maxLength: 256
                                 minLength: 1
                                 type: string
                               owner:
-                                description: Who removes it.
+                                description: Who is responsible for removing the hook.
                                 maxLength: 512
                                 minLength: 1
                                 type: string
@@ -5657,19 +5701,20 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         preTerminate:
-                          description: Holds after the drain, before the instance
-                            is deleted.
+                          description: Hooks that block the deletion after the drain,
+                            before the instance is deleted.
                           items:
-                            description: LifecycleHook is one hold on a Machine's
-                              deletion.
+                            description: LifecycleHook blocks a Machine's deletion
+                              until it is removed.
                             properties:
                               name:
-                                description: What the hold is for.
+                                description: The hook's name, which says what it is
+                                  for.
                                 maxLength: 256
                                 minLength: 1
                                 type: string
                               owner:
-                                description: Who removes it.
+                                description: Who is responsible for removing the hook.
                                 maxLength: 512
                                 minLength: 1
                                 type: string
@@ -5684,16 +5729,17 @@ components:
                           x-kubernetes-list-type: map
                       type: object
                     providerID:
-                      description: The driver's name for the instance. Slipway sets
-                        it.
+                      description: The driver's identifier for the instance. Slipway
+                        sets it.
                       maxLength: 512
                       type: string
                     roles:
                       default:
                       - worker
-                      description: What the machine runs.
+                      description: The machine's roles, which decide what it runs.
                       items:
-                        description: Role is a job that a machine does in its cluster.
+                        description: Role is a function that a machine has in its
+                          cluster.
                         enum:
                         - etcd
                         - controlplane
@@ -5704,8 +5750,8 @@ components:
                       type: array
                       x-kubernetes-list-type: set
                     taints:
-                      description: Taints kept on the Node. Taints of other owners
-                        are left alone.
+                      description: Taints to keep on the Node. Taints that others
+                        have set are not changed.
                       items:
                         description: Taint keeps pods that do not tolerate it off
                           a Node.
@@ -5735,8 +5781,8 @@ components:
                       type: array
                       x-kubernetes-list-type: atomic
                     zone:
-                      description: The zone to make the instance in, if the driver
-                        has zones and config names none.
+                      description: The zone to create the instance in, if the driver
+                        supports zones and config does not name one.
                       maxLength: 63
                       type: string
                   required:
@@ -5755,10 +5801,11 @@ components:
         status:
           default:
             observedGeneration: 0
-          description: The control plane as it was last seen.
+          description: The most recently observed state of the control plane.
           properties:
             conditions:
-              description: Ready, which says what the control plane waits for.
+              description: The Ready condition, whose message says what the control
+                plane is waiting for.
               items:
                 description: Condition contains details for one aspect of the current
                   state of this API Resource.
@@ -5818,8 +5865,8 @@ components:
               - type
               x-kubernetes-list-type: map
             heldMachines:
-              description: The machines that would be deleted or replaced now, but
-                for the PersistentVolumes on their nodes.
+              description: The machines that are due to be deleted or replaced, but
+                are kept because their nodes hold PersistentVolumes.
               items:
                 type: string
               type: array
@@ -5830,39 +5877,39 @@ components:
                 description: MemberStatus is the engine's view of one Machine.
                 properties:
                   etcd:
-                    description: 'The machine''s place in etcd: Learner, Voter or
-                      Leader. Empty if it has none, or if etcd cannot be asked.'
+                    description: 'The machine''s role in etcd: Learner, Voter or Leader.
+                      Empty if it is not a member, or if etcd cannot be reached.'
                     type: string
                   failedSince:
-                    description: Since when etcd or a control-plane component has
-                      been down on this machine while it works on another. Remediation
-                      counts from it.
+                    description: |-
+                      Since when etcd or a control plane component has been down on this machine while it works on another. The remediation timeout starts at
+                      this time.
                     format: date-time
                     type: string
                   healthy:
-                    description: Whether everything that the machine's roles call
-                      for works.
+                    description: Whether all the components of the machine's roles
+                      are healthy.
                     type: boolean
                   joined:
                     description: Whether the machine runs the applied configuration.
                     type: boolean
                   maintenance:
-                    description: Whether a person has taken it out of service for
-                      maintenance.
+                    description: Whether a user has taken the machine out of service
+                      for maintenance.
                     type: boolean
                   message:
-                    description: What the machine waits for, or why it fails.
+                    description: What the machine is waiting for, or why it is failing.
                     type: string
                   name:
                     description: The Machine's name.
                     type: string
                   nextRetry:
-                    description: When a machine that failed is tried again.
+                    description: When a machine that failed will be retried.
                     format: date-time
                     type: string
                   restarting:
-                    description: Whether it is being drained or restarted, or is under
-                      maintenance, during which it is not replaced for its health.
+                    description: Whether the machine is being drained or restarted,
+                      or is under maintenance. It is not remediated during that time.
                     type: boolean
                 required:
                 - healthy
@@ -5889,7 +5936,7 @@ components:
               description: Selects the control plane's Machines, for the scale subresource.
               type: string
             updatedReplicas:
-              description: Machines made from the present template.
+              description: Machines created from the current template.
               format: int32
               type: integer
             version:
@@ -5932,8 +5979,8 @@ components:
       type: object
     Driver:
       description: |-
-        Driver adds a plugin to the server, under the name that specs then call it by. The plugin runs with
-        the server's own rights, so only admins may edit Drivers. The server makes one for each built-in driver.
+        Driver registers a plugin with the server. Specs refer to the plugin by the Driver's name. The plugin runs with the server's privileges,
+        so only administrators may edit Drivers. The server creates a Driver for each built-in driver.
       properties:
         apiVersion:
           type: string
@@ -5946,36 +5993,36 @@ components:
           properties:
             active:
               default: true
-              description: With false the plugin is stopped, and its clusters wait.
+              description: If false, the plugin is stopped and its clusters wait.
               type: boolean
             builtin:
-              description: Marks the Driver that the server has made for one of its
-                own drivers.
+              description: Marks a Driver that the server created for one of its built-in
+                drivers.
               type: boolean
             endpoint:
-              description: The URL of the provider's API, in place of its usual one.
+              description: Overrides the URL of the provider's API.
               maxLength: 2048
               pattern: ^https?://[^/@]+(/.*)?$
               type: string
             limits:
-              description: Bounds the calls to the plugin.
+              description: Limits the calls to the plugin.
               properties:
                 callsPerSecond:
-                  description: Calls per second with one credential. 10 if left out;
-                    twice as many may come in a burst.
+                  description: Calls per second for each credential. Defaults to 10.
+                    A burst may be twice as large.
                   format: int32
                   maximum: 10000
                   minimum: 1
                   type: integer
                 concurrency:
-                  description: Calls at once, of which one credential gets half. 8
-                    if left out.
+                  description: The maximum number of concurrent calls. One credential
+                    can use half of them. Defaults to 8.
                   format: int32
                   maximum: 16
                   minimum: 1
                   type: integer
                 timeoutSeconds:
-                  description: How long one call may take. 60 if left out.
+                  description: The timeout of one call, in seconds. Defaults to 60.
                   format: int32
                   maximum: 100
                   minimum: 1
@@ -5990,15 +6037,16 @@ components:
               - kontainer-engine
               type: string
               x-kubernetes-validations:
-              - message: the protocol cannot change, since the clusters' state is
-                  in its form; add another Driver
+              - message: the protocol cannot change, because the state of existing
+                  clusters is stored in its format; add another Driver
                 rule: self == oldSelf
             serverIdentity:
               description: Lets clusters that name no credential use the server's
                 own identity at the provider.
               properties:
                 namespaces:
-                  description: The namespaces whose clusters may; "*" stands for all.
+                  description: The namespaces whose clusters may use the identity.
+                    "*" means all namespaces.
                   items:
                     maxLength: 63
                     type: string
@@ -6007,9 +6055,9 @@ components:
                   type: array
                   x-kubernetes-list-type: set
                 variables:
-                  description: The server's environment variables that make up the
-                    identity, such as AWS_ROLE_ARN. They are sent with those clusters'
-                    calls alone.
+                  description: |-
+                    The server's environment variables that make up the identity, such as AWS_ROLE_ARN. They are sent only with the calls for those
+                    clusters.
                   items:
                     maxLength: 128
                     type: string
@@ -6020,12 +6068,12 @@ components:
               - namespaces
               type: object
             sha256:
-              description: The SHA-256 of the program. Nothing runs that does not
-                have it.
+              description: The SHA-256 checksum of the binary. A binary that does
+                not match is never run.
               pattern: ^[0-9a-f]{64}$
               type: string
             url:
-              description: 'Where the server gets the program: https://host/path,
+              description: 'Where the server downloads the binary from: https://host/path,
                 file:///path on the server, or oci://registry/repository.'
               maxLength: 2048
               pattern: ^(https://[^/@]+/|file:///|oci://[^/@]+/).+$
@@ -6034,17 +6082,18 @@ components:
           x-kubernetes-validations:
           - message: a plugin needs url and sha256
             rule: (has(self.builtin) && self.builtin) || (has(self.url) && has(self.sha256))
-          - message: a built-in driver takes no url, and is not switched off here
+          - message: a built-in driver takes no url, and cannot be disabled through
+              its Driver
             rule: '!has(self.builtin) || !self.builtin || (!has(self.url) && (!has(self.active)
               || self.active))'
         status:
           default:
             observedGeneration: 0
-          description: The driver as it describes itself.
+          description: The driver's description of itself.
           properties:
             conditions:
-              description: Ready is True while the driver takes calls, and Updated
-                while the program in use is that of the spec.
+              description: Ready is True while the driver accepts calls. Updated is
+                True while the binary in use matches the spec.
               items:
                 description: Condition contains details for one aspect of the current
                   state of this API Resource.
@@ -6117,12 +6166,12 @@ components:
                   type: array
                   x-kubernetes-list-type: atomic
                 adopts:
-                  description: Whether an engine only watches a cluster that was made
-                    elsewhere.
+                  description: Whether an engine only monitors a cluster that was
+                    created elsewhere.
                   type: boolean
                 capabilities:
-                  description: The optional interfaces that it has, such as Planner
-                    or Zoner.
+                  description: The optional interfaces that the driver implements,
+                    such as Planner or Zoner.
                   items:
                     type: string
                   type: array
@@ -6136,24 +6185,24 @@ components:
                   description: The type of that Secret, if it is not slipway.dev/credential.
                   type: string
                 machines:
-                  description: 'Whether an engine builds on Machines: required, optional,
-                    or empty for no.'
+                  description: 'Whether an engine uses Machines: required, optional,
+                    or empty if it does not.'
                   type: string
                 needsCredential:
                   description: Whether a spec must name a credentialSecret.
                   type: boolean
                 ownHosts:
-                  description: Whether a machine driver's hosts are people's own,
-                    and so are never replaced unasked.
+                  description: Whether a machine driver's hosts are supplied by the
+                    user, and so are not remediated by default.
                   type: boolean
                 poolSchema:
                   description: The JSON Schema of a pool's machine.config, for an
-                    engine that runs spec.pools itself.
+                    engine that manages spec.pools itself.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 versionInConfig:
                   description: Whether an engine takes the Kubernetes version from
-                    its own config, and none from spec.version.
+                    its own config instead of spec.version.
                   type: boolean
               type: object
             machine:
@@ -6167,12 +6216,12 @@ components:
                   type: array
                   x-kubernetes-list-type: atomic
                 adopts:
-                  description: Whether an engine only watches a cluster that was made
-                    elsewhere.
+                  description: Whether an engine only monitors a cluster that was
+                    created elsewhere.
                   type: boolean
                 capabilities:
-                  description: The optional interfaces that it has, such as Planner
-                    or Zoner.
+                  description: The optional interfaces that the driver implements,
+                    such as Planner or Zoner.
                   items:
                     type: string
                   type: array
@@ -6186,24 +6235,24 @@ components:
                   description: The type of that Secret, if it is not slipway.dev/credential.
                   type: string
                 machines:
-                  description: 'Whether an engine builds on Machines: required, optional,
-                    or empty for no.'
+                  description: 'Whether an engine uses Machines: required, optional,
+                    or empty if it does not.'
                   type: string
                 needsCredential:
                   description: Whether a spec must name a credentialSecret.
                   type: boolean
                 ownHosts:
-                  description: Whether a machine driver's hosts are people's own,
-                    and so are never replaced unasked.
+                  description: Whether a machine driver's hosts are supplied by the
+                    user, and so are not remediated by default.
                   type: boolean
                 poolSchema:
                   description: The JSON Schema of a pool's machine.config, for an
-                    engine that runs spec.pools itself.
+                    engine that manages spec.pools itself.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 versionInConfig:
                   description: Whether an engine takes the Kubernetes version from
-                    its own config, and none from spec.version.
+                    its own config instead of spec.version.
                   type: boolean
               type: object
             observedGeneration:
@@ -6211,15 +6260,15 @@ components:
               format: int64
               type: integer
             restarts:
-              description: How often this server has started the plugin again.
+              description: How many times this server has restarted the plugin.
               format: int32
               type: integer
             sha256:
-              description: The SHA-256 of the program in use. It is not that of the
-                spec while a new one does not start.
+              description: The SHA-256 checksum of the binary in use. It differs from
+                spec.sha256 while a new binary fails to start.
               type: string
             url:
-              description: Where the program in use came from.
+              description: Where the binary in use came from.
               type: string
             version:
               description: The driver's own version.
@@ -6271,8 +6320,8 @@ components:
       type: object
     EtcdSnapshot:
       description: |-
-        EtcdSnapshot is one copy of a cluster's etcd. Create one to have a snapshot taken; Slipway lists
-        all others itself. Deleting it leaves the data; the annotation slipway.dev/delete-snapshot deletes that.
+        EtcdSnapshot is a snapshot of a cluster's etcd. Create one to take a snapshot on demand. Slipway creates one for every other snapshot.
+        Deleting an EtcdSnapshot keeps the data; the annotation slipway.dev/delete-snapshot deletes it.
       properties:
         apiVersion:
           type: string
@@ -6281,7 +6330,7 @@ components:
         metadata:
           $ref: '#/components/schemas/Metadata'
         spec:
-          description: Whose snapshot it is.
+          description: The cluster that the snapshot belongs to.
           properties:
             clusterName:
               description: The Cluster, in this namespace.
@@ -6302,7 +6351,7 @@ components:
           - message: cannot change
             rule: self == oldSelf
         status:
-          description: The snapshot as it was last seen.
+          description: The most recently observed state of the snapshot.
           properties:
             copies:
               description: How many Machines have a copy.
@@ -6312,7 +6361,8 @@ components:
               description: A Machine that has a copy, if one does.
               type: string
             message:
-              description: What it waits for, or why the last try failed.
+              description: What the snapshot is waiting for, or why the last attempt
+                failed.
               type: string
             phase:
               description: Running while it is being taken, and then Succeeded.
@@ -6332,7 +6382,7 @@ components:
               description: 'Why it was taken: Manual, Schedule, Upgrade or Restore.'
               type: string
             url:
-              description: Where the copy in S3 is, if there is one.
+              description: The URL of the copy in S3, if there is one.
               type: string
             version:
               description: The Kubernetes version that wrote its data.
@@ -6345,7 +6395,8 @@ components:
       - spec
       type: object
       x-kubernetes-validations:
-      - message: a snapshot's name has at most 200 characters, because it is a file's
+      - message: a snapshot's name has at most 200 characters, because it is used
+          as a file name
         rule: self.metadata.name.size() <= 200
     EtcdSnapshotList:
       properties:
@@ -6430,8 +6481,8 @@ components:
       type: object
     Host:
       description: |-
-        Host is a server of your own that the ssh driver may give to a Machine. Its
-        labels are what Machines select it by. Whoever may edit it has root on that server.
+        Host is one of your own servers, which the ssh driver can assign to a Machine. Machines select it by its labels. Anyone who can edit it
+        has root access to that server.
       properties:
         apiVersion:
           type: string
@@ -6440,7 +6491,7 @@ components:
         metadata:
           $ref: '#/components/schemas/Metadata'
         spec:
-          description: How the server is reached.
+          description: How to connect to the server.
           properties:
             address:
               description: A DNS name or an IP address.
@@ -6448,7 +6499,7 @@ components:
               minLength: 1
               type: string
             bastion:
-              description: A server to go through.
+              description: A bastion (jump host) to connect through.
               properties:
                 address:
                   description: A DNS name or an IP address.
@@ -6457,15 +6508,14 @@ components:
                   type: string
                 credentialSecret:
                   description: |-
-                    A Secret of type slipway.dev/ssh in this namespace with the key privateKey, and
-                    passphrase and certificate if it needs them. A bastion without one uses its Host's.
+                    A Secret of type slipway.dev/ssh in this namespace with the key privateKey, and optionally passphrase and certificate. A bastion without
+                    one uses the Secret of its Host.
                   maxLength: 253
                   type: string
                 hostKey:
                   description: |-
-                    The server's public key, as in known_hosts without the name, or its SHA256:
-                    fingerprint. The command line fills it in from known_hosts. Slipway does not
-                    log in to a server whose key it does not know.
+                    The server's public key, in known_hosts format without the host name, or its SHA256: fingerprint. The CLI fills it in from known_hosts.
+                    Slipway does not log in to a server whose key is unknown.
                   maxLength: 4096
                   type: string
                 port:
@@ -6477,13 +6527,13 @@ components:
                   type: integer
                 trustFirstHostKey:
                   description: |-
-                    Without a hostKey, trusts and pins the key that the server offers first.
-                    Whoever intercepts that first connection receives the cluster's keys.
+                    If hostKey is not set, trusts and records the first key that the server offers (trust on first use). An attacker who intercepts that
+                    first connection receives the cluster's keys.
                   type: boolean
                 user:
                   default: root
-                  description: The account. On a Host, any other than root needs sudo
-                    without a password.
+                  description: The user to log in as. On a Host, any user other than
+                    root needs passwordless sudo.
                   maxLength: 256
                   type: string
               required:
@@ -6491,20 +6541,19 @@ components:
               type: object
             credentialSecret:
               description: |-
-                A Secret of type slipway.dev/ssh in this namespace with the key privateKey, and
-                passphrase and certificate if it needs them. A bastion without one uses its Host's.
+                A Secret of type slipway.dev/ssh in this namespace with the key privateKey, and optionally passphrase and certificate. A bastion without
+                one uses the Secret of its Host.
               maxLength: 253
               type: string
             hostKey:
               description: |-
-                The server's public key, as in known_hosts without the name, or its SHA256:
-                fingerprint. The command line fills it in from known_hosts. Slipway does not
-                log in to a server whose key it does not know.
+                The server's public key, in known_hosts format without the host name, or its SHA256: fingerprint. The CLI fills it in from known_hosts.
+                Slipway does not log in to a server whose key is unknown.
               maxLength: 4096
               type: string
             internalAddress:
-              description: The IP address that other nodes reach it at. If left out,
-                the one that the SSH connection arrives at.
+              description: The IP address at which other nodes reach the server. Defaults
+                to the address on which it receives the SSH connection.
               maxLength: 45
               type: string
             port:
@@ -6516,17 +6565,17 @@ components:
               type: integer
             trustFirstHostKey:
               description: |-
-                Without a hostKey, trusts and pins the key that the server offers first.
-                Whoever intercepts that first connection receives the cluster's keys.
+                If hostKey is not set, trusts and records the first key that the server offers (trust on first use). An attacker who intercepts that
+                first connection receives the cluster's keys.
               type: boolean
             user:
               default: root
-              description: The account. On a Host, any other than root needs sudo
-                without a password.
+              description: The user to log in as. On a Host, any user other than root
+                needs passwordless sudo.
               maxLength: 256
               type: string
             zone:
-              description: Its failure domain, which becomes its Node's zone.
+              description: The server's failure domain, which becomes its Node's zone.
               maxLength: 63
               type: string
           required:
@@ -6618,9 +6667,8 @@ components:
       - log
       type: object
     Machine:
-      description: |-
-        Machine is one host of a cluster. Its Node has the same name. Whoever may
-        edit it has root on that host.
+      description: Machine is one host of a cluster. Its Node has the same name. Anyone
+        who can edit it has root access to that host.
       properties:
         apiVersion:
           type: string
@@ -6629,21 +6677,21 @@ components:
         metadata:
           $ref: '#/components/schemas/Metadata'
         spec:
-          description: The machine as it should be.
+          description: The desired state of the machine.
           properties:
             bootstrap:
-              description: Files and commands that the machine gets once, before it
+              description: Files and commands that are applied once, before the machine
                 joins.
               properties:
                 secret:
                   description: |-
-                    A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
-                    format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                    A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and format (cloud-config or ignition). Changing the name
+                    replaces the machines. Changing the content affects only new machines.
                   maxLength: 253
                   minLength: 1
                   type: string
                 timeout:
-                  description: How long one try may take. 3m if left out.
+                  description: The timeout of one attempt. Defaults to 3m.
                   pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                   type: string
               required:
@@ -6651,11 +6699,11 @@ components:
               type: object
             clusterName:
               description: The Cluster, in this namespace, that the machine joins.
-                A template may leave it out.
+                A template can omit it.
               maxLength: 32
               type: string
             config:
-              description: The driver's own settings, checked against its schema.
+              description: The driver's own settings, validated against its schema.
               type: object
               x-kubernetes-preserve-unknown-fields: true
             credentialSecret:
@@ -6664,43 +6712,44 @@ components:
               maxLength: 253
               type: string
             drain:
-              description: How the Node is emptied before its machine goes.
+              description: How the Node is drained before its machine is deleted.
               properties:
                 timeout:
-                  description: How long to wait for pods to leave before going on
-                    regardless. If left out there is no limit.
+                  description: How long to wait for pods to be evicted before continuing
+                    anyway. If omitted, there is no limit.
                   pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                   type: string
               type: object
             driver:
               description: 'The driver''s name: sandbox, docker, ssh, join, simulated
-                or that of a Driver.'
+                or the name of a Driver.'
               maxLength: 63
               minLength: 1
               type: string
             labels:
               additionalProperties:
                 type: string
-              description: Labels kept on the Node. Labels of other owners are left
-                alone.
+              description: Labels to keep on the Node. Labels that others have set
+                are not changed.
               maxProperties: 128
               type: object
             lifecycleHooks:
-              description: Holds on the machine's deletion. Each lasts until its owner
-                removes it.
+              description: Hooks that block the machine's deletion. Each blocks it
+                until its owner removes the hook.
               properties:
                 preDrain:
-                  description: Holds before the Node is drained.
+                  description: Hooks that block the deletion before the Node is drained.
                   items:
-                    description: LifecycleHook is one hold on a Machine's deletion.
+                    description: LifecycleHook blocks a Machine's deletion until it
+                      is removed.
                     properties:
                       name:
-                        description: What the hold is for.
+                        description: The hook's name, which says what it is for.
                         maxLength: 256
                         minLength: 1
                         type: string
                       owner:
-                        description: Who removes it.
+                        description: Who is responsible for removing the hook.
                         maxLength: 512
                         minLength: 1
                         type: string
@@ -6714,17 +6763,19 @@ components:
                   - name
                   x-kubernetes-list-type: map
                 preTerminate:
-                  description: Holds after the drain, before the instance is deleted.
+                  description: Hooks that block the deletion after the drain, before
+                    the instance is deleted.
                   items:
-                    description: LifecycleHook is one hold on a Machine's deletion.
+                    description: LifecycleHook blocks a Machine's deletion until it
+                      is removed.
                     properties:
                       name:
-                        description: What the hold is for.
+                        description: The hook's name, which says what it is for.
                         maxLength: 256
                         minLength: 1
                         type: string
                       owner:
-                        description: Who removes it.
+                        description: Who is responsible for removing the hook.
                         maxLength: 512
                         minLength: 1
                         type: string
@@ -6739,15 +6790,16 @@ components:
                   x-kubernetes-list-type: map
               type: object
             providerID:
-              description: The driver's name for the instance. Slipway sets it.
+              description: The driver's identifier for the instance. Slipway sets
+                it.
               maxLength: 512
               type: string
             roles:
               default:
               - worker
-              description: What the machine runs.
+              description: The machine's roles, which decide what it runs.
               items:
-                description: Role is a job that a machine does in its cluster.
+                description: Role is a function that a machine has in its cluster.
                 enum:
                 - etcd
                 - controlplane
@@ -6758,8 +6810,8 @@ components:
               type: array
               x-kubernetes-list-type: set
             taints:
-              description: Taints kept on the Node. Taints of other owners are left
-                alone.
+              description: Taints to keep on the Node. Taints that others have set
+                are not changed.
               items:
                 description: Taint keeps pods that do not tolerate it off a Node.
                 properties:
@@ -6787,8 +6839,8 @@ components:
               type: array
               x-kubernetes-list-type: atomic
             zone:
-              description: The zone to make the instance in, if the driver has zones
-                and config names none.
+              description: The zone to create the instance in, if the driver supports
+                zones and config does not name one.
               maxLength: 63
               type: string
           required:
@@ -6797,7 +6849,7 @@ components:
         status:
           default:
             observedGeneration: 0
-          description: The machine as it was last seen.
+          description: The most recently observed state of the machine.
           properties:
             addresses:
               description: The instance's addresses.
@@ -6818,9 +6870,9 @@ components:
               type: array
               x-kubernetes-list-type: atomic
             conditions:
-              description: Ready, InstanceExists and NodeReady; InstanceStopped if
-                someone has stopped it; during deletion also Drainable, Drained and
-                Terminable.
+              description: |-
+                Ready, InstanceExists and NodeReady. InstanceStopped is added if the instance has been stopped, and Drainable, Drained and Terminable
+                during deletion.
               items:
                 description: Condition contains details for one aspect of the current
                   state of this API Resource.
@@ -6886,14 +6938,15 @@ components:
               description: Why the machine has Failed, in one word.
               type: string
             instanceState:
-              description: The instance's state in the driver's own word.
+              description: The instance's state, as the driver names it.
               type: string
             localData:
-              description: What is lost when the machine is deleted, as last seen.
+              description: The data that would be lost if the machine were deleted,
+                as last observed.
               properties:
                 claims:
                   description: The PersistentVolumeClaims, as namespace/name, whose
-                    volumes are on this node. They hold the machine's deletion.
+                    volumes are on this node. They block the machine's deletion.
                   items:
                     type: string
                   type: array
@@ -6931,14 +6984,14 @@ components:
               description: The version of the Node's kubelet.
               type: string
             versions:
-              description: The versions of the programs that it runs.
+              description: The versions of the components that the machine runs.
               properties:
                 agent:
                   description: The node agent.
                   type: string
                 agentSHA256:
-                  description: The SHA-256 of the node agent, which tells builds of
-                    one version apart.
+                  description: The SHA-256 checksum of the node agent, which distinguishes
+                    builds of the same version.
                   type: string
                 apiServer:
                   description: kube-apiserver.
@@ -6959,8 +7012,8 @@ components:
                   description: The kubelet.
                   type: string
                 release:
-                  description: The Kubernetes release that the programs which are
-                    not pinned come from.
+                  description: The Kubernetes release that supplies the binaries that
+                    are not pinned.
                   type: string
                 runc:
                   description: runc, if it is pinned.
@@ -6994,8 +7047,8 @@ components:
         message: roles cannot change; replace the Machine
         rule: self.spec.roles == oldSelf.spec.roles
     MachineDeployment:
-      description: MachineDeployment keeps a pool of like Machines, and replaces them
-        when their template changes.
+      description: MachineDeployment manages a pool of identical Machines, and replaces
+        them when their template changes.
       properties:
         apiVersion:
           type: string
@@ -7004,7 +7057,7 @@ components:
         metadata:
           $ref: '#/components/schemas/Metadata'
         spec:
-          description: The pool as it should be.
+          description: The desired state of the pool.
           properties:
             clusterName:
               description: The Cluster, in this namespace, that the machines join.
@@ -7015,19 +7068,21 @@ components:
               - message: cannot move to another cluster
                 rule: self == oldSelf
             healthCheck:
-              description: Replaces machines that stay unhealthy.
+              description: Configures remediation, which replaces machines that stay
+                unhealthy.
               properties:
                 enabled:
-                  description: Whether machines are replaced. If left out they are,
-                    unless the driver's hosts are people's own.
+                  description: Whether unhealthy machines are replaced. Defaults to
+                    true, unless the driver's hosts are supplied by the user.
                   type: boolean
                 joinTimeout:
-                  description: How long a new machine may take to join. 20m if left
-                    out.
+                  description: How long a new machine may take to join. Defaults to
+                    20m.
                   pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                   type: string
                 maxConcurrent:
-                  description: How many machines are replaced at once. 1 if left out.
+                  description: How many machines are replaced at once. Defaults to
+                    1.
                   format: int32
                   minimum: 1
                   type: integer
@@ -7035,27 +7090,28 @@ components:
                   anyOf:
                   - type: integer
                   - type: string
-                  description: 'With more unhealthy machines than this, none is replaced:
-                    a number, or a percentage rounded up. 40% if left out.'
+                  description: 'If more machines than this are unhealthy, none is
+                    replaced: a number, or a percentage rounded up. Defaults to 40%.'
                   x-kubernetes-int-or-string: true
                 notReadyTimeout:
-                  description: How long a node may be not Ready. 5m if left out.
+                  description: How long a node may be not Ready before it is replaced.
+                    Defaults to 5m.
                   pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                   type: string
               type: object
             paused:
-              description: Holds rollouts. The pool still scales.
+              description: Pauses rollouts. The pool can still be scaled.
               type: boolean
             replicas:
               default: 1
-              description: How many machines there are.
+              description: The number of machines.
               format: int32
               maximum: 5000
               minimum: 0
               type: integer
             revisionHistoryLimit:
-              description: How many empty MachineSets are kept for undo. 10 if left
-                out.
+              description: How many old, empty MachineSets are kept to allow a rollback.
+                Defaults to 10.
               format: int32
               minimum: 0
               type: integer
@@ -7111,8 +7167,8 @@ components:
               properties:
                 deletePolicy:
                   description: |-
-                    Which machines go when the pool shrinks, after those that are annotated
-                    slipway.dev/delete-machine and those that are unhealthy. Newest if left out.
+                    Which machines are deleted when the pool is scaled down, after those that are annotated slipway.dev/delete-machine and those that are
+                    unhealthy. Defaults to Newest.
                   enum:
                   - Newest
                   - Oldest
@@ -7123,14 +7179,14 @@ components:
                   - type: integer
                   - type: string
                   description: 'How many machines may exist beyond replicas: a number,
-                    or a percentage rounded up. 1 if left out.'
+                    or a percentage rounded up. Defaults to 1.'
                   x-kubernetes-int-or-string: true
                 maxUnavailable:
                   anyOf:
                   - type: integer
                   - type: string
                   description: 'How many of replicas may be unavailable: a number,
-                    or a percentage rounded down. 0 if left out.'
+                    or a percentage rounded down. Defaults to 0.'
                   x-kubernetes-int-or-string: true
                 minReadySeconds:
                   description: How long a node must be Ready before it counts as available.
@@ -7139,27 +7195,27 @@ components:
                   type: integer
                 progressDeadlineSeconds:
                   description: How long a rollout may make no progress before it is
-                    reported as stuck. 1800 if left out.
+                    reported as stuck. Defaults to 1800.
                   format: int32
                   minimum: 1
                   type: integer
                 type:
                   description: RollingUpdate, the default, replaces outdated machines
-                    by itself; OnDelete only when you delete them.
+                    automatically. OnDelete replaces them only when you delete them.
                   enum:
                   - RollingUpdate
                   - OnDelete
                   type: string
                 upgrade:
-                  description: How machines get a new Kubernetes version. InPlace
-                    if left out.
+                  description: How machines get a new Kubernetes version. Defaults
+                    to InPlace.
                   enum:
                   - InPlace
                   - Replace
                   type: string
               type: object
             template:
-              description: The Machines to make.
+              description: The template for the Machines.
               properties:
                 metadata:
                   description: Labels and annotations for the Machines.
@@ -7179,18 +7235,18 @@ components:
                   description: The Machines' spec.
                   properties:
                     bootstrap:
-                      description: Files and commands that the machine gets once,
-                        before it joins.
+                      description: Files and commands that are applied once, before
+                        the machine joins.
                       properties:
                         secret:
                           description: |-
-                            A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
-                            format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                            A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and format (cloud-config or ignition). Changing the name
+                            replaces the machines. Changing the content affects only new machines.
                           maxLength: 253
                           minLength: 1
                           type: string
                         timeout:
-                          description: How long one try may take. 3m if left out.
+                          description: The timeout of one attempt. Defaults to 3m.
                           pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                           type: string
                       required:
@@ -7198,11 +7254,11 @@ components:
                       type: object
                     clusterName:
                       description: The Cluster, in this namespace, that the machine
-                        joins. A template may leave it out.
+                        joins. A template can omit it.
                       maxLength: 32
                       type: string
                     config:
-                      description: The driver's own settings, checked against its
+                      description: The driver's own settings, validated against its
                         schema.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -7212,44 +7268,46 @@ components:
                       maxLength: 253
                       type: string
                     drain:
-                      description: How the Node is emptied before its machine goes.
+                      description: How the Node is drained before its machine is deleted.
                       properties:
                         timeout:
-                          description: How long to wait for pods to leave before going
-                            on regardless. If left out there is no limit.
+                          description: How long to wait for pods to be evicted before
+                            continuing anyway. If omitted, there is no limit.
                           pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                           type: string
                       type: object
                     driver:
                       description: 'The driver''s name: sandbox, docker, ssh, join,
-                        simulated or that of a Driver.'
+                        simulated or the name of a Driver.'
                       maxLength: 63
                       minLength: 1
                       type: string
                     labels:
                       additionalProperties:
                         type: string
-                      description: Labels kept on the Node. Labels of other owners
-                        are left alone.
+                      description: Labels to keep on the Node. Labels that others
+                        have set are not changed.
                       maxProperties: 128
                       type: object
                     lifecycleHooks:
-                      description: Holds on the machine's deletion. Each lasts until
-                        its owner removes it.
+                      description: Hooks that block the machine's deletion. Each blocks
+                        it until its owner removes the hook.
                       properties:
                         preDrain:
-                          description: Holds before the Node is drained.
+                          description: Hooks that block the deletion before the Node
+                            is drained.
                           items:
-                            description: LifecycleHook is one hold on a Machine's
-                              deletion.
+                            description: LifecycleHook blocks a Machine's deletion
+                              until it is removed.
                             properties:
                               name:
-                                description: What the hold is for.
+                                description: The hook's name, which says what it is
+                                  for.
                                 maxLength: 256
                                 minLength: 1
                                 type: string
                               owner:
-                                description: Who removes it.
+                                description: Who is responsible for removing the hook.
                                 maxLength: 512
                                 minLength: 1
                                 type: string
@@ -7263,19 +7321,20 @@ components:
                           - name
                           x-kubernetes-list-type: map
                         preTerminate:
-                          description: Holds after the drain, before the instance
-                            is deleted.
+                          description: Hooks that block the deletion after the drain,
+                            before the instance is deleted.
                           items:
-                            description: LifecycleHook is one hold on a Machine's
-                              deletion.
+                            description: LifecycleHook blocks a Machine's deletion
+                              until it is removed.
                             properties:
                               name:
-                                description: What the hold is for.
+                                description: The hook's name, which says what it is
+                                  for.
                                 maxLength: 256
                                 minLength: 1
                                 type: string
                               owner:
-                                description: Who removes it.
+                                description: Who is responsible for removing the hook.
                                 maxLength: 512
                                 minLength: 1
                                 type: string
@@ -7290,16 +7349,17 @@ components:
                           x-kubernetes-list-type: map
                       type: object
                     providerID:
-                      description: The driver's name for the instance. Slipway sets
-                        it.
+                      description: The driver's identifier for the instance. Slipway
+                        sets it.
                       maxLength: 512
                       type: string
                     roles:
                       default:
                       - worker
-                      description: What the machine runs.
+                      description: The machine's roles, which decide what it runs.
                       items:
-                        description: Role is a job that a machine does in its cluster.
+                        description: Role is a function that a machine has in its
+                          cluster.
                         enum:
                         - etcd
                         - controlplane
@@ -7310,8 +7370,8 @@ components:
                       type: array
                       x-kubernetes-list-type: set
                     taints:
-                      description: Taints kept on the Node. Taints of other owners
-                        are left alone.
+                      description: Taints to keep on the Node. Taints that others
+                        have set are not changed.
                       items:
                         description: Taint keeps pods that do not tolerate it off
                           a Node.
@@ -7341,8 +7401,8 @@ components:
                       type: array
                       x-kubernetes-list-type: atomic
                     zone:
-                      description: The zone to make the instance in, if the driver
-                        has zones and config names none.
+                      description: The zone to create the instance in, if the driver
+                        supports zones and config does not name one.
                       maxLength: 63
                       type: string
                   required:
@@ -7359,14 +7419,15 @@ components:
         status:
           default:
             observedGeneration: 0
-          description: The pool as it was last seen.
+          description: The most recently observed state of the pool.
           properties:
             availableReplicas:
               description: Machines whose Node has been Ready for minReadySeconds.
               format: int32
               type: integer
             conditions:
-              description: Ready, which says what the pool waits for.
+              description: The Ready condition, whose message says what the pool is
+                waiting for.
               items:
                 description: Condition contains details for one aspect of the current
                   state of this API Resource.
@@ -7426,8 +7487,8 @@ components:
               - type
               x-kubernetes-list-type: map
             heldMachines:
-              description: The machines that would be deleted or replaced now, but
-                for the PersistentVolumes on their nodes.
+              description: The machines that are due to be deleted or replaced, but
+                are kept because their nodes hold PersistentVolumes.
               items:
                 type: string
               type: array
@@ -7448,7 +7509,7 @@ components:
               description: The selector as text, for the scale subresource.
               type: string
             updatedReplicas:
-              description: Machines made from the present template.
+              description: Machines created from the current template.
               format: int32
               type: integer
           type: object
@@ -7557,8 +7618,9 @@ components:
       - items
       type: object
     Operation:
-      description: Operation asks for one thing to be done to a cluster, once. They
-        run one at a time, oldest first, and a restore before all others.
+      description: |-
+        Operation requests a one-time action on a cluster. Operations run one at a time, oldest first, except that a restore runs before all
+        others.
       properties:
         apiVersion:
           type: string
@@ -7567,7 +7629,7 @@ components:
         metadata:
           $ref: '#/components/schemas/Metadata'
         spec:
-          description: What is to be done.
+          description: The requested action.
           properties:
             clusterName:
               description: The Cluster, in this namespace.
@@ -7575,16 +7637,16 @@ components:
               minLength: 1
               type: string
             holdAfter:
-              description: 'Holds a rotation of keys after a phase, until this is
-                changed: Trust has old and new keys trusted, and Reissue has the new
-                in use.'
+              description: |-
+                Pauses a key rotation after a phase, until this field is changed. After Trust, both the old and the new keys are trusted. After Reissue,
+                the new keys are in use.
               enum:
               - Trust
               - Reissue
               type: string
             keySecret:
-              description: A Secret of type slipway.dev/snapshot-key with the key
-                of that snapshot, if the cluster has another by now.
+              description: A Secret of type slipway.dev/snapshot-key with that snapshot's
+                encryption key, if the cluster now uses a different key.
               maxLength: 253
               type: string
             keys:
@@ -7611,7 +7673,7 @@ components:
               pattern: ^[a-z0-9][-.a-z0-9]*$
               type: string
             type:
-              description: What is to be done.
+              description: The action to perform.
               enum:
               - Restore
               - Rotate
@@ -7631,17 +7693,17 @@ components:
             rule: (self.type in ['Maintain', 'Resume', 'Reboot']) == has(self.machine)
           - message: only Rotate takes keys and holdAfter
             rule: self.type == 'Rotate' || !has(self.keys) && !has(self.holdAfter)
-          - message: what is to be done cannot change; create another Operation
+          - message: the requested action cannot change; create another Operation
             rule: self.clusterName == oldSelf.clusterName && self.type == oldSelf.type
               && (!has(self.snapshot) || self.snapshot == oldSelf.snapshot) && (!has(self.machine)
               || self.machine == oldSelf.machine)
         status:
           default:
             observedGeneration: 0
-          description: How far it has come.
+          description: The operation's progress.
           properties:
             message:
-              description: What it waits for, or why it has failed.
+              description: What the operation is waiting for, or why it failed.
               type: string
             observedGeneration:
               description: The generation of the spec that this status describes.
@@ -7788,8 +7850,8 @@ components:
       - methods
       type: object
     Setting:
-      description: Setting changes one of the server's defaults while it runs. Its
-        name is the setting's.
+      description: Setting overrides one of the server's defaults at run time. Its
+        name is the name of the setting.
       properties:
         apiVersion:
           type: string
@@ -7798,7 +7860,7 @@ components:
         metadata:
           $ref: '#/components/schemas/Metadata'
         spec:
-          description: The value that you want.
+          description: The desired value.
           properties:
             value:
               description: The value. Empty means the default. The server's environment
@@ -7809,10 +7871,10 @@ components:
         status:
           default:
             observedGeneration: 0
-          description: The value in force.
+          description: The value in effect.
           properties:
             default:
-              description: The value that holds if nothing sets another.
+              description: The value that applies if nothing overrides it.
               type: string
             description:
               description: What the setting does.
@@ -7822,13 +7884,13 @@ components:
               format: int64
               type: integer
             problem:
-              description: Why spec.value is not in force, if it is invalid.
+              description: Why spec.value is not in effect, if it is invalid.
               type: string
             source:
               description: 'Where that value comes from: Default, Resource or Environment.'
               type: string
             value:
-              description: The value in force.
+              description: The value in effect.
               type: string
           type: object
       required:

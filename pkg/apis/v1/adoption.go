@@ -17,7 +17,7 @@ func (s *ClusterSpec) adopts() bool {
 	return json.Unmarshal(s.Engine.Config.Raw, &config) == nil && config.Adopt
 }
 
-// EffectiveDeletionPolicy returns spec.deletionPolicy with its default: Orphan for an adopted cluster, and else Delete.
+// EffectiveDeletionPolicy returns spec.deletionPolicy with its default: Orphan for an adopted cluster, otherwise Delete.
 func (c *Cluster) EffectiveDeletionPolicy() DeletionPolicy {
 	policy := c.Spec.DeletionPolicy
 	marked := c.Annotations[AnnotationAdopted] == "true"

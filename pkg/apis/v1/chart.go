@@ -2,12 +2,12 @@ package v1
 
 import "k8s.io/apimachinery/pkg/runtime"
 
-// Chart is a Helm chart that Slipway renders. The addon's name is the release's.
+// Chart is a Helm chart that Slipway renders. The add-on's name is used as the release name.
 //
-// +kubebuilder:validation:XValidation:rule="[has(self.repository), has(self.url), has(self.secret)].exists_one(given, given)",message="give one of repository, url and secret"
-// +kubebuilder:validation:XValidation:rule="has(self.repository) == has(self.name) && has(self.repository) == has(self.version)",message="repository, name and version go together"
+// +kubebuilder:validation:XValidation:rule="[has(self.repository), has(self.url), has(self.secret)].exists_one(given, given)",message="specify exactly one of repository, url and secret"
+// +kubebuilder:validation:XValidation:rule="has(self.repository) == has(self.name) && has(self.repository) == has(self.version)",message="repository, name and version must be specified together"
 type Chart struct {
-	// The https:// URL of a chart repository, or the oci:// one of a path in a registry.
+	// The https:// URL of a chart repository, or the oci:// URL of a path in a registry.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=2048
 	// +optional
@@ -32,7 +32,7 @@ type Chart struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	Secret string `json:"secret,omitempty"`
-	// The checksum that the archive must have.
+	// The SHA-256 checksum that the archive must have.
 	// +kubebuilder:validation:Pattern=`^[0-9a-f]{64}$`
 	// +optional
 	SHA256 string `json:"sha256,omitempty"`
@@ -40,7 +40,7 @@ type Chart struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	CredentialSecret string `json:"credentialSecret,omitempty"`
-	// The release's namespace in the cluster, which is made if it is missing and never deleted. default if left out.
+	// The release's namespace in the cluster. It is created if it is missing, and never deleted. Defaults to "default".
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	// +optional
@@ -49,11 +49,12 @@ type Chart struct {
 	// +kubebuilder:pruning:PreserveUnknownFields
 	// +optional
 	Values *runtime.RawExtension `json:"values,omitempty"`
-	// A Secret of type slipway.dev/addon in this namespace whose values, in the order of their keys, are values files. They override values.
+	// A Secret of type slipway.dev/addon in this namespace. Each of its entries is a values file. They are merged in key order, and override
+	// values.
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	ValuesSecret string `json:"valuesSecret,omitempty"`
-	// APIs that the chart is told the cluster has, beside Kubernetes' stable ones, as in monitoring.coreos.com/v1.
+	// API versions to add to .Capabilities.APIVersions, in addition to the stable Kubernetes APIs. For example, monitoring.coreos.com/v1.
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=253

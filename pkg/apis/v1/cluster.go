@@ -5,8 +5,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// Cluster is a Kubernetes cluster that Slipway creates, changes and deletes.
-// Whoever may edit it has root on its nodes.
+// Cluster is a Kubernetes cluster that Slipway creates, updates and deletes. Anyone who can edit it has root access to its nodes.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=slipway
@@ -26,11 +25,11 @@ type Cluster struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// The cluster as it should be.
+	// The desired state of the cluster.
 	// +kubebuilder:default={}
 	// +optional
 	Spec ClusterSpec `json:"spec"`
-	// The cluster as it was last seen.
+	// The most recently observed state of the cluster.
 	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status ClusterStatus `json:"status,omitzero"`
@@ -45,48 +44,48 @@ type ClusterList struct {
 	Items           []Cluster `json:"items"`
 }
 
-// ClusterSpec is a cluster as it should be.
+// ClusterSpec is the desired state of a cluster.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.etcd) || has(self.controlPlane)",message="dedicated etcd machines need spec.controlPlane"
 type ClusterSpec struct {
-	// The Kubernetes version, such as v1.34.3. Empty means the version that is
-	// applied, else the kubernetes-version setting.
+	// The Kubernetes version, such as v1.34.3. If empty, an existing cluster keeps its applied version and a new one uses the
+	// kubernetes-version setting.
 	// +kubebuilder:validation:MaxLength=64
 	// +optional
 	Version string `json:"version,omitempty"`
-	// The driver that makes Kubernetes. It cannot change later.
+	// The engine driver that provisions Kubernetes. The driver cannot be changed later.
 	// +kubebuilder:default={driver: native}
 	// +optional
 	Engine Engine `json:"engine,omitzero"`
-	// The machines that run the API server and, unless spec.etcd is given, etcd.
+	// The machines that run the API server. They also run etcd, unless spec.etcd is set.
 	// +optional
 	ControlPlane *ControlPlanePool `json:"controlPlane,omitempty"`
-	// Machines of its own for etcd.
+	// Dedicated machines for etcd.
 	// +optional
 	Etcd *ControlPlanePool `json:"etcd,omitempty"`
-	// Groups of like worker machines.
+	// Node pools: groups of identical worker machines.
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=200
 	// +optional
 	Pools []Pool `json:"pools,omitempty"`
-	// Extra settings for the programs that make up Kubernetes.
+	// Extra settings for the Kubernetes components.
 	// +optional
 	Components Components `json:"components,omitzero"`
-	// Files kept on the machines. One that leaves this list is removed, and what was there before it is put back.
+	// Files to write to the machines. When a file is removed from this list, it is deleted and any file that it replaced is restored.
 	// +listType=map
 	// +listMapKey=path
 	// +kubebuilder:validation:MaxItems=128
 	// +optional
 	Files []File `json:"files,omitempty"`
-	// With external, Nodes wait for a cloud controller manager that you install. It cannot change once the cluster exists.
+	// If external, Nodes wait for a cloud controller manager that you install. It cannot be changed once the cluster exists.
 	// +optional
 	CloudProvider CloudProvider `json:"cloudProvider,omitempty"`
-	// Where clients reach the API server. Without a host, the machine driver's
-	// load balancer is used, else the control-plane machines themselves.
+	// The control plane endpoint, where clients reach the API server. Without a host, the machine driver's load balancer is used if it has
+	// one, and otherwise the control plane machines themselves.
 	// +optional
 	Endpoint *Endpoint `json:"endpoint,omitempty"`
-	// The pod and Service networks. They cannot change once the cluster exists.
+	// The pod and Service networks. They cannot be changed once the cluster exists.
 	// +kubebuilder:default={}
 	// +optional
 	Network Network `json:"network,omitzero"`
@@ -96,50 +95,50 @@ type ClusterSpec struct {
 	// +kubebuilder:validation:MaxItems=64
 	// +optional
 	Registries []Registry `json:"registries,omitempty"`
-	// The proxy for image pulls, single sign-on, S3, charts, pinned programs and the tunnels of hosts that dial out.
+	// The HTTP proxy for image pulls, single sign-on, S3, charts, pinned binaries and the tunnels of hosts that dial out.
 	// +optional
 	Proxy *Proxy `json:"proxy,omitempty"`
-	// PEM certificates of authorities to trust for those, beside the system's. They admit nobody to the cluster.
+	// PEM certificates of CAs to trust, in addition to the system's, for image pulls, single sign-on, S3, charts, pinned binaries and tunnels.
+	// They grant no access to the cluster.
 	// +kubebuilder:validation:MaxLength=262144
 	// +optional
 	TrustedCAs string `json:"trustedCAs,omitempty"`
-	// Manifests and charts kept applied in the cluster. Objects that leave this list are deleted,
-	// unless they hold data or existed before they were listed.
+	// Manifests and Helm charts that are kept applied in the cluster. Objects that are removed from this list are pruned, unless they hold
+	// data or existed before they were listed.
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=128
 	// +optional
 	Addons []Addon `json:"addons,omitempty"`
-	// When etcd is saved, and where to.
+	// The schedule and storage of etcd snapshots.
 	// +optional
 	Snapshots *Snapshots `json:"snapshots,omitempty"`
-	// The lifetime of certificates, and the authority above the cluster's own.
+	// The lifetime of certificates, and the parent certificate authority (CA) of the cluster's own.
 	// +optional
 	PKI PKI `json:"pki,omitzero"`
-	// When disruptive work may start. If left out, at any time.
+	// The maintenance windows in which disruptive work may start. If omitted, it may start at any time.
 	// +optional
 	Maintenance *Maintenance `json:"maintenance,omitempty"`
-	// With Manual, a disruptive change waits until its plan is approved. Automatic if left out.
+	// If Manual, a disruptive change waits until its plan is approved. Defaults to Automatic.
 	// +optional
 	Approval Approval `json:"approval,omitempty"`
-	// The version or SHA-256 of the node agent. Empty means the agent that is
-	// applied, else the server's own.
+	// The version or SHA-256 of the node agent. If empty, an existing cluster keeps its applied agent and a new one uses the server's.
 	// +kubebuilder:validation:MaxLength=128
 	// +optional
 	AgentVersion string `json:"agentVersion,omitempty"`
-	// Stops all changes to the cluster and its machines, deletion included.
+	// Pauses all changes to the cluster and its machines, including deletion.
 	// +optional
 	Paused bool `json:"paused,omitempty"`
-	// Refuses the deletion of this Cluster and of its namespace.
+	// Prevents the deletion of this Cluster and of its namespace.
 	// +optional
 	DeletionProtection bool `json:"deletionProtection,omitempty"`
-	// What deleting this Cluster does: Delete destroys the cluster, Orphan lets it run on.
-	// If left out, it is Orphan for a cluster that its engine's config adopts with adopt: true, and else Delete.
+	// What deleting this Cluster does: Delete destroys the cluster, and Orphan leaves it running. Defaults to Orphan if the engine's config
+	// has adopt: true, and otherwise to Delete.
 	// +optional
 	DeletionPolicy DeletionPolicy `json:"deletionPolicy,omitempty"`
 }
 
-// Machines lists how the spec's machines are made, the control plane's first.
+// Machines returns the machine configs in the spec, starting with the control plane's.
 func (s *ClusterSpec) Machines() (configs []MachineConfig) {
 	for _, pool := range []*ControlPlanePool{s.ControlPlane, s.Etcd} {
 		if pool != nil {
@@ -165,24 +164,24 @@ const (
 
 // Engine selects and configures an engine driver.
 type Engine struct {
-	// The driver's name: native, imported, local, simulated or that of a Driver.
+	// The driver's name: native, imported, local, simulated or the name of a Driver.
 	// +kubebuilder:default=native
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the engine driver cannot change; create a new Cluster"
 	// +optional
 	Driver string `json:"driver,omitempty"`
-	// The driver's own settings, checked against its schema.
+	// The driver's own settings, validated against its schema.
 	// +kubebuilder:pruning:PreserveUnknownFields
 	// +optional
 	Config *runtime.RawExtension `json:"config,omitempty"`
-	// A Secret in this namespace with the driver's credentials. Its type is
-	// slipway.dev/kubeconfig for the imported driver, else slipway.dev/credential.
+	// A Secret in this namespace with the driver's credentials. Its type must be slipway.dev/kubeconfig for the imported driver, and
+	// slipway.dev/credential for the others.
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	CredentialSecret string `json:"credentialSecret,omitempty"`
 }
 
-// Components holds extra settings for each program of a cluster.
+// Components holds extra settings for each component of a cluster.
 type Components struct {
 	// kube-apiserver.
 	// +optional
@@ -208,61 +207,60 @@ type Components struct {
 	// The cluster's DNS server, CoreDNS.
 	// +optional
 	DNS Component `json:"dns,omitzero"`
-	// runc, which containerd starts containers with.
+	// runc, the runtime that containerd uses to start containers.
 	// +optional
 	Runc Helper `json:"runc,omitzero"`
 }
 
-// Component holds extra settings for one program.
+// Component holds extra settings for one component.
 type Component struct {
-	// Command-line flags by name, without leading dashes. They replace Slipway's
-	// own flags of the same name.
+	// Command-line flags by name, without leading dashes. They override Slipway's flags of the same name.
 	// +kubebuilder:validation:MaxProperties=256
 	// +optional
 	Args map[string]string `json:"args,omitempty"`
-	// Flags that are given several times. They too replace Slipway's own of the same name.
+	// Flags that are passed several times. They override Slipway's flags of the same name.
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=64
 	// +optional
 	RepeatedArgs []RepeatedArg `json:"repeatedArgs,omitempty"`
-	// Names of flags to leave out that Slipway would give, or, in a pool, that spec.components gives.
+	// Names of flags to omit that Slipway would otherwise set. In a pool, it can also name flags from spec.components.
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=253
 	// +optional
 	RemoveArgs []string `json:"removeArgs,omitempty"`
-	// Environment variables. They replace Slipway's own of the same name.
+	// Environment variables. They override Slipway's variables of the same name.
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=64
 	// +optional
 	Env []EnvVar `json:"env,omitempty"`
-	// Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-	// into Slipway's. Mappings merge, other values replace, and null removes.
+	// A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+	// none. Maps are merged, other values are replaced, and null removes a key.
 	// +kubebuilder:validation:MaxLength=65536
 	// +optional
 	ConfigPatch string `json:"configPatch,omitempty"`
-	// A build to run in place of the release's.
+	// A binary to run instead of the one in the release.
 	// +optional
 	Pin *Pin `json:"pin,omitempty"`
-	// Only for kubeProxy and dns in spec.components: does not run it, so that you can bring your own.
+	// Disables the component, so that you can run your own. Valid only for kubeProxy and dns in spec.components.
 	// +optional
 	Disabled bool `json:"disabled,omitempty"`
 }
 
 // Endpoint says where clients reach a cluster's API server.
 type Endpoint struct {
-	// The DNS name or IP address of your own load balancer, or an address that floats among the control-plane machines.
+	// The DNS name or IP address of your own load balancer, or a virtual IP that moves between the control plane machines.
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	Host string `json:"host,omitempty"`
-	// The port at that host; 6443 if left out.
+	// The port on that host. Defaults to 6443.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=65535
 	// +optional
 	Port int32 `json:"port,omitempty"`
-	// More names and addresses for the API server's certificate.
+	// Additional subject alternative names (DNS names and IP addresses) for the API server's certificate.
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=100
 	// +kubebuilder:validation:items:MaxLength=253
@@ -270,7 +268,7 @@ type Endpoint struct {
 	ExtraSANs []string `json:"extraSANs,omitempty"`
 }
 
-// NetworkPlugin says who provides the pod network.
+// NetworkPlugin selects what provides the pod network.
 //
 // +kubebuilder:validation:Enum=builtin;none
 type NetworkPlugin string
@@ -283,7 +281,7 @@ const (
 
 // Network describes a cluster's own address ranges.
 type Network struct {
-	// builtin is a VXLAN network kept by the node agents; with none you bring your own CNI plugin.
+	// builtin is a VXLAN network that the node agents manage. With none, you install your own CNI plugin.
 	// +kubebuilder:default=builtin
 	// +optional
 	Plugin NetworkPlugin `json:"plugin,omitempty"`
@@ -310,8 +308,8 @@ type Network struct {
 
 // Registry says how nodes pull from one image registry.
 type Registry struct {
-	// The registry as image names have it, such as registry.example.com:5000. A
-	// path may follow; it is put before the names of system images.
+	// The registry as it appears in image names, such as registry.example.com:5000. A path may follow, which is prepended to the names of
+	// system images.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	Host string `json:"host"`
@@ -325,32 +323,32 @@ type Registry struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	CredentialSecret string `json:"credentialSecret,omitempty"`
-	// PEM certificates of the authorities to trust for this registry and its mirrors.
+	// PEM certificates of the CAs to trust for this registry and its mirrors.
 	// +kubebuilder:validation:MaxLength=65536
 	// +optional
 	CACert string `json:"caCert,omitempty"`
-	// Speaks HTTP without TLS to the registry.
+	// Connects to the registry over HTTP, without TLS.
 	// +optional
 	PlainHTTP bool `json:"plainHTTP,omitempty"`
 }
 
-// Addon is a set of Kubernetes objects kept applied in a cluster.
+// Addon is a set of Kubernetes objects that are kept applied in a cluster.
 //
 // +kubebuilder:validation:XValidation:rule="[has(self.manifest), has(self.secret), has(self.chart)].exists_one(given, given)",message="give either manifest or secret, or a chart"
 type Addon struct {
-	// The addon's name, unique in the cluster.
+	// The add-on's name, unique in the cluster.
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	Name string `json:"name"`
 	// The objects, as YAML documents.
 	// +optional
 	Manifest string `json:"manifest,omitempty"`
-	// A Secret of type slipway.dev/addon in this namespace whose values, in the
-	// order of their keys, are the manifest. Use it for objects that hold credentials.
+	// A Secret of type slipway.dev/addon in this namespace whose values, in key order, form the manifest. Use it for objects that hold
+	// credentials.
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	Secret string `json:"secret,omitempty"`
-	// A Helm chart that yields the objects.
+	// A Helm chart that is rendered to produce the objects.
 	// +optional
 	Chart *Chart `json:"chart,omitempty"`
 }

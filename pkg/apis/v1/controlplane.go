@@ -2,7 +2,7 @@ package v1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// ControlPlane keeps a cluster's control-plane or etcd Machines, and replaces them one at a time.
+// ControlPlane manages a cluster's control plane or etcd Machines, and replaces them one at a time.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=slipway
@@ -19,9 +19,9 @@ type ControlPlane struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// The control plane as it should be.
+	// The desired state of the control plane.
 	Spec ControlPlaneSpec `json:"spec"`
-	// The control plane as it was last seen.
+	// The most recently observed state of the control plane.
 	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status ControlPlaneStatus `json:"status,omitzero"`
@@ -36,29 +36,29 @@ type ControlPlaneList struct {
 	Items           []ControlPlane `json:"items"`
 }
 
-// ControlPlaneSpec is a control plane as it should be.
+// ControlPlaneSpec is the desired state of a control plane.
 type ControlPlaneSpec struct {
 	// The Cluster, in this namespace, that the machines join.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot move to another cluster"
 	ClusterName string `json:"clusterName"`
-	// How many machines there are: an odd number, so that etcd has a clear majority.
+	// The number of machines. It must be odd, so that etcd has a clear majority.
 	// +kubebuilder:default=1
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=9
-	// +kubebuilder:validation:XValidation:rule="self % 2 == 1",message="must be odd: an even number of members survives no more failures than one fewer"
+	// +kubebuilder:validation:XValidation:rule="self % 2 == 1",message="must be odd: an even number of etcd members tolerates no more failures than the odd number below it"
 	// +optional
 	Replicas *int32 `json:"replicas,omitempty"`
-	// The Machines to make. Their roles must include etcd or controlplane.
+	// The template for the Machines. Its roles must include etcd or controlplane.
 	// +kubebuilder:validation:XValidation:rule="self.spec.roles.exists(r, r != 'worker')",message="spec.roles must include etcd or controlplane"
 	Template MachineTemplate `json:"template"`
-	// Replaces machines that stay unhealthy.
+	// Configures remediation, which replaces machines that stay unhealthy.
 	// +optional
 	HealthCheck *HealthCheck `json:"healthCheck,omitempty"`
 }
 
-// ControlPlaneStatus is a control plane as it was last seen.
+// ControlPlaneStatus is the most recently observed state of a control plane.
 type ControlPlaneStatus struct {
 	// The generation of the spec that this status describes.
 	// +optional
@@ -69,7 +69,7 @@ type ControlPlaneStatus struct {
 	// Machines that exist and are not being deleted.
 	// +optional
 	Replicas int32 `json:"replicas"`
-	// Machines made from the present template.
+	// Machines created from the current template.
 	// +optional
 	UpdatedReplicas int32 `json:"updatedReplicas"`
 	// Machines that are healthy members.
@@ -83,11 +83,11 @@ type ControlPlaneStatus struct {
 	// +listMapKey=name
 	// +optional
 	Members []MemberStatus `json:"members,omitempty"`
-	// The machines that would be deleted or replaced now, but for the PersistentVolumes on their nodes.
+	// The machines that are due to be deleted or replaced, but are kept because their nodes hold PersistentVolumes.
 	// +listType=atomic
 	// +optional
 	HeldMachines []string `json:"heldMachines,omitempty"`
-	// Ready, which says what the control plane waits for.
+	// The Ready condition, whose message says what the control plane is waiting for.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

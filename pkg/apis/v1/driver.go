@@ -5,8 +5,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// Driver adds a plugin to the server, under the name that specs then call it by. The plugin runs with
-// the server's own rights, so only admins may edit Drivers. The server makes one for each built-in driver.
+// Driver registers a plugin with the server. Specs refer to the plugin by the Driver's name. The plugin runs with the server's privileges,
+// so only administrators may edit Drivers. The server creates a Driver for each built-in driver.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster
@@ -23,7 +23,7 @@ type Driver struct {
 
 	// Where the plugin comes from, and what it may do.
 	Spec DriverSpec `json:"spec"`
-	// The driver as it describes itself.
+	// The driver's description of itself.
 	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status DriverStatus `json:"status,omitzero"`
@@ -38,7 +38,7 @@ type DriverList struct {
 	Items           []Driver `json:"items"`
 }
 
-// DriverProtocol is what a plugin speaks.
+// DriverProtocol is the protocol that a plugin implements.
 //
 // +kubebuilder:validation:Enum=slipway;kontainer-engine
 type DriverProtocol string
@@ -52,27 +52,27 @@ const (
 // DriverSpec says where a plugin comes from, and what it may do.
 //
 // +kubebuilder:validation:XValidation:rule="(has(self.builtin) && self.builtin) || (has(self.url) && has(self.sha256))",message="a plugin needs url and sha256"
-// +kubebuilder:validation:XValidation:rule="!has(self.builtin) || !self.builtin || (!has(self.url) && (!has(self.active) || self.active))",message="a built-in driver takes no url, and is not switched off here"
+// +kubebuilder:validation:XValidation:rule="!has(self.builtin) || !self.builtin || (!has(self.url) && (!has(self.active) || self.active))",message="a built-in driver takes no url, and cannot be disabled through its Driver"
 type DriverSpec struct {
-	// Where the server gets the program: https://host/path, file:///path on the server, or oci://registry/repository.
+	// Where the server downloads the binary from: https://host/path, file:///path on the server, or oci://registry/repository.
 	// +kubebuilder:validation:MaxLength=2048
 	// +kubebuilder:validation:Pattern=`^(https://[^/@]+/|file:///|oci://[^/@]+/).+$`
 	// +optional
 	URL string `json:"url,omitempty"`
-	// The SHA-256 of the program. Nothing runs that does not have it.
+	// The SHA-256 checksum of the binary. A binary that does not match is never run.
 	// +kubebuilder:validation:Pattern=`^[0-9a-f]{64}$`
 	// +optional
 	SHA256 string `json:"sha256,omitempty"`
-	// With false the plugin is stopped, and its clusters wait.
+	// If false, the plugin is stopped and its clusters wait.
 	// +kubebuilder:default=true
 	// +optional
 	Active *bool `json:"active,omitempty"`
 	// slipway, or kontainer-engine for a cluster driver that was written for Rancher.
 	// +kubebuilder:default=slipway
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the protocol cannot change, since the clusters' state is in its form; add another Driver"
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the protocol cannot change, because the state of existing clusters is stored in its format; add another Driver"
 	// +optional
 	Protocol DriverProtocol `json:"protocol,omitempty"`
-	// The URL of the provider's API, in place of its usual one.
+	// Overrides the URL of the provider's API.
 	// +kubebuilder:validation:MaxLength=2048
 	// +kubebuilder:validation:Pattern=`^https?://[^/@]+(/.*)?$`
 	// +optional
@@ -80,23 +80,24 @@ type DriverSpec struct {
 	// Lets clusters that name no credential use the server's own identity at the provider.
 	// +optional
 	ServerIdentity *ServerIdentity `json:"serverIdentity,omitempty"`
-	// Bounds the calls to the plugin.
+	// Limits the calls to the plugin.
 	// +optional
 	Limits DriverLimits `json:"limits,omitzero"`
-	// Marks the Driver that the server has made for one of its own drivers.
+	// Marks a Driver that the server created for one of its built-in drivers.
 	// +optional
 	Builtin bool `json:"builtin,omitempty"`
 }
 
 // ServerIdentity says who may use the server's own identity at a provider.
 type ServerIdentity struct {
-	// The namespaces whose clusters may; "*" stands for all.
+	// The namespaces whose clusters may use the identity. "*" means all namespaces.
 	// +listType=set
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=1000
 	// +kubebuilder:validation:items:MaxLength=63
 	Namespaces []string `json:"namespaces"`
-	// The server's environment variables that make up the identity, such as AWS_ROLE_ARN. They are sent with those clusters' calls alone.
+	// The server's environment variables that make up the identity, such as AWS_ROLE_ARN. They are sent only with the calls for those
+	// clusters.
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=32
 	// +kubebuilder:validation:items:MaxLength=128
@@ -104,34 +105,34 @@ type ServerIdentity struct {
 	Variables []string `json:"variables,omitempty"`
 }
 
-// DriverLimits bounds the calls to a plugin. One that is over a limit is made later.
+// DriverLimits limits the calls to a plugin. A call that exceeds a limit is delayed.
 type DriverLimits struct {
-	// Calls per second with one credential. 10 if left out; twice as many may come in a burst.
+	// Calls per second for each credential. Defaults to 10. A burst may be twice as large.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=10000
 	// +optional
 	CallsPerSecond int32 `json:"callsPerSecond,omitempty"`
-	// Calls at once, of which one credential gets half. 8 if left out.
+	// The maximum number of concurrent calls. One credential can use half of them. Defaults to 8.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=16
 	// +optional
 	Concurrency int32 `json:"concurrency,omitempty"`
-	// How long one call may take. 60 if left out.
+	// The timeout of one call, in seconds. Defaults to 60.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=100
 	// +optional
 	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
 }
 
-// DriverStatus is a driver as it describes itself.
+// DriverStatus is a driver's description of itself.
 type DriverStatus struct {
 	// The generation of the spec that this status describes.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// The SHA-256 of the program in use. It is not that of the spec while a new one does not start.
+	// The SHA-256 checksum of the binary in use. It differs from spec.sha256 while a new binary fails to start.
 	// +optional
 	SHA256 string `json:"sha256,omitempty"`
-	// Where the program in use came from.
+	// Where the binary in use came from.
 	// +optional
 	URL string `json:"url,omitempty"`
 	// The driver's own version.
@@ -146,27 +147,27 @@ type DriverStatus struct {
 	// The machine driver, if the driver has one.
 	// +optional
 	Machine *DriverDescription `json:"machine,omitempty"`
-	// How often this server has started the plugin again.
+	// How many times this server has restarted the plugin.
 	// +optional
 	Restarts int32 `json:"restarts,omitempty"`
-	// Ready is True while the driver takes calls, and Updated while the program in use is that of the spec.
+	// Ready is True while the driver accepts calls. Updated is True while the binary in use matches the spec.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 
-// DriverDescription says what an engine or a machine driver takes, and what it can do.
+// DriverDescription describes the configuration and capabilities of an engine or a machine driver.
 type DriverDescription struct {
 	// The JSON Schema of its config. Fields that are writeOnly are secret, and come from the credentialSecret.
 	// +kubebuilder:pruning:PreserveUnknownFields
 	// +optional
 	ConfigSchema *runtime.RawExtension `json:"configSchema,omitempty"`
-	// The JSON Schema of a pool's machine.config, for an engine that runs spec.pools itself.
+	// The JSON Schema of a pool's machine.config, for an engine that manages spec.pools itself.
 	// +kubebuilder:pruning:PreserveUnknownFields
 	// +optional
 	PoolSchema *runtime.RawExtension `json:"poolSchema,omitempty"`
-	// The optional interfaces that it has, such as Planner or Zoner.
+	// The optional interfaces that the driver implements, such as Planner or Zoner.
 	// +listType=set
 	// +optional
 	Capabilities []string `json:"capabilities,omitempty"`
@@ -176,16 +177,16 @@ type DriverDescription struct {
 	// The type of that Secret, if it is not slipway.dev/credential.
 	// +optional
 	CredentialType string `json:"credentialType,omitempty"`
-	// Whether an engine builds on Machines: required, optional, or empty for no.
+	// Whether an engine uses Machines: required, optional, or empty if it does not.
 	// +optional
 	Machines string `json:"machines,omitempty"`
-	// Whether an engine only watches a cluster that was made elsewhere.
+	// Whether an engine only monitors a cluster that was created elsewhere.
 	// +optional
 	Adopts bool `json:"adopts,omitempty"`
-	// Whether an engine takes the Kubernetes version from its own config, and none from spec.version.
+	// Whether an engine takes the Kubernetes version from its own config instead of spec.version.
 	// +optional
 	VersionInConfig bool `json:"versionInConfig,omitempty"`
-	// Whether a machine driver's hosts are people's own, and so are never replaced unasked.
+	// Whether a machine driver's hosts are supplied by the user, and so are not remediated by default.
 	// +optional
 	OwnHosts bool `json:"ownHosts,omitempty"`
 	// How the server reaches a plugin's hosts: ssh, join or both.

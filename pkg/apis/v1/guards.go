@@ -2,20 +2,20 @@ package v1
 
 import "cmp"
 
-// Guards are the settings of a Cluster that keep it from being disrupted or destroyed.
+// Guards are the settings that protect a Cluster from being disrupted or destroyed.
 type Guards struct {
-	// With Manual, a disruptive change waits until its plan is approved.
+	// If Manual, a disruptive change waits until its plan is approved.
 	// +optional
 	Approval Approval `json:"approval,omitempty"`
 	// Whether the deletion of the Cluster and of its namespace is refused.
 	// +optional
 	DeletionProtection bool `json:"deletionProtection,omitempty"`
-	// With Orphan, deleting the Cluster leaves the cluster running.
+	// If Orphan, deleting the Cluster leaves the cluster running.
 	// +optional
 	DeletionPolicy DeletionPolicy `json:"deletionPolicy,omitempty"`
 }
 
-// appliedGuards returns the guards that hold whatever the spec says.
+// appliedGuards returns the guards that are in effect regardless of the current spec.
 func (c *Cluster) appliedGuards() Guards {
 	if c.Status.AppliedGuards == nil {
 		return Guards{}
@@ -23,22 +23,22 @@ func (c *Cluster) appliedGuards() Guards {
 	return *c.Status.AppliedGuards
 }
 
-// NeedsApproval reports whether disruptive changes wait for approval, by the spec or by the applied one.
+// NeedsApproval reports whether the current or the applied spec requires approval for disruptive changes.
 func (c *Cluster) NeedsApproval() bool {
 	return c.Spec.Approval == ApprovalManual || c.appliedGuards().Approval == ApprovalManual
 }
 
-// Protected reports whether the Cluster has deletion protection, by the spec or by the applied one.
+// Protected reports whether the current or the applied spec has deletion protection.
 func (c *Cluster) Protected() bool {
 	return c.Spec.DeletionProtection || c.appliedGuards().DeletionProtection
 }
 
-// Orphans reports whether deleting the Cluster leaves the cluster running, by the spec or by the applied one.
+// Orphans reports whether the current or the applied spec leaves the cluster running when the Cluster is deleted.
 func (c *Cluster) Orphans() bool {
 	return c.EffectiveDeletionPolicy() == DeletionPolicyOrphan || c.appliedGuards().DeletionPolicy == DeletionPolicyOrphan
 }
 
-// Windows returns the maintenance windows that hold: the spec's, or else the applied ones.
+// Windows returns the maintenance windows in effect: those of the spec if it has any, and otherwise the applied ones.
 func (c *Cluster) Windows() *Maintenance {
 	return cmp.Or(c.Spec.Maintenance, c.Status.AppliedMaintenance)
 }

@@ -2,8 +2,8 @@ package v1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Host is a server of your own that the ssh driver may give to a Machine. Its
-// labels are what Machines select it by. Whoever may edit it has root on that server.
+// Host is one of your own servers, which the ssh driver can assign to a Machine. Machines select it by its labels. Anyone who can edit it
+// has root access to that server.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=slipway
@@ -15,7 +15,7 @@ type Host struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// How the server is reached.
+	// How to connect to the server.
 	Spec HostSpec `json:"spec"`
 }
 
@@ -28,26 +28,26 @@ type HostList struct {
 	Items           []Host `json:"items"`
 }
 
-// HostSpec says how a server is reached.
+// HostSpec says how to connect to a server.
 type HostSpec struct {
 	SSHLogin `json:",inline"`
 
-	// A server to go through.
+	// A bastion (jump host) to connect through.
 	// +optional
 	Bastion *SSHLogin `json:"bastion,omitempty"`
 
-	// The IP address that other nodes reach it at. If left out, the one that the SSH connection arrives at.
+	// The IP address at which other nodes reach the server. Defaults to the address on which it receives the SSH connection.
 	// +kubebuilder:validation:MaxLength=45
 	// +optional
 	InternalAddress string `json:"internalAddress,omitempty"`
 
-	// Its failure domain, which becomes its Node's zone.
+	// The server's failure domain, which becomes its Node's zone.
 	// +kubebuilder:validation:MaxLength=63
 	// +optional
 	Zone string `json:"zone,omitempty"`
 }
 
-// SSHLogin is one SSH server and the account there.
+// SSHLogin is an SSH server and a user account on it.
 type SSHLogin struct {
 	// A DNS name or an IP address.
 	// +kubebuilder:validation:MinLength=1
@@ -61,27 +61,26 @@ type SSHLogin struct {
 	// +optional
 	Port int32 `json:"port,omitempty"`
 
-	// The account. On a Host, any other than root needs sudo without a password.
+	// The user to log in as. On a Host, any user other than root needs passwordless sudo.
 	// +kubebuilder:default=root
 	// +kubebuilder:validation:MaxLength=256
 	// +optional
 	User string `json:"user,omitempty"`
 
-	// A Secret of type slipway.dev/ssh in this namespace with the key privateKey, and
-	// passphrase and certificate if it needs them. A bastion without one uses its Host's.
+	// A Secret of type slipway.dev/ssh in this namespace with the key privateKey, and optionally passphrase and certificate. A bastion without
+	// one uses the Secret of its Host.
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	CredentialSecret string `json:"credentialSecret,omitempty"`
 
-	// The server's public key, as in known_hosts without the name, or its SHA256:
-	// fingerprint. The command line fills it in from known_hosts. Slipway does not
-	// log in to a server whose key it does not know.
+	// The server's public key, in known_hosts format without the host name, or its SHA256: fingerprint. The CLI fills it in from known_hosts.
+	// Slipway does not log in to a server whose key is unknown.
 	// +kubebuilder:validation:MaxLength=4096
 	// +optional
 	HostKey string `json:"hostKey,omitempty"`
 
-	// Without a hostKey, trusts and pins the key that the server offers first.
-	// Whoever intercepts that first connection receives the cluster's keys.
+	// If hostKey is not set, trusts and records the first key that the server offers (trust on first use). An attacker who intercepts that
+	// first connection receives the cluster's keys.
 	// +optional
 	TrustFirstHostKey bool `json:"trustFirstHostKey,omitempty"`
 }

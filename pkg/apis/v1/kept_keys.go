@@ -1,7 +1,7 @@
 package v1
 
-// The labels of a Secret in which Slipway keeps keys that may still be needed after their cluster has stopped using them.
-// No finalizer holds such a Secret, and only a person deletes one that has outlived its Cluster.
+// The labels of a Secret in which Slipway retains keys that may still be needed after their cluster has stopped using them. Such a Secret
+// has no finalizer. Once it has outlived its Cluster, only a user deletes it.
 const (
 	// LabelKeptKeys marks the Secret. Its value is the version of the format, "1".
 	LabelKeptKeys = "slipway.dev/kept-keys"

@@ -8,8 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// Machine is one host of a cluster. Its Node has the same name. Whoever may
-// edit it has root on that host.
+// Machine is one host of a cluster. Its Node has the same name. Anyone who can edit it has root access to that host.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=slipway
@@ -32,9 +31,9 @@ type Machine struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// The machine as it should be.
+	// The desired state of the machine.
 	Spec MachineSpec `json:"spec"`
-	// The machine as it was last seen.
+	// The most recently observed state of the machine.
 	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status MachineStatus `json:"status,omitzero"`
@@ -49,7 +48,7 @@ type MachineList struct {
 	Items           []Machine `json:"items"`
 }
 
-// Role is a job that a machine does in its cluster.
+// Role is a function that a machine has in its cluster.
 //
 // +kubebuilder:validation:Enum=etcd;controlplane;worker
 type Role string
@@ -61,13 +60,13 @@ const (
 	RoleWorker       Role = "worker"
 )
 
-// MachineSpec is a machine as it should be.
+// MachineSpec is the desired state of a machine.
 type MachineSpec struct {
-	// The Cluster, in this namespace, that the machine joins. A template may leave it out.
+	// The Cluster, in this namespace, that the machine joins. A template can omit it.
 	// +kubebuilder:validation:MaxLength=32
 	// +optional
 	ClusterName string `json:"clusterName,omitempty"`
-	// What the machine runs.
+	// The machine's roles, which decide what it runs.
 	// +kubebuilder:default={worker}
 	// +listType=set
 	// +kubebuilder:validation:MinItems=1
@@ -78,15 +77,15 @@ type MachineSpec struct {
 	MachineConfig `json:",inline"`
 	NodeOptions   `json:",inline"`
 
-	// The zone to make the instance in, if the driver has zones and config names none.
+	// The zone to create the instance in, if the driver supports zones and config does not name one.
 	// +kubebuilder:validation:MaxLength=63
 	// +optional
 	Zone string `json:"zone,omitempty"`
-	// The driver's name for the instance. Slipway sets it.
+	// The driver's identifier for the instance. Slipway sets it.
 	// +kubebuilder:validation:MaxLength=512
 	// +optional
 	ProviderID string `json:"providerID,omitempty"`
-	// Holds on the machine's deletion. Each lasts until its owner removes it.
+	// Hooks that block the machine's deletion. Each blocks it until its owner removes the hook.
 	// +optional
 	LifecycleHooks LifecycleHooks `json:"lifecycleHooks,omitzero"`
 }
@@ -96,11 +95,11 @@ func (s *MachineSpec) HasRole(role Role) bool { return slices.Contains(s.Roles, 
 
 // MachineConfig selects and configures a machine driver.
 type MachineConfig struct {
-	// The driver's name: sandbox, docker, ssh, join, simulated or that of a Driver.
+	// The driver's name: sandbox, docker, ssh, join, simulated or the name of a Driver.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
 	Driver string `json:"driver"`
-	// The driver's own settings, checked against its schema.
+	// The driver's own settings, validated against its schema.
 	// +kubebuilder:pruning:PreserveUnknownFields
 	// +optional
 	Config *runtime.RawExtension `json:"config,omitempty"`
@@ -108,37 +107,37 @@ type MachineConfig struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	CredentialSecret string `json:"credentialSecret,omitempty"`
-	// Files and commands that the machine gets once, before it joins.
+	// Files and commands that are applied once, before the machine joins.
 	// +optional
 	Bootstrap Bootstrap `json:"bootstrap,omitzero"`
 }
 
-// Bootstrap names cloud-config or Ignition for a machine.
+// Bootstrap refers to cloud-config or Ignition data for a machine.
 type Bootstrap struct {
-	// A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
-	// format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+	// A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and format (cloud-config or ignition). Changing the name
+	// replaces the machines. Changing the content affects only new machines.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	Secret string `json:"secret"`
-	// How long one try may take. 3m if left out.
+	// The timeout of one attempt. Defaults to 3m.
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$`
 	// +kubebuilder:validation:Type=string
 	// +optional
 	Timeout *metav1.Duration `json:"timeout,omitempty"`
 }
 
-// NodeOptions are the settings of a machine that change in place.
+// NodeOptions are the settings of a machine that are updated in place.
 type NodeOptions struct {
-	// Labels kept on the Node. Labels of other owners are left alone.
+	// Labels to keep on the Node. Labels that others have set are not changed.
 	// +kubebuilder:validation:MaxProperties=128
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`
-	// Taints kept on the Node. Taints of other owners are left alone.
+	// Taints to keep on the Node. Taints that others have set are not changed.
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=64
 	// +optional
 	Taints []Taint `json:"taints,omitempty"`
-	// How the Node is emptied before its machine goes.
+	// How the Node is drained before its machine is deleted.
 	// +optional
 	Drain Drain `json:"drain,omitzero"`
 }
@@ -158,24 +157,24 @@ type Taint struct {
 	Effect corev1.TaintEffect `json:"effect"`
 }
 
-// Drain says how a Node is emptied.
+// Drain configures how a Node is drained.
 type Drain struct {
-	// How long to wait for pods to leave before going on regardless. If left out there is no limit.
+	// How long to wait for pods to be evicted before continuing anyway. If omitted, there is no limit.
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$`
 	// +kubebuilder:validation:Type=string
 	// +optional
 	Timeout *metav1.Duration `json:"timeout,omitempty"`
 }
 
-// LifecycleHooks hold a Machine's deletion at two points.
+// LifecycleHooks block a Machine's deletion at two points.
 type LifecycleHooks struct {
-	// Holds before the Node is drained.
+	// Hooks that block the deletion before the Node is drained.
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=32
 	// +optional
 	PreDrain []LifecycleHook `json:"preDrain,omitempty"`
-	// Holds after the drain, before the instance is deleted.
+	// Hooks that block the deletion after the drain, before the instance is deleted.
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=32
@@ -183,19 +182,19 @@ type LifecycleHooks struct {
 	PreTerminate []LifecycleHook `json:"preTerminate,omitempty"`
 }
 
-// LifecycleHook is one hold on a Machine's deletion.
+// LifecycleHook blocks a Machine's deletion until it is removed.
 type LifecycleHook struct {
-	// What the hold is for.
+	// The hook's name, which says what it is for.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=256
 	Name string `json:"name"`
-	// Who removes it.
+	// Who is responsible for removing the hook.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=512
 	Owner string `json:"owner"`
 }
 
-// MachinePhase sums up a Machine's conditions in one word.
+// MachinePhase summarizes a Machine's conditions in one word.
 type MachinePhase string
 
 // The phases of a Machine.
@@ -207,35 +206,35 @@ const (
 	MachineFailed       MachinePhase = "Failed"
 )
 
-// The conditions of a Machine, beside ConditionReady.
+// The conditions of a Machine, in addition to ConditionReady.
 const (
-	// ConditionInstanceExists is Unknown while the driver cannot say.
+	// ConditionInstanceExists is Unknown while the driver cannot determine whether the instance exists.
 	ConditionInstanceExists = "InstanceExists"
-	// ConditionNodeReady mirrors the Node, and is Unknown while the cluster cannot be seen.
+	// ConditionNodeReady mirrors the Node's Ready condition, and is Unknown while the cluster is unreachable.
 	ConditionNodeReady = "NodeReady"
-	// ConditionDrainable is False while a preDrain hook, local volumes or deletionProtection hold the deletion.
+	// ConditionDrainable is False while a preDrain hook, local volumes or deletionProtection block the deletion.
 	ConditionDrainable = "Drainable"
-	// ConditionDrained is True once a deleting Machine's drain is over or was not needed.
+	// ConditionDrained is True once a deleting Machine's drain has finished or was not needed.
 	ConditionDrained = "Drained"
-	// ConditionTerminable is False while a preTerminate hook or local volumes hold the deletion.
+	// ConditionTerminable is False while a preTerminate hook or local volumes block the deletion.
 	ConditionTerminable = "Terminable"
-	// ConditionMaintenance is there, and True, while the Node is in maintenance, until someone resumes it.
+	// ConditionMaintenance is present, and True, while the Node is in maintenance, until a user resumes it.
 	ConditionMaintenance = "Maintenance"
 )
 
-// Reasons in a Machine's status that others act on.
+// Reasons in a Machine's status that other controllers act on.
 const (
 	// ReasonInstanceMissing means that the provider has confirmed that a provisioned instance is gone.
 	ReasonInstanceMissing = "InstanceMissing"
-	// ReasonInvalidConfiguration means that only an edit can help.
+	// ReasonInvalidConfiguration means that only an edit can fix the failure.
 	ReasonInvalidConfiguration = "InvalidConfiguration"
-	// ReasonError means that a step has failed and will be tried again.
+	// ReasonError means that a step has failed and will be retried.
 	ReasonError = "Error"
-	// ReasonNoNetworkPlugin means that a Node lacks only the network plugin that its cluster's owner is to install.
+	// ReasonNoNetworkPlugin means that a Node lacks only the network plugin, which the cluster's owner must install.
 	ReasonNoNetworkPlugin = "NoNetworkPlugin"
 )
 
-// MachineStatus is a machine as it was last seen.
+// MachineStatus is the most recently observed state of a machine.
 type MachineStatus struct {
 	// One of Provisioning, Provisioned, Running, Deleting and Failed.
 	// +optional
@@ -247,7 +246,7 @@ type MachineStatus struct {
 	// +listType=atomic
 	// +optional
 	Addresses []Address `json:"addresses,omitempty"`
-	// The instance's state in the driver's own word.
+	// The instance's state, as the driver names it.
 	// +optional
 	InstanceState string `json:"instanceState,omitempty"`
 	// The Node, once it has registered.
@@ -256,10 +255,10 @@ type MachineStatus struct {
 	// The version of the Node's kubelet.
 	// +optional
 	Version string `json:"version,omitempty"`
-	// The versions of the programs that it runs.
+	// The versions of the components that the machine runs.
 	// +optional
 	Versions MachineVersions `json:"versions,omitzero"`
-	// What is lost when the machine is deleted, as last seen.
+	// The data that would be lost if the machine were deleted, as last observed.
 	// +optional
 	LocalData LocalData `json:"localData,omitzero"`
 	// Why the machine has Failed, in one word.
@@ -268,7 +267,8 @@ type MachineStatus struct {
 	// Why the machine has Failed.
 	// +optional
 	FailureMessage string `json:"failureMessage,omitempty"`
-	// Ready, InstanceExists and NodeReady; InstanceStopped if someone has stopped it; during deletion also Drainable, Drained and Terminable.
+	// Ready, InstanceExists and NodeReady. InstanceStopped is added if the instance has been stopped, and Drainable, Drained and Terminable
+	// during deletion.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -291,7 +291,7 @@ type NodeRef struct {
 	Name string `json:"name"`
 }
 
-// MachineTemplate describes the Machines that a set makes.
+// MachineTemplate describes the Machines that a set creates.
 type MachineTemplate struct {
 	// Labels and annotations for the Machines.
 	// +optional

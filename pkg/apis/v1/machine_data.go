@@ -1,9 +1,9 @@
 package v1
 
-// Annotations that decide what becomes of a machine's data.
+// Annotations that decide what happens to a machine's data.
 const (
-	// AnnotationDiscardData lets a Machine be deleted although PersistentVolumes on its node are still claimed,
-	// and a Cluster without a last snapshot.
+	// AnnotationDiscardData allows a Machine to be deleted while PersistentVolumes on its node are still bound, and a Cluster to be deleted
+	// without a final snapshot.
 	AnnotationDiscardData = "slipway.dev/discard-data"
 	// AnnotationOrphan records that a Cluster or Machine was deleted with the propagation policy Orphan.
 	AnnotationOrphan = "slipway.dev/orphan"
@@ -13,19 +13,19 @@ const (
 // After the instance is started, it is False until the Node is Ready again.
 const ConditionInstanceStopped = "InstanceStopped"
 
-// Reasons for which a machine is kept.
+// Reasons why a machine is not deleted.
 const (
-	// ReasonLocalVolumes means that PersistentVolumes on the machine's node are claimed, or cannot be listed.
+	// ReasonLocalVolumes means that PersistentVolumes on the machine's node are bound, or cannot be listed.
 	ReasonLocalVolumes = "LocalVolumes"
-	// ReasonDeletionProtection means that the Cluster's deletionProtection keeps the machine.
+	// ReasonDeletionProtection means that the Cluster's deletionProtection blocks the machine's deletion.
 	ReasonDeletionProtection = "DeletionProtection"
 	// ReasonPoolCapacity means that a pool's machines are kept until other pools have the capacity that replaces them.
 	ReasonPoolCapacity = "PoolCapacity"
 )
 
-// LocalData is what is lost when a machine is deleted.
+// LocalData is the data that is lost when a machine is deleted.
 type LocalData struct {
-	// The PersistentVolumeClaims, as namespace/name, whose volumes are on this node. They hold the machine's deletion.
+	// The PersistentVolumeClaims, as namespace/name, whose volumes are on this node. They block the machine's deletion.
 	// +listType=atomic
 	// +optional
 	Claims []string `json:"claims,omitempty"`

@@ -2,7 +2,7 @@ package v1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// MachineDeployment keeps a pool of like Machines, and replaces them when their template changes.
+// MachineDeployment manages a pool of identical Machines, and replaces them when their template changes.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=slipway
@@ -19,9 +19,9 @@ type MachineDeployment struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// The pool as it should be.
+	// The desired state of the pool.
 	Spec MachineDeploymentSpec `json:"spec"`
-	// The pool as it was last seen.
+	// The most recently observed state of the pool.
 	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status MachineDeploymentStatus `json:"status,omitzero"`
@@ -36,14 +36,14 @@ type MachineDeploymentList struct {
 	Items           []MachineDeployment `json:"items"`
 }
 
-// MachineDeploymentSpec is a pool as it should be.
+// MachineDeploymentSpec is the desired state of a pool.
 type MachineDeploymentSpec struct {
 	// The Cluster, in this namespace, that the machines join.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot move to another cluster"
 	ClusterName string `json:"clusterName"`
-	// How many machines there are.
+	// The number of machines.
 	// +kubebuilder:default=1
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=5000
@@ -51,24 +51,24 @@ type MachineDeploymentSpec struct {
 	Replicas *int32 `json:"replicas,omitempty"`
 	// Selects the pool's MachineSets and Machines. It must match the template; an empty one matches nothing.
 	Selector metav1.LabelSelector `json:"selector"`
-	// The Machines to make.
+	// The template for the Machines.
 	Template MachineTemplate `json:"template"`
 	// How machines are replaced.
 	// +optional
 	Strategy Strategy `json:"strategy,omitzero"`
-	// Replaces machines that stay unhealthy.
+	// Configures remediation, which replaces machines that stay unhealthy.
 	// +optional
 	HealthCheck *HealthCheck `json:"healthCheck,omitempty"`
-	// How many empty MachineSets are kept for undo. 10 if left out.
+	// How many old, empty MachineSets are kept to allow a rollback. Defaults to 10.
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	RevisionHistoryLimit *int32 `json:"revisionHistoryLimit,omitempty"`
-	// Holds rollouts. The pool still scales.
+	// Pauses rollouts. The pool can still be scaled.
 	// +optional
 	Paused bool `json:"paused,omitempty"`
 }
 
-// MachineDeploymentStatus is a pool as it was last seen.
+// MachineDeploymentStatus is the most recently observed state of a pool.
 type MachineDeploymentStatus struct {
 	// The generation of the spec that this status describes.
 	// +optional
@@ -79,7 +79,7 @@ type MachineDeploymentStatus struct {
 	// Machines that exist and are not being deleted.
 	// +optional
 	Replicas int32 `json:"replicas"`
-	// Machines made from the present template.
+	// Machines created from the current template.
 	// +optional
 	UpdatedReplicas int32 `json:"updatedReplicas"`
 	// Machines whose Node is Ready.
@@ -88,11 +88,11 @@ type MachineDeploymentStatus struct {
 	// Machines whose Node has been Ready for minReadySeconds.
 	// +optional
 	AvailableReplicas int32 `json:"availableReplicas"`
-	// The machines that would be deleted or replaced now, but for the PersistentVolumes on their nodes.
+	// The machines that are due to be deleted or replaced, but are kept because their nodes hold PersistentVolumes.
 	// +listType=atomic
 	// +optional
 	HeldMachines []string `json:"heldMachines,omitempty"`
-	// Ready, which says what the pool waits for.
+	// The Ready condition, whose message says what the pool is waiting for.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

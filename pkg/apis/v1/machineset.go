@@ -2,7 +2,7 @@ package v1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// MachineSet keeps a number of like Machines.
+// MachineSet maintains a number of identical Machines.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=slipway
@@ -17,9 +17,9 @@ type MachineSet struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// The set as it should be.
+	// The desired state of the set.
 	Spec MachineSetSpec `json:"spec"`
-	// The set as it was last seen.
+	// The most recently observed state of the set.
 	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status MachineSetStatus `json:"status,omitzero"`
@@ -34,14 +34,14 @@ type MachineSetList struct {
 	Items           []MachineSet `json:"items"`
 }
 
-// MachineSetSpec is a set as it should be.
+// MachineSetSpec is the desired state of a set.
 type MachineSetSpec struct {
 	// The Cluster, in this namespace, that the machines join.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot move to another cluster"
 	ClusterName string `json:"clusterName"`
-	// How many machines there are.
+	// The number of machines.
 	// +kubebuilder:default=1
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=5000
@@ -49,18 +49,18 @@ type MachineSetSpec struct {
 	Replicas *int32 `json:"replicas,omitempty"`
 	// Selects the set's Machines. It must match the template; an empty one matches nothing.
 	Selector metav1.LabelSelector `json:"selector"`
-	// The Machines to make.
+	// The template for the Machines.
 	Template MachineTemplate `json:"template"`
 	// How long a node must be Ready before it counts as available.
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	MinReadySeconds int32 `json:"minReadySeconds,omitempty"`
-	// Which machines go when the set shrinks. Newest if left out.
+	// Which machines are deleted first when the set is scaled down. Defaults to Newest.
 	// +optional
 	DeletePolicy DeletePolicy `json:"deletePolicy,omitempty"`
 }
 
-// MachineSetStatus is a set as it was last seen.
+// MachineSetStatus is the most recently observed state of a set.
 type MachineSetStatus struct {
 	// The generation of the spec that this status describes.
 	// +optional
@@ -77,7 +77,7 @@ type MachineSetStatus struct {
 	// Machines whose Node has been Ready for minReadySeconds.
 	// +optional
 	AvailableReplicas int32 `json:"availableReplicas"`
-	// Ready, which says what the set waits for.
+	// The Ready condition, whose message says what the set is waiting for.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

@@ -10,7 +10,7 @@ const (
 	LabelPool = "slipway.dev/pool"
 	// LabelControlPlane names the ControlPlane that a Machine belongs to.
 	LabelControlPlane = "slipway.dev/control-plane"
-	// LabelInterruptible is "true" on Machines and Nodes that their provider may take back.
+	// LabelInterruptible is "true" on Machines and Nodes that their provider may reclaim, such as spot instances.
 	LabelInterruptible = "slipway.dev/interruptible"
 )
 
@@ -19,25 +19,24 @@ const (
 	// AnnotationID holds the ID of a Cluster or Machine. Instances carry it, and
 	// unlike metadata.uid it survives a move or a restore.
 	AnnotationID = "slipway.dev/id"
-	// AnnotationClusterID holds, on a Machine, the ID of the Cluster that it was made for.
+	// AnnotationClusterID holds, on a Machine, the ID of the Cluster that it was created for.
 	AnnotationClusterID = "slipway.dev/cluster-id"
 	// AnnotationInitialized marks a Cluster that has held data. It never gets a
 	// new certificate authority or an empty etcd again.
 	AnnotationInitialized = "slipway.dev/initialized"
-	// AnnotationPaused stops all changes to the object that carries it.
+	// AnnotationPaused pauses all changes to the object that carries it.
 	AnnotationPaused = "slipway.dev/paused"
-	// AnnotationAbandon lets the deletion of a Cluster or Machine end although
-	// its driver cannot confirm that everything is gone.
+	// AnnotationAbandon lets the deletion of a Cluster or Machine finish even though its driver cannot confirm that everything is deleted.
 	AnnotationAbandon = "slipway.dev/abandon"
-	// AnnotationRetry ends the delay that a Cluster or Machine is in after a failure. Slipway removes it.
+	// AnnotationRetry ends the backoff of a Cluster or Machine after a failure. Slipway removes it.
 	AnnotationRetry = "slipway.dev/retry"
-	// AnnotationApprovedPlan holds the hash of the plan that a Cluster may carry out.
+	// AnnotationApprovedPlan holds the hash of the plan that is approved for a Cluster.
 	AnnotationApprovedPlan = "slipway.dev/approved-plan"
-	// AnnotationForceUpgrade names a version that a Cluster may go to although APIs that it removes have been used.
+	// AnnotationForceUpgrade names a version that a Cluster may be upgraded to even though APIs that it removes have been used.
 	AnnotationForceUpgrade = "slipway.dev/force-upgrade"
-	// AnnotationDeleteSnapshot has an EtcdSnapshot's data deleted, on its machine and in S3.
+	// AnnotationDeleteSnapshot requests the deletion of an EtcdSnapshot's data, on its machine and in S3.
 	AnnotationDeleteSnapshot = "slipway.dev/delete-snapshot"
-	// AnnotationDeleteMachine marks the Machine that goes first when replicas drop.
+	// AnnotationDeleteMachine marks the Machine to delete first when scaling down.
 	AnnotationDeleteMachine = "slipway.dev/delete-machine"
 	// AnnotationExcludeDrain makes a Machine's deletion skip the drain.
 	AnnotationExcludeDrain = "slipway.dev/exclude-node-draining"
@@ -49,11 +48,10 @@ const (
 	AnnotationAutoscaleMax = "slipway.dev/cluster-api-autoscaler-node-group-max-size"
 )
 
-// Finalizer holds an object until what it stands for is removed.
+// Finalizer blocks an object's deletion until the resources that it represents are removed.
 const Finalizer = "slipway.dev/cleanup"
 
-// The preTerminate hook that keeps a Machine's instance until the engine has
-// taken it out of its cluster.
+// The preTerminate hook that keeps a Machine's instance until the engine has removed the machine from its cluster.
 const (
 	LeaveHookName  = "leave-cluster"
 	LeaveHookOwner = "slipway.dev/provisioner"
@@ -80,7 +78,7 @@ const KubeconfigKey = "value"
 // KubeconfigSecretName names the Secret that holds a cluster's admin kubeconfig.
 func KubeconfigSecretName(cluster string) string { return cluster + "-kubeconfig" }
 
-// SnapshotKeySecretName names the Secret that is made for a cluster's snapshot key, which is its value SnapshotKey.
+// SnapshotKeySecretName names the Secret that is created for a cluster's snapshot encryption key, which is stored under SnapshotKey.
 func SnapshotKeySecretName(cluster string) string { return cluster + "-snapshot-key" }
 
 // SnapshotKey is the key of the value in a Secret of type SecretTypeSnapshotKey.
@@ -89,11 +87,11 @@ const SnapshotKey = "key"
 // StateSecretName names the Secret that holds a cluster's state.
 func StateSecretName(cluster string) string { return cluster + "-state" }
 
-// ControlPlaneName names the ControlPlane made from a Cluster's spec.controlPlane.
+// ControlPlaneName names the ControlPlane created from a Cluster's spec.controlPlane.
 func ControlPlaneName(cluster string) string { return cluster + "-control-plane" }
 
-// EtcdName names the ControlPlane made from a Cluster's spec.etcd.
+// EtcdName names the ControlPlane created from a Cluster's spec.etcd.
 func EtcdName(cluster string) string { return cluster + "-etcd" }
 
-// PoolName names the MachineDeployment made from one of a Cluster's pools.
+// PoolName names the MachineDeployment created from one of a Cluster's pools.
 func PoolName(cluster, pool string) string { return cluster + "-" + pool }

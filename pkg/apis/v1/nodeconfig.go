@@ -2,10 +2,10 @@ package v1
 
 import corev1 "k8s.io/api/core/v1"
 
-// SecretTypeConfig is the type of the Secrets that files and variables are read from.
+// SecretTypeConfig is the type of the Secrets that files and environment variables are read from.
 const SecretTypeConfig corev1.SecretType = "slipway.dev/config"
 
-// LabelConfig must be "true" on a ConfigMap for a spec to name it. It is to a ConfigMap what its type is to a Secret.
+// LabelConfig must be "true" on a ConfigMap for a spec to refer to it. ConfigMaps have no type, so the label serves as one.
 const LabelConfig = "slipway.dev/config"
 
 // ComponentName is a component's field in spec.components.
@@ -13,7 +13,7 @@ const LabelConfig = "slipway.dev/config"
 // +kubebuilder:validation:Enum=apiServer;controllerManager;scheduler;etcd;kubelet;kubeProxy;containerd
 type ComponentName string
 
-// The components that are processes of a node.
+// The components that run as processes on a node.
 const (
 	ComponentAPIServer         ComponentName = "apiServer"
 	ComponentControllerManager ComponentName = "controllerManager"
@@ -24,19 +24,19 @@ const (
 	ComponentContainerd        ComponentName = "containerd"
 )
 
-// CloudProvider says who ties a cluster's Nodes to a cloud.
+// CloudProvider selects what integrates a cluster's Nodes with a cloud.
 //
 // +kubebuilder:validation:Enum=external
 type CloudProvider string
 
-// CloudProviderExternal leaves that to a cloud controller manager of the user's.
+// CloudProviderExternal leaves the integration to a cloud controller manager that the user installs.
 const CloudProviderExternal CloudProvider = "external"
 
-// File is a file that is kept on machines.
+// File is a file that Slipway manages on machines.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.content) || !has(self.contentFrom)",message="give either content or contentFrom"
 type File struct {
-	// The absolute path. Missing directories are made.
+	// The absolute path. Missing directories are created.
 	// +kubebuilder:validation:MinLength=2
 	// +kubebuilder:validation:MaxLength=1024
 	Path string `json:"path"`
@@ -44,26 +44,27 @@ type File struct {
 	// +kubebuilder:validation:MaxLength=262144
 	// +optional
 	Content string `json:"content,omitempty"`
-	// Where to read the content from. A change there is rolled out like a change here.
+	// Where to read the content from. A change to the source is rolled out like a change to the spec.
 	// +optional
 	ContentFrom *ValueSource `json:"contentFrom,omitempty"`
-	// The permissions in octal, in quotes. If left out, "0600" for content from a Secret and else "0644". The owner is root.
+	// The permissions, as a quoted octal number. Defaults to "0600" for content from a Secret, and otherwise to "0644". The owner is root.
 	// +kubebuilder:validation:Pattern=`^0?[0-7]{3}$`
 	// +optional
 	Mode string `json:"mode,omitempty"`
-	// Only machines with one of these roles get the file. All do if left out.
+	// Only machines with one of these roles get the file. If omitted, all machines do, except that a file from a Secret that only the control
+	// plane or etcd uses goes only to their machines.
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=3
 	// +optional
 	Roles []Role `json:"roles,omitempty"`
-	// Components that restart when the file changes, beside those whose flags, variables or configuration name it.
+	// Components to restart when the file changes, in addition to those whose flags, environment variables or configuration refer to it.
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=7
 	// +optional
 	UsedBy []ComponentName `json:"usedBy,omitempty"`
 }
 
-// ValueSource names a value that is kept outside the spec.
+// ValueSource refers to a value that is stored outside the spec.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.secretKeyRef) != has(self.configMapKeyRef)",message="give either secretKeyRef or configMapKeyRef"
 // +structType=atomic
@@ -76,7 +77,7 @@ type ValueSource struct {
 	ConfigMapKeyRef *KeyRef `json:"configMapKeyRef,omitempty"`
 }
 
-// KeyRef names one value of a Secret or a ConfigMap.
+// KeyRef selects one key of a Secret or a ConfigMap.
 //
 // +structType=atomic
 type KeyRef struct {
@@ -98,16 +99,16 @@ type EnvVar struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[A-Za-z_][A-Za-z0-9_]*$`
 	Name string `json:"name"`
-	// The value, as it is: nothing in it is expanded.
+	// The literal value. Nothing in it is expanded.
 	// +kubebuilder:validation:MaxLength=32768
 	// +optional
 	Value string `json:"value,omitempty"`
-	// Where to read the value from. Line ends at its end are dropped.
+	// Where to read the value from. Trailing newlines are removed.
 	// +optional
 	ValueFrom *ValueSource `json:"valueFrom,omitempty"`
 }
 
-// RepeatedArg is a flag that is given once for each of several values.
+// RepeatedArg is a flag that is passed once for each of several values.
 type RepeatedArg struct {
 	// The flag's name, without leading dashes.
 	// +kubebuilder:validation:MinLength=1
@@ -121,18 +122,18 @@ type RepeatedArg struct {
 	Values []string `json:"values"`
 }
 
-// Pin is a build of a program to run in place of the release's.
+// Pin is a binary to run instead of the one in the release.
 //
 // +structType=atomic
 type Pin struct {
-	// The version of that build, such as v2.1.6.
+	// The binary's version, such as v2.1.6.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=64
 	Version string `json:"version"`
 
 	Download `json:",inline"`
 
-	// The builds for machines of an architecture that url is not for.
+	// The binaries for machines whose architecture differs from that of url.
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=2
@@ -140,18 +141,18 @@ type Pin struct {
 	Architectures []ArchitectureDownload `json:"architectures,omitempty"`
 }
 
-// Download is a file that the server fetches and checks.
+// Download is a file that the server downloads and verifies.
 type Download struct {
-	// The https:// or http:// URL of the program, or of a tar archive that holds it.
+	// The https:// or http:// URL of the binary, or of a tar archive that contains it.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=2048
 	URL string `json:"url"`
-	// The SHA-256 of what is at the URL.
+	// The SHA-256 checksum of the file at the URL.
 	// +kubebuilder:validation:Pattern=`^[0-9a-fA-F]{64}$`
 	SHA256 string `json:"sha256"`
 }
 
-// ArchitectureDownload is a pinned build for one architecture.
+// ArchitectureDownload is a pinned binary for one architecture.
 type ArchitectureDownload struct {
 	// The architecture.
 	// +kubebuilder:validation:Enum=amd64;arm64
@@ -160,27 +161,27 @@ type ArchitectureDownload struct {
 	Download `json:",inline"`
 }
 
-// Helper holds the settings of a program that others start.
+// Helper holds the settings of a binary that another component runs.
 type Helper struct {
-	// A build to run in place of the release's.
+	// A binary to run instead of the one in the release.
 	// +optional
 	Pin *Pin `json:"pin,omitempty"`
 }
 
-// NodeConfig is what the machines of one pool have beyond the cluster's files and components. It changes in place.
+// NodeConfig holds the files and component settings that one pool adds to the cluster's. It is updated in place.
 type NodeConfig struct {
-	// Files for these machines. One with the path of a file in spec.files takes its place.
+	// Files for these machines. A file with the same path as one in spec.files overrides it.
 	// +listType=map
 	// +listMapKey=path
 	// +kubebuilder:validation:MaxItems=64
 	// +optional
 	Files []File `json:"files,omitempty"`
-	// Settings that are laid over those in spec.components.
+	// Settings that override those in spec.components.
 	// +optional
 	Components NodeComponents `json:"components,omitzero"`
 }
 
-// NodeComponents holds settings for the programs that every machine runs.
+// NodeComponents holds settings for the components that every machine runs.
 type NodeComponents struct {
 	// The kubelet.
 	// +optional
@@ -196,15 +197,15 @@ type NodeComponents struct {
 	Runc Helper `json:"runc,omitzero"`
 }
 
-// MachineVersions are the versions of the programs that a machine runs. Those that it does not run are left out.
+// MachineVersions are the versions of the components that a machine runs. Components that it does not run are omitted.
 type MachineVersions struct {
-	// The Kubernetes release that the programs which are not pinned come from.
+	// The Kubernetes release that supplies the binaries that are not pinned.
 	// +optional
 	Release string `json:"release,omitempty"`
 	// The node agent.
 	// +optional
 	Agent string `json:"agent,omitempty"`
-	// The SHA-256 of the node agent, which tells builds of one version apart.
+	// The SHA-256 checksum of the node agent, which distinguishes builds of the same version.
 	// +optional
 	AgentSHA256 string `json:"agentSHA256,omitempty"`
 	// kube-apiserver.

@@ -2,7 +2,8 @@ package v1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Operation asks for one thing to be done to a cluster, once. They run one at a time, oldest first, and a restore before all others.
+// Operation requests a one-time action on a cluster. Operations run one at a time, oldest first, except that a restore runs before all
+// others.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=slipway
@@ -16,9 +17,9 @@ type Operation struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// What is to be done.
+	// The requested action.
 	Spec OperationSpec `json:"spec"`
-	// How far it has come.
+	// The operation's progress.
 	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status OperationStatus `json:"status,omitzero"`
@@ -59,25 +60,25 @@ const (
 	KeyServiceAccount Key = "ServiceAccount"
 )
 
-// OperationSpec says what is to be done.
+// OperationSpec describes the requested action.
 //
 // +kubebuilder:validation:XValidation:rule="(self.type == 'Restore') == has(self.snapshot)",message="a Restore needs snapshot, and no other type takes it"
 // +kubebuilder:validation:XValidation:rule="(self.type in ['Maintain', 'Resume', 'Reboot']) == has(self.machine)",message="Maintain, Resume and Reboot need machine, and no other type takes it"
 // +kubebuilder:validation:XValidation:rule="self.type == 'Rotate' || !has(self.keys) && !has(self.holdAfter)",message="only Rotate takes keys and holdAfter"
-// +kubebuilder:validation:XValidation:rule="self.clusterName == oldSelf.clusterName && self.type == oldSelf.type && (!has(self.snapshot) || self.snapshot == oldSelf.snapshot) && (!has(self.machine) || self.machine == oldSelf.machine)",message="what is to be done cannot change; create another Operation"
+// +kubebuilder:validation:XValidation:rule="self.clusterName == oldSelf.clusterName && self.type == oldSelf.type && (!has(self.snapshot) || self.snapshot == oldSelf.snapshot) && (!has(self.machine) || self.machine == oldSelf.machine)",message="the requested action cannot change; create another Operation"
 type OperationSpec struct {
 	// The Cluster, in this namespace.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=32
 	ClusterName string `json:"clusterName"`
-	// What is to be done.
+	// The action to perform.
 	Type OperationType `json:"type"`
 	// The name of the snapshot to restore, on one of the cluster's machines or in its bucket.
 	// +kubebuilder:validation:MaxLength=200
 	// +kubebuilder:validation:Pattern=`^[a-z0-9][-.a-z0-9]*$`
 	// +optional
 	Snapshot string `json:"snapshot,omitempty"`
-	// A Secret of type slipway.dev/snapshot-key with the key of that snapshot, if the cluster has another by now.
+	// A Secret of type slipway.dev/snapshot-key with that snapshot's encryption key, if the cluster now uses a different key.
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	KeySecret string `json:"keySecret,omitempty"`
@@ -89,13 +90,14 @@ type OperationSpec struct {
 	// +listType=set
 	// +optional
 	Keys []Key `json:"keys,omitempty"`
-	// Holds a rotation of keys after a phase, until this is changed: Trust has old and new keys trusted, and Reissue has the new in use.
+	// Pauses a key rotation after a phase, until this field is changed. After Trust, both the old and the new keys are trusted. After Reissue,
+	// the new keys are in use.
 	// +kubebuilder:validation:Enum=Trust;Reissue
 	// +optional
 	HoldAfter string `json:"holdAfter,omitempty"`
 }
 
-// OperationPhase sums up how far an Operation has come.
+// OperationPhase summarizes an Operation's progress.
 type OperationPhase string
 
 // The phases of an Operation. The last two are final.
@@ -107,10 +109,10 @@ const (
 	OperationFailed    OperationPhase = "Failed"
 )
 
-// Final reports whether nothing more will be done.
+// Final reports whether the Operation has finished.
 func (p OperationPhase) Final() bool { return p == OperationSucceeded || p == OperationFailed }
 
-// OperationStatus says how far an Operation has come.
+// OperationStatus reports an Operation's progress.
 type OperationStatus struct {
 	// One of Pending, Running, Held, Succeeded and Failed.
 	// +optional
@@ -118,13 +120,13 @@ type OperationStatus struct {
 	// The generation of the spec that this status describes.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// What it waits for, or why it has failed.
+	// What the operation is waiting for, or why it failed.
 	// +optional
 	Message string `json:"message,omitempty"`
 }
 
-// RetryingAfter starts the message of an Operation or an EtcdSnapshot whose last step failed and is tried again.
+// RetryingAfter is the prefix of the message of an Operation or an EtcdSnapshot whose last step failed and is being retried.
 const RetryingAfter = "trying again after: "
 
-// ReasonRestored is the failure of a spec whose version is not that of the snapshot which was restored.
+// ReasonRestored is the failure reason of a spec whose version differs from that of the restored snapshot.
 const ReasonRestored = "Restored"

@@ -2,7 +2,7 @@ package v1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Approval says who lets disruptive work start.
+// Approval says whether disruptive work needs a user's approval.
 //
 // +kubebuilder:validation:Enum=Automatic;Manual
 type Approval string
@@ -15,20 +15,20 @@ const (
 
 // Maintenance says when disruptive work may start.
 type Maintenance struct {
-	// The time zone of the windows, such as Europe/Berlin. UTC if left out.
+	// The time zone of the windows, such as Europe/Berlin. Defaults to UTC.
 	// +kubebuilder:validation:MaxLength=64
 	// +optional
 	TimeZone string `json:"timeZone,omitempty"`
-	// The times at which a node may be taken up.
+	// The windows in which disruptive work may start on a node.
 	// +listType=atomic
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=32
 	Windows []Window `json:"windows"`
 }
 
-// Window is a time that comes every week.
+// Window is a maintenance window that recurs every week.
 type Window struct {
-	// The days on which it starts. Every day if left out.
+	// The days on which it starts. Defaults to every day.
 	// +listType=set
 	// +kubebuilder:validation:items:Enum=Mon;Tue;Wed;Thu;Fri;Sat;Sun
 	// +optional
@@ -44,26 +44,27 @@ type Window struct {
 
 // PKI holds the settings of a cluster's certificates.
 type PKI struct {
-	// How long the nodes' certificates and the kubeconfig are valid. They are renewed after two thirds of it. 8760h if left out.
+	// How long the nodes' certificates and the kubeconfig are valid. They are renewed after two thirds of that time. Defaults to 8760h.
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$`
 	// +kubebuilder:validation:Type=string
 	// +optional
 	CertificateLifetime *metav1.Duration `json:"certificateLifetime,omitempty"`
-	// A Secret of type slipway.dev/ca in this namespace, with your intermediate authority in the keys tls.crt and tls.key.
-	// Whoever trusts your root then trusts the API server. The key reaches no node, and what else it signs admits nobody.
+	// A Secret of type slipway.dev/ca in this namespace, with your intermediate CA in the keys tls.crt and tls.key. Clients that trust your
+	// root CA then trust the API server. The private key is never sent to a node, and other certificates that this CA signs grant no access to
+	// the cluster.
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	CASecret string `json:"caSecret,omitempty"`
 }
 
-// Plan is what a change to a cluster takes.
+// Plan lists the actions that a change to a cluster requires.
 type Plan struct {
-	// Identifies the change. The annotation slipway.dev/approved-plan approves it by this.
+	// Identifies the change. To approve it, set the annotation slipway.dev/approved-plan to this value.
 	Hash string `json:"hash"`
-	// What it is held for, if it is.
+	// What the change is waiting for, if it is on hold.
 	// +optional
 	Held string `json:"held,omitempty"`
-	// The actions, in order. A status has at most a hundred, the last of which may sum up the rest.
+	// The actions, in order. A status lists at most 100, and the last may summarize the rest.
 	// +listType=atomic
 	// +optional
 	Actions []Action `json:"actions,omitempty"`
@@ -82,7 +83,7 @@ const (
 	VerbRestart  Verb = "Restart"
 	VerbReplace  Verb = "Replace"
 	VerbDelete   Verb = "Delete"
-	// VerbKeep leaves in the cluster an object that has left the add-ons.
+	// VerbKeep leaves an object in the cluster although it was removed from the add-ons.
 	VerbKeep Verb = "Keep"
 	// VerbUnguard removes or weakens a guard, such as approval or deletion protection.
 	VerbUnguard Verb = "Unguard"
@@ -92,7 +93,7 @@ const (
 type Action struct {
 	// One of Create, Update, Check, Snapshot, Drain, Restart, Replace, Delete, Keep and Unguard.
 	Verb Verb `json:"verb"`
-	// What it is done to, as kind/name.
+	// The object of the action, as kind/name.
 	Target string `json:"target"`
 	// How many machines are created.
 	// +optional
@@ -101,7 +102,7 @@ type Action struct {
 	// +listType=atomic
 	// +optional
 	Processes []string `json:"processes,omitempty"`
-	// Why it is done.
+	// Why the action is needed.
 	Reason string `json:"reason"`
 	// Whether it interrupts or destroys something.
 	// +optional

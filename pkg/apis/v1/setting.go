@@ -2,7 +2,7 @@ package v1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Setting changes one of the server's defaults while it runs. Its name is the setting's.
+// Setting overrides one of the server's defaults at run time. Its name is the name of the setting.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster
@@ -15,10 +15,10 @@ type Setting struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// The value that you want.
+	// The desired value.
 	// +optional
 	Spec SettingSpec `json:"spec,omitzero"`
-	// The value in force.
+	// The value in effect.
 	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status SettingStatus `json:"status,omitzero"`
@@ -33,7 +33,7 @@ type SettingList struct {
 	Items           []Setting `json:"items"`
 }
 
-// SettingSpec holds the value that a person wants.
+// SettingSpec holds the desired value.
 type SettingSpec struct {
 	// The value. Empty means the default. The server's environment overrides it.
 	// +kubebuilder:validation:MaxLength=4096
@@ -41,24 +41,24 @@ type SettingSpec struct {
 	Value string `json:"value,omitempty"`
 }
 
-// SettingStatus reports the value in force.
+// SettingStatus reports the value in effect.
 type SettingStatus struct {
 	// The generation of the spec that this status describes.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// The value in force.
+	// The value in effect.
 	// +optional
 	Value string `json:"value,omitempty"`
 	// Where that value comes from: Default, Resource or Environment.
 	// +optional
 	Source string `json:"source,omitempty"`
-	// The value that holds if nothing sets another.
+	// The value that applies if nothing overrides it.
 	// +optional
 	Default string `json:"default,omitempty"`
 	// What the setting does.
 	// +optional
 	Description string `json:"description,omitempty"`
-	// Why spec.value is not in force, if it is invalid.
+	// Why spec.value is not in effect, if it is invalid.
 	// +optional
 	Problem string `json:"problem,omitempty"`
 }

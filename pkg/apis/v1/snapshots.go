@@ -6,34 +6,34 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Snapshots says when etcd is saved and where to. By default, a snapshot is taken every 12 hours and 5 are kept.
+// Snapshots configures the schedule and storage of etcd snapshots. By default, a snapshot is taken every 12 hours and 5 are kept.
 type Snapshots struct {
 	// Turns the schedule off. Snapshots are still taken on demand, before an upgrade or a restore,
 	// and before a cluster that has a bucket is deleted. It cannot be combined with schedule or retention.
 	// +optional
 	Disabled bool `json:"disabled,omitempty"`
-	// A cron schedule in UTC, such as "0 */6 * * *", or an interval. "@every 12h" if left out.
+	// A cron schedule in UTC, such as "0 */6 * * *", or an interval. Defaults to "@every 12h".
 	// +kubebuilder:validation:MaxLength=128
 	// +optional
 	Schedule string `json:"schedule,omitempty"`
-	// How many of each machine's scheduled snapshots are kept. 5 if left out.
+	// How many of each machine's scheduled snapshots are kept. Defaults to 5.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000
 	// +optional
 	Retention int32 `json:"retention,omitempty"`
-	// Where an encrypted copy of each snapshot goes.
+	// The S3 bucket that receives an encrypted copy of each snapshot.
 	// +optional
 	S3 *S3 `json:"s3,omitempty"`
-	// A Secret of type slipway.dev/snapshot-key in this namespace, whose value key encrypts
-	// the snapshots. If left out, <cluster>-snapshot-key is made. Keep a copy elsewhere.
+	// A Secret of type slipway.dev/snapshot-key in this namespace. Its entry "key" encrypts the snapshots. If omitted, <cluster>-snapshot-key
+	// is created. Keep a copy elsewhere.
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	KeySecret string `json:"keySecret,omitempty"`
 }
 
-// S3 is a place in S3-compatible storage.
+// S3 is a location in S3-compatible storage.
 type S3 struct {
-	// The server as host or host:port. s3.amazonaws.com if left out.
+	// The server as host or host:port. Defaults to s3.amazonaws.com.
 	// +kubebuilder:validation:MaxLength=259
 	// +optional
 	Endpoint string `json:"endpoint,omitempty"`
@@ -41,11 +41,11 @@ type S3 struct {
 	// +kubebuilder:validation:MinLength=3
 	// +kubebuilder:validation:MaxLength=63
 	Bucket string `json:"bucket"`
-	// What the objects' names start with. The cluster's name and ID follow it.
+	// The prefix of the object names. The cluster's name and ID follow it.
 	// +kubebuilder:validation:MaxLength=512
 	// +optional
 	Folder string `json:"folder,omitempty"`
-	// The bucket's region. It is looked up if left out.
+	// The bucket's region. If omitted, it is looked up.
 	// +kubebuilder:validation:MaxLength=63
 	// +optional
 	Region string `json:"region,omitempty"`
@@ -53,17 +53,17 @@ type S3 struct {
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	CredentialSecret string `json:"credentialSecret"`
-	// PEM certificates of the authorities to trust for the server.
+	// PEM certificates of the CAs to trust for the server.
 	// +kubebuilder:validation:MaxLength=65536
 	// +optional
 	CACert string `json:"caCert,omitempty"`
-	// Speaks HTTP without TLS to the server.
+	// Connects to the server over HTTP, without TLS.
 	// +optional
 	PlainHTTP bool `json:"plainHTTP,omitempty"`
 }
 
-// EtcdSnapshot is one copy of a cluster's etcd. Create one to have a snapshot taken; Slipway lists
-// all others itself. Deleting it leaves the data; the annotation slipway.dev/delete-snapshot deletes that.
+// EtcdSnapshot is a snapshot of a cluster's etcd. Create one to take a snapshot on demand. Slipway creates one for every other snapshot.
+// Deleting an EtcdSnapshot keeps the data; the annotation slipway.dev/delete-snapshot deletes it.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=slipway
@@ -76,15 +76,15 @@ type S3 struct {
 // +kubebuilder:printcolumn:name=Copies,type=integer,JSONPath=`.status.copies`
 // +kubebuilder:printcolumn:name=URL,type=string,JSONPath=`.status.url`
 // +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.message`,priority=1
-// +kubebuilder:validation:XValidation:rule="self.metadata.name.size() <= 200",message="a snapshot's name has at most 200 characters, because it is a file's"
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.size() <= 200",message="a snapshot's name has at most 200 characters, because it is used as a file name"
 type EtcdSnapshot struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Whose snapshot it is.
+	// The cluster that the snapshot belongs to.
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot change"
 	Spec EtcdSnapshotSpec `json:"spec"`
-	// The snapshot as it was last seen.
+	// The most recently observed state of the snapshot.
 	// +optional
 	Status EtcdSnapshotStatus `json:"status,omitzero"`
 }
@@ -98,7 +98,7 @@ type EtcdSnapshotList struct {
 	Items           []EtcdSnapshot `json:"items"`
 }
 
-// EtcdSnapshotSpec says whose snapshot it is.
+// EtcdSnapshotSpec names the cluster that a snapshot belongs to.
 type EtcdSnapshotSpec struct {
 	// The Cluster, in this namespace.
 	// +kubebuilder:validation:MinLength=1
@@ -115,12 +115,12 @@ type EtcdSnapshotSpec struct {
 // SnapshotName returns the name by which the snapshot's cluster, its machines and its bucket know it.
 func (s *EtcdSnapshot) SnapshotName() string { return cmp.Or(s.Spec.SnapshotName, s.Name) }
 
-// EtcdSnapshotStatus is a snapshot as it was last seen.
+// EtcdSnapshotStatus is the most recently observed state of a snapshot.
 type EtcdSnapshotStatus struct {
 	// Running while it is being taken, and then Succeeded.
 	// +optional
 	Phase OperationPhase `json:"phase,omitempty"`
-	// What it waits for, or why the last try failed.
+	// What the snapshot is waiting for, or why the last attempt failed.
 	// +optional
 	Message string `json:"message,omitempty"`
 	// Why it was taken: Manual, Schedule, Upgrade or Restore.
@@ -144,7 +144,7 @@ type EtcdSnapshotStatus struct {
 	// How many Machines have a copy.
 	// +optional
 	Copies int32 `json:"copies,omitempty"`
-	// Where the copy in S3 is, if there is one.
+	// The URL of the copy in S3, if there is one.
 	// +optional
 	URL string `json:"url,omitempty"`
 }

@@ -1,6 +1,6 @@
 package v1
 
-// Proxy is the HTTP proxy through which a cluster reaches what lies outside it.
+// Proxy is the HTTP proxy through which a cluster reaches external services.
 type Proxy struct {
 	// The proxy's http:// or https:// URL, with no password. It carries both HTTP and HTTPS.
 	// +kubebuilder:validation:MinLength=1
@@ -10,8 +10,8 @@ type Proxy struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	CredentialSecret string `json:"credentialSecret,omitempty"`
-	// Domains, addresses and ranges to reach directly, beside the node, pod and
-	// Service networks, the cluster's domain and its endpoint.
+	// Domains, addresses and CIDR ranges to reach directly, in addition to the node, pod and Service networks, the cluster's domain and its
+	// endpoint.
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=256
 	// +kubebuilder:validation:items:MaxLength=259

@@ -54,9 +54,8 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: |-
-          Cluster is a Kubernetes cluster that Slipway creates, changes and deletes.
-          Whoever may edit it has root on its nodes.
+        description: Cluster is a Kubernetes cluster that Slipway creates, updates
+          and deletes. Anyone who can edit it has root access to its nodes.
         properties:
           apiVersion:
             description: |-
@@ -77,22 +76,23 @@ spec:
             type: object
           spec:
             default: {}
-            description: The cluster as it should be.
+            description: The desired state of the cluster.
             properties:
               addons:
                 description: |-
-                  Manifests and charts kept applied in the cluster. Objects that leave this list are deleted,
-                  unless they hold data or existed before they were listed.
+                  Manifests and Helm charts that are kept applied in the cluster. Objects that are removed from this list are pruned, unless they hold
+                  data or existed before they were listed.
                 items:
-                  description: Addon is a set of Kubernetes objects kept applied in
-                    a cluster.
+                  description: Addon is a set of Kubernetes objects that are kept
+                    applied in a cluster.
                   properties:
                     chart:
-                      description: A Helm chart that yields the objects.
+                      description: A Helm chart that is rendered to produce the objects.
                       properties:
                         apiVersions:
-                          description: APIs that the chart is told the cluster has,
-                            beside Kubernetes' stable ones, as in monitoring.coreos.com/v1.
+                          description: API versions to add to .Capabilities.APIVersions,
+                            in addition to the stable Kubernetes APIs. For example,
+                            monitoring.coreos.com/v1.
                           items:
                             maxLength: 253
                             type: string
@@ -111,15 +111,15 @@ spec:
                           pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._]*$
                           type: string
                         namespace:
-                          description: The release's namespace in the cluster, which
-                            is made if it is missing and never deleted. default if
-                            left out.
+                          description: The release's namespace in the cluster. It
+                            is created if it is missing, and never deleted. Defaults
+                            to "default".
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         repository:
                           description: The https:// URL of a chart repository, or
-                            the oci:// one of a path in a registry.
+                            the oci:// URL of a path in a registry.
                           maxLength: 2048
                           minLength: 1
                           type: string
@@ -130,7 +130,8 @@ spec:
                           minLength: 1
                           type: string
                         sha256:
-                          description: The checksum that the archive must have.
+                          description: The SHA-256 checksum that the archive must
+                            have.
                           pattern: ^[0-9a-f]{64}$
                           type: string
                         url:
@@ -143,9 +144,9 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         valuesSecret:
-                          description: A Secret of type slipway.dev/addon in this
-                            namespace whose values, in the order of their keys, are
-                            values files. They override values.
+                          description: |-
+                            A Secret of type slipway.dev/addon in this namespace. Each of its entries is a values file. They are merged in key order, and override
+                            values.
                           maxLength: 253
                           type: string
                         version:
@@ -155,24 +156,24 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: give one of repository, url and secret
+                      - message: specify exactly one of repository, url and secret
                         rule: '[has(self.repository), has(self.url), has(self.secret)].exists_one(given,
                           given)'
-                      - message: repository, name and version go together
+                      - message: repository, name and version must be specified together
                         rule: has(self.repository) == has(self.name) && has(self.repository)
                           == has(self.version)
                     manifest:
                       description: The objects, as YAML documents.
                       type: string
                     name:
-                      description: The addon's name, unique in the cluster.
+                      description: The add-on's name, unique in the cluster.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     secret:
                       description: |-
-                        A Secret of type slipway.dev/addon in this namespace whose values, in the
-                        order of their keys, are the manifest. Use it for objects that hold credentials.
+                        A Secret of type slipway.dev/addon in this namespace whose values, in key order, form the manifest. Use it for objects that hold
+                        credentials.
                       maxLength: 253
                       type: string
                   required:
@@ -188,26 +189,26 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               agentVersion:
-                description: |-
-                  The version or SHA-256 of the node agent. Empty means the agent that is
-                  applied, else the server's own.
+                description: The version or SHA-256 of the node agent. If empty, an
+                  existing cluster keeps its applied agent and a new one uses the
+                  server's.
                 maxLength: 128
                 type: string
               approval:
-                description: With Manual, a disruptive change waits until its plan
-                  is approved. Automatic if left out.
+                description: If Manual, a disruptive change waits until its plan is
+                  approved. Defaults to Automatic.
                 enum:
                 - Automatic
                 - Manual
                 type: string
               cloudProvider:
-                description: With external, Nodes wait for a cloud controller manager
-                  that you install. It cannot change once the cluster exists.
+                description: If external, Nodes wait for a cloud controller manager
+                  that you install. It cannot be changed once the cluster exists.
                 enum:
                 - external
                 type: string
               components:
-                description: Extra settings for the programs that make up Kubernetes.
+                description: Extra settings for the Kubernetes components.
                 properties:
                   apiServer:
                     description: kube-apiserver.
@@ -215,24 +216,23 @@ spec:
                       args:
                         additionalProperties:
                           type: string
-                        description: |-
-                          Command-line flags by name, without leading dashes. They replace Slipway's
-                          own flags of the same name.
+                        description: Command-line flags by name, without leading dashes.
+                          They override Slipway's flags of the same name.
                         maxProperties: 256
                         type: object
                       configPatch:
                         description: |-
-                          Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                          into Slipway's. Mappings merge, other values replace, and null removes.
+                          A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                          none. Maps are merged, other values are replaced, and null removes a key.
                         maxLength: 65536
                         type: string
                       disabled:
-                        description: 'Only for kubeProxy and dns in spec.components:
-                          does not run it, so that you can bring your own.'
+                        description: Disables the component, so that you can run your
+                          own. Valid only for kubeProxy and dns in spec.components.
                         type: boolean
                       env:
-                        description: Environment variables. They replace Slipway's
-                          own of the same name.
+                        description: Environment variables. They override Slipway's
+                          variables of the same name.
                         items:
                           description: EnvVar is an environment variable of a component.
                           properties:
@@ -242,13 +242,12 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
-                              description: 'The value, as it is: nothing in it is
-                                expanded.'
+                              description: The literal value. Nothing in it is expanded.
                               maxLength: 32768
                               type: string
                             valueFrom:
-                              description: Where to read the value from. Line ends
-                                at its end are dropped.
+                              description: Where to read the value from. Trailing
+                                newlines are removed.
                               properties:
                                 configMapKeyRef:
                                   description: 'A key of a ConfigMap in this namespace
@@ -305,13 +304,13 @@ spec:
                         - name
                         x-kubernetes-list-type: map
                       pin:
-                        description: A build to run in place of the release's.
+                        description: A binary to run instead of the one in the release.
                         properties:
                           architectures:
-                            description: The builds for machines of an architecture
-                              that url is not for.
+                            description: The binaries for machines whose architecture
+                              differs from that of url.
                             items:
-                              description: ArchitectureDownload is a pinned build
+                              description: ArchitectureDownload is a pinned binary
                                 for one architecture.
                               properties:
                                 name:
@@ -321,12 +320,13 @@ spec:
                                   - arm64
                                   type: string
                                 sha256:
-                                  description: The SHA-256 of what is at the URL.
+                                  description: The SHA-256 checksum of the file at
+                                    the URL.
                                   pattern: ^[0-9a-fA-F]{64}$
                                   type: string
                                 url:
                                   description: The https:// or http:// URL of the
-                                    program, or of a tar archive that holds it.
+                                    binary, or of a tar archive that contains it.
                                   maxLength: 2048
                                   minLength: 1
                                   type: string
@@ -341,17 +341,17 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           sha256:
-                            description: The SHA-256 of what is at the URL.
+                            description: The SHA-256 checksum of the file at the URL.
                             pattern: ^[0-9a-fA-F]{64}$
                             type: string
                           url:
-                            description: The https:// or http:// URL of the program,
-                              or of a tar archive that holds it.
+                            description: The https:// or http:// URL of the binary,
+                              or of a tar archive that contains it.
                             maxLength: 2048
                             minLength: 1
                             type: string
                           version:
-                            description: The version of that build, such as v2.1.6.
+                            description: The binary's version, such as v2.1.6.
                             maxLength: 64
                             minLength: 1
                             type: string
@@ -362,8 +362,8 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       removeArgs:
-                        description: Names of flags to leave out that Slipway would
-                          give, or, in a pool, that spec.components gives.
+                        description: Names of flags to omit that Slipway would otherwise
+                          set. In a pool, it can also name flags from spec.components.
                         items:
                           maxLength: 253
                           type: string
@@ -371,10 +371,10 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       repeatedArgs:
-                        description: Flags that are given several times. They too
-                          replace Slipway's own of the same name.
+                        description: Flags that are passed several times. They override
+                          Slipway's flags of the same name.
                         items:
-                          description: RepeatedArg is a flag that is given once for
+                          description: RepeatedArg is a flag that is passed once for
                             each of several values.
                           properties:
                             name:
@@ -407,24 +407,23 @@ spec:
                       args:
                         additionalProperties:
                           type: string
-                        description: |-
-                          Command-line flags by name, without leading dashes. They replace Slipway's
-                          own flags of the same name.
+                        description: Command-line flags by name, without leading dashes.
+                          They override Slipway's flags of the same name.
                         maxProperties: 256
                         type: object
                       configPatch:
                         description: |-
-                          Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                          into Slipway's. Mappings merge, other values replace, and null removes.
+                          A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                          none. Maps are merged, other values are replaced, and null removes a key.
                         maxLength: 65536
                         type: string
                       disabled:
-                        description: 'Only for kubeProxy and dns in spec.components:
-                          does not run it, so that you can bring your own.'
+                        description: Disables the component, so that you can run your
+                          own. Valid only for kubeProxy and dns in spec.components.
                         type: boolean
                       env:
-                        description: Environment variables. They replace Slipway's
-                          own of the same name.
+                        description: Environment variables. They override Slipway's
+                          variables of the same name.
                         items:
                           description: EnvVar is an environment variable of a component.
                           properties:
@@ -434,13 +433,12 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
-                              description: 'The value, as it is: nothing in it is
-                                expanded.'
+                              description: The literal value. Nothing in it is expanded.
                               maxLength: 32768
                               type: string
                             valueFrom:
-                              description: Where to read the value from. Line ends
-                                at its end are dropped.
+                              description: Where to read the value from. Trailing
+                                newlines are removed.
                               properties:
                                 configMapKeyRef:
                                   description: 'A key of a ConfigMap in this namespace
@@ -497,13 +495,13 @@ spec:
                         - name
                         x-kubernetes-list-type: map
                       pin:
-                        description: A build to run in place of the release's.
+                        description: A binary to run instead of the one in the release.
                         properties:
                           architectures:
-                            description: The builds for machines of an architecture
-                              that url is not for.
+                            description: The binaries for machines whose architecture
+                              differs from that of url.
                             items:
-                              description: ArchitectureDownload is a pinned build
+                              description: ArchitectureDownload is a pinned binary
                                 for one architecture.
                               properties:
                                 name:
@@ -513,12 +511,13 @@ spec:
                                   - arm64
                                   type: string
                                 sha256:
-                                  description: The SHA-256 of what is at the URL.
+                                  description: The SHA-256 checksum of the file at
+                                    the URL.
                                   pattern: ^[0-9a-fA-F]{64}$
                                   type: string
                                 url:
                                   description: The https:// or http:// URL of the
-                                    program, or of a tar archive that holds it.
+                                    binary, or of a tar archive that contains it.
                                   maxLength: 2048
                                   minLength: 1
                                   type: string
@@ -533,17 +532,17 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           sha256:
-                            description: The SHA-256 of what is at the URL.
+                            description: The SHA-256 checksum of the file at the URL.
                             pattern: ^[0-9a-fA-F]{64}$
                             type: string
                           url:
-                            description: The https:// or http:// URL of the program,
-                              or of a tar archive that holds it.
+                            description: The https:// or http:// URL of the binary,
+                              or of a tar archive that contains it.
                             maxLength: 2048
                             minLength: 1
                             type: string
                           version:
-                            description: The version of that build, such as v2.1.6.
+                            description: The binary's version, such as v2.1.6.
                             maxLength: 64
                             minLength: 1
                             type: string
@@ -554,8 +553,8 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       removeArgs:
-                        description: Names of flags to leave out that Slipway would
-                          give, or, in a pool, that spec.components gives.
+                        description: Names of flags to omit that Slipway would otherwise
+                          set. In a pool, it can also name flags from spec.components.
                         items:
                           maxLength: 253
                           type: string
@@ -563,10 +562,10 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       repeatedArgs:
-                        description: Flags that are given several times. They too
-                          replace Slipway's own of the same name.
+                        description: Flags that are passed several times. They override
+                          Slipway's flags of the same name.
                         items:
-                          description: RepeatedArg is a flag that is given once for
+                          description: RepeatedArg is a flag that is passed once for
                             each of several values.
                           properties:
                             name:
@@ -599,24 +598,23 @@ spec:
                       args:
                         additionalProperties:
                           type: string
-                        description: |-
-                          Command-line flags by name, without leading dashes. They replace Slipway's
-                          own flags of the same name.
+                        description: Command-line flags by name, without leading dashes.
+                          They override Slipway's flags of the same name.
                         maxProperties: 256
                         type: object
                       configPatch:
                         description: |-
-                          Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                          into Slipway's. Mappings merge, other values replace, and null removes.
+                          A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                          none. Maps are merged, other values are replaced, and null removes a key.
                         maxLength: 65536
                         type: string
                       disabled:
-                        description: 'Only for kubeProxy and dns in spec.components:
-                          does not run it, so that you can bring your own.'
+                        description: Disables the component, so that you can run your
+                          own. Valid only for kubeProxy and dns in spec.components.
                         type: boolean
                       env:
-                        description: Environment variables. They replace Slipway's
-                          own of the same name.
+                        description: Environment variables. They override Slipway's
+                          variables of the same name.
                         items:
                           description: EnvVar is an environment variable of a component.
                           properties:
@@ -626,13 +624,12 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
-                              description: 'The value, as it is: nothing in it is
-                                expanded.'
+                              description: The literal value. Nothing in it is expanded.
                               maxLength: 32768
                               type: string
                             valueFrom:
-                              description: Where to read the value from. Line ends
-                                at its end are dropped.
+                              description: Where to read the value from. Trailing
+                                newlines are removed.
                               properties:
                                 configMapKeyRef:
                                   description: 'A key of a ConfigMap in this namespace
@@ -689,13 +686,13 @@ spec:
                         - name
                         x-kubernetes-list-type: map
                       pin:
-                        description: A build to run in place of the release's.
+                        description: A binary to run instead of the one in the release.
                         properties:
                           architectures:
-                            description: The builds for machines of an architecture
-                              that url is not for.
+                            description: The binaries for machines whose architecture
+                              differs from that of url.
                             items:
-                              description: ArchitectureDownload is a pinned build
+                              description: ArchitectureDownload is a pinned binary
                                 for one architecture.
                               properties:
                                 name:
@@ -705,12 +702,13 @@ spec:
                                   - arm64
                                   type: string
                                 sha256:
-                                  description: The SHA-256 of what is at the URL.
+                                  description: The SHA-256 checksum of the file at
+                                    the URL.
                                   pattern: ^[0-9a-fA-F]{64}$
                                   type: string
                                 url:
                                   description: The https:// or http:// URL of the
-                                    program, or of a tar archive that holds it.
+                                    binary, or of a tar archive that contains it.
                                   maxLength: 2048
                                   minLength: 1
                                   type: string
@@ -725,17 +723,17 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           sha256:
-                            description: The SHA-256 of what is at the URL.
+                            description: The SHA-256 checksum of the file at the URL.
                             pattern: ^[0-9a-fA-F]{64}$
                             type: string
                           url:
-                            description: The https:// or http:// URL of the program,
-                              or of a tar archive that holds it.
+                            description: The https:// or http:// URL of the binary,
+                              or of a tar archive that contains it.
                             maxLength: 2048
                             minLength: 1
                             type: string
                           version:
-                            description: The version of that build, such as v2.1.6.
+                            description: The binary's version, such as v2.1.6.
                             maxLength: 64
                             minLength: 1
                             type: string
@@ -746,8 +744,8 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       removeArgs:
-                        description: Names of flags to leave out that Slipway would
-                          give, or, in a pool, that spec.components gives.
+                        description: Names of flags to omit that Slipway would otherwise
+                          set. In a pool, it can also name flags from spec.components.
                         items:
                           maxLength: 253
                           type: string
@@ -755,10 +753,10 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       repeatedArgs:
-                        description: Flags that are given several times. They too
-                          replace Slipway's own of the same name.
+                        description: Flags that are passed several times. They override
+                          Slipway's flags of the same name.
                         items:
-                          description: RepeatedArg is a flag that is given once for
+                          description: RepeatedArg is a flag that is passed once for
                             each of several values.
                           properties:
                             name:
@@ -791,24 +789,23 @@ spec:
                       args:
                         additionalProperties:
                           type: string
-                        description: |-
-                          Command-line flags by name, without leading dashes. They replace Slipway's
-                          own flags of the same name.
+                        description: Command-line flags by name, without leading dashes.
+                          They override Slipway's flags of the same name.
                         maxProperties: 256
                         type: object
                       configPatch:
                         description: |-
-                          Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                          into Slipway's. Mappings merge, other values replace, and null removes.
+                          A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                          none. Maps are merged, other values are replaced, and null removes a key.
                         maxLength: 65536
                         type: string
                       disabled:
-                        description: 'Only for kubeProxy and dns in spec.components:
-                          does not run it, so that you can bring your own.'
+                        description: Disables the component, so that you can run your
+                          own. Valid only for kubeProxy and dns in spec.components.
                         type: boolean
                       env:
-                        description: Environment variables. They replace Slipway's
-                          own of the same name.
+                        description: Environment variables. They override Slipway's
+                          variables of the same name.
                         items:
                           description: EnvVar is an environment variable of a component.
                           properties:
@@ -818,13 +815,12 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
-                              description: 'The value, as it is: nothing in it is
-                                expanded.'
+                              description: The literal value. Nothing in it is expanded.
                               maxLength: 32768
                               type: string
                             valueFrom:
-                              description: Where to read the value from. Line ends
-                                at its end are dropped.
+                              description: Where to read the value from. Trailing
+                                newlines are removed.
                               properties:
                                 configMapKeyRef:
                                   description: 'A key of a ConfigMap in this namespace
@@ -881,13 +877,13 @@ spec:
                         - name
                         x-kubernetes-list-type: map
                       pin:
-                        description: A build to run in place of the release's.
+                        description: A binary to run instead of the one in the release.
                         properties:
                           architectures:
-                            description: The builds for machines of an architecture
-                              that url is not for.
+                            description: The binaries for machines whose architecture
+                              differs from that of url.
                             items:
-                              description: ArchitectureDownload is a pinned build
+                              description: ArchitectureDownload is a pinned binary
                                 for one architecture.
                               properties:
                                 name:
@@ -897,12 +893,13 @@ spec:
                                   - arm64
                                   type: string
                                 sha256:
-                                  description: The SHA-256 of what is at the URL.
+                                  description: The SHA-256 checksum of the file at
+                                    the URL.
                                   pattern: ^[0-9a-fA-F]{64}$
                                   type: string
                                 url:
                                   description: The https:// or http:// URL of the
-                                    program, or of a tar archive that holds it.
+                                    binary, or of a tar archive that contains it.
                                   maxLength: 2048
                                   minLength: 1
                                   type: string
@@ -917,17 +914,17 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           sha256:
-                            description: The SHA-256 of what is at the URL.
+                            description: The SHA-256 checksum of the file at the URL.
                             pattern: ^[0-9a-fA-F]{64}$
                             type: string
                           url:
-                            description: The https:// or http:// URL of the program,
-                              or of a tar archive that holds it.
+                            description: The https:// or http:// URL of the binary,
+                              or of a tar archive that contains it.
                             maxLength: 2048
                             minLength: 1
                             type: string
                           version:
-                            description: The version of that build, such as v2.1.6.
+                            description: The binary's version, such as v2.1.6.
                             maxLength: 64
                             minLength: 1
                             type: string
@@ -938,8 +935,8 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       removeArgs:
-                        description: Names of flags to leave out that Slipway would
-                          give, or, in a pool, that spec.components gives.
+                        description: Names of flags to omit that Slipway would otherwise
+                          set. In a pool, it can also name flags from spec.components.
                         items:
                           maxLength: 253
                           type: string
@@ -947,10 +944,10 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       repeatedArgs:
-                        description: Flags that are given several times. They too
-                          replace Slipway's own of the same name.
+                        description: Flags that are passed several times. They override
+                          Slipway's flags of the same name.
                         items:
-                          description: RepeatedArg is a flag that is given once for
+                          description: RepeatedArg is a flag that is passed once for
                             each of several values.
                           properties:
                             name:
@@ -983,24 +980,23 @@ spec:
                       args:
                         additionalProperties:
                           type: string
-                        description: |-
-                          Command-line flags by name, without leading dashes. They replace Slipway's
-                          own flags of the same name.
+                        description: Command-line flags by name, without leading dashes.
+                          They override Slipway's flags of the same name.
                         maxProperties: 256
                         type: object
                       configPatch:
                         description: |-
-                          Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                          into Slipway's. Mappings merge, other values replace, and null removes.
+                          A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                          none. Maps are merged, other values are replaced, and null removes a key.
                         maxLength: 65536
                         type: string
                       disabled:
-                        description: 'Only for kubeProxy and dns in spec.components:
-                          does not run it, so that you can bring your own.'
+                        description: Disables the component, so that you can run your
+                          own. Valid only for kubeProxy and dns in spec.components.
                         type: boolean
                       env:
-                        description: Environment variables. They replace Slipway's
-                          own of the same name.
+                        description: Environment variables. They override Slipway's
+                          variables of the same name.
                         items:
                           description: EnvVar is an environment variable of a component.
                           properties:
@@ -1010,13 +1006,12 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
-                              description: 'The value, as it is: nothing in it is
-                                expanded.'
+                              description: The literal value. Nothing in it is expanded.
                               maxLength: 32768
                               type: string
                             valueFrom:
-                              description: Where to read the value from. Line ends
-                                at its end are dropped.
+                              description: Where to read the value from. Trailing
+                                newlines are removed.
                               properties:
                                 configMapKeyRef:
                                   description: 'A key of a ConfigMap in this namespace
@@ -1073,13 +1068,13 @@ spec:
                         - name
                         x-kubernetes-list-type: map
                       pin:
-                        description: A build to run in place of the release's.
+                        description: A binary to run instead of the one in the release.
                         properties:
                           architectures:
-                            description: The builds for machines of an architecture
-                              that url is not for.
+                            description: The binaries for machines whose architecture
+                              differs from that of url.
                             items:
-                              description: ArchitectureDownload is a pinned build
+                              description: ArchitectureDownload is a pinned binary
                                 for one architecture.
                               properties:
                                 name:
@@ -1089,12 +1084,13 @@ spec:
                                   - arm64
                                   type: string
                                 sha256:
-                                  description: The SHA-256 of what is at the URL.
+                                  description: The SHA-256 checksum of the file at
+                                    the URL.
                                   pattern: ^[0-9a-fA-F]{64}$
                                   type: string
                                 url:
                                   description: The https:// or http:// URL of the
-                                    program, or of a tar archive that holds it.
+                                    binary, or of a tar archive that contains it.
                                   maxLength: 2048
                                   minLength: 1
                                   type: string
@@ -1109,17 +1105,17 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           sha256:
-                            description: The SHA-256 of what is at the URL.
+                            description: The SHA-256 checksum of the file at the URL.
                             pattern: ^[0-9a-fA-F]{64}$
                             type: string
                           url:
-                            description: The https:// or http:// URL of the program,
-                              or of a tar archive that holds it.
+                            description: The https:// or http:// URL of the binary,
+                              or of a tar archive that contains it.
                             maxLength: 2048
                             minLength: 1
                             type: string
                           version:
-                            description: The version of that build, such as v2.1.6.
+                            description: The binary's version, such as v2.1.6.
                             maxLength: 64
                             minLength: 1
                             type: string
@@ -1130,8 +1126,8 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       removeArgs:
-                        description: Names of flags to leave out that Slipway would
-                          give, or, in a pool, that spec.components gives.
+                        description: Names of flags to omit that Slipway would otherwise
+                          set. In a pool, it can also name flags from spec.components.
                         items:
                           maxLength: 253
                           type: string
@@ -1139,10 +1135,10 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       repeatedArgs:
-                        description: Flags that are given several times. They too
-                          replace Slipway's own of the same name.
+                        description: Flags that are passed several times. They override
+                          Slipway's flags of the same name.
                         items:
-                          description: RepeatedArg is a flag that is given once for
+                          description: RepeatedArg is a flag that is passed once for
                             each of several values.
                           properties:
                             name:
@@ -1175,24 +1171,23 @@ spec:
                       args:
                         additionalProperties:
                           type: string
-                        description: |-
-                          Command-line flags by name, without leading dashes. They replace Slipway's
-                          own flags of the same name.
+                        description: Command-line flags by name, without leading dashes.
+                          They override Slipway's flags of the same name.
                         maxProperties: 256
                         type: object
                       configPatch:
                         description: |-
-                          Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                          into Slipway's. Mappings merge, other values replace, and null removes.
+                          A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                          none. Maps are merged, other values are replaced, and null removes a key.
                         maxLength: 65536
                         type: string
                       disabled:
-                        description: 'Only for kubeProxy and dns in spec.components:
-                          does not run it, so that you can bring your own.'
+                        description: Disables the component, so that you can run your
+                          own. Valid only for kubeProxy and dns in spec.components.
                         type: boolean
                       env:
-                        description: Environment variables. They replace Slipway's
-                          own of the same name.
+                        description: Environment variables. They override Slipway's
+                          variables of the same name.
                         items:
                           description: EnvVar is an environment variable of a component.
                           properties:
@@ -1202,13 +1197,12 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
-                              description: 'The value, as it is: nothing in it is
-                                expanded.'
+                              description: The literal value. Nothing in it is expanded.
                               maxLength: 32768
                               type: string
                             valueFrom:
-                              description: Where to read the value from. Line ends
-                                at its end are dropped.
+                              description: Where to read the value from. Trailing
+                                newlines are removed.
                               properties:
                                 configMapKeyRef:
                                   description: 'A key of a ConfigMap in this namespace
@@ -1265,13 +1259,13 @@ spec:
                         - name
                         x-kubernetes-list-type: map
                       pin:
-                        description: A build to run in place of the release's.
+                        description: A binary to run instead of the one in the release.
                         properties:
                           architectures:
-                            description: The builds for machines of an architecture
-                              that url is not for.
+                            description: The binaries for machines whose architecture
+                              differs from that of url.
                             items:
-                              description: ArchitectureDownload is a pinned build
+                              description: ArchitectureDownload is a pinned binary
                                 for one architecture.
                               properties:
                                 name:
@@ -1281,12 +1275,13 @@ spec:
                                   - arm64
                                   type: string
                                 sha256:
-                                  description: The SHA-256 of what is at the URL.
+                                  description: The SHA-256 checksum of the file at
+                                    the URL.
                                   pattern: ^[0-9a-fA-F]{64}$
                                   type: string
                                 url:
                                   description: The https:// or http:// URL of the
-                                    program, or of a tar archive that holds it.
+                                    binary, or of a tar archive that contains it.
                                   maxLength: 2048
                                   minLength: 1
                                   type: string
@@ -1301,17 +1296,17 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           sha256:
-                            description: The SHA-256 of what is at the URL.
+                            description: The SHA-256 checksum of the file at the URL.
                             pattern: ^[0-9a-fA-F]{64}$
                             type: string
                           url:
-                            description: The https:// or http:// URL of the program,
-                              or of a tar archive that holds it.
+                            description: The https:// or http:// URL of the binary,
+                              or of a tar archive that contains it.
                             maxLength: 2048
                             minLength: 1
                             type: string
                           version:
-                            description: The version of that build, such as v2.1.6.
+                            description: The binary's version, such as v2.1.6.
                             maxLength: 64
                             minLength: 1
                             type: string
@@ -1322,8 +1317,8 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       removeArgs:
-                        description: Names of flags to leave out that Slipway would
-                          give, or, in a pool, that spec.components gives.
+                        description: Names of flags to omit that Slipway would otherwise
+                          set. In a pool, it can also name flags from spec.components.
                         items:
                           maxLength: 253
                           type: string
@@ -1331,10 +1326,10 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       repeatedArgs:
-                        description: Flags that are given several times. They too
-                          replace Slipway's own of the same name.
+                        description: Flags that are passed several times. They override
+                          Slipway's flags of the same name.
                         items:
-                          description: RepeatedArg is a flag that is given once for
+                          description: RepeatedArg is a flag that is passed once for
                             each of several values.
                           properties:
                             name:
@@ -1367,24 +1362,23 @@ spec:
                       args:
                         additionalProperties:
                           type: string
-                        description: |-
-                          Command-line flags by name, without leading dashes. They replace Slipway's
-                          own flags of the same name.
+                        description: Command-line flags by name, without leading dashes.
+                          They override Slipway's flags of the same name.
                         maxProperties: 256
                         type: object
                       configPatch:
                         description: |-
-                          Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                          into Slipway's. Mappings merge, other values replace, and null removes.
+                          A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                          none. Maps are merged, other values are replaced, and null removes a key.
                         maxLength: 65536
                         type: string
                       disabled:
-                        description: 'Only for kubeProxy and dns in spec.components:
-                          does not run it, so that you can bring your own.'
+                        description: Disables the component, so that you can run your
+                          own. Valid only for kubeProxy and dns in spec.components.
                         type: boolean
                       env:
-                        description: Environment variables. They replace Slipway's
-                          own of the same name.
+                        description: Environment variables. They override Slipway's
+                          variables of the same name.
                         items:
                           description: EnvVar is an environment variable of a component.
                           properties:
@@ -1394,13 +1388,12 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
-                              description: 'The value, as it is: nothing in it is
-                                expanded.'
+                              description: The literal value. Nothing in it is expanded.
                               maxLength: 32768
                               type: string
                             valueFrom:
-                              description: Where to read the value from. Line ends
-                                at its end are dropped.
+                              description: Where to read the value from. Trailing
+                                newlines are removed.
                               properties:
                                 configMapKeyRef:
                                   description: 'A key of a ConfigMap in this namespace
@@ -1457,13 +1450,13 @@ spec:
                         - name
                         x-kubernetes-list-type: map
                       pin:
-                        description: A build to run in place of the release's.
+                        description: A binary to run instead of the one in the release.
                         properties:
                           architectures:
-                            description: The builds for machines of an architecture
-                              that url is not for.
+                            description: The binaries for machines whose architecture
+                              differs from that of url.
                             items:
-                              description: ArchitectureDownload is a pinned build
+                              description: ArchitectureDownload is a pinned binary
                                 for one architecture.
                               properties:
                                 name:
@@ -1473,12 +1466,13 @@ spec:
                                   - arm64
                                   type: string
                                 sha256:
-                                  description: The SHA-256 of what is at the URL.
+                                  description: The SHA-256 checksum of the file at
+                                    the URL.
                                   pattern: ^[0-9a-fA-F]{64}$
                                   type: string
                                 url:
                                   description: The https:// or http:// URL of the
-                                    program, or of a tar archive that holds it.
+                                    binary, or of a tar archive that contains it.
                                   maxLength: 2048
                                   minLength: 1
                                   type: string
@@ -1493,17 +1487,17 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           sha256:
-                            description: The SHA-256 of what is at the URL.
+                            description: The SHA-256 checksum of the file at the URL.
                             pattern: ^[0-9a-fA-F]{64}$
                             type: string
                           url:
-                            description: The https:// or http:// URL of the program,
-                              or of a tar archive that holds it.
+                            description: The https:// or http:// URL of the binary,
+                              or of a tar archive that contains it.
                             maxLength: 2048
                             minLength: 1
                             type: string
                           version:
-                            description: The version of that build, such as v2.1.6.
+                            description: The binary's version, such as v2.1.6.
                             maxLength: 64
                             minLength: 1
                             type: string
@@ -1514,8 +1508,8 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       removeArgs:
-                        description: Names of flags to leave out that Slipway would
-                          give, or, in a pool, that spec.components gives.
+                        description: Names of flags to omit that Slipway would otherwise
+                          set. In a pool, it can also name flags from spec.components.
                         items:
                           maxLength: 253
                           type: string
@@ -1523,10 +1517,10 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       repeatedArgs:
-                        description: Flags that are given several times. They too
-                          replace Slipway's own of the same name.
+                        description: Flags that are passed several times. They override
+                          Slipway's flags of the same name.
                         items:
-                          description: RepeatedArg is a flag that is given once for
+                          description: RepeatedArg is a flag that is passed once for
                             each of several values.
                           properties:
                             name:
@@ -1554,16 +1548,16 @@ spec:
                         x-kubernetes-list-type: map
                     type: object
                   runc:
-                    description: runc, which containerd starts containers with.
+                    description: runc, the runtime that containerd uses to start containers.
                     properties:
                       pin:
-                        description: A build to run in place of the release's.
+                        description: A binary to run instead of the one in the release.
                         properties:
                           architectures:
-                            description: The builds for machines of an architecture
-                              that url is not for.
+                            description: The binaries for machines whose architecture
+                              differs from that of url.
                             items:
-                              description: ArchitectureDownload is a pinned build
+                              description: ArchitectureDownload is a pinned binary
                                 for one architecture.
                               properties:
                                 name:
@@ -1573,12 +1567,13 @@ spec:
                                   - arm64
                                   type: string
                                 sha256:
-                                  description: The SHA-256 of what is at the URL.
+                                  description: The SHA-256 checksum of the file at
+                                    the URL.
                                   pattern: ^[0-9a-fA-F]{64}$
                                   type: string
                                 url:
                                   description: The https:// or http:// URL of the
-                                    program, or of a tar archive that holds it.
+                                    binary, or of a tar archive that contains it.
                                   maxLength: 2048
                                   minLength: 1
                                   type: string
@@ -1593,17 +1588,17 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           sha256:
-                            description: The SHA-256 of what is at the URL.
+                            description: The SHA-256 checksum of the file at the URL.
                             pattern: ^[0-9a-fA-F]{64}$
                             type: string
                           url:
-                            description: The https:// or http:// URL of the program,
-                              or of a tar archive that holds it.
+                            description: The https:// or http:// URL of the binary,
+                              or of a tar archive that contains it.
                             maxLength: 2048
                             minLength: 1
                             type: string
                           version:
-                            description: The version of that build, such as v2.1.6.
+                            description: The binary's version, such as v2.1.6.
                             maxLength: 64
                             minLength: 1
                             type: string
@@ -1620,24 +1615,23 @@ spec:
                       args:
                         additionalProperties:
                           type: string
-                        description: |-
-                          Command-line flags by name, without leading dashes. They replace Slipway's
-                          own flags of the same name.
+                        description: Command-line flags by name, without leading dashes.
+                          They override Slipway's flags of the same name.
                         maxProperties: 256
                         type: object
                       configPatch:
                         description: |-
-                          Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                          into Slipway's. Mappings merge, other values replace, and null removes.
+                          A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                          none. Maps are merged, other values are replaced, and null removes a key.
                         maxLength: 65536
                         type: string
                       disabled:
-                        description: 'Only for kubeProxy and dns in spec.components:
-                          does not run it, so that you can bring your own.'
+                        description: Disables the component, so that you can run your
+                          own. Valid only for kubeProxy and dns in spec.components.
                         type: boolean
                       env:
-                        description: Environment variables. They replace Slipway's
-                          own of the same name.
+                        description: Environment variables. They override Slipway's
+                          variables of the same name.
                         items:
                           description: EnvVar is an environment variable of a component.
                           properties:
@@ -1647,13 +1641,12 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
-                              description: 'The value, as it is: nothing in it is
-                                expanded.'
+                              description: The literal value. Nothing in it is expanded.
                               maxLength: 32768
                               type: string
                             valueFrom:
-                              description: Where to read the value from. Line ends
-                                at its end are dropped.
+                              description: Where to read the value from. Trailing
+                                newlines are removed.
                               properties:
                                 configMapKeyRef:
                                   description: 'A key of a ConfigMap in this namespace
@@ -1710,13 +1703,13 @@ spec:
                         - name
                         x-kubernetes-list-type: map
                       pin:
-                        description: A build to run in place of the release's.
+                        description: A binary to run instead of the one in the release.
                         properties:
                           architectures:
-                            description: The builds for machines of an architecture
-                              that url is not for.
+                            description: The binaries for machines whose architecture
+                              differs from that of url.
                             items:
-                              description: ArchitectureDownload is a pinned build
+                              description: ArchitectureDownload is a pinned binary
                                 for one architecture.
                               properties:
                                 name:
@@ -1726,12 +1719,13 @@ spec:
                                   - arm64
                                   type: string
                                 sha256:
-                                  description: The SHA-256 of what is at the URL.
+                                  description: The SHA-256 checksum of the file at
+                                    the URL.
                                   pattern: ^[0-9a-fA-F]{64}$
                                   type: string
                                 url:
                                   description: The https:// or http:// URL of the
-                                    program, or of a tar archive that holds it.
+                                    binary, or of a tar archive that contains it.
                                   maxLength: 2048
                                   minLength: 1
                                   type: string
@@ -1746,17 +1740,17 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           sha256:
-                            description: The SHA-256 of what is at the URL.
+                            description: The SHA-256 checksum of the file at the URL.
                             pattern: ^[0-9a-fA-F]{64}$
                             type: string
                           url:
-                            description: The https:// or http:// URL of the program,
-                              or of a tar archive that holds it.
+                            description: The https:// or http:// URL of the binary,
+                              or of a tar archive that contains it.
                             maxLength: 2048
                             minLength: 1
                             type: string
                           version:
-                            description: The version of that build, such as v2.1.6.
+                            description: The binary's version, such as v2.1.6.
                             maxLength: 64
                             minLength: 1
                             type: string
@@ -1767,8 +1761,8 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       removeArgs:
-                        description: Names of flags to leave out that Slipway would
-                          give, or, in a pool, that spec.components gives.
+                        description: Names of flags to omit that Slipway would otherwise
+                          set. In a pool, it can also name flags from spec.components.
                         items:
                           maxLength: 253
                           type: string
@@ -1776,10 +1770,10 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       repeatedArgs:
-                        description: Flags that are given several times. They too
-                          replace Slipway's own of the same name.
+                        description: Flags that are passed several times. They override
+                          Slipway's flags of the same name.
                         items:
-                          description: RepeatedArg is a flag that is given once for
+                          description: RepeatedArg is a flag that is passed once for
                             each of several values.
                           properties:
                             name:
@@ -1808,11 +1802,11 @@ spec:
                     type: object
                 type: object
               controlPlane:
-                description: The machines that run the API server and, unless spec.etcd
-                  is given, etcd.
+                description: The machines that run the API server. They also run etcd,
+                  unless spec.etcd is set.
                 properties:
                   components:
-                    description: Settings that are laid over those in spec.components.
+                    description: Settings that override those in spec.components.
                     properties:
                       containerd:
                         description: containerd.
@@ -1820,24 +1814,23 @@ spec:
                           args:
                             additionalProperties:
                               type: string
-                            description: |-
-                              Command-line flags by name, without leading dashes. They replace Slipway's
-                              own flags of the same name.
+                            description: Command-line flags by name, without leading
+                              dashes. They override Slipway's flags of the same name.
                             maxProperties: 256
                             type: object
                           configPatch:
                             description: |-
-                              Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                              into Slipway's. Mappings merge, other values replace, and null removes.
+                              A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                              none. Maps are merged, other values are replaced, and null removes a key.
                             maxLength: 65536
                             type: string
                           disabled:
-                            description: 'Only for kubeProxy and dns in spec.components:
-                              does not run it, so that you can bring your own.'
+                            description: Disables the component, so that you can run
+                              your own. Valid only for kubeProxy and dns in spec.components.
                             type: boolean
                           env:
-                            description: Environment variables. They replace Slipway's
-                              own of the same name.
+                            description: Environment variables. They override Slipway's
+                              variables of the same name.
                             items:
                               description: EnvVar is an environment variable of a
                                 component.
@@ -1848,13 +1841,13 @@ spec:
                                   pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                   type: string
                                 value:
-                                  description: 'The value, as it is: nothing in it
-                                    is expanded.'
+                                  description: The literal value. Nothing in it is
+                                    expanded.
                                   maxLength: 32768
                                   type: string
                                 valueFrom:
-                                  description: Where to read the value from. Line
-                                    ends at its end are dropped.
+                                  description: Where to read the value from. Trailing
+                                    newlines are removed.
                                   properties:
                                     configMapKeyRef:
                                       description: 'A key of a ConfigMap in this namespace
@@ -1911,13 +1904,14 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           pin:
-                            description: A build to run in place of the release's.
+                            description: A binary to run instead of the one in the
+                              release.
                             properties:
                               architectures:
-                                description: The builds for machines of an architecture
-                                  that url is not for.
+                                description: The binaries for machines whose architecture
+                                  differs from that of url.
                                 items:
-                                  description: ArchitectureDownload is a pinned build
+                                  description: ArchitectureDownload is a pinned binary
                                     for one architecture.
                                   properties:
                                     name:
@@ -1927,12 +1921,13 @@ spec:
                                       - arm64
                                       type: string
                                     sha256:
-                                      description: The SHA-256 of what is at the URL.
+                                      description: The SHA-256 checksum of the file
+                                        at the URL.
                                       pattern: ^[0-9a-fA-F]{64}$
                                       type: string
                                     url:
                                       description: The https:// or http:// URL of
-                                        the program, or of a tar archive that holds
+                                        the binary, or of a tar archive that contains
                                         it.
                                       maxLength: 2048
                                       minLength: 1
@@ -1948,17 +1943,18 @@ spec:
                                 - name
                                 x-kubernetes-list-type: map
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
                               version:
-                                description: The version of that build, such as v2.1.6.
+                                description: The binary's version, such as v2.1.6.
                                 maxLength: 64
                                 minLength: 1
                                 type: string
@@ -1969,8 +1965,9 @@ spec:
                             type: object
                             x-kubernetes-map-type: atomic
                           removeArgs:
-                            description: Names of flags to leave out that Slipway
-                              would give, or, in a pool, that spec.components gives.
+                            description: Names of flags to omit that Slipway would
+                              otherwise set. In a pool, it can also name flags from
+                              spec.components.
                             items:
                               maxLength: 253
                               type: string
@@ -1978,10 +1975,10 @@ spec:
                             type: array
                             x-kubernetes-list-type: set
                           repeatedArgs:
-                            description: Flags that are given several times. They
-                              too replace Slipway's own of the same name.
+                            description: Flags that are passed several times. They
+                              override Slipway's flags of the same name.
                             items:
-                              description: RepeatedArg is a flag that is given once
+                              description: RepeatedArg is a flag that is passed once
                                 for each of several values.
                               properties:
                                 name:
@@ -2014,24 +2011,23 @@ spec:
                           args:
                             additionalProperties:
                               type: string
-                            description: |-
-                              Command-line flags by name, without leading dashes. They replace Slipway's
-                              own flags of the same name.
+                            description: Command-line flags by name, without leading
+                              dashes. They override Slipway's flags of the same name.
                             maxProperties: 256
                             type: object
                           configPatch:
                             description: |-
-                              Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                              into Slipway's. Mappings merge, other values replace, and null removes.
+                              A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                              none. Maps are merged, other values are replaced, and null removes a key.
                             maxLength: 65536
                             type: string
                           disabled:
-                            description: 'Only for kubeProxy and dns in spec.components:
-                              does not run it, so that you can bring your own.'
+                            description: Disables the component, so that you can run
+                              your own. Valid only for kubeProxy and dns in spec.components.
                             type: boolean
                           env:
-                            description: Environment variables. They replace Slipway's
-                              own of the same name.
+                            description: Environment variables. They override Slipway's
+                              variables of the same name.
                             items:
                               description: EnvVar is an environment variable of a
                                 component.
@@ -2042,13 +2038,13 @@ spec:
                                   pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                   type: string
                                 value:
-                                  description: 'The value, as it is: nothing in it
-                                    is expanded.'
+                                  description: The literal value. Nothing in it is
+                                    expanded.
                                   maxLength: 32768
                                   type: string
                                 valueFrom:
-                                  description: Where to read the value from. Line
-                                    ends at its end are dropped.
+                                  description: Where to read the value from. Trailing
+                                    newlines are removed.
                                   properties:
                                     configMapKeyRef:
                                       description: 'A key of a ConfigMap in this namespace
@@ -2105,13 +2101,14 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           pin:
-                            description: A build to run in place of the release's.
+                            description: A binary to run instead of the one in the
+                              release.
                             properties:
                               architectures:
-                                description: The builds for machines of an architecture
-                                  that url is not for.
+                                description: The binaries for machines whose architecture
+                                  differs from that of url.
                                 items:
-                                  description: ArchitectureDownload is a pinned build
+                                  description: ArchitectureDownload is a pinned binary
                                     for one architecture.
                                   properties:
                                     name:
@@ -2121,12 +2118,13 @@ spec:
                                       - arm64
                                       type: string
                                     sha256:
-                                      description: The SHA-256 of what is at the URL.
+                                      description: The SHA-256 checksum of the file
+                                        at the URL.
                                       pattern: ^[0-9a-fA-F]{64}$
                                       type: string
                                     url:
                                       description: The https:// or http:// URL of
-                                        the program, or of a tar archive that holds
+                                        the binary, or of a tar archive that contains
                                         it.
                                       maxLength: 2048
                                       minLength: 1
@@ -2142,17 +2140,18 @@ spec:
                                 - name
                                 x-kubernetes-list-type: map
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
                               version:
-                                description: The version of that build, such as v2.1.6.
+                                description: The binary's version, such as v2.1.6.
                                 maxLength: 64
                                 minLength: 1
                                 type: string
@@ -2163,8 +2162,9 @@ spec:
                             type: object
                             x-kubernetes-map-type: atomic
                           removeArgs:
-                            description: Names of flags to leave out that Slipway
-                              would give, or, in a pool, that spec.components gives.
+                            description: Names of flags to omit that Slipway would
+                              otherwise set. In a pool, it can also name flags from
+                              spec.components.
                             items:
                               maxLength: 253
                               type: string
@@ -2172,10 +2172,10 @@ spec:
                             type: array
                             x-kubernetes-list-type: set
                           repeatedArgs:
-                            description: Flags that are given several times. They
-                              too replace Slipway's own of the same name.
+                            description: Flags that are passed several times. They
+                              override Slipway's flags of the same name.
                             items:
-                              description: RepeatedArg is a flag that is given once
+                              description: RepeatedArg is a flag that is passed once
                                 for each of several values.
                               properties:
                                 name:
@@ -2208,24 +2208,23 @@ spec:
                           args:
                             additionalProperties:
                               type: string
-                            description: |-
-                              Command-line flags by name, without leading dashes. They replace Slipway's
-                              own flags of the same name.
+                            description: Command-line flags by name, without leading
+                              dashes. They override Slipway's flags of the same name.
                             maxProperties: 256
                             type: object
                           configPatch:
                             description: |-
-                              Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                              into Slipway's. Mappings merge, other values replace, and null removes.
+                              A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                              none. Maps are merged, other values are replaced, and null removes a key.
                             maxLength: 65536
                             type: string
                           disabled:
-                            description: 'Only for kubeProxy and dns in spec.components:
-                              does not run it, so that you can bring your own.'
+                            description: Disables the component, so that you can run
+                              your own. Valid only for kubeProxy and dns in spec.components.
                             type: boolean
                           env:
-                            description: Environment variables. They replace Slipway's
-                              own of the same name.
+                            description: Environment variables. They override Slipway's
+                              variables of the same name.
                             items:
                               description: EnvVar is an environment variable of a
                                 component.
@@ -2236,13 +2235,13 @@ spec:
                                   pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                   type: string
                                 value:
-                                  description: 'The value, as it is: nothing in it
-                                    is expanded.'
+                                  description: The literal value. Nothing in it is
+                                    expanded.
                                   maxLength: 32768
                                   type: string
                                 valueFrom:
-                                  description: Where to read the value from. Line
-                                    ends at its end are dropped.
+                                  description: Where to read the value from. Trailing
+                                    newlines are removed.
                                   properties:
                                     configMapKeyRef:
                                       description: 'A key of a ConfigMap in this namespace
@@ -2299,13 +2298,14 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           pin:
-                            description: A build to run in place of the release's.
+                            description: A binary to run instead of the one in the
+                              release.
                             properties:
                               architectures:
-                                description: The builds for machines of an architecture
-                                  that url is not for.
+                                description: The binaries for machines whose architecture
+                                  differs from that of url.
                                 items:
-                                  description: ArchitectureDownload is a pinned build
+                                  description: ArchitectureDownload is a pinned binary
                                     for one architecture.
                                   properties:
                                     name:
@@ -2315,12 +2315,13 @@ spec:
                                       - arm64
                                       type: string
                                     sha256:
-                                      description: The SHA-256 of what is at the URL.
+                                      description: The SHA-256 checksum of the file
+                                        at the URL.
                                       pattern: ^[0-9a-fA-F]{64}$
                                       type: string
                                     url:
                                       description: The https:// or http:// URL of
-                                        the program, or of a tar archive that holds
+                                        the binary, or of a tar archive that contains
                                         it.
                                       maxLength: 2048
                                       minLength: 1
@@ -2336,17 +2337,18 @@ spec:
                                 - name
                                 x-kubernetes-list-type: map
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
                               version:
-                                description: The version of that build, such as v2.1.6.
+                                description: The binary's version, such as v2.1.6.
                                 maxLength: 64
                                 minLength: 1
                                 type: string
@@ -2357,8 +2359,9 @@ spec:
                             type: object
                             x-kubernetes-map-type: atomic
                           removeArgs:
-                            description: Names of flags to leave out that Slipway
-                              would give, or, in a pool, that spec.components gives.
+                            description: Names of flags to omit that Slipway would
+                              otherwise set. In a pool, it can also name flags from
+                              spec.components.
                             items:
                               maxLength: 253
                               type: string
@@ -2366,10 +2369,10 @@ spec:
                             type: array
                             x-kubernetes-list-type: set
                           repeatedArgs:
-                            description: Flags that are given several times. They
-                              too replace Slipway's own of the same name.
+                            description: Flags that are passed several times. They
+                              override Slipway's flags of the same name.
                             items:
-                              description: RepeatedArg is a flag that is given once
+                              description: RepeatedArg is a flag that is passed once
                                 for each of several values.
                               properties:
                                 name:
@@ -2400,13 +2403,14 @@ spec:
                         description: runc.
                         properties:
                           pin:
-                            description: A build to run in place of the release's.
+                            description: A binary to run instead of the one in the
+                              release.
                             properties:
                               architectures:
-                                description: The builds for machines of an architecture
-                                  that url is not for.
+                                description: The binaries for machines whose architecture
+                                  differs from that of url.
                                 items:
-                                  description: ArchitectureDownload is a pinned build
+                                  description: ArchitectureDownload is a pinned binary
                                     for one architecture.
                                   properties:
                                     name:
@@ -2416,12 +2420,13 @@ spec:
                                       - arm64
                                       type: string
                                     sha256:
-                                      description: The SHA-256 of what is at the URL.
+                                      description: The SHA-256 checksum of the file
+                                        at the URL.
                                       pattern: ^[0-9a-fA-F]{64}$
                                       type: string
                                     url:
                                       description: The https:// or http:// URL of
-                                        the program, or of a tar archive that holds
+                                        the binary, or of a tar archive that contains
                                         it.
                                       maxLength: 2048
                                       minLength: 1
@@ -2437,17 +2442,18 @@ spec:
                                 - name
                                 x-kubernetes-list-type: map
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
                               version:
-                                description: The version of that build, such as v2.1.6.
+                                description: The binary's version, such as v2.1.6.
                                 maxLength: 64
                                 minLength: 1
                                 type: string
@@ -2460,19 +2466,19 @@ spec:
                         type: object
                     type: object
                   drain:
-                    description: How the Node is emptied before its machine goes.
+                    description: How the Node is drained before its machine is deleted.
                     properties:
                       timeout:
-                        description: How long to wait for pods to leave before going
-                          on regardless. If left out there is no limit.
+                        description: How long to wait for pods to be evicted before
+                          continuing anyway. If omitted, there is no limit.
                         pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                         type: string
                     type: object
                   files:
-                    description: Files for these machines. One with the path of a
-                      file in spec.files takes its place.
+                    description: Files for these machines. A file with the same path
+                      as one in spec.files overrides it.
                     items:
-                      description: File is a file that is kept on machines.
+                      description: File is a file that Slipway manages on machines.
                       properties:
                         content:
                           description: The text of the file. With neither this nor
@@ -2480,8 +2486,8 @@ spec:
                           maxLength: 262144
                           type: string
                         contentFrom:
-                          description: Where to read the content from. A change there
-                            is rolled out like a change here.
+                          description: Where to read the content from. A change to
+                            the source is rolled out like a change to the spec.
                           properties:
                             configMapKeyRef:
                               description: 'A key of a ConfigMap in this namespace
@@ -2527,23 +2533,24 @@ spec:
                           - message: give either secretKeyRef or configMapKeyRef
                             rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
                         mode:
-                          description: The permissions in octal, in quotes. If left
-                            out, "0600" for content from a Secret and else "0644".
-                            The owner is root.
+                          description: The permissions, as a quoted octal number.
+                            Defaults to "0600" for content from a Secret, and otherwise
+                            to "0644". The owner is root.
                           pattern: ^0?[0-7]{3}$
                           type: string
                         path:
                           description: The absolute path. Missing directories are
-                            made.
+                            created.
                           maxLength: 1024
                           minLength: 2
                           type: string
                         roles:
-                          description: Only machines with one of these roles get the
-                            file. All do if left out.
+                          description: |-
+                            Only machines with one of these roles get the file. If omitted, all machines do, except that a file from a Secret that only the control
+                            plane or etcd uses goes only to their machines.
                           items:
-                            description: Role is a job that a machine does in its
-                              cluster.
+                            description: Role is a function that a machine has in
+                              its cluster.
                             enum:
                             - etcd
                             - controlplane
@@ -2553,9 +2560,9 @@ spec:
                           type: array
                           x-kubernetes-list-type: set
                         usedBy:
-                          description: Components that restart when the file changes,
-                            beside those whose flags, variables or configuration name
-                            it.
+                          description: Components to restart when the file changes,
+                            in addition to those whose flags, environment variables
+                            or configuration refer to it.
                           items:
                             description: ComponentName is a component's field in spec.components.
                             enum:
@@ -2582,20 +2589,21 @@ spec:
                     - path
                     x-kubernetes-list-type: map
                   healthCheck:
-                    description: Replaces machines that stay unhealthy.
+                    description: Configures remediation, which replaces machines that
+                      stay unhealthy.
                     properties:
                       enabled:
-                        description: Whether machines are replaced. If left out they
-                          are, unless the driver's hosts are people's own.
+                        description: Whether unhealthy machines are replaced. Defaults
+                          to true, unless the driver's hosts are supplied by the user.
                         type: boolean
                       joinTimeout:
-                        description: How long a new machine may take to join. 20m
-                          if left out.
+                        description: How long a new machine may take to join. Defaults
+                          to 20m.
                         pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                         type: string
                       maxConcurrent:
-                        description: How many machines are replaced at once. 1 if
-                          left out.
+                        description: How many machines are replaced at once. Defaults
+                          to 1.
                         format: int32
                         minimum: 1
                         type: integer
@@ -2603,48 +2611,48 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: 'With more unhealthy machines than this, none
-                          is replaced: a number, or a percentage rounded up. 40% if
-                          left out.'
+                        description: 'If more machines than this are unhealthy, none
+                          is replaced: a number, or a percentage rounded up. Defaults
+                          to 40%.'
                         x-kubernetes-int-or-string: true
                       notReadyTimeout:
-                        description: How long a node may be not Ready. 5m if left
-                          out.
+                        description: How long a node may be not Ready before it is
+                          replaced. Defaults to 5m.
                         pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                         type: string
                     type: object
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels kept on the Node. Labels of other owners are
-                      left alone.
+                    description: Labels to keep on the Node. Labels that others have
+                      set are not changed.
                     maxProperties: 128
                     type: object
                   machine:
-                    description: How the machines are made. A change replaces them,
-                      one at a time.
+                    description: The machine driver and its configuration. Changing
+                      it replaces the machines, one at a time.
                     properties:
                       bootstrap:
-                        description: Files and commands that the machine gets once,
-                          before it joins.
+                        description: Files and commands that are applied once, before
+                          the machine joins.
                         properties:
                           secret:
                             description: |-
-                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
-                              format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and format (cloud-config or ignition). Changing the name
+                              replaces the machines. Changing the content affects only new machines.
                             maxLength: 253
                             minLength: 1
                             type: string
                           timeout:
-                            description: How long one try may take. 3m if left out.
+                            description: The timeout of one attempt. Defaults to 3m.
                             pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                             type: string
                         required:
                         - secret
                         type: object
                       config:
-                        description: The driver's own settings, checked against its
-                          schema.
+                        description: The driver's own settings, validated against
+                          its schema.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       credentialSecret:
@@ -2654,7 +2662,7 @@ spec:
                         type: string
                       driver:
                         description: 'The driver''s name: sandbox, docker, ssh, join,
-                          simulated or that of a Driver.'
+                          simulated or the name of a Driver.'
                         maxLength: 63
                         minLength: 1
                         type: string
@@ -2663,23 +2671,22 @@ spec:
                     type: object
                   replicas:
                     default: 1
-                    description: 'How many machines there are: an odd number, so that
-                      etcd has a clear majority.'
+                    description: The number of machines. It must be odd, so that etcd
+                      has a clear majority.
                     format: int32
                     maximum: 9
                     minimum: 1
                     type: integer
                     x-kubernetes-validations:
-                    - message: 'must be odd: an even number of members survives no
-                        more failures than one fewer'
+                    - message: 'must be odd: an even number of etcd members tolerates
+                        no more failures than the odd number below it'
                       rule: self % 2 == 1
                   roles:
                     description: |-
-                      What the machines run. If left out: etcd for spec.etcd, and for
-                      spec.controlPlane controlplane, with etcd unless spec.etcd is given. Add
-                      worker to let ordinary pods run there. A change replaces the machines.
+                      The machines' roles. In spec.etcd, defaults to etcd. In spec.controlPlane, defaults to controlplane, plus etcd unless spec.etcd is set.
+                      Add worker to let ordinary pods run there. Changing the roles replaces the machines.
                     items:
-                      description: Role is a job that a machine does in its cluster.
+                      description: Role is a function that a machine has in its cluster.
                       enum:
                       - etcd
                       - controlplane
@@ -2689,8 +2696,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: set
                   taints:
-                    description: Taints kept on the Node. Taints of other owners are
-                      left alone.
+                    description: Taints to keep on the Node. Taints that others have
+                      set are not changed.
                     items:
                       description: Taint keeps pods that do not tolerate it off a
                         Node.
@@ -2723,22 +2730,23 @@ spec:
                 type: object
               deletionPolicy:
                 description: |-
-                  What deleting this Cluster does: Delete destroys the cluster, Orphan lets it run on.
-                  If left out, it is Orphan for a cluster that its engine's config adopts with adopt: true, and else Delete.
+                  What deleting this Cluster does: Delete destroys the cluster, and Orphan leaves it running. Defaults to Orphan if the engine's config
+                  has adopt: true, and otherwise to Delete.
                 enum:
                 - Delete
                 - Orphan
                 type: string
               deletionProtection:
-                description: Refuses the deletion of this Cluster and of its namespace.
+                description: Prevents the deletion of this Cluster and of its namespace.
                 type: boolean
               endpoint:
                 description: |-
-                  Where clients reach the API server. Without a host, the machine driver's
-                  load balancer is used, else the control-plane machines themselves.
+                  The control plane endpoint, where clients reach the API server. Without a host, the machine driver's load balancer is used if it has
+                  one, and otherwise the control plane machines themselves.
                 properties:
                   extraSANs:
-                    description: More names and addresses for the API server's certificate.
+                    description: Additional subject alternative names (DNS names and
+                      IP addresses) for the API server's certificate.
                     items:
                       maxLength: 253
                       type: string
@@ -2747,11 +2755,11 @@ spec:
                     x-kubernetes-list-type: set
                   host:
                     description: The DNS name or IP address of your own load balancer,
-                      or an address that floats among the control-plane machines.
+                      or a virtual IP that moves between the control plane machines.
                     maxLength: 253
                     type: string
                   port:
-                    description: The port at that host; 6443 if left out.
+                    description: The port on that host. Defaults to 6443.
                     format: int32
                     maximum: 65535
                     minimum: 1
@@ -2760,22 +2768,24 @@ spec:
               engine:
                 default:
                   driver: native
-                description: The driver that makes Kubernetes. It cannot change later.
+                description: The engine driver that provisions Kubernetes. The driver
+                  cannot be changed later.
                 properties:
                   config:
-                    description: The driver's own settings, checked against its schema.
+                    description: The driver's own settings, validated against its
+                      schema.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   credentialSecret:
                     description: |-
-                      A Secret in this namespace with the driver's credentials. Its type is
-                      slipway.dev/kubeconfig for the imported driver, else slipway.dev/credential.
+                      A Secret in this namespace with the driver's credentials. Its type must be slipway.dev/kubeconfig for the imported driver, and
+                      slipway.dev/credential for the others.
                     maxLength: 253
                     type: string
                   driver:
                     default: native
                     description: 'The driver''s name: native, imported, local, simulated
-                      or that of a Driver.'
+                      or the name of a Driver.'
                     maxLength: 63
                     type: string
                     x-kubernetes-validations:
@@ -2783,10 +2793,10 @@ spec:
                       rule: self == oldSelf
                 type: object
               etcd:
-                description: Machines of its own for etcd.
+                description: Dedicated machines for etcd.
                 properties:
                   components:
-                    description: Settings that are laid over those in spec.components.
+                    description: Settings that override those in spec.components.
                     properties:
                       containerd:
                         description: containerd.
@@ -2794,24 +2804,23 @@ spec:
                           args:
                             additionalProperties:
                               type: string
-                            description: |-
-                              Command-line flags by name, without leading dashes. They replace Slipway's
-                              own flags of the same name.
+                            description: Command-line flags by name, without leading
+                              dashes. They override Slipway's flags of the same name.
                             maxProperties: 256
                             type: object
                           configPatch:
                             description: |-
-                              Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                              into Slipway's. Mappings merge, other values replace, and null removes.
+                              A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                              none. Maps are merged, other values are replaced, and null removes a key.
                             maxLength: 65536
                             type: string
                           disabled:
-                            description: 'Only for kubeProxy and dns in spec.components:
-                              does not run it, so that you can bring your own.'
+                            description: Disables the component, so that you can run
+                              your own. Valid only for kubeProxy and dns in spec.components.
                             type: boolean
                           env:
-                            description: Environment variables. They replace Slipway's
-                              own of the same name.
+                            description: Environment variables. They override Slipway's
+                              variables of the same name.
                             items:
                               description: EnvVar is an environment variable of a
                                 component.
@@ -2822,13 +2831,13 @@ spec:
                                   pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                   type: string
                                 value:
-                                  description: 'The value, as it is: nothing in it
-                                    is expanded.'
+                                  description: The literal value. Nothing in it is
+                                    expanded.
                                   maxLength: 32768
                                   type: string
                                 valueFrom:
-                                  description: Where to read the value from. Line
-                                    ends at its end are dropped.
+                                  description: Where to read the value from. Trailing
+                                    newlines are removed.
                                   properties:
                                     configMapKeyRef:
                                       description: 'A key of a ConfigMap in this namespace
@@ -2885,13 +2894,14 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           pin:
-                            description: A build to run in place of the release's.
+                            description: A binary to run instead of the one in the
+                              release.
                             properties:
                               architectures:
-                                description: The builds for machines of an architecture
-                                  that url is not for.
+                                description: The binaries for machines whose architecture
+                                  differs from that of url.
                                 items:
-                                  description: ArchitectureDownload is a pinned build
+                                  description: ArchitectureDownload is a pinned binary
                                     for one architecture.
                                   properties:
                                     name:
@@ -2901,12 +2911,13 @@ spec:
                                       - arm64
                                       type: string
                                     sha256:
-                                      description: The SHA-256 of what is at the URL.
+                                      description: The SHA-256 checksum of the file
+                                        at the URL.
                                       pattern: ^[0-9a-fA-F]{64}$
                                       type: string
                                     url:
                                       description: The https:// or http:// URL of
-                                        the program, or of a tar archive that holds
+                                        the binary, or of a tar archive that contains
                                         it.
                                       maxLength: 2048
                                       minLength: 1
@@ -2922,17 +2933,18 @@ spec:
                                 - name
                                 x-kubernetes-list-type: map
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
                               version:
-                                description: The version of that build, such as v2.1.6.
+                                description: The binary's version, such as v2.1.6.
                                 maxLength: 64
                                 minLength: 1
                                 type: string
@@ -2943,8 +2955,9 @@ spec:
                             type: object
                             x-kubernetes-map-type: atomic
                           removeArgs:
-                            description: Names of flags to leave out that Slipway
-                              would give, or, in a pool, that spec.components gives.
+                            description: Names of flags to omit that Slipway would
+                              otherwise set. In a pool, it can also name flags from
+                              spec.components.
                             items:
                               maxLength: 253
                               type: string
@@ -2952,10 +2965,10 @@ spec:
                             type: array
                             x-kubernetes-list-type: set
                           repeatedArgs:
-                            description: Flags that are given several times. They
-                              too replace Slipway's own of the same name.
+                            description: Flags that are passed several times. They
+                              override Slipway's flags of the same name.
                             items:
-                              description: RepeatedArg is a flag that is given once
+                              description: RepeatedArg is a flag that is passed once
                                 for each of several values.
                               properties:
                                 name:
@@ -2988,24 +3001,23 @@ spec:
                           args:
                             additionalProperties:
                               type: string
-                            description: |-
-                              Command-line flags by name, without leading dashes. They replace Slipway's
-                              own flags of the same name.
+                            description: Command-line flags by name, without leading
+                              dashes. They override Slipway's flags of the same name.
                             maxProperties: 256
                             type: object
                           configPatch:
                             description: |-
-                              Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                              into Slipway's. Mappings merge, other values replace, and null removes.
+                              A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                              none. Maps are merged, other values are replaced, and null removes a key.
                             maxLength: 65536
                             type: string
                           disabled:
-                            description: 'Only for kubeProxy and dns in spec.components:
-                              does not run it, so that you can bring your own.'
+                            description: Disables the component, so that you can run
+                              your own. Valid only for kubeProxy and dns in spec.components.
                             type: boolean
                           env:
-                            description: Environment variables. They replace Slipway's
-                              own of the same name.
+                            description: Environment variables. They override Slipway's
+                              variables of the same name.
                             items:
                               description: EnvVar is an environment variable of a
                                 component.
@@ -3016,13 +3028,13 @@ spec:
                                   pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                   type: string
                                 value:
-                                  description: 'The value, as it is: nothing in it
-                                    is expanded.'
+                                  description: The literal value. Nothing in it is
+                                    expanded.
                                   maxLength: 32768
                                   type: string
                                 valueFrom:
-                                  description: Where to read the value from. Line
-                                    ends at its end are dropped.
+                                  description: Where to read the value from. Trailing
+                                    newlines are removed.
                                   properties:
                                     configMapKeyRef:
                                       description: 'A key of a ConfigMap in this namespace
@@ -3079,13 +3091,14 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           pin:
-                            description: A build to run in place of the release's.
+                            description: A binary to run instead of the one in the
+                              release.
                             properties:
                               architectures:
-                                description: The builds for machines of an architecture
-                                  that url is not for.
+                                description: The binaries for machines whose architecture
+                                  differs from that of url.
                                 items:
-                                  description: ArchitectureDownload is a pinned build
+                                  description: ArchitectureDownload is a pinned binary
                                     for one architecture.
                                   properties:
                                     name:
@@ -3095,12 +3108,13 @@ spec:
                                       - arm64
                                       type: string
                                     sha256:
-                                      description: The SHA-256 of what is at the URL.
+                                      description: The SHA-256 checksum of the file
+                                        at the URL.
                                       pattern: ^[0-9a-fA-F]{64}$
                                       type: string
                                     url:
                                       description: The https:// or http:// URL of
-                                        the program, or of a tar archive that holds
+                                        the binary, or of a tar archive that contains
                                         it.
                                       maxLength: 2048
                                       minLength: 1
@@ -3116,17 +3130,18 @@ spec:
                                 - name
                                 x-kubernetes-list-type: map
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
                               version:
-                                description: The version of that build, such as v2.1.6.
+                                description: The binary's version, such as v2.1.6.
                                 maxLength: 64
                                 minLength: 1
                                 type: string
@@ -3137,8 +3152,9 @@ spec:
                             type: object
                             x-kubernetes-map-type: atomic
                           removeArgs:
-                            description: Names of flags to leave out that Slipway
-                              would give, or, in a pool, that spec.components gives.
+                            description: Names of flags to omit that Slipway would
+                              otherwise set. In a pool, it can also name flags from
+                              spec.components.
                             items:
                               maxLength: 253
                               type: string
@@ -3146,10 +3162,10 @@ spec:
                             type: array
                             x-kubernetes-list-type: set
                           repeatedArgs:
-                            description: Flags that are given several times. They
-                              too replace Slipway's own of the same name.
+                            description: Flags that are passed several times. They
+                              override Slipway's flags of the same name.
                             items:
-                              description: RepeatedArg is a flag that is given once
+                              description: RepeatedArg is a flag that is passed once
                                 for each of several values.
                               properties:
                                 name:
@@ -3182,24 +3198,23 @@ spec:
                           args:
                             additionalProperties:
                               type: string
-                            description: |-
-                              Command-line flags by name, without leading dashes. They replace Slipway's
-                              own flags of the same name.
+                            description: Command-line flags by name, without leading
+                              dashes. They override Slipway's flags of the same name.
                             maxProperties: 256
                             type: object
                           configPatch:
                             description: |-
-                              Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                              into Slipway's. Mappings merge, other values replace, and null removes.
+                              A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                              none. Maps are merged, other values are replaced, and null removes a key.
                             maxLength: 65536
                             type: string
                           disabled:
-                            description: 'Only for kubeProxy and dns in spec.components:
-                              does not run it, so that you can bring your own.'
+                            description: Disables the component, so that you can run
+                              your own. Valid only for kubeProxy and dns in spec.components.
                             type: boolean
                           env:
-                            description: Environment variables. They replace Slipway's
-                              own of the same name.
+                            description: Environment variables. They override Slipway's
+                              variables of the same name.
                             items:
                               description: EnvVar is an environment variable of a
                                 component.
@@ -3210,13 +3225,13 @@ spec:
                                   pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                   type: string
                                 value:
-                                  description: 'The value, as it is: nothing in it
-                                    is expanded.'
+                                  description: The literal value. Nothing in it is
+                                    expanded.
                                   maxLength: 32768
                                   type: string
                                 valueFrom:
-                                  description: Where to read the value from. Line
-                                    ends at its end are dropped.
+                                  description: Where to read the value from. Trailing
+                                    newlines are removed.
                                   properties:
                                     configMapKeyRef:
                                       description: 'A key of a ConfigMap in this namespace
@@ -3273,13 +3288,14 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           pin:
-                            description: A build to run in place of the release's.
+                            description: A binary to run instead of the one in the
+                              release.
                             properties:
                               architectures:
-                                description: The builds for machines of an architecture
-                                  that url is not for.
+                                description: The binaries for machines whose architecture
+                                  differs from that of url.
                                 items:
-                                  description: ArchitectureDownload is a pinned build
+                                  description: ArchitectureDownload is a pinned binary
                                     for one architecture.
                                   properties:
                                     name:
@@ -3289,12 +3305,13 @@ spec:
                                       - arm64
                                       type: string
                                     sha256:
-                                      description: The SHA-256 of what is at the URL.
+                                      description: The SHA-256 checksum of the file
+                                        at the URL.
                                       pattern: ^[0-9a-fA-F]{64}$
                                       type: string
                                     url:
                                       description: The https:// or http:// URL of
-                                        the program, or of a tar archive that holds
+                                        the binary, or of a tar archive that contains
                                         it.
                                       maxLength: 2048
                                       minLength: 1
@@ -3310,17 +3327,18 @@ spec:
                                 - name
                                 x-kubernetes-list-type: map
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
                               version:
-                                description: The version of that build, such as v2.1.6.
+                                description: The binary's version, such as v2.1.6.
                                 maxLength: 64
                                 minLength: 1
                                 type: string
@@ -3331,8 +3349,9 @@ spec:
                             type: object
                             x-kubernetes-map-type: atomic
                           removeArgs:
-                            description: Names of flags to leave out that Slipway
-                              would give, or, in a pool, that spec.components gives.
+                            description: Names of flags to omit that Slipway would
+                              otherwise set. In a pool, it can also name flags from
+                              spec.components.
                             items:
                               maxLength: 253
                               type: string
@@ -3340,10 +3359,10 @@ spec:
                             type: array
                             x-kubernetes-list-type: set
                           repeatedArgs:
-                            description: Flags that are given several times. They
-                              too replace Slipway's own of the same name.
+                            description: Flags that are passed several times. They
+                              override Slipway's flags of the same name.
                             items:
-                              description: RepeatedArg is a flag that is given once
+                              description: RepeatedArg is a flag that is passed once
                                 for each of several values.
                               properties:
                                 name:
@@ -3374,13 +3393,14 @@ spec:
                         description: runc.
                         properties:
                           pin:
-                            description: A build to run in place of the release's.
+                            description: A binary to run instead of the one in the
+                              release.
                             properties:
                               architectures:
-                                description: The builds for machines of an architecture
-                                  that url is not for.
+                                description: The binaries for machines whose architecture
+                                  differs from that of url.
                                 items:
-                                  description: ArchitectureDownload is a pinned build
+                                  description: ArchitectureDownload is a pinned binary
                                     for one architecture.
                                   properties:
                                     name:
@@ -3390,12 +3410,13 @@ spec:
                                       - arm64
                                       type: string
                                     sha256:
-                                      description: The SHA-256 of what is at the URL.
+                                      description: The SHA-256 checksum of the file
+                                        at the URL.
                                       pattern: ^[0-9a-fA-F]{64}$
                                       type: string
                                     url:
                                       description: The https:// or http:// URL of
-                                        the program, or of a tar archive that holds
+                                        the binary, or of a tar archive that contains
                                         it.
                                       maxLength: 2048
                                       minLength: 1
@@ -3411,17 +3432,18 @@ spec:
                                 - name
                                 x-kubernetes-list-type: map
                               sha256:
-                                description: The SHA-256 of what is at the URL.
+                                description: The SHA-256 checksum of the file at the
+                                  URL.
                                 pattern: ^[0-9a-fA-F]{64}$
                                 type: string
                               url:
-                                description: The https:// or http:// URL of the program,
-                                  or of a tar archive that holds it.
+                                description: The https:// or http:// URL of the binary,
+                                  or of a tar archive that contains it.
                                 maxLength: 2048
                                 minLength: 1
                                 type: string
                               version:
-                                description: The version of that build, such as v2.1.6.
+                                description: The binary's version, such as v2.1.6.
                                 maxLength: 64
                                 minLength: 1
                                 type: string
@@ -3434,19 +3456,19 @@ spec:
                         type: object
                     type: object
                   drain:
-                    description: How the Node is emptied before its machine goes.
+                    description: How the Node is drained before its machine is deleted.
                     properties:
                       timeout:
-                        description: How long to wait for pods to leave before going
-                          on regardless. If left out there is no limit.
+                        description: How long to wait for pods to be evicted before
+                          continuing anyway. If omitted, there is no limit.
                         pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                         type: string
                     type: object
                   files:
-                    description: Files for these machines. One with the path of a
-                      file in spec.files takes its place.
+                    description: Files for these machines. A file with the same path
+                      as one in spec.files overrides it.
                     items:
-                      description: File is a file that is kept on machines.
+                      description: File is a file that Slipway manages on machines.
                       properties:
                         content:
                           description: The text of the file. With neither this nor
@@ -3454,8 +3476,8 @@ spec:
                           maxLength: 262144
                           type: string
                         contentFrom:
-                          description: Where to read the content from. A change there
-                            is rolled out like a change here.
+                          description: Where to read the content from. A change to
+                            the source is rolled out like a change to the spec.
                           properties:
                             configMapKeyRef:
                               description: 'A key of a ConfigMap in this namespace
@@ -3501,23 +3523,24 @@ spec:
                           - message: give either secretKeyRef or configMapKeyRef
                             rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
                         mode:
-                          description: The permissions in octal, in quotes. If left
-                            out, "0600" for content from a Secret and else "0644".
-                            The owner is root.
+                          description: The permissions, as a quoted octal number.
+                            Defaults to "0600" for content from a Secret, and otherwise
+                            to "0644". The owner is root.
                           pattern: ^0?[0-7]{3}$
                           type: string
                         path:
                           description: The absolute path. Missing directories are
-                            made.
+                            created.
                           maxLength: 1024
                           minLength: 2
                           type: string
                         roles:
-                          description: Only machines with one of these roles get the
-                            file. All do if left out.
+                          description: |-
+                            Only machines with one of these roles get the file. If omitted, all machines do, except that a file from a Secret that only the control
+                            plane or etcd uses goes only to their machines.
                           items:
-                            description: Role is a job that a machine does in its
-                              cluster.
+                            description: Role is a function that a machine has in
+                              its cluster.
                             enum:
                             - etcd
                             - controlplane
@@ -3527,9 +3550,9 @@ spec:
                           type: array
                           x-kubernetes-list-type: set
                         usedBy:
-                          description: Components that restart when the file changes,
-                            beside those whose flags, variables or configuration name
-                            it.
+                          description: Components to restart when the file changes,
+                            in addition to those whose flags, environment variables
+                            or configuration refer to it.
                           items:
                             description: ComponentName is a component's field in spec.components.
                             enum:
@@ -3556,20 +3579,21 @@ spec:
                     - path
                     x-kubernetes-list-type: map
                   healthCheck:
-                    description: Replaces machines that stay unhealthy.
+                    description: Configures remediation, which replaces machines that
+                      stay unhealthy.
                     properties:
                       enabled:
-                        description: Whether machines are replaced. If left out they
-                          are, unless the driver's hosts are people's own.
+                        description: Whether unhealthy machines are replaced. Defaults
+                          to true, unless the driver's hosts are supplied by the user.
                         type: boolean
                       joinTimeout:
-                        description: How long a new machine may take to join. 20m
-                          if left out.
+                        description: How long a new machine may take to join. Defaults
+                          to 20m.
                         pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                         type: string
                       maxConcurrent:
-                        description: How many machines are replaced at once. 1 if
-                          left out.
+                        description: How many machines are replaced at once. Defaults
+                          to 1.
                         format: int32
                         minimum: 1
                         type: integer
@@ -3577,48 +3601,48 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: 'With more unhealthy machines than this, none
-                          is replaced: a number, or a percentage rounded up. 40% if
-                          left out.'
+                        description: 'If more machines than this are unhealthy, none
+                          is replaced: a number, or a percentage rounded up. Defaults
+                          to 40%.'
                         x-kubernetes-int-or-string: true
                       notReadyTimeout:
-                        description: How long a node may be not Ready. 5m if left
-                          out.
+                        description: How long a node may be not Ready before it is
+                          replaced. Defaults to 5m.
                         pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                         type: string
                     type: object
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels kept on the Node. Labels of other owners are
-                      left alone.
+                    description: Labels to keep on the Node. Labels that others have
+                      set are not changed.
                     maxProperties: 128
                     type: object
                   machine:
-                    description: How the machines are made. A change replaces them,
-                      one at a time.
+                    description: The machine driver and its configuration. Changing
+                      it replaces the machines, one at a time.
                     properties:
                       bootstrap:
-                        description: Files and commands that the machine gets once,
-                          before it joins.
+                        description: Files and commands that are applied once, before
+                          the machine joins.
                         properties:
                           secret:
                             description: |-
-                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
-                              format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and format (cloud-config or ignition). Changing the name
+                              replaces the machines. Changing the content affects only new machines.
                             maxLength: 253
                             minLength: 1
                             type: string
                           timeout:
-                            description: How long one try may take. 3m if left out.
+                            description: The timeout of one attempt. Defaults to 3m.
                             pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                             type: string
                         required:
                         - secret
                         type: object
                       config:
-                        description: The driver's own settings, checked against its
-                          schema.
+                        description: The driver's own settings, validated against
+                          its schema.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       credentialSecret:
@@ -3628,7 +3652,7 @@ spec:
                         type: string
                       driver:
                         description: 'The driver''s name: sandbox, docker, ssh, join,
-                          simulated or that of a Driver.'
+                          simulated or the name of a Driver.'
                         maxLength: 63
                         minLength: 1
                         type: string
@@ -3637,23 +3661,22 @@ spec:
                     type: object
                   replicas:
                     default: 1
-                    description: 'How many machines there are: an odd number, so that
-                      etcd has a clear majority.'
+                    description: The number of machines. It must be odd, so that etcd
+                      has a clear majority.
                     format: int32
                     maximum: 9
                     minimum: 1
                     type: integer
                     x-kubernetes-validations:
-                    - message: 'must be odd: an even number of members survives no
-                        more failures than one fewer'
+                    - message: 'must be odd: an even number of etcd members tolerates
+                        no more failures than the odd number below it'
                       rule: self % 2 == 1
                   roles:
                     description: |-
-                      What the machines run. If left out: etcd for spec.etcd, and for
-                      spec.controlPlane controlplane, with etcd unless spec.etcd is given. Add
-                      worker to let ordinary pods run there. A change replaces the machines.
+                      The machines' roles. In spec.etcd, defaults to etcd. In spec.controlPlane, defaults to controlplane, plus etcd unless spec.etcd is set.
+                      Add worker to let ordinary pods run there. Changing the roles replaces the machines.
                     items:
-                      description: Role is a job that a machine does in its cluster.
+                      description: Role is a function that a machine has in its cluster.
                       enum:
                       - etcd
                       - controlplane
@@ -3663,8 +3686,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: set
                   taints:
-                    description: Taints kept on the Node. Taints of other owners are
-                      left alone.
+                    description: Taints to keep on the Node. Taints that others have
+                      set are not changed.
                     items:
                       description: Taint keeps pods that do not tolerate it off a
                         Node.
@@ -3696,10 +3719,10 @@ spec:
                 - machine
                 type: object
               files:
-                description: Files kept on the machines. One that leaves this list
-                  is removed, and what was there before it is put back.
+                description: Files to write to the machines. When a file is removed
+                  from this list, it is deleted and any file that it replaced is restored.
                 items:
-                  description: File is a file that is kept on machines.
+                  description: File is a file that Slipway manages on machines.
                   properties:
                     content:
                       description: The text of the file. With neither this nor contentFrom,
@@ -3707,8 +3730,8 @@ spec:
                       maxLength: 262144
                       type: string
                     contentFrom:
-                      description: Where to read the content from. A change there
-                        is rolled out like a change here.
+                      description: Where to read the content from. A change to the
+                        source is rolled out like a change to the spec.
                       properties:
                         configMapKeyRef:
                           description: 'A key of a ConfigMap in this namespace that
@@ -3754,21 +3777,23 @@ spec:
                       - message: give either secretKeyRef or configMapKeyRef
                         rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
                     mode:
-                      description: The permissions in octal, in quotes. If left out,
-                        "0600" for content from a Secret and else "0644". The owner
-                        is root.
+                      description: The permissions, as a quoted octal number. Defaults
+                        to "0600" for content from a Secret, and otherwise to "0644".
+                        The owner is root.
                       pattern: ^0?[0-7]{3}$
                       type: string
                     path:
-                      description: The absolute path. Missing directories are made.
+                      description: The absolute path. Missing directories are created.
                       maxLength: 1024
                       minLength: 2
                       type: string
                     roles:
-                      description: Only machines with one of these roles get the file.
-                        All do if left out.
+                      description: |-
+                        Only machines with one of these roles get the file. If omitted, all machines do, except that a file from a Secret that only the control
+                        plane or etcd uses goes only to their machines.
                       items:
-                        description: Role is a job that a machine does in its cluster.
+                        description: Role is a function that a machine has in its
+                          cluster.
                         enum:
                         - etcd
                         - controlplane
@@ -3778,9 +3803,9 @@ spec:
                       type: array
                       x-kubernetes-list-type: set
                     usedBy:
-                      description: Components that restart when the file changes,
-                        beside those whose flags, variables or configuration name
-                        it.
+                      description: Components to restart when the file changes, in
+                        addition to those whose flags, environment variables or configuration
+                        refer to it.
                       items:
                         description: ComponentName is a component's field in spec.components.
                         enum:
@@ -3807,21 +3832,24 @@ spec:
                 - path
                 x-kubernetes-list-type: map
               maintenance:
-                description: When disruptive work may start. If left out, at any time.
+                description: The maintenance windows in which disruptive work may
+                  start. If omitted, it may start at any time.
                 properties:
                   timeZone:
                     description: The time zone of the windows, such as Europe/Berlin.
-                      UTC if left out.
+                      Defaults to UTC.
                     maxLength: 64
                     type: string
                   windows:
-                    description: The times at which a node may be taken up.
+                    description: The windows in which disruptive work may start on
+                      a node.
                     items:
-                      description: Window is a time that comes every week.
+                      description: Window is a maintenance window that recurs every
+                        week.
                       properties:
                         days:
-                          description: The days on which it starts. Every day if left
-                            out.
+                          description: The days on which it starts. Defaults to every
+                            day.
                           items:
                             enum:
                             - Mon
@@ -3855,8 +3883,8 @@ spec:
                 type: object
               network:
                 default: {}
-                description: The pod and Service networks. They cannot change once
-                  the cluster exists.
+                description: The pod and Service networks. They cannot be changed
+                  once the cluster exists.
                 properties:
                   domain:
                     default: cluster.local
@@ -3865,8 +3893,8 @@ spec:
                     type: string
                   plugin:
                     default: builtin
-                    description: builtin is a VXLAN network kept by the node agents;
-                      with none you bring your own CNI plugin.
+                    description: builtin is a VXLAN network that the node agents manage.
+                      With none, you install your own CNI plugin.
                     enum:
                     - builtin
                     - none
@@ -3895,30 +3923,31 @@ spec:
                     x-kubernetes-list-type: atomic
                 type: object
               paused:
-                description: Stops all changes to the cluster and its machines, deletion
-                  included.
+                description: Pauses all changes to the cluster and its machines, including
+                  deletion.
                 type: boolean
               pki:
-                description: The lifetime of certificates, and the authority above
-                  the cluster's own.
+                description: The lifetime of certificates, and the parent certificate
+                  authority (CA) of the cluster's own.
                 properties:
                   caSecret:
                     description: |-
-                      A Secret of type slipway.dev/ca in this namespace, with your intermediate authority in the keys tls.crt and tls.key.
-                      Whoever trusts your root then trusts the API server. The key reaches no node, and what else it signs admits nobody.
+                      A Secret of type slipway.dev/ca in this namespace, with your intermediate CA in the keys tls.crt and tls.key. Clients that trust your
+                      root CA then trust the API server. The private key is never sent to a node, and other certificates that this CA signs grant no access to
+                      the cluster.
                     maxLength: 253
                     type: string
                   certificateLifetime:
                     description: How long the nodes' certificates and the kubeconfig
-                      are valid. They are renewed after two thirds of it. 8760h if
-                      left out.
+                      are valid. They are renewed after two thirds of that time. Defaults
+                      to 8760h.
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
                 type: object
               pools:
-                description: Groups of like worker machines.
+                description: 'Node pools: groups of identical worker machines.'
                 items:
-                  description: Pool is a group of like worker machines. It becomes
+                  description: Pool is a group of identical worker machines. It becomes
                     the MachineDeployment <cluster>-<name>.
                   properties:
                     autoscale:
@@ -3926,13 +3955,13 @@ spec:
                         within these bounds.
                       properties:
                         max:
-                          description: The most machines.
+                          description: The maximum number of machines.
                           format: int32
                           maximum: 5000
                           minimum: 1
                           type: integer
                         min:
-                          description: The fewest machines.
+                          description: The minimum number of machines.
                           format: int32
                           minimum: 0
                           type: integer
@@ -3944,7 +3973,7 @@ spec:
                       - message: min must not exceed max
                         rule: self.min <= self.max
                     components:
-                      description: Settings that are laid over those in spec.components.
+                      description: Settings that override those in spec.components.
                       properties:
                         containerd:
                           description: containerd.
@@ -3952,24 +3981,25 @@ spec:
                             args:
                               additionalProperties:
                                 type: string
-                              description: |-
-                                Command-line flags by name, without leading dashes. They replace Slipway's
-                                own flags of the same name.
+                              description: Command-line flags by name, without leading
+                                dashes. They override Slipway's flags of the same
+                                name.
                               maxProperties: 256
                               type: object
                             configPatch:
                               description: |-
-                                Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                                into Slipway's. Mappings merge, other values replace, and null removes.
+                                A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                                none. Maps are merged, other values are replaced, and null removes a key.
                               maxLength: 65536
                               type: string
                             disabled:
-                              description: 'Only for kubeProxy and dns in spec.components:
-                                does not run it, so that you can bring your own.'
+                              description: Disables the component, so that you can
+                                run your own. Valid only for kubeProxy and dns in
+                                spec.components.
                               type: boolean
                             env:
-                              description: Environment variables. They replace Slipway's
-                                own of the same name.
+                              description: Environment variables. They override Slipway's
+                                variables of the same name.
                               items:
                                 description: EnvVar is an environment variable of
                                   a component.
@@ -3980,13 +4010,13 @@ spec:
                                     pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                     type: string
                                   value:
-                                    description: 'The value, as it is: nothing in
-                                      it is expanded.'
+                                    description: The literal value. Nothing in it
+                                      is expanded.
                                     maxLength: 32768
                                     type: string
                                   valueFrom:
-                                    description: Where to read the value from. Line
-                                      ends at its end are dropped.
+                                    description: Where to read the value from. Trailing
+                                      newlines are removed.
                                     properties:
                                       configMapKeyRef:
                                         description: 'A key of a ConfigMap in this
@@ -4044,14 +4074,15 @@ spec:
                               - name
                               x-kubernetes-list-type: map
                             pin:
-                              description: A build to run in place of the release's.
+                              description: A binary to run instead of the one in the
+                                release.
                               properties:
                                 architectures:
-                                  description: The builds for machines of an architecture
-                                    that url is not for.
+                                  description: The binaries for machines whose architecture
+                                    differs from that of url.
                                   items:
                                     description: ArchitectureDownload is a pinned
-                                      build for one architecture.
+                                      binary for one architecture.
                                     properties:
                                       name:
                                         description: The architecture.
@@ -4060,13 +4091,13 @@ spec:
                                         - arm64
                                         type: string
                                       sha256:
-                                        description: The SHA-256 of what is at the
-                                          URL.
+                                        description: The SHA-256 checksum of the file
+                                          at the URL.
                                         pattern: ^[0-9a-fA-F]{64}$
                                         type: string
                                       url:
                                         description: The https:// or http:// URL of
-                                          the program, or of a tar archive that holds
+                                          the binary, or of a tar archive that contains
                                           it.
                                         maxLength: 2048
                                         minLength: 1
@@ -4082,18 +4113,18 @@ spec:
                                   - name
                                   x-kubernetes-list-type: map
                                 sha256:
-                                  description: The SHA-256 of what is at the URL.
+                                  description: The SHA-256 checksum of the file at
+                                    the URL.
                                   pattern: ^[0-9a-fA-F]{64}$
                                   type: string
                                 url:
                                   description: The https:// or http:// URL of the
-                                    program, or of a tar archive that holds it.
+                                    binary, or of a tar archive that contains it.
                                   maxLength: 2048
                                   minLength: 1
                                   type: string
                                 version:
-                                  description: The version of that build, such as
-                                    v2.1.6.
+                                  description: The binary's version, such as v2.1.6.
                                   maxLength: 64
                                   minLength: 1
                                   type: string
@@ -4104,8 +4135,9 @@ spec:
                               type: object
                               x-kubernetes-map-type: atomic
                             removeArgs:
-                              description: Names of flags to leave out that Slipway
-                                would give, or, in a pool, that spec.components gives.
+                              description: Names of flags to omit that Slipway would
+                                otherwise set. In a pool, it can also name flags from
+                                spec.components.
                               items:
                                 maxLength: 253
                                 type: string
@@ -4113,11 +4145,11 @@ spec:
                               type: array
                               x-kubernetes-list-type: set
                             repeatedArgs:
-                              description: Flags that are given several times. They
-                                too replace Slipway's own of the same name.
+                              description: Flags that are passed several times. They
+                                override Slipway's flags of the same name.
                               items:
-                                description: RepeatedArg is a flag that is given once
-                                  for each of several values.
+                                description: RepeatedArg is a flag that is passed
+                                  once for each of several values.
                                 properties:
                                   name:
                                     description: The flag's name, without leading
@@ -4150,24 +4182,25 @@ spec:
                             args:
                               additionalProperties:
                                 type: string
-                              description: |-
-                                Command-line flags by name, without leading dashes. They replace Slipway's
-                                own flags of the same name.
+                              description: Command-line flags by name, without leading
+                                dashes. They override Slipway's flags of the same
+                                name.
                               maxProperties: 256
                               type: object
                             configPatch:
                               description: |-
-                                Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                                into Slipway's. Mappings merge, other values replace, and null removes.
+                                A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                                none. Maps are merged, other values are replaced, and null removes a key.
                               maxLength: 65536
                               type: string
                             disabled:
-                              description: 'Only for kubeProxy and dns in spec.components:
-                                does not run it, so that you can bring your own.'
+                              description: Disables the component, so that you can
+                                run your own. Valid only for kubeProxy and dns in
+                                spec.components.
                               type: boolean
                             env:
-                              description: Environment variables. They replace Slipway's
-                                own of the same name.
+                              description: Environment variables. They override Slipway's
+                                variables of the same name.
                               items:
                                 description: EnvVar is an environment variable of
                                   a component.
@@ -4178,13 +4211,13 @@ spec:
                                     pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                     type: string
                                   value:
-                                    description: 'The value, as it is: nothing in
-                                      it is expanded.'
+                                    description: The literal value. Nothing in it
+                                      is expanded.
                                     maxLength: 32768
                                     type: string
                                   valueFrom:
-                                    description: Where to read the value from. Line
-                                      ends at its end are dropped.
+                                    description: Where to read the value from. Trailing
+                                      newlines are removed.
                                     properties:
                                       configMapKeyRef:
                                         description: 'A key of a ConfigMap in this
@@ -4242,14 +4275,15 @@ spec:
                               - name
                               x-kubernetes-list-type: map
                             pin:
-                              description: A build to run in place of the release's.
+                              description: A binary to run instead of the one in the
+                                release.
                               properties:
                                 architectures:
-                                  description: The builds for machines of an architecture
-                                    that url is not for.
+                                  description: The binaries for machines whose architecture
+                                    differs from that of url.
                                   items:
                                     description: ArchitectureDownload is a pinned
-                                      build for one architecture.
+                                      binary for one architecture.
                                     properties:
                                       name:
                                         description: The architecture.
@@ -4258,13 +4292,13 @@ spec:
                                         - arm64
                                         type: string
                                       sha256:
-                                        description: The SHA-256 of what is at the
-                                          URL.
+                                        description: The SHA-256 checksum of the file
+                                          at the URL.
                                         pattern: ^[0-9a-fA-F]{64}$
                                         type: string
                                       url:
                                         description: The https:// or http:// URL of
-                                          the program, or of a tar archive that holds
+                                          the binary, or of a tar archive that contains
                                           it.
                                         maxLength: 2048
                                         minLength: 1
@@ -4280,18 +4314,18 @@ spec:
                                   - name
                                   x-kubernetes-list-type: map
                                 sha256:
-                                  description: The SHA-256 of what is at the URL.
+                                  description: The SHA-256 checksum of the file at
+                                    the URL.
                                   pattern: ^[0-9a-fA-F]{64}$
                                   type: string
                                 url:
                                   description: The https:// or http:// URL of the
-                                    program, or of a tar archive that holds it.
+                                    binary, or of a tar archive that contains it.
                                   maxLength: 2048
                                   minLength: 1
                                   type: string
                                 version:
-                                  description: The version of that build, such as
-                                    v2.1.6.
+                                  description: The binary's version, such as v2.1.6.
                                   maxLength: 64
                                   minLength: 1
                                   type: string
@@ -4302,8 +4336,9 @@ spec:
                               type: object
                               x-kubernetes-map-type: atomic
                             removeArgs:
-                              description: Names of flags to leave out that Slipway
-                                would give, or, in a pool, that spec.components gives.
+                              description: Names of flags to omit that Slipway would
+                                otherwise set. In a pool, it can also name flags from
+                                spec.components.
                               items:
                                 maxLength: 253
                                 type: string
@@ -4311,11 +4346,11 @@ spec:
                               type: array
                               x-kubernetes-list-type: set
                             repeatedArgs:
-                              description: Flags that are given several times. They
-                                too replace Slipway's own of the same name.
+                              description: Flags that are passed several times. They
+                                override Slipway's flags of the same name.
                               items:
-                                description: RepeatedArg is a flag that is given once
-                                  for each of several values.
+                                description: RepeatedArg is a flag that is passed
+                                  once for each of several values.
                                 properties:
                                   name:
                                     description: The flag's name, without leading
@@ -4348,24 +4383,25 @@ spec:
                             args:
                               additionalProperties:
                                 type: string
-                              description: |-
-                                Command-line flags by name, without leading dashes. They replace Slipway's
-                                own flags of the same name.
+                              description: Command-line flags by name, without leading
+                                dashes. They override Slipway's flags of the same
+                                name.
                               maxProperties: 256
                               type: object
                             configPatch:
                               description: |-
-                                Only for the kubelet, in YAML, and containerd, in TOML: a part of its configuration file, which is merged
-                                into Slipway's. Mappings merge, other values replace, and null removes.
+                                A patch that is merged into the component's configuration file: YAML for the kubelet, and TOML for containerd. Other components take
+                                none. Maps are merged, other values are replaced, and null removes a key.
                               maxLength: 65536
                               type: string
                             disabled:
-                              description: 'Only for kubeProxy and dns in spec.components:
-                                does not run it, so that you can bring your own.'
+                              description: Disables the component, so that you can
+                                run your own. Valid only for kubeProxy and dns in
+                                spec.components.
                               type: boolean
                             env:
-                              description: Environment variables. They replace Slipway's
-                                own of the same name.
+                              description: Environment variables. They override Slipway's
+                                variables of the same name.
                               items:
                                 description: EnvVar is an environment variable of
                                   a component.
@@ -4376,13 +4412,13 @@ spec:
                                     pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                     type: string
                                   value:
-                                    description: 'The value, as it is: nothing in
-                                      it is expanded.'
+                                    description: The literal value. Nothing in it
+                                      is expanded.
                                     maxLength: 32768
                                     type: string
                                   valueFrom:
-                                    description: Where to read the value from. Line
-                                      ends at its end are dropped.
+                                    description: Where to read the value from. Trailing
+                                      newlines are removed.
                                     properties:
                                       configMapKeyRef:
                                         description: 'A key of a ConfigMap in this
@@ -4440,14 +4476,15 @@ spec:
                               - name
                               x-kubernetes-list-type: map
                             pin:
-                              description: A build to run in place of the release's.
+                              description: A binary to run instead of the one in the
+                                release.
                               properties:
                                 architectures:
-                                  description: The builds for machines of an architecture
-                                    that url is not for.
+                                  description: The binaries for machines whose architecture
+                                    differs from that of url.
                                   items:
                                     description: ArchitectureDownload is a pinned
-                                      build for one architecture.
+                                      binary for one architecture.
                                     properties:
                                       name:
                                         description: The architecture.
@@ -4456,13 +4493,13 @@ spec:
                                         - arm64
                                         type: string
                                       sha256:
-                                        description: The SHA-256 of what is at the
-                                          URL.
+                                        description: The SHA-256 checksum of the file
+                                          at the URL.
                                         pattern: ^[0-9a-fA-F]{64}$
                                         type: string
                                       url:
                                         description: The https:// or http:// URL of
-                                          the program, or of a tar archive that holds
+                                          the binary, or of a tar archive that contains
                                           it.
                                         maxLength: 2048
                                         minLength: 1
@@ -4478,18 +4515,18 @@ spec:
                                   - name
                                   x-kubernetes-list-type: map
                                 sha256:
-                                  description: The SHA-256 of what is at the URL.
+                                  description: The SHA-256 checksum of the file at
+                                    the URL.
                                   pattern: ^[0-9a-fA-F]{64}$
                                   type: string
                                 url:
                                   description: The https:// or http:// URL of the
-                                    program, or of a tar archive that holds it.
+                                    binary, or of a tar archive that contains it.
                                   maxLength: 2048
                                   minLength: 1
                                   type: string
                                 version:
-                                  description: The version of that build, such as
-                                    v2.1.6.
+                                  description: The binary's version, such as v2.1.6.
                                   maxLength: 64
                                   minLength: 1
                                   type: string
@@ -4500,8 +4537,9 @@ spec:
                               type: object
                               x-kubernetes-map-type: atomic
                             removeArgs:
-                              description: Names of flags to leave out that Slipway
-                                would give, or, in a pool, that spec.components gives.
+                              description: Names of flags to omit that Slipway would
+                                otherwise set. In a pool, it can also name flags from
+                                spec.components.
                               items:
                                 maxLength: 253
                                 type: string
@@ -4509,11 +4547,11 @@ spec:
                               type: array
                               x-kubernetes-list-type: set
                             repeatedArgs:
-                              description: Flags that are given several times. They
-                                too replace Slipway's own of the same name.
+                              description: Flags that are passed several times. They
+                                override Slipway's flags of the same name.
                               items:
-                                description: RepeatedArg is a flag that is given once
-                                  for each of several values.
+                                description: RepeatedArg is a flag that is passed
+                                  once for each of several values.
                                 properties:
                                   name:
                                     description: The flag's name, without leading
@@ -4544,14 +4582,15 @@ spec:
                           description: runc.
                           properties:
                             pin:
-                              description: A build to run in place of the release's.
+                              description: A binary to run instead of the one in the
+                                release.
                               properties:
                                 architectures:
-                                  description: The builds for machines of an architecture
-                                    that url is not for.
+                                  description: The binaries for machines whose architecture
+                                    differs from that of url.
                                   items:
                                     description: ArchitectureDownload is a pinned
-                                      build for one architecture.
+                                      binary for one architecture.
                                     properties:
                                       name:
                                         description: The architecture.
@@ -4560,13 +4599,13 @@ spec:
                                         - arm64
                                         type: string
                                       sha256:
-                                        description: The SHA-256 of what is at the
-                                          URL.
+                                        description: The SHA-256 checksum of the file
+                                          at the URL.
                                         pattern: ^[0-9a-fA-F]{64}$
                                         type: string
                                       url:
                                         description: The https:// or http:// URL of
-                                          the program, or of a tar archive that holds
+                                          the binary, or of a tar archive that contains
                                           it.
                                         maxLength: 2048
                                         minLength: 1
@@ -4582,18 +4621,18 @@ spec:
                                   - name
                                   x-kubernetes-list-type: map
                                 sha256:
-                                  description: The SHA-256 of what is at the URL.
+                                  description: The SHA-256 checksum of the file at
+                                    the URL.
                                   pattern: ^[0-9a-fA-F]{64}$
                                   type: string
                                 url:
                                   description: The https:// or http:// URL of the
-                                    program, or of a tar archive that holds it.
+                                    binary, or of a tar archive that contains it.
                                   maxLength: 2048
                                   minLength: 1
                                   type: string
                                 version:
-                                  description: The version of that build, such as
-                                    v2.1.6.
+                                  description: The binary's version, such as v2.1.6.
                                   maxLength: 64
                                   minLength: 1
                                   type: string
@@ -4606,19 +4645,19 @@ spec:
                           type: object
                       type: object
                     drain:
-                      description: How the Node is emptied before its machine goes.
+                      description: How the Node is drained before its machine is deleted.
                       properties:
                         timeout:
-                          description: How long to wait for pods to leave before going
-                            on regardless. If left out there is no limit.
+                          description: How long to wait for pods to be evicted before
+                            continuing anyway. If omitted, there is no limit.
                           pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                           type: string
                       type: object
                     files:
-                      description: Files for these machines. One with the path of
-                        a file in spec.files takes its place.
+                      description: Files for these machines. A file with the same
+                        path as one in spec.files overrides it.
                       items:
-                        description: File is a file that is kept on machines.
+                        description: File is a file that Slipway manages on machines.
                         properties:
                           content:
                             description: The text of the file. With neither this nor
@@ -4627,7 +4666,7 @@ spec:
                             type: string
                           contentFrom:
                             description: Where to read the content from. A change
-                              there is rolled out like a change here.
+                              to the source is rolled out like a change to the spec.
                             properties:
                               configMapKeyRef:
                                 description: 'A key of a ConfigMap in this namespace
@@ -4673,23 +4712,24 @@ spec:
                             - message: give either secretKeyRef or configMapKeyRef
                               rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
                           mode:
-                            description: The permissions in octal, in quotes. If left
-                              out, "0600" for content from a Secret and else "0644".
-                              The owner is root.
+                            description: The permissions, as a quoted octal number.
+                              Defaults to "0600" for content from a Secret, and otherwise
+                              to "0644". The owner is root.
                             pattern: ^0?[0-7]{3}$
                             type: string
                           path:
                             description: The absolute path. Missing directories are
-                              made.
+                              created.
                             maxLength: 1024
                             minLength: 2
                             type: string
                           roles:
-                            description: Only machines with one of these roles get
-                              the file. All do if left out.
+                            description: |-
+                              Only machines with one of these roles get the file. If omitted, all machines do, except that a file from a Secret that only the control
+                              plane or etcd uses goes only to their machines.
                             items:
-                              description: Role is a job that a machine does in its
-                                cluster.
+                              description: Role is a function that a machine has in
+                                its cluster.
                               enum:
                               - etcd
                               - controlplane
@@ -4699,9 +4739,9 @@ spec:
                             type: array
                             x-kubernetes-list-type: set
                           usedBy:
-                            description: Components that restart when the file changes,
-                              beside those whose flags, variables or configuration
-                              name it.
+                            description: Components to restart when the file changes,
+                              in addition to those whose flags, environment variables
+                              or configuration refer to it.
                             items:
                               description: ComponentName is a component's field in
                                 spec.components.
@@ -4729,20 +4769,22 @@ spec:
                       - path
                       x-kubernetes-list-type: map
                     healthCheck:
-                      description: Replaces machines that stay unhealthy.
+                      description: Configures remediation, which replaces machines
+                        that stay unhealthy.
                       properties:
                         enabled:
-                          description: Whether machines are replaced. If left out
-                            they are, unless the driver's hosts are people's own.
+                          description: Whether unhealthy machines are replaced. Defaults
+                            to true, unless the driver's hosts are supplied by the
+                            user.
                           type: boolean
                         joinTimeout:
-                          description: How long a new machine may take to join. 20m
-                            if left out.
+                          description: How long a new machine may take to join. Defaults
+                            to 20m.
                           pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                           type: string
                         maxConcurrent:
-                          description: How many machines are replaced at once. 1 if
-                            left out.
+                          description: How many machines are replaced at once. Defaults
+                            to 1.
                           format: int32
                           minimum: 1
                           type: integer
@@ -4750,46 +4792,48 @@ spec:
                           anyOf:
                           - type: integer
                           - type: string
-                          description: 'With more unhealthy machines than this, none
-                            is replaced: a number, or a percentage rounded up. 40%
-                            if left out.'
+                          description: 'If more machines than this are unhealthy,
+                            none is replaced: a number, or a percentage rounded up.
+                            Defaults to 40%.'
                           x-kubernetes-int-or-string: true
                         notReadyTimeout:
-                          description: How long a node may be not Ready. 5m if left
-                            out.
+                          description: How long a node may be not Ready before it
+                            is replaced. Defaults to 5m.
                           pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                           type: string
                       type: object
                     labels:
                       additionalProperties:
                         type: string
-                      description: Labels kept on the Node. Labels of other owners
-                        are left alone.
+                      description: Labels to keep on the Node. Labels that others
+                        have set are not changed.
                       maxProperties: 128
                       type: object
                     machine:
-                      description: How the machines are made. A change replaces them.
+                      description: The machine driver and its configuration. Changing
+                        it replaces the machines.
                       properties:
                         bootstrap:
-                          description: Files and commands that the machine gets once,
-                            before it joins.
+                          description: Files and commands that are applied once, before
+                            the machine joins.
                           properties:
                             secret:
                               description: |-
-                                A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
-                                format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                                A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and format (cloud-config or ignition). Changing the name
+                                replaces the machines. Changing the content affects only new machines.
                               maxLength: 253
                               minLength: 1
                               type: string
                             timeout:
-                              description: How long one try may take. 3m if left out.
+                              description: The timeout of one attempt. Defaults to
+                                3m.
                               pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                               type: string
                           required:
                           - secret
                           type: object
                         config:
-                          description: The driver's own settings, checked against
+                          description: The driver's own settings, validated against
                             its schema.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -4800,7 +4844,7 @@ spec:
                           type: string
                         driver:
                           description: 'The driver''s name: sandbox, docker, ssh,
-                            join, simulated or that of a Driver.'
+                            join, simulated or the name of a Driver.'
                           maxLength: 63
                           minLength: 1
                           type: string
@@ -4813,12 +4857,12 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     paused:
-                      description: Holds the pool's rollouts. It still scales.
+                      description: Pauses the pool's rollouts. It can still be scaled.
                       type: boolean
                     replicas:
                       default: 1
-                      description: How many machines the pool has. With autoscale,
-                        how many it starts with.
+                      description: The number of machines in the pool. With autoscale,
+                        the initial number.
                       format: int32
                       maximum: 5000
                       minimum: 0
@@ -4828,8 +4872,8 @@ spec:
                       properties:
                         deletePolicy:
                           description: |-
-                            Which machines go when the pool shrinks, after those that are annotated
-                            slipway.dev/delete-machine and those that are unhealthy. Newest if left out.
+                            Which machines are deleted when the pool is scaled down, after those that are annotated slipway.dev/delete-machine and those that are
+                            unhealthy. Defaults to Newest.
                           enum:
                           - Newest
                           - Oldest
@@ -4840,14 +4884,14 @@ spec:
                           - type: integer
                           - type: string
                           description: 'How many machines may exist beyond replicas:
-                            a number, or a percentage rounded up. 1 if left out.'
+                            a number, or a percentage rounded up. Defaults to 1.'
                           x-kubernetes-int-or-string: true
                         maxUnavailable:
                           anyOf:
                           - type: integer
                           - type: string
                           description: 'How many of replicas may be unavailable: a
-                            number, or a percentage rounded down. 0 if left out.'
+                            number, or a percentage rounded down. Defaults to 0.'
                           x-kubernetes-int-or-string: true
                         minReadySeconds:
                           description: How long a node must be Ready before it counts
@@ -4857,28 +4901,29 @@ spec:
                           type: integer
                         progressDeadlineSeconds:
                           description: How long a rollout may make no progress before
-                            it is reported as stuck. 1800 if left out.
+                            it is reported as stuck. Defaults to 1800.
                           format: int32
                           minimum: 1
                           type: integer
                         type:
                           description: RollingUpdate, the default, replaces outdated
-                            machines by itself; OnDelete only when you delete them.
+                            machines automatically. OnDelete replaces them only when
+                            you delete them.
                           enum:
                           - RollingUpdate
                           - OnDelete
                           type: string
                         upgrade:
                           description: How machines get a new Kubernetes version.
-                            InPlace if left out.
+                            Defaults to InPlace.
                           enum:
                           - InPlace
                           - Replace
                           type: string
                       type: object
                     taints:
-                      description: Taints kept on the Node. Taints of other owners
-                        are left alone.
+                      description: Taints to keep on the Node. Taints that others
+                        have set are not changed.
                       items:
                         description: Taint keeps pods that do not tolerate it off
                           a Node.
@@ -4917,8 +4962,8 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               proxy:
-                description: The proxy for image pulls, single sign-on, S3, charts,
-                  pinned programs and the tunnels of hosts that dial out.
+                description: The HTTP proxy for image pulls, single sign-on, S3, charts,
+                  pinned binaries and the tunnels of hosts that dial out.
                 properties:
                   credentialSecret:
                     description: A Secret of type slipway.dev/proxy in this namespace,
@@ -4927,8 +4972,8 @@ spec:
                     type: string
                   noProxy:
                     description: |-
-                      Domains, addresses and ranges to reach directly, beside the node, pod and
-                      Service networks, the cluster's domain and its endpoint.
+                      Domains, addresses and CIDR ranges to reach directly, in addition to the node, pod and Service networks, the cluster's domain and its
+                      endpoint.
                     items:
                       maxLength: 259
                       type: string
@@ -4951,8 +4996,8 @@ spec:
                   description: Registry says how nodes pull from one image registry.
                   properties:
                     caCert:
-                      description: PEM certificates of the authorities to trust for
-                        this registry and its mirrors.
+                      description: PEM certificates of the CAs to trust for this registry
+                        and its mirrors.
                       maxLength: 65536
                       type: string
                     credentialSecret:
@@ -4962,8 +5007,8 @@ spec:
                       type: string
                     host:
                       description: |-
-                        The registry as image names have it, such as registry.example.com:5000. A
-                        path may follow; it is put before the names of system images.
+                        The registry as it appears in image names, such as registry.example.com:5000. A path may follow, which is prepended to the names of
+                        system images.
                       maxLength: 253
                       minLength: 1
                       type: string
@@ -4976,7 +5021,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     plainHTTP:
-                      description: Speaks HTTP without TLS to the registry.
+                      description: Connects to the registry over HTTP, without TLS.
                       type: boolean
                   required:
                   - host
@@ -4987,7 +5032,7 @@ spec:
                 - host
                 x-kubernetes-list-type: map
               snapshots:
-                description: When etcd is saved, and where to.
+                description: The schedule and storage of etcd snapshots.
                 properties:
                   disabled:
                     description: |-
@@ -4996,19 +5041,20 @@ spec:
                     type: boolean
                   keySecret:
                     description: |-
-                      A Secret of type slipway.dev/snapshot-key in this namespace, whose value key encrypts
-                      the snapshots. If left out, <cluster>-snapshot-key is made. Keep a copy elsewhere.
+                      A Secret of type slipway.dev/snapshot-key in this namespace. Its entry "key" encrypts the snapshots. If omitted, <cluster>-snapshot-key
+                      is created. Keep a copy elsewhere.
                     maxLength: 253
                     type: string
                   retention:
                     description: How many of each machine's scheduled snapshots are
-                      kept. 5 if left out.
+                      kept. Defaults to 5.
                     format: int32
                     maximum: 1000
                     minimum: 1
                     type: integer
                   s3:
-                    description: Where an encrypted copy of each snapshot goes.
+                    description: The S3 bucket that receives an encrypted copy of
+                      each snapshot.
                     properties:
                       bucket:
                         description: The bucket, which must exist.
@@ -5016,8 +5062,8 @@ spec:
                         minLength: 3
                         type: string
                       caCert:
-                        description: PEM certificates of the authorities to trust
-                          for the server.
+                        description: PEM certificates of the CAs to trust for the
+                          server.
                         maxLength: 65536
                         type: string
                       credentialSecret:
@@ -5027,21 +5073,21 @@ spec:
                         minLength: 1
                         type: string
                       endpoint:
-                        description: The server as host or host:port. s3.amazonaws.com
-                          if left out.
+                        description: The server as host or host:port. Defaults to
+                          s3.amazonaws.com.
                         maxLength: 259
                         type: string
                       folder:
-                        description: What the objects' names start with. The cluster's
+                        description: The prefix of the object names. The cluster's
                           name and ID follow it.
                         maxLength: 512
                         type: string
                       plainHTTP:
-                        description: Speaks HTTP without TLS to the server.
+                        description: Connects to the server over HTTP, without TLS.
                         type: boolean
                       region:
-                        description: The bucket's region. It is looked up if left
-                          out.
+                        description: The bucket's region. If omitted, it is looked
+                          up.
                         maxLength: 63
                         type: string
                     required:
@@ -5050,19 +5096,20 @@ spec:
                     type: object
                   schedule:
                     description: A cron schedule in UTC, such as "0 */6 * * *", or
-                      an interval. "@every 12h" if left out.
+                      an interval. Defaults to "@every 12h".
                     maxLength: 128
                     type: string
                 type: object
               trustedCAs:
-                description: PEM certificates of authorities to trust for those, beside
-                  the system's. They admit nobody to the cluster.
+                description: |-
+                  PEM certificates of CAs to trust, in addition to the system's, for image pulls, single sign-on, S3, charts, pinned binaries and tunnels.
+                  They grant no access to the cluster.
                 maxLength: 262144
                 type: string
               version:
                 description: |-
-                  The Kubernetes version, such as v1.34.3. Empty means the version that is
-                  applied, else the kubernetes-version setting.
+                  The Kubernetes version, such as v1.34.3. If empty, an existing cluster keeps its applied version and a new one uses the
+                  kubernetes-version setting.
                 maxLength: 64
                 type: string
             type: object
@@ -5072,24 +5119,24 @@ spec:
           status:
             default:
               observedGeneration: 0
-            description: The cluster as it was last seen.
+            description: The most recently observed state of the cluster.
             properties:
               apiEndpoint:
                 description: The URL of the API server.
                 type: string
               appliedGuards:
-                description: The guards of the applied spec, while removing them from
-                  the spec is not enough to lift them.
+                description: The guards of the applied spec. They remain in effect
+                  until their removal from the spec has been applied.
                 properties:
                   approval:
-                    description: With Manual, a disruptive change waits until its
-                      plan is approved.
+                    description: If Manual, a disruptive change waits until its plan
+                      is approved.
                     enum:
                     - Automatic
                     - Manual
                     type: string
                   deletionPolicy:
-                    description: With Orphan, deleting the Cluster leaves the cluster
+                    description: If Orphan, deleting the Cluster leaves the cluster
                       running.
                     enum:
                     - Delete
@@ -5106,17 +5153,19 @@ spec:
                 properties:
                   timeZone:
                     description: The time zone of the windows, such as Europe/Berlin.
-                      UTC if left out.
+                      Defaults to UTC.
                     maxLength: 64
                     type: string
                   windows:
-                    description: The times at which a node may be taken up.
+                    description: The windows in which disruptive work may start on
+                      a node.
                     items:
-                      description: Window is a time that comes every week.
+                      description: Window is a maintenance window that recurs every
+                        week.
                       properties:
                         days:
-                          description: The days on which it starts. Every day if left
-                            out.
+                          description: The days on which it starts. Defaults to every
+                            day.
                           items:
                             enum:
                             - Mon
@@ -5149,25 +5198,25 @@ spec:
                 - windows
                 type: object
               appliedSpecHash:
-                description: Identifies the configuration that was last applied in
-                  full.
+                description: Identifies the last configuration that was fully applied.
                 type: string
               authoritiesExpire:
-                description: When the certificate authorities end.
+                description: When the certificate authorities expire.
                 format: date-time
                 type: string
               caCert:
-                description: The PEM certificate of the authority that signs the API
-                  server's.
+                description: The PEM certificate of the CA that signs the API server's
+                  certificate.
                 type: string
               certificatesExpire:
-                description: When the first of the nodes' certificates, or the kubeconfig,
-                  ends.
+                description: The earliest expiration time of the nodes' certificates
+                  and the kubeconfig.
                 format: date-time
                 type: string
               conditions:
                 description: Pending, Provisioned, Updated, Waiting, NeedsAttention
-                  and Ready, and while they hold, Reconciling and Stalled.
+                  and Ready. Reconciling and Stalled are present only while they are
+                  True.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -5227,34 +5276,35 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               driver:
-                description: The engine driver that made the cluster.
+                description: The engine driver that created the cluster.
                 type: string
               failure:
-                description: The configuration that failed, until one succeeds.
+                description: The configuration that failed to apply. It is cleared
+                  when one succeeds.
                 properties:
                   attempts:
-                    description: How often this configuration has failed in a row.
+                    description: How many times in a row this configuration has failed.
                     format: int32
                     type: integer
                   message:
-                    description: The driver's error, less any secret.
+                    description: The driver's error, with secrets redacted.
                     type: string
                   nextRetry:
-                    description: When it is tried again. Absent if only an edit can
-                      help.
+                    description: When it will be retried. Absent if only an edit can
+                      fix the failure.
                     format: date-time
                     type: string
                   process:
-                    description: The program that is to blame, if one is.
+                    description: The process that caused the failure, if any.
                     properties:
                       log:
-                        description: The last lines of its log, less any secret.
+                        description: The last lines of its log, with secrets redacted.
                         type: string
                       machine:
                         description: The Machine's name.
                         type: string
                       name:
-                        description: The program's name.
+                        description: The process's name.
                         type: string
                     required:
                     - machine
@@ -5284,50 +5334,51 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               lastSnapshot:
-                description: When the newest snapshot of etcd was taken.
+                description: When the latest etcd snapshot was taken.
                 format: date-time
                 type: string
               members:
-                description: The etcd and control-plane machines, and the workers
+                description: The etcd and control plane machines, and any workers
                   that are waiting or failing.
                 items:
                   description: MemberStatus is the engine's view of one Machine.
                   properties:
                     etcd:
-                      description: 'The machine''s place in etcd: Learner, Voter or
-                        Leader. Empty if it has none, or if etcd cannot be asked.'
+                      description: 'The machine''s role in etcd: Learner, Voter or
+                        Leader. Empty if it is not a member, or if etcd cannot be
+                        reached.'
                       type: string
                     failedSince:
-                      description: Since when etcd or a control-plane component has
-                        been down on this machine while it works on another. Remediation
-                        counts from it.
+                      description: |-
+                        Since when etcd or a control plane component has been down on this machine while it works on another. The remediation timeout starts at
+                        this time.
                       format: date-time
                       type: string
                     healthy:
-                      description: Whether everything that the machine's roles call
-                        for works.
+                      description: Whether all the components of the machine's roles
+                        are healthy.
                       type: boolean
                     joined:
                       description: Whether the machine runs the applied configuration.
                       type: boolean
                     maintenance:
-                      description: Whether a person has taken it out of service for
-                        maintenance.
+                      description: Whether a user has taken the machine out of service
+                        for maintenance.
                       type: boolean
                     message:
-                      description: What the machine waits for, or why it fails.
+                      description: What the machine is waiting for, or why it is failing.
                       type: string
                     name:
                       description: The Machine's name.
                       type: string
                     nextRetry:
-                      description: When a machine that failed is tried again.
+                      description: When a machine that failed will be retried.
                       format: date-time
                       type: string
                     restarting:
-                      description: Whether it is being drained or restarted, or is
-                        under maintenance, during which it is not replaced for its
-                        health.
+                      description: Whether the machine is being drained or restarted,
+                        or is under maintenance. It is not remediated during that
+                        time.
                       type: boolean
                   required:
                   - healthy
@@ -5349,7 +5400,7 @@ spec:
                     format: int32
                     type: integer
                   summary:
-                    description: Both, as ready/total.
+                    description: Both counts, as ready/total.
                     type: string
                   total:
                     description: All nodes.
@@ -5362,11 +5413,11 @@ spec:
                 type: object
               observedGeneration:
                 description: The generation of the spec that this status describes,
-                  or 0 until the server has seen one.
+                  or 0 until the server has observed one.
                 format: int64
                 type: integer
               operation:
-                description: The operation that has the cluster to itself.
+                description: The operation that is running. It excludes other operations.
                 enum:
                 - Restore
                 - Rotate
@@ -5379,12 +5430,12 @@ spec:
                   Failed, Paused and Deleting.
                 type: string
               plan:
-                description: The change that is held for its approval or for a maintenance
+                description: The change that is waiting for approval or for a maintenance
                   window.
                 properties:
                   actions:
-                    description: The actions, in order. A status has at most a hundred,
-                      the last of which may sum up the rest.
+                    description: The actions, in order. A status lists at most 100,
+                      and the last may summarize the rest.
                     items:
                       description: Action is one step of a Plan.
                       properties:
@@ -5402,10 +5453,10 @@ spec:
                           type: array
                           x-kubernetes-list-type: atomic
                         reason:
-                          description: Why it is done.
+                          description: Why the action is needed.
                           type: string
                         target:
-                          description: What it is done to, as kind/name.
+                          description: The object of the action, as kind/name.
                           type: string
                         verb:
                           description: One of Create, Update, Check, Snapshot, Drain,
@@ -5419,20 +5470,20 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   hash:
-                    description: Identifies the change. The annotation slipway.dev/approved-plan
-                      approves it by this.
+                    description: Identifies the change. To approve it, set the annotation
+                      slipway.dev/approved-plan to this value.
                     type: string
                   held:
-                    description: What it is held for, if it is.
+                    description: What the change is waiting for, if it is on hold.
                     type: string
                 required:
                 - hash
                 type: object
               version:
-                description: The Kubernetes version that runs.
+                description: The Kubernetes version that is running.
                 type: string
               versionHold:
-                description: Set while the cluster stays on the version of a restored
+                description: Set while the cluster is held at the version of a restored
                   snapshot, although spec.version names another.
                 properties:
                   id:
@@ -5456,11 +5507,11 @@ spec:
                 - version
                 type: object
               waits:
-                description: What the cluster waits for, and what is wrong with it.
-                  The root cause is first.
+                description: What the cluster is waiting for, and what is wrong with
+                  it. The root cause is listed first.
                 items:
-                  description: Wait is something that a cluster waits for, or that
-                    is wrong with it.
+                  description: Wait is something that a cluster is waiting for, or
+                    that is wrong with it.
                   properties:
                     command:
                       description: The command that carries out the remedy, if there
@@ -5473,10 +5524,10 @@ spec:
                       description: The cause.
                       type: string
                     needsAttention:
-                      description: Whether a person must act.
+                      description: Whether a user must act.
                       type: boolean
                     nextRetry:
-                      description: When what has failed is tried again.
+                      description: When the failed step will be retried.
                       format: date-time
                       type: string
                     reason:
@@ -5486,7 +5537,8 @@ spec:
                       description: What to do, or what Slipway is doing about it.
                       type: string
                     since:
-                      description: When it began, or else when Slipway first saw it.
+                      description: When the wait began or, if that is unknown, when
+                        Slipway first observed it.
                       format: date-time
                       type: string
                   required:

@@ -43,7 +43,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: ControlPlane keeps a cluster's control-plane or etcd Machines,
+        description: ControlPlane manages a cluster's control plane or etcd Machines,
           and replaces them one at a time.
         properties:
           apiVersion:
@@ -64,7 +64,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: The control plane as it should be.
+            description: The desired state of the control plane.
             properties:
               clusterName:
                 description: The Cluster, in this namespace, that the machines join.
@@ -75,20 +75,21 @@ spec:
                 - message: cannot move to another cluster
                   rule: self == oldSelf
               healthCheck:
-                description: Replaces machines that stay unhealthy.
+                description: Configures remediation, which replaces machines that
+                  stay unhealthy.
                 properties:
                   enabled:
-                    description: Whether machines are replaced. If left out they are,
-                      unless the driver's hosts are people's own.
+                    description: Whether unhealthy machines are replaced. Defaults
+                      to true, unless the driver's hosts are supplied by the user.
                     type: boolean
                   joinTimeout:
-                    description: How long a new machine may take to join. 20m if left
-                      out.
+                    description: How long a new machine may take to join. Defaults
+                      to 20m.
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
                   maxConcurrent:
-                    description: How many machines are replaced at once. 1 if left
-                      out.
+                    description: How many machines are replaced at once. Defaults
+                      to 1.
                     format: int32
                     minimum: 1
                     type: integer
@@ -96,30 +97,31 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: 'With more unhealthy machines than this, none is
-                      replaced: a number, or a percentage rounded up. 40% if left
-                      out.'
+                    description: 'If more machines than this are unhealthy, none is
+                      replaced: a number, or a percentage rounded up. Defaults to
+                      40%.'
                     x-kubernetes-int-or-string: true
                   notReadyTimeout:
-                    description: How long a node may be not Ready. 5m if left out.
+                    description: How long a node may be not Ready before it is replaced.
+                      Defaults to 5m.
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
                 type: object
               replicas:
                 default: 1
-                description: 'How many machines there are: an odd number, so that
-                  etcd has a clear majority.'
+                description: The number of machines. It must be odd, so that etcd
+                  has a clear majority.
                 format: int32
                 maximum: 9
                 minimum: 1
                 type: integer
                 x-kubernetes-validations:
-                - message: 'must be odd: an even number of members survives no more
-                    failures than one fewer'
+                - message: 'must be odd: an even number of etcd members tolerates
+                    no more failures than the odd number below it'
                   rule: self % 2 == 1
               template:
-                description: The Machines to make. Their roles must include etcd or
-                  controlplane.
+                description: The template for the Machines. Its roles must include
+                  etcd or controlplane.
                 properties:
                   metadata:
                     description: Labels and annotations for the Machines.
@@ -139,18 +141,18 @@ spec:
                     description: The Machines' spec.
                     properties:
                       bootstrap:
-                        description: Files and commands that the machine gets once,
-                          before it joins.
+                        description: Files and commands that are applied once, before
+                          the machine joins.
                         properties:
                           secret:
                             description: |-
-                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
-                              format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and format (cloud-config or ignition). Changing the name
+                              replaces the machines. Changing the content affects only new machines.
                             maxLength: 253
                             minLength: 1
                             type: string
                           timeout:
-                            description: How long one try may take. 3m if left out.
+                            description: The timeout of one attempt. Defaults to 3m.
                             pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                             type: string
                         required:
@@ -158,12 +160,12 @@ spec:
                         type: object
                       clusterName:
                         description: The Cluster, in this namespace, that the machine
-                          joins. A template may leave it out.
+                          joins. A template can omit it.
                         maxLength: 32
                         type: string
                       config:
-                        description: The driver's own settings, checked against its
-                          schema.
+                        description: The driver's own settings, validated against
+                          its schema.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       credentialSecret:
@@ -172,44 +174,48 @@ spec:
                         maxLength: 253
                         type: string
                       drain:
-                        description: How the Node is emptied before its machine goes.
+                        description: How the Node is drained before its machine is
+                          deleted.
                         properties:
                           timeout:
-                            description: How long to wait for pods to leave before
-                              going on regardless. If left out there is no limit.
+                            description: How long to wait for pods to be evicted before
+                              continuing anyway. If omitted, there is no limit.
                             pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                             type: string
                         type: object
                       driver:
                         description: 'The driver''s name: sandbox, docker, ssh, join,
-                          simulated or that of a Driver.'
+                          simulated or the name of a Driver.'
                         maxLength: 63
                         minLength: 1
                         type: string
                       labels:
                         additionalProperties:
                           type: string
-                        description: Labels kept on the Node. Labels of other owners
-                          are left alone.
+                        description: Labels to keep on the Node. Labels that others
+                          have set are not changed.
                         maxProperties: 128
                         type: object
                       lifecycleHooks:
-                        description: Holds on the machine's deletion. Each lasts until
-                          its owner removes it.
+                        description: Hooks that block the machine's deletion. Each
+                          blocks it until its owner removes the hook.
                         properties:
                           preDrain:
-                            description: Holds before the Node is drained.
+                            description: Hooks that block the deletion before the
+                              Node is drained.
                             items:
-                              description: LifecycleHook is one hold on a Machine's
-                                deletion.
+                              description: LifecycleHook blocks a Machine's deletion
+                                until it is removed.
                               properties:
                                 name:
-                                  description: What the hold is for.
+                                  description: The hook's name, which says what it
+                                    is for.
                                   maxLength: 256
                                   minLength: 1
                                   type: string
                                 owner:
-                                  description: Who removes it.
+                                  description: Who is responsible for removing the
+                                    hook.
                                   maxLength: 512
                                   minLength: 1
                                   type: string
@@ -223,19 +229,21 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           preTerminate:
-                            description: Holds after the drain, before the instance
-                              is deleted.
+                            description: Hooks that block the deletion after the drain,
+                              before the instance is deleted.
                             items:
-                              description: LifecycleHook is one hold on a Machine's
-                                deletion.
+                              description: LifecycleHook blocks a Machine's deletion
+                                until it is removed.
                               properties:
                                 name:
-                                  description: What the hold is for.
+                                  description: The hook's name, which says what it
+                                    is for.
                                   maxLength: 256
                                   minLength: 1
                                   type: string
                                 owner:
-                                  description: Who removes it.
+                                  description: Who is responsible for removing the
+                                    hook.
                                   maxLength: 512
                                   minLength: 1
                                   type: string
@@ -250,16 +258,17 @@ spec:
                             x-kubernetes-list-type: map
                         type: object
                       providerID:
-                        description: The driver's name for the instance. Slipway sets
-                          it.
+                        description: The driver's identifier for the instance. Slipway
+                          sets it.
                         maxLength: 512
                         type: string
                       roles:
                         default:
                         - worker
-                        description: What the machine runs.
+                        description: The machine's roles, which decide what it runs.
                         items:
-                          description: Role is a job that a machine does in its cluster.
+                          description: Role is a function that a machine has in its
+                            cluster.
                           enum:
                           - etcd
                           - controlplane
@@ -270,8 +279,8 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       taints:
-                        description: Taints kept on the Node. Taints of other owners
-                          are left alone.
+                        description: Taints to keep on the Node. Taints that others
+                          have set are not changed.
                         items:
                           description: Taint keeps pods that do not tolerate it off
                             a Node.
@@ -301,8 +310,8 @@ spec:
                         type: array
                         x-kubernetes-list-type: atomic
                       zone:
-                        description: The zone to make the instance in, if the driver
-                          has zones and config names none.
+                        description: The zone to create the instance in, if the driver
+                          supports zones and config does not name one.
                         maxLength: 63
                         type: string
                     required:
@@ -321,10 +330,11 @@ spec:
           status:
             default:
               observedGeneration: 0
-            description: The control plane as it was last seen.
+            description: The most recently observed state of the control plane.
             properties:
               conditions:
-                description: Ready, which says what the control plane waits for.
+                description: The Ready condition, whose message says what the control
+                  plane is waiting for.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -384,8 +394,8 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               heldMachines:
-                description: The machines that would be deleted or replaced now, but
-                  for the PersistentVolumes on their nodes.
+                description: The machines that are due to be deleted or replaced,
+                  but are kept because their nodes hold PersistentVolumes.
                 items:
                   type: string
                 type: array
@@ -396,40 +406,41 @@ spec:
                   description: MemberStatus is the engine's view of one Machine.
                   properties:
                     etcd:
-                      description: 'The machine''s place in etcd: Learner, Voter or
-                        Leader. Empty if it has none, or if etcd cannot be asked.'
+                      description: 'The machine''s role in etcd: Learner, Voter or
+                        Leader. Empty if it is not a member, or if etcd cannot be
+                        reached.'
                       type: string
                     failedSince:
-                      description: Since when etcd or a control-plane component has
-                        been down on this machine while it works on another. Remediation
-                        counts from it.
+                      description: |-
+                        Since when etcd or a control plane component has been down on this machine while it works on another. The remediation timeout starts at
+                        this time.
                       format: date-time
                       type: string
                     healthy:
-                      description: Whether everything that the machine's roles call
-                        for works.
+                      description: Whether all the components of the machine's roles
+                        are healthy.
                       type: boolean
                     joined:
                       description: Whether the machine runs the applied configuration.
                       type: boolean
                     maintenance:
-                      description: Whether a person has taken it out of service for
-                        maintenance.
+                      description: Whether a user has taken the machine out of service
+                        for maintenance.
                       type: boolean
                     message:
-                      description: What the machine waits for, or why it fails.
+                      description: What the machine is waiting for, or why it is failing.
                       type: string
                     name:
                       description: The Machine's name.
                       type: string
                     nextRetry:
-                      description: When a machine that failed is tried again.
+                      description: When a machine that failed will be retried.
                       format: date-time
                       type: string
                     restarting:
-                      description: Whether it is being drained or restarted, or is
-                        under maintenance, during which it is not replaced for its
-                        health.
+                      description: Whether the machine is being drained or restarted,
+                        or is under maintenance. It is not remediated during that
+                        time.
                       type: boolean
                   required:
                   - healthy
@@ -456,7 +467,7 @@ spec:
                 description: Selects the control plane's Machines, for the scale subresource.
                 type: string
               updatedReplicas:
-                description: Machines made from the present template.
+                description: Machines created from the current template.
                 format: int32
                 type: integer
               version:

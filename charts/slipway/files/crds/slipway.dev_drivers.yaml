@@ -36,8 +36,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          Driver adds a plugin to the server, under the name that specs then call it by. The plugin runs with
-          the server's own rights, so only admins may edit Drivers. The server makes one for each built-in driver.
+          Driver registers a plugin with the server. Specs refer to the plugin by the Driver's name. The plugin runs with the server's privileges,
+          so only administrators may edit Drivers. The server creates a Driver for each built-in driver.
         properties:
           apiVersion:
             description: |-
@@ -61,37 +61,37 @@ spec:
             properties:
               active:
                 default: true
-                description: With false the plugin is stopped, and its clusters wait.
+                description: If false, the plugin is stopped and its clusters wait.
                 type: boolean
               builtin:
-                description: Marks the Driver that the server has made for one of
-                  its own drivers.
+                description: Marks a Driver that the server created for one of its
+                  built-in drivers.
                 type: boolean
               endpoint:
-                description: The URL of the provider's API, in place of its usual
-                  one.
+                description: Overrides the URL of the provider's API.
                 maxLength: 2048
                 pattern: ^https?://[^/@]+(/.*)?$
                 type: string
               limits:
-                description: Bounds the calls to the plugin.
+                description: Limits the calls to the plugin.
                 properties:
                   callsPerSecond:
-                    description: Calls per second with one credential. 10 if left
-                      out; twice as many may come in a burst.
+                    description: Calls per second for each credential. Defaults to
+                      10. A burst may be twice as large.
                     format: int32
                     maximum: 10000
                     minimum: 1
                     type: integer
                   concurrency:
-                    description: Calls at once, of which one credential gets half.
-                      8 if left out.
+                    description: The maximum number of concurrent calls. One credential
+                      can use half of them. Defaults to 8.
                     format: int32
                     maximum: 16
                     minimum: 1
                     type: integer
                   timeoutSeconds:
-                    description: How long one call may take. 60 if left out.
+                    description: The timeout of one call, in seconds. Defaults to
+                      60.
                     format: int32
                     maximum: 100
                     minimum: 1
@@ -106,16 +106,16 @@ spec:
                 - kontainer-engine
                 type: string
                 x-kubernetes-validations:
-                - message: the protocol cannot change, since the clusters' state is
-                    in its form; add another Driver
+                - message: the protocol cannot change, because the state of existing
+                    clusters is stored in its format; add another Driver
                   rule: self == oldSelf
               serverIdentity:
                 description: Lets clusters that name no credential use the server's
                   own identity at the provider.
                 properties:
                   namespaces:
-                    description: The namespaces whose clusters may; "*" stands for
-                      all.
+                    description: The namespaces whose clusters may use the identity.
+                      "*" means all namespaces.
                     items:
                       maxLength: 63
                       type: string
@@ -124,9 +124,9 @@ spec:
                     type: array
                     x-kubernetes-list-type: set
                   variables:
-                    description: The server's environment variables that make up the
-                      identity, such as AWS_ROLE_ARN. They are sent with those clusters'
-                      calls alone.
+                    description: |-
+                      The server's environment variables that make up the identity, such as AWS_ROLE_ARN. They are sent only with the calls for those
+                      clusters.
                     items:
                       maxLength: 128
                       type: string
@@ -137,12 +137,12 @@ spec:
                 - namespaces
                 type: object
               sha256:
-                description: The SHA-256 of the program. Nothing runs that does not
-                  have it.
+                description: The SHA-256 checksum of the binary. A binary that does
+                  not match is never run.
                 pattern: ^[0-9a-f]{64}$
                 type: string
               url:
-                description: 'Where the server gets the program: https://host/path,
+                description: 'Where the server downloads the binary from: https://host/path,
                   file:///path on the server, or oci://registry/repository.'
                 maxLength: 2048
                 pattern: ^(https://[^/@]+/|file:///|oci://[^/@]+/).+$
@@ -151,17 +151,18 @@ spec:
             x-kubernetes-validations:
             - message: a plugin needs url and sha256
               rule: (has(self.builtin) && self.builtin) || (has(self.url) && has(self.sha256))
-            - message: a built-in driver takes no url, and is not switched off here
+            - message: a built-in driver takes no url, and cannot be disabled through
+                its Driver
               rule: '!has(self.builtin) || !self.builtin || (!has(self.url) && (!has(self.active)
                 || self.active))'
           status:
             default:
               observedGeneration: 0
-            description: The driver as it describes itself.
+            description: The driver's description of itself.
             properties:
               conditions:
-                description: Ready is True while the driver takes calls, and Updated
-                  while the program in use is that of the spec.
+                description: Ready is True while the driver accepts calls. Updated
+                  is True while the binary in use matches the spec.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -234,12 +235,12 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   adopts:
-                    description: Whether an engine only watches a cluster that was
-                      made elsewhere.
+                    description: Whether an engine only monitors a cluster that was
+                      created elsewhere.
                     type: boolean
                   capabilities:
-                    description: The optional interfaces that it has, such as Planner
-                      or Zoner.
+                    description: The optional interfaces that the driver implements,
+                      such as Planner or Zoner.
                     items:
                       type: string
                     type: array
@@ -253,24 +254,24 @@ spec:
                     description: The type of that Secret, if it is not slipway.dev/credential.
                     type: string
                   machines:
-                    description: 'Whether an engine builds on Machines: required,
-                      optional, or empty for no.'
+                    description: 'Whether an engine uses Machines: required, optional,
+                      or empty if it does not.'
                     type: string
                   needsCredential:
                     description: Whether a spec must name a credentialSecret.
                     type: boolean
                   ownHosts:
-                    description: Whether a machine driver's hosts are people's own,
-                      and so are never replaced unasked.
+                    description: Whether a machine driver's hosts are supplied by
+                      the user, and so are not remediated by default.
                     type: boolean
                   poolSchema:
                     description: The JSON Schema of a pool's machine.config, for an
-                      engine that runs spec.pools itself.
+                      engine that manages spec.pools itself.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   versionInConfig:
                     description: Whether an engine takes the Kubernetes version from
-                      its own config, and none from spec.version.
+                      its own config instead of spec.version.
                     type: boolean
                 type: object
               machine:
@@ -284,12 +285,12 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   adopts:
-                    description: Whether an engine only watches a cluster that was
-                      made elsewhere.
+                    description: Whether an engine only monitors a cluster that was
+                      created elsewhere.
                     type: boolean
                   capabilities:
-                    description: The optional interfaces that it has, such as Planner
-                      or Zoner.
+                    description: The optional interfaces that the driver implements,
+                      such as Planner or Zoner.
                     items:
                       type: string
                     type: array
@@ -303,24 +304,24 @@ spec:
                     description: The type of that Secret, if it is not slipway.dev/credential.
                     type: string
                   machines:
-                    description: 'Whether an engine builds on Machines: required,
-                      optional, or empty for no.'
+                    description: 'Whether an engine uses Machines: required, optional,
+                      or empty if it does not.'
                     type: string
                   needsCredential:
                     description: Whether a spec must name a credentialSecret.
                     type: boolean
                   ownHosts:
-                    description: Whether a machine driver's hosts are people's own,
-                      and so are never replaced unasked.
+                    description: Whether a machine driver's hosts are supplied by
+                      the user, and so are not remediated by default.
                     type: boolean
                   poolSchema:
                     description: The JSON Schema of a pool's machine.config, for an
-                      engine that runs spec.pools itself.
+                      engine that manages spec.pools itself.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   versionInConfig:
                     description: Whether an engine takes the Kubernetes version from
-                      its own config, and none from spec.version.
+                      its own config instead of spec.version.
                     type: boolean
                 type: object
               observedGeneration:
@@ -328,15 +329,15 @@ spec:
                 format: int64
                 type: integer
               restarts:
-                description: How often this server has started the plugin again.
+                description: How many times this server has restarted the plugin.
                 format: int32
                 type: integer
               sha256:
-                description: The SHA-256 of the program in use. It is not that of
-                  the spec while a new one does not start.
+                description: The SHA-256 checksum of the binary in use. It differs
+                  from spec.sha256 while a new binary fails to start.
                 type: string
               url:
-                description: Where the program in use came from.
+                description: Where the binary in use came from.
                 type: string
               version:
                 description: The driver's own version.

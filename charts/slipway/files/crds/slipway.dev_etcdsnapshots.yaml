@@ -47,8 +47,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          EtcdSnapshot is one copy of a cluster's etcd. Create one to have a snapshot taken; Slipway lists
-          all others itself. Deleting it leaves the data; the annotation slipway.dev/delete-snapshot deletes that.
+          EtcdSnapshot is a snapshot of a cluster's etcd. Create one to take a snapshot on demand. Slipway creates one for every other snapshot.
+          Deleting an EtcdSnapshot keeps the data; the annotation slipway.dev/delete-snapshot deletes it.
         properties:
           apiVersion:
             description: |-
@@ -68,7 +68,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: Whose snapshot it is.
+            description: The cluster that the snapshot belongs to.
             properties:
               clusterName:
                 description: The Cluster, in this namespace.
@@ -89,7 +89,7 @@ spec:
             - message: cannot change
               rule: self == oldSelf
           status:
-            description: The snapshot as it was last seen.
+            description: The most recently observed state of the snapshot.
             properties:
               copies:
                 description: How many Machines have a copy.
@@ -99,7 +99,8 @@ spec:
                 description: A Machine that has a copy, if one does.
                 type: string
               message:
-                description: What it waits for, or why the last try failed.
+                description: What the snapshot is waiting for, or why the last attempt
+                  failed.
                 type: string
               phase:
                 description: Running while it is being taken, and then Succeeded.
@@ -119,7 +120,7 @@ spec:
                 description: 'Why it was taken: Manual, Schedule, Upgrade or Restore.'
                 type: string
               url:
-                description: Where the copy in S3 is, if there is one.
+                description: The URL of the copy in S3, if there is one.
                 type: string
               version:
                 description: The Kubernetes version that wrote its data.
@@ -129,7 +130,8 @@ spec:
         - spec
         type: object
         x-kubernetes-validations:
-        - message: a snapshot's name has at most 200 characters, because it is a file's
+        - message: a snapshot's name has at most 200 characters, because it is used
+            as a file name
           rule: self.metadata.name.size() <= 200
     served: true
     storage: true

@@ -34,8 +34,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          Host is a server of your own that the ssh driver may give to a Machine. Its
-          labels are what Machines select it by. Whoever may edit it has root on that server.
+          Host is one of your own servers, which the ssh driver can assign to a Machine. Machines select it by its labels. Anyone who can edit it
+          has root access to that server.
         properties:
           apiVersion:
             description: |-
@@ -55,7 +55,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: How the server is reached.
+            description: How to connect to the server.
             properties:
               address:
                 description: A DNS name or an IP address.
@@ -63,7 +63,7 @@ spec:
                 minLength: 1
                 type: string
               bastion:
-                description: A server to go through.
+                description: A bastion (jump host) to connect through.
                 properties:
                   address:
                     description: A DNS name or an IP address.
@@ -72,15 +72,14 @@ spec:
                     type: string
                   credentialSecret:
                     description: |-
-                      A Secret of type slipway.dev/ssh in this namespace with the key privateKey, and
-                      passphrase and certificate if it needs them. A bastion without one uses its Host's.
+                      A Secret of type slipway.dev/ssh in this namespace with the key privateKey, and optionally passphrase and certificate. A bastion without
+                      one uses the Secret of its Host.
                     maxLength: 253
                     type: string
                   hostKey:
                     description: |-
-                      The server's public key, as in known_hosts without the name, or its SHA256:
-                      fingerprint. The command line fills it in from known_hosts. Slipway does not
-                      log in to a server whose key it does not know.
+                      The server's public key, in known_hosts format without the host name, or its SHA256: fingerprint. The CLI fills it in from known_hosts.
+                      Slipway does not log in to a server whose key is unknown.
                     maxLength: 4096
                     type: string
                   port:
@@ -92,13 +91,13 @@ spec:
                     type: integer
                   trustFirstHostKey:
                     description: |-
-                      Without a hostKey, trusts and pins the key that the server offers first.
-                      Whoever intercepts that first connection receives the cluster's keys.
+                      If hostKey is not set, trusts and records the first key that the server offers (trust on first use). An attacker who intercepts that
+                      first connection receives the cluster's keys.
                     type: boolean
                   user:
                     default: root
-                    description: The account. On a Host, any other than root needs
-                      sudo without a password.
+                    description: The user to log in as. On a Host, any user other
+                      than root needs passwordless sudo.
                     maxLength: 256
                     type: string
                 required:
@@ -106,20 +105,19 @@ spec:
                 type: object
               credentialSecret:
                 description: |-
-                  A Secret of type slipway.dev/ssh in this namespace with the key privateKey, and
-                  passphrase and certificate if it needs them. A bastion without one uses its Host's.
+                  A Secret of type slipway.dev/ssh in this namespace with the key privateKey, and optionally passphrase and certificate. A bastion without
+                  one uses the Secret of its Host.
                 maxLength: 253
                 type: string
               hostKey:
                 description: |-
-                  The server's public key, as in known_hosts without the name, or its SHA256:
-                  fingerprint. The command line fills it in from known_hosts. Slipway does not
-                  log in to a server whose key it does not know.
+                  The server's public key, in known_hosts format without the host name, or its SHA256: fingerprint. The CLI fills it in from known_hosts.
+                  Slipway does not log in to a server whose key is unknown.
                 maxLength: 4096
                 type: string
               internalAddress:
-                description: The IP address that other nodes reach it at. If left
-                  out, the one that the SSH connection arrives at.
+                description: The IP address at which other nodes reach the server.
+                  Defaults to the address on which it receives the SSH connection.
                 maxLength: 45
                 type: string
               port:
@@ -131,17 +129,18 @@ spec:
                 type: integer
               trustFirstHostKey:
                 description: |-
-                  Without a hostKey, trusts and pins the key that the server offers first.
-                  Whoever intercepts that first connection receives the cluster's keys.
+                  If hostKey is not set, trusts and records the first key that the server offers (trust on first use). An attacker who intercepts that
+                  first connection receives the cluster's keys.
                 type: boolean
               user:
                 default: root
-                description: The account. On a Host, any other than root needs sudo
-                  without a password.
+                description: The user to log in as. On a Host, any user other than
+                  root needs passwordless sudo.
                 maxLength: 256
                 type: string
               zone:
-                description: Its failure domain, which becomes its Node's zone.
+                description: The server's failure domain, which becomes its Node's
+                  zone.
                 maxLength: 63
                 type: string
             required:

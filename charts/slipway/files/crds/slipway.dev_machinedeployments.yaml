@@ -43,7 +43,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: MachineDeployment keeps a pool of like Machines, and replaces
+        description: MachineDeployment manages a pool of identical Machines, and replaces
           them when their template changes.
         properties:
           apiVersion:
@@ -64,7 +64,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: The pool as it should be.
+            description: The desired state of the pool.
             properties:
               clusterName:
                 description: The Cluster, in this namespace, that the machines join.
@@ -75,20 +75,21 @@ spec:
                 - message: cannot move to another cluster
                   rule: self == oldSelf
               healthCheck:
-                description: Replaces machines that stay unhealthy.
+                description: Configures remediation, which replaces machines that
+                  stay unhealthy.
                 properties:
                   enabled:
-                    description: Whether machines are replaced. If left out they are,
-                      unless the driver's hosts are people's own.
+                    description: Whether unhealthy machines are replaced. Defaults
+                      to true, unless the driver's hosts are supplied by the user.
                     type: boolean
                   joinTimeout:
-                    description: How long a new machine may take to join. 20m if left
-                      out.
+                    description: How long a new machine may take to join. Defaults
+                      to 20m.
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
                   maxConcurrent:
-                    description: How many machines are replaced at once. 1 if left
-                      out.
+                    description: How many machines are replaced at once. Defaults
+                      to 1.
                     format: int32
                     minimum: 1
                     type: integer
@@ -96,28 +97,29 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: 'With more unhealthy machines than this, none is
-                      replaced: a number, or a percentage rounded up. 40% if left
-                      out.'
+                    description: 'If more machines than this are unhealthy, none is
+                      replaced: a number, or a percentage rounded up. Defaults to
+                      40%.'
                     x-kubernetes-int-or-string: true
                   notReadyTimeout:
-                    description: How long a node may be not Ready. 5m if left out.
+                    description: How long a node may be not Ready before it is replaced.
+                      Defaults to 5m.
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
                 type: object
               paused:
-                description: Holds rollouts. The pool still scales.
+                description: Pauses rollouts. The pool can still be scaled.
                 type: boolean
               replicas:
                 default: 1
-                description: How many machines there are.
+                description: The number of machines.
                 format: int32
                 maximum: 5000
                 minimum: 0
                 type: integer
               revisionHistoryLimit:
-                description: How many empty MachineSets are kept for undo. 10 if left
-                  out.
+                description: How many old, empty MachineSets are kept to allow a rollback.
+                  Defaults to 10.
                 format: int32
                 minimum: 0
                 type: integer
@@ -173,8 +175,8 @@ spec:
                 properties:
                   deletePolicy:
                     description: |-
-                      Which machines go when the pool shrinks, after those that are annotated
-                      slipway.dev/delete-machine and those that are unhealthy. Newest if left out.
+                      Which machines are deleted when the pool is scaled down, after those that are annotated slipway.dev/delete-machine and those that are
+                      unhealthy. Defaults to Newest.
                     enum:
                     - Newest
                     - Oldest
@@ -185,14 +187,14 @@ spec:
                     - type: integer
                     - type: string
                     description: 'How many machines may exist beyond replicas: a number,
-                      or a percentage rounded up. 1 if left out.'
+                      or a percentage rounded up. Defaults to 1.'
                     x-kubernetes-int-or-string: true
                   maxUnavailable:
                     anyOf:
                     - type: integer
                     - type: string
                     description: 'How many of replicas may be unavailable: a number,
-                      or a percentage rounded down. 0 if left out.'
+                      or a percentage rounded down. Defaults to 0.'
                     x-kubernetes-int-or-string: true
                   minReadySeconds:
                     description: How long a node must be Ready before it counts as
@@ -202,27 +204,27 @@ spec:
                     type: integer
                   progressDeadlineSeconds:
                     description: How long a rollout may make no progress before it
-                      is reported as stuck. 1800 if left out.
+                      is reported as stuck. Defaults to 1800.
                     format: int32
                     minimum: 1
                     type: integer
                   type:
                     description: RollingUpdate, the default, replaces outdated machines
-                      by itself; OnDelete only when you delete them.
+                      automatically. OnDelete replaces them only when you delete them.
                     enum:
                     - RollingUpdate
                     - OnDelete
                     type: string
                   upgrade:
-                    description: How machines get a new Kubernetes version. InPlace
-                      if left out.
+                    description: How machines get a new Kubernetes version. Defaults
+                      to InPlace.
                     enum:
                     - InPlace
                     - Replace
                     type: string
                 type: object
               template:
-                description: The Machines to make.
+                description: The template for the Machines.
                 properties:
                   metadata:
                     description: Labels and annotations for the Machines.
@@ -242,18 +244,18 @@ spec:
                     description: The Machines' spec.
                     properties:
                       bootstrap:
-                        description: Files and commands that the machine gets once,
-                          before it joins.
+                        description: Files and commands that are applied once, before
+                          the machine joins.
                         properties:
                           secret:
                             description: |-
-                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
-                              format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and format (cloud-config or ignition). Changing the name
+                              replaces the machines. Changing the content affects only new machines.
                             maxLength: 253
                             minLength: 1
                             type: string
                           timeout:
-                            description: How long one try may take. 3m if left out.
+                            description: The timeout of one attempt. Defaults to 3m.
                             pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                             type: string
                         required:
@@ -261,12 +263,12 @@ spec:
                         type: object
                       clusterName:
                         description: The Cluster, in this namespace, that the machine
-                          joins. A template may leave it out.
+                          joins. A template can omit it.
                         maxLength: 32
                         type: string
                       config:
-                        description: The driver's own settings, checked against its
-                          schema.
+                        description: The driver's own settings, validated against
+                          its schema.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       credentialSecret:
@@ -275,44 +277,48 @@ spec:
                         maxLength: 253
                         type: string
                       drain:
-                        description: How the Node is emptied before its machine goes.
+                        description: How the Node is drained before its machine is
+                          deleted.
                         properties:
                           timeout:
-                            description: How long to wait for pods to leave before
-                              going on regardless. If left out there is no limit.
+                            description: How long to wait for pods to be evicted before
+                              continuing anyway. If omitted, there is no limit.
                             pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                             type: string
                         type: object
                       driver:
                         description: 'The driver''s name: sandbox, docker, ssh, join,
-                          simulated or that of a Driver.'
+                          simulated or the name of a Driver.'
                         maxLength: 63
                         minLength: 1
                         type: string
                       labels:
                         additionalProperties:
                           type: string
-                        description: Labels kept on the Node. Labels of other owners
-                          are left alone.
+                        description: Labels to keep on the Node. Labels that others
+                          have set are not changed.
                         maxProperties: 128
                         type: object
                       lifecycleHooks:
-                        description: Holds on the machine's deletion. Each lasts until
-                          its owner removes it.
+                        description: Hooks that block the machine's deletion. Each
+                          blocks it until its owner removes the hook.
                         properties:
                           preDrain:
-                            description: Holds before the Node is drained.
+                            description: Hooks that block the deletion before the
+                              Node is drained.
                             items:
-                              description: LifecycleHook is one hold on a Machine's
-                                deletion.
+                              description: LifecycleHook blocks a Machine's deletion
+                                until it is removed.
                               properties:
                                 name:
-                                  description: What the hold is for.
+                                  description: The hook's name, which says what it
+                                    is for.
                                   maxLength: 256
                                   minLength: 1
                                   type: string
                                 owner:
-                                  description: Who removes it.
+                                  description: Who is responsible for removing the
+                                    hook.
                                   maxLength: 512
                                   minLength: 1
                                   type: string
@@ -326,19 +332,21 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           preTerminate:
-                            description: Holds after the drain, before the instance
-                              is deleted.
+                            description: Hooks that block the deletion after the drain,
+                              before the instance is deleted.
                             items:
-                              description: LifecycleHook is one hold on a Machine's
-                                deletion.
+                              description: LifecycleHook blocks a Machine's deletion
+                                until it is removed.
                               properties:
                                 name:
-                                  description: What the hold is for.
+                                  description: The hook's name, which says what it
+                                    is for.
                                   maxLength: 256
                                   minLength: 1
                                   type: string
                                 owner:
-                                  description: Who removes it.
+                                  description: Who is responsible for removing the
+                                    hook.
                                   maxLength: 512
                                   minLength: 1
                                   type: string
@@ -353,16 +361,17 @@ spec:
                             x-kubernetes-list-type: map
                         type: object
                       providerID:
-                        description: The driver's name for the instance. Slipway sets
-                          it.
+                        description: The driver's identifier for the instance. Slipway
+                          sets it.
                         maxLength: 512
                         type: string
                       roles:
                         default:
                         - worker
-                        description: What the machine runs.
+                        description: The machine's roles, which decide what it runs.
                         items:
-                          description: Role is a job that a machine does in its cluster.
+                          description: Role is a function that a machine has in its
+                            cluster.
                           enum:
                           - etcd
                           - controlplane
@@ -373,8 +382,8 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       taints:
-                        description: Taints kept on the Node. Taints of other owners
-                          are left alone.
+                        description: Taints to keep on the Node. Taints that others
+                          have set are not changed.
                         items:
                           description: Taint keeps pods that do not tolerate it off
                             a Node.
@@ -404,8 +413,8 @@ spec:
                         type: array
                         x-kubernetes-list-type: atomic
                       zone:
-                        description: The zone to make the instance in, if the driver
-                          has zones and config names none.
+                        description: The zone to create the instance in, if the driver
+                          supports zones and config does not name one.
                         maxLength: 63
                         type: string
                     required:
@@ -422,14 +431,15 @@ spec:
           status:
             default:
               observedGeneration: 0
-            description: The pool as it was last seen.
+            description: The most recently observed state of the pool.
             properties:
               availableReplicas:
                 description: Machines whose Node has been Ready for minReadySeconds.
                 format: int32
                 type: integer
               conditions:
-                description: Ready, which says what the pool waits for.
+                description: The Ready condition, whose message says what the pool
+                  is waiting for.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -489,8 +499,8 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               heldMachines:
-                description: The machines that would be deleted or replaced now, but
-                  for the PersistentVolumes on their nodes.
+                description: The machines that are due to be deleted or replaced,
+                  but are kept because their nodes hold PersistentVolumes.
                 items:
                   type: string
                 type: array
@@ -511,7 +521,7 @@ spec:
                 description: The selector as text, for the scale subresource.
                 type: string
               updatedReplicas:
-                description: Machines made from the present template.
+                description: Machines created from the current template.
                 format: int32
                 type: integer
             type: object

@@ -51,9 +51,8 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: |-
-          Machine is one host of a cluster. Its Node has the same name. Whoever may
-          edit it has root on that host.
+        description: Machine is one host of a cluster. Its Node has the same name.
+          Anyone who can edit it has root access to that host.
         properties:
           apiVersion:
             description: |-
@@ -73,21 +72,21 @@ spec:
           metadata:
             type: object
           spec:
-            description: The machine as it should be.
+            description: The desired state of the machine.
             properties:
               bootstrap:
-                description: Files and commands that the machine gets once, before
-                  it joins.
+                description: Files and commands that are applied once, before the
+                  machine joins.
                 properties:
                   secret:
                     description: |-
-                      A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
-                      format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                      A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and format (cloud-config or ignition). Changing the name
+                      replaces the machines. Changing the content affects only new machines.
                     maxLength: 253
                     minLength: 1
                     type: string
                   timeout:
-                    description: How long one try may take. 3m if left out.
+                    description: The timeout of one attempt. Defaults to 3m.
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
                 required:
@@ -95,11 +94,11 @@ spec:
                 type: object
               clusterName:
                 description: The Cluster, in this namespace, that the machine joins.
-                  A template may leave it out.
+                  A template can omit it.
                 maxLength: 32
                 type: string
               config:
-                description: The driver's own settings, checked against its schema.
+                description: The driver's own settings, validated against its schema.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               credentialSecret:
@@ -108,43 +107,45 @@ spec:
                 maxLength: 253
                 type: string
               drain:
-                description: How the Node is emptied before its machine goes.
+                description: How the Node is drained before its machine is deleted.
                 properties:
                   timeout:
-                    description: How long to wait for pods to leave before going on
-                      regardless. If left out there is no limit.
+                    description: How long to wait for pods to be evicted before continuing
+                      anyway. If omitted, there is no limit.
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
                 type: object
               driver:
                 description: 'The driver''s name: sandbox, docker, ssh, join, simulated
-                  or that of a Driver.'
+                  or the name of a Driver.'
                 maxLength: 63
                 minLength: 1
                 type: string
               labels:
                 additionalProperties:
                   type: string
-                description: Labels kept on the Node. Labels of other owners are left
-                  alone.
+                description: Labels to keep on the Node. Labels that others have set
+                  are not changed.
                 maxProperties: 128
                 type: object
               lifecycleHooks:
-                description: Holds on the machine's deletion. Each lasts until its
-                  owner removes it.
+                description: Hooks that block the machine's deletion. Each blocks
+                  it until its owner removes the hook.
                 properties:
                   preDrain:
-                    description: Holds before the Node is drained.
+                    description: Hooks that block the deletion before the Node is
+                      drained.
                     items:
-                      description: LifecycleHook is one hold on a Machine's deletion.
+                      description: LifecycleHook blocks a Machine's deletion until
+                        it is removed.
                       properties:
                         name:
-                          description: What the hold is for.
+                          description: The hook's name, which says what it is for.
                           maxLength: 256
                           minLength: 1
                           type: string
                         owner:
-                          description: Who removes it.
+                          description: Who is responsible for removing the hook.
                           maxLength: 512
                           minLength: 1
                           type: string
@@ -158,17 +159,19 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                   preTerminate:
-                    description: Holds after the drain, before the instance is deleted.
+                    description: Hooks that block the deletion after the drain, before
+                      the instance is deleted.
                     items:
-                      description: LifecycleHook is one hold on a Machine's deletion.
+                      description: LifecycleHook blocks a Machine's deletion until
+                        it is removed.
                       properties:
                         name:
-                          description: What the hold is for.
+                          description: The hook's name, which says what it is for.
                           maxLength: 256
                           minLength: 1
                           type: string
                         owner:
-                          description: Who removes it.
+                          description: Who is responsible for removing the hook.
                           maxLength: 512
                           minLength: 1
                           type: string
@@ -183,15 +186,16 @@ spec:
                     x-kubernetes-list-type: map
                 type: object
               providerID:
-                description: The driver's name for the instance. Slipway sets it.
+                description: The driver's identifier for the instance. Slipway sets
+                  it.
                 maxLength: 512
                 type: string
               roles:
                 default:
                 - worker
-                description: What the machine runs.
+                description: The machine's roles, which decide what it runs.
                 items:
-                  description: Role is a job that a machine does in its cluster.
+                  description: Role is a function that a machine has in its cluster.
                   enum:
                   - etcd
                   - controlplane
@@ -202,8 +206,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               taints:
-                description: Taints kept on the Node. Taints of other owners are left
-                  alone.
+                description: Taints to keep on the Node. Taints that others have set
+                  are not changed.
                 items:
                   description: Taint keeps pods that do not tolerate it off a Node.
                   properties:
@@ -231,8 +235,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               zone:
-                description: The zone to make the instance in, if the driver has zones
-                  and config names none.
+                description: The zone to create the instance in, if the driver supports
+                  zones and config does not name one.
                 maxLength: 63
                 type: string
             required:
@@ -241,7 +245,7 @@ spec:
           status:
             default:
               observedGeneration: 0
-            description: The machine as it was last seen.
+            description: The most recently observed state of the machine.
             properties:
               addresses:
                 description: The instance's addresses.
@@ -262,9 +266,9 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               conditions:
-                description: Ready, InstanceExists and NodeReady; InstanceStopped
-                  if someone has stopped it; during deletion also Drainable, Drained
-                  and Terminable.
+                description: |-
+                  Ready, InstanceExists and NodeReady. InstanceStopped is added if the instance has been stopped, and Drainable, Drained and Terminable
+                  during deletion.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -330,14 +334,15 @@ spec:
                 description: Why the machine has Failed, in one word.
                 type: string
               instanceState:
-                description: The instance's state in the driver's own word.
+                description: The instance's state, as the driver names it.
                 type: string
               localData:
-                description: What is lost when the machine is deleted, as last seen.
+                description: The data that would be lost if the machine were deleted,
+                  as last observed.
                 properties:
                   claims:
                     description: The PersistentVolumeClaims, as namespace/name, whose
-                      volumes are on this node. They hold the machine's deletion.
+                      volumes are on this node. They block the machine's deletion.
                     items:
                       type: string
                     type: array
@@ -375,14 +380,14 @@ spec:
                 description: The version of the Node's kubelet.
                 type: string
               versions:
-                description: The versions of the programs that it runs.
+                description: The versions of the components that the machine runs.
                 properties:
                   agent:
                     description: The node agent.
                     type: string
                   agentSHA256:
-                    description: The SHA-256 of the node agent, which tells builds
-                      of one version apart.
+                    description: The SHA-256 checksum of the node agent, which distinguishes
+                      builds of the same version.
                     type: string
                   apiServer:
                     description: kube-apiserver.
@@ -403,8 +408,8 @@ spec:
                     description: The kubelet.
                     type: string
                   release:
-                    description: The Kubernetes release that the programs which are
-                      not pinned come from.
+                    description: The Kubernetes release that supplies the binaries
+                      that are not pinned.
                     type: string
                   runc:
                     description: runc, if it is pinned.

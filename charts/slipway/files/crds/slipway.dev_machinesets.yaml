@@ -36,7 +36,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: MachineSet keeps a number of like Machines.
+        description: MachineSet maintains a number of identical Machines.
         properties:
           apiVersion:
             description: |-
@@ -56,7 +56,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: The set as it should be.
+            description: The desired state of the set.
             properties:
               clusterName:
                 description: The Cluster, in this namespace, that the machines join.
@@ -67,8 +67,8 @@ spec:
                 - message: cannot move to another cluster
                   rule: self == oldSelf
               deletePolicy:
-                description: Which machines go when the set shrinks. Newest if left
-                  out.
+                description: Which machines are deleted first when the set is scaled
+                  down. Defaults to Newest.
                 enum:
                 - Newest
                 - Oldest
@@ -81,7 +81,7 @@ spec:
                 type: integer
               replicas:
                 default: 1
-                description: How many machines there are.
+                description: The number of machines.
                 format: int32
                 maximum: 5000
                 minimum: 0
@@ -134,7 +134,7 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               template:
-                description: The Machines to make.
+                description: The template for the Machines.
                 properties:
                   metadata:
                     description: Labels and annotations for the Machines.
@@ -154,18 +154,18 @@ spec:
                     description: The Machines' spec.
                     properties:
                       bootstrap:
-                        description: Files and commands that the machine gets once,
-                          before it joins.
+                        description: Files and commands that are applied once, before
+                          the machine joins.
                         properties:
                           secret:
                             description: |-
-                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and
-                              format (cloud-config or ignition). Another name replaces the machines; new content reaches only new ones.
+                              A Secret of type slipway.dev/bootstrap in this namespace, with the keys value and format (cloud-config or ignition). Changing the name
+                              replaces the machines. Changing the content affects only new machines.
                             maxLength: 253
                             minLength: 1
                             type: string
                           timeout:
-                            description: How long one try may take. 3m if left out.
+                            description: The timeout of one attempt. Defaults to 3m.
                             pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                             type: string
                         required:
@@ -173,12 +173,12 @@ spec:
                         type: object
                       clusterName:
                         description: The Cluster, in this namespace, that the machine
-                          joins. A template may leave it out.
+                          joins. A template can omit it.
                         maxLength: 32
                         type: string
                       config:
-                        description: The driver's own settings, checked against its
-                          schema.
+                        description: The driver's own settings, validated against
+                          its schema.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       credentialSecret:
@@ -187,44 +187,48 @@ spec:
                         maxLength: 253
                         type: string
                       drain:
-                        description: How the Node is emptied before its machine goes.
+                        description: How the Node is drained before its machine is
+                          deleted.
                         properties:
                           timeout:
-                            description: How long to wait for pods to leave before
-                              going on regardless. If left out there is no limit.
+                            description: How long to wait for pods to be evicted before
+                              continuing anyway. If omitted, there is no limit.
                             pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                             type: string
                         type: object
                       driver:
                         description: 'The driver''s name: sandbox, docker, ssh, join,
-                          simulated or that of a Driver.'
+                          simulated or the name of a Driver.'
                         maxLength: 63
                         minLength: 1
                         type: string
                       labels:
                         additionalProperties:
                           type: string
-                        description: Labels kept on the Node. Labels of other owners
-                          are left alone.
+                        description: Labels to keep on the Node. Labels that others
+                          have set are not changed.
                         maxProperties: 128
                         type: object
                       lifecycleHooks:
-                        description: Holds on the machine's deletion. Each lasts until
-                          its owner removes it.
+                        description: Hooks that block the machine's deletion. Each
+                          blocks it until its owner removes the hook.
                         properties:
                           preDrain:
-                            description: Holds before the Node is drained.
+                            description: Hooks that block the deletion before the
+                              Node is drained.
                             items:
-                              description: LifecycleHook is one hold on a Machine's
-                                deletion.
+                              description: LifecycleHook blocks a Machine's deletion
+                                until it is removed.
                               properties:
                                 name:
-                                  description: What the hold is for.
+                                  description: The hook's name, which says what it
+                                    is for.
                                   maxLength: 256
                                   minLength: 1
                                   type: string
                                 owner:
-                                  description: Who removes it.
+                                  description: Who is responsible for removing the
+                                    hook.
                                   maxLength: 512
                                   minLength: 1
                                   type: string
@@ -238,19 +242,21 @@ spec:
                             - name
                             x-kubernetes-list-type: map
                           preTerminate:
-                            description: Holds after the drain, before the instance
-                              is deleted.
+                            description: Hooks that block the deletion after the drain,
+                              before the instance is deleted.
                             items:
-                              description: LifecycleHook is one hold on a Machine's
-                                deletion.
+                              description: LifecycleHook blocks a Machine's deletion
+                                until it is removed.
                               properties:
                                 name:
-                                  description: What the hold is for.
+                                  description: The hook's name, which says what it
+                                    is for.
                                   maxLength: 256
                                   minLength: 1
                                   type: string
                                 owner:
-                                  description: Who removes it.
+                                  description: Who is responsible for removing the
+                                    hook.
                                   maxLength: 512
                                   minLength: 1
                                   type: string
@@ -265,16 +271,17 @@ spec:
                             x-kubernetes-list-type: map
                         type: object
                       providerID:
-                        description: The driver's name for the instance. Slipway sets
-                          it.
+                        description: The driver's identifier for the instance. Slipway
+                          sets it.
                         maxLength: 512
                         type: string
                       roles:
                         default:
                         - worker
-                        description: What the machine runs.
+                        description: The machine's roles, which decide what it runs.
                         items:
-                          description: Role is a job that a machine does in its cluster.
+                          description: Role is a function that a machine has in its
+                            cluster.
                           enum:
                           - etcd
                           - controlplane
@@ -285,8 +292,8 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       taints:
-                        description: Taints kept on the Node. Taints of other owners
-                          are left alone.
+                        description: Taints to keep on the Node. Taints that others
+                          have set are not changed.
                         items:
                           description: Taint keeps pods that do not tolerate it off
                             a Node.
@@ -316,8 +323,8 @@ spec:
                         type: array
                         x-kubernetes-list-type: atomic
                       zone:
-                        description: The zone to make the instance in, if the driver
-                          has zones and config names none.
+                        description: The zone to create the instance in, if the driver
+                          supports zones and config does not name one.
                         maxLength: 63
                         type: string
                     required:
@@ -334,14 +341,15 @@ spec:
           status:
             default:
               observedGeneration: 0
-            description: The set as it was last seen.
+            description: The most recently observed state of the set.
             properties:
               availableReplicas:
                 description: Machines whose Node has been Ready for minReadySeconds.
                 format: int32
                 type: integer
               conditions:
-                description: Ready, which says what the set waits for.
+                description: The Ready condition, whose message says what the set
+                  is waiting for.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

@@ -36,8 +36,9 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: Operation asks for one thing to be done to a cluster, once. They
-          run one at a time, oldest first, and a restore before all others.
+        description: |-
+          Operation requests a one-time action on a cluster. Operations run one at a time, oldest first, except that a restore runs before all
+          others.
         properties:
           apiVersion:
             description: |-
@@ -57,7 +58,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: What is to be done.
+            description: The requested action.
             properties:
               clusterName:
                 description: The Cluster, in this namespace.
@@ -65,16 +66,16 @@ spec:
                 minLength: 1
                 type: string
               holdAfter:
-                description: 'Holds a rotation of keys after a phase, until this is
-                  changed: Trust has old and new keys trusted, and Reissue has the
-                  new in use.'
+                description: |-
+                  Pauses a key rotation after a phase, until this field is changed. After Trust, both the old and the new keys are trusted. After Reissue,
+                  the new keys are in use.
                 enum:
                 - Trust
                 - Reissue
                 type: string
               keySecret:
-                description: A Secret of type slipway.dev/snapshot-key with the key
-                  of that snapshot, if the cluster has another by now.
+                description: A Secret of type slipway.dev/snapshot-key with that snapshot's
+                  encryption key, if the cluster now uses a different key.
                 maxLength: 253
                 type: string
               keys:
@@ -101,7 +102,7 @@ spec:
                 pattern: ^[a-z0-9][-.a-z0-9]*$
                 type: string
               type:
-                description: What is to be done.
+                description: The action to perform.
                 enum:
                 - Restore
                 - Rotate
@@ -121,17 +122,17 @@ spec:
               rule: (self.type in ['Maintain', 'Resume', 'Reboot']) == has(self.machine)
             - message: only Rotate takes keys and holdAfter
               rule: self.type == 'Rotate' || !has(self.keys) && !has(self.holdAfter)
-            - message: what is to be done cannot change; create another Operation
+            - message: the requested action cannot change; create another Operation
               rule: self.clusterName == oldSelf.clusterName && self.type == oldSelf.type
                 && (!has(self.snapshot) || self.snapshot == oldSelf.snapshot) && (!has(self.machine)
                 || self.machine == oldSelf.machine)
           status:
             default:
               observedGeneration: 0
-            description: How far it has come.
+            description: The operation's progress.
             properties:
               message:
-                description: What it waits for, or why it has failed.
+                description: What the operation is waiting for, or why it failed.
                 type: string
               observedGeneration:
                 description: The generation of the spec that this status describes.

@@ -32,8 +32,8 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: Setting changes one of the server's defaults while it runs. Its
-          name is the setting's.
+        description: Setting overrides one of the server's defaults at run time. Its
+          name is the name of the setting.
         properties:
           apiVersion:
             description: |-
@@ -53,7 +53,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: The value that you want.
+            description: The desired value.
             properties:
               value:
                 description: The value. Empty means the default. The server's environment
@@ -64,10 +64,10 @@ spec:
           status:
             default:
               observedGeneration: 0
-            description: The value in force.
+            description: The value in effect.
             properties:
               default:
-                description: The value that holds if nothing sets another.
+                description: The value that applies if nothing overrides it.
                 type: string
               description:
                 description: What the setting does.
@@ -77,13 +77,13 @@ spec:
                 format: int64
                 type: integer
               problem:
-                description: Why spec.value is not in force, if it is invalid.
+                description: Why spec.value is not in effect, if it is invalid.
                 type: string
               source:
                 description: 'Where that value comes from: Default, Resource or Environment.'
                 type: string
               value:
-                description: The value in force.
+                description: The value in effect.
                 type: string
             type: object
         type: object

@@ -675,7 +675,7 @@ const file_kontainer_kontainer_proto_rawDesc = "" +
 	"\x06Create\x12\x0f.types.Creation\x1a\r.types.Record\x12&\n" +
 	"\x06Update\x12\r.types.Change\x1a\r.types.Record\x12)\n" +
 	"\tPostCheck\x12\r.types.Record\x1a\r.types.Record\x12'\n" +
-	"\x06Remove\x12\r.types.Record\x1a\x0e.types.NothingB4Z2slipway.dev/slipway/internal/kontainer/kontainerpbb\x06proto3"
+	"\x06Remove\x12\r.types.Record\x1a\x0e.types.NothingB<Z:slipway.dev/slipway/internal/drivers/kontainer/kontainerpbb\x06proto3"
 
 var (
 	file_kontainer_kontainer_proto_rawDescOnce sync.Once
