@@ -34,6 +34,14 @@ export function upgrade(cluster, version) {
   dialog({ title: `${version ? 'Set the version of' : 'Upgrade'} ${cluster.metadata.name}`, action: 'Review the plan', body, failed, submit });
 }
 
+export const refresh = (cluster) =>
+  withPlan({ title: `Plan for refreshing ${cluster.metadata.name}`, action: 'Refresh', confirmed: announce('The refresh is requested.') },
+    'POST', `${clusterPath(cluster)}/upgrade`, { body: { refresh: true } });
+
+export const cancelRefresh = (cluster) =>
+  withPlan({ title: 'Plan for canceling the refresh', action: 'Save', confirmed: announce('The refresh is canceled.') },
+    'POST', `${clusterPath(cluster)}/upgrade`, { body: { cancelRefresh: true } });
+
 export function approve(cluster) {
   const { hash, actions } = cluster.status.plan;
   const submit = () => request('POST', `${clusterPath(cluster)}/approve`, { body: { hash } });

@@ -4,7 +4,7 @@ import { clusterPage, clusterPath, get, live, rights } from './api.js';
 import { every, fill, h, icon, patch, soon } from './dom.js';
 import { isProtected } from './guards.js';
 import { logsTab } from './logs.js';
-import { operations, situation, stateOf } from './situation.js';
+import { operations, outdated, situation, stateOf } from './situation.js';
 import { topology } from './topology.js';
 import { editable, toYAML } from './values.js';
 import { badge, button, count, empty, expiry, facts, health, labels, menu, phaseOf, problem, prose, sentence, table, when } from './widgets.js';
@@ -81,6 +81,7 @@ export async function clusterView(main, signal, namespace, name, tab = '') {
   let objects = new Map();
   const page = { may: await rights(namespace, name), all: (kind) => [...objects.values()].filter((object) => object.kind === kind) };
   const [top, requests, state, middle, content] = [h('div'), h('div', { id: 'operations' }), h('div', { id: 'situation' }), h('div'), h('div')];
+  const behind = h('div', { id: 'outdated' });
   let [seen, logs, asking, stale] = [false, undefined, false, false];
 
   function render() {
@@ -94,6 +95,7 @@ export async function clusterView(main, signal, namespace, name, tab = '') {
     patch(top, header(page));
     patch(requests, operations(page, render));
     patch(state, situation(page));
+    patch(behind, outdated(page));
     patch(middle,
       h('div.card.slim.spread', facts([
         ['Kubernetes', status.version ?? '–'], ['Nodes', status.nodes ? `${status.nodes.ready} of ${status.nodes.total} ready` : '–'], ['Engine', cluster.spec.engine?.driver],
@@ -106,7 +108,7 @@ export async function clusterView(main, signal, namespace, name, tab = '') {
       if (!logs) content.append((logs = logsTab(page, signal)).element);
       logs.draw();
     }
-    if (!main.contains(top)) fill(main, top, requests, state, middle, content);
+    if (!main.contains(top)) fill(main, top, requests, state, behind, middle, content);
   }
 
   // These cost the server more than the stream does, and so are asked one at a time.

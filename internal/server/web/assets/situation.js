@@ -3,7 +3,7 @@ import * as actions from './actions.js';
 import { h } from './dom.js';
 import { needsApproval } from './guards.js';
 import { actionList } from './plan.js';
-import { badge, button, needsAttention, notice, phaseOf, prose, sentence, toast, tone, when } from './widgets.js';
+import { badge, button, condition, needsAttention, notice, phaseOf, prose, sentence, toast, tone, when } from './widgets.js';
 
 const titles = {
   Pending: 'Getting ready', Provisioning: 'Being created', Updating: 'Being changed', Deleting: 'Being deleted',
@@ -70,6 +70,17 @@ export function situation(page) {
     chain.length > 1 && h('details', { 'data-key': 'chain' }, h('summary', 'From the cluster to the cause'), h('ol.chain', chain.map(({ object, state }) => h('li', h('code', object), ' ', prose(state))))),
     plan && h('details', { 'data-key': 'plan' }, h('summary', 'The plan'), actionList(plan.actions)),
     buttons(page));
+}
+
+/** outdated says what an upgrade or a refresh would give the cluster. */
+export function outdated({ cluster, may }) {
+  const { status, reason, message } = condition(cluster, 'Outdated');
+  if (status !== 'True' || cluster.metadata.deletionTimestamp) return false;
+  const offers = [
+    ['RefreshAvailable', 'RefreshFailed'].includes(reason) && button('Refresh…', () => actions.refresh(cluster)),
+    ['RefreshRequested', 'RefreshFailed'].includes(reason) && button('Cancel the refresh…', () => actions.cancelRefresh(cluster)),
+  ];
+  return notice('idle', 'Outdated', h('p', prose(message)), may.has('patch clusters') && offers.some(Boolean) && h('div.row', offers));
 }
 
 const subjects = {
