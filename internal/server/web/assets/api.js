@@ -1,12 +1,12 @@
-// The REST API, as the pages use it.
+// The client for the REST API.
 import { parseJSON, toJSON } from './json.js';
 
-/** path escapes each value that is put into it. */
+/** path is a template tag that escapes each interpolated value. */
 export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.map(encodeURIComponent));
 export const clusterPath = ({ metadata: m }) => path`/v1/namespaces/${m.namespace}/clusters/${m.name}`;
 export const clusterPage = ({ metadata: m }) => path`/clusters/${m.namespace}/${m.name}`;
 
-/** News for the frame around the pages: "unauthorized", "online" and "offline". */
+/** Events for the page frame: "unauthorized", "online" and "offline". */
 export const news = new EventTarget();
 
 export class Refusal extends Error {
@@ -26,18 +26,18 @@ async function call(method, url, { body, yaml, query = {}, tag, signal } = {}) {
   try {
     response = await fetch(search ? `${url}?${search}` : url, { method, headers, signal, body: body ? toJSON(body) : yaml });
   } catch (error) {
-    throw signal?.aborted ? error : new Refusal({ status: 503, reason: 'ServiceUnavailable', message: 'The Slipway server does not answer.' });
+    throw signal?.aborted ? error : new Refusal({ status: 503, reason: 'ServiceUnavailable', message: 'The Slipway server is unreachable.' });
   }
   if (response.ok) return response;
   const answer = await response.json().catch(() => ({}));
   if (response.status === 401 && url !== '/v1/session') news.dispatchEvent(new Event('unauthorized'));
-  throw new Refusal(answer.error ?? { status: response.status, message: `The server answers ${response.status}.` });
+  throw new Refusal(answer.error ?? { status: response.status, message: `The server responded with status ${response.status}.` });
 }
 
 export const request = async (...args) => parseJSON(await (await call(...args)).text());
 export const get = (url, options) => request('GET', url, options);
 
-/** getTagged returns a resource, and the tag that an update of it has to show. */
+/** getTagged returns a resource, and the ETag that an update of it must send. */
 export async function getTagged(url, options) {
   const response = await call('GET', url, options);
   return { object: parseJSON(await response.text()), tag: response.headers.get('ETag') };
@@ -64,7 +64,7 @@ export const namespaces = remembered(async () => {
 });
 export const rights = remembered(async (namespace, cluster) => new Set((await get(path`/v1/namespaces/${namespace}/rights`, { query: { cluster } })).items));
 
-/** where returns the namespaces in which the caller has a right. Of many, it takes all, and the server refuses later. */
+/** where returns the namespaces in which the caller has a permission. If there are many, it returns all, and the server rejects the request later. */
 export async function where(right) {
   const all = await namespaces();
   if (all.length > 8) return all;
@@ -104,8 +104,8 @@ async function follow(query, signal, changed) {
 }
 
 /**
- * live calls changed with a map of all that a query selects, at the start and after each change, until signal ends.
- * It sits out a server that is away, and rests while its tab is hidden. The promise fails if the server refuses.
+ * live calls changed with a map of the objects that a query selects, at the start and after each change, until signal is aborted.
+ * It reconnects while the server is unavailable, and pauses while its tab is hidden. The promise is rejected if the server refuses the request.
  */
 export async function live(query, signal, changed) {
   for (let failures = 0; !signal.aborted; await pause(Math.min(300 * 2 ** failures, 10_000), signal)) {

@@ -1,4 +1,4 @@
-// The form of a Cluster. What a driver takes comes from its schema, and the rest from the resource's.
+// The Cluster form. A driver's fields come from the driver's schema, and the rest from the Cluster's.
 import { credentialField } from './credential.js';
 import { h } from './dom.js';
 
@@ -6,7 +6,7 @@ const section = (title, help, ...content) => h('section.card', h('h2', title), h
 const offering = (drivers, role) => drivers.filter((driver) => driver.status?.[role] && driver.spec.active !== false);
 const described = (drivers, role, name) => drivers.find((driver) => driver.metadata.name === name)?.status?.[role];
 
-/** firstMachine is the machine driver that a new cluster starts with. A simulated one never is. */
+/** firstMachine returns the default machine driver for a new cluster. It never chooses a simulated one. */
 export function firstMachine(drivers) {
   const names = offering(drivers, 'machine').map((driver) => driver.metadata.name);
   const driver = ['sandbox', 'docker', 'ssh'].find((name) => names.includes(name));
@@ -18,10 +18,10 @@ function config(form, schema, at) {
   return [fields, h('div.wide', form.faults(at))];
 }
 
-/** What a machine or an engine had for each driver, which comes back if that driver is chosen again. */
+/** The values that a machine or an engine had for each driver. They are restored if that driver is chosen again. */
 const setAside = new WeakMap();
 
-/** driverFields is the choice of a driver, and then all that this driver takes. */
+/** driverFields renders the driver selection, followed by the selected driver's fields. */
 function driverFields(form, drivers, role, at, { changed, disabled, label }) {
   const name = form.get([...at, 'driver']);
   const about = described(drivers, role, name);
@@ -34,11 +34,22 @@ function driverFields(form, drivers, role, at, { changed, disabled, label }) {
     changed?.();
     form.draw();
   };
-  const secret = about?.needsCredential || form.get([...at, 'credentialSecret']) || Object.values(about?.configSchema?.properties ?? {}).some((s) => s.writeOnly);
+  const secret =
+    about?.needsCredential || form.get([...at, 'credentialSecret']) || Object.values(about?.configSchema?.properties ?? {}).some((s) => s.writeOnly);
   return [
-    drivers.length ? form.choice([...at, 'driver'], { label, help, disabled }, offering(drivers, role).map(({ metadata }) => [metadata.name, metadata.name]), choose)
+    drivers.length
+      ? form.choice(
+          [...at, 'driver'],
+          { label, help, disabled },
+          offering(drivers, role).map(({ metadata }) => [metadata.name, metadata.name]),
+          choose,
+        )
       : form.field({ type: 'string' }, [...at, 'driver'], { label, disabled }),
-    secret && credentialField(form, [...at, 'credentialSecret'], about?.credentialType ?? 'slipway.dev/credential', { schema: about?.configSchema, required: about?.needsCredential }),
+    secret &&
+      credentialField(form, [...at, 'credentialSecret'], about?.credentialType ?? 'slipway.dev/credential', {
+        schema: about?.configSchema,
+        required: about?.needsCredential,
+      }),
     config(form, about ? about.configSchema : !drivers.length && {}, [...at, 'config']),
   ];
 }
@@ -51,8 +62,10 @@ function group(form, schema, at, machine) {
     schema.properties.name && form.field({ type: 'string' }, [...at, 'name'], { required: true }),
     form.field(schema.properties.replicas, [...at, 'replicas'], { label: 'Machines' }),
     machine([...at, 'machine']),
-    form.fold(at, { label: 'More options', under: [bootstrap, ...rest.map((key) => [...at, key])] }, () =>
-      [form.fields(schema, at, drawn), form.field(schema.properties.machine.properties.bootstrap, bootstrap)]),
+    form.fold(at, { label: 'More options', under: [bootstrap, ...rest.map((key) => [...at, key])] }, () => [
+      form.fields(schema, at, drawn),
+      form.field(schema.properties.machine.properties.bootstrap, bootstrap),
+    ]),
   ];
 }
 
@@ -62,12 +75,14 @@ export function clusterLayout({ schema, drivers, namespaces, fresh, version }) {
     const engineName = () => form.get(['spec', 'engine', 'driver']) ?? 'native';
     const engine = () => described(drivers, 'engine', engineName()) ?? { machines: 'optional' };
     const machine = (at) => driverFields(form, drivers, 'machine', at, { label: 'Machine driver' });
-    // An engine with a schema for pools runs them itself.
+    // An engine with a schema for pools manages them itself.
     const poolMachine = (at) => (engine().poolSchema ? config(form, engine().poolSchema, [...at, 'config']) : machine(at));
     const newPool = (pools) => ({
       name: ['workers', ...pools.map((_, i) => `pool-${i + 2}`)].find((name) => !pools.some((pool) => pool.name === name)),
       replicas: 2,
-      machine: engine().poolSchema ? { driver: engineName() } : structuredClone(pools.at(-1)?.machine ?? { driver: form.get(['spec', 'controlPlane', 'machine', 'driver']) }),
+      machine: engine().poolSchema
+        ? { driver: engineName() }
+        : structuredClone(pools.at(-1)?.machine ?? { driver: form.get(['spec', 'controlPlane', 'machine', 'driver']) }),
     });
     const newPlane = () => form.set(['spec', 'controlPlane'], { replicas: 1, machine: firstMachine(drivers) });
     const changed = () => {
@@ -78,19 +93,45 @@ export function clusterLayout({ schema, drivers, namespaces, fresh, version }) {
     const drawn = ['version', 'engine', 'controlPlane', 'pools'];
     const rest = Object.keys(spec.properties).filter((key) => !drawn.includes(key));
     return [
-      section('Basics', '',
+      section(
+        'Basics',
+        '',
         form.field({ type: 'string' }, ['metadata', 'name'], { required: true, disabled: !fresh, help: fresh && 'Lower-case letters, digits and dashes.' }),
-        form.choice(['metadata', 'namespace'], { label: 'Namespace', disabled: !fresh, help: fresh && 'Whoever has rights there has them over this cluster.' }, namespaces.map((name) => [name, name])),
-        !engine().adopts && form.field({ type: 'string' }, ['spec', 'version'], { label: 'Kubernetes version', placeholder: version, help: fresh ? 'If left empty, the server’s default.' : 'If left empty, the one that runs.' }),
+        form.choice(
+          ['metadata', 'namespace'],
+          { label: 'Namespace', disabled: !fresh, help: fresh && 'Permissions in this namespace apply to this cluster.' },
+          namespaces.map((name) => [name, name]),
+        ),
+        !engine().adopts &&
+          form.field({ type: 'string' }, ['spec', 'version'], {
+            label: 'Kubernetes version',
+            placeholder: version,
+            help: fresh ? 'Leave it empty for the server’s default.' : 'Leave it empty to keep the current version.',
+          }),
         driverFields(form, drivers, 'engine', ['spec', 'engine'], { label: 'Engine', disabled: !fresh, changed }),
-        form.field({ type: 'object', additionalProperties: { type: 'string' } }, ['metadata', 'labels'])),
-      engine().machines && section('Control plane', 'The machines that run the API server and etcd.',
-        form.get(['spec', 'controlPlane']) ? group(form, spec.properties.controlPlane, ['spec', 'controlPlane'], machine)
-          : h('div.wide', h('button', { type: 'button', onclick: () => (newPlane(), form.draw()) }, 'Add a control plane')),
-        h('div.wide', form.faults(['spec', 'controlPlane']))),
-      (engine().machines || engine().poolSchema) && section('Worker pools', 'Groups of like machines that run your pods.',
-        form.list(['spec', 'pools'], 'Add a pool', newPool, (at) => group(form, spec.properties.pools.items, at, poolMachine))),
-      h('section.card.slim', form.fold(['spec'], { label: 'Network, snapshots, add-ons and everything else', under: rest.map((key) => ['spec', key]) }, () => form.fields(spec, ['spec'], drawn))),
+        form.field({ type: 'object', additionalProperties: { type: 'string' } }, ['metadata', 'labels']),
+      ),
+      engine().machines &&
+        section(
+          'Control plane',
+          'The machines that run the API server and etcd.',
+          form.get(['spec', 'controlPlane'])
+            ? group(form, spec.properties.controlPlane, ['spec', 'controlPlane'], machine)
+            : h('div.wide', h('button', { type: 'button', onclick: () => (newPlane(), form.draw()) }, 'Add a control plane')),
+          h('div.wide', form.faults(['spec', 'controlPlane'])),
+        ),
+      (engine().machines || engine().poolSchema) &&
+        section(
+          'Worker pools',
+          'Groups of identical machines that run your pods.',
+          form.list(['spec', 'pools'], 'Add a pool', newPool, (at) => group(form, spec.properties.pools.items, at, poolMachine)),
+        ),
+      h(
+        'section.card.slim',
+        form.fold(['spec'], { label: 'Network, snapshots, add-ons and everything else', under: rest.map((key) => ['spec', key]) }, () =>
+          form.fields(spec, ['spec'], drawn),
+        ),
+      ),
     ];
   };
 }

@@ -1,4 +1,4 @@
-// Combining my edit with one that someone else has saved meanwhile.
+// Merges the user's edit with one that someone else has saved in the meantime.
 import { getTagged } from './api.js';
 import { h } from './dom.js';
 import { toJSON } from './json.js';
@@ -13,7 +13,7 @@ function shown(value) {
   return h('pre', nested ? toYAML(value) : typeof value === 'string' && value.includes('\n') ? value : toJSON(value));
 }
 
-/** combine returns both people's changes in one value, and asks about each clash. It returns undefined if that is cancelled. */
+/** combine merges both users' changes into one value, and asks about each conflict. It returns undefined if the user cancels. */
 export async function combine(schema, versions) {
   const mergeBy = (choose) => structuredClone(merge(withMetadata(schema), versions, choose));
   const clashes = [];
@@ -29,7 +29,7 @@ export async function combine(schema, versions) {
   const chosen = await dialog({
     title: 'Choose which changes to keep', action: 'Combine', wide: true, ready: () => sides.every(Boolean), submit: () => true,
     body: [
-      h('p', 'You have both changed these. All other changes, yours and theirs, are kept.'),
+      h('p', 'You have both changed these fields. All other changes, yours and theirs, are kept.'),
       clashes.map(({ path }, i) => h('fieldset.clash', h('legend', path), option(i, 'theirs', 'Theirs'), option(i, 'mine', 'Yours'))),
     ],
   });
@@ -37,8 +37,8 @@ export async function combine(schema, versions) {
 }
 
 /**
- * updater returns the submit of a dialog whose form edits a stored resource.
- * After a conflict the form holds both people's changes, to be checked and saved again.
+ * updater returns the submit handler of a dialog whose form edits a stored resource.
+ * After a conflict the form holds both users' changes, to be reviewed and saved again.
  */
 export function updater({ title, url, schema, stored, form }) {
   return async () => {

@@ -1,8 +1,12 @@
-// Elements are made from values, never from markup, so that whatever people write stays text.
+// Elements are built from values and never from markup, so that user input is always treated as text.
 
-const nodes = (children) => children.flat(Infinity).filter((child) => child || child === 0).map((child) => (child instanceof Node ? child : new Text(child)));
+const nodes = (children) =>
+  children
+    .flat(Infinity)
+    .filter((child) => child || child === 0)
+    .map((child) => (child instanceof Node ? child : new Text(child)));
 
-/** h('button.primary', {onclick}, 'Save') makes an element. The attributes may be left out. */
+/** h('button.primary', {onclick}, 'Save') creates an element. The attributes are optional. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split('.');
   const element = document.createElement(tag);
@@ -15,7 +19,8 @@ export function h(selector, ...children) {
       element.handlers.push(name);
     } else if (name === 'class') classes.push(...(value || '').split(' '));
     else if (name === 'value' && tag !== 'option' && tag !== 'progress') element.value = value ?? '';
-    else if (value !== undefined && value !== null && (value !== false || name.startsWith('aria-'))) element.setAttribute(name, value === true && !name.startsWith('aria-') ? '' : value);
+    else if (value !== undefined && value !== null && (value !== false || name.startsWith('aria-')))
+      element.setAttribute(name, value === true && !name.startsWith('aria-') ? '' : value);
   }
   element.classList.add(...classes.filter(Boolean));
   return element;
@@ -24,7 +29,7 @@ export function h(selector, ...children) {
 /** fill replaces an element's children. */
 export const fill = (parent, ...children) => parent.replaceChildren(...nodes(children));
 
-/** patch makes an element's children like the given ones, in place, so that focus, selection and open menus survive news. */
+/** patch updates an element's children in place to match the given ones, so that focus, selection and open menus survive an update. */
 export function patch(parent, ...children) {
   const wanted = nodes(children);
   wanted.forEach((next, i) => {
@@ -74,7 +79,7 @@ export function icon(name) {
   return svg;
 }
 
-/** soon returns what runs work a moment after it is called, once for all calls meanwhile. */
+/** soon returns a function that runs work after a short delay, once for all the calls during that delay. */
 export function soon(work, signal, delay = 60) {
   let timer;
   return () => {

@@ -1,4 +1,4 @@
-// The guards that hold for a cluster: those of its spec, and those of the applied spec while their removal waits.
+// The guards in effect for a cluster: those of its spec, and those of the applied spec while their removal is pending.
 
 const applied = (cluster) => cluster.status?.appliedGuards ?? {};
 
@@ -6,7 +6,7 @@ export const needsApproval = (cluster) => [cluster.spec, applied(cluster)].some(
 
 export const isProtected = (cluster) => Boolean(cluster.spec.deletionProtection || applied(cluster).deletionProtection);
 
-/** outlivesDeletion is true of a cluster that runs on when its resource is deleted. It follows Cluster.EffectiveDeletionPolicy. */
+/** outlivesDeletion reports whether a cluster keeps running when its resource is deleted. It mirrors Cluster.EffectiveDeletionPolicy. */
 export function outlivesDeletion(cluster) {
   const { deletionPolicy, engine } = cluster.spec;
   const marked = cluster.metadata.annotations?.['slipway.dev/adopted'] === 'true';

@@ -23,16 +23,35 @@ export function loginView(app, { methods }, failure) {
       token.select();
     }
   };
-  fill(app, h('main.login', h('div.card',
-    h('img', { src: '/assets/logo.svg', alt: '' }),
-    h('h1', 'Log in to Slipway'),
-    errors,
-    methods.includes('link') && h('p.faint', prose('Run `slipway ui`, and open the link that it prints. Each link works once.')),
-    sso && [h('a.button.primary', { href: '/auth/login', 'data-native': true }, 'Continue with single sign-on'), h('p.or', 'or')],
-    methods.includes('token') && h('form', { onsubmit },
-      h('div.field',
-        h('label', { for: 'token' }, 'Token'), token,
-        h('p.help', { id: 'token-help' }, prose('A token of the management cluster, such as one from `kubectl create token`. You get its rights, and no others.'))),
-      h('button', { type: 'submit', class: sso ? '' : 'primary' }, 'Log in')))));
+  fill(
+    app,
+    h(
+      'main.login',
+      h(
+        'div.card',
+        h('img', { src: '/assets/logo.svg', alt: '' }),
+        h('h1', 'Log in to Slipway'),
+        errors,
+        methods.includes('link') && h('p.faint', prose('Run `slipway ui`, and open the link that it prints. Each link works once.')),
+        sso && [h('a.button.primary', { href: '/auth/login', 'data-native': true }, 'Continue with single sign-on'), h('p.or', 'or')],
+        methods.includes('token') &&
+          h(
+            'form',
+            { onsubmit },
+            h(
+              'div.field',
+              h('label', { for: 'token' }, 'Token'),
+              token,
+              h(
+                'p.help',
+                { id: 'token-help' },
+                prose('A token of the management cluster, such as one from `kubectl create token`. You get exactly its permissions.'),
+              ),
+            ),
+            h('button', { type: 'submit', class: sso ? '' : 'primary' }, 'Log in'),
+          ),
+      ),
+    ),
+  );
   if (!sso) token.focus();
 }

@@ -1,4 +1,4 @@
-// Comparing and merging versions of a resource, by its schema. Where the schema ends, as in chart values, it is undefined.
+// Compares and merges versions of a resource, guided by its schema. The schema is undefined for free-form values, such as chart values.
 import { toJSON } from './json.js';
 import { isMap, keysOf, own, same } from './values.js';
 
@@ -13,7 +13,7 @@ const fieldPath = (path, key) => (path ? `${path}.${key}` : key);
 const absentOr = (test) => (value) => value === undefined || test(value);
 const allNamed = (list = []) => list.every((item) => typeof item?.name === 'string') && new Set(list.map((item) => item.name)).size === list.length;
 
-/** keyOf returns what names the items of some lists, or undefined if they have no key. */
+/** keyOf returns the function that identifies the items of some lists, or undefined if the items have no key. */
 function keyOf(schema, lists) {
   // Taints are an atomic list, in which Kubernetes allows each pair of key and effect once.
   const areTaints = schema?.items?.properties?.effect && schema.items.properties.key;
@@ -23,7 +23,7 @@ function keyOf(schema, lists) {
   return !schema && lists.every(allNamed) ? (item) => item.name : undefined;
 }
 
-/** byKey maps a list's items by their keys, in order. A key that is repeated is numbered. */
+/** byKey maps a list's items by their keys, in order. Duplicate keys are numbered. */
 function byKey(list = [], key) {
   const items = new Map();
   for (const item of list) {
@@ -34,7 +34,7 @@ function byKey(list = [], key) {
   return items;
 }
 
-/** byOrigin maps the items of a list without keys by their positions in base. An item in the place of one that is gone is its edit. */
+/** byOrigin maps the items of a list without keys by their positions in base. An item in the position of a removed one counts as an edit of it. */
 function byOrigin(list = [], base = []) {
   const unmatched = new Set(base.keys());
   const origins = list.map((item) => {
@@ -69,7 +69,7 @@ export function differences(schema, from, to, path = '') {
 }
 
 /**
- * merge lays two people's changes over the base that they share. Where those clash, it calls
+ * merge is a three-way merge of two users' changes to a common base. For each conflict, it calls
  * choose({path, mine, theirs}), which returns one of the two. The calls come in the same order whatever is chosen.
  */
 export function merge(schema, versions, choose, path = '') {
@@ -78,7 +78,7 @@ export function merge(schema, versions, choose, path = '') {
   if (same(base, theirs)) return mine;
   const all = [base, mine, theirs];
   if (all.every(absentOr(isMap)) && mergesByField(schema, versions)) return mergeFields(schema, versions, choose, path);
-  // Nothing says what the items of a free-form list mean: they may be a command and its arguments.
+  // The meaning of a free-form list's items is unknown: they could be a command and its arguments.
   if (all.every(absentOr(Array.isArray)) && (schema?.items || keyOf(schema, all))) return mergeItems(schema, versions, choose, path);
   return choose({ path, mine, theirs });
 }
@@ -86,11 +86,11 @@ export function merge(schema, versions, choose, path = '') {
 function mergesByField(schema, { base, mine, theirs }) {
   if (schema?.['x-kubernetes-map-type'] === 'atomic') return false;
   if (mine === undefined || theirs === undefined) return onlyHoldsEntries(schema, base);
-  // One driver's config means nothing to another.
+  // One driver's config is meaningless to another driver.
   return !schema?.properties?.driver || mine.driver === theirs.driver;
 }
 
-/** onlyHoldsEntries is true of a value whose removal says no more than that its entries are removed. */
+/** onlyHoldsEntries reports whether removing a value is the same as removing all its entries. */
 function onlyHoldsEntries(schema, value) {
   if (schema?.items || schema?.additionalProperties) return true;
   const keys = schema?.properties ? Object.keys(value) : [];
@@ -99,7 +99,10 @@ function onlyHoldsEntries(schema, value) {
 
 function mergeFields(schema, { base, mine, theirs }, choose, path) {
   const entries = keysOf(theirs, mine)
-    .map((key) => [key, merge(fieldSchema(schema, key), { base: own(base, key), mine: own(mine, key), theirs: own(theirs, key) }, choose, fieldPath(path, key))])
+    .map((key) => [
+      key,
+      merge(fieldSchema(schema, key), { base: own(base, key), mine: own(mine, key), theirs: own(theirs, key) }, choose, fieldPath(path, key)),
+    ])
     .filter(([, value]) => value !== undefined);
   return entries.length || (mine && theirs) ? Object.fromEntries(entries) : undefined;
 }
@@ -108,16 +111,22 @@ function mergeItems(schema, versions, choose, path) {
   const lists = [versions.base, versions.mine, versions.theirs];
   const key = keyOf(schema, lists);
   const [base, mine, theirs] = lists.map((list) => (key ? byKey(list, key) : byOrigin(list, versions.base)));
-  // An item without a key is recognized only by its place, which is too little to mix two people's fields in it.
+  // An item without a key is identified only by its position, which is too unreliable for merging two users' fields in it.
   const itemSchema = key ? schema?.items : { 'x-kubernetes-map-type': 'atomic' };
-  const merged = new Map([...new Set([...theirs.keys(), ...mine.keys()])].map((name) =>
-    [name, merge(itemSchema, { base: base.get(name), mine: mine.get(name), theirs: theirs.get(name) }, choose, `${path}[${name}]`)]));
+  const merged = new Map(
+    [...new Set([...theirs.keys(), ...mine.keys()])].map((name) => [
+      name,
+      merge(itemSchema, { base: base.get(name), mine: mine.get(name), theirs: theirs.get(name) }, choose, `${path}[${name}]`),
+    ]),
+  );
   const chooseOrder = schema?.['x-kubernetes-list-type'] === 'set' ? (clash) => clash.theirs : choose;
-  const items = mergeOrder({ base, mine, theirs }, chooseOrder, path).map((name) => merged.get(name)).filter((item) => item !== undefined);
+  const items = mergeOrder({ base, mine, theirs }, chooseOrder, path)
+    .map((name) => merged.get(name))
+    .filter((item) => item !== undefined);
   return items.length || (!schema && versions.mine && versions.theirs) ? items : undefined;
 }
 
-/** mergeOrder follows whoever has reordered the items, and puts the other's new ones before the item that follows them there. */
+/** mergeOrder follows the user who reordered the items, and puts each of the other user's new items before the item that follows it in their list. */
 function mergeOrder({ base, mine, theirs }, choose, path) {
   const shared = (items) => [...items.keys()].filter((name) => base.has(name) && mine.has(name) && theirs.has(name));
   const wanted = merge(undefined, { base: shared(base), mine: shared(mine), theirs: shared(theirs) }, choose, `${path} (order)`);

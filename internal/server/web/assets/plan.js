@@ -1,4 +1,4 @@
-// What a change would do, shown before it is made.
+// Shows the plan of a change before the change is made.
 import { request } from './api.js';
 import { h } from './dom.js';
 import { badge, count, dialog, notice, prose, sentence } from './widgets.js';
@@ -9,20 +9,43 @@ function subject({ target, count: machines, processes }) {
 }
 
 export const actionList = (actions = []) =>
-  h('ol.actions', actions.map((action) =>
-    h('li', h('div', h('b', action.verb === 'Unguard' ? 'Remove a guard of' : action.verb), ' ', subject(action), h('div.under', prose(sentence(action.reason)))), action.disruptive && badge('Disruptive', 'warn'))));
+  h(
+    'ol.actions',
+    actions.map((action) =>
+      h(
+        'li',
+        h('div', h('b', action.verb === 'Unguard' ? 'Remove a guard of' : action.verb), ' ', subject(action), h('div.under', prose(sentence(action.reason)))),
+        action.disruptive && badge('Disruptive', 'warn'),
+      ),
+    ),
+  );
 
 export const fieldList = (fields) =>
-  h('ul.diff', fields.map(({ path, from, to }) => h('li', h('span', path), h('span', from && h('del', from), from && to && ' → ', to && h('ins', to)))));
+  h(
+    'ul.diff',
+    fields.map(({ path, from, to }) => h('li', h('span', path), h('span', from && h('del', from), from && to && ' → ', to && h('ins', to)))),
+  );
 
 function planBody({ changes, takeovers = [], notes = [], problem }) {
   return [
     takeovers.map(({ manager, fields }) =>
-      notice('warn', `${manager} manages what you are changing`, h('p', 'It has set ', fields.slice(0, 8).map((field, i) => [i > 0 && ', ', h('code', field)]), fields.length > 8 && ' and more', ', and may undo this change. Make it at the source too.'))),
-    problem && notice('warn', 'Slipway cannot say what this would do', h('p', prose(sentence(problem)))),
+      notice(
+        'warn',
+        `${manager} manages what you are changing`,
+        h(
+          'p',
+          'It has set ',
+          fields.slice(0, 8).map((field, i) => [i > 0 && ', ', h('code', field)]),
+          fields.length > 8 && ' and more',
+          ', and may undo this change. Make the change at the source too.',
+        ),
+      ),
+    ),
+    problem && notice('warn', 'Slipway cannot plan this change', h('p', prose(sentence(problem)))),
     !changes.length && h('p', 'Nothing would change.'),
     changes.map(({ fields = [], plan, new: fresh }) => [
-      fields.length > 0 && (fresh && plan ? h('details', h('summary', count(fields.length, 'field')), fieldList(fields)) : [h('h3', 'Changes'), fieldList(fields)]),
+      fields.length > 0 &&
+        (fresh && plan ? h('details', h('summary', count(fields.length, 'field')), fieldList(fields)) : [h('h3', 'Changes'), fieldList(fields)]),
       plan ? [h('h3', 'What happens, in order'), actionList(plan.actions)] : !problem && h('p.faint', 'No machine is touched.'),
       plan?.held && notice('idle', '', h('p', prose(`It waits for ${plan.held}.`))),
     ]),
@@ -31,22 +54,28 @@ function planBody({ changes, takeovers = [], notes = [], problem }) {
 }
 
 /**
- * withPlan makes a request as a dry run, shows the plan, and makes it in earnest if that is confirmed and is still the plan.
- * If it is not, the new plan is shown and has to be confirmed in turn. confirmed, if given, is told the plan that was carried out.
- * It returns the answer, or undefined. Faults in fields and conflicts are thrown, for the form to show.
+ * withPlan sends a request as a dry run and shows the plan. If the user confirms and the plan is unchanged, it sends the real request.
+ * If the plan has changed, the new one is shown and must be confirmed too. confirmed, if given, is called with the plan that was applied.
+ * It returns the response, or undefined. Field errors and conflicts are thrown, for the form to show.
  */
 export async function withPlan({ title, action, confirmed }, method, url, options) {
   let plan = await request(method, url, { ...options, query: { dryRun: true } });
   for (let outdated = false; ; outdated = true) {
     let refusal;
     const result = await dialog({
-      title, wide: true, danger: plan.disruptive || plan.destructive,
-      body: [outdated && notice('warn', 'The plan has changed since you saw it', h('p', 'Nothing was saved. This is the new plan; check it before you confirm.')), planBody(plan)],
+      title,
+      wide: true,
+      danger: plan.disruptive || plan.destructive,
+      body: [
+        outdated && notice('warn', 'The plan has changed since you saw it', h('p', 'Nothing was saved. This is the new plan; check it before you confirm.')),
+        planBody(plan),
+      ],
       action: plan.problem || plan.takeovers ? `${action} anyway` : action,
-      submit: () => request(method, url, { ...options, query: { plan: plan.id } }).catch((error) => {
-        if (!error.fields?.length && error.reason !== 'Conflict') throw error;
-        refusal = error;
-      }),
+      submit: () =>
+        request(method, url, { ...options, query: { plan: plan.id } }).catch((error) => {
+          if (!error.fields?.length && error.reason !== 'Conflict') throw error;
+          refusal = error;
+        }),
     });
     if (!refusal) {
       if (result) confirmed?.(plan);

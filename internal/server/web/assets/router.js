@@ -1,10 +1,10 @@
-// Moves between pages without loading the document again.
+// Navigates between pages without reloading the document.
 
 let guard = () => false;
 let show = () => {};
 let shown = location.href;
 
-/** holdWhile has leaving confirmed while a page has changes that are not saved. */
+/** holdWhile asks for confirmation before leaving a page that has unsaved changes. */
 export const holdWhile = (unsaved) => (guard = unsaved);
 export const unsaved = () => guard();
 const mayLeave = () => !guard() || confirm('Leave, and lose the changes that you have not saved?');
@@ -22,7 +22,7 @@ export function go(url) {
   arrive();
 }
 
-/** note keeps the state of a page in its address. */
+/** note stores a page's state in its URL. */
 export function note(url) {
   history.replaceState(null, '', url);
   shown = location.href;

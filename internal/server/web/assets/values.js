@@ -6,12 +6,12 @@ export const own = (value, key) => (value && Object.hasOwn(value, key) ? value[k
 export const read = (value, path) => path.reduce(own, value);
 export const keysOf = (...maps) => [...new Set(maps.flatMap((map) => Object.keys(map ?? {})))];
 
-/** The mappings that write has made on the way to a value. */
+/** The maps that write has created on the path to a value. */
 const implied = new WeakSet();
 
 /**
- * write sets a value, or removes it if that is undefined. A mapping that was made only to hold the value is removed with it.
- * Any other stays, since an empty one can mean something: `healthCheck: {}` turns health checks on.
+ * write sets a value, or removes it if it is undefined. A map that was created only to hold the value is removed with it.
+ * Any other map is kept, because an empty one can be meaningful: `healthCheck: {}` turns remediation on.
  */
 export function write(root, [key, ...rest], value) {
   if (rest.length) {
@@ -28,10 +28,11 @@ export function write(root, [key, ...rest], value) {
   else Object.defineProperty(root, key, { value, writable: true, enumerable: true, configurable: true });
 }
 
-/** isBookkeeping tells the labels and annotations that programs keep, and that an update leaves alone. */
-export const isBookkeeping = (key) => (key.startsWith('slipway.dev/') && key !== 'slipway.dev/paused') || key === 'kubectl.kubernetes.io/last-applied-configuration';
+/** isBookkeeping reports whether a label or annotation is managed by software, and so is not changed by an update. */
+export const isBookkeeping = (key) =>
+  (key.startsWith('slipway.dev/') && key !== 'slipway.dev/paused') || key === 'kubectl.kubernetes.io/last-applied-configuration';
 
-/** editable returns what people write of a resource. */
+/** editable returns the parts of a resource that users edit. */
 export function editable({ apiVersion, kind, metadata, spec = {} }) {
   const object = { apiVersion, kind, metadata: { name: metadata.name }, spec: structuredClone(spec) };
   write(object, ['metadata', 'namespace'], metadata.namespace);
@@ -43,14 +44,14 @@ export function editable({ apiVersion, kind, metadata, spec = {} }) {
   return object;
 }
 
-/** same compares deeply. The order of a list's items counts, and that of a mapping's keys does not. */
+/** same compares deeply. The order of a list's items matters, and the order of a map's keys does not. */
 export function same(a, b) {
   if (isMap(a) && isMap(b)) return keysOf(a, b).every((key) => same(own(a, key), own(b, key)));
   if (Array.isArray(a) && Array.isArray(b)) return a.length === b.length && a.every((item, i) => same(item, b[i]));
   return a === b;
 }
 
-// JSON allows these in a string. YAML refuses them, or takes them for line breaks.
+// JSON allows these characters in a string. YAML rejects them, or reads them as line breaks.
 const notForYAML = /[\u007f-\u009f\u2028\u2029\ufeff\ufffe\uffff]/g;
 
 function scalar(value, indent) {
@@ -66,6 +67,8 @@ export function toYAML(value, indent = '') {
   const nested = (item) => item && typeof item === 'object' && Object.keys(item).length > 0;
   const deeper = `${indent}  `;
   if (Array.isArray(value)) return value.map((item) => `${indent}- ${nested(item) ? toYAML(item, deeper).trimStart() : `${scalar(item, deeper)}\n`}`).join('');
-  return Object.entries(value).sort(([a], [b]) => (b === 'name') - (a === 'name'))
-    .map(([key, item]) => `${indent}${scalar(key)}:${nested(item) ? `\n${toYAML(item, deeper)}` : ` ${scalar(item, deeper)}\n`}`).join('');
+  return Object.entries(value)
+    .sort(([a], [b]) => (b === 'name') - (a === 'name'))
+    .map(([key, item]) => `${indent}${scalar(key)}:${nested(item) ? `\n${toYAML(item, deeper)}` : ` ${scalar(item, deeper)}\n`}`)
+    .join('');
 }

@@ -1,24 +1,37 @@
-// Small pieces that several pages share.
+// Small components that several pages share.
 import { fill, h, icon } from './dom.js';
 
 const tones = {
-  Ready: 'good', Running: 'good', Succeeded: 'good',
-  Pending: 'busy', Provisioning: 'busy', Provisioned: 'busy', Updating: 'busy', Deleting: 'busy',
-  Degraded: 'warn', Held: 'warn', Failed: 'bad',
+  Ready: 'good',
+  Running: 'good',
+  Succeeded: 'good',
+  Pending: 'busy',
+  Provisioning: 'busy',
+  Provisioned: 'busy',
+  Updating: 'busy',
+  Deleting: 'busy',
+  Degraded: 'warn',
+  Held: 'warn',
+  Failed: 'bad',
 };
 export const tone = (phase) => tones[phase] ?? 'idle';
 export const badge = (text, shade = tone(text)) => h('span.badge', { class: shade }, text);
-export const phaseOf = ({ metadata, status }) => (metadata.deletionTimestamp ? 'Deleting' : status?.phase ?? 'Pending');
+export const phaseOf = ({ metadata, status }) => (metadata.deletionTimestamp ? 'Deleting' : (status?.phase ?? 'Pending'));
 export const condition = (object, type) => object.status?.conditions?.find((c) => c.type === type) ?? {};
 export const needsAttention = (cluster) => condition(cluster, 'NeedsAttention').status === 'True';
-/** health is a cluster's phase, and beside it whether a person must act. */
+/** health renders a cluster's phase, and whether it needs attention. */
 export const health = (cluster) => [badge(phaseOf(cluster)), needsAttention(cluster) && badge('Needs attention', 'warn')];
 export const count = (number, noun) => `${number.toLocaleString('en')} ${noun}${number === 1 ? '' : 's'}`;
 export const byName = (a, b) => (a.metadata.name < b.metadata.name ? -1 : 1);
 export const sentence = (text = '') => (/^[a-z]+ /.test(text) ? text[0].toUpperCase() + text.slice(1) : text);
 
 function span(seconds) {
-  const [size, unit] = [[86400, 'day'], [3600, 'hour'], [60, 'minute']].find(([size]) => seconds >= size) ?? [];
+  const [size, unit] =
+    [
+      [86400, 'day'],
+      [3600, 'hour'],
+      [60, 'minute'],
+    ].find(([size]) => seconds >= size) ?? [];
   return size ? count(Math.floor(seconds / size), unit) : '';
 }
 
@@ -37,33 +50,64 @@ export function expiry(time) {
   return h('span', { class: days < 7 ? 'text-bad' : days < 30 ? 'text-warn' : '' }, days < 0 && 'expired ', when(time));
 }
 
-/** prose sets what stands between backticks as code. */
+/** prose renders text between backticks as code. */
 export const prose = (text = '') => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? h('code', part) : part));
 
 export const labels = (all = {}) =>
-  Object.entries(all).filter(([key]) => !key.startsWith('slipway.dev/')).map(([key, value]) => h('span.tag', value ? `${key}=${value}` : key));
+  Object.entries(all)
+    .filter(([key]) => !key.startsWith('slipway.dev/'))
+    .map(([key, value]) => h('span.tag', value ? `${key}=${value}` : key));
 
-export const button = (text, onclick, { kind, image, ...more } = {}) => h('button', { type: 'button', class: kind, onclick, ...more }, image && icon(image), text);
+export const button = (text, onclick, { kind, image, ...more } = {}) =>
+  h('button', { type: 'button', class: kind, onclick, ...more }, image && icon(image), text);
 
 export const notice = (shade, title, ...content) =>
-  h('div.notice', { class: shade, role: shade === 'bad' ? 'alert' : undefined }, icon({ good: 'check', busy: 'clock', idle: 'clock' }[shade] ?? 'alert'), h('div', title && h('strong', title), content));
+  h(
+    'div.notice',
+    { class: shade, role: shade === 'bad' ? 'alert' : undefined },
+    icon({ good: 'check', busy: 'clock', idle: 'clock' }[shade] ?? 'alert'),
+    h('div', title && h('strong', title), content),
+  );
 
 export const problem = (error) => notice('bad', '', h('p.lines', prose(sentence(error.message))));
 
 export const empty = (image, title, text, ...actions) => h('div.empty', icon(image), h('h2', title), h('p', prose(text)), h('div.row', actions));
 
-export const heading = (title, text, ...actions) => h('header.heading', h('div', h('h1', { tabindex: -1 }, title), text && h('p.faint', text)), h('div.row', actions));
+export const heading = (title, text, ...actions) =>
+  h('header.heading', h('div', h('h1', { tabindex: -1 }, title), text && h('p.faint', text)), h('div.row', actions));
 
-export const facts = (pairs) => h('dl.facts', pairs.filter((pair) => pair?.[1]).map(([name, value]) => h('div', h('dt', name), h('dd', value))));
+export const facts = (pairs) =>
+  h(
+    'dl.facts',
+    pairs.filter((pair) => pair?.[1]).map(([name, value]) => h('div', h('dt', name), h('dd', value))),
+  );
 
 /** table takes columns as [title, cell, class, aria-sort]. On a narrow screen each row becomes a card. */
 export const table = (columns, rows, key) =>
-  h('table',
-    h('thead', h('tr', columns.map(([title, , kind, sorted]) => h('th', { scope: 'col', class: kind, 'aria-sort': sorted }, title)))),
-    h('tbody', rows.map((row) => h('tr', { 'data-key': key(row) }, columns.map(([title, cell, kind]) => h('td', { class: kind, 'data-label': title.textContent ?? title }, cell(row)))))));
+  h(
+    'table',
+    h(
+      'thead',
+      h(
+        'tr',
+        columns.map(([title, , kind, sorted]) => h('th', { scope: 'col', class: kind, 'aria-sort': sorted }, title)),
+      ),
+    ),
+    h(
+      'tbody',
+      rows.map((row) =>
+        h(
+          'tr',
+          { 'data-key': key(row) },
+          columns.map(([title, cell, kind]) => h('td', { class: kind, 'data-label': title.textContent ?? title }, cell(row))),
+        ),
+      ),
+    ),
+  );
 
 export const menu = (title, ...items) =>
-  items.some(Boolean) && h('details.menu', h('summary.button', title, icon('down')), h('div', { onclick: (event) => event.target.closest('details').removeAttribute('open') }, items));
+  items.some(Boolean) &&
+  h('details.menu', h('summary.button', title, icon('down')), h('div', { onclick: (event) => event.target.closest('details').removeAttribute('open') }, items));
 
 function closeMenus(keep) {
   for (const open of document.querySelectorAll('details.menu[open]')) if (!open.contains(keep)) open.open = false;
@@ -85,8 +129,8 @@ export function toast(text) {
 let dialogs = 0;
 
 /**
- * dialog shows a modal form. submit may throw, which is shown there unless failed takes it, or return false to keep it open.
- * The promise gives what submit has returned, or undefined if the dialog was dismissed.
+ * dialog shows a modal form. If submit throws, the error is shown unless failed handles it. If submit returns false, the dialog stays open.
+ * The promise resolves to the result of submit, or undefined if the dialog was dismissed.
  */
 export function dialog({ title, body, action, danger, submit, check, failed, ready = () => true, wide }) {
   return new Promise((resolve) => {
@@ -114,17 +158,27 @@ export function dialog({ title, body, action, danger, submit, check, failed, rea
       }
       go.ariaBusy = busy = false;
     };
-    const element = h('dialog', { class: wide && 'wide', 'aria-labelledby': id, onclose: () => (element.remove(), resolve(result)) },
-      h('form', { novalidate: true, onsubmit, oninput: () => go && (go.disabled = !ready()) },
+    const element = h(
+      'dialog',
+      { class: wide && 'wide', 'aria-labelledby': id, onclose: () => (element.remove(), resolve(result)) },
+      h(
+        'form',
+        { novalidate: true, onsubmit, oninput: () => go && (go.disabled = !ready()) },
         h('h2', { id }, title),
         h('div.body', body, errors),
-        h('footer.row', button(action ? 'Cancel' : 'Close', () => element.close()), go)));
+        h(
+          'footer.row',
+          button(action ? 'Cancel' : 'Close', () => element.close()),
+          go,
+        ),
+      ),
+    );
     document.body.append(element);
     element.showModal();
   });
 }
 
-/** confirmByName is for what cannot be undone. */
+/** confirmByName asks the user to type a name, for actions that cannot be undone. */
 export function confirmByName({ name, body, ...rest }) {
   const input = h('input', { id: 'confirm-name', autocomplete: 'off', spellcheck: 'false', autofocus: true });
   const field = h('div.field', h('label', { for: 'confirm-name' }, 'Type ', h('code', name), ' to confirm'), input);
