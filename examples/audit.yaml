@@ -1,4 +1,4 @@
-# Each API server records who did what. docs/sign-on.md says how to read it.
+# Each API server writes an audit log. docs/sign-on.md says how to read it.
 apiVersion: slipway.dev/v1
 kind: Cluster
 metadata: {name: audited}
@@ -24,7 +24,7 @@ spec:
           - level: None
             verbs: [get, update]
             resources: [{group: coordination.k8s.io, resources: [leases]}]
-          # No request's body is kept, so no Secret's content is.
+          # Request bodies are not logged, so the log never contains a Secret's content.
           - level: Metadata
   components:
     apiServer:

@@ -1,4 +1,4 @@
-# Files, variables and patches, for the cluster and for one pool. See docs/configuration.md.
+# Files, environment variables and config patches, for the cluster and for one pool. See docs/configuration.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,4 @@
-# One node, with flags, networks, a private registry and an addon.
+# One node, with flags, networks, a private registry and an add-on.
 apiVersion: v1
 kind: Secret
 metadata:

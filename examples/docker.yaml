@@ -1,4 +1,4 @@
-# Two containers as nodes. The worker has a directory and a port of this machine, and runs bootstrap data first.
+# Two Docker containers as nodes. The worker mounts a host directory, publishes a port, and runs bootstrap data before it joins.
 apiVersion: v1
 kind: Secret
 metadata:

@@ -1,4 +1,4 @@
-# Three control-plane machines, one in each zone, and two pools.
+# Three control plane machines, one in each zone, and two pools.
 apiVersion: slipway.dev/v1
 kind: Cluster
 metadata:

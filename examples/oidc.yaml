@@ -1,4 +1,4 @@
-# People log in with the company's single sign-on. docs/sign-on.md has the kubeconfig for them.
+# Users log in with the company's single sign-on (OIDC). docs/sign-on.md shows their kubeconfig.
 apiVersion: slipway.dev/v1
 kind: Cluster
 metadata: {name: sign-on}

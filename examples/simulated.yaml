@@ -1,4 +1,4 @@
-# Machines that run nothing, for trying out rollouts. This needs no root.
+# Simulated machines that run nothing, for trying out rollouts. This needs no root.
 apiVersion: slipway.dev/v1
 kind: Cluster
 metadata:

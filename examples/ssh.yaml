@@ -1,4 +1,4 @@
-# Three servers of your own. docs/ssh.md says how to make the Secret ssh-key.
+# Three servers of your own. docs/ssh.md says how to create the Secret ssh-key.
 # `slipway apply` takes their host keys from known_hosts. With kubectl, set hostKey on each Host and bastion.
 apiVersion: slipway.dev/v1
 kind: Host

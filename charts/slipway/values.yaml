@@ -1,71 +1,71 @@
-# docs/install.md explains these.
+# docs/install.md explains these values.
 
 image:
-  # What scripts/image has named it, or pushed it as.
+  # The name that scripts/image built or pushed the image with.
   repository: localhost/slipway/slipway
-  # Empty means the chart's appVersion. A digest takes the place of the tag.
+  # Defaults to the chart's appVersion. A digest overrides the tag.
   tag: ""
   digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
 replicas: 2
-# How long the other replicas wait for a leader that has died.
+# The leader election lease: how long the other replicas wait before they take over from a leader that has crashed.
 leaseSeconds: 15
 
 log:
   level: info
   format: json
 
-# These give whoever can make a Cluster something of the server's own.
+# These drivers give anyone who can create a Cluster access to the server's own resources.
 drivers:
   sandbox: false
   docker: false
   local: false
   simulated: false
 
-# What the server does not dial for a tenant. An entry of allow wins.
+# Addresses that the server refuses to connect to for a tenant, to prevent server-side request forgery. allow overrides deny.
 dialPolicy:
   deny: [loopback, link-local, management-pods, management-services, management-nodes]
   allow: []
 
 releases:
   # upstream, a mirror's URL, oci://registry/prefix, or a path within the volume.
-  # Empty means the volume if there is one, and else the setting release-source.
+  # Defaults to the volume if there is one, and otherwise to the setting release-source.
   source: ""
-  # Any volume source. It is mounted at /releases, and may hold plugins too.
+  # Any volume source. It is mounted at /releases, and can also contain plugins.
   volume: {}
   # A Secret of type kubernetes.io/dockerconfigjson, for releases and plugins in a registry.
   registrySecret: ""
 
-# The server's own way out, for releases, plugins, clouds and single sign-on. docs/proxy.md explains these.
+# The server's HTTP proxy, for releases, plugins, cloud APIs and single sign-on. See docs/proxy.md.
 proxy:
-  # Either a URL with no password, or a Secret whose key url has one with a password.
+  # Either a URL without a password, or a Secret whose key "url" holds a URL with a password.
   url: ""
   secret: ""
-  # What is reached directly, beside the management cluster's API and Services, and privateRanges.
+  # Destinations that bypass the proxy, in addition to the management cluster's API and Services, and privateRanges.
   noProxy: []
-  # These hold the replicas' own addresses, and most nodes'.
+  # These ranges contain the replicas' own addresses, and those of most nodes.
   privateRanges: [10.0.0.0/8, 100.64.0.0/10, 172.16.0.0/12, 192.168.0.0/16, "fc00::/7"]
 
-# PEM certificates of authorities that the server trusts beside the public ones.
+# PEM certificates of certificate authorities that the server trusts in addition to the public ones.
 trustedCAs: ""
 
-# Where each pod keeps what it has fetched: any volume source. Empty means an emptyDir.
+# Each pod's download cache: any volume source. Defaults to an emptyDir.
 cache:
   volume: {}
 
 api:
-  # The URL at which people reach the API and the UI. Empty means that of the Ingress.
+  # The URL at which users reach the API and the UI. Defaults to the URL of the Ingress.
   url: ""
-  # A Secret of type kubernetes.io/tls. Without one, the server makes a certificate.
+  # A Secret of type kubernetes.io/tls. Without one, the server issues its own certificate.
   tlsSecret: ""
   service:
     type: ClusterIP
     port: 443
     annotations: {}
 
-# Login in the browser. With it, the server may impersonate users and groups.
+# Single sign-on with OpenID Connect. If it is configured, the server is allowed to impersonate users and groups.
 oidc:
   issuer: ""
   clientID: ""
@@ -82,12 +82,12 @@ ingress:
   className: ""
   host: ""
   tlsSecret: ""
-  # The Service speaks HTTPS, which most controllers are told by an annotation.
+  # The Service uses HTTPS. Most ingress controllers need an annotation that sets the backend protocol.
   annotations: {}
 
 # Hosts that dial out.
 join:
-  # The host and port at which they reach the Service slipway-gateway. Empty means that there is none.
+  # The host and port at which they reach the Service slipway-gateway. If empty, that Service is not created.
   address: ""
   service:
     type: LoadBalancer
@@ -96,29 +96,29 @@ join:
     annotations: {}
 
 rbac:
-  # Gives Kubernetes' own view and edit roles the rights of slipway-viewer and slipway-editor.
+  # Aggregates the permissions of slipway-viewer and slipway-editor into the Kubernetes roles view and edit.
   aggregate: false
-  # The groups that may read Drivers and Settings, from which the UI makes its forms.
+  # The groups that can read Drivers and Settings, which the UI needs for its forms.
   catalogGroups: ["system:authenticated"]
 
-# docs/monitoring.md explains these. The first two need the Prometheus operator.
+# See docs/monitoring.md. serviceMonitor and rules need the Prometheus operator.
 monitoring:
   serviceMonitor: {enabled: false, interval: 30s}
   rules: {enabled: false}
-  # A ConfigMap, for a Grafana that looks for these labels.
+  # A ConfigMap with the labels that Grafana's sidecar selects.
   dashboard:
     enabled: false
     labels: {grafana_dashboard: "1"}
-  # For all three.
+  # Labels for the ServiceMonitor, the rules and the dashboard.
   labels: {}
 
 networkPolicy:
   enabled: false
-  # The peers that may reach each port. An empty list means all.
+  # The peers that may reach each port. An empty list allows all.
   apiFrom: []
   joinFrom: []
   metricsFrom: []
-  # Egress rules. An empty list leaves egress open.
+  # Egress rules. An empty list allows all egress.
   egress: []
 
 resources:

@@ -1,4 +1,4 @@
-# Slipway's own Kubernetes on EC2 instances in three zones. The driver and the keys come first; see docs/ec2.md.
+# A cluster of the native engine on EC2 instances in three zones. First add the driver and the credentials; see docs/ec2.md.
 apiVersion: slipway.dev/v1
 kind: Cluster
 metadata:

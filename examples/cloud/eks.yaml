@@ -1,10 +1,10 @@
-# A cluster on Amazon EKS. The driver and the keys come first; see docs/eks.md.
+# A cluster on Amazon EKS. First add the driver and the credentials; see docs/eks.md.
 apiVersion: slipway.dev/v1
 kind: Cluster
 metadata:
   name: shop
 spec:
-  version: v1.34.0              # EKS chooses the patch
+  version: v1.34.0              # EKS chooses the patch version
   engine:
     driver: eks
     credentialSecret: aws

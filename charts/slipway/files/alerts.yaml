@@ -7,31 +7,37 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: No Slipway server leads, so no cluster is repaired and no other alert can fire.
+          summary: No Slipway server is the leader, so clusters are not repaired and no other alert can fire.
       - alert: SlipwayClusterNeedsAttention
         expr: max by (namespace, cluster) (slipway_cluster_needs_attention) == 1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The cluster {{ $labels.namespace }}/{{ $labels.cluster }} waits for a person. `slipway why {{ $labels.cluster }} -n {{ $labels.namespace }}` has the cause and the remedy.
+          summary: >-
+            The cluster {{ $labels.namespace }}/{{ $labels.cluster }} needs attention.
+            `slipway why {{ $labels.cluster }} -n {{ $labels.namespace }}` shows the cause and the remedy.
       - alert: SlipwayClusterBackingOff
         expr: max by (namespace, cluster) (slipway_cluster_failed_attempts) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The spec of {{ $labels.namespace }}/{{ $labels.cluster }} has failed. `slipway why {{ $labels.cluster }} -n {{ $labels.namespace }}` has the cause.
+          summary: >-
+            The spec of {{ $labels.namespace }}/{{ $labels.cluster }} has failed.
+            `slipway why {{ $labels.cluster }} -n {{ $labels.namespace }}` shows the cause.
       - alert: SlipwayMachinesBackingOff
         expr: max by (namespace, cluster) (slipway_cluster_machines_backing_off) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Machines of {{ $labels.namespace }}/{{ $labels.cluster }} keep failing. `slipway why {{ $labels.cluster }} -n {{ $labels.namespace }}` names them.
+          summary: >-
+            Machines of {{ $labels.namespace }}/{{ $labels.cluster }} keep failing.
+            `slipway why {{ $labels.cluster }} -n {{ $labels.namespace }}` names them.
       - alert: SlipwayClusterNotReady
         expr: max by (namespace, cluster) (slipway_cluster_ready) == 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The cluster {{ $labels.namespace }}/{{ $labels.cluster }} is unhealthy or cannot be seen.
+          summary: The cluster {{ $labels.namespace }}/{{ $labels.cluster }} is unhealthy or unreachable.
       - alert: SlipwayEtcdQuorumAtRisk
         expr: |
           max by (namespace, cluster) (
@@ -41,14 +47,14 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: The etcd of {{ $labels.namespace }}/{{ $labels.cluster }} has a member down, and cannot lose another.
+          summary: etcd in the cluster {{ $labels.namespace }}/{{ $labels.cluster }} has a member down. One more failure would lose the quorum.
       - alert: SlipwayEtcdQuorumLost
         expr: max by (namespace, cluster) (slipway_etcd_healthy_voters <= slipway_etcd_voters / 2)
         for: 3m
         labels: {severity: critical}
         annotations:
-          summary: The etcd of {{ $labels.namespace }}/{{ $labels.cluster }} has no quorum that Slipway can see.
-      # They are renewed with a third of their life left.
+          summary: etcd in the cluster {{ $labels.namespace }}/{{ $labels.cluster }} has lost its quorum, or is unreachable from Slipway.
+      # Certificates are normally renewed when a third of their lifetime is left.
       - alert: SlipwayCertificateNearItsEnd
         expr: |
           max by (namespace, cluster) (slipway_certificate_expiry_timestamp_seconds{kind="leaf"}) - time()
@@ -73,4 +79,6 @@ groups:
         expr: time() - max by (namespace, cluster, kind, name) (slipway_deletion_started_timestamp_seconds) > 3600
         labels: {severity: warning}
         annotations:
-          summary: The {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} has been deleting for over an hour. `slipway why {{ $labels.cluster }} -n {{ $labels.namespace }}` says what it waits for.
+          summary: >-
+            The {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} has been deleting for over an hour.
+            `slipway why {{ $labels.cluster }} -n {{ $labels.namespace }}` shows what it is waiting for.

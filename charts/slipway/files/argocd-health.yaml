@@ -1,4 +1,4 @@
-# Teaches Argo CD a Cluster's health. It is a patch for the ConfigMap argocd-cm.
+# Argo CD's custom health check for Clusters, as a patch for the ConfigMap argocd-cm.
 data:
   resource.customizations.health.slipway.dev_Cluster: |
     local status = obj.status or {}

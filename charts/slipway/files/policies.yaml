@@ -19,8 +19,8 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: slipway-protect-clusters}
 spec: {policyName: slipway-protect-clusters, validationActions: [Deny]}
 ---
-# This one is checked against each Cluster in the namespace. If it cannot be, it
-# lets the deletion through, so that it never blocks namespaces once Slipway is gone.
+# This policy is evaluated for each Cluster in the namespace. It fails open, so that it
+# never blocks the deletion of namespaces after Slipway is uninstalled.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: slipway-protect-namespaces}
@@ -46,8 +46,8 @@ spec:
   validationActions: [Deny]
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
 ---
-# The finalizer "orphan" is all that shows a deletion with --cascade=orphan, and the garbage collector
-# removes it at once. This keeps it until the server, which may be down, has recorded it in an annotation.
+# The finalizer "orphan" is the only sign of a deletion with --cascade=orphan, and the garbage collector
+# removes it immediately. This policy keeps it until the server, which may be down, has recorded it in an annotation.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: slipway-record-orphans}

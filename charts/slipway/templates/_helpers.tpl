@@ -1,4 +1,4 @@
-{{/* A management cluster has one Slipway, so the names do not depend on the release's. */}}
+{{/* A management cluster has only one Slipway installation, so the names do not depend on the release name. */}}
 {{- define "slipway.selector" -}}
 app.kubernetes.io/name: slipway
 {{- end }}
@@ -30,7 +30,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 [clusters, controlplanes, machinedeployments, machinesets, machines, hosts, etcdsnapshots, operations]
 {{- end }}
 
-{{/* The variables of the server's proxy. The management cluster's API is always reached directly. */}}
+{{/* The environment variables for the server's proxy. The management cluster's API is always reached directly. */}}
 {{- define "slipway.proxyEnv" -}}
 {{- if and .url .secret }}{{ fail "give proxy.url or proxy.secret, not both" }}{{ end }}
 {{- if or .url .secret }}

@@ -10,7 +10,7 @@
 {{- $args = append $args (print "--api-url=" .) }}
 {{- end }}
 
-{{- /* Each of these is a path, and the volume that is mounted there read-only. */}}
+{{- /* Each entry is a path, and the volume to mount there read-only. */}}
 {{- $mounts := dict }}
 {{- with .Values.api.tlsSecret }}
 {{- $args = concat $args (list "--api-tls-cert-file=/etc/slipway/tls/tls.crt" "--api-tls-key-file=/etc/slipway/tls/tls.key") }}
@@ -56,7 +56,7 @@
 {{- with .Values.trustedCAs }}
 {{- $_ := set $env "SSL_CERT_DIR" "/etc/slipway/trusted-cas:/etc/ssl/certs" }}
 {{- $_ := set $mounts "/etc/slipway/trusted-cas" (dict "configMap" (dict "name" "slipway-trusted-cas")) }}
-{{- /* They are read once, so a change must restart the pods. */}}
+{{- /* They are read only at startup, so a change must restart the pods. */}}
 {{- $_ := set $annotations "slipway.dev/trusted-cas" (sha256sum .) }}
 {{- end }}
 apiVersion: apps/v1
@@ -77,7 +77,7 @@ spec:
       annotations: {{ toJson $annotations }}
     spec:
       serviceAccountName: slipway
-      # The variables of a Service named slipway would start with SLIPWAY_, as settings do.
+      # The environment variables for a Service named slipway would start with SLIPWAY_, and could be mistaken for settings.
       enableServiceLinks: false
       securityContext: {{ toJson .Values.podSecurityContext }}
       {{- with .Values.priorityClassName }}
@@ -138,7 +138,7 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 3
             timeoutSeconds: 5
-          # The Services stop sending requests here before the server stops taking them.
+          # Gives the Services time to stop routing to this pod before the server stops accepting requests.
           lifecycle:
             preStop: {sleep: {seconds: 2}}
           resources: {{ toJson .Values.resources }}

@@ -11,7 +11,7 @@ spec:
     matchLabels: {{- include "slipway.selector" $ | nindent 6 }}
   policyTypes: [Ingress{{ if .egress }}, Egress{{ end }}]
   ingress:
-    # A replica that stands by passes tunnels and some requests on to the leader.
+    # A standby replica forwards tunnels and some requests to the leader.
     - ports: [{port: api}, {port: gateway}]
       from:
         - podSelector:

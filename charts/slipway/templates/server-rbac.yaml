@@ -15,7 +15,7 @@ rules:
   - apiGroups: [slipway.dev]
     resources: [controlplanes, machinedeployments, machinesets, machines, hosts, etcdsnapshots, operations, drivers]
     verbs: [get, list, watch, create, update, patch, delete]
-  # People delete these. The server creates Clusters only in the dry run of a plan.
+  # Only users delete these. The server creates Clusters only in the dry run of a plan.
   - apiGroups: [slipway.dev]
     resources: [clusters, settings]
     verbs: [get, list, watch, create, update, patch]
@@ -68,7 +68,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: slipway-
 subjects:
   - {kind: ServiceAccount, name: slipway, namespace: {{ .Release.Namespace | quote }}}
 ---
-# The Lease is where `slipway serve` has it, so that no server outside the chart can lead beside these.
+# This is the same Lease that `slipway serve` uses, so a server outside the chart cannot be the leader at the same time.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

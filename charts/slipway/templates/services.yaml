@@ -11,7 +11,7 @@ spec:
   ports:
     - {name: https, port: {{ .Values.api.service.port }}, targetPort: api, appProtocol: https}
 ---
-# Metrics need no login, so they are on no Service that could be published.
+# Metrics need no authentication, so they are not on any Service that could be exposed.
 apiVersion: v1
 kind: Service
 metadata:

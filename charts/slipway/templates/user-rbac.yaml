@@ -1,4 +1,4 @@
-{{- /* Each role has the rules of the one before. */}}
+{{- /* Each role includes the rules of the previous one. */}}
 {{- range $rank, $role := list "viewer" "editor" "admin" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -33,13 +33,13 @@ rules:
   - apiGroups: [slipway.dev]
     resources: [clusters/kubeconfig]
     verbs: [create]
-  # To hand over a credential or a file. Reading or changing these would reach other programs' too.
+  # For supplying a credential or a file. Permission to read or change these would also cover those of other applications.
   - apiGroups: [""]
     resources: [configmaps, secrets]
     verbs: [create]
   {{- end }}
   {{- if ge $rank 2 }}
-  # The server's own credential for a cluster. The command line records its use as an Event.
+  # The server's own credential for a cluster. The CLI records its use as an Event.
   - apiGroups: [slipway.dev]
     resources: [clusters/admin-kubeconfig]
     verbs: [create]
