@@ -1,4 +1,4 @@
-// Package chart tests the Helm chart, and the guards that it switches on, against a real API server with no nodes.
+// Package chart tests the Helm chart, and the protections that it enables, against a real API server with no nodes.
 package chart
 
 import (
@@ -56,7 +56,7 @@ func TestTheChart(t *testing.T) {
 	e, ctx := testenv.Namespace(t), t.Context()
 	values := filepath.Join(t.TempDir(), "values.yaml")
 	e.Must(os.WriteFile(values, []byte(everything), 0o600))
-	// The plane has the definitions of `slipway serve` already.
+	// The management plane already has the CRDs that `slipway serve` installs.
 	_, err := helm(e, "install", "slipway", chart, "--values", values, "--take-ownership", "--force-conflicts")
 	e.Must(err)
 	deployment, err := e.API.Kube.AppsV1().Deployments(e.Namespace).Get(ctx, "slipway", metav1.GetOptions{})
@@ -64,10 +64,12 @@ func TestTheChart(t *testing.T) {
 	server := deployment.Spec.Template.Spec.Containers[0]
 
 	t.Run("has a pod that the restricted standard admits", func(t *testing.T) {
-		_, err := e.API.Kube.CoreV1().Namespaces().Patch(ctx, e.Namespace, types.MergePatchType, []byte(`{"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}`), metav1.PatchOptions{})
+		_, err := e.API.Kube.CoreV1().Namespaces().Patch(ctx, e.Namespace, types.MergePatchType,
+			[]byte(`{"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}`), metav1.PatchOptions{})
 		e.Must(err)
 		try := func(spec corev1.PodSpec) error {
-			_, err := e.API.Kube.CoreV1().Pods(e.Namespace).Create(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "p"}, Spec: spec}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+			_, err := e.API.Kube.CoreV1().Pods(e.Namespace).Create(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "p"}, Spec: spec},
+				metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 			return err
 		}
 		lax := *deployment.Spec.Template.Spec.DeepCopy()
@@ -102,7 +104,8 @@ func TestTheChart(t *testing.T) {
 			t.Errorf("docker: %v", err)
 		}
 		file := strings.NewReader("{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: a}, spec: {controlPlane: {machine: {driver: sandbox}}}}")
-		if cli.Run(ctx, []string{"apply", "-f", "-", "--kubeconfig", e.Kubeconfig, "-n", e.Namespace}, file, &output, &output); !strings.Contains(output.String(), `"sandbox" is switched off`) {
+		cli.Run(ctx, []string{"apply", "-f", "-", "--kubeconfig", e.Kubeconfig, "-n", e.Namespace}, file, &output, &output)
+		if !strings.Contains(output.String(), `"sandbox" is switched off`) {
 			t.Error(&output)
 		}
 		for _, info := range slices.Concat(builtin.Catalog().Engines(), builtin.Catalog().MachineDrivers()) {
@@ -117,7 +120,8 @@ func TestTheChart(t *testing.T) {
 		for _, role := range []string{"viewer", "editor", "admin"} {
 			users[role] = role
 			_, err := e.API.Kube.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
-				ObjectMeta: metav1.ObjectMeta{Name: "test-" + role}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "slipway-" + role}, Subjects: []rbacv1.Subject{{Kind: "User", Name: role}},
+				ObjectMeta: metav1.ObjectMeta{Name: "test-" + role}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "slipway-" + role},
+				Subjects: []rbacv1.Subject{{Kind: "User", Name: role}},
 			}, metav1.CreateOptions{})
 			e.Must(err)
 		}
@@ -140,9 +144,11 @@ func TestTheChart(t *testing.T) {
 			await.Nil(t, func() error {
 				var allowed []string
 				for role, user := range users {
-					review, err := e.API.Kube.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-						User: user, ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: "team", Verb: c.verb, Group: c.group, Resource: resource, Subresource: subresource},
-					}}, metav1.CreateOptions{})
+					review, err := e.API.Kube.AuthorizationV1().SubjectAccessReviews().Create(ctx,
+						&authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+							User: user, ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: "team",
+								Verb: c.verb, Group: c.group, Resource: resource, Subresource: subresource},
+						}}, metav1.CreateOptions{})
 					if e.Must(err); review.Status.Allowed {
 						allowed = append(allowed, role)
 					}
@@ -160,7 +166,8 @@ func TestTheChart(t *testing.T) {
 	t.Run("names a value that is wrong", func(t *testing.T) {
 		for setting, want := range map[string]string{
 			"replicaCount=2": "replicaCount", "drivers.sandbox=maybe": "/drivers/sandbox", "dialPolicy.deny={lopback}": "/dialPolicy/deny",
-			"ingress.enabled=true": "ingress.host is needed", "oidc.issuer=https://login.example": "api.url or an Ingress", "releases.source=https://a:b@mirror.example": "/releases/source",
+			"ingress.enabled=true": "ingress.host is needed", "oidc.issuer=https://login.example": "api.url or an Ingress",
+			"releases.source=https://a:b@mirror.example": "/releases/source",
 		} {
 			if _, err := helm(e, "template", chart, "--set", setting); err == nil || !strings.Contains(strings.Replace(err.Error(), setting, "", 1), want) {
 				t.Errorf("%s: want %q: %v", setting, want, err)
@@ -170,7 +177,8 @@ func TestTheChart(t *testing.T) {
 
 	t.Run("leaves newer definitions alone, and Clusters protected when it goes", func(t *testing.T) {
 		definitions := e.API.Dynamic.Resource(apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions"))
-		_, err := definitions.Patch(ctx, "clusters.slipway.dev", types.MergePatchType, []byte(`{"metadata": {"annotations": {"slipway.dev/definition-revision": "100"}}}`), metav1.PatchOptions{})
+		_, err := definitions.Patch(ctx, "clusters.slipway.dev", types.MergePatchType,
+			[]byte(`{"metadata": {"annotations": {"slipway.dev/definition-revision": "100"}}}`), metav1.PatchOptions{})
 		e.Must(err)
 		if _, err := helm(e, "upgrade", "slipway", chart); err == nil || !strings.Contains(err.Error(), "of a newer Slipway") {
 			t.Errorf("a downgrade: %v", err)

@@ -23,7 +23,7 @@ import (
 	"slipway.dev/slipway/test/support/testenv"
 )
 
-func TestTheDefaultsOfServeAreTheCharts(t *testing.T) {
+func TestServeHasTheSameDefaultsAsTheChart(t *testing.T) {
 	var values struct {
 		Drivers    map[string]bool
 		DialPolicy struct{ Deny []string }
@@ -45,7 +45,7 @@ func TestTheDefaultsOfServeAreTheCharts(t *testing.T) {
 	}
 }
 
-// serving runs `slipway serve` while a function does.
+// serving runs `slipway serve` for the duration of a function.
 func serving(e *testenv.Env, flags []string, during func()) {
 	ctx, stop := context.WithCancel(e.T.Context())
 	ended := make(chan string, 1)
@@ -63,7 +63,7 @@ func serving(e *testenv.Env, flags []string, during func()) {
 	during()
 }
 
-func TestServeKeepsItsOwnMachineFromTenantsUnlessTold(t *testing.T) {
+func TestServeDeniesTenantsAccessToItsOwnMachineByDefault(t *testing.T) {
 	e := testenv.Namespace(t)
 	t.Setenv("SLIPWAY_HOME", t.TempDir())
 	t.Setenv("SLIPWAY_CACHE", t.TempDir())

@@ -30,7 +30,7 @@ func enforce(e *testenv.Env, deny string) {
 	e.T.Cleanup(lift)
 }
 
-func TestNoAddressOfATenantReachesWhatThePolicyDenies(t *testing.T) {
+func TestTheDialPolicyAppliesToEveryTenantAddress(t *testing.T) {
 	e := testenv.New(t, nil)
 	enforce(e, "loopback")
 	listener, err := loopback.Listen(0)
@@ -41,7 +41,7 @@ func TestNoAddressOfATenantReachesWhatThePolicyDenies(t *testing.T) {
 		_, err := listener.Accept()
 		reached.Store(err == nil)
 	}()
-	// A name shows that it is the resolved address which is judged.
+	// Using a host name shows that the policy checks the resolved address.
 	port := loopback.Port(listener)
 	address := net.JoinHostPort("localhost", fmt.Sprint(port))
 
@@ -76,7 +76,7 @@ func TestNoAddressOfATenantReachesWhatThePolicyDenies(t *testing.T) {
 	}
 }
 
-// Control only judges: nothing here is dialled.
+// Control only checks the address. No connection is made here.
 func TestTheManagementClustersRangesAreFound(t *testing.T) {
 	e := testenv.Namespace(t)
 	_, err := e.API.Kube.CoreV1().Nodes().Create(t.Context(), &corev1.Node{
@@ -85,7 +85,8 @@ func TestTheManagementClustersRangesAreFound(t *testing.T) {
 	}, metav1.CreateOptions{})
 	e.Must(err)
 	enforce(e, "management-pods,management-services,management-nodes")
-	for address, want := range map[string]string{"198.51.100.9": "management-pods", "10.96.0.77": "management-services", "192.0.2.1": "management-nodes", "192.0.2.2": "<nil>"} {
+	for address, want := range map[string]string{"198.51.100.9": "management-pods", "10.96.0.77": "management-services",
+		"192.0.2.1": "management-nodes", "192.0.2.2": "<nil>"} {
 		if err := dialpolicy.Control("tcp", netip.AddrPortFrom(netip.MustParseAddr(address), 22).String(), nil); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: want %q: %v", address, want, err)
 		}

@@ -31,7 +31,7 @@ func tokenOf(e *testenv.Env, account string) string {
 	return request.Status.Token
 }
 
-// serveAsThePod takes a simulated cluster through its life with a server that has the pod's account, for an editor who uses the API.
+// serveAsThePod tests a simulated cluster's lifecycle, with a server that uses the pod's service account and an editor who uses the API.
 func serveAsThePod(t *testing.T, parent *testenv.Env, pod corev1.Container) {
 	e, dir := testenv.Namespace(t), t.TempDir()
 	config, err := clientcmd.LoadFromFile(e.Kubeconfig)
@@ -54,7 +54,8 @@ func serveAsThePod(t *testing.T, parent *testenv.Env, pod corev1.Container) {
 	ended := make(chan string, 1)
 	go func() {
 		var output bytes.Buffer
-		cli.Run(ctx, []string{"serve", "--install=false", "--enable-driver=simulated", "--kubeconfig", filepath.Join(dir, "kubeconfig"), "--listen=127.0.0.1:0", "--api-listen", address}, nil, &output, &output)
+		cli.Run(ctx, []string{"serve", "--install=false", "--enable-driver=simulated", "--kubeconfig", filepath.Join(dir, "kubeconfig"),
+			"--listen=127.0.0.1:0", "--api-listen", address}, nil, &output, &output)
 		ended <- output.String()
 	}()
 	defer func() {
@@ -63,10 +64,12 @@ func serveAsThePod(t *testing.T, parent *testenv.Env, pod corev1.Container) {
 		}
 	}()
 
-	_, err = e.API.Kube.CoreV1().ServiceAccounts(e.Namespace).Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "editor"}}, metav1.CreateOptions{})
+	_, err = e.API.Kube.CoreV1().ServiceAccounts(e.Namespace).Create(ctx,
+		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "editor"}}, metav1.CreateOptions{})
 	e.Must(err)
 	_, err = e.API.Kube.RbacV1().RoleBindings(e.Namespace).Create(ctx, &rbacv1.RoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: "editor"}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "slipway-editor"}, Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Name: "editor"}},
+		ObjectMeta: metav1.ObjectMeta{Name: "editor"}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "slipway-editor"},
+		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Name: "editor"}},
 	}, metav1.CreateOptions{})
 	e.Must(err)
 	token, web := tokenOf(e, "editor"), &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
@@ -106,7 +109,7 @@ func serveAsThePod(t *testing.T, parent *testenv.Env, pod corev1.Container) {
 	handOver(t, e, filepath.Join(dir, "editor"))
 }
 
-// handOver has an editor apply what it may create, and neither read nor change.
+// handOver has an editor apply objects that they can create, but neither read nor change.
 func handOver(t *testing.T, e *testenv.Env, kubeconfig string) {
 	apply := func(value string) (string, int) {
 		file := fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: s}, type: slipway.dev/config, stringData: {key: %s}}

@@ -15,13 +15,13 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// point is the nth time that the server does something: a write to a resource, or a call to a driver or an agent.
+// point is a crash point: the nth time that the server writes to a resource, or calls a driver or an agent.
 type point struct {
 	what string
 	nth  int
 }
 
-// anything stands for what is done in a point that counts all that the server does.
+// anything is the action of a point that counts all of the server's actions.
 const anything = "step"
 
 type mishap string
@@ -42,7 +42,7 @@ type fault struct {
 
 func (f fault) String() string { return fmt.Sprintf("%s %s %d", f.mishap, f.what, f.nth) }
 
-// script counts the points of one case, across its servers, and has the fault happen at its own.
+// script counts the points of one case, across its servers, and injects the fault at the chosen point.
 type script struct {
 	mu     sync.Mutex
 	armed  bool
@@ -50,7 +50,7 @@ type script struct {
 	counts map[string]int
 	passed []point
 	fired  bool
-	// steps counts all that was done, armed or not.
+	// steps counts all actions, whether or not the script is armed.
 	steps int
 }
 
@@ -70,7 +70,8 @@ func (s *script) reach(what string) mishap {
 	return s.fault.mishap
 }
 
-// nearest returns a point that the run has passed, for a fault whose own point it has not: the last of the same kind, or else the middle one.
+// nearest returns a point that the run reached, for a fault whose own point it did not reach. That is the last point of the same kind if
+// there is one, and otherwise the middle point.
 func (s *script) nearest() point {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -93,7 +94,7 @@ func (s *script) hasFired() bool {
 	return s.fired
 }
 
-// life is one server's. Once that is dead, nothing that its goroutines still try has any effect.
+// life is the lifetime of one server. Once the server is dead, nothing that its goroutines still try has any effect.
 type life struct {
 	*script
 	dead atomic.Bool
@@ -125,7 +126,7 @@ type transport struct {
 	*life
 }
 
-// Events and the built-in Drivers are no state of a cluster's.
+// Events and the built-in Drivers are not part of a cluster's state.
 func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	_, path, namespaced := strings.Cut(r.URL.Path, "/namespaces/")
 	parts := strings.Split(path, "/")

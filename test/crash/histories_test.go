@@ -19,7 +19,7 @@ import (
 var noJoinTimeout = &v1.HealthCheck{JoinTimeout: &metav1.Duration{Duration: 1000 * time.Hour}}
 
 const (
-	// helpAfter is how long, on the controllers' clock, etcd has no quorum before the operator helps.
+	// helpAfter is how long, on the controllers' clock, etcd can be without a quorum before the operator intervenes.
 	helpAfter = 6 * time.Minute
 	// When the server has changed nothing for idleFor, its clock skips ahead by skip.
 	idleFor = 200 * time.Millisecond
@@ -37,7 +37,7 @@ type idleSkipper struct {
 	trial *trial
 	steps int
 	since time.Time
-	// reconciled reports whether the provisioner has had its turn since the last skip or step.
+	// reconciled reports whether the provisioner has reconciled since the last skip or step.
 	reconciled func() bool
 	life       *life
 }
@@ -61,7 +61,7 @@ func (s *idleSkipper) poll(steps int) {
 	}
 }
 
-// playHistory returns a player for a history, which judges the harm and the outcome itself.
+// playHistory returns a player for a history. The history itself checks the safety invariants and the outcome.
 func playHistory(h history.History) player {
 	return func(t *testing.T, f fault) *script {
 		e := testenv.Namespace(t)
@@ -113,8 +113,8 @@ func pairOf(random *rand.Rand, first, second history.Kind) history.History {
 	return h
 }
 
-// Each pair of different kinds is played with one mishap of the server's as a third fault.
-// If all tests are asked for, there are many mishaps for each, and a kind is also paired with itself.
+// Each pair of different kinds is run with one server failure as a third fault. When all tests are requested, each pair gets many server
+// failures, and each kind is also paired with itself.
 func TestEveryPairOfFaultsConvergesAlsoIfTheServerFails(t *testing.T) {
 	counts, cases := newTally(t), 1
 	if runsAll() {

@@ -32,7 +32,7 @@ func TestCreatingAndDeletingLeaksNoGoroutineConnectionOrFile(t *testing.T) {
 			e.AwaitGone("Cluster", fmt.Sprint("c", first+i))
 		}
 	}
-	// Connections are among the descriptors.
+	// The file descriptors include the connections.
 	count := func() (goroutines, descriptors, files int) {
 		open, err := os.ReadDir("/dev/fd")
 		e.Must(err)
@@ -50,7 +50,7 @@ func TestCreatingAndDeletingLeaksNoGoroutineConnectionOrFile(t *testing.T) {
 		round(first)
 	}
 	await.Nil(t, func() error {
-		// One for each cycle would be well beyond this margin for what is merely under way.
+		// This margin allows for work in progress. A leak of one per cycle would far exceed it.
 		if g, d, f := count(); g > goroutines+5 || d > descriptors+2 || f > files {
 			return fmt.Errorf("there were %d goroutines, %d descriptors and %d files, and are %d, %d and %d", goroutines, descriptors, files, g, d, f)
 		}

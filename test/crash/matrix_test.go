@@ -1,5 +1,5 @@
-// Package crash has the server stop, fail and lose replies at every point of a cluster's life. It runs the real
-// controllers and the native engine against a real API server, on simulated machines.
+// Package crash makes the server crash, fail and lose replies at every point of a cluster's lifecycle. It runs the real controllers and the
+// native engine against a real API server, on simulated machines.
 package crash
 
 import (
@@ -29,7 +29,7 @@ import (
 	"slipway.dev/slipway/test/support/testenv"
 )
 
-// sampled is how many cases of each scenario run unless all are asked for.
+// sampled is how many cases of each scenario run, unless all tests are requested.
 const sampled = 3
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -40,14 +40,15 @@ type shape struct {
 }
 
 func (s shape) spec() string {
-	return fmt.Sprintf("{controlPlane: {replicas: %d, machine: {driver: simulated}}, pools: [{name: w, replicas: %d, machine: {driver: simulated, config: {instanceType: %s}}}]}", s.controlPlanes, s.workers, s.instanceType)
+	return fmt.Sprintf("{controlPlane: {replicas: %d, machine: {driver: simulated}}, "+
+		"pools: [{name: w, replicas: %d, machine: {driver: simulated, config: {instanceType: %s}}}]}", s.controlPlanes, s.workers, s.instanceType)
 }
 
 // A scenario takes a cluster from one shape to another. The zero shape is no cluster.
 type scenario struct {
 	name     string
 	from, to shape
-	// made is how many instances it takes in all, and replace deletes a control-plane machine.
+	// made is the total number of instances that the scenario creates. replace deletes a control plane machine.
 	made    int
 	replace bool
 }
@@ -61,7 +62,7 @@ var scenarios = []scenario{
 	{name: "delete", from: shape{1, 1, "a"}},
 }
 
-// trial is one case.
+// trial is one test case.
 type trial struct {
 	*testenv.Env
 	script   *script
@@ -98,7 +99,7 @@ func (r *trial) stop() {
 	}
 }
 
-// revive starts a server again when one has died.
+// revive restarts the server if it has died.
 func (r *trial) revive() {
 	if r.life.dead.Load() {
 		r.stop()
@@ -106,7 +107,7 @@ func (r *trial) revive() {
 	}
 }
 
-// converge starts a server again when one has died, and skips the delays that follow a failure.
+// converge restarts the server whenever it dies, and skips the backoff that follows a failure.
 func (r *trial) converge(want shape, gone string) {
 	steps, quietSince := 0, time.Now()
 	await.NilWithin(r.T, 3*time.Minute, func() error {
@@ -117,7 +118,7 @@ func (r *trial) converge(want shape, gone string) {
 		}
 		fired := r.script.fired
 		r.script.mu.Unlock()
-		// Past five minutes, a machine that is slow to join would be replaced for its health.
+		// After five minutes, a machine that is slow to join would be remediated.
 		if fired && r.Server.Working() && time.Since(quietSince) > time.Second && time.Until(r.Now()) < 4*time.Minute {
 			r.SetClock(r.Now().Add(31 * time.Second))
 			r.Server.Clusters.Enqueue(r.Namespace, "a")
@@ -139,7 +140,8 @@ func (r *trial) reached(want shape, gone string) error {
 	}
 	all := r.Machines("a-")
 	if len(all) != want.controlPlanes+want.workers || slices.ContainsFunc(all, func(m v1.Machine) bool {
-		return m.Name == gone || m.Status.Phase != v1.MachineRunning || m.Spec.HasRole(v1.RoleWorker) && m.Labels["node.kubernetes.io/instance-type"] != want.instanceType
+		return m.Name == gone || m.Status.Phase != v1.MachineRunning ||
+			m.Spec.HasRole(v1.RoleWorker) && m.Labels["node.kubernetes.io/instance-type"] != want.instanceType
 	}) {
 		return fmt.Errorf("the machines are %v", r.Names("a-"))
 	}
@@ -204,7 +206,8 @@ func (r *trial) verify(s scenario, w *witness) {
 	}))
 	secret, err := r.API.Kube.CoreV1().Secrets(r.Namespace).Get(t.Context(), v1.KubeconfigSecretName("a"), metav1.GetOptions{})
 	r.Must(err)
-	if !strings.Contains(fmt.Sprint(w.authorities), cluster.Status.CACert) || !strings.Contains(string(secret.Data[v1.KubeconfigKey]), base64.StdEncoding.EncodeToString([]byte(cluster.Status.CACert))) {
+	if !strings.Contains(fmt.Sprint(w.authorities), cluster.Status.CACert) ||
+		!strings.Contains(string(secret.Data[v1.KubeconfigKey]), base64.StdEncoding.EncodeToString([]byte(cluster.Status.CACert))) {
 		t.Error("the kubeconfig's authority is not that of the nodes")
 	}
 }
@@ -212,8 +215,8 @@ func (r *trial) verify(s scenario, w *witness) {
 // player plays a scenario with one fault, and returns its script.
 type player func(*testing.T, fault) *script
 
-// mustFire plays a case until its fault has fired. How often something is polled or written differs from run to run,
-// so a fault whose point is not reached moves to the nearest point that was. One that never fires fails the test.
+// mustFire runs a case until its fault has fired. The number of polls and writes differs between runs, so a fault whose point is not
+// reached moves to the nearest point that was. A fault that never fires fails the test.
 func mustFire(t *testing.T, play player, f fault) (moved bool) {
 	const attempts = 5
 	for attempt := range attempts {
@@ -253,7 +256,8 @@ func (c *tally) playCase(t *testing.T, name string, play player, f fault) {
 
 func runsAll() bool { return os.Getenv("SLIPWAY_TEST_ALL") != "" }
 
-// playMatrix lists a scenario's points in a run with no fault, and plays each mishap at each point, or a seeded sample of these.
+// playMatrix lists a scenario's points in a run without faults. It then injects each failure at each point, or a seeded sample of those
+// cases.
 func (c *tally) playMatrix(t *testing.T, play player, seed, sample int) {
 	var matrix []fault
 	for _, p := range play(t, fault{}).passed {

@@ -19,7 +19,7 @@ import (
 	"slipway.dev/slipway/test/support/testenv"
 )
 
-// transcript makes the kinds of request that the controllers depend on, and lists what an API server answers.
+// transcript sends the kinds of request that the controllers depend on, and lists an API server's responses.
 func transcript(e *testenv.Env, api *client.Client) (lines []string) {
 	ctx, planes, secrets := e.T.Context(), api.ControlPlanes(e.Namespace), api.Kube.CoreV1().Secrets(e.Namespace)
 	var lastVersion string
@@ -49,13 +49,15 @@ func transcript(e *testenv.Env, api *client.Client) (lines []string) {
 	patch(fmt.Sprintf(`{"metadata": {"resourceVersion": %q}, "spec": {"replicas": 1}}`, created.ResourceVersion))
 	record(planes.UpdateStatus(ctx, created, metav1.UpdateOptions{}))
 
-	watch, err := secrets.Watch(ctx, metav1.ListOptions{FieldSelector: "type=a/b", SendInitialEvents: new(true), ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan})
+	watch, err := secrets.Watch(ctx, metav1.ListOptions{FieldSelector: "type=a/b", SendInitialEvents: new(true),
+		ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan})
 	e.Must(err)
 	defer watch.Stop()
 	owners := []metav1.OwnerReference{*metav1.NewControllerRef(created, v1.GroupVersion.WithKind("ControlPlane"))}
 	for _, secret := range []*corev1.Secret{
 		{ObjectMeta: metav1.ObjectMeta{Name: "other"}},
-		{ObjectMeta: metav1.ObjectMeta{Name: "owned", OwnerReferences: owners, Finalizers: []string{v1.Finalizer}}, Type: "a/b", StringData: map[string]string{"k": "v"}},
+		{ObjectMeta: metav1.ObjectMeta{Name: "owned", OwnerReferences: owners, Finalizers: []string{v1.Finalizer}},
+			Type: "a/b", StringData: map[string]string{"k": "v"}},
 	} {
 		_, err := secrets.Create(ctx, secret, metav1.CreateOptions{})
 		e.Must(err)
@@ -86,8 +88,8 @@ func transcript(e *testenv.Env, api *client.Client) (lines []string) {
 	return lines
 }
 
-// The histories in test/histories are only as good as this likeness.
-func TestTheAPIServerInMemoryAnswersAsARealOneDoes(t *testing.T) {
+// The tests in test/histories are valid only if the in-memory API server behaves like a real one.
+func TestTheInMemoryAPIServerRespondsLikeARealOne(t *testing.T) {
 	t.Parallel()
 	e := testenv.Namespace(t)
 	inMemory, err := client.New(memapi.New().Config())

@@ -13,13 +13,13 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// observer sees what each server of a trial really does, behind the injected mishaps.
+// observer sees what each server of a trial really does, underneath the injected failures.
 type observer interface {
 	Transport(next http.RoundTripper) http.RoundTripper
 	Observe(*server.Controllers) error
 }
 
-// witness watches for what must not happen at any moment.
+// witness checks the invariants that must hold at every moment.
 type witness struct {
 	mu          sync.Mutex
 	world       *simulation.World
@@ -77,7 +77,7 @@ type witnessedMachines struct {
 	witness *witness
 }
 
-// Create stands for a provider with no idempotency token, at which a second call would make a second instance.
+// Create simulates a provider without idempotency tokens, where a second call would create a second instance.
 func (d witnessedMachines) Create(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
 	instance, err := d.simulatedDriver.Create(ctx, m)
 	if errors.Is(err, drivers.ErrAlreadyExists) {

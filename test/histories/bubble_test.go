@@ -29,11 +29,12 @@ const namespace = "test"
 // racingEvery shares no factor with the numbers of faults and activities, so all of them get histories in which the controllers race.
 const racingEvery = 7
 
-// These are simulated times.
+// These durations are in simulated time.
 const (
-	// helpAfter outlasts the health check's five minutes, so that whatever Slipway would do without a quorum has been done.
+	// helpAfter is longer than the remediation timeout of five minutes, so that Slipway has already done whatever it would do without a
+	// quorum.
 	helpAfter = 12 * time.Minute
-	// deadline is how long a cluster has to converge after the last fault or act of the operator.
+	// deadline is how long a cluster has to converge after the last fault or operator action.
 	deadline  = time.Hour
 	pollEvery = 20 * time.Second
 )
@@ -69,7 +70,7 @@ func startServer(t *testing.T, config *rest.Config, dir home.Dir, run *history.R
 	t.Cleanup(func() {
 		stop()
 		must(t, <-ended)
-		// A bubble must end with no goroutine asleep.
+		// A synctest bubble must not end while a goroutine is asleep.
 		time.Sleep(24 * time.Hour)
 	})
 	select {
@@ -80,7 +81,7 @@ func startServer(t *testing.T, config *rest.Config, dir home.Dir, run *history.R
 	synctest.Wait()
 }
 
-// preparedCluster is a Ready cluster at one moment. Each history starts from a copy, which spares it the cluster's creation.
+// preparedCluster is a saved Ready cluster. Each history starts from a copy, so that it does not have to create the cluster.
 type preparedCluster struct {
 	api  *memapi.Server
 	home home.Dir
@@ -105,7 +106,8 @@ func (s *simulation) prepare(t *testing.T, shape history.Shape) preparedCluster 
 	synctest.Test(t, func(t *testing.T) {
 		rand.Seed(0)
 		operator := operatorOf(t, prepared.api)
-		_, err := operator.API.Kube.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
+		_, err := operator.API.Kube.CoreV1().Namespaces().Create(t.Context(),
+			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
 		must(t, err)
 		startServer(t, prepared.api.Config(), prepared.home, nil)
 		must(t, operator.Prepare(t.Context(), shape, true, func(try func() error) { await.NilWithin(t, deadline, try) }))
@@ -117,7 +119,7 @@ func (s *simulation) prepare(t *testing.T, shape history.Shape) preparedCluster 
 	return prepared
 }
 
-// outcome is how a history has ended.
+// outcome is the result of a history.
 type outcome struct {
 	history.Progress
 	// err is the harm that was done, or what kept the cluster from converging.
@@ -174,11 +176,12 @@ func converge(ctx context.Context, run *history.Run) error {
 	}
 }
 
-// delayedReconciles holds up the start of each of the provisioner's reconciles, which are most of a history's cost.
+// delayedReconciles delays the start of each of the provisioner's reconciles, which account for most of a history's cost.
 type delayedReconciles struct {
 	next http.RoundTripper
 	run  *history.Run
-	// least lets the other controllers finish first, so that one reconcile sees all their changes. With zero they race.
+	// least is the minimum delay. It lets the other controllers finish first, so that one reconcile sees all their changes. If it is zero,
+	// they race.
 	least time.Duration
 }
 
@@ -190,8 +193,8 @@ func (d delayedReconciles) RoundTrip(request *http.Request) (*http.Response, err
 	return d.next.RoundTrip(request)
 }
 
-// waitWhileIdle waits longer the longer the server has changed nothing, since the engine would poll five times a second
-// through a five-minute wait. A fault, or another controller's step, ends the wait.
+// waitWhileIdle backs off while the server changes nothing, because the engine would otherwise poll five times a second throughout a
+// five-minute wait. A fault, or another controller's step, ends the wait.
 func (d delayedReconciles) waitWhileIdle() {
 	const busy, longest = 150 * time.Millisecond, time.Minute
 	before := d.run.Progress()

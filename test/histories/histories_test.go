@@ -1,5 +1,5 @@
-// Package histories plays seeded histories of two faults through the real controllers and the native engine, on
-// simulated machines and an API server in memory. Time is simulated too, so an hour's wait costs a few reconciles.
+// Package histories runs seeded scenarios of two faults through the real controllers and the native engine, on simulated machines and an
+// in-memory API server. Time is simulated too, so waiting for an hour costs only a few reconciles.
 package histories
 
 import (
@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 	debug.SetGCPercent(400)
 	logrus.SetOutput(io.Discard)
 	logging.Route(logrus.DebugLevel)
-	// The sweep for stray instances would ask these drivers about the real machine.
+	// The check for stray instances would make these drivers inspect the real machine.
 	if err := os.Setenv(builtin.DisabledVariable, strings.Join([]string{docker.Name, local.Name, sandbox.Name}, ",")); err != nil {
 		panic(err)
 	}

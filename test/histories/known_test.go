@@ -15,7 +15,7 @@ import (
 
 var threeStacked = history.Shape{ControlPlane: 3}
 
-// knownDeadlocks run in every sample, whatever histories the seeds stand for.
+// knownDeadlocks run in every sample, regardless of which histories the seeds generate.
 var knownDeadlocks = map[string]history.History{
 	"all control-plane Machines are deleted at once": {
 		Shape: threeStacked, Activity: history.Idle,

@@ -19,7 +19,7 @@ var crash = benchmark{
 	},
 }
 
-// suite runs a test in full, fails if that fails or is skipped, and returns the figures that it gives as attributes.
+// suite runs a test in full, and returns the figures that the test reports as attributes. It fails if the test fails or is skipped.
 func suite(pkg, test string) func(*bench, context.Context, int) (figures, error) {
 	return func(_ *bench, ctx context.Context, _ int) (figures, error) {
 		cmd := exec.CommandContext(ctx, "go", "test", "-json", "-vet=off", "-count=1", "-parallel=6", "-timeout=3h", pkg, "-run", "^"+test+"$")

@@ -42,7 +42,7 @@ var create = benchmark{
 	},
 }
 
-// sides makes one cluster in each of the three ways. Each round has another go first.
+// sides creates one cluster with each of the three methods. A different method goes first in each round.
 func (b *bench) sides(ctx context.Context, round int) (figures, error) {
 	sides := []struct {
 		name string
@@ -66,7 +66,7 @@ func (b *bench) sides(ctx context.Context, round int) (figures, error) {
 	return all, nil
 }
 
-// site is a state directory, used through the command line.
+// site is a state directory that is used through the CLI.
 type site struct {
 	*bench
 	home home.Dir
@@ -104,7 +104,8 @@ func (s site) management() (*client.Client, error) {
 	return to.Client, nil
 }
 
-// bySlipway starts its clock with the command, on a plane that runs. Hosts, containerd and images all come after that.
+// bySlipway starts timing with the command, on a running management plane. Creating the hosts and starting containerd and its images are
+// all timed.
 func (b *bench) bySlipway(ctx context.Context, controlPlanes int) (figures, error) {
 	return b.onSite(ctx, func(s site) (figures, error) {
 		if err := errors.Join(s.slipway(ctx, "", "up", "--no-cluster"), b.rest(ctx)); err != nil {
@@ -137,7 +138,7 @@ func (b *bench) bySlipway(ctx context.Context, controlPlanes int) (figures, erro
 	})
 }
 
-// life times the commands of a cluster's life, from a state directory that is empty.
+// life times the commands of a cluster's lifecycle, starting from an empty state directory.
 func (b *bench) life(ctx context.Context, _ int) (figures, error) {
 	return b.onSite(ctx, func(s site) (got figures, err error) {
 		got = figures{}
@@ -148,7 +149,7 @@ func (b *bench) life(ctx context.Context, _ int) (figures, error) {
 		}
 		step("secondsOfAColdUp", "up", "-f", "-")
 		step("secondsToAddAWorker", "scale", "dev", "w", "--replicas=3", "--wait")
-		// By then each agent has made two rounds of its repairs, and the server has looked at each twice.
+		// By then each agent has run its drift repair twice, and the server has polled each agent twice.
 		if err = errors.Join(err, pause(ctx, 70*time.Second)); err == nil {
 			got["agentMiB"], err = s.agentMiB(ctx, "VmRSS")
 		}
@@ -160,7 +161,7 @@ func (b *bench) life(ctx context.Context, _ int) (figures, error) {
 	})
 }
 
-// agentMiB is the most that a worker's agent has in a field of its status.
+// agentMiB returns the highest value that any worker's agent has in a field of its process status.
 func (s site) agentMiB(ctx context.Context, field string) (most float64, _ error) {
 	err := sandbox.Each(s.home.Sandbox(), func(network sandbox.Network) error {
 		hosts, err := network.Hosts()

@@ -22,10 +22,10 @@ import (
 	"slipway.dev/slipway/internal/kube/workload"
 )
 
-// pollEvery is how often the benchmark asks an API server whether something has happened.
+// pollEvery is how often the benchmark polls an API server.
 const pollEvery = 50 * time.Millisecond
 
-// clock keeps a timeline.
+// clock records a timeline.
 type clock struct {
 	started time.Time
 	spent   map[int]spent
@@ -35,7 +35,7 @@ type clock struct {
 
 func startClock() *clock { return &clock{spent: spentNow(), started: time.Now(), marks: figures{}} }
 
-// spent is the CPU time of a process, and of those of its children that have ended.
+// spent returns the CPU time of a process, including its children that have exited.
 type spent struct {
 	program string
 	seconds float64
@@ -62,12 +62,13 @@ func spentNow() map[int]spent {
 	return all
 }
 
-// stop adds what each program has spent since the start.
+// stop adds the CPU time that each binary has used since the start.
 func (c *clock) stop() figures {
 	c.mark("seconds")
 	for pid, now := range spentNow() {
 		program := "other"
-		if slices.Contains([]string{"agent", "bench", "etcd", "containerd"}, now.program) || strings.HasPrefix(now.program, "kube") || strings.HasPrefix(now.program, "management") {
+		if slices.Contains([]string{"agent", "bench", "etcd", "containerd"}, now.program) ||
+			strings.HasPrefix(now.program, "kube") || strings.HasPrefix(now.program, "management") {
 			program = now.program
 		}
 		c.marks["cpu."+program] += now.seconds - c.spent[pid].seconds
@@ -76,7 +77,7 @@ func (c *clock) stop() figures {
 	return c.marks
 }
 
-// mark notes the first time that something is seen.
+// mark records the first time that a milestone is observed.
 func (c *clock) mark(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -85,13 +86,13 @@ func (c *clock) mark(name string) {
 	}
 }
 
-// hostFiles is the pattern of a path in every host under a directory of networks.
+// hostFiles returns the glob pattern for a path in every host under a directory of networks.
 func hostFiles(networks, path string) string {
 	return filepath.Join(networks, "*", "hosts", "*", "root", path)
 }
 
-// resolver asks without waiting for the last answer, since a question that comes too early gets none.
-// It tells through a file, which is seen sooner than its status would be.
+// resolver sends queries without waiting for the previous response, because a query that is sent too early gets none. It reports through a
+// file, which is visible sooner than the pod's status would be.
 const resolver = `until test -e /out/resolved; do
   (nslookup -type=a kubernetes.default.svc.cluster.local | grep -q '^Address: 10.43.0.1$' && touch /out/resolved) &
   sleep 0.1
@@ -108,8 +109,8 @@ func (b *bench) resolverPod() *corev1.Pod {
 	}}
 }
 
-// finish is the same for every side. It makes a pod as soon as the API server takes one, and
-// stops the clock when all nodes are Ready and that pod, on a worker, has resolved a Service's name.
+// finish is the same for every method. It creates a pod as soon as the API server accepts one. It stops timing when all nodes are Ready and
+// that pod, on a worker, has resolved a Service's name.
 func (b *bench) finish(ctx context.Context, c *clock, config *rest.Config, networks string, nodes int) (figures, error) {
 	config.QPS, config.ContentType = -1, "application/vnd.kubernetes.protobuf"
 	kube, err := kubernetes.NewForConfig(config)
@@ -118,7 +119,8 @@ func (b *bench) finish(ctx context.Context, c *clock, config *rest.Config, netwo
 	}
 	core := kube.CoreV1()
 	err = until(ctx, pollEvery, func() error {
-		_, err := core.ServiceAccounts(metav1.NamespaceDefault).Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "resolver"}}, metav1.CreateOptions{})
+		_, err := core.ServiceAccounts(metav1.NamespaceDefault).Create(ctx,
+			&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "resolver"}}, metav1.CreateOptions{})
 		if err == nil || apierrors.IsAlreadyExists(err) {
 			_, err = core.Pods(metav1.NamespaceDefault).Create(ctx, b.resolverPod(), metav1.CreateOptions{})
 		}

@@ -20,7 +20,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// writers is how many requests the benchmark has under way.
+// writers is the number of concurrent requests that the benchmark sends.
 const writers = 32
 
 var fleet = benchmark{
@@ -57,7 +57,7 @@ func simulatedCluster(name string) *v1.Cluster {
 	}
 }
 
-// watchClusters returns once seen has returned true of a version of a Cluster.
+// watchClusters returns once seen returns true for a version of a Cluster.
 func (p *plane) watchClusters(ctx context.Context, seen func(*v1.Cluster) bool) error {
 	clusters := p.Clusters(metav1.NamespaceDefault)
 	_, err := watchtools.UntilWithSync(ctx, &cache.ListWatch{
@@ -72,7 +72,7 @@ func (p *plane) watchClusters(ctx context.Context, seen func(*v1.Cluster) bool) 
 	return err
 }
 
-// build makes clusters and returns once all are Ready. It tells progress how many are.
+// build creates clusters, and returns once all are Ready. It calls progress with the number of Ready clusters.
 func (p *plane) build(ctx context.Context, count int, progress func(ready int)) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
@@ -95,7 +95,7 @@ func (p *plane) build(ctx context.Context, count int, progress func(ready int)) 
 	return group.Wait()
 }
 
-// plainWrites makes a small ConfigMap for each cluster, and updates those until it has written so often.
+// plainWrites creates a small ConfigMap for each cluster, and updates them until it has made the given number of writes.
 func (p *plane) plainWrites(ctx context.Context, objects, writes int) error {
 	api := p.Kube.CoreV1().ConfigMaps(metav1.NamespaceDefault)
 	return inParallel(ctx, objects, func(ctx context.Context, i int) error {
@@ -108,7 +108,7 @@ func (p *plane) plainWrites(ctx context.Context, objects, writes int) error {
 	})
 }
 
-// worldBytes is the live heap that the simulated machines take when they are read.
+// worldBytes returns the live heap that the simulated machines use once they are loaded.
 func (p *plane) worldBytes() (float64, error) {
 	heap := func() float64 {
 		var stats runtime.MemStats
@@ -135,7 +135,7 @@ func scale(count int) func(*bench, context.Context, int) (figures, error) {
 			building, err := timed(func() error { return p.build(ctx, count, nil) })
 			profiled := stopProfile()
 			built, readErr := p.readAtRest(ctx, s)
-			// The profiler's buffers are no part of the live heap.
+			// The profiler's buffers must not count toward the live heap.
 			profileErr := profiled()
 			heap, heapErr := p.liveHeap(ctx, s, fmt.Sprint("fleet-", count))
 			if err := errors.Join(err, readErr, heapErr, profileErr); err != nil {
@@ -146,14 +146,15 @@ func scale(count int) func(*bench, context.Context, int) (figures, error) {
 			world, worldErr := p.worldBytes()
 			plain, err := timed(func() error { return p.plainWrites(ctx, count, int(built.writes-empty.writes)) })
 			each := float64(count)
-			// The simulation runs in the server, and has the same share of its resident memory as of its live heap.
+			// The simulation runs in the server. Its share of the resident memory is taken to equal its share of the live heap.
 			resident, simulated := (built.bytes-empty.bytes)/1024/each, world/(heap-emptyHeap)
 			got := figures{
 				"secondsToReady": building, "millisecondsPerCluster": 1000 * building / each, "secondsOfPlainWrites": plain, "ratioToPlainWrites": building / plain,
 				"writesPerCluster": (built.writes - empty.writes) / each, "residentKiBPerCluster": resident, "liveHeapKiBPerCluster": (heap - emptyHeap) / 1024 / each,
 				"serverKiBPerCluster": resident * (1 - simulated), "simulationKiBPerCluster": resident * simulated,
 			}
-			for process, name := range map[string]string{embedded.Server: "server", embedded.APIServer: "apiServer", embedded.Etcd: "etcd", embedded.ControllerManager: "garbageCollector"} {
+			for process, name := range map[string]string{embedded.Server: "server", embedded.APIServer: "apiServer",
+				embedded.Etcd: "etcd", embedded.ControllerManager: "garbageCollector"} {
 				got[name+"CPUMillisecondsPerCluster"] = 1000 * (built.seconds[process] - empty.seconds[process]) / each
 			}
 			return got, errors.Join(err, worldErr)

@@ -13,7 +13,8 @@ import (
 	"slipway.dev/slipway/internal/security/pki"
 )
 
-// byScript is the floor: the processes of Slipway's own plans, with their files in place, each started as soon as what it needs answers.
+// byScript measures the lower bound. It runs the processes of Slipway's own node configs, with their files already in place, and starts
+// each as soon as its dependencies respond.
 func (b *bench) byScript(ctx context.Context) (figures, error) {
 	return b.onBareHosts(ctx, "floor", func(h *bare) (got figures, _ error) {
 		first := h.nodes[0]
@@ -36,11 +37,11 @@ func (b *bench) byScript(ctx context.Context) (figures, error) {
 		}
 
 		clock := startClock()
-		// The API server takes longer to come to its first dial than etcd does to listen.
+		// etcd starts listening before the API server makes its first connection.
 		if err := start(first, nodeconfig.Etcd, nodeconfig.APIServer); err != nil {
 			return nil, err
 		}
-		// What starts before the API server is ready backs off for longer than that takes.
+		// A process that starts before the API server is ready backs off for longer than it would have had to wait.
 		if err := awaitAPI(ctx, config); err != nil {
 			return nil, err
 		}

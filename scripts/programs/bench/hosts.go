@@ -29,18 +29,18 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// orders is a pipe to a shell in the host. What that starts is in the host's cgroups, as the agent's processes are.
+// orders is a pipe to a shell in the host. Processes that the shell starts are in the host's cgroups, like the agent's processes.
 const orders = "/run/orders"
 
 // bareNode is a sandbox host with no agent.
 type bareNode struct {
 	sandbox.Host
 	name, address string
-	// plan is what Slipway would have it run.
+	// plan is the node config that Slipway would give the host.
 	plan agentapi.NodeConfig
 }
 
-// bare is a control-plane host and two workers, with programs, a pod network, a running containerd and Slipway's images.
+// bare is a control plane host and two workers, with the binaries, a pod network, a running containerd and Slipway's images.
 type bare struct {
 	dir     string
 	network sandbox.Network
@@ -62,14 +62,14 @@ func on(ctx context.Context, host sandbox.Host, stdin io.Reader, script string) 
 	return string(output), err
 }
 
-// start has a script run in the background, with a log of its own.
+// start runs a script in the background, with its own log.
 func (n bareNode) start(ctx context.Context, name, script string) error {
 	order := fmt.Sprintf("(PATH=%s:$PATH\n%s\n) </dev/null >>/var/log/%s.log 2>&1 &\n", agentapi.BinDir, script, name)
 	_, err := on(ctx, n.Host, strings.NewReader(order), "cat >"+orders)
 	return err
 }
 
-// commandOf is a process of the plan as a line for the shell.
+// commandOf returns the shell command for a process of the node config.
 func (n bareNode) commandOf(name string) string {
 	for _, process := range n.plan.Processes {
 		if process.Name == name {
@@ -92,7 +92,7 @@ func (n bareNode) write(ctx context.Context, files ...agentapi.File) error {
 	return err
 }
 
-// onBareHosts runs a side on new hosts, and removes them.
+// onBareHosts runs one method on new hosts, and then removes them.
 func (b *bench) onBareHosts(ctx context.Context, name string, side func(*bare) (figures, error)) (_ figures, err error) {
 	h := &bare{dir: filepath.Join(b.dir, name), config: drivers.Configuration{
 		Version: b.release.Version, Network: v1.Network{PodCIDRs: []string{"10.42.0.0/16"}, ServiceCIDRs: []string{"10.43.0.0/16"}, Domain: "cluster.local"},
@@ -144,7 +144,7 @@ func (b *bench) addHost(ctx context.Context, h *bare, name, agent string) error 
 			Facts: agentapi.Facts{UserNamespace: true, ResolvConf: "/etc/resolv.conf"},
 		},
 	).Issue(nil, time.Now())
-	// With no agent there is no balancer.
+	// Without an agent there is no local load balancer.
 	for i, file := range plan.Files {
 		plan.Files[i].Content = bytes.ReplaceAll(file.Content, []byte(agentapi.LocalAPI), []byte(net.JoinHostPort(first, nodeconfig.APIPort)))
 	}
@@ -152,7 +152,7 @@ func (b *bench) addHost(ctx context.Context, h *bare, name, agent string) error 
 	return err
 }
 
-// podNetwork is there before any node registers, so neither the floor nor kubeadm waits for a network plugin.
+// podNetwork sets up the pod network before any node registers, so that neither the floor nor kubeadm waits for a CNI plugin.
 const podNetwork = `{"cniVersion": "1.0.0", "name": "bare", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true,
   "ipam": {"type": "host-local", "ranges": [[{"subnet": "10.42.%d.0/24"}]]}}]}`
 
@@ -180,14 +180,14 @@ func (h *bare) equip(ctx context.Context, i int) error {
 	return n.load(ctx, images)
 }
 
-// load has containerd take archives from the cache.
+// load imports image archives from the cache into containerd.
 func (n bareNode) load(ctx context.Context, blobs []string) error {
 	_, err := on(ctx, n.Host, nil, fmt.Sprintf("until [ -S %s ]; do sleep 0.05; done; for blob in %s; do ctr -n k8s.io images import %s/$blob; done",
 		agentapi.ContainerdSocket, strings.Join(blobs, " "), agentapi.SharedBlobDir))
 	return err
 }
 
-// rest gives every side the same start: the programs are in the page cache, and what was prepared is on the disk.
+// rest gives every method the same starting state: the binaries are in the page cache, and the prepared files are flushed to disk.
 func (b *bench) rest(ctx context.Context) error {
 	programs, _ := filepath.Glob(b.cache.Blobs().Path("*"))
 	for _, path := range append(programs, b.program) {
@@ -204,14 +204,14 @@ func (b *bench) rest(ctx context.Context) error {
 	return pause(ctx, 2*time.Second)
 }
 
-// reach has a client dial from inside the hosts' network.
+// reach makes a client connect from inside the hosts' network.
 func (h *bare) reach(config *rest.Config) *rest.Config {
 	config.Dial = func(ctx context.Context, _, address string) (net.Conn, error) { return h.network.Dial(ctx, address) }
 	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	return config
 }
 
-// awaitAPI returns once the API server is ready. What asks it for more before that only slows it.
+// awaitAPI returns once the API server is ready. Other requests before then would only slow it down.
 func awaitAPI(ctx context.Context, config *rest.Config) error {
 	config.QPS = -1
 	kube, err := kubernetes.NewForConfig(config)
@@ -234,7 +234,7 @@ func (h *bare) applyDNS(ctx context.Context, config *rest.Config) error {
 	})
 }
 
-// keepLogs copies the logs under a directory to that of the profiles, if there is one.
+// keepLogs copies the logs under a directory to the profile directory, if there is one.
 func (b *bench) keepLogs(side, dir string) error {
 	if b.profiles == "" {
 		return nil

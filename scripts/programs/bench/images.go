@@ -25,7 +25,7 @@ import (
 
 var library = regexp.MustCompile(`(/\S+) \(0x`)
 
-// kubeadmImages assembles kubeadm's images from the release's programs, and returns their blobs. The first is kube-proxy's.
+// kubeadmImages builds kubeadm's images from the release's binaries, and returns their blobs. The first is kube-proxy's.
 func (b *bench) kubeadmImages(ctx context.Context) (blobs []string, _ error) {
 	if b.images != nil {
 		return b.images, nil
@@ -47,9 +47,9 @@ func (b *bench) kubeadmImages(ctx context.Context) (blobs []string, _ error) {
 		case nodeconfig.KubeProxy:
 			files["/usr/local/bin/nft"] = nft
 		}
-		// Kubernetes' programs need no library, but the loader that nft has.
+		// The Kubernetes binaries need no shared library, except for the dynamic loader that nft also needs.
 		for _, program := range append(slices.Collect(maps.Values(files)), nft) {
-			// ldd fails for a program that needs no library.
+			// ldd fails for a binary that needs no shared library.
 			needed, _ := exec.CommandContext(ctx, "ldd", program).Output()
 			for _, found := range library.FindAllStringSubmatch(string(needed), -1) {
 				files[found[1]] = found[1]
@@ -65,7 +65,7 @@ func (b *bench) kubeadmImages(ctx context.Context) (blobs []string, _ error) {
 	return blobs, nil
 }
 
-// image stores an image of this machine's files, which are by their paths in it.
+// image stores an image of this machine's files, which are keyed by their paths in the image.
 func (b *bench) image(reference string, files map[string]string) (blob string, _ error) {
 	var layer, archive bytes.Buffer
 	w := tar.NewWriter(&layer)

@@ -22,8 +22,8 @@ const (
 	kubeadmEtcd = "3.6.5-0"
 )
 
-// The settings are those that hosts in a user namespace need. Preflight checks and the pull of images are left
-// out, and so is kubeadm's own DNS, whose Corefile the release's CoreDNS cannot read.
+// These are the settings that hosts in a user namespace need. Preflight checks and image pulls are skipped. So is kubeadm's own DNS,
+// because the release's CoreDNS cannot read its Corefile.
 const kubeadmRegistration = `nodeRegistration:
   imagePullPolicy: Never
   kubeletExtraArgs: [{name: node-ip, value: %s}]
@@ -63,23 +63,25 @@ kind: JoinConfiguration
 discovery: {bootstrapToken: {token: ` + kubeadmToken + `, apiServerEndpoint: "%s:6443", unsafeSkipCAVerification: true}}
 %s`
 
-// kubeletUnit stands in for the systemd unit, and starts the kubelet the moment that its files are there.
+// kubeletUnit replaces the systemd unit. It starts the kubelet as soon as its files exist.
 const kubeletUnit = `cd /var/lib/kubelet
 until [ -s config.yaml ] && [ -s kubeadm-flags.env ]; do sleep 0.02; done
 while :; do
   . ./kubeadm-flags.env
-  kubelet --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf --kubeconfig=/etc/kubernetes/kubelet.conf --config=$PWD/config.yaml $KUBELET_KUBEADM_ARGS
+  kubelet --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf --kubeconfig=/etc/kubernetes/kubelet.conf \
+			--config=$PWD/config.yaml $KUBELET_KUBEADM_ARGS
   sleep 0.1
 done`
 
-// mountPoints replaces what kubeadm's pods mount, and the host has from this machine in a way that runc may not mount again.
+// mountPoints replaces the paths that kubeadm's pods mount, where the host shares them with this machine in a way that runc is not allowed
+// to mount again.
 const mountPoints = `for dir in /etc/ssl/certs /etc/ca-certificates /etc/pki /usr/share/ca-certificates /usr/local/share/ca-certificates; do
   [ ! -d $dir ] || mount -t tmpfs tmpfs $dir
 done
 mkdir /lib.own; ln -s /usr/lib/* /lib.own; rm -f /lib.own/modules; mkdir /lib.own/modules; ln -sfn lib.own /lib
 `
 
-// byKubeadm is the peer: init, and then both joins at once, on hosts that have all images.
+// byKubeadm measures kubeadm: init, and then both joins in parallel, on hosts that already have all the images.
 func (b *bench) byKubeadm(ctx context.Context) (figures, error) {
 	images, err := b.kubeadmImages(ctx)
 	program, _, programErr := b.cache.Blobs().PutFile(b.kubeadm)
@@ -94,7 +96,8 @@ func (b *bench) byKubeadm(ctx context.Context) (figures, error) {
 			if i > 0 {
 				config, own = fmt.Sprintf(kubeadmJoin, first.address, registration), images[:1]
 			}
-			_, err := on(ctx, n.Host, strings.NewReader(config), mountPoints+fmt.Sprintf("cat >/etc/kubeadm.yaml; mkdir -p /var/lib/kubelet; ln -s %s/%s %s/kubeadm", agentapi.SharedBlobDir, program, agentapi.BinDir))
+			_, err := on(ctx, n.Host, strings.NewReader(config),
+				mountPoints+fmt.Sprintf("cat >/etc/kubeadm.yaml; mkdir -p /var/lib/kubelet; ln -s %s/%s %s/kubeadm", agentapi.SharedBlobDir, program, agentapi.BinDir))
 			return errors.Join(err, n.load(ctx, own), n.start(ctx, "kubelet", kubeletUnit))
 		})
 		if err := errors.Join(err, b.rest(ctx)); err != nil {

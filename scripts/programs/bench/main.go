@@ -1,4 +1,4 @@
-// The benchmarks that scripts/bench runs. docs/performance.md has their method.
+// Command bench implements the benchmarks that scripts/bench runs. docs/performance.md describes their method.
 package main
 
 import (
@@ -21,13 +21,13 @@ import (
 	"slipway.dev/slipway/internal/sys/logging"
 )
 
-// longRound is the length from which a part has one round, unless more are asked for.
+// longRound is the round duration from which a part runs only one round, unless more are requested.
 const longRound = 2 * time.Minute
 
-// figures are one round's, by name.
+// figures are the measurements of one round, by name.
 type figures map[string]float64
 
-// part is what can be run alone. A round of it runs all the sides that it compares.
+// part is a piece of a benchmark that can run alone. Each of its rounds runs all the methods that it compares.
 type part struct {
 	name string
 	run  func(b *bench, ctx context.Context, round int) (figures, error)
@@ -35,20 +35,20 @@ type part struct {
 
 type benchmark struct {
 	parts []part
-	// headline picks the figures that the targets are about from the parts' medians. Those of a part that was not run are NaN.
+	// headline selects, from the parts' medians, the figures that have targets. The figures of a part that was not run are NaN.
 	headline func(median func(part, figure string) float64) figures
 }
 
 var benchmarks = map[string]benchmark{"create": create, "fleet": fleet, "crash": crash}
 
-// bench is what all parts work with.
+// bench holds the state that all parts share.
 type bench struct {
 	program, kubeadm, profiles string
-	// cache is this run's own, since a server adds its program to it.
+	// cache is private to this run, because a server adds its own binary to it.
 	cache, shared *release.Cache
 	release       *release.Manifest
 	dir           string
-	// images are kubeadm's, once they have been made.
+	// images are kubeadm's images, once they have been built.
 	images      []string
 	chosenSides []string
 }
@@ -150,7 +150,8 @@ func (b *bench) blob(program string) string {
 }
 
 func (b *bench) environment(home string) []string {
-	return append(os.Environ(), "SLIPWAY_HOME="+home, "SLIPWAY_CACHE="+b.cache.Dir(), "SLIPWAY_ISOLATED=1", "SLIPWAY_KUBECONFIG=", "SLIPWAY_RELEASE_SOURCE=conda-forge")
+	return append(os.Environ(), "SLIPWAY_HOME="+home, "SLIPWAY_CACHE="+b.cache.Dir(), "SLIPWAY_ISOLATED=1",
+		"SLIPWAY_KUBECONFIG=", "SLIPWAY_RELEASE_SOURCE=conda-forge")
 }
 
 func pause(ctx context.Context, length time.Duration) error {
@@ -162,7 +163,7 @@ func pause(ctx context.Context, length time.Duration) error {
 	}
 }
 
-// until tries at an interval until there is no error, and returns the last if ctx ends first.
+// until polls at an interval until there is no error. If ctx ends first, it returns the last error.
 func until(ctx context.Context, interval time.Duration, try func() error) error {
 	for {
 		err := try()

@@ -40,7 +40,8 @@ func (b *bench) onPlane(ctx context.Context, round func(*plane, *server) (figure
 		return nil, err
 	}
 	p := &plane{bench: b, home: home.Dir(dir)}
-	programs := map[string]string{embedded.Server: b.program, embedded.APIServer: b.blob(embedded.APIServer), embedded.ControllerManager: b.blob(embedded.ControllerManager)}
+	programs := map[string]string{embedded.Server: b.program, embedded.APIServer: b.blob(embedded.APIServer),
+		embedded.ControllerManager: b.blob(embedded.ControllerManager)}
 	if p.attended, err = (embedded.Plane{Home: p.home}).Attend(ctx, embedded.State{Version: b.release.Version, Programs: programs}); err != nil {
 		return nil, err
 	}
@@ -77,7 +78,7 @@ type server struct {
 	port int
 }
 
-// startServer returns once a path answers. Each name has a state directory, and all have the same simulated machines.
+// startServer returns once the given path responds. Each name has its own state directory, and all share the same simulated machines.
 func (p *plane) startServer(ctx context.Context, name, ready string) (*server, error) {
 	s, own := &server{}, home.Dir(filepath.Join(string(p.home), name))
 	if _, err := os.Stat(string(own)); err != nil {
@@ -93,7 +94,8 @@ func (p *plane) startServer(ctx context.Context, name, ready string) (*server, e
 		return nil, err
 	}
 	defer func() { _ = log.Close() }()
-	s.cmd = exec.Command(p.program, "serve", "--kubeconfig", p.home.Kubeconfig(), "--profiling", "--enable-driver=sandbox,simulated", fmt.Sprint("--listen=127.0.0.1:", s.port))
+	s.cmd = exec.Command(p.program, "serve", "--kubeconfig", p.home.Kubeconfig(), "--profiling",
+		"--enable-driver=sandbox,simulated", fmt.Sprint("--listen=127.0.0.1:", s.port))
 	s.cmd.Env, s.cmd.Stderr = p.environment(string(own)), log
 	if err := s.cmd.Start(); err != nil {
 		return nil, err
@@ -126,7 +128,7 @@ func (s *server) get(ctx context.Context, path string) ([]byte, error) {
 	return body, err
 }
 
-// profile has the server's CPU profiled from now on, if profiles are asked for.
+// profile starts a CPU profile of the server, if profiles were requested.
 func (p *plane) profile(ctx context.Context, s *server, name string, length time.Duration) (wait func() error) {
 	var group errgroup.Group
 	if p.profiles != "" {
@@ -141,7 +143,8 @@ func (p *plane) profile(ctx context.Context, s *server, name string, length time
 	return group.Wait
 }
 
-// profileUntil is profile for work of unknown length. It keeps a numbered file for every ten seconds, so that early and late ones can be compared.
+// profileUntil is like profile, for work of unknown length. It writes a numbered file for every ten seconds, so that early and late
+// profiles can be compared.
 func (p *plane) profileUntil(ctx context.Context, s *server, name string) (stop func() (wait func() error)) {
 	var group errgroup.Group
 	var stopped atomic.Bool

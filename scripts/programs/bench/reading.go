@@ -18,11 +18,11 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// reading is what a server and its plane have done so far.
+// reading holds the counters of a server and its management plane at one time.
 type reading struct {
 	at time.Time
-	// writes counts every request to write, also one that is refused, but for those to a Lease. clusterWrites leaves out
-	// the definitions and policies too, which a server applies when it starts.
+	// writes counts every write request, including rejected ones, except those to a Lease. clusterWrites also excludes the CRDs and policies
+	// that a server applies when it starts.
 	writes, clusterWrites float64
 	bytes                 float64
 	// seconds is the CPU time of each process.
@@ -59,7 +59,7 @@ func parseMetrics(text []byte, err error) (map[string]*dto.MetricFamily, error) 
 	return parser.TextToMetricFamilies(bytes.NewReader(text))
 }
 
-// read does not ask the server anything, which would itself take its time and memory.
+// read sends no request to the server, because that would itself use the server's CPU time and memory.
 func (p *plane) read(ctx context.Context, s *server) (r reading, err error) {
 	r.at, r.seconds = time.Now(), map[string]float64{}
 	r.seconds[embedded.Server], r.bytes, err = usage(s.cmd.Process.Pid)
@@ -78,7 +78,7 @@ func (p *plane) read(ctx context.Context, s *server) (r reading, err error) {
 	return r, errors.Join(err, apiErr)
 }
 
-// readAtRest waits until the writes have ended, so that the last events and statuses count.
+// readAtRest waits until the writes have stopped, so that the last events and statuses are counted.
 func (p *plane) readAtRest(ctx context.Context, s *server) (reading, error) {
 	last, err := p.read(ctx, s)
 	for err == nil {
@@ -94,14 +94,15 @@ func (p *plane) readAtRest(ctx context.Context, s *server) (reading, error) {
 	return last, err
 }
 
-// liveHeap has the server collect its garbage, and returns what is left. It keeps the heap's profile, if profiles are asked for.
+// liveHeap triggers a garbage collection in the server, and returns the size of the live heap. It saves the heap profile, if profiles were
+// requested.
 func (p *plane) liveHeap(ctx context.Context, s *server, name string) (float64, error) {
 	profile, err := s.get(ctx, "/debug/pprof/heap?gc=1")
 	if err == nil && p.profiles != "" {
 		err = os.WriteFile(filepath.Join(p.profiles, name+".heap.pprof"), profile, 0o644)
 	}
 	own, metricsErr := parseMetrics(s.get(ctx, "/metrics"))
-	// The next collection is due at twice what the last has left, which unlike the heap's size has not grown since.
+	// The next collection is due at twice the live heap after the last one. Unlike the heap's size, that figure has not grown since.
 	return sum(own, "go_memstats_next_gc_bytes", nil) / (1 + sum(own, "go_gc_gogc_percent", nil)/100), errors.Join(err, metricsErr)
 }
 

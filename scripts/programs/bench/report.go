@@ -100,7 +100,7 @@ func (r *report) print(to io.Writer, headline figures, asJSON bool) error {
 	return output.Encode(to, output.JSON, whole)
 }
 
-// encode gives null for a figure that is no number.
+// encode writes null for a figure that is NaN.
 func encode[T any](value T) json.RawMessage {
 	text, _ := json.Marshal(value)
 	return text

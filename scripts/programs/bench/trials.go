@@ -22,11 +22,11 @@ import (
 
 const (
 	trialSize = 1000
-	// idleFor spans one maintenance of every cluster, and twenty looks at it and at each machine.
+	// idleFor spans one periodic maintenance of every cluster, and twenty health polls of each cluster and machine.
 	idleFor = 10 * time.Minute
 )
 
-// idle leaves a fleet alone, and then restarts its server.
+// idle measures an idle fleet, and then restarts its server.
 func (b *bench) idle(ctx context.Context, _ int) (figures, error) {
 	return b.onPlane(ctx, func(p *plane, s *server) (figures, error) {
 		if err := p.build(ctx, trialSize, nil); err != nil {
@@ -48,13 +48,14 @@ func (b *bench) idle(ctx context.Context, _ int) (figures, error) {
 		restarted, readErr := p.read(ctx, s)
 		changes, err := s.driverChanges(ctx)
 		return figures{
-			"writes": idle.writes - built.writes, "percentOfACore": 100 * (idle.seconds[embedded.Server] - built.seconds[embedded.Server]) / idle.at.Sub(built.at).Seconds(),
+			"writes":           idle.writes - built.writes,
+			"percentOfACore":   100 * (idle.seconds[embedded.Server] - built.seconds[embedded.Server]) / idle.at.Sub(built.at).Seconds(),
 			"secondsToCatchUp": restart, "writesAfterARestart": restarted.clusterWrites - idle.clusterWrites, "driverChangesAfterARestart": changes,
 		}, errors.Join(waitErr, readErr, err)
 	})
 }
 
-// delay gives a cluster a third worker, and times how long it takes until the driver has made it.
+// delay gives a cluster a third worker, and measures the time until the driver has created it.
 func (p *plane) delay(ctx context.Context, cluster string) (float64, error) {
 	machines := p.Machines(metav1.NamespaceDefault)
 	selected := metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + cluster}
@@ -74,7 +75,8 @@ func (p *plane) delay(ctx context.Context, cluster string) (float64, error) {
 			return err
 		}
 		for event := range changes.ResultChan() {
-			if m, ok := event.Object.(*v1.Machine); ok && m.Spec.ProviderID != "" && !slices.ContainsFunc(old.Items, func(o v1.Machine) bool { return o.Name == m.Name }) {
+			if m, ok := event.Object.(*v1.Machine); ok && m.Spec.ProviderID != "" &&
+				!slices.ContainsFunc(old.Items, func(o v1.Machine) bool { return o.Name == m.Name }) {
 				return nil
 			}
 		}
@@ -94,7 +96,7 @@ func sickCluster(i int) *v1.Cluster {
 	return cluster
 }
 
-// sick times changes to healthy clusters, before and after as many sick ones have come.
+// sick times changes to healthy clusters, before and after the same number of failing clusters is added.
 func (b *bench) sick(ctx context.Context, _ int) (figures, error) {
 	const half = trialSize / 2
 	return b.onPlane(ctx, func(p *plane, s *server) (figures, error) {
@@ -129,10 +131,11 @@ func (b *bench) sick(ctx context.Context, _ int) (figures, error) {
 			}
 			return err
 		})
-		// These span the two minutes after which a call that hangs is ended and made again.
+		// These span the two minutes after which a hanging call is canceled and repeated.
 		beside, besideErr := delays(65)
 		return figures{
-			"usualMilliseconds": usual.Median, "usualLongestMilliseconds": usual.Max, "milliseconds": beside.Median, "longestMilliseconds": beside.Max, "ratio": beside.Median / usual.Median,
+			"usualMilliseconds": usual.Median, "usualLongestMilliseconds": usual.Max, "milliseconds": beside.Median,
+			"longestMilliseconds": beside.Max, "ratio": beside.Median / usual.Median,
 		}, errors.Join(err, besideErr)
 	})
 }
@@ -208,7 +211,8 @@ func (b *bench) failover(ctx context.Context, _ int) (figures, error) {
 	})
 }
 
-// audit fails unless each cluster has made so many instances in all and founded one etcd, and each instance has its Machine.
+// audit fails unless each cluster has created exactly the given number of instances and initialized etcd once, and each instance has a
+// Machine.
 func (p *plane) audit(ctx context.Context, made int) error {
 	world := simulation.NewWorld(p.home.Simulated())
 	clusters, clustersErr := p.Clusters(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{})

@@ -31,7 +31,7 @@ const (
 	user   = "65532:65532"
 )
 
-// entry is a file, or with no content what its header says.
+// entry is a file or, if it has no content, whatever its header describes.
 type entry struct {
 	tar.Header
 	content []byte
@@ -41,7 +41,7 @@ func file(path string, mode int64, content []byte) entry {
 	return entry{tar.Header{Name: path, Mode: mode, Size: int64(len(content))}, content}
 }
 
-// newLayer holds no time stamp, so the same programs always give the same digest.
+// newLayer builds a layer without timestamps, so that the same binaries always give the same digest.
 func newLayer(entries ...entry) (ociv1.Layer, error) {
 	var packed bytes.Buffer
 	zipper, err := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
@@ -60,7 +60,8 @@ func newLayer(entries ...entry) (ociv1.Layer, error) {
 	if err := errors.Join(archive.Close(), zipper.Close()); err != nil {
 		return nil, err
 	}
-	return tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(packed.Bytes())), nil }, tarball.WithMediaType(types.OCILayer))
+	return tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(packed.Bytes())), nil },
+		tarball.WithMediaType(types.OCILayer))
 }
 
 func baseLayer(authorities string) (ociv1.Layer, error) {
@@ -75,10 +76,11 @@ func baseLayer(authorities string) (ociv1.Layer, error) {
 	for _, dir := range []string{"etc/", "etc/ssl/", "etc/ssl/certs/", "usr/", "usr/local/", binDir} {
 		entries = append(entries, entry{Header: tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755}})
 	}
-	return newLayer(append(entries, file("etc/ssl/certs/ca-certificates.crt", 0o444, trusted), file("etc/passwd", 0o444, []byte("slipway:x:"+user+"::/tmp:\n")))...)
+	return newLayer(append(entries, file("etc/ssl/certs/ca-certificates.crt", 0o444, trusted),
+		file("etc/passwd", 0o444, []byte("slipway:x:"+user+"::/tmp:\n")))...)
 }
 
-// programLayer also returns the architecture that the program is for.
+// programLayer returns a layer with one binary, and that binary's architecture.
 func programLayer(path string) (ociv1.Layer, string, error) {
 	content, err := os.ReadFile(path)
 	if err != nil {
@@ -99,8 +101,8 @@ func programLayer(path string) (ociv1.Layer, string, error) {
 	return layer, arch, err
 }
 
-// build returns an image for each program's architecture. Each has all the programs, since
-// the others are the agents of its nodes with those architectures. A registry stores them once.
+// build returns an image for each binary's architecture. Each image contains all the binaries, because the others are the agents for nodes
+// of those architectures. A registry stores each only once.
 func build(programs []string, authorities string) (ociv1.ImageIndex, error) {
 	base, err := baseLayer(authorities)
 	if err != nil {
@@ -132,12 +134,14 @@ func build(programs []string, authorities string) (ociv1.ImageIndex, error) {
 			Labels: map[string]string{"org.opencontainers.image.title": "Slipway", "org.opencontainers.image.licenses": "Apache-2.0"},
 		}})
 		if err == nil {
-			image, err = mutate.AppendLayers(mutate.ConfigMediaType(mutate.MediaType(image, types.OCIManifestSchema1), types.OCIConfigJSON), append(slices.Clone(shared), link)...)
+			image, err = mutate.AppendLayers(mutate.ConfigMediaType(mutate.MediaType(image, types.OCIManifestSchema1), types.OCIConfigJSON),
+				append(slices.Clone(shared), link)...)
 		}
 		if err != nil {
 			return nil, err
 		}
-		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: ociv1.Descriptor{Platform: &ociv1.Platform{OS: "linux", Architecture: arch}}})
+		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image,
+			Descriptor: ociv1.Descriptor{Platform: &ociv1.Platform{OS: "linux", Architecture: arch}}})
 	}
 	return index, nil
 }
@@ -150,7 +154,8 @@ func writeArchive(path string, tag name.Tag, index ociv1.ImageIndex) error {
 	defer func() { _ = os.RemoveAll(dir) }()
 	store, err := layout.Write(dir, empty.Index)
 	if err == nil {
-		err = store.AppendIndex(index, layout.WithAnnotations(map[string]string{"io.containerd.image.name": tag.String(), "org.opencontainers.image.ref.name": tag.TagStr()}))
+		err = store.AppendIndex(index, layout.WithAnnotations(map[string]string{"io.containerd.image.name": tag.String(),
+			"org.opencontainers.image.ref.name": tag.TagStr()}))
 	}
 	if err != nil {
 		return err

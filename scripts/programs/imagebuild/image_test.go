@@ -24,10 +24,11 @@ import (
 	"slipway.dev/slipway/internal/security/pki"
 )
 
-// standIn is the header of a program for an architecture.
+// standIn returns the header of a binary for an architecture.
 func standIn(machine elf.Machine) []byte {
 	var program bytes.Buffer
-	_ = binary.Write(&program, binary.LittleEndian, elf.Header64{Ident: [16]byte{0x7f, 'E', 'L', 'F', 2, 1, 1}, Type: 2, Machine: uint16(machine), Version: 1, Ehsize: 64})
+	_ = binary.Write(&program, binary.LittleEndian,
+		elf.Header64{Ident: [16]byte{0x7f, 'E', 'L', 'F', 2, 1, 1}, Type: 2, Machine: uint16(machine), Version: 1, Ehsize: 64})
 	return program.Bytes()
 }
 
@@ -69,7 +70,8 @@ func TestEachArchitectureRunsItsOwnProgramAndHasTheOthers(t *testing.T) {
 			must(errors.Join(err, readErr))
 			files["/"+header.Name] = header.Linkname + string(content)
 		}
-		if config.Architecture != arch || config.Config.User != user || files[config.Config.Entrypoint[0]] != "slipway-linux-"+arch || files["/etc/ssl/certs/ca-certificates.crt"] != authority.Cert {
+		if config.Architecture != arch || config.Config.User != user || files[config.Config.Entrypoint[0]] != "slipway-linux-"+arch ||
+			files["/etc/ssl/certs/ca-certificates.crt"] != authority.Cert {
 			t.Errorf("%s: %+v with %q", arch, config, files)
 		}
 		for other, program := range programs {

@@ -1,4 +1,4 @@
-// Command imagebuild makes Slipway's container image from its programs, for scripts/image. It needs no container engine.
+// Command imagebuild builds Slipway's container image from its binaries, for scripts/image. It needs no container engine.
 package main
 
 import (

@@ -1,4 +1,4 @@
-// Command gen prints the API's OpenAPI document, for docs/openapi.yaml.
+// Command openapi prints the API's OpenAPI document, for docs/openapi.yaml.
 package main
 
 import (

@@ -1,4 +1,4 @@
-// Package await has tests wait on conditions.
+// Package await lets tests wait for conditions.
 package await
 
 import (
@@ -6,16 +6,16 @@ import (
 	"time"
 )
 
-// patience only decides how soon a broken test ends.
+// patience is the timeout. It only decides how soon a broken test fails.
 const patience = time.Minute
 
-// Nil returns once try does, and else fails the test with try's last word.
+// Nil polls try until it returns nil. On timeout, it fails the test with try's last error.
 func Nil(t testing.TB, try func() error) {
 	t.Helper()
 	NilWithin(t, patience, try)
 }
 
-// NilWithin is Nil with a patience of the caller's.
+// NilWithin is Nil with a timeout that the caller chooses.
 func NilWithin(t testing.TB, patience time.Duration, try func() error) {
 	t.Helper()
 	for started := time.Now(); ; time.Sleep(min(10*time.Millisecond+time.Since(started)/20, time.Second)) {

@@ -1,7 +1,7 @@
-// Package awsfake stands in for AWS on the loopback: with moto, and with a server of its own
-// for the rules that moto lacks, which are delays, conflicts, client tokens, paging and throttling.
+// Package awsfake fakes AWS on loopback. It runs moto, and has its own server for the behavior that moto lacks: delays, conflicts, client
+// tokens, pagination and throttling.
 //
-// That server's time is the number of requests that it has had, so no test of it depends on a clock.
+// That server measures time in the number of requests that it has received, so no test of it depends on a clock.
 package awsfake
 
 import (
@@ -22,19 +22,19 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// The server's account, and the keys that it knows.
+// The server's account, and the access keys that it accepts.
 const (
 	Account   = "111122223333"
 	AccessKey = "AKIAEXAMPLEOWNER"
 	SecretKey = "not-a-real-secret-key"
-	// StrangerKey is of another account, which has nothing.
+	// StrangerKey belongs to another account, which has no resources.
 	StrangerKey = "AKIAEXAMPLESTRANGER"
-	// RoleKey is what STS gives out.
+	// RoleKey is the key that STS issues.
 	RoleKey = "ASIAEXAMPLEROLE"
 )
 
 const (
-	// delay is how many requests any slow work lasts, and lag for how many a new thing is not shown.
+	// delay is how many requests an asynchronous operation lasts. lag is for how many requests a new resource is not listed.
 	delay, lag = 14, 5
 	pageSize   = 2
 )
@@ -55,21 +55,21 @@ type Server struct {
 	instances []*Instance
 }
 
-// Request is one that the server has had.
+// Request is a request that the server has received.
 type Request struct {
-	// Action is its name in IAM, less the service's.
+	// Action is the IAM action, without the service prefix.
 	Action, AccessKey, Body string
-	// Code is that of its refusal, if it was refused.
+	// Code is the error code, if the request was rejected.
 	Code string
 }
 
-// Fault is a refusal.
+// Fault is an injected error response.
 type Fault struct {
 	Status        int
 	Code, Message string
-	// RetryAfter is the value of that header.
+	// RetryAfter is the value of the Retry-After header.
 	RetryAfter string
-	// Late has the request carried out first, as when only its answer is lost.
+	// Late performs the request before it fails, as when only the response is lost.
 	Late bool
 }
 
@@ -77,15 +77,16 @@ func refuse(status int, code, format string, args ...any) *Fault {
 	return &Fault{Status: status, Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
-// replay is what a client token stands for.
+// replay is the stored request and response of a client token.
 type replay struct {
 	request string
 	answer  func() string
 }
 
-// Start returns a server that lasts as long as the test.
+// Start returns a server that runs until the test ends.
 func Start(t testing.TB) *Server {
-	s := &Server{due: map[int][]func(){}, faults: map[string][]Fault{}, replays: map[string]replay{}, clusters: map[string]*Cluster{}, failures: map[string]string{}}
+	s := &Server{due: map[int][]func(){}, faults: map[string][]Fault{}, replays: map[string]replay{},
+		clusters: map[string]*Cluster{}, failures: map[string]string{}}
 	mux := http.NewServeMux()
 	s.routeEKS(mux)
 	mux.HandleFunc("POST /{$}", s.query)
@@ -95,7 +96,7 @@ func Start(t testing.TB) *Server {
 	return s
 }
 
-// Credential returns keys of the account.
+// Credential returns the account's access keys.
 func Credential() drivers.Credential {
 	return drivers.Credential{"accessKey": []byte(AccessKey), "secretKey": []byte(SecretKey)}
 }
@@ -105,12 +106,12 @@ func Context(t testing.TB, endpoint string) context.Context {
 	return drivers.WithCall(t.Context(), drivers.Call{Endpoint: endpoint})
 }
 
-// Refuse gives each of the next requests for an action one of the faults.
+// Refuse fails the next requests for an action, each with one of the faults.
 func (s *Server) Refuse(action string, faults ...Fault) {
 	s.Edit(func() { s.faults[action] = append(s.faults[action], faults...) })
 }
 
-// FailNext lets the next work that an action starts end in a failure with that code.
+// FailNext makes the next operation that an action starts fail with the given code.
 func (s *Server) FailNext(action, code string) { s.Edit(func() { s.failures[action] = code }) }
 
 func (s *Server) failure(action string) string {
@@ -118,14 +119,14 @@ func (s *Server) failure(action string) string {
 	return s.failures[action]
 }
 
-// Edit lets a test read or change what the server holds.
+// Edit lets a test read or change the server's state.
 func (s *Server) Edit(edit func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	edit()
 }
 
-// Requests returns those whose action starts with a prefix.
+// Requests returns the requests whose action starts with a prefix.
 func (s *Server) Requests(prefix string) (requests []Request) {
 	s.Edit(func() {
 		requests = slices.DeleteFunc(slices.Clone(s.requests), func(r Request) bool { return !strings.HasPrefix(r.Action, prefix) })
@@ -147,7 +148,7 @@ func (s *Server) after(requests int, work func()) {
 
 var signedBy = regexp.MustCompile(`Credential=(\w+)/`)
 
-// serve does what is the same for every action.
+// serve does the handling that all actions share.
 func (s *Server) serve(w http.ResponseWriter, r *http.Request, request Request, do func(Request) (string, *Fault), word func(Fault) string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -178,7 +179,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, request Request, 
 	_, _ = io.WriteString(w, answer)
 }
 
-// once carries out a request only the first time that its token is seen.
+// once performs a request only the first time that its client token is seen.
 func (s *Server) once(token, request, mismatch string, do func() (func() string, *Fault)) (string, *Fault) {
 	earlier, seen := s.replays[token]
 	switch {

@@ -10,10 +10,10 @@ import (
 	"time"
 )
 
-// Image is the one image. There is a subnet subnet-X in each zone eu-west-1X, for X from a to c.
+// Image is the only image. Each zone eu-west-1X has a subnet subnet-X, for X from a to c.
 const Image = "ami-0123abcd"
 
-// Instance is an EC2 instance. Its addresses are from the ranges for documentation.
+// Instance is an EC2 instance. Its addresses are from the ranges reserved for documentation.
 type Instance struct {
 	ID         string `xml:"instanceId"`
 	State      string `xml:"instanceState>name"`
@@ -27,18 +27,18 @@ type Instance struct {
 	ReasonCode string `xml:"stateReason>code,omitempty"`
 	Tags       []Tag  `xml:"tagSet>item"`
 
-	// Launch is the request that made it.
+	// Launch is the request that created the instance.
 	Launch url.Values `xml:"-"`
 	hidden bool
 }
 
-// Tag is one of an instance's.
+// Tag is an instance's tag.
 type Tag struct {
 	Key   string `xml:"key"`
 	Value string `xml:"value"`
 }
 
-// Instances returns all that were ever launched.
+// Instances returns all the instances that were ever launched.
 func (s *Server) Instances() []*Instance { return s.instances }
 
 // query serves EC2 and STS, which share a protocol.
@@ -64,7 +64,8 @@ func (s *Server) query(w http.ResponseWriter, r *http.Request) {
 				fault = refuse(http.StatusBadRequest, "InvalidSubnetID.NotFound", "no such subnet")
 			}
 		case "GetCallerIdentity":
-			answer = "<GetCallerIdentityResult>" + asXML("Account", map[bool]string{false: Account, true: "444455556666"}[request.AccessKey == StrangerKey]) + "</GetCallerIdentityResult>"
+			answer = "<GetCallerIdentityResult>" + asXML("Account", map[bool]string{false: Account, true: "444455556666"}[request.AccessKey == StrangerKey]) +
+				"</GetCallerIdentityResult>"
 		case "AssumeRole", "AssumeRoleWithWebIdentity":
 			answer = asXML(action+"Result", struct {
 				Key     string    `xml:"Credentials>AccessKeyId"`
@@ -123,7 +124,7 @@ func (s *Server) run(form url.Values) (string, *Fault) {
 	if fault != nil {
 		return "", fault
 	}
-	// With a subnet, a token holds only within its zone.
+	// With a subnet, a client token is scoped to the subnet's zone.
 	return s.once(form.Get("ClientToken")+zone[len(zone)-1:], form.Encode(), "IdempotentParameterMismatch", func() (func() string, *Fault) {
 		n := len(s.instances) + 1
 		i := &Instance{

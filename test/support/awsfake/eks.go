@@ -13,7 +13,7 @@ import (
 	"strings"
 )
 
-// Cluster is an EKS cluster. Its endpoint resolves to nothing.
+// Cluster is an EKS cluster. Its endpoint does not resolve.
 type Cluster struct {
 	Name      string            `json:"name"`
 	ARN       string            `json:"arn"`
@@ -61,18 +61,19 @@ type update struct {
 	group  string
 }
 
-// Cluster returns one, or nil. Use it within Edit while a driver runs.
+// Cluster returns the cluster with a name, or nil. Call it inside Edit while a driver is running.
 func (s *Server) Cluster(name string) *Cluster { return s.clusters[name] }
 
-// AddCluster adds one that someone else has made.
+// AddCluster adds a cluster as if someone else had created it.
 func (s *Server) AddCluster(c *Cluster) {
 	c.ARN, c.Status = "arn:aws:eks:eu-west-1:"+Account+":cluster/"+c.Name, cmp.Or(c.Status, "ACTIVE")
-	c.Endpoint, c.Authority = fmt.Sprintf("https://%s-%d.eks.invalid", c.Name, s.now), map[string]string{"data": base64.StdEncoding.EncodeToString([]byte("authority of " + c.Name))}
+	c.Endpoint = fmt.Sprintf("https://%s-%d.eks.invalid", c.Name, s.now)
+	c.Authority = map[string]string{"data": base64.StdEncoding.EncodeToString([]byte("authority of " + c.Name))}
 	c.Groups, c.updates, c.Tags = map[string]*Group{}, map[string]*update{}, made(c.Tags)
 	s.clusters[c.Name] = c
 }
 
-// DropCluster deletes one behind the driver's back.
+// DropCluster deletes a cluster without the driver's knowledge.
 func (s *Server) DropCluster(name string) { delete(s.clusters, name) }
 
 func made(values map[string]string) map[string]string {
@@ -144,10 +145,12 @@ func (s *Server) routeEKS(mux *http.ServeMux) {
 		return listing(c, "fargateProfileNames", c.cluster.FargateProfiles), nil
 	})
 	route("GET /clusters/{cluster}/node-groups", "ListNodegroups", func(c eksCall) (func() string, *Fault) {
-		return listing(c, "nodegroups", slices.DeleteFunc(slices.Sorted(maps.Keys(c.cluster.Groups)), func(name string) bool { return c.cluster.Groups[name].hidden })), nil
+		return listing(c, "nodegroups", slices.DeleteFunc(slices.Sorted(maps.Keys(c.cluster.Groups)),
+			func(name string) bool { return c.cluster.Groups[name].hidden })), nil
 	})
 	route("POST /clusters/{cluster}/node-groups", "CreateNodegroup", s.createGroup)
-	route("GET /clusters/{cluster}/node-groups/{group}", "DescribeNodegroup", func(c eksCall) (func() string, *Fault) { return fixed(asJSON("nodegroup", c.group)), nil })
+	route("GET /clusters/{cluster}/node-groups/{group}", "DescribeNodegroup",
+		func(c eksCall) (func() string, *Fault) { return fixed(asJSON("nodegroup", c.group)), nil })
 	route("DELETE /clusters/{cluster}/node-groups/{group}", "DeleteNodegroup", s.deleteGroup)
 	route("POST /clusters/{cluster}/node-groups/{group}/update-config", "UpdateNodegroupConfig", s.configureGroup)
 	route("POST /clusters/{cluster}/node-groups/{group}/update-version", "UpdateNodegroupVersion", s.upgradeGroup)
@@ -221,7 +224,7 @@ func (s *Server) deleteCluster(c eksCall) (func() string, *Fault) {
 	return fixed(asJSON("cluster", c.cluster)), nil
 }
 
-// begin starts an update. The status of what it changes follows only after a lag.
+// begin starts an update. The status of the updated resource changes only after a lag.
 func (s *Server) begin(c eksCall, apply func()) (func() string, *Fault) {
 	u, status, busy := &update{ID: fmt.Sprint("update-", s.now), Status: "InProgress"}, &c.cluster.Status, &c.cluster.busy
 	if c.cluster.busy || c.cluster.Status != "ACTIVE" {

@@ -27,7 +27,7 @@ type Group struct {
 	Tags          map[string]string `json:"tags"`
 	Health        health            `json:"health"`
 
-	// Settles, if set, is the status that its creation ends in.
+	// Settles, if set, is the status that the group has once its creation finishes.
 	Settles string `json:"-"`
 
 	hidden, busy bool
@@ -42,14 +42,14 @@ type Scaling struct {
 
 func (s Scaling) valid() bool { return s.Max >= 1 && s.Min <= s.Desired && s.Desired <= s.Max }
 
-// Taint is one of a node group's.
+// Taint is a node group's taint.
 type Taint struct {
 	Key    string `json:"key"`
 	Value  string `json:"value,omitempty"`
 	Effect string `json:"effect"`
 }
 
-// AddGroup adds one that someone else has made.
+// AddGroup adds a node group as if someone else had created it.
 func (c *Cluster) AddGroup(g *Group) {
 	g.ARN, g.Status, g.Version = c.ARN+"/"+g.Name, cmp.Or(g.Status, "ACTIVE"), cmp.Or(g.Version, c.Version)
 	g.Labels, g.Tags, c.Groups[g.Name] = made(g.Labels), made(g.Tags), g

@@ -1,4 +1,4 @@
-// Package clitest runs the command line in a test's own process.
+// Package clitest runs the CLI in the test's own process.
 package clitest
 
 import (
@@ -10,7 +10,7 @@ import (
 	"slipway.dev/slipway/internal/cli"
 )
 
-// transcript takes both of a command's outputs, which it may write at once.
+// transcript collects a command's stdout and stderr, which it may write concurrently.
 type transcript struct {
 	mu   sync.Mutex
 	text strings.Builder
@@ -22,7 +22,7 @@ func (t *transcript) Write(p []byte) (int, error) {
 	return t.text.Write(p)
 }
 
-// Run returns all that a command has printed, and its exit status.
+// Run returns a command's combined output and its exit code.
 func Run(t testing.TB, stdin string, args ...string) (output string, code int) {
 	var both transcript
 	code = cli.Run(t.Context(), args, strings.NewReader(stdin), &both, &both)
@@ -31,7 +31,7 @@ func Run(t testing.TB, stdin string, args ...string) (output string, code int) {
 	return both.text.String(), code
 }
 
-// Want runs a command that must end with an exit status, and print all the texts.
+// Want runs a command that must exit with the given code and print all the texts.
 func Want(t testing.TB, stdin string, args []string, code int, texts ...string) {
 	t.Helper()
 	output, got := Run(t, stdin, args...)

@@ -21,7 +21,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// Chart packs files as the chart app, of version 1.0.0 unless they have a Chart.yaml.
+// Chart packages files as the chart "app", with version 1.0.0 unless they include a Chart.yaml.
 func Chart(t testing.TB, files map[string]string) []byte {
 	t.Helper()
 	all := map[string]string{"Chart.yaml": "{apiVersion: v2, name: app, version: 1.0.0}"}
@@ -39,7 +39,7 @@ func Chart(t testing.TB, files map[string]string) []byte {
 	return packed.Bytes()
 }
 
-// Artifact is a chart as a registry holds it.
+// Artifact is a chart as an OCI registry stores it.
 func Artifact(t testing.TB, chart []byte) ociv1.Image {
 	t.Helper()
 	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), "application/vnd.cncf.helm.config.v1+json")
@@ -48,7 +48,7 @@ func Artifact(t testing.TB, chart []byte) ociv1.Image {
 	return artifact
 }
 
-// Registry returns one that holds images by their paths and tags.
+// Registry returns a registry that serves images by their paths and tags.
 func Registry(t testing.TB, images map[string]ociv1.Image) http.Handler {
 	t.Helper()
 	store := registry.New(registry.Logger(log.New(io.Discard, "", 0)))

@@ -1,4 +1,4 @@
-// Package company stands for a company's network in tests: its certificate authorities, its proxy and its charts.
+// Package company simulates a company's network for tests: its certificate authorities, its proxy and its charts.
 package company
 
 import (
@@ -26,7 +26,7 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// Root makes a root authority.
+// Root creates a root CA.
 func Root(t testing.TB) pki.Pair {
 	t.Helper()
 	root, err := pki.NewAuthority("Company Root", time.Now())
@@ -34,7 +34,7 @@ func Root(t testing.TB) pki.Pair {
 	return root
 }
 
-// Intermediate makes an authority with an RSA key under another. edit, if not nil, may change its certificate.
+// Intermediate creates a CA with an RSA key, signed by another CA. edit, if not nil, can change its certificate.
 func Intermediate(t testing.TB, parent pki.Pair, edit func(*x509.Certificate)) pki.Pair {
 	t.Helper()
 	signer, err := tls.X509KeyPair([]byte(parent.Cert), []byte(parent.Key))
@@ -55,7 +55,7 @@ func Intermediate(t testing.TB, parent pki.Pair, edit func(*x509.Certificate)) p
 	return pki.Pair{Cert: pki.Encode(&x509.Certificate{Raw: der}), Key: string(text)}
 }
 
-// Listen listens at a free port of the loopback until the test ends.
+// Listen listens on a free loopback port until the test ends.
 func Listen(t testing.TB) net.Listener {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -64,7 +64,7 @@ func Listen(t testing.TB) net.Listener {
 	return listener
 }
 
-// Secure speaks TLS on a listener, with a certificate for some hosts that is followed by the authority's.
+// Secure adds TLS to a listener. It serves a certificate for the given hosts, followed by the CA's certificate.
 func Secure(t testing.TB, listener net.Listener, authority pki.Pair, hosts ...string) net.Listener {
 	t.Helper()
 	pair, err := authority.Issue(pki.Subject{CommonName: hosts[0], Hosts: hosts}, time.Now())
@@ -82,7 +82,7 @@ func Serve(t testing.TB, listener net.Listener, handler http.Handler) string {
 	return listener.Addr().String()
 }
 
-// Proxy is an HTTP proxy that wants a login, and leads every CONNECT to one address, whatever name it is asked for.
+// Proxy is an HTTP proxy that requires authentication. It forwards every CONNECT to one address, whatever host is requested.
 func Proxy(username, password, to string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r.Header.Set("Authorization", r.Header.Get("Proxy-Authorization"))

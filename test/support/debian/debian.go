@@ -1,4 +1,4 @@
-// Package debian gives tests the root directory of a small Debian system.
+// Package debian provides tests with the root file system of a small Debian system.
 package debian
 
 import (
@@ -15,7 +15,7 @@ import (
 	"slipway.dev/slipway/test/support/testrelease"
 )
 
-// Run runs a command of this machine, which must succeed.
+// Run runs a command on this machine, and fails the test if it fails.
 func Run(t testing.TB, command ...string) string {
 	t.Helper()
 	output, err := exec.CommandContext(t.Context(), command[0], command[1:]...).CombinedOutput()
@@ -25,7 +25,7 @@ func Run(t testing.TB, command ...string) string {
 	return string(output)
 }
 
-// Root returns a system with some packages, given with commas between. It is kept beside the tests' release for the next run.
+// Root returns a system with the given comma-separated packages. It is cached next to the tests' release for the next run.
 func Root(t testing.TB, packages string) string {
 	t.Helper()
 	cache, _ := testrelease.Get(t)
@@ -34,7 +34,7 @@ func Root(t testing.TB, packages string) string {
 		return dir
 	}
 	prereq.Hosts(t)
-	// The mirror that this machine's apt uses is known to be within reach.
+	// The mirror that this machine's apt uses is known to be reachable.
 	command := []string{prereq.Program(t, "debootstrap"), "--variant=minbase", "--include=" + packages, "bookworm", dir + ".part"}
 	for line := range strings.Lines(Run(t, prereq.Program(t, "apt-get"), "indextargets", "--format", "$(ORIGIN) $(LABEL) $(REPO_URI)")) {
 		if mirror, ok := strings.CutPrefix(strings.TrimSpace(line), "Debian Debian "); ok && len(command) == 5 {

@@ -1,5 +1,4 @@
-// Package guest runs a Debian guest under QEMU's software emulation.
-// The guest has what most users have, systemd and cgroup v2.
+// Package guest runs a Debian guest under QEMU's software emulation. Like most users' hosts, the guest has systemd and cgroup v2.
 package guest
 
 import (
@@ -31,7 +30,8 @@ TTYPath=/dev/ttyS0
 WantedBy=multi-user.target
 `
 
-// prepare makes a guest that has copies of this machine's files and some of its own, by their paths there, and returns the command that boots it.
+// prepare builds a guest with copies of this machine's files and with extra files, both keyed by their paths in the guest. It returns the
+// command that boots the guest.
 func prepare(t testing.TB, copies, files map[string]string, enable ...string) []string {
 	t.Helper()
 	prereq.Hosts(t)
@@ -55,14 +55,14 @@ func prepare(t testing.TB, copies, files map[string]string, enable ...string) []
 		"-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off systemd.mask=serial-getty@ttyS0.service"}
 }
 
-// Run runs a bash script as a systemd service, in a guest with no network card that has copies of
-// this machine's files. It returns the console's text, and fails the test if the script does.
+// Run runs a bash script as a systemd service, in a guest that has copies of this machine's files and no network card. It returns the
+// console output, and fails the test if the script fails.
 func Run(t testing.TB, copies map[string]string, script string) string {
 	t.Helper()
 	return RunOnEachBoot(t, copies, script, 1)
 }
 
-// RunOnEachBoot is Run for a guest that boots several times from one disk. Each boot ends as in a power cut.
+// RunOnEachBoot is Run for a guest that boots several times from one disk. Each boot ends like a power failure.
 func RunOnEachBoot(t testing.TB, copies map[string]string, script string, boots int) (consoles string) {
 	t.Helper()
 	command := prepare(t, copies, map[string]string{"/test.sh": script, "/etc/systemd/system/test.service": unit}, "test.service")
@@ -75,7 +75,7 @@ func RunOnEachBoot(t testing.TB, copies map[string]string, script string, boots 
 	return consoles
 }
 
-// Server boots a guest whose root logs in by a key, at a port of this machine's loopback. It can reach nothing itself.
+// Server boots a guest that accepts root logins with a key, on a loopback port of this machine. The guest has no outbound network access.
 func Server(t testing.TB, publicKey string) (port int) {
 	t.Helper()
 	command := prepare(t, nil, map[string]string{

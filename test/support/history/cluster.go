@@ -17,15 +17,14 @@ import (
 type Cluster struct {
 	API       *client.Client
 	Namespace string
-	// Clock is the controllers'.
+	// Clock is the controllers' clock.
 	Clock clock.PassiveClock
-	// HealthCheck is that of the control plane and the pool, or nil for the default.
+	// HealthCheck configures remediation for the control plane and the pool. Nil means the default.
 	HealthCheck *v1.HealthCheck
 }
 
-// Prepare creates the cluster that a history starts from: it is Ready and has a snapshot.
-// If upgraded is true it also has one from before an upgrade, which RestoreBeforeUpgrade needs.
-// await returns once its argument returns nil.
+// Prepare creates the cluster that a history starts from, which is Ready and has a snapshot. If upgraded is true, it also has a snapshot
+// from before an upgrade, which RestoreBeforeUpgrade needs. await must return once its argument returns nil.
 func (c Cluster) Prepare(ctx context.Context, shape Shape, upgraded bool, await func(func() error)) error {
 	cluster := &v1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: Name}, Spec: v1.ClusterSpec{Version: startVersion}}
 	if upgraded {
@@ -81,7 +80,7 @@ func (c Cluster) ready(ctx context.Context) (*v1.Cluster, error) {
 
 func (c Cluster) edit(ctx context.Context, change func(*v1.ClusterSpec)) error {
 	backoff := retry.DefaultRetry
-	// An edit may be made while the server's step is held up, so it must not wait for time to pass.
+	// An edit can happen while a server step is blocked, so it must not wait for time to pass.
 	backoff.Steps, backoff.Duration = 100, 0
 	return retry.RetryOnConflict(backoff, func() error {
 		cluster, err := c.get(ctx)
@@ -94,7 +93,7 @@ func (c Cluster) edit(ctx context.Context, change func(*v1.ClusterSpec)) error {
 	})
 }
 
-// operate asks for an Operation as the CLI and the UI do, and does not wait for it.
+// operate creates an Operation like the CLI and the UI do, and does not wait for it.
 func (c Cluster) operate(ctx context.Context, spec v1.OperationSpec) (*v1.Operation, error) {
 	spec.ClusterName = Name
 	frontEnd := &service.Service{Caller: c.API, Manager: "test"}

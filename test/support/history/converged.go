@@ -16,7 +16,8 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// converged says what keeps the cluster from being as the operator wants it. It does not take Ready for proof, and looks at the machines.
+// converged returns an error that says how the cluster differs from the desired state. It inspects the machines, and does not rely on
+// Ready.
 func (r *Run) converged(ctx context.Context) error {
 	cluster, err := r.cluster.ready(ctx)
 	if err != nil {
@@ -43,7 +44,7 @@ func (r *Run) converged(ctx context.Context) error {
 	return nil
 }
 
-// wantedVersion is the snapshot's after a restore.
+// wantedVersion returns the expected version, which after a restore is the snapshot's.
 func (r *Run) wantedVersion(cluster *v1.Cluster) string {
 	switch {
 	case r.lastRestore == "":
@@ -105,7 +106,7 @@ func (w wish) hasWrongFlags(p agentapi.Process) bool {
 	return wantsChangedFlag && !slices.Contains(p.Command, changedFlag) || strings.Contains(strings.Join(p.Command, " "), simulation.CrashFlag)
 }
 
-// rotated says what shows that the CAs have not been replaced.
+// rotated returns an error if the CAs have not been replaced.
 func (s *safety) rotated(published string) error {
 	for path, keys := range s.authorities {
 		if keys.Len() != s.allowedPerBundle {

@@ -11,14 +11,15 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// Exception is a case in which Slipway waits for a person on purpose, although the spec is right and etcd has a quorum.
+// Exception is a case in which Slipway deliberately waits for a user, although the spec is valid and etcd has a quorum.
 type Exception string
 
 // The exceptions.
 const (
-	// BrokeInItsRestart cannot be told from a change that has broken etcd, so the change is rolled back until someone retries it.
+	// BrokeInItsRestart is a member that failed during its restart. That is indistinguishable from a change that broke etcd, so the change is
+	// rolled back until someone retries it.
 	BrokeInItsRestart Exception = "a member broke while a change restarted it"
-	// OnlyCopyOnCrashedHost holds a restore, which would otherwise delete that copy with its machine.
+	// OnlyCopyOnCrashedHost blocks a restore, which would otherwise delete a snapshot's only copy together with its machine.
 	OnlyCopyOnCrashedHost Exception = "a restore waited for a crashed host with the only copy of a snapshot"
 )
 
@@ -46,7 +47,7 @@ func (r *Run) helpInExceptions(ctx context.Context) {
 	}
 }
 
-// blamedOnRestart is true if the spec has failed for the etcd of a machine, and a node config has really restarted that.
+// blamedOnRestart reports whether the spec failed because of a machine's etcd, and a node config really restarted that etcd.
 func (r *Run) blamedOnRestart(cluster *v1.Cluster, machine string) (blamed bool) {
 	failure := cluster.Status.Failure
 	if failure == nil || failure.Process == nil || failure.Process.Machine != machine {

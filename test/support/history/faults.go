@@ -22,11 +22,11 @@ type injection struct {
 	Fault
 	step int
 	at   time.Time
-	// firedAt is when it took effect. For a bad config that is when it reached a machine, and zero before.
+	// firedAt is when the fault took effect. For a bad config, that is when it reached a machine, and it is zero until then.
 	firedAt time.Time
-	// downMachine is set until a member that is down returns, and mark until a bad config is corrected.
+	// downMachine is set until a member that is down comes back. mark is set until a bad config is corrected.
 	downMachine, mark string
-	// member names the machine whose etcd member it broke, if any.
+	// member names the machine whose etcd member the fault broke, if any.
 	member string
 }
 
@@ -43,7 +43,7 @@ func (r *Run) injectDue(ctx context.Context) {
 	}
 }
 
-// inject reports false, and does nothing, if the fault is not possible now.
+// inject returns false, and does nothing, if the fault is not possible now.
 func (r *Run) inject(ctx context.Context, fault Fault) bool {
 	now := r.cluster.Clock.Now()
 	injected := &injection{Fault: fault, step: r.steps, at: now, firedAt: now}
@@ -77,7 +77,7 @@ func sortedMachines(c *simulation.Cluster) []*simulation.Machine {
 	return slices.SortedFunc(maps.Values(c.Machines), func(a, b *simulation.Machine) int { return strings.Compare(a.Ref.Name, b.Ref.Name) })
 }
 
-// victim returns the name of the fault's choice among the machines that match, or "".
+// victim returns the name of the matching machine that the fault selects, or "".
 func (r *Run) victim(fault Fault, match func(*simulation.Cluster, *simulation.Machine) bool) (name string) {
 	r.view(func(c *simulation.Cluster) {
 		candidates := slices.DeleteFunc(sortedMachines(c), func(m *simulation.Machine) bool { return !match(c, m) })
@@ -88,7 +88,7 @@ func (r *Run) victim(fault Fault, match func(*simulation.Cluster, *simulation.Ma
 	return name
 }
 
-// member returns the machine's entry in etcd's membership, if it has that member's data.
+// member returns the machine's entry in etcd's membership, if the machine has that member's data.
 func member(c *simulation.Cluster, m *simulation.Machine) (agentapi.EtcdMember, bool) {
 	i := slices.IndexFunc(c.Etcd.Members, func(member agentapi.EtcdMember) bool { return member.ID == m.EtcdMember })
 	if i < 0 {
@@ -172,7 +172,8 @@ func (r *Run) deleteMachines(ctx context.Context, fault Fault) string {
 	return strings.Join(deleted, ", ")
 }
 
-// makeMistake puts a bad config into the spec, and returns its mark. The same mistake can be made again once it is corrected.
+// makeMistake puts a bad config into the spec, and returns the text that identifies it. The same mistake can be made again once it is
+// corrected.
 func (r *Run) makeMistake(ctx context.Context, fault Fault) string {
 	if r.wish.mistakes[fault.Variant] != "" {
 		return ""
@@ -183,7 +184,7 @@ func (r *Run) makeMistake(ctx context.Context, fault Fault) string {
 	return mark
 }
 
-// noticeMistakes records that the bad configs whose marks are in a text have reached a machine.
+// noticeMistakes records that the bad configs whose marks appear in a text have reached a machine.
 func (r *Run) noticeMistakes(text string) {
 	for _, fault := range r.injected {
 		if fault.firedAt.IsZero() && strings.Contains(text, fault.mark) {
@@ -193,7 +194,7 @@ func (r *Run) noticeMistakes(text string) {
 	}
 }
 
-// endFaults corrects the bad configs, and brings back the members, that have lasted their time.
+// endFaults ends the faults whose duration is over. It corrects bad configs, and brings members back.
 func (r *Run) endFaults(ctx context.Context) {
 	for _, fault := range r.injected {
 		switch {
@@ -209,7 +210,7 @@ func (r *Run) endFaults(ctx context.Context) {
 	}
 }
 
-// bringBack reports whether the fault had a member down, which has now returned.
+// bringBack restarts a member that the fault took down, and reports whether there was one.
 func (r *Run) bringBack(fault *injection) (returned bool) {
 	name := fault.downMachine
 	if name == "" {

@@ -10,8 +10,8 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// helpWithoutQuorum gives the help that faults can really require. Once etcd has had no quorum for a while, the members
-// that are down return. If most members have lost their data, the operator restores a snapshot.
+// helpWithoutQuorum intervenes where faults really require it. Once etcd has had no quorum for a while, the members that are down come
+// back. If most members have lost their data, the operator restores a snapshot.
 func (r *Run) helpWithoutQuorum(ctx context.Context) {
 	var hasQuorum, dataLost bool
 	r.view(func(c *simulation.Cluster) { hasQuorum, dataLost = c.Quorum(), majorityHasNoData(c) })
@@ -31,7 +31,7 @@ func (r *Run) helpWithoutQuorum(ctx context.Context) {
 			return
 		}
 	}
-	// A restore that is stuck with no new fault is a finding, which another restore would hide.
+	// A restore that is stuck without a new fault is a bug, which another restore would hide.
 	if dataLost && r.dataLostSinceRestore {
 		r.event("the operator restores a snapshot, since most members have lost their data")
 		r.helped, r.quorumLost = true, time.Time{}
@@ -39,7 +39,7 @@ func (r *Run) helpWithoutQuorum(ctx context.Context) {
 	}
 }
 
-// noteSnapshotOutOfReach records that the snapshot of a restore is only on hosts that are down. Slipway refuses to restore it then.
+// noteSnapshotOutOfReach records that the snapshot to restore exists only on hosts that are down. Slipway then rejects the restore.
 func (r *Run) noteSnapshotOutOfReach() {
 	r.snapshotWasOutOfReach = r.snapshotWasOutOfReach || r.safety.restoreRequested && !r.snapshotInReach()
 }
@@ -53,7 +53,7 @@ func (r *Run) snapshotInReach() (found bool) {
 	return found
 }
 
-// repeatRefusedRestore asks again for a restore that was refused, once a host with its snapshot is back.
+// repeatRefusedRestore requests a rejected restore again, once a host with its snapshot is back.
 func (r *Run) repeatRefusedRestore(ctx context.Context) {
 	if !r.snapshotWasOutOfReach || !r.snapshotInReach() {
 		return
@@ -68,7 +68,7 @@ func (r *Run) repeatRefusedRestore(ctx context.Context) {
 	}
 }
 
-// snapshotToRestore keeps a cluster that was taken back to before an upgrade there.
+// snapshotToRestore chooses the snapshot. A cluster that was restored to before an upgrade stays on that older version.
 func (r *Run) snapshotToRestore() string {
 	if r.history.Activity == RestoreBeforeUpgrade {
 		return oldSnapshot
@@ -85,7 +85,7 @@ func voters(c *simulation.Cluster) (count int) {
 	return count
 }
 
-// holdsVotersData is true of a machine that has the undamaged data of one of etcd's voters.
+// holdsVotersData reports whether a machine has the undamaged data of a voting etcd member.
 func holdsVotersData(c *simulation.Cluster, m *simulation.Machine) bool {
 	entry, isMember := member(c, m)
 	return isMember && !entry.Learner && m.EtcdFault != simulation.EtcdCorrupt

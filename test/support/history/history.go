@@ -1,6 +1,6 @@
-// Package history takes a simulated cluster through an activity and two faults, as its operator would see them happen.
-// It checks that Slipway does no harm at any step, and that the cluster becomes Ready with no help
-// once its spec is right and etcd has a quorum. The caller supplies the API server and runs the controllers.
+// Package history takes a simulated cluster through an activity and two faults, from its operator's point of view. It checks that Slipway
+// does no harm at any step, and that the cluster becomes Ready without help once its spec is valid and etcd has a quorum. The caller
+// supplies the API server and runs the controllers.
 package history
 
 import (
@@ -9,19 +9,19 @@ import (
 	"time"
 )
 
-// History is what happens to one cluster.
+// History is the scenario for one cluster.
 type History struct {
 	Shape Shape
-	// ReplaceWorkers makes the pool upgrade by replacement, and not in place.
+	// ReplaceWorkers makes the pool upgrade by replacement instead of in place.
 	ReplaceWorkers bool
 	Activity       Activity
 	Faults         []Fault
 }
 
-// Shape counts a cluster's machines, apart from its two workers. With no Etcd machines, etcd is stacked on the control plane.
+// Shape counts a cluster's machines, except for its two workers. Without Etcd machines, etcd is stacked on the control plane.
 type Shape struct{ ControlPlane, Etcd int }
 
-// Activity is the change that the operator asks for at the start.
+// Activity is the change that the operator requests at the start.
 type Activity string
 
 // The activities.
@@ -70,7 +70,7 @@ type Kind struct {
 	Variants []Variant
 }
 
-// Kinds are the families of which every pair is tested.
+// Kinds are the families of faults. Every pair of them is tested.
 var Kinds = []Kind{
 	{"member down", []Variant{HostCrashes, EtcdHangs}},
 	{"data lost", []Variant{DataDeleted, DataCorrupted}},
@@ -79,20 +79,20 @@ var Kinds = []Kind{
 	{"bad config", []Variant{BadEtcdFlag, BadAPIServerFlag, BadKubeletFlag, BadPoolConfig, BadControlPlaneConfig, BrokenControlPlaneHost}},
 }
 
-// Fault is one thing that goes wrong. It is due after Steps steps of the server or after the time Within, whichever
-// comes first, counted from the fault before it. One that is not possible then happens as soon as it is.
+// Fault is one failure. It is due after Steps server steps or after the time Within, whichever comes first, counted from the previous
+// fault. If it is not possible then, it happens as soon as it is.
 type Fault struct {
 	Variant Variant
 	Steps   int
 	Within  time.Duration
-	// Victim chooses among the machines that the fault could hit, in the order of their names.
+	// Victim selects one of the machines that the fault could hit, in the order of their names.
 	Victim int
-	// Lasts is how long a bad config stays in the spec after it has reached a machine, or a member stays down.
-	// A member for which it is zero returns only if etcd has no quorum without it.
+	// Lasts is how long a member stays down, or how long a bad config stays in the spec after it has reached a machine. If it is zero, a
+	// member comes back only if etcd has no quorum without it.
 	Lasts time.Duration
 }
 
-// activityFamilies are taken in turn.
+// activityFamilies are used in rotation.
 var activityFamilies = [][]Activity{
 	{Idle},
 	{ScaleControlPlane, ScalePool},
@@ -102,13 +102,13 @@ var activityFamilies = [][]Activity{
 	{Rotate},
 }
 
-// activitySteps is about how many steps the server takes for each activity, with three members and no fault.
+// activitySteps is roughly how many steps the server takes for each activity, with three members and no fault.
 var activitySteps = map[Activity]int{
 	Idle: 1, ScaleControlPlane: 70, ScalePool: 25, ChangeFlags: 50, ChangeInstanceType: 250,
 	Upgrade: 130, Restore: 50, RestoreBeforeUpgrade: 50, Rotate: 180,
 }
 
-// shapes has three stacked members most often, since that is where most repairs are possible.
+// shapes lists three stacked members most often, because that topology allows the most repairs.
 var shapes = []Shape{{3, 0}, {3, 0}, {3, 0}, {3, 0}, {3, 0}, {1, 0}, {1, 3}, {3, 3}}
 
 // Pairs is the number of consecutive seeds that cover every ordered pair of Kinds.
@@ -129,7 +129,7 @@ func Generate(seed int) History {
 	second := Fault{
 		Variant: pick(random, Kinds[seed/len(Kinds)%len(Kinds)].Variants...),
 		Steps:   pick(random, 0, random.IntN(15), random.IntN(80)),
-		// The longer time lets the repair of the first fault begin.
+		// The longer delay lets the repair of the first fault begin.
 		Within: pick(random, time.Minute, 7*time.Minute, 7*time.Minute),
 	}
 	h := History{

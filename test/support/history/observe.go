@@ -17,12 +17,12 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// BeginsReconcile is true of the request with which the provisioner begins each reconcile: the read of the cluster's state.
+// BeginsReconcile reports whether a request is the read of the cluster's state, with which the provisioner begins each reconcile.
 func BeginsReconcile(request *http.Request) bool {
 	return request.Method == http.MethodGet && strings.HasSuffix(request.URL.Path, "/secrets/"+v1.StateSecretName(Name))
 }
 
-// Transport wraps that of the server's client, so that each of its writes is a step.
+// Transport wraps the transport of the server's client, so that each write counts as a step.
 func (r *Run) Transport(next http.RoundTripper) http.RoundTripper { return transport{next, r} }
 
 type transport struct {
@@ -48,7 +48,7 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-// Observe makes each of a server's changes to a machine a step, and judges it. It is called before the server runs.
+// Observe counts each of the server's changes to a machine as a step, and checks its safety. Call it before the server runs.
 func (r *Run) Observe(controllers *server.Controllers) error {
 	driver, err := controllers.Drivers.MachineDriver(simulated.Name)
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// Report describes what has happened, and how the cluster stands now.
+// Report describes what has happened, and the cluster's current state.
 func (r *Run) Report(ctx context.Context) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -23,13 +23,14 @@ func (r *Run) Report(ctx context.Context) string {
 			lines = append(lines, fmt.Sprintf("member %d: %s %s, learner %t", member.ID, member.Name, member.PeerURL, member.Learner))
 		}
 		for _, m := range sortedMachines(c) {
-			lines = append(lines, fmt.Sprintf("instance %s: member %d %s, host down %t, has a Node %t", m.Ref.Name, m.EtcdMember, m.EtcdFault, m.Stopped, c.Nodes[m.Ref.Name] != nil))
+			lines = append(lines, fmt.Sprintf("instance %s: member %d %s, host down %t, has a Node %t", m.Ref.Name,
+				m.EtcdMember, m.EtcdFault, m.Stopped, c.Nodes[m.Ref.Name] != nil))
 		}
 	})
 	return strings.Join(lines, "\n")
 }
 
-// shorten leaves out the middle of a journal that a loop has filled.
+// shorten omits the middle of a journal that a loop has filled.
 func shorten(journal []string) []string {
 	const head, tail = 250, 30
 	if len(journal) <= head+tail {

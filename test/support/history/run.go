@@ -14,14 +14,14 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// Run plays one History. The server's client must use its Transport, and the server must be given to Observe.
+// Run executes one History. The server's client must use its Transport, and the server must be passed to Observe.
 type Run struct {
 	history History
 	cluster Cluster
-	// helpAfter is how long etcd is without a quorum before the operator helps.
+	// helpAfter is how long etcd can be without a quorum before the operator intervenes.
 	helpAfter time.Duration
 
-	// mu is held through each of the server's calls to a machine, so that a fault comes before or after one.
+	// mu is held during each of the server's calls to a machine, so that a fault never happens in the middle of one.
 	mu    sync.Mutex
 	world *simulation.World
 	ref   drivers.Ref
@@ -33,11 +33,11 @@ type Run struct {
 	lastStep time.Time
 	// injected are the faults so far.
 	injected []*injection
-	// lastEvent is the time of the last fault, or of the last thing that the operator did.
+	// lastEvent is the time of the last fault or operator action.
 	lastEvent time.Time
 	// quorumLost is when etcd was first seen without a quorum, or zero while it has one.
 	quorumLost time.Time
-	// helped is true once the operator has had to bring a quorum back.
+	// helped is true once the operator has had to restore the quorum.
 	helped    bool
 	exception Exception
 	// logStart is the length of the simulation's log at the start.
@@ -118,7 +118,7 @@ func (r *Run) restore(ctx context.Context, snapshot string) error {
 	return nil
 }
 
-// step counts one of the server's, and injects the faults that are due after it. The caller holds mu.
+// step counts one server step, and injects the faults that are due after it. The caller must hold mu.
 func (r *Run) step(ctx context.Context) {
 	r.steps++
 	r.lastStep = r.cluster.Clock.Now()
@@ -128,7 +128,7 @@ func (r *Run) step(ctx context.Context) {
 // ErrNotFired means that a fault of the history has not taken effect.
 var ErrNotFired = errors.New("a fault has not fired")
 
-// Poll does what is due by now. It returns nil once every fault has fired, the spec is right, and the cluster has converged.
+// Poll does whatever is due. It returns nil once every fault has fired, the spec is valid, and the cluster has converged.
 func (r *Run) Poll(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -157,32 +157,32 @@ func (r *Run) Poll(ctx context.Context) error {
 	return unconverged
 }
 
-// Harms returns what Slipway has done that it must never do, and the errors of the Run itself.
+// Harms returns Slipway's violations of the safety invariants, and the errors of the Run itself.
 func (r *Run) Harms() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return errors.Join(slices.Concat(r.safety.harms, r.errs)...)
 }
 
-// Progress says how far a Run has come.
+// Progress describes the state of a Run.
 type Progress struct {
 	Steps int
-	// LastStep is the time of the server's last step, and LastEvent that of the last fault or act of the operator.
+	// LastStep is the time of the server's last step. LastEvent is the time of the last fault or operator action.
 	LastStep, LastEvent time.Time
 	// Helped is true if the faults have destroyed the quorum, and the operator has brought a member back or restored a snapshot.
 	Helped bool
-	// Exception is set if the operator has had to help although there was a quorum.
+	// Exception is set if the operator had to intervene although there was a quorum.
 	Exception Exception
 }
 
-// Progress returns the present figures.
+// Progress returns the Run's current state.
 func (r *Run) Progress() Progress {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return Progress{Steps: r.steps, LastStep: r.lastStep, LastEvent: r.lastEvent, Helped: r.helped, Exception: r.exception}
 }
 
-// event records a fault or an act of the operator.
+// event records a fault or an operator action.
 func (r *Run) event(line string) {
 	r.lastEvent = r.cluster.Clock.Now()
 	r.note(">>> " + line)

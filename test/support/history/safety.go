@@ -13,15 +13,15 @@ import (
 	"slipway.dev/slipway/internal/security/pki"
 )
 
-// safety judges each of the server's calls to a machine.
+// safety checks the safety invariants for each of the server's calls to a machine.
 type safety struct {
 	harms []error
-	// surveyIsStale is true from a fault in a member until the provisioner's next reconcile begins.
-	// No engine can know of a fault that came after it last asked the members.
+	// surveyIsStale is true from a member's fault until the provisioner's next reconcile begins. The engine cannot know about a fault that
+	// happened after it last queried the members.
 	surveyIsStale    bool
 	restoreRequested bool
 
-	// authorities maps the path of each CA bundle to the public keys that nodes have been given in it.
+	// authorities maps the path of each CA bundle to the public keys that nodes have received in it.
 	authorities      map[string]sets.Set[string]
 	allowedPerBundle int
 	checkedBundles   sets.Set[string]
@@ -88,7 +88,7 @@ type etcdState struct {
 	voters    int
 	foundings uint64
 	harms     int
-	// holdsData is true if the call's machine has a voter's data.
+	// holdsData is true if the call's machine has a voting member's data.
 	holdsData bool
 }
 
@@ -98,7 +98,7 @@ func observeEtcd(c *simulation.Cluster, machine string) etcdState {
 }
 
 func (s *safety) judge(c call, before, after etcdState) {
-	// With fewer than three voters, trying a flag on one of them is bound to cost the quorum.
+	// With fewer than three voting members, trying a bad flag on one of them always loses the quorum.
 	unavoidable := s.surveyIsStale || c.crashesEtcd && before.voters < 3
 	var harm string
 	switch {
@@ -108,7 +108,7 @@ func (s *safety) judge(c call, before, after etcdState) {
 	case after.foundings != before.foundings:
 		harm = "etcd was founded again"
 	case c.destroys && s.restoreRequested:
-		// A restore lets machines go whose data it is about to replace.
+		// A restore may delete machines whose data it is about to replace.
 	case c.destroys && before.holdsData:
 		harm = "it had the data of one of etcd's voters"
 	case unavoidable:

@@ -22,7 +22,7 @@ const (
 	startSnapshot = "recent"
 )
 
-// changedFlag is the flag that ChangeFlags sets, as a process gets it.
+// changedFlag is the flag that ChangeFlags sets, as it appears in a process's arguments.
 const changedFlag = "--v=3"
 
 // machineConfig is the simulated driver's config.
@@ -38,7 +38,7 @@ func (c machineConfig) forSpec() v1.MachineConfig {
 	return v1.MachineConfig{Driver: simulated.Name, Config: &runtime.RawExtension{Raw: text}}
 }
 
-// wish is what the operator wants of the cluster, apart from its version.
+// wish is the operator's desired state for the cluster, except for its version.
 type wish struct {
 	Shape
 	workers        int
@@ -46,7 +46,7 @@ type wish struct {
 	instanceType   string
 	changedFlags   bool
 	healthCheck    *v1.HealthCheck
-	// mistakes maps each bad config that is in the spec to a text by which it is recognized on a machine.
+	// mistakes maps each bad config in the spec to the text that identifies it on a machine.
 	mistakes map[Variant]string
 }
 
@@ -54,7 +54,7 @@ func initialWish(shape Shape, healthCheck *v1.HealthCheck) wish {
 	return wish{Shape: shape, workers: 2, instanceType: "small", healthCheck: healthCheck, mistakes: map[Variant]string{}}
 }
 
-// writeTo sets all that the wish has a say in.
+// writeTo sets all the fields that the wish controls.
 func (w wish) writeTo(spec *v1.ClusterSpec) {
 	good := machineConfig{InstanceType: w.instanceType}
 	pool, plane := good, good

@@ -1,5 +1,5 @@
-// Package issuer is an OpenID Connect provider for tests. It serves TLS under an authority of
-// its own, and logs in whoever the test has named, with no page to fill in.
+// Package issuer is an OpenID Connect provider for tests. It serves TLS with its own CA, and logs in the user that the test has named,
+// without a login page.
 package issuer
 
 import (
@@ -23,22 +23,22 @@ import (
 	"slipway.dev/slipway/internal/security/pki"
 )
 
-// The one client that it knows.
+// The only client that the issuer knows.
 const (
 	ClientID     = "slipway"
 	ClientSecret = "the-test-client-secret"
 )
 
-// Options say where an issuer is. The zero value is a free port of 127.0.0.1.
+// Options configure an issuer's address and certificate. The zero value uses a free port on 127.0.0.1.
 type Options struct {
 	Listener net.Listener
-	// Host is the name or address in its URL and certificate, if that is not the listener's.
+	// Host is the name or address in the issuer's URL and certificate, if it differs from the listener's.
 	Host string
-	// Authority signs its certificate. One is made if this is empty.
+	// Authority is the CA that signs the issuer's certificate. If it is empty, one is created.
 	Authority pki.Pair
 }
 
-// Claims are those of an ID token. Token fills in the first four if they are empty.
+// Claims are the claims of an ID token. Token fills in the first four if they are empty.
 type Claims struct {
 	Issuer        string   `json:"iss"`
 	Audience      string   `json:"aud"`
@@ -50,10 +50,10 @@ type Claims struct {
 	Groups        []string `json:"groups,omitempty"`
 }
 
-// Issuer runs until its test ends.
+// Issuer is an OpenID Connect provider that runs until its test ends.
 type Issuer struct {
 	URL string
-	// CA is the PEM certificate to trust it by.
+	// CA is the PEM certificate of the issuer's CA.
 	CA string
 
 	key    *rsa.PrivateKey
@@ -131,14 +131,14 @@ func (i *Issuer) Token(claims Claims) string {
 	if claims.Expiry == 0 {
 		claims.Expiry = time.Now().Add(time.Hour).Unix()
 	}
-	// None of these can fail for such claims and a key that Start has made.
+	// None of these calls can fail for such claims and a key that Start created.
 	payload, _ := json.Marshal(claims)
 	signed, _ := i.signer.Sign(payload)
 	token, _ := signed.CompactSerialize()
 	return token
 }
 
-// LogIn says who the browsers that come from now on are.
+// LogIn sets the user that later browser logins are authenticated as.
 func (i *Issuer) LogIn(claims Claims) {
 	i.mu.Lock()
 	defer i.mu.Unlock()

@@ -1,5 +1,5 @@
-// A cluster driver in Rancher's manner, for tests. Its provider is the directory that its option names: it notes
-// each call in the file "calls", blocks in Create while "block" exists, and fails part-way while "fail" does.
+// This command is a Rancher-style cluster driver for tests. Its provider is the directory that its option names. It records each call in
+// the file "calls", blocks in Create while the file "block" exists, and fails partway while the file "fail" exists.
 package main
 
 import (
@@ -57,7 +57,8 @@ func (driver) GetDriverCreateOptions(context.Context, *pb.Nothing) (*pb.Flags, e
 
 func (driver) Create(_ context.Context, in *pb.Creation) (*pb.Record, error) {
 	o, dir := in.Options, in.Options.Texts["providerDir"]
-	if err := note(dir, "create", fmt.Sprintf("%.2s%d", o.Texts["displayName"], len(o.Texts["name"])), o.Texts["accessToken"], fmt.Sprint(o.Numbers["nodeCount"], o.Truths, o.Lists["tags"].GetItems()), in.Record.GetMetadata()["network"]); err != nil {
+	if err := note(dir, "create", fmt.Sprintf("%.2s%d", o.Texts["displayName"], len(o.Texts["name"])), o.Texts["accessToken"],
+		fmt.Sprint(o.Numbers["nodeCount"], o.Truths, o.Lists["tags"].GetItems()), in.Record.GetMetadata()["network"]); err != nil {
 		return nil, err
 	}
 	for exists(dir, "block") {

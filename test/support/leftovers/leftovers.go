@@ -1,4 +1,4 @@
-// Package leftovers finds what sandbox hosts could leave on this machine.
+// Package leftovers finds resources that sandbox hosts could leak on this machine.
 package leftovers
 
 import (
@@ -15,11 +15,11 @@ import (
 	"slipway.dev/slipway/internal/sys/process"
 )
 
-// Snapshot lists the things of those kinds that there are now.
+// Snapshot lists the resources of those kinds that exist at one time.
 type Snapshot []string
 
-// Take looks at the machine's processes, namespaces, mounts, cgroups and links.
-// Of processes it lists Slipway's sandbox helpers and all in another user or network namespace.
+// Take lists the machine's processes, namespaces, mounts, cgroups and network interfaces. The only processes that it lists are Slipway's
+// sandbox helpers, and those in another user or network namespace.
 func Take() (all Snapshot) {
 	link := func(path string) string { target, _ := os.Readlink(path); return target }
 	own := []string{link("/proc/self/ns/user"), link("/proc/self/ns/net")}
@@ -35,7 +35,7 @@ func Take() (all Snapshot) {
 		if len(foreign) > 0 || strings.HasPrefix(string(command), "slipway-sandbox") || strings.HasPrefix(string(command), "slirp4netns") {
 			all = append(all, fmt.Sprintf("process %d in %v: %.60q", pid, foreign, command))
 		}
-		// An open file or a thread keeps a namespace alive with no process in it.
+		// An open file or a thread can keep a namespace alive without any process in it.
 		files, _ := filepath.Glob(dir + "/fd/*")
 		threads, _ := filepath.Glob(dir + "/task/*/ns/net")
 		for _, file := range append(files, threads...) {
@@ -62,7 +62,7 @@ func Take() (all Snapshot) {
 	return all
 }
 
-// New returns an error that lists what there is now and was not in the snapshot, or nil.
+// New returns an error that lists the resources that exist now but are not in the snapshot, or nil if there are none.
 func (before Snapshot) New() error {
 	added := slices.DeleteFunc(Take(), func(thing string) bool { return slices.Contains(before, thing) })
 	if len(added) > 0 {

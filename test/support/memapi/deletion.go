@@ -51,7 +51,7 @@ func (o *object) awaitsDependents() bool {
 	return slices.ContainsFunc(o.GetFinalizers(), isForegroundFinalizer)
 }
 
-// collectGarbage does at once all that the garbage collector would do.
+// collectGarbage synchronously does everything that the garbage collector would do.
 func (s *Server) collectGarbage() error {
 	for {
 		collected, err := s.collectOne()

@@ -8,7 +8,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// discovery returns the document at a path that describes the server, or nil if there is none. Only Slipway's group is listed.
+// discovery returns the discovery document at a path, or nil if there is none. Only Slipway's API group is listed.
 func discovery(path string) ([]byte, error) {
 	switch path {
 	case "/version", "/api":

@@ -18,13 +18,13 @@ import (
 
 type kind struct {
 	schema.GroupVersionKind
-	// structural is nil for the kinds of Kubernetes itself.
+	// structural is nil for the built-in Kubernetes kinds.
 	structural *structuralschema.Structural
 	hasStatus  bool
 	namespaced bool
 }
 
-// kinds are by the name of their resource.
+// kinds is keyed by resource name.
 var kinds = sync.OnceValues(func() (map[string]kind, error) {
 	all := map[string]kind{}
 	for resource, name := range map[string]string{"secrets": "Secret", "configmaps": "ConfigMap", "namespaces": "Namespace", "events": "Event"} {
@@ -54,7 +54,7 @@ var kinds = sync.OnceValues(func() (map[string]kind, error) {
 	return all, nil
 })
 
-// applyDefaults completes an object as the API server does before it stores one.
+// applyDefaults defaults an object as the API server does before it stores one.
 func (k kind) applyDefaults(content *unstructured.Unstructured) error {
 	content.SetGroupVersionKind(k.GroupVersionKind)
 	if k.structural != nil {

@@ -19,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// selector is what a list or a watch asks for.
+// selector selects the objects of a list or a watch.
 type selector struct {
 	scope  key
 	labels labels.Selector
@@ -65,7 +65,7 @@ func (s *Server) list(r request) ([]byte, error) {
 	return fmt.Appendf(nil, list, r.kind.GroupVersion(), r.kind.Kind, s.version, items), nil
 }
 
-// watch starts at the present. No history is kept, so a client that is behind must list again.
+// watch starts at the current version. No history is kept, so a client that is behind must list again.
 func (s *Server) watch(r request) (io.ReadCloser, error) {
 	wanted, err := parseSelector(r)
 	if err != nil {

@@ -97,7 +97,7 @@ func (s *Server) update(r request, stored *object, text []byte) ([]byte, error) 
 	return text, s.collectGarbage()
 }
 
-// writablePart takes from the sent object what the request may change, and the rest from the stored one.
+// writablePart takes the fields that the request may change from the sent object, and the rest from the stored one.
 func writablePart(r request, stored *object, sent *unstructured.Unstructured) *unstructured.Unstructured {
 	if r.subresource == "status" {
 		next := stored.DeepCopy()
@@ -116,7 +116,7 @@ func writablePart(r request, stored *object, sent *unstructured.Unstructured) *u
 	return sent
 }
 
-// store gives an object its next version and tells the watchers. One that is being deleted and has no finalizer is removed.
+// store gives an object its next version and notifies the watchers. An object that is being deleted and has no finalizer is removed.
 func (s *Server) store(k key, content *unstructured.Unstructured) ([]byte, error) {
 	s.version++
 	content.SetResourceVersion(strconv.Itoa(s.version))

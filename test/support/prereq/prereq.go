@@ -1,5 +1,4 @@
-// Package prereq lets a test state what it needs from the machine. What is
-// missing skips the test on a developer's machine and fails it in CI.
+// Package prereq lets a test declare its prerequisites. A missing prerequisite skips the test on a developer's machine, and fails it in CI.
 package prereq
 
 import (
@@ -19,7 +18,7 @@ func Hosts(t testing.TB) {
 	}
 }
 
-// Program requires a program on PATH and returns where it is.
+// Program requires a binary on PATH, and returns its path.
 func Program(t testing.TB, name string) string {
 	t.Helper()
 	path, err := exec.LookPath(name)
@@ -37,7 +36,7 @@ func All(t testing.TB) {
 	}
 }
 
-// Missing ends a test that lacks what it needs.
+// Missing skips or fails a test that lacks a prerequisite.
 func Missing(t testing.TB, what string) {
 	t.Helper()
 	if os.Getenv("CI") != "" {

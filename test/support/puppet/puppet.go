@@ -1,5 +1,5 @@
-// Package puppet is a plugin for tests. Its engine misbehaves as its config says, and
-// its machine driver leaves each call to the test that listens at the Driver's endpoint.
+// Package puppet is a plugin for tests. Its engine misbehaves as its config says. Its machine driver forwards each call to the test, which
+// listens at the Driver's endpoint.
 package puppet
 
 import (
@@ -15,7 +15,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// Seen is the state that the engine returns: all that it was handed.
+// Seen is the state that the engine returns. It records everything that the engine received.
 type Seen struct {
 	Environment []string
 	Call        drivers.Call
@@ -23,18 +23,19 @@ type Seen struct {
 	Deadline    bool
 }
 
-// rawStderr is the one from before the SDK has replaced it.
+// rawStderr is the standard error from before the SDK replaced it.
 var rawStderr = os.Stderr
 
-// Engine is the engine.
+// Engine is the plugin's engine.
 type Engine struct{}
 
-// Info describes it.
+// Info describes the engine.
 func (Engine) Info() drivers.Info {
-	return drivers.Info{Name: "puppet", ConfigSchema: []byte(`{"properties": {"do": {"type": "string"}}}`), PoolSchema: []byte(`{"properties": {"size": {"type": "integer"}}}`)}
+	return drivers.Info{Name: "puppet", ConfigSchema: []byte(`{"properties": {"do": {"type": "string"}}}`),
+		PoolSchema: []byte(`{"properties": {"size": {"type": "integer"}}}`)}
 }
 
-// Create is Update.
+// Create does the same as Update.
 func (e Engine) Create(ctx context.Context, r drivers.Request) (drivers.Result, error) {
 	return e.Update(ctx, r)
 }
@@ -64,7 +65,8 @@ func (Engine) Update(ctx context.Context, r drivers.Request) (drivers.Result, er
 		}
 	case "blab":
 		drivers.Log(ctx).Warnf("blab %s", r.Credential["token"])
-		return drivers.Result{State: []byte(`"kept"`)}, drivers.InvalidConfig(fmt.Errorf("blab %s%s", r.Credential["token"], drivers.CallOf(ctx).Environment["SERVER_ROLE"]))
+		return drivers.Result{State: []byte(`"kept"`)},
+			drivers.InvalidConfig(fmt.Errorf("blab %s%s", r.Credential["token"], drivers.CallOf(ctx).Environment["SERVER_ROLE"]))
 	}
 	_, deadline := ctx.Deadline()
 	r.State = nil
@@ -82,12 +84,12 @@ func (Engine) Maintain(context.Context, drivers.Request) (drivers.Result, error)
 	return drivers.Result{}, nil
 }
 
-// Observe finds all well.
+// Observe always reports a healthy cluster.
 func (Engine) Observe(context.Context, drivers.Request) (drivers.Observation, error) {
 	return drivers.Observation{}, nil
 }
 
-// Reply is the test's answer to a POST of a drivers.Machine, at the path that names the method.
+// Reply is the test's response to a POST of a drivers.Machine, at the path that names the method.
 type Reply struct {
 	drivers.Instance
 	Login   drivers.SSHAccess
@@ -97,7 +99,7 @@ type Reply struct {
 // Machines is the machine driver.
 type Machines struct{}
 
-// Info describes it.
+// Info describes the machine driver.
 func (Machines) Info() drivers.Info {
 	return drivers.Info{Name: "puppet", ConfigSchema: []byte(`{"type": "object"}`), Access: []drivers.AccessMode{drivers.AccessSSH, drivers.AccessJoin}}
 }
@@ -117,30 +119,30 @@ func forward(ctx context.Context, method string, m drivers.Machine) (reply Reply
 	return reply, err
 }
 
-// Get asks the test.
+// Get forwards the call to the test.
 func (Machines) Get(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
 	reply, err := forward(ctx, "get", m)
 	return reply.Instance, err
 }
 
-// Create asks the test.
+// Create forwards the call to the test.
 func (Machines) Create(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
 	reply, err := forward(ctx, "create", m)
 	return reply.Instance, err
 }
 
-// Update is Get.
+// Update does the same as Get.
 func (d Machines) Update(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
 	return d.Get(ctx, m)
 }
 
-// Delete asks the test.
+// Delete forwards the call to the test.
 func (Machines) Delete(ctx context.Context, m drivers.Machine) (drivers.Progress, error) {
 	reply, err := forward(ctx, "delete", m)
 	return reply.Progress, err
 }
 
-// SSHAccess asks the test.
+// SSHAccess forwards the call to the test.
 func (Machines) SSHAccess(ctx context.Context, m drivers.Machine) (drivers.SSHAccess, error) {
 	reply, err := forward(ctx, "get", m)
 	return reply.Login, err

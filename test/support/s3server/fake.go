@@ -14,10 +14,10 @@ import (
 	"testing"
 )
 
-// Memory stands in for an S3 server in tests that must start at once. It has the one Bucket, takes any credential,
-// and knows only single-part uploads, so it proves nothing about real servers.
+// Memory is a fake S3 server for tests that must start quickly. It has only Bucket, accepts any credential, and supports only single-part
+// uploads, so it proves nothing about real servers.
 type Memory struct {
-	// Endpoint is its address on the loopback. It speaks plain HTTP.
+	// Endpoint is the server's loopback address. It serves plain HTTP.
 	Endpoint string
 
 	mu      sync.Mutex
@@ -34,12 +34,12 @@ func Fake(t *testing.T) *Memory {
 	return m
 }
 
-// Spec returns a Cluster's snapshots.s3 as YAML, with the folder prod and a credential Secret of some name.
+// Spec returns a Cluster's snapshots.s3 as YAML, with the folder prod and the given credential Secret.
 func (m *Memory) Spec(secret string) string {
 	return fmt.Sprintf("{endpoint: %q, plainHTTP: true, region: here, bucket: %s, folder: prod, credentialSecret: %s}", m.Endpoint, Bucket, secret)
 }
 
-// Objects returns what the bucket holds, by key.
+// Objects returns the bucket's contents, by key.
 func (m *Memory) Objects() map[string][]byte {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -53,7 +53,7 @@ func (m *Memory) Put(key string, content []byte) {
 	m.objects[key] = content
 }
 
-// Deny has every request refused, or ends that.
+// Deny sets whether every request is rejected.
 func (m *Memory) Deny(denied bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -1,4 +1,4 @@
-// Package s3server runs a real S3 server, SeaweedFS, on the loopback for one test.
+// Package s3server runs a real S3 server, SeaweedFS, on loopback for one test.
 package s3server
 
 import (
@@ -17,24 +17,26 @@ import (
 	"slipway.dev/slipway/test/support/prereq"
 )
 
-// The server's one bucket, and the credentials that it takes.
+// The server's only bucket, and the credentials that it accepts.
 const (
 	Bucket    = "backups"
 	AccessKey = "test-access"
 	SecretKey = "test-secret-of-the-bucket"
 )
 
-// Start returns the server's port once the bucket takes objects.
+// Start returns the server's port once the bucket accepts objects.
 func Start(t *testing.T) (port int) {
 	t.Helper()
 	dir := t.TempDir()
-	config := fmt.Sprintf(`{"identities": [{"name": "test", "credentials": [{"accessKey": %q, "secretKey": %q}], "actions": ["Admin", "Read", "Write", "List"]}]}`, AccessKey, SecretKey)
+	config := fmt.Sprintf(`{"identities": [{"name": "test", "credentials": [{"accessKey": %q, "secretKey": %q}], `+
+		`"actions": ["Admin", "Read", "Write", "List"]}]}`, AccessKey, SecretKey)
 	args := []string{
 		"server", "-dir=" + dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=32",
 		"-s3", "-s3.config=" + dir + "/s3.json", "-s3.port.iceberg=0", "-filer.localSocket=" + dir + "/f", "-s3.localSocket=" + dir + "/s",
 	}
 	var ports [8]int
-	err := errors.Join(os.WriteFile(dir+"/s3.json", []byte(config), 0o600), loopback.Ports(&ports[0], &ports[1], &ports[2], &ports[3], &ports[4], &ports[5], &ports[6], &ports[7]))
+	err := errors.Join(os.WriteFile(dir+"/s3.json", []byte(config), 0o600),
+		loopback.Ports(&ports[0], &ports[1], &ports[2], &ports[3], &ports[4], &ports[5], &ports[6], &ports[7]))
 	for i, part := range []string{"s3", "master", "volume", "filer"} {
 		args = append(args, fmt.Sprintf("-%s.port=%d", part, ports[2*i]), fmt.Sprintf("-%s.port.grpc=%d", part, ports[2*i+1]))
 	}

@@ -1,2 +1,2 @@
-// Package sshhosts makes sandbox hosts that run a real OpenSSH server, to stand for people's own.
+// Package sshhosts creates sandbox hosts that run a real OpenSSH server, to simulate users' own servers.
 package sshhosts

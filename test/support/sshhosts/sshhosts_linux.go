@@ -23,10 +23,10 @@ import (
 	"slipway.dev/slipway/test/support/prereq"
 )
 
-// Passphrase locks the key that every account takes.
+// Passphrase protects the key that every account accepts.
 const Passphrase = "open sesame"
 
-// The files under /usr belong to nobody here, which sudo refuses, so it is copied.
+// In a sandbox host, the files under /usr are owned by nobody. sudo refuses to run like that, so it is copied.
 const setUp = `
 mkdir -p /etc/ssh /etc/pam.d /opt/bin /home/ops
 printf 'sshd:x:100:65534::/:/usr/sbin/nologin\nops:x:1000:1000::/home/ops:/bin/sh\n' >>/etc/passwd
@@ -40,16 +40,16 @@ echo 'ops ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers; chmod 440 /etc/sudoers
 for kind in auth account session; do echo "$kind required pam_permit.so"; done >/etc/pam.d/other
 printf 'HostKey /etc/ssh/key\nAuthorizedKeysFile /etc/ssh/keys\nSetEnv PATH=/opt/bin:/usr/bin:/bin\n' >/etc/ssh/sshd_config`
 
-// Site is a network of such hosts.
+// Site is a network of SSH hosts.
 type Site struct {
 	t       *testing.T
 	network sandbox.Network
-	// PrivateKey logs in as root, and as ops, who has sudo.
+	// PrivateKey logs in as root, and as the user ops, who has sudo.
 	PrivateKey, PublicKey string
 	signer                ssh.Signer
 }
 
-// New makes an empty network, which is removed when the test ends. The test's TestMain calls sandbox.RunIfChild.
+// New creates an empty network, which is removed when the test ends. The test's TestMain must call sandbox.RunIfChild.
 func New(t *testing.T) *Site {
 	t.Helper()
 	prereq.Hosts(t)
@@ -86,18 +86,20 @@ type Host struct {
 	Address string
 }
 
-// Add makes a server in a zone.
+// Add creates a server in a zone.
 func (s *Site) Add(name, zone string) Host {
 	s.t.Helper()
 	return s.AddSharing(name, zone, nil)
 }
 
-// AddDocker makes a server with a real Docker engine that ops may use, and a Debian image in it. It may read the shared paths.
+// AddDocker creates a server with a real Docker engine, which ops can use and which has a Debian image. The server can read the shared
+// paths.
 func (s *Site) AddDocker(name string, shared map[string]string) Host {
 	s.t.Helper()
 	prereq.Program(s.t, "dockerd")
 	base := filepath.Join(s.t.TempDir(), "base.tar")
-	debian.Run(s.t, "tar", "-C", debian.Root(s.t, "nftables,iptables,kmod"), "--exclude=./dev/*", "--exclude=./var/cache/apt", "--exclude=./var/lib/apt", "-cf", base, ".")
+	debian.Run(s.t, "tar", "-C", debian.Root(s.t, "nftables,iptables,kmod"), "--exclude=./dev/*",
+		"--exclude=./var/cache/apt", "--exclude=./var/lib/apt", "-cf", base, ".")
 	all := map[string]string{"/srv/base.tar": base}
 	maps.Copy(all, shared)
 	h := s.AddSharing(name, "a", all)
@@ -107,12 +109,13 @@ func (s *Site) AddDocker(name string, shared map[string]string) Host {
 	return h
 }
 
-// AddSharing is Add for a server that may read paths of this machine, by where it sees them.
+// AddSharing is Add for a server that can read paths of this machine, keyed by their paths on the server.
 func (s *Site) AddSharing(name, zone string, shared map[string]string) Host {
 	s.t.Helper()
 	host, err := s.network.Host(name)
 	s.must(err)
-	state, err := host.Create(s.t.Context(), sandbox.HostSpec{Name: name, Zone: zone, Shared: shared, Service: []string{"/bin/sh", "-c", "mkdir -p /run/sshd; exec /usr/sbin/sshd -D -e"}})
+	state, err := host.Create(s.t.Context(), sandbox.HostSpec{Name: name, Zone: zone, Shared: shared,
+		Service: []string{"/bin/sh", "-c", "mkdir -p /run/sshd; exec /usr/sbin/sshd -D -e"}})
 	s.must(err)
 	h := Host{host, s, state.Address.String()}
 	h.Run(fmt.Sprintf("exec <<'END'\n%sEND\n%s", s.PublicKey, setUp))
@@ -132,7 +135,7 @@ func (h Host) try(script string) (string, error) {
 	return strings.TrimSpace(string(output)), err
 }
 
-// Run runs a script there as root.
+// Run runs a script on the server as root.
 func (h Host) Run(script string) string {
 	h.site.t.Helper()
 	output, err := h.try(script)
@@ -146,11 +149,12 @@ func (h Host) HostKey() string {
 	return h.Run("cut -d' ' -f1,2 /etc/ssh/key.pub")
 }
 
-// Login runs a script by SSH over a connection, and returns all that it printed.
+// Login runs a script through SSH over a connection, and returns its combined output.
 func (s *Site) Login(conn net.Conn, user, script string) (string, error) {
 	defer func() { _ = conn.Close() }()
 	_ = conn.SetDeadline(time.Now().Add(10 * time.Minute))
-	transport, channels, requests, err := ssh.NewClientConn(conn, "", &ssh.ClientConfig{User: user, Auth: []ssh.AuthMethod{ssh.PublicKeys(s.signer)}, HostKeyCallback: ssh.InsecureIgnoreHostKey()})
+	transport, channels, requests, err := ssh.NewClientConn(conn, "",
+		&ssh.ClientConfig{User: user, Auth: []ssh.AuthMethod{ssh.PublicKeys(s.signer)}, HostKeyCallback: ssh.InsecureIgnoreHostKey()})
 	if err != nil {
 		return "", err
 	}
@@ -166,7 +170,7 @@ func (s *Site) Login(conn net.Conn, user, script string) (string, error) {
 	return strings.TrimSpace(string(output)), err
 }
 
-// TryAs runs a script as a person who has logged in. Unlike those of Run, its processes are in the host's cgroups.
+// TryAs runs a script as a logged-in user. Unlike those of Run, its processes are in the host's cgroups.
 func (h Host) TryAs(user, script string) (string, error) {
 	conn, err := h.site.network.Dial(context.Background(), h.Address+":22")
 	if err != nil {
@@ -175,7 +179,7 @@ func (h Host) TryAs(user, script string) (string, error) {
 	return h.site.Login(conn, user, script)
 }
 
-// As is TryAs that must succeed.
+// As is like TryAs, but fails the test on an error.
 func (h Host) As(user, script string) string {
 	h.site.t.Helper()
 	output, err := h.TryAs(user, script)
@@ -183,7 +187,7 @@ func (h Host) As(user, script string) string {
 	return output
 }
 
-// Expose returns a port of this machine's loopback that leads to one of the server's.
+// Expose returns a loopback port of this machine that forwards to a port of the server.
 func (h Host) Expose(port string) int {
 	t := h.site.t
 	t.Helper()
@@ -191,7 +195,7 @@ func (h Host) Expose(port string) int {
 	h.site.must(err)
 	lb := &balancer.Balancer{Dial: h.site.network.Dial}
 	lb.Set([]string{net.JoinHostPort(h.Address, port)}, nil)
-	// It outlasts the test's context, for the clean-ups that still need it.
+	// The forwarding outlives the test's context, because cleanups still need it.
 	ctx, cancel := context.WithCancel(context.Background())
 	t.Cleanup(cancel)
 	go lb.Serve(ctx, listener)

@@ -19,7 +19,7 @@ import (
 	"slipway.dev/slipway/internal/sys/loopback"
 )
 
-// Server is one that runs.
+// Server is a running SSH server.
 type Server struct {
 	Port    int
 	Address string
@@ -27,7 +27,7 @@ type Server struct {
 	Logins atomic.Int32
 	// Authorized, if set, is the fingerprint of the only key that may log in.
 	Authorized atomic.Pointer[string]
-	// Behind, if set, is where all forwarded connections go, as at a bastion.
+	// Behind, if set, is the destination of all forwarded connections, as on a bastion.
 	Behind atomic.Pointer[Server]
 }
 
@@ -52,12 +52,12 @@ func ECDSA() ssh.Signer {
 	return must(ssh.NewSignerFromKey(must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))))
 }
 
-// PrivateKey returns a new key as its file has it.
+// PrivateKey returns a new private key in its file format.
 func PrivateKey() string {
 	return string(pem.EncodeToMemory(must(ssh.MarshalPrivateKey(newPrivateKey(), ""))))
 }
 
-// Start starts a server with host keys, which ends with the test.
+// Start starts a server with the given host keys. It runs until the test ends.
 func Start(t *testing.T, hostKeys ...ssh.Signer) *Server {
 	t.Helper()
 	listener, err := loopback.Listen(0)

@@ -1,4 +1,4 @@
-// Package talkative has loopback servers that put a secret into each part of a reply that an error message might quote.
+// Package talkative provides loopback servers that put a secret into each part of a response that an error message might quote.
 package talkative
 
 import (
@@ -12,13 +12,13 @@ import (
 	"testing"
 )
 
-// Secret is in every reply.
+// Secret appears in every response.
 const Secret = "internal-secret"
 
-// Server is one such server.
+// Server is a server whose responses contain the Secret.
 type Server struct {
 	*httptest.Server
-	// CACert is its certificate as PEM, if it speaks TLS.
+	// CACert is the server's PEM certificate, if it uses TLS.
 	CACert string
 }
 
@@ -48,19 +48,20 @@ func redirect(w http.ResponseWriter, r *http.Request) {
 }
 
 var replies = map[string]http.HandlerFunc{
-	"an error as text":    answer(http.StatusForbidden, "text/plain", Secret),
-	"a Kubernetes Status": answer(http.StatusBadRequest, "application/json", `{"kind":"Status","apiVersion":"v1","status":"Failure","code":400,"message":"`+Secret+`"}`),
-	"an S3 error":         answer(http.StatusBadRequest, "application/xml", "<Error><Code>"+Secret+"</Code><Message>"+Secret+"</Message></Error>"),
-	"a registry's error":  answer(http.StatusForbidden, "application/json", `{"errors":[{"code":"DENIED","message":"`+Secret+`"}]}`),
-	"other JSON":          answer(http.StatusOK, "application/json", `{"gitVersion":"`+Secret+`","items":"`+Secret+`"}`),
-	"other XML":           answer(http.StatusOK, "application/xml", "<"+Secret+"></other>"),
-	"a status line":       raw("HTTP/1.1 418 " + Secret + "\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"),
-	"another protocol":    raw(Secret + "\r\n"),
-	"a redirect":          redirect,
-	"a bad redirect":      raw("HTTP/1.1 302 Found\r\nLocation: :" + Secret + "\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"),
+	"an error as text": answer(http.StatusForbidden, "text/plain", Secret),
+	"a Kubernetes Status": answer(http.StatusBadRequest, "application/json",
+		`{"kind":"Status","apiVersion":"v1","status":"Failure","code":400,"message":"`+Secret+`"}`),
+	"an S3 error":        answer(http.StatusBadRequest, "application/xml", "<Error><Code>"+Secret+"</Code><Message>"+Secret+"</Message></Error>"),
+	"a registry's error": answer(http.StatusForbidden, "application/json", `{"errors":[{"code":"DENIED","message":"`+Secret+`"}]}`),
+	"other JSON":         answer(http.StatusOK, "application/json", `{"gitVersion":"`+Secret+`","items":"`+Secret+`"}`),
+	"other XML":          answer(http.StatusOK, "application/xml", "<"+Secret+"></other>"),
+	"a status line":      raw("HTTP/1.1 418 " + Secret + "\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"),
+	"another protocol":   raw(Secret + "\r\n"),
+	"a redirect":         redirect,
+	"a bad redirect":     raw("HTTP/1.1 302 Found\r\nLocation: :" + Secret + "\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"),
 }
 
-// Each has ask talk to each server, with TLS and without, and requires a problem that does not hold the Secret.
+// Each calls ask for each server, with and without TLS. It requires an error message that does not contain the Secret.
 func Each(t *testing.T, ask func(t *testing.T, server Server) (problem string)) {
 	t.Helper()
 	for name, handler := range replies {

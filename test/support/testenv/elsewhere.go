@@ -5,13 +5,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Elsewhere makes the same namespace in a second plane, and starts controllers there. They see the
-// same simulated machines, as those were when they first look: restart them after the others have made changes.
+// Elsewhere creates the same namespace in a second management plane, and starts controllers there. They see the same simulated machines,
+// but read them only once. Restart them after the other controllers have made changes.
 func (e *Env) Elsewhere() *Env {
 	e.T.Helper()
 	other := &Env{T: e.T, Namespace: e.Namespace, Agent: "second", home: e.home, extend: e.extend}
 	other.API, other.Kubeconfig = second.get(e.T)
-	_, err := other.API.Kube.CoreV1().Namespaces().Create(e.T.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: e.Namespace}}, metav1.CreateOptions{})
+	_, err := other.API.Kube.CoreV1().Namespaces().Create(e.T.Context(),
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: e.Namespace}}, metav1.CreateOptions{})
 	e.Must(err)
 	e.T.Cleanup(other.Stop)
 	other.Start()

@@ -18,13 +18,13 @@ import (
 	"slipway.dev/slipway/test/support/await"
 )
 
-// Env is a namespace of one test's own, with controllers that serve only it.
+// Env is a test's own namespace, with controllers that serve only that namespace.
 type Env struct {
 	T          *testing.T
 	API        *client.Client
 	Kubeconfig string
 	Namespace  string
-	// Server is the controllers that run now.
+	// Server is the currently running set of controllers.
 	Server *server.Controllers
 	// Agent is the agent that the next server gives new clusters.
 	Agent string
@@ -35,25 +35,26 @@ type Env struct {
 	stop   func()
 }
 
-// skewedClock runs as the real one does, from wherever the test has put it.
+// skewedClock runs at real speed, from the time that the test has set.
 type skewedClock struct{ ahead atomic.Int64 }
 
 func (c *skewedClock) Now() time.Time                  { return time.Now().Add(time.Duration(c.ahead.Load())) }
 func (c *skewedClock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
 
-// Namespace makes a namespace with no controllers.
+// Namespace creates a namespace with no controllers.
 func Namespace(t *testing.T) *Env {
 	t.Helper()
 	e := &Env{T: t, Agent: "first", home: home.Dir(t.TempDir())}
 	e.API, e.Kubeconfig = Plane(t)
-	namespace, err := e.API.Kube.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}, metav1.CreateOptions{})
+	namespace, err := e.API.Kube.CoreV1().Namespaces().Create(t.Context(),
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}, metav1.CreateOptions{})
 	e.Must(err)
 	e.Namespace = namespace.Name
 	t.Cleanup(e.Stop)
 	return e
 }
 
-// New makes a namespace and starts its controllers. extend, if not nil, may add drivers before each start.
+// New creates a namespace and starts its controllers. extend, if not nil, can add drivers before each start.
 func New(t *testing.T, extend func(*server.Controllers)) *Env {
 	t.Helper()
 	e := Namespace(t)
@@ -70,7 +71,7 @@ func (e *Env) Must(err error) {
 	}
 }
 
-// Start starts controllers that remember nothing of any before them.
+// Start starts controllers that have no in-memory state from earlier ones.
 func (e *Env) Start() {
 	e.T.Helper()
 	cache, err := release.NewCache(string(e.home) + "/cache")
@@ -98,7 +99,7 @@ func (e *Env) Start() {
 	})
 }
 
-// Stop stops the controllers, if they run.
+// Stop stops the controllers, if they are running.
 func (e *Env) Stop() {
 	if stop := e.stop; stop != nil {
 		e.stop = nil
@@ -113,17 +114,17 @@ func (e *Env) Restart() {
 	e.Start()
 }
 
-// Now is the controllers' time.
+// Now returns the controllers' time.
 func (e *Env) Now() time.Time { return e.clock.Now() }
 
-// Advance moves the controllers' clock on, and lets them act on that.
+// Advance moves the controllers' clock forward, and lets them react.
 func (e *Env) Advance(d time.Duration) {
 	e.T.Helper()
 	e.clock.ahead.Add(int64(d))
 	e.Settle()
 }
 
-// nudge has the handler of every object of a kind run, and returns their versions.
+// nudge triggers a reconcile of every object of a kind, and returns their versions.
 func nudge[T lifecycle.Object](kind *lifecycle.Kind[T]) (versions string, passes []func() bool) {
 	for _, object := range kind.List() {
 		versions += object.GetResourceVersion() + " "
@@ -144,8 +145,8 @@ func (e *Env) storedVersions() (versions string) {
 	return versions
 }
 
-// Settle returns once the controllers have seen every write, and every object has had three passes in a row that changed none.
-// After it, a test can assert that something has not happened.
+// Settle returns once the controllers have seen every write, and every object has been reconciled three times in a row without any change.
+// After that, a test can assert that something has not happened.
 func (e *Env) Settle() {
 	e.T.Helper()
 	s, last, quiet := e.Server, "", 0
@@ -172,7 +173,7 @@ func (e *Env) Settle() {
 		if quiet < 3 {
 			return fmt.Errorf("the objects in %s keep changing", e.Namespace)
 		}
-		// A cache that has yet to get a write is quiet too.
+		// A cache that has not yet received a write also looks idle.
 		if e.storedVersions() != all {
 			quiet = 0
 			return fmt.Errorf("the caches of %s are behind the API server", e.Namespace)

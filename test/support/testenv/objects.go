@@ -31,7 +31,7 @@ func (e *Env) Resource(kind string) dynamic.ResourceInterface {
 	return e.API.Dynamic.Resource(kinds[kind].Resource).Namespace(e.Namespace)
 }
 
-// TryApply applies one of Slipway's resources as kubectl would, with no check of Slipway's own. spec is YAML.
+// TryApply applies one of Slipway's resources as kubectl would, without Slipway's own validation. spec is YAML.
 func (e *Env) TryApply(kind, name, spec string) error {
 	text, err := yaml.YAMLToJSON([]byte(spec))
 	if err != nil {
@@ -44,7 +44,7 @@ func (e *Env) TryApply(kind, name, spec string) error {
 	return err
 }
 
-// Apply is TryApply that must succeed.
+// Apply is like TryApply, but fails the test on an error.
 func (e *Env) Apply(kind, name, spec string) {
 	e.T.Helper()
 	e.Must(e.TryApply(kind, name, spec))
@@ -80,7 +80,7 @@ func (e *Env) AwaitGone(kind, name string) {
 	})
 }
 
-// PutSecret makes or replaces a Secret.
+// PutSecret creates or replaces a Secret.
 func (e *Env) PutSecret(name string, kind corev1.SecretType, data map[string]string) {
 	e.T.Helper()
 	secrets, secret := e.API.Kube.CoreV1().Secrets(e.Namespace), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Type: kind, StringData: data}
@@ -118,7 +118,7 @@ func (e *Env) State(name string) *store.Record {
 	return record
 }
 
-// Await waits until a Cluster's status is current, in a phase, and has a message that holds a text.
+// Await waits until a Cluster's status is current, has the given phase, and has a message that contains the text.
 func (e *Env) Await(name string, phase v1.ClusterPhase, text string) (cluster *v1.Cluster) {
 	e.T.Helper()
 	await.Nil(e.T, func() error {
@@ -159,7 +159,7 @@ func (e *Env) Events() (lines []string) {
 	return lines
 }
 
-// AwaitEvent waits for an event whose line holds a text.
+// AwaitEvent waits for an event whose line contains the text.
 func (e *Env) AwaitEvent(text string) {
 	e.T.Helper()
 	await.Nil(e.T, func() error {
@@ -170,7 +170,7 @@ func (e *Env) AwaitEvent(text string) {
 	})
 }
 
-// Simulate looks at a cluster's simulated machines, or changes them.
+// Simulate inspects or changes a cluster's simulated machines.
 func (e *Env) Simulate(name string, edit func(*simulation.Cluster)) {
 	e.T.Helper()
 	e.Must(e.Server.World.Edit(driverargs.Ref(e.Cluster(name)), func(c *simulation.Cluster) error {

@@ -8,11 +8,11 @@ import (
 	"slipway.dev/slipway/internal/sys/home"
 )
 
-// Home is the controllers' state directory.
+// Home returns the controllers' state directory.
 func (e *Env) Home() home.Dir { return e.home }
 
-// SetClock puts the controllers' clock at a time, from which it runs on.
+// SetClock sets the controllers' clock, which keeps running from that time.
 func (e *Env) SetClock(now time.Time) { e.clock.ahead.Store(int64(time.Until(now))) }
 
-// Clock is the controllers' clock.
+// Clock returns the controllers' clock.
 func (e *Env) Clock() clock.PassiveClock { return &e.clock }

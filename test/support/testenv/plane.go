@@ -1,5 +1,5 @@
-// Package testenv runs tests against a real etcd, API server and garbage
-// collector: those of the embedded plane, started once for each test binary.
+// Package testenv runs tests against the embedded management plane's real etcd, API server and garbage collector. They are started once for
+// each test binary.
 package testenv
 
 import (
@@ -25,7 +25,7 @@ import (
 	"slipway.dev/slipway/test/support/testrelease"
 )
 
-// plane starts when it is first asked for.
+// plane is a management plane that starts on first use.
 type plane struct {
 	once     sync.Once
 	plane    embedded.Plane
@@ -34,7 +34,7 @@ type plane struct {
 	err      error
 }
 
-// shared is every test's, and second is for those that move a cluster.
+// shared is used by every test. second is for the tests that move a cluster.
 var shared, second plane
 
 type logBuffer struct {
@@ -57,7 +57,7 @@ func Logs() string {
 	return logs.text.String()
 }
 
-// Main is the TestMain of a package that uses the plane. The test binary is also its etcd.
+// Main is the TestMain of a package that uses the plane. The test binary also serves as the plane's etcd.
 func Main(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == "etcd" {
 		etcdserver.Main(os.Args[2:])

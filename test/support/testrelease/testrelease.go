@@ -1,5 +1,5 @@
-// Package testrelease gives tests a real release. It is pulled once from
-// conda-forge, into SLIPWAY_TEST_CACHE or else the user's cache directory.
+// Package testrelease provides tests with a real release. It is downloaded once from conda-forge, into SLIPWAY_TEST_CACHE or the user's
+// cache directory.
 package testrelease
 
 import (
@@ -22,7 +22,7 @@ func Get(t testing.TB) (*release.Cache, *release.Manifest) {
 	return Version(t, release.DefaultVersion)
 }
 
-// Version is Get for any version.
+// Version is like Get, for any version.
 func Version(t testing.TB, version string) (*release.Cache, *release.Manifest) {
 	t.Helper()
 	dir := os.Getenv("SLIPWAY_TEST_CACHE")

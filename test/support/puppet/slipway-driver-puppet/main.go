@@ -1,4 +1,4 @@
-// The program of the puppet plugin.
+// This command is the binary of the puppet plugin.
 package main
 
 import (
