@@ -1,4 +1,4 @@
-// What a cluster waits for, and what has become of its operations. All of it is read from typed fields of their statuses.
+// Shows what a cluster is waiting for, and the state of its operations. Everything is read from typed status fields.
 import * as actions from './actions.js';
 import { h } from './dom.js';
 import { needsApproval } from './guards.js';
@@ -6,8 +6,14 @@ import { actionList } from './plan.js';
 import { badge, button, condition, needsAttention, notice, phaseOf, prose, sentence, toast, tone, when } from './widgets.js';
 
 const titles = {
-  Pending: 'Getting ready', Provisioning: 'Being created', Updating: 'Being changed', Deleting: 'Being deleted',
-  Degraded: 'Not healthy', Failed: 'This spec has failed', Paused: 'Paused', Ready: 'Ready',
+  Pending: 'Getting ready',
+  Provisioning: 'Being created',
+  Updating: 'Being changed',
+  Deleting: 'Being deleted',
+  Degraded: 'Not healthy',
+  Failed: 'This spec has failed',
+  Paused: 'Paused',
+  Ready: 'Ready',
 };
 
 function titleOf(cluster) {
@@ -15,7 +21,7 @@ function titleOf(cluster) {
   const reason = waits?.[0].reason;
   if (phase === 'Failed' || phase === 'Paused') return titles[phase];
   if (needsAttention(cluster) && reason !== 'Approval') return 'Needs attention';
-  return plan || reason === 'MaintenanceWindow' ? 'A change is held' : titles[phase] ?? phase;
+  return plan || reason === 'MaintenanceWindow' ? 'A change is held' : (titles[phase] ?? phase);
 }
 
 function shadeOf(cluster) {
@@ -25,10 +31,14 @@ function shadeOf(cluster) {
   return phase === 'Ready' ? 'idle' : tone(phase);
 }
 
-/** stateOf identifies what a report of the server explains, so that one about an earlier state is not shown. */
+/** stateOf identifies the state that a report from the server explains, so that a report about an earlier state is not shown. */
 export const stateOf = (cluster) => JSON.stringify([phaseOf(cluster), cluster.status?.waits?.[0]]);
 
-const copy = (text) => navigator.clipboard.writeText(text).then(() => toast('The command is copied.'), () => toast('The browser does not allow copying; select the command.'));
+const copy = (text) =>
+  navigator.clipboard.writeText(text).then(
+    () => toast('The command is copied.'),
+    () => toast('The browser does not allow copying; select the command.'),
+  );
 
 const commandLine = (command) => h('div.command', h('code', command), navigator.clipboard && button('Copy', () => copy(command), { kind: 'small' }));
 
@@ -64,12 +74,33 @@ export function situation(page) {
   const { cause, chain = [] } = report?.about === stateOf(cluster) ? report : {};
   const [first = { message }, ...others] = waits;
   const shown = cause ? { ...first, message: cause.what, remedy: cause.advice, command: cause.command } : first;
-  return notice(shadeOf(cluster), titleOf(cluster),
+  return notice(
+    shadeOf(cluster),
+    titleOf(cluster),
     waitBody(shown, cause?.process ?? failure?.process),
-    others.length > 0 && h('details', { 'data-key': 'others' }, h('summary', `Also waiting for (${others.length})`), h('ul.waits', others.map((wait) => h('li', waitBody(wait))))),
-    chain.length > 1 && h('details', { 'data-key': 'chain' }, h('summary', 'From the cluster to the cause'), h('ol.chain', chain.map(({ object, state }) => h('li', h('code', object), ' ', prose(state))))),
+    others.length > 0 &&
+      h(
+        'details',
+        { 'data-key': 'others' },
+        h('summary', `Also waiting for (${others.length})`),
+        h(
+          'ul.waits',
+          others.map((wait) => h('li', waitBody(wait))),
+        ),
+      ),
+    chain.length > 1 &&
+      h(
+        'details',
+        { 'data-key': 'chain' },
+        h('summary', 'From the cluster to the cause'),
+        h(
+          'ol.chain',
+          chain.map(({ object, state }) => h('li', h('code', object), ' ', prose(state))),
+        ),
+      ),
     plan && h('details', { 'data-key': 'plan' }, h('summary', 'The plan'), actionList(plan.actions)),
-    buttons(page));
+    buttons(page),
+  );
 }
 
 /** outdated says what an upgrade or a refresh would give the cluster. */
@@ -93,13 +124,16 @@ const subjects = {
 
 const dismissed = ({ metadata }) => localStorage[`dismissed ${metadata.uid}`];
 
-/** operations shows those that are not finished, and each that has failed until a later one of its type or a dismissal. */
+/** operations shows the unfinished operations, and each failed one until it is dismissed or a later one of its type exists. */
 export function operations({ cluster, all }, redraw) {
   const list = all('Operation');
   const superseded = (o) => list.some((other) => other.spec.type === o.spec.type && other.metadata.creationTimestamp > o.metadata.creationTimestamp);
   return list.map((o) => {
     const [{ phase = 'Pending', message } = {}, subject] = [o.status, subjects[o.spec.type]?.(o.spec) ?? o.spec.type];
-    const details = [message && h('p.lines', prose(sentence(message))), h('p.under', `operation/${o.metadata.name}, requested `, when(o.metadata.creationTimestamp))];
+    const details = [
+      message && h('p.lines', prose(sentence(message))),
+      h('p.under', `operation/${o.metadata.name}, requested `, when(o.metadata.creationTimestamp)),
+    ];
     if (phase === 'Succeeded' || (phase === 'Failed' && (dismissed(o) || superseded(o)))) return false;
     if (phase === 'Failed') {
       const dismiss = () => ((localStorage[`dismissed ${o.metadata.uid}`] = 'true'), redraw());
