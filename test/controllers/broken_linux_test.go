@@ -21,19 +21,19 @@ import (
 // brokenCluster is one row of the table. Each file broken_*_linux_test.go appends its rows to brokenClusters in an init function.
 type brokenCluster struct {
 	name string
-	// spec is that of cluster a before it breaks. The default has one control-plane machine and two workers.
+	// spec is the spec of cluster a before it breaks. The default has one control plane machine and two workers.
 	spec string
-	// breakIt may call e.Advance, to outlast the time after which a wait needs attention.
+	// breakIt can call e.Advance, to pass the time after which a wait needs attention.
 	breakIt func(e *env)
-	// reason is that of the first wait, and cause and remedy are parts of what `slipway why` must print.
+	// reason is the reason of the first wait. cause and remedy are substrings that `slipway why` must print.
 	reason, cause, remedy string
-	// selfHealing is true if no person must act yet.
+	// selfHealing is true if no user has to act yet.
 	selfHealing bool
-	// fix does the part of the remedy that is no command. It runs first.
+	// fix performs the part of the remedy that is not a command. It runs first.
 	fix func(e *env)
-	// command is the start of the command that `why` must print, if any. The test runs that as printed.
+	// command is the prefix of the command that `why` must print, if any. The test runs the command as printed.
 	command string
-	// deleted is true if the remedy ends with the cluster gone, and not Ready.
+	// deleted is true if the remedy ends with the cluster deleted instead of Ready.
 	deleted bool
 }
 
@@ -51,7 +51,7 @@ func TestABrokenClusterNamesItsCauseItsStartAndARemedyThatWorks(t *testing.T) {
 				row.spec = spec(1, twoWorkers)
 			}
 			e := setUp(t, row.spec)
-			// A start that is really the cluster's own is then seen to be too early.
+			// This exposes a wait whose start time is really the cluster's creation time, because that is then too early.
 			born := e.Cluster("a").CreationTimestamp.Time
 			await.Nil(t, func() error { return expect(time.Since(born) > time.Second, "the cluster is new") })
 			broke := time.Now().Truncate(time.Second)
@@ -96,7 +96,7 @@ func printed(report, heading string) string {
 	return match[1]
 }
 
-// awaitReport waits until the status, its condition and `slipway why` all say what the row wants.
+// awaitReport waits until the status, its condition and `slipway why` all match the row.
 func (row brokenCluster) awaitReport(e *env) (report string) {
 	e.T.Helper()
 	await.Nil(e.T, func() error {
@@ -111,7 +111,8 @@ func (row brokenCluster) awaitReport(e *env) (report string) {
 		report, _ = e.try("", "why", "a")
 		advice, command := printed(report, "To do"), printed(report, "Command")
 		switch {
-		case !strings.Contains(printed(report, "Cause"), row.cause), printed(report, "Since") == "", advice == "", !strings.Contains(strings.ToLower(advice), strings.ToLower(row.remedy)):
+		case !strings.Contains(printed(report, "Cause"), row.cause), printed(report, "Since") == "", advice == "",
+			!strings.Contains(strings.ToLower(advice), strings.ToLower(row.remedy)):
 			return fmt.Errorf("want the cause %q, its start and the remedy %q in:\n%s", row.cause, row.remedy, report)
 		case !strings.HasPrefix(command, row.command), row.command == "" && command != "":
 			return fmt.Errorf("want the command %q in:\n%s", row.command, report)
@@ -128,7 +129,7 @@ func (row brokenCluster) sameStart(e *env, before v1.Wait) bool {
 	return e.Cluster("a").Status.Waits[0].Since.Equal(before.Since)
 }
 
-// runAsPrinted adds nothing to a command. It answers yes to up to two questions.
+// runAsPrinted runs a command without extra arguments. It answers yes to up to two prompts.
 func (e *env) runAsPrinted(command string) {
 	e.T.Helper()
 	words, err := shellquote.Split(command)
@@ -155,6 +156,7 @@ func (e *env) awaitRecovered() {
 		status := cluster.Status
 		running := !slices.ContainsFunc(e.Machines(""), func(m v1.Machine) bool { return m.Status.Phase != v1.MachineRunning })
 		recovered := running && status.ObservedGeneration == cluster.Generation && status.Phase == v1.ClusterReady && len(status.Waits) == 0
-		return expect(recovered && !conditions.True(status.Conditions, v1.ConditionNeedsAttention), "the cluster is %s: %s; %+v", status.Phase, status.Message, status.Waits)
+		return expect(recovered && !conditions.True(status.Conditions, v1.ConditionNeedsAttention),
+			"the cluster is %s: %s; %+v", status.Phase, status.Message, status.Waits)
 	})
 }

@@ -16,7 +16,7 @@ func (e *env) breakKubelets(names ...string) {
 	}
 }
 
-// These rows are about removals, rolls and remediation that cannot go on.
+// These rows are about removals, rollouts and remediation that are stuck.
 func init() {
 	plain := spec(1, twoWorkers)
 	older, newer := plain+"version: v1.33.4", plain+"version: v1.34.3"

@@ -16,7 +16,7 @@ import (
 
 const (
 	threeWorkers = "replicas: 3, machine: {driver: simulated}"
-	// unremediated keeps remediation from ending the fault while the test's clock runs ahead.
+	// unremediated prevents remediation from fixing the fault while the test advances the clock.
 	unremediated = twoWorkers + ", healthCheck: {enabled: false}"
 	verbose      = "components: {kubelet: {args: {v: '2'}}}\n"
 )
@@ -126,7 +126,8 @@ func init() {
 	}, {
 		name: "another object has a pool's name",
 		breakIt: func(e *env) {
-			e.Apply("MachineDeployment", "a-x", "{clusterName: a, replicas: 0, selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {driver: simulated}}}")
+			e.Apply("MachineDeployment", "a-x", "{clusterName: a, replicas: 0, selector: {matchLabels: {a: b}}, "+
+				"template: {metadata: {labels: {a: b}}, spec: {driver: simulated}}}")
 			e.Settle()
 			e.Apply("Cluster", "a", spec(1, twoWorkers+"}, {name: x, replicas: 1, machine: {driver: simulated}"))
 		},

@@ -13,7 +13,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-func TestASupportBundleHasNothingThatASpecHoldsInline(t *testing.T) {
+func TestASupportBundleOmitsTheSpecsInlineValues(t *testing.T) {
 	t.Parallel()
 	const inline = `
 files: [{path: /etc/kubernetes/cloud.conf, content: "login: INLINE-01\n"}]
@@ -21,9 +21,10 @@ components:
   kubelet: {env: [{name: DB, value: INLINE-02}], configPatch: "memorySwap: {swapBehavior: INLINE-03}"}
   apiServer: {args: {audit-log-version: INLINE-04}}
 `
-	e := setUp(t, spec(1, "machine: {driver: simulated, config: {instanceType: INLINE-05}}, files: [{path: /etc/kubernetes/pool.conf, content: INLINE-06}]")+inline)
+	const pool = "machine: {driver: simulated, config: {instanceType: INLINE-05}}, files: [{path: /etc/kubernetes/pool.conf, content: INLINE-06}]"
+	e := setUp(t, spec(1, pool)+inline)
 	e.Stop()
-	// The nodes still have a file that has left the spec.
+	// The nodes still have a file that was removed from the spec.
 	e.Patch("Cluster", "a", "spec: {files: null}")
 	e.Patch("Cluster", "a", "status: {message: cannot log in as INLINE-01}", "status")
 	_, err := e.API.Kube.CoreV1().Events(e.Namespace).Create(t.Context(), &corev1.Event{

@@ -32,7 +32,8 @@ func TestCommandsAgainstAManagementCluster(t *testing.T) {
 		code        int
 		want        string
 	}{
-		{good + document("c", "{controlPlane: {replicas: 2, machine: {driver: simulated}}}"), "apply -f -", 2, "standard input:4: spec.controlPlane.replicas: must be odd"},
+		{good + document("c", "{controlPlane: {replicas: 2, machine: {driver: simulated}}}"), "apply -f -",
+			2, "standard input:4: spec.controlPlane.replicas: must be odd"},
 		{good + document("a", "{engine: {driver: simulated}}"), "apply -f -", 2, "the engine driver cannot change"},
 		{"", "get cluster b", 1, "not found"},
 		{good, "apply -f - --wait", 0, "cluster/b created"},
@@ -70,7 +71,9 @@ func TestOneServerLeadsAndBothAnswerProbes(t *testing.T) {
 		cache, err := release.NewCache(t.TempDir())
 		e.Must(err)
 		ctx, cancel := context.WithCancel(context.Background())
-		ended, options := make(chan error), server.Options{Client: e.API, Namespace: e.Namespace, Home: home.Dir(t.TempDir()), Cache: cache, Agent: "test", Clock: clock.RealClock{}}
+		ended := make(chan error)
+		options := server.Options{Client: e.API, Namespace: e.Namespace,
+			Home: home.Dir(t.TempDir()), Cache: cache, Agent: "test", Clock: clock.RealClock{}}
 		go func() { ended <- server.Serve(ctx, options, e.Namespace, listener) }()
 		return "http://" + listener.Addr().String(), func() { cancel(); e.Must(<-ended) }
 	}

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func TestAnAnswerCountsOnlyForWhatWasShown(t *testing.T) {
+func TestAConfirmationCoversOnlyThePlanThatWasShown(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, "replicas: 3, machine: {driver: simulated}")+"version: v1.33.4\ndeletionPolicy: Orphan")
 	size := func(replicas int) func() {
@@ -27,7 +27,7 @@ func TestAnAnswerCountsOnlyForWhatWasShown(t *testing.T) {
 		{"apply -f " + file, size(3), "replicas: 3 -> 2"},
 		{"rollout restart a w", size(4), "The plan is now"},
 		{"upgrade a --to v1.34.3 --wait=false", size(3), "The plan is now"},
-		// The spec is as it was, and only the machines differ.
+		// The spec is unchanged, and only the machines differ.
 		{"scale a w --replicas 2", func() {
 			e.Patch("MachineDeployment", "a-w", "spec: {replicas: 4}", "scale")
 			e.awaitReplaced("a-w", 4)
@@ -47,7 +47,7 @@ func TestAnAnswerCountsOnlyForWhatWasShown(t *testing.T) {
 		}
 		e.Start()
 	}
-	// An edit that leaves the plan as it was shown is no conflict.
+	// An edit that does not change the displayed plan is not a conflict.
 	if output, code := e.answeringAfter(patch("metadata: {labels: {team: shop}}"), "y", "scale", "a", "w", "--replicas", "2"); code != 0 {
 		t.Fatal(output)
 	}

@@ -11,11 +11,12 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// written returns all that a command could have changed: each resource's generation, annotations and deletion, and the Secrets.
+// written returns everything that a command could have changed: each resource's generation, annotations and deletion, and the Secrets.
 func (e *env) written() map[string]string {
 	e.T.Helper()
 	all := map[string]string{}
-	for _, kind := range []string{"Cluster", "ControlPlane", "MachineDeployment", "MachineSet", "Machine", "Operation", "EtcdSnapshot", "Host", "Secret", "ConfigMap"} {
+	for _, kind := range []string{"Cluster", "ControlPlane", "MachineDeployment", "MachineSet",
+		"Machine", "Operation", "EtcdSnapshot", "Host", "Secret", "ConfigMap"} {
 		list, err := e.Resource(kind).List(e.T.Context(), metav1.ListOptions{})
 		e.Must(err)
 		for _, item := range list.Items {
@@ -40,12 +41,13 @@ func (e *env) wantRefused(stdin, args string, texts ...string) {
 	}
 }
 
-// shop is the cluster a as a file, with more fields.
+// shop returns the manifest of cluster a, with extra fields.
 func shop(replicas int, more string) string {
-	return document("a", fmt.Sprintf("{controlPlane: {machine: {driver: simulated}}, pools: [{name: w, replicas: %d, machine: {driver: simulated}}], %s}", replicas, more))
+	return document("a",
+		fmt.Sprintf("{controlPlane: {machine: {driver: simulated}}, pools: [{name: w, replicas: %d, machine: {driver: simulated}}], %s}", replicas, more))
 }
 
-func TestWithNoTerminalOnlyWhatDestroysNeedsYes(t *testing.T) {
+func TestWithoutATerminalOnlyDestructiveCommandsNeedYes(t *testing.T) {
 	t.Parallel()
 	const older = "version: v1.33.4"
 	e := setUp(t, spec(1, twoWorkers)+older)
@@ -63,7 +65,8 @@ func TestWithNoTerminalOnlyWhatDestroysNeedsYes(t *testing.T) {
 	}
 
 	for _, args := range []string{
-		"delete cluster a", "delete cluster a --abandon", "delete machine " + machine, "delete machine --discard-data " + machine, "delete snapshot first", "delete host h",
+		"delete cluster a", "delete cluster a --abandon", "delete machine " + machine,
+		"delete machine --discard-data " + machine, "delete snapshot first", "delete host h",
 		"scale a w --replicas 1", "upgrade a --to v1.34.3", "rollout restart a w", "rollout restart a control-plane", "rollout undo a w",
 		"snapshot restore a first", "snapshot delete a first", "rotate-certs a --ca", "rotate-certs a --encryption-key", "rotate-certs a --service-account-key",
 		"node reboot " + machine, "host clean --rke1 h",
@@ -78,7 +81,7 @@ func TestWithNoTerminalOnlyWhatDestroysNeedsYes(t *testing.T) {
 		strings.Replace(shop(2, older), "replicas: 2, machine: {driver: simulated", "replicas: 2, machine: {driver: simulated, config: {instanceType: big}", 1),
 		// The new cluster is harmless, and is not created either.
 		document("b", "{engine: {driver: simulated}}") + shop(1, older),
-		// With no plan, nobody knows what it does.
+		// Without a plan, the effects of the edit are unknown.
 		shop(2, older+", registries: [{host: hub.example.com, credentialSecret: later}]"),
 		resource("Operation", "name: o", "spec: {clusterName: a, type: Restore, snapshot: first}"),
 		resource("EtcdSnapshot", "name: first, annotations: {slipway.dev/delete-snapshot: 'true'}", "spec: {clusterName: a}"),
@@ -104,7 +107,7 @@ func TestWithNoTerminalOnlyWhatDestroysNeedsYes(t *testing.T) {
 		{"", "node resume --wait=false " + machine},
 		{"", "retry a"},
 		{"", "scale a w --replicas 1 --yes"},
-		// That is stored by now, so storing it again starts nothing.
+		// That spec is already stored, so storing it again starts nothing.
 		{"", "scale a w --replicas 1"},
 		{"", "delete cluster a --yes --wait=false"},
 	} {
@@ -120,12 +123,13 @@ func TestASpecThatPlanRefusesIsNeverWritten(t *testing.T) {
 	e.Settle()
 	e.Stop()
 	const waits = ", registries: [{host: hub.example.com, credentialSecret: later}]"
-	others := document("0-waits", "{controlPlane: {machine: {driver: simulated}}"+waits+"}") + "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: new, labels: {slipway.dev/config: 'true'}}, data: {a: b}}\n"
+	others := document("0-waits", "{controlPlane: {machine: {driver: simulated}}"+waits+"}") +
+		"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: new, labels: {slipway.dev/config: 'true'}}, data: {a: b}}\n"
 	for _, c := range []struct{ fields, blamed string }{
 		{"version: v1.33.4", "standard input:6: spec.version"},
 		{"network: {podCIDRs: [10.99.0.0/16]}", "spec.network"},
 		{"cloudProvider: external", "spec.cloudProvider"},
-		// The missing Secret does not hide the fault.
+		// The missing Secret does not hide the invalid field.
 		{"version: v1.33.4" + waits, "spec.version"},
 		{"network: {podCIDRs: [10.99.0.0/16]}" + waits, "spec.network"},
 	} {
@@ -167,12 +171,12 @@ func TestScalingDownWaitsForApproval(t *testing.T) {
 	held("a-w", 1, "scale a w --replicas 1")
 	held("a-control-plane", 1, "scale a control-plane --replicas 1")
 
-	// The pool has been scaled by itself, and the spec has the wanted size already.
+	// The pool was scaled directly, and the spec already has the requested size.
 	e.Patch("MachineDeployment", "a-w", "spec: {replicas: 2}", "scale")
 	e.awaitReplaced("a-w", 2)
 	held("a-w", 1, "scale a-w --replicas 1")
 
-	// A paused pool takes a new config with no approval, which its rollout then needs.
+	// A paused pool accepts a new config without approval. Its rollout then needs approval.
 	e.says(0, "rollout pause a w")
 	e.Patch("Cluster", "a", "spec: {pools: [{name: w, replicas: 1, paused: true, machine: {driver: simulated, config: {instanceType: big}}}]}")
 	e.Settle()
@@ -186,7 +190,8 @@ func TestScalingDownWaitsForApproval(t *testing.T) {
 		t.Errorf("growing needs no approval, and the pool has %v", names)
 	}
 
-	e.Apply("MachineDeployment", "own", "{clusterName: a, replicas: 1, selector: {matchLabels: {own: 'yes'}}, template: {metadata: {labels: {own: 'yes'}}, spec: {driver: simulated, roles: [worker]}}}")
+	e.Apply("MachineDeployment", "own", "{clusterName: a, replicas: 1, selector: {matchLabels: {own: 'yes'}}, "+
+		"template: {metadata: {labels: {own: 'yes'}}, spec: {driver: simulated, roles: [worker]}}}")
 	e.says(1, "scale own --replicas 0 --yes", "cannot wait for approval")
 }
 

@@ -88,7 +88,7 @@ func TestAHealthyMemberIsKeptWhileAnotherIsDown(t *testing.T) {
 	e.wantEtcd(3, 0)
 }
 
-func TestAJoinThatIsCutShortIsFinishedOrUndone(t *testing.T) {
+func TestAnInterruptedJoinIsFinishedOrUndone(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, twoWorkers))
 	for _, replicas := range []int{1, 3} {
@@ -121,7 +121,7 @@ func TestAMemberThatLostItsDataNeverComesBackEmpty(t *testing.T) {
 	})
 }
 
-func TestCertificatesAreRenewedInTheLastThirdOfTheirLife(t *testing.T) {
+func TestCertificatesAreRenewedInTheLastThirdOfTheirLifetime(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(3, twoWorkers))
 	restarted := func() int {

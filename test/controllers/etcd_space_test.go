@@ -23,7 +23,7 @@ func (e *env) etcdSpace() (space simulation.EtcdSpace) {
 	return space
 }
 
-// awaitEtcdWait waits until the cluster's first wait has a reason and needs a person.
+// awaitEtcdWait waits until the cluster's first wait has the given reason and needs attention.
 func (e *env) awaitEtcdWait(reason string) (wait v1.Wait) {
 	e.T.Helper()
 	e.Advance(time.Minute)
@@ -47,7 +47,7 @@ func (e *env) useOldAgents() {
 	})
 }
 
-func TestAHigherQuotaGetsThroughTheAlarmAndEndsIt(t *testing.T) {
+func TestAHigherQuotaIsAppliedDuringTheAlarmAndClearsIt(t *testing.T) {
 	for _, agents := range []string{"current agents", "old agents"} {
 		t.Run(agents, func(t *testing.T) {
 			t.Parallel()
@@ -75,7 +75,7 @@ func TestAHigherQuotaGetsThroughTheAlarmAndEndsIt(t *testing.T) {
 	}
 }
 
-func TestAFlagThatBreaksAPIServersIsRolledBackAlsoUnderTheAlarm(t *testing.T) {
+func TestAFlagThatBreaksAPIServersIsRolledBackEvenDuringTheAlarm(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, withEtcdQuota(etcdQuota, ""))
 	e.Simulate("a", func(c *simulation.Cluster) { c.WriteToEtcd(etcdQuota) })
@@ -89,7 +89,7 @@ func TestAFlagThatBreaksAPIServersIsRolledBackAlsoUnderTheAlarm(t *testing.T) {
 	e.change(withEtcdQuota(2*etcdQuota, ""))
 }
 
-func TestDeletingObjectsEndsTheAlarm(t *testing.T) {
+func TestDeletingObjectsClearsTheAlarm(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, withEtcdQuota(etcdQuota, ""))
 	e.Simulate("a", func(c *simulation.Cluster) { c.WriteToEtcd(etcdQuota) })

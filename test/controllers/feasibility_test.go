@@ -11,7 +11,8 @@ import (
 
 // inFourRanges is a spec whose pod range has room for four nodes.
 func inFourRanges(workers, more string) string {
-	return "{network: {podCIDRs: [10.8.0.0/22]}, controlPlane: {machine: {driver: simulated}}, pools: [{name: w, replicas: " + workers + ", machine: {driver: simulated}}], " + more + "}"
+	return "{network: {podCIDRs: [10.8.0.0/22]}, controlPlane: {machine: {driver: simulated}}, pools: [{name: w, replicas: " +
+		workers + ", machine: {driver: simulated}}], " + more + "}"
 }
 
 func TestNoFrontEndOutgrowsThePodRange(t *testing.T) {
@@ -28,7 +29,8 @@ func TestNoFrontEndOutgrowsThePodRange(t *testing.T) {
 	e.says(2, "scale a w --replicas 3", refusal)
 	e.says(2, "scale a control-plane --replicas 3", refusal)
 
-	e.Apply("MachineDeployment", "extra", "{clusterName: a, replicas: 1, selector: {matchLabels: {p: x}}, template: {metadata: {labels: {p: x}}, spec: {driver: simulated, roles: [worker]}}}")
+	e.Apply("MachineDeployment", "extra", "{clusterName: a, replicas: 1, selector: {matchLabels: {p: x}}, "+
+		"template: {metadata: {labels: {p: x}}, spec: {driver: simulated, roles: [worker]}}}")
 	e.says(2, "scale extra --replicas 2", refusal)
 	e.says(2, "scale a w --replicas 2", refusal)
 
@@ -38,10 +40,10 @@ func TestNoFrontEndOutgrowsThePodRange(t *testing.T) {
 	}
 }
 
-func TestAStricterRuleFailsNoClusterThatRuns(t *testing.T) {
+func TestAStricterRuleDoesNotFailARunningCluster(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, inFourRanges("2", ""))
-	// This is what an earlier release has left: a spec that it accepted and applied.
+	// This simulates a spec that an earlier release accepted and applied.
 	const alwaysPull = "components: {apiServer: {args: {enable-admission-plugins: AlwaysPullImages}}}"
 	e.Stop()
 	e.Apply("Cluster", "a", inFourRanges("3", alwaysPull))
@@ -55,7 +57,8 @@ func TestAStricterRuleFailsNoClusterThatRuns(t *testing.T) {
 	lost := e.Names("a-w")[0]
 	e.Delete("Machine", lost)
 	e.awaitReplaced("a-w", 3, lost)
-	if output, code := e.try(document("a", inFourRanges("3", alwaysPull+", endpoint: {extraSANs: [api.example.com]}")), "apply", "-f", "-", "--yes", "--wait"); code != 0 {
+	if output, code := e.try(document("a", inFourRanges("3", alwaysPull+", endpoint: {extraSANs: [api.example.com]}")),
+		"apply", "-f", "-", "--yes", "--wait"); code != 0 {
 		t.Errorf("an unrelated edit: exit status %d: %s", code, output)
 	}
 	e.says(2, "scale a w --replicas 4", "needs 6")

@@ -20,7 +20,7 @@ import (
 	"slipway.dev/slipway/test/support/testenv"
 )
 
-// applyAs applies server-side without force, as a manager that would lose a field hears of it that way.
+// applyAs uses server-side apply without force, so that a manager that would lose a field gets a conflict.
 func applyAs(e *testenv.Env, manager, kind, name, spec string) *unstructured.Unstructured {
 	e.T.Helper()
 	object := &unstructured.Unstructured{}
@@ -46,7 +46,7 @@ func luaValue(state *lua.LState, value any) lua.LValue {
 	return lua.LNil
 }
 
-// verdicts says what Flux and Argo CD make of a Cluster.
+// verdicts returns the health that Flux and Argo CD report for a Cluster.
 func verdicts(e *testenv.Env, cluster *unstructured.Unstructured) string {
 	e.T.Helper()
 	flux, err := status.Compute(cluster)
@@ -55,7 +55,7 @@ func verdicts(e *testenv.Env, cluster *unstructured.Unstructured) string {
 	e.Must(err)
 	var patch struct{ Data map[string]string }
 	e.Must(yaml.Unmarshal(text, &patch))
-	// Argo CD opens no library for a health check unless it is told to.
+	// By default, Argo CD loads no Lua library for a health check.
 	state := lua.NewState(lua.Options{SkipOpenLibs: true})
 	defer state.Close()
 	state.SetGlobal("obj", luaValue(state, cluster.Object))
@@ -67,7 +67,7 @@ func TestGitOpsToolsNeverReadAClusterAsCurrentBeforeItIs(t *testing.T) {
 	t.Parallel()
 	e := testenv.New(t, nil)
 	const inProgress, current = "InProgress Progressing", "Current Healthy"
-	// Every version of the Cluster is judged, from the one that the edit returns.
+	// Every version of the Cluster is checked, starting with the one that the edit returns.
 	follow := func(spec, end string, done func() bool) {
 		t.Helper()
 		edited := applyAs(e, "flux", "Cluster", "a", spec)
@@ -88,7 +88,8 @@ func TestGitOpsToolsNeverReadAClusterAsCurrentBeforeItIs(t *testing.T) {
 		t.Fatalf("%s never became %s", spec, end)
 	}
 	workers := func(count int, instanceType string) (string, string, func() bool) {
-		return fmt.Sprintf("{controlPlane: {machine: {driver: simulated}}, pools: [{name: w, replicas: %d, machine: {driver: simulated, config: {delay: 300ms, instanceType: %s}}}]}", count, instanceType),
+		return fmt.Sprintf("{controlPlane: {machine: {driver: simulated}}, "+
+				"pools: [{name: w, replicas: %d, machine: {driver: simulated, config: {delay: 300ms, instanceType: %s}}}]}", count, instanceType),
 			current, func() bool {
 				running := 0
 				for _, m := range e.Machines("a-w") {
@@ -114,12 +115,15 @@ func TestGitOpsToolsNeverReadAClusterAsCurrentBeforeItIs(t *testing.T) {
 func TestApplyingTheSameManifestsTenTimesChangesNothing(t *testing.T) {
 	t.Parallel()
 	e := testenv.New(t, nil)
-	// These have all that Go would spell otherwise: durations, a false, an empty list.
+	// These manifests have every value that Go would serialize differently: durations, false and an empty list.
 	manifests := [][3]string{
-		{"Cluster", "a", `{paused: false, addons: [], pki: {certificateLifetime: 2000h}, controlPlane: {machine: {driver: simulated}, healthCheck: {notReadyTimeout: 7m}},
+		{"Cluster", "a", `{paused: false, addons: [], pki: {certificateLifetime: 2000h},
+		  controlPlane: {machine: {driver: simulated}, healthCheck: {notReadyTimeout: 7m}},
 		  pools: [{name: w, machine: {driver: simulated}, drain: {timeout: 90s}, taints: [{key: a, effect: NoSchedule}]}]}`},
-		{"MachineDeployment", "a-own", `{clusterName: a, paused: false, selector: {matchLabels: {own: "1"}}, template: {metadata: {labels: {own: "1"}}, spec: {roles: [worker], driver: simulated, drain: {timeout: 5m}}}}`},
-		{"Machine", "a-single", `{clusterName: a, roles: [worker], driver: simulated, drain: {timeout: 5m}, lifecycleHooks: {preTerminate: [{name: backup, owner: me}]}}`},
+		{"MachineDeployment", "a-own", `{clusterName: a, paused: false, selector: {matchLabels: {own: "1"}}, ` +
+			`template: {metadata: {labels: {own: "1"}}, spec: {roles: [worker], driver: simulated, drain: {timeout: 5m}}}}`},
+		{"Machine", "a-single", `{clusterName: a, roles: [worker], driver: simulated, drain: {timeout: 5m}, ` +
+			`lifecycleHooks: {preTerminate: [{name: backup, owner: me}]}}`},
 	}
 	stored := func() (all []*unstructured.Unstructured) {
 		e.Await("a", v1.ClusterReady, "")
@@ -153,7 +157,8 @@ func TestApplyingTheSameManifestsTenTimesChangesNothing(t *testing.T) {
 
 	applyAs(e, "other", "Cluster", "a", "{pools: [{name: x, machine: {driver: simulated}}, {name: w, machine: {driver: simulated}, labels: {b: c}}]}")
 	applyAs(e, "flux", "Cluster", "a", manifests[0][2])
-	if pools := e.Cluster("a").Spec.Pools; len(pools) != 2 || !slices.ContainsFunc(pools, func(p v1.Pool) bool { return len(p.Taints) == 1 && p.Labels["b"] == "c" }) {
+	if pools := e.Cluster("a").Spec.Pools; len(pools) != 2 ||
+		!slices.ContainsFunc(pools, func(p v1.Pool) bool { return len(p.Taints) == 1 && p.Labels["b"] == "c" }) {
 		t.Errorf("two managers' pools are not merged: %+v", pools)
 	}
 }

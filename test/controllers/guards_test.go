@@ -91,7 +91,7 @@ func TestAnApprovalDoesNotCoverAGuardThatIsDroppedLater(t *testing.T) {
 	e.Settle()
 	e.Await("a", v1.ClusterUpdating, "slipway approve")
 	e.wantProtected()
-	// One approval serves for the guard and for the restart.
+	// One approval covers both the guard and the restart.
 	e.approve()
 	e.Await("a", v1.ClusterReady, "")
 	e.Must(e.tryDelete(metav1.DeleteOptions{}))
@@ -108,7 +108,7 @@ func TestOrphanHoldsUntilItsRemovalIsApproved(t *testing.T) {
 	}
 }
 
-func TestAGuardGoesWithASpecThatIsAppliedOrInAnEditOfItsOwn(t *testing.T) {
+func TestARemovedGuardEndsWhenTheSpecIsAppliedOrNothingElseChanges(t *testing.T) {
 	t.Parallel()
 	const refused = "version: v1.32.3, " + oneMachine
 	e := setUp(t, "{deletionProtection: true, "+oneMachine+"}")
@@ -124,7 +124,7 @@ func TestAGuardGoesWithASpecThatIsAppliedOrInAnEditOfItsOwn(t *testing.T) {
 	e.AwaitGone("Cluster", "a")
 }
 
-func TestAGuardCanBeApprovedAwayWhileTheSpecCannotBeResolved(t *testing.T) {
+func TestAGuardsRemovalCanBeApprovedWhileTheSpecCannotBeResolved(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, "{approval: Manual, deletionProtection: true, "+oneMachine+"}")
 	e.Apply("Cluster", "a", "{addons: [{name: x, secret: missing}], "+oneMachine+"}")
@@ -134,7 +134,7 @@ func TestAGuardCanBeApprovedAwayWhileTheSpecCannotBeResolved(t *testing.T) {
 	e.AwaitGone("Cluster", "a")
 }
 
-func TestARolloutKeepsToWindowsWhoseRemovalAwaitsApproval(t *testing.T) {
+func TestARolloutRespectsWindowsWhoseRemovalAwaitsApproval(t *testing.T) {
 	t.Parallel()
 	open := spec(1, twoWorkers) + "approval: Manual\n"
 	e := setUp(t, open+"maintenance: {windows: [{start: '"+time.Now().UTC().Add(6*time.Hour).Format("15:04")+"', duration: 1h}]}")

@@ -24,16 +24,17 @@ func withManifest(manifest string) string {
 
 func withCorefile(plugin string) string {
 	text := ".:1053 {\n" + plugin + "\n}\n"
-	return withManifest(fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: coredns, namespace: kube-system, annotations: {plugin: %s}}, data: {Corefile: %q}}", plugin, text))
+	return withManifest(fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, "+
+		"metadata: {name: coredns, namespace: kube-system, annotations: {plugin: %s}}, data: {Corefile: %q}}", plugin, text))
 }
 
-// corefilePlugin returns the plugin that withCorefile was given for the Corefile that is in the cluster.
+// corefilePlugin returns the plugin, as passed to withCorefile, of the Corefile that is in the cluster.
 func (e *env) corefilePlugin() (plugin string) {
 	e.Simulate("a", func(c *simulation.Cluster) { plugin = c.Annotations["/ConfigMap/kube-system/coredns"]["plugin"] })
 	return plugin
 }
 
-// awaitFirstWait has the cluster observed until its first wait has a reason.
+// awaitFirstWait triggers health polls until the cluster's first wait has the given reason.
 func (e *env) awaitFirstWait(reason string) (wait v1.Wait) {
 	e.T.Helper()
 	await.Nil(e.T, func() error {
@@ -53,7 +54,7 @@ func (e *env) idle(process string) {
 	e.Advance(3 * time.Minute)
 }
 
-func TestAChangeThatStopsTheClustersWorkReachesOneMachineAndIsRolledBack(t *testing.T) {
+func TestAChangeThatFailsTheHealthProbeReachesOneMachineAndIsRolledBack(t *testing.T) {
 	t.Parallel()
 	base := spec(3, twoWorkers)
 	issuer := func(name string) string { return withArg("apiServer", "service-account-issuer: https://"+name) }
@@ -86,7 +87,7 @@ func TestAChangeThatStopsTheClustersWorkReachesOneMachineAndIsRolledBack(t *test
 	}
 }
 
-func TestAnUpgradeWhoseControllersStopIsUndone(t *testing.T) {
+func TestAnUpgradeWhoseControllersStopIsRolledBack(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, at("v1.33.4", 3, twoWorkers))
 	e.Apply("Cluster", "a", at("v1.34.3", 3, twoWorkers)+withArg("controllerManager", simulation.IdleFlag+": a"))
@@ -105,7 +106,8 @@ func TestReadyFollowsTheProbeAndAFailingCheckBlocksNoChange(t *testing.T) {
 	}
 	e.Apply("Cluster", "a", spec(1, "replicas: 3, machine: {driver: simulated}")+withArg("scheduler", "v: '3'"))
 	await.Nil(t, func() error {
-		if cluster := e.Cluster("a"); cluster.Status.ObservedGeneration < cluster.Generation || !conditions.True(cluster.Status.Conditions, v1.ConditionUpdated) || cluster.Status.Nodes.Ready != 4 {
+		if cluster := e.Cluster("a"); cluster.Status.ObservedGeneration < cluster.Generation ||
+			!conditions.True(cluster.Status.Conditions, v1.ConditionUpdated) || cluster.Status.Nodes.Ready != 4 {
 			return fmt.Errorf("the change is not applied: %s", cluster.Status.Message)
 		}
 		return nil
@@ -114,7 +116,7 @@ func TestReadyFollowsTheProbeAndAFailingCheckBlocksNoChange(t *testing.T) {
 	e.Await("a", v1.ClusterReady, "")
 }
 
-func TestAClusterThatRefusesProbesIsReadyAndTakesChanges(t *testing.T) {
+func TestAClusterThatRejectsProbesIsReadyAndAcceptsChanges(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, twoWorkers))
 	e.Simulate("a", func(c *simulation.Cluster) { c.Health.RefusesProbes = true })
@@ -124,7 +126,7 @@ func TestAClusterThatRefusesProbesIsReadyAndTakesChanges(t *testing.T) {
 	e.Await("a", v1.ClusterReady, "")
 }
 
-func TestDNSIsTriedBeforeItChangesRolledBackIfItStopsAndPutBackIfItIsDeleted(t *testing.T) {
+func TestDNSIsTestedBeforeAChangeRolledBackIfItFailsAndRecreatedIfDeleted(t *testing.T) {
 	t.Parallel()
 	base := spec(1, twoWorkers)
 	e := setUp(t, base)
@@ -135,7 +137,7 @@ func TestDNSIsTriedBeforeItChangesRolledBackIfItStopsAndPutBackIfItIsDeleted(t *
 		t.Errorf("the cluster's Corefile has %q", plugin)
 	}
 
-	// That spec stays failed, and DNS is looked after all the same.
+	// That spec stays failed, but DNS is still repaired.
 	e.Simulate("a", (*simulation.Cluster).DeleteDNS)
 	e.Advance(time.Second)
 	await.Nil(t, func() (err error) {

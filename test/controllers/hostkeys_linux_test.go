@@ -20,7 +20,7 @@ import (
 	"slipway.dev/slipway/test/support/testenv"
 )
 
-func TestTheCommandLineVerifiesHostKeys(t *testing.T) {
+func TestTheCLIVerifiesHostKeys(t *testing.T) {
 	e := &env{Env: testenv.Namespace(t)}
 	home := t.TempDir()
 	t.Setenv("HOME", home)
@@ -95,7 +95,8 @@ func TestTheServerLogsInOnlyWhereItKnowsTheKey(t *testing.T) {
 	e.PutSecret("key", v1.SecretTypeSSH, map[string]string{"privateKey": sshserver.PrivateKey()})
 	key := sshserver.Ed25519()
 	for name, c := range map[string]struct{ patch, want string }{
-		"unknown":  {"metadata: {labels: {a: b}}", "spec.hostKey is not set, so Slipway does not log in. It offers the ssh-ed25519 key " + ssh.FingerprintSHA256(key.PublicKey())},
+		"unknown": {"metadata: {labels: {a: b}}", "spec.hostKey is not set, so Slipway does not log in. It offers the ssh-ed25519 key " +
+			ssh.FingerprintSHA256(key.PublicKey())},
 		"given":    {fmt.Sprintf("spec: {hostKey: %q}", ssh.FingerprintSHA256(key.PublicKey())), "runs nothing"},
 		"pinned":   {fmt.Sprintf("metadata: {annotations: {slipway.dev/host-key: %q}}", hostkey.Text(key.PublicKey())), "runs nothing"},
 		"trusting": {"spec: {trustFirstHostKey: true}", "runs nothing"},

@@ -21,20 +21,22 @@ import (
 	"slipway.dev/slipway/test/support/testenv"
 )
 
-// The plane stands for the cluster that is imported too.
+// The management plane also serves as the imported cluster.
 func TestImportStoresOnlyAServiceAccount(t *testing.T) {
 	t.Parallel()
 	e, dir, ctx := &env{Env: testenv.New(t, nil)}, t.TempDir(), t.Context()
 	admin := rest.CopyConfig(e.API.Config)
 	e.Must(rest.LoadTLSFiles(admin))
-	answer, err := yaml.YAMLToJSON(fmt.Appendf(nil, `{apiVersion: client.authentication.k8s.io/v1, kind: ExecCredential, status: {clientCertificateData: %q, clientKeyData: %q}}`, admin.CertData, admin.KeyData))
+	answer, err := yaml.YAMLToJSON(fmt.Appendf(nil,
+		`{apiVersion: client.authentication.k8s.io/v1, kind: ExecCredential, status: {clientCertificateData: %q, clientKeyData: %q}}`, admin.CertData, admin.KeyData))
 	e.Must(err)
 	write := func(name, text string) string {
 		e.Must(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o700))
 		return filepath.Join(dir, name)
 	}
 	kubeconfig := func(cluster, user string) string {
-		return fmt.Sprintf("kind: Config\nclusters: [{name: c, cluster: {server: %q, %s}}]\nusers: [{name: u, user: {%s}}]\ncontexts: [{name: old, context: {cluster: c, user: u}}]\n", admin.Host, cluster, user)
+		return fmt.Sprintf("kind: Config\nclusters: [{name: c, cluster: {server: %q, %s}}]\nusers: [{name: u, user: {%s}}]\n"+
+			"contexts: [{name: old, context: {cluster: c, user: u}}]\n", admin.Host, cluster, user)
 	}
 	ran, trust := filepath.Join(dir, "ran"), write("ca.crt", string(admin.CAData))
 	login := write("login", fmt.Sprintf("#!/bin/sh\ntouch %s\ncat %s\n", ran, write("answer", string(answer))))

@@ -21,7 +21,7 @@ import (
 	"slipway.dev/slipway/test/support/s3server"
 )
 
-// history is a cluster that is edited at random, with a record of all that must survive.
+// history is a cluster that is edited at random, with a record of everything that must survive.
 type history struct {
 	*env
 	random *rand.Rand
@@ -30,7 +30,7 @@ type history struct {
 	// serial makes names unique.
 	serial int
 
-	// These make the spec. Every other setting has its default.
+	// These fields define the spec. Every other setting has its default.
 	controlPlane, coreType int
 	pools                  map[string]poolShape
 	hasAddon, hasBucket    bool
@@ -40,7 +40,7 @@ type history struct {
 	snapshots, keys []string
 
 	mu sync.Mutex
-	// fewest is the least number of workers that have been in service during this step.
+	// fewest is the lowest number of workers that were in service during this step.
 	fewest int
 }
 
@@ -52,9 +52,10 @@ const dataAddon = "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}\n--
 
 func (h *history) spec() string {
 	text := controlPlaneOf(h.controlPlane, fmt.Sprint("k", h.coreType)) + fmt.Sprintf("deletionProtection: %t\npools: [", h.protected)
-	// A worker takes a while to start, so that removing an old one too early shows.
+	// A worker takes a while to start, so that removing an old one too early is detected.
 	for _, name := range slices.Sorted(maps.Keys(h.pools)) {
-		text += fmt.Sprintf("{name: %s, replicas: %d, machine: {driver: simulated, config: {instanceType: k%d, delay: 1s}}},", name, h.pools[name].replicas, h.pools[name].kind)
+		text += fmt.Sprintf("{name: %s, replicas: %d, machine: {driver: simulated, config: {instanceType: k%d, delay: 1s}}},",
+			name, h.pools[name].replicas, h.pools[name].kind)
 	}
 	text += "]\n"
 	if h.hasAddon {
@@ -133,7 +134,7 @@ func (h *history) deletePart() (step string, workers int) {
 	return "delete " + kind + " " + name, workers
 }
 
-// countWorkers follows the number of workers in service, for as long as the present server runs.
+// countWorkers tracks the number of workers in service, for as long as the current server runs.
 func (h *history) countWorkers() {
 	world, cluster := h.Server.World, driverargs.Ref(h.Cluster("a"))
 	world.WatchNodes(func(drivers.Ref, string) {
@@ -154,7 +155,7 @@ func (h *history) swapFewest(next int) int {
 	return last
 }
 
-// heldForVolumes lists the claims of the machines that wait for them to go.
+// heldForVolumes lists the claims that block the deletion of machines.
 func (h *history) heldForVolumes() (claims []string) {
 	pools, err := h.API.MachineDeployments(h.Namespace).List(h.T.Context(), metav1.ListOptions{})
 	h.Must(err)
@@ -167,7 +168,7 @@ func (h *history) heldForVolumes() (claims []string) {
 	return claims
 }
 
-// finish waits until the cluster is as its spec says. It deletes a claim only after the cluster has stood still for it.
+// finish waits until the cluster matches its spec. It deletes a claim only after that claim has blocked the cluster.
 func (h *history) finish() {
 	await.Nil(h.T, func() error {
 		h.Settle()

@@ -41,7 +41,7 @@ func TestAnInstanceWhoseCreationWasNotRecordedIsFoundAgain(t *testing.T) {
 	}
 }
 
-func TestEachKindOfDriverErrorIsTreatedAsItAsks(t *testing.T) {
+func TestEachDriverErrorIsHandledAccordingToItsType(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, twoWorkers))
 	e.fault("Create", drivers.RetryAfter(time.Hour, errors.New("slow down")))
@@ -96,10 +96,11 @@ func TestOnlyAConfirmedLossMakesAMachineFailed(t *testing.T) {
 	e.AwaitGone("Machine", "m")
 }
 
-func TestDeletionGoesInOrderAndNamesWhatIsInTheWay(t *testing.T) {
+func TestDeletionRunsInOrderAndNamesWhatBlocksIt(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, twoWorkers))
-	e.Apply("Machine", "m", "{clusterName: a, driver: simulated, drain: {timeout: 1h}, lifecycleHooks: {preDrain: [{name: first, owner: ann}], preTerminate: [{name: last, owner: bo}]}}")
+	e.Apply("Machine", "m", "{clusterName: a, driver: simulated, drain: {timeout: 1h}, "+
+		"lifecycleHooks: {preDrain: [{name: first, owner: ann}], preTerminate: [{name: last, owner: bo}]}}")
 	e.awaitCondition("m", v1.ConditionReady, "True")
 	want := func(instance, node, drained bool) {
 		t.Helper()
@@ -180,13 +181,14 @@ func TestAbandonEndsADeletionThatHasLostItsCredential(t *testing.T) {
 	output := e.slipway("delete", "cluster", "a", "--abandon", "--yes")
 	records, err := e.API.Kube.CoreV1().ConfigMaps(e.Namespace).List(t.Context(), metav1.ListOptions{LabelSelector: v1.LabelCluster})
 	e.Must(err)
-	if len(records.Items) != 1 || !strings.Contains(records.Items[0].Data["machine-"+worker], "simulated://") || !strings.Contains(output, records.Items[0].Name) || len(e.Instances()) != 1 {
+	if len(records.Items) != 1 || !strings.Contains(records.Items[0].Data["machine-"+worker], "simulated://") ||
+		!strings.Contains(output, records.Items[0].Name) || len(e.Instances()) != 1 {
 		t.Errorf("%s\nrecords: %v; %d instances", output, records.Items, len(e.Instances()))
 	}
 }
 
-// It sets a variable of the whole process, so it runs alone.
-func TestTheSweepReportsStraysAndDeletesThemOnlyIfTold(t *testing.T) {
+// This test sets an environment variable for the whole process, so it cannot run in parallel.
+func TestStrayInstancesAreReportedAndDeletedOnlyIfEnabled(t *testing.T) {
 	e := setUp(t, spec(1, twoWorkers))
 	e.Simulate("a", func(c *simulation.Cluster) {
 		_, err := c.Add(simulation.Machine{Ref: drivers.Ref{Namespace: e.Namespace, Name: "stray", ID: "abc"}})

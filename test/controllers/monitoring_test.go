@@ -17,7 +17,7 @@ import (
 	"slipway.dev/slipway/test/support/await"
 )
 
-// scrape returns the server's metrics, less the labels that name the test's cluster.
+// scrape returns the server's metrics, without the labels that name the test's cluster.
 func (e *env) scrape(leading *server.Controllers) string {
 	families, err := server.Gatherer(func() *server.Controllers { return leading }).Gather()
 	e.Must(err)
@@ -46,7 +46,8 @@ func TestEveryMetricOfTheRulesAndTheDashboardIsExported(t *testing.T) {
 	base := spec(3, loneWorker) + "snapshots: {schedule: '0 3 * * *'}\n"
 	e := setUp(t, base)
 	e.slipway("snapshot", "create", "a")
-	seen := e.awaitMetrics("slipway_leader 1", "slipway_cluster_ready{} 1", "slipway_cluster_ready_nodes{} 4", "slipway_etcd_voters{} 3", "slipway_etcd_healthy_voters{} 3",
+	seen := e.awaitMetrics("slipway_leader 1", "slipway_cluster_ready{} 1", "slipway_cluster_ready_nodes{} 4",
+		"slipway_etcd_voters{} 3", "slipway_etcd_healthy_voters{} 3",
 		"slipway_cluster_failed_attempts{} 0", "slipway_snapshot_last_timestamp_seconds{}", "slipway_stray_instances")
 	if standby := e.scrape(nil); !strings.Contains(standby, "slipway_leader 0") || strings.Contains(standby, "slipway_cluster_") {
 		t.Errorf("a server that stands by reports on clusters: %s", standby)

@@ -22,7 +22,7 @@ import (
 	"slipway.dev/slipway/test/support/testenv"
 )
 
-// shape is a cluster as the property test varies it.
+// shape holds the parts of a cluster that the property test varies.
 type shape struct {
 	version, controlPlane int
 	pools                 map[string]poolShape
@@ -35,11 +35,13 @@ type poolShape struct{ replicas, kind, label int }
 var versions = []string{"v1.32.3", "v1.32.9", "v1.33.4", "v1.34.1", "v1.34.3", "v1.35.0"}
 
 func (s shape) file() string {
-	text := fmt.Sprintf("{version: %s, controlPlane: {replicas: %d, machine: {driver: simulated}}, endpoint: {extraSANs: [api%d.example.com]}, pki: {certificateLifetime: %dh}, pools: [",
+	text := fmt.Sprintf("{version: %s, controlPlane: {replicas: %d, machine: {driver: simulated}}, "+
+		"endpoint: {extraSANs: [api%d.example.com]}, pki: {certificateLifetime: %dh}, pools: [",
 		versions[s.version], s.controlPlane, s.san, 8000+s.lifetime)
 	for _, name := range slices.Sorted(maps.Keys(s.pools)) {
 		p := s.pools[name]
-		text += fmt.Sprintf("{name: %s, replicas: %d, labels: {tier: t%d}, machine: {driver: simulated, config: {instanceType: k%d}}},", name, p.replicas, p.label, p.kind)
+		text += fmt.Sprintf("{name: %s, replicas: %d, labels: {tier: t%d}, machine: {driver: simulated, config: {instanceType: k%d}}},",
+			name, p.replicas, p.label, p.kind)
 	}
 	text += "], components: {"
 	for component, value := range s.args {
@@ -78,9 +80,9 @@ func (s *shape) mutate(random *rand.Rand) {
 	}
 }
 
-// effects are what can be seen of a change on the machines.
+// effects are the observable effects of a change on the machines.
 type effects struct {
-	// Steps are the snapshots and the restarts in order, and the drains before those.
+	// Steps lists the snapshots and restarts in order, with the drains that precede them.
 	Steps []string
 	Gone  []string
 	Made  int
@@ -107,7 +109,7 @@ func planned(changes []preview.Change) (want effects) {
 	return want
 }
 
-// observe applies a file, and returns what has happened once all is quiet.
+// observe applies a file, waits until the controllers are idle, and returns the effects.
 func (e *env) observe(file string) (got effects) {
 	e.T.Helper()
 	before := e.Names("a-")
@@ -144,7 +146,8 @@ func TestWhatIsDoneIsWhatWasPlanned(t *testing.T) {
 	for seed := range seeds {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			t.Parallel()
-			random, s := rand.New(rand.NewPCG(seed, 5)), shape{controlPlane: 1 + 2*int(seed%2), pools: map[string]poolShape{"x": {replicas: 2}}, args: map[string]string{}}
+			random := rand.New(rand.NewPCG(seed, 5))
+			s := shape{controlPlane: 1 + 2*int(seed%2), pools: map[string]poolShape{"x": {replicas: 2}}, args: map[string]string{}}
 			e := &env{Env: testenv.New(t, nil)}
 			if output, code := e.try(s.file(), "apply", "-f", "-", "--wait"); code != 0 {
 				t.Fatal(output)
@@ -155,7 +158,8 @@ func TestWhatIsDoneIsWhatWasPlanned(t *testing.T) {
 				}
 				var plan struct{ Changes []preview.Change }
 				generation := e.Cluster("a").Generation
-				if output, code := e.try(s.file(), "plan", "-f", "-", "-o", "json"); code != 0 || json.Unmarshal([]byte(output), &plan) != nil || e.Cluster("a").Generation != generation {
+				if output, code := e.try(s.file(), "plan", "-f", "-", "-o", "json"); code != 0 ||
+					json.Unmarshal([]byte(output), &plan) != nil || e.Cluster("a").Generation != generation {
 					t.Fatalf("%s\n%s", s.file(), output)
 				}
 				if want, got := planned(plan.Changes), e.observe(s.file()); !reflect.DeepEqual(want, got) {

@@ -81,7 +81,7 @@ func TestOnDeleteReplacesOnlyWhatIsDeleted(t *testing.T) {
 	}
 }
 
-func TestNewMachinesThatNeverJoinKeepTheOldAndAreTriedOnlySoOften(t *testing.T) {
+func TestNewMachinesThatNeverJoinKeepTheOldOnesAndHaveLimitedRetries(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, twoWorkers))
 	old := e.Names("a-w")
@@ -104,7 +104,7 @@ func TestNewMachinesThatNeverJoinKeepTheOldAndAreTriedOnlySoOften(t *testing.T) 
 	e.wantUntouched("a-w", old)
 }
 
-func TestADeadWorkerIsReplacedButNotWhileTheClusterIsUnseen(t *testing.T) {
+func TestADeadWorkerIsReplacedButNotWhileTheClusterIsUnreachable(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, twoWorkers))
 	old := e.Names("a-")

@@ -27,7 +27,8 @@ func TestRemovingAnAddonKeepsDataAndWhatWasThereBefore(t *testing.T) {
 		"{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: cache, namespace: shop, annotations: {slipway.dev/prune: 'true'}}}"))
 
 	plan, _ := e.try(document("a", bare), "plan", "-f", "-", "--field-manager", "test")
-	for _, line := range []string{"Keep Namespace shop", "Keep PersistentVolumeClaim shop/db", "Keep ConfigMap default/theirs", "Delete ConfigMap shop/settings", "Delete PersistentVolumeClaim shop/cache"} {
+	for _, line := range []string{"Keep Namespace shop", "Keep PersistentVolumeClaim shop/db", "Keep ConfigMap default/theirs",
+		"Delete ConfigMap shop/settings", "Delete PersistentVolumeClaim shop/cache"} {
 		if !strings.Contains(plan, line) {
 			t.Errorf("the plan lacks %q:\n%s", line, plan)
 		}

@@ -27,7 +27,7 @@ func withPools(pools string) string {
 
 const outOfQuota = "machine: {driver: simulated, config: {fail: quota exceeded}}"
 
-func TestARenamedPoolKeepsItsWorkersUntilTheNewOnesAreAvailableAndThenGoesInOrder(t *testing.T) {
+func TestARenamedPoolKeepsItsWorkersUntilTheNewOnesAreAvailableAndIsThenDeletedInOrder(t *testing.T) {
 	t.Parallel()
 	original := withPools("{name: old, replicas: 3, machine: {driver: simulated}}")
 	e := setUp(t, original)
@@ -102,7 +102,7 @@ func TestAPoolShrinksOnlyAfterTheGrowthOfTheSameEdit(t *testing.T) {
 	e.fault("Create", nil)
 	e.awaitReplaced("a-p", 2)
 
-	// Growth that an earlier edit asked for does not hold up a later one, which may be meant to free the quota.
+	// Growth that an earlier edit requested does not block a later edit, which may be meant to free the quota.
 	e.fault("Create", drivers.RetryAfter(time.Second, errors.New("quota exceeded")))
 	e.Apply("Cluster", "a", sizes(2, 3))
 	e.Await("a", v1.ClusterUpdating, "a-q")
@@ -115,7 +115,7 @@ func TestAPoolShrinksOnlyAfterTheGrowthOfTheSameEdit(t *testing.T) {
 	})
 }
 
-func TestAMarkedMachineGoesFirstWhicheverSetItIsIn(t *testing.T) {
+func TestAnAnnotatedMachineIsDeletedFirstWhicheverSetItIsIn(t *testing.T) {
 	t.Parallel()
 	for _, paused := range []bool{false, true} {
 		e := setUp(t, spec(1, "replicas: 3, machine: {driver: simulated}"))
@@ -133,7 +133,7 @@ func TestAMarkedMachineGoesFirstWhicheverSetItIsIn(t *testing.T) {
 	}
 }
 
-// census follows the Nodes of a prefix, and keeps the fewest that were in service and the most that existed.
+// census tracks the Nodes with a prefix. It records the lowest number in service, and the highest number that existed.
 type census struct {
 	sync.Mutex
 	fewest, most int
@@ -211,7 +211,7 @@ func TestDeletingAClusterWithCascadeOrphanLeavesItRunningEvenIfTheServerIsDown(t
 		}
 		return err
 	})
-	// The garbage collector asks for this next.
+	// This is the request that the garbage collector sends next.
 	cluster := e.Cluster("a")
 	cluster.Finalizers = []string{v1.Finalizer}
 	if _, err := e.API.Clusters(e.Namespace).Update(t.Context(), cluster, metav1.UpdateOptions{}); err == nil {
@@ -228,7 +228,7 @@ func TestDeletingAClusterWithCascadeOrphanLeavesItRunningEvenIfTheServerIsDown(t
 	}
 }
 
-func TestDeletingAPartWithCascadeOrphanDestroysNoInstance(t *testing.T) {
+func TestDeletingADependentWithCascadeOrphanDestroysNoInstance(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, "autoscale: {min: 1, max: 5}, machine: {driver: simulated}"))
 	first := e.Names("a-")
@@ -237,7 +237,8 @@ func TestDeletingAPartWithCascadeOrphanDestroysNoInstance(t *testing.T) {
 	e.slipway("rollout", "restart", plane, "--yes")
 	e.awaitReplaced("a-", 3, first...)
 	all := e.Names("a-")
-	for kind, name := range map[string]string{"MachineDeployment": "a-w", "ControlPlane": plane, "MachineSet": metav1.GetControllerOf(&e.Machines("a-w")[0]).Name} {
+	for kind, name := range map[string]string{"MachineDeployment": "a-w", "ControlPlane": plane,
+		"MachineSet": metav1.GetControllerOf(&e.Machines("a-w")[0]).Name} {
 		before, err := e.Resource(kind).Get(t.Context(), name, metav1.GetOptions{})
 		e.Must(err)
 		e.Must(e.Resource(kind).Delete(t.Context(), name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)}))

@@ -13,7 +13,7 @@ import (
 	"slipway.dev/slipway/test/support/await"
 )
 
-// noRemediation has a control plane whose machines only a person deletes.
+// noRemediation is a spec whose control plane machines only a user deletes.
 const noRemediation = "controlPlane: {replicas: 3, healthCheck: {enabled: false}, machine: {driver: simulated}}\npools: [{name: w, " + twoWorkers + "}]\n"
 
 func (e *env) inject(fault func(*simulation.Cluster) bool) {
@@ -69,7 +69,7 @@ func TestAllControlPlaneMachinesCanBeDeletedAtOnce(t *testing.T) {
 	e.awaitReplaced(plane, 3, old...)
 	e.wantEtcd(3, 0)
 
-	// etcd takes no replacement until the dead member has gone.
+	// etcd accepts no replacement until the dead member has been removed.
 	old = e.Names(plane)
 	e.breakEtcd(old[2], simulation.EtcdDataLost)
 	e.deleteTogether(old...)
@@ -120,7 +120,7 @@ func TestRemediationReplacesABrokenMemberWhoseNodeIsReady(t *testing.T) {
 	}
 }
 
-func TestAMemberThatRecoveredWhileNobodyLookedIsKept(t *testing.T) {
+func TestAMemberThatRecoveredUnobservedIsKept(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(3, twoWorkers))
 	names := e.Names(plane)
@@ -139,7 +139,7 @@ func TestACorruptMemberIsReplacedWhileAnotherHasNoNode(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(3, twoWorkers))
 	names := e.Names(plane)
-	// With its kubelet down, the Node stays away.
+	// While its kubelet is down, the Node is not registered again.
 	e.Simulate("a", func(c *simulation.Cluster) { c.Machine(names[0]).Broken = true })
 	e.deleteNode(names[0])
 	e.breakEtcd(names[1], simulation.EtcdCorrupt)
@@ -249,7 +249,7 @@ func TestARotationWaitsForDeletedMachinesThatStillServe(t *testing.T) {
 	e.Apply("Cluster", "a", withoutRoom)
 	e.Await("a", v1.ClusterUpdating, "no quota")
 	e.deleteTogether(old...)
-	// One makes room for the replacement, and two stay.
+	// One machine is removed to make room for the replacement, and two stay.
 	e.wantEtcd(2, 0)
 	e.Apply("Operation", "keys", "{clusterName: a, type: Rotate, keys: [Encryption]}")
 	e.Await("a", v1.ClusterUpdating, "the rotation (Trust): "+old[1]+" to leave")

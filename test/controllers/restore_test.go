@@ -49,7 +49,7 @@ func TestARestoreKeepsTheNodesThatExistAndDropsTheRest(t *testing.T) {
 	gone := e.Names("a-w")[0]
 	e.Delete("Machine", gone)
 	e.awaitReplaced("a-w", 2, gone)
-	// Its Secrets are under a key that the cluster then drops.
+	// The snapshot's Secrets are encrypted with a key that the cluster then drops.
 	e.says(0, "rotate-certs a --yes --encryption-key")
 	names := e.Names("a-")
 	e.says(0, "snapshot restore --yes a first --wait=false")
@@ -86,7 +86,7 @@ func TestARestoreAfterTheQuorumIsLost(t *testing.T) {
 	e.wantUntouched("a-w", workers)
 }
 
-func TestARestoreThatIsWithdrawnNeverFires(t *testing.T) {
+func TestACanceledRestoreNeverRuns(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(3, twoWorkers))
 	e.says(0, "snapshot create a first")
@@ -103,7 +103,7 @@ func TestARestoreThatIsWithdrawnNeverFires(t *testing.T) {
 	}
 }
 
-func TestARestoreByHandWipesNoMembersThatCouldHaveAQuorum(t *testing.T) {
+func TestAManualRestoreWipesNoMembersThatCouldHaveAQuorum(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(3, twoWorkers))
 	e.says(0, "snapshot create a first")
@@ -150,7 +150,8 @@ func TestABadSnapshotIsRefusedBeforeAnythingStops(t *testing.T) {
 	e.Simulate("a", func(c *simulation.Cluster) {
 		maps.Copy(c.Machine(keeper).Snapshots, map[string][]byte{"short": own[:len(own)-2000], "flipped": flipped, "foreign": other})
 	})
-	for name, cause := range map[string]string{"short": "truncated or damaged", "flipped": "truncated or damaged", "foreign": "belongs to another cluster, b", "none": "no machine that answers has it"} {
+	for name, cause := range map[string]string{"short": "truncated or damaged", "flipped": "truncated or damaged",
+		"foreign": "belongs to another cluster, b", "none": "no machine that answers has it"} {
 		e.says(1, "snapshot restore --yes a "+name, cause, "nothing was stopped")
 	}
 	e.Simulate("a", func(c *simulation.Cluster) {
@@ -161,7 +162,7 @@ func TestABadSnapshotIsRefusedBeforeAnythingStops(t *testing.T) {
 	e.Await("a", v1.ClusterReady, "")
 }
 
-func TestCertificatesRenewInTimeAndRecoverWhenItIsTooLate(t *testing.T) {
+func TestCertificatesAreRenewedBeforeAndAfterTheyExpire(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(3, twoWorkers))
 	names := e.Names("a-")
@@ -185,7 +186,7 @@ func TestCertificatesRenewInTimeAndRecoverWhenItIsTooLate(t *testing.T) {
 	e.wantUntouched("a-", names)
 }
 
-func TestARotationHoldsWhereItIsTold(t *testing.T) {
+func TestARotationPausesAfterTheRequestedPhase(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(3, twoWorkers))
 	authorities := func() []string {

@@ -11,7 +11,7 @@ import (
 	"slipway.dev/slipway/test/support/await"
 )
 
-// awaitBackends waits until each worker's balancer has so many API servers, and fails if a process has restarted.
+// awaitBackends waits until each worker's load balancer has the given number of API servers. It fails if a process has restarted.
 func (e *env) awaitBackends(count int) {
 	e.T.Helper()
 	workers := e.Names("a-w")

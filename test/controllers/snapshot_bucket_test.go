@@ -25,7 +25,7 @@ import (
 	"slipway.dev/slipway/test/support/testenv"
 )
 
-// withBucket returns a spec with one machine, whose snapshots have a bucket and some more fields.
+// withBucket returns a spec with one machine, and with a bucket and extra fields in its snapshot settings.
 func withBucket(bucket *s3server.Memory, fields string) string {
 	return controlPlaneOf(1, "small") + "snapshots: {" + fields + " s3: " + bucket.Spec("bucket") + "}\n"
 }
@@ -41,7 +41,7 @@ func (e *env) ownFolder() string {
 	return "prod/a/" + e.Cluster("a").Annotations[v1.AnnotationID] + "/"
 }
 
-// awaitObjects waits until a bucket has some number of objects whose keys start with a prefix, all encrypted.
+// awaitObjects waits until a bucket has the given number of objects whose keys start with a prefix, all encrypted.
 func awaitObjects(t *testing.T, bucket *s3server.Memory, prefix string, count int) (keys []string) {
 	t.Helper()
 	await.Nil(t, func() error {
@@ -64,7 +64,7 @@ func (e *env) loseLocalSnapshots() {
 	e.onMachines(func(m *simulation.Machine) { clear(m.Snapshots) })
 }
 
-func TestClustersOfOneNameShareABucketWithoutHarm(t *testing.T) {
+func TestClustersWithTheSameNameCanShareABucket(t *testing.T) {
 	t.Parallel()
 	bucket := s3server.Fake(t)
 	here, there := withBucketSecret(t), withBucketSecret(t)
@@ -97,7 +97,7 @@ func TestTheServerUploadsForAnAgentThatCannotEncrypt(t *testing.T) {
 	awaitObjects(t, bucket, e.ownFolder()+"earlier", 1)
 	for run := 1; run <= 2; run++ {
 		e.Advance(13 * time.Hour)
-		// Each of these agents takes its own, and one of the three is uploaded.
+		// Each of these agents takes its own snapshot, and one of the three is uploaded.
 		e.awaitCopies(scheduledPrefix, 3*run, 1)
 		awaitObjects(t, bucket, e.ownFolder()+scheduledPrefix, run)
 	}
@@ -138,8 +138,8 @@ func TestSnapshotsInTheSharedFolderStillListRestoreAndDelete(t *testing.T) {
 	}
 }
 
-// It is not parallel, because the command takes the bucket's credential from the environment.
-func TestAClusterComesBackFromABucketThatHasOthersOfItsName(t *testing.T) {
+// This test is not parallel, because the command reads the bucket's credential from the environment.
+func TestAClusterIsRecoveredFromABucketThatHasOthersWithItsName(t *testing.T) {
 	t.Setenv("AWS_ACCESS_KEY_ID", s3server.AccessKey)
 	t.Setenv("AWS_SECRET_ACCESS_KEY", s3server.SecretKey)
 	bucket, e := s3server.Fake(t), withBucketSecret(t)
@@ -178,7 +178,7 @@ func TestAClusterComesBackFromABucketThatHasOthersOfItsName(t *testing.T) {
 	e.Must(err)
 }
 
-func TestDeletingAClusterTakesALastSnapshotBeforeAnyMachineGoes(t *testing.T) {
+func TestDeletingAClusterTakesAFinalSnapshotBeforeAnyMachineIsDeleted(t *testing.T) {
 	t.Parallel()
 	bucket, e := s3server.Fake(t), withBucketSecret(t)
 	e.change(withBucket(bucket, "") + "pools: [{name: w, replicas: 1, machine: {driver: simulated}}]")
@@ -203,7 +203,7 @@ func TestDeletingAClusterTakesALastSnapshotBeforeAnyMachineGoes(t *testing.T) {
 	awaitObjects(t, bucket, folder+"a-final-", 1)
 }
 
-func TestADeletionThatCanTakeNoLastSnapshotEndsOnRequest(t *testing.T) {
+func TestADeletionThatCannotTakeAFinalSnapshotFinishesOnRequest(t *testing.T) {
 	t.Parallel()
 	for _, flag := range []string{"--discard-data", "--abandon"} {
 		bucket, e := s3server.Fake(t), withBucketSecret(t)

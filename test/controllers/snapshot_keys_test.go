@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/test/support/s3server"
 )
 
-// keptValues returns the values of one field of the Secrets that are kept in a namespace for the test's clusters.
+// keptValues returns one field of each Secret that is retained in a namespace for the test's clusters.
 func (e *env) keptValues(namespace, field string) (values []string) {
 	e.T.Helper()
 	selector := v1.LabelKeptKeys + "," + v1.LabelKeptForNamespace + "=" + e.Namespace
@@ -31,7 +31,7 @@ func (e *env) keptValues(namespace, field string) (values []string) {
 
 func (e *env) appliedSnapshotKey() string { return e.State("a").Applied.Config.Snapshots.Key }
 
-// deleteNamespaceAndContents does at once what the namespace controller would.
+// deleteNamespaceAndContents synchronously does what the namespace controller would do.
 func (e *env) deleteNamespaceAndContents() {
 	ctx, core := e.T.Context(), e.API.Kube.CoreV1()
 	e.Must(core.Namespaces().Delete(ctx, e.Namespace, metav1.DeleteOptions{}))
@@ -66,7 +66,7 @@ func TestEveryKeyOutlivesTheNamespace(t *testing.T) {
 	})
 }
 
-func TestTheKeyStaysWhenTheBucketLeftTheSpecFirst(t *testing.T) {
+func TestTheKeyIsRetainedWhenTheBucketWasRemovedFromTheSpecFirst(t *testing.T) {
 	t.Parallel()
 	e := withBucketSecret(t)
 	e.change(withBucket(s3server.Fake(t), ""))
@@ -96,7 +96,7 @@ func TestOlderSnapshotsRestoreAfterTheKeyHasChanged(t *testing.T) {
 	e.says(0, "snapshot restore a older --yes")
 }
 
-func TestKeysThatNothingNeedsGoWithTheCluster(t *testing.T) {
+func TestUnneededKeysAreDeletedWithTheCluster(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, controlPlaneOf(1, "small"))
 	e.PutSecret("own", v1.SecretTypeSnapshotKey, map[string]string{v1.SnapshotKey: "the key that the user has chosen"})
@@ -115,7 +115,8 @@ func TestAnOrphansKeysOutliveTheNamespace(t *testing.T) {
 	state := e.State("a")
 	e.deleteNamespaceAndContents()
 	kubeconfigs, keys := e.keptValues(metav1.NamespaceSystem, v1.KubeconfigKey), e.keptValues(metav1.NamespaceSystem, v1.SnapshotKey)
-	if !slices.Equal(kubeconfigs, []string{state.Access.Kubeconfig}) || !slices.Equal(keys, []string{state.Applied.Config.Snapshots.Key}) || len(e.Instances()) != 1 {
+	if !slices.Equal(kubeconfigs, []string{state.Access.Kubeconfig}) ||
+		!slices.Equal(keys, []string{state.Applied.Config.Snapshots.Key}) || len(e.Instances()) != 1 {
 		t.Errorf("%d kubeconfigs, %d keys and %d instances are left", len(kubeconfigs), len(keys), len(e.Instances()))
 	}
 }

@@ -39,7 +39,7 @@ func (e *env) storedSnapshots(prefix string) map[string][]string {
 	return stored
 }
 
-// awaitCopies waits until there are some snapshots with a prefix, each on some number of machines.
+// awaitCopies waits until the given number of snapshots have a prefix, each with copies on the given number of machines.
 func (e *env) awaitCopies(prefix string, snapshots, copies int) (names []string) {
 	e.T.Helper()
 	await.Nil(e.T, func() error {
@@ -53,7 +53,7 @@ func (e *env) awaitCopies(prefix string, snapshots, copies int) (names []string)
 	return names
 }
 
-// onMachines changes the simulated machines of cluster a that have one of some names, or all of them.
+// onMachines changes the named simulated machines of cluster a, or all of them if none is named.
 func (e *env) onMachines(change func(*simulation.Machine), names ...string) {
 	e.Simulate("a", func(c *simulation.Cluster) {
 		for _, m := range c.Machines {
@@ -64,7 +64,7 @@ func (e *env) onMachines(change func(*simulation.Machine), names ...string) {
 	})
 }
 
-// scheduledPrefix starts the names of cluster a's scheduled snapshots, which go on with the year.
+// scheduledPrefix is the prefix of the names of cluster a's scheduled snapshots. The rest of the year follows it.
 const scheduledPrefix = "a-2"
 
 func TestADefaultClusterKeepsFiveSnapshotsTwelveHoursApart(t *testing.T) {
@@ -223,7 +223,7 @@ func TestEachRestoreKeepsASnapshotOfWhatItReplaces(t *testing.T) {
 	}
 }
 
-func TestARestoreGoesOnWhenEtcdCanGiveNoSnapshot(t *testing.T) {
+func TestARestoreContinuesWhenEtcdCannotTakeASnapshot(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, controlPlaneOf(1, "small"))
 	e.says(0, "snapshot create a first")
@@ -251,7 +251,7 @@ func TestSnapshotNamesDoNotCollide(t *testing.T) {
 	e.says(0, "snapshot create b keep", "keep")
 	e.says(1, "snapshot create b keep", "exists")
 	e.says(0, "snapshot list b", "\nkeep ")
-	// A resource that is deleted comes back, although another has its snapshot's name.
+	// A deleted resource is recreated, although another resource has its snapshot's name.
 	qualified := snapshot.ResourceName("b", "keep")
 	e.Delete("EtcdSnapshot", qualified)
 	await.Nil(t, func() error {
@@ -266,7 +266,7 @@ func TestSnapshotNamesDoNotCollide(t *testing.T) {
 	}
 }
 
-func TestDisabledIsRefusedBesideWhatItWouldIgnore(t *testing.T) {
+func TestDisabledIsRejectedTogetherWithFieldsThatItWouldIgnore(t *testing.T) {
 	t.Parallel()
 	e := &env{Env: testenv.New(t, nil)}
 	for field, value := range map[string]string{"schedule": "'@every 1h'", "retention": "3"} {

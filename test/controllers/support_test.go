@@ -92,7 +92,7 @@ type faultyAgent struct {
 	env *env
 }
 
-// Apply can withhold the plans that would start a new etcd member.
+// Apply can withhold the node configs that would start a new etcd member.
 func (a faultyAgent) Apply(ctx context.Context, plan agentapi.NodeConfig) error {
 	if status, _ := a.Status(ctx); plan.Etcd != nil && !status.HasEtcdData {
 		if err := a.env.call("start etcd"); err != nil {
@@ -132,7 +132,7 @@ func (e *env) machine(name string) *v1.Machine {
 	return m
 }
 
-// awaitCondition waits until a Machine's condition reads "Status: message" with all the texts in it.
+// awaitCondition waits until a Machine's condition, formatted as "Status: message", contains all the texts.
 func (e *env) awaitCondition(name, kind string, texts ...string) {
 	e.T.Helper()
 	await.Nil(e.T, func() error {
@@ -144,12 +144,13 @@ func (e *env) awaitCondition(name, kind string, texts ...string) {
 	})
 }
 
-// awaitReplaced waits until the cluster is ready with so many machines of a prefix, none of them old.
+// awaitReplaced waits until the cluster is ready with the given number of machines with a prefix, none of them old.
 func (e *env) awaitReplaced(prefix string, count int, old ...string) {
 	e.T.Helper()
 	await.Nil(e.T, func() error {
 		now, status := e.Machines(prefix), e.Cluster("a").Status
-		if len(now) != count || status.Phase != v1.ClusterReady || slices.ContainsFunc(now, func(m v1.Machine) bool { return slices.Contains(old, m.Name) || m.Status.Phase != v1.MachineRunning }) {
+		if len(now) != count || status.Phase != v1.ClusterReady ||
+			slices.ContainsFunc(now, func(m v1.Machine) bool { return slices.Contains(old, m.Name) || m.Status.Phase != v1.MachineRunning }) {
 			return fmt.Errorf("machines: %v; to go: %v; %s: %s", e.Names(prefix), old, status.Phase, status.Message)
 		}
 		return nil
@@ -166,7 +167,8 @@ func (e *env) stop(name string) {
 func (e *env) wantUntouched(prefix string, names []string) {
 	e.T.Helper()
 	e.Settle()
-	if now := e.Names(prefix); !slices.Equal(now, names) || slices.ContainsFunc(e.Machines(prefix), func(m v1.Machine) bool { return m.DeletionTimestamp != nil }) {
+	if now := e.Names(prefix); !slices.Equal(now, names) ||
+		slices.ContainsFunc(e.Machines(prefix), func(m v1.Machine) bool { return m.DeletionTimestamp != nil }) {
 		e.T.Fatalf("machines were %v and are %v, or are being deleted", names, now)
 	}
 }

@@ -14,7 +14,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// screen is a command's output. It calls asked when that shows a question.
+// screen is a command's output. It calls asked when the output shows a prompt.
 type screen struct {
 	text  strings.Builder
 	asked func()
@@ -38,13 +38,13 @@ func (e *env) answering(answer string, args ...string) (string, int) {
 	return e.answeringAfter(func() {}, answer, args...)
 }
 
-// answeringAfter is answering in which, if the command asks, meanwhile runs before the answer is read.
+// answeringAfter is like answering, but if the command prompts, it runs meanwhile before the answer is read.
 func (e *env) answeringAfter(meanwhile func(), answer string, args ...string) (string, int) {
 	e.T.Helper()
 	return e.onTerminal(meanwhile, answer, append(args, "--kubeconfig", e.Kubeconfig, "-n", e.Namespace))
 }
 
-// typed is answering for a command to which nothing is added.
+// typed is like answering, but adds no arguments to the command.
 func (e *env) typed(answer string, args []string) (string, int) {
 	return e.onTerminal(func() {}, answer, args)
 }
@@ -81,11 +81,13 @@ func TestApplyOnATerminalAsksBeforeAnythingDisruptive(t *testing.T) {
 		{sized("3"), "y", "Create 1 machine(s)", true, 3},
 		{sized("4"), "n", "Create 1 machine(s)", false, 4},
 		{sized("1"), "n", "nothing was changed", true, 4},
-		{"{apiVersion: slipway.dev/v1, kind: Operation, metadata: {name: o}, spec: {clusterName: a, type: Restore, snapshot: s}}", "", "all writes since are lost", true, 4},
+		{"{apiVersion: slipway.dev/v1, kind: Operation, metadata: {name: o}, spec: {clusterName: a, type: Restore, snapshot: s}}",
+			"", "all writes since are lost", true, 4},
 		{sized("1"), "y", "cluster/a configured", true, 1},
 	} {
 		output, _ := e.answering(c.answer, "apply", "-f", e.file(c.file))
-		if !strings.Contains(output, c.want) || strings.Contains(output, "[y/N]") != c.asks || *e.Await("a", v1.ClusterReady, "").Spec.Pools[0].Replicas != c.replicas {
+		if !strings.Contains(output, c.want) || strings.Contains(output, "[y/N]") != c.asks ||
+			*e.Await("a", v1.ClusterReady, "").Spec.Pools[0].Replicas != c.replicas {
 			t.Errorf("%s, answered with %q:\n%s", c.file, c.answer, output)
 		}
 	}

@@ -56,7 +56,8 @@ func TestAChartIsRenderedOnceForItsInputs(t *testing.T) {
 		}
 		_, _ = w.Write(chart)
 	}))
-	base := spec(1, loneWorker) + fmt.Sprintf("trustedCAs: %q\nproxy: {url: 'http://%s', credentialSecret: proxy}\n", root.Cert, company.Serve(t, company.Listen(t), company.Proxy("u", "the right one", origin)))
+	base := spec(1, loneWorker) + fmt.Sprintf("trustedCAs: %q\nproxy: {url: 'http://%s', credentialSecret: proxy}\n", root.Cert,
+		company.Serve(t, company.Listen(t), company.Proxy("u", "the right one", origin)))
 	with := func(more string) string {
 		return base + "addons: [{name: app, chart: {url: 'https://charts.test/app.tgz', namespace: apps, " + more + "}}]\n"
 	}
@@ -84,11 +85,12 @@ func TestAChartIsRenderedOnceForItsInputs(t *testing.T) {
 	e.Await("a", v1.ClusterReady, "")
 	e.wantObjects(false, "Secret apps/one")
 
-	// A plan downloads nothing, and has the hash of the server's, which has.
+	// A plan downloads nothing, but has the same hash as the server's plan, which does download the chart.
 	held := with("values: {name: three}") + "approval: Manual"
 	e.Apply("Cluster", "a", held)
 	hash, before := e.Await("a", v1.ClusterUpdating, "slipway approve").Status.Plan.Hash, downloads.Load()
-	if output, _ := e.try("apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: a}\nspec:\n  "+strings.ReplaceAll(held, "\n", "\n  "), "plan", "-f", "-", "-o", "json"); !strings.Contains(output, hash) ||
+	if output, _ := e.try("apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: a}\nspec:\n  "+strings.ReplaceAll(held, "\n", "\n  "),
+		"plan", "-f", "-", "-o", "json"); !strings.Contains(output, hash) ||
 		!strings.Contains(output, "rendered anew") || downloads.Load() != before {
 		t.Errorf("want the hash %s: %s", hash, output)
 	}
@@ -101,7 +103,8 @@ func TestAChartIsRenderedOnceForItsInputs(t *testing.T) {
 	e.wantObjects(true, "Secret apps/two")
 
 	e.PutSecret("archive", v1.SecretTypeAddon, map[string]string{"app.tgz": string(chart)})
-	e.change(base + "addons: [{name: app, chart: {secret: archive, namespace: apps, values: {name: a}}}, {name: other, manifest: '{apiVersion: v1, kind: Namespace, metadata: {name: apps}}'}]")
+	e.change(base + "addons: [{name: app, chart: {secret: archive, namespace: apps, values: {name: a}}}, " +
+		"{name: other, manifest: '{apiVersion: v1, kind: Namespace, metadata: {name: apps}}'}]")
 	e.wantObjects(true, "Secret apps/a")
 	e.change(base + "addons: [{name: app, chart: {secret: archive, namespace: apps, values: {name: a}}}]")
 	e.change(base)
@@ -112,7 +115,7 @@ func TestAChartIsRenderedOnceForItsInputs(t *testing.T) {
 	}
 }
 
-func TestACompanysAuthorityComesChangesAndEndsWithoutHarm(t *testing.T) {
+func TestACompanyCACanBeAddedReplacedAndExpireWithoutHarm(t *testing.T) {
 	t.Parallel()
 	e, root := setUp(t, spec(1, loneWorker)), company.Root(t)
 	own := e.Cluster("a").Status.CACert
@@ -153,7 +156,7 @@ func TestACompanysAuthorityComesChangesAndEndsWithoutHarm(t *testing.T) {
 	e.change(under + "components: {scheduler: {args: {v: '3'}}}")
 }
 
-// A chart's object of a kind that Slipway does not know gets the release's namespace, whether the kind has namespaces or not.
+// A chart's object of a kind that Slipway does not know gets the release's namespace, whether or not the kind is namespaced.
 func TestAnObjectWithNoNamespaceOutlivesAChangeOfItsCharts(t *testing.T) {
 	t.Parallel()
 	e := testenv.Namespace(t)

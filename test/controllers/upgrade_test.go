@@ -44,7 +44,7 @@ func (e *env) wantVersion(version string) {
 	})
 }
 
-// says runs a command that must end with an exit status, and with all the texts in its output.
+// says runs a command that must exit with the given code, and print all the texts.
 func (e *env) says(code int, args string, texts ...string) string {
 	e.T.Helper()
 	output, got := e.try("", strings.Fields(args)...)
@@ -65,7 +65,7 @@ func (e *env) awaitServing() {
 	})
 }
 
-func TestAnUpgradeWalksTheMinorVersionsAndNeverGoesDown(t *testing.T) {
+func TestAnUpgradeStepsThroughMinorVersionsAndNeverDowngrades(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, at("v1.32.3", 3, twoWorkers))
 	names := e.Names("a-")
@@ -88,7 +88,7 @@ func TestAnUpgradeWalksTheMinorVersionsAndNeverGoesDown(t *testing.T) {
 	}
 }
 
-func TestAnUpgradeThatFailsOnTheSecondNodeIsPutBack(t *testing.T) {
+func TestAnUpgradeThatFailsOnTheSecondNodeIsRolledBack(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, at("v1.33.4", 3, twoWorkers))
 	second := e.Names("a-control-plane")[1]
@@ -104,7 +104,8 @@ func TestAnUpgradeThatFailsOnTheSecondNodeIsPutBack(t *testing.T) {
 			}
 		}
 	})
-	if first, _, _ := strings.Cut(e.says(0, "why a", "still serving", "slipway retry a"), "\n"); !strings.Contains(first, second+": kube-apiserver is crash-looping") {
+	report := e.says(0, "why a", "still serving", "slipway retry a")
+	if first, _, _ := strings.Cut(report, "\n"); !strings.Contains(first, second+": kube-apiserver is crash-looping") {
 		t.Errorf("why starts with %q", first)
 	}
 	e.log()
@@ -116,7 +117,7 @@ func TestAnUpgradeThatFailsOnTheSecondNodeIsPutBack(t *testing.T) {
 	e.wantVersion("v1.34.3")
 }
 
-func TestAnUpgradePastItsLastWayBackOffersTheSnapshot(t *testing.T) {
+func TestAnUpgradeThatCannotBeRolledBackOffersTheSnapshot(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, at("v1.33.4", 1, twoWorkers))
 	worker := e.Names("a-w")[1]
@@ -150,7 +151,7 @@ func TestAnUpgradeChecksFirst(t *testing.T) {
 	e.says(0, "upgrade a --yes --to v1.34.3 --force")
 }
 
-func TestWorkInPlaceKeepsToBudgetsAndHooks(t *testing.T) {
+func TestInPlaceUpdatesRespectDisruptionBudgetsAndHooks(t *testing.T) {
 	t.Parallel()
 	const pool = "replicas: 4, machine: {driver: simulated}, strategy: {maxUnavailable: 2}"
 	e := setUp(t, at("v1.34.2", 1, pool))
@@ -162,7 +163,8 @@ func TestWorkInPlaceKeepsToBudgetsAndHooks(t *testing.T) {
 	e.Apply("Cluster", "a", at("v1.34.3", 1, pool))
 	e.Await("a", v1.ClusterUpdating, "shop/web-1")
 	e.Settle()
-	if lines := strings.Join(e.log(), "\n"); !strings.Contains(lines, "Restart "+w[0]) || strings.Contains(lines, w[1]) || strings.Contains(lines, "Restart "+w[2]) {
+	if lines := strings.Join(e.log(), "\n"); !strings.Contains(lines, "Restart "+w[0]) ||
+		strings.Contains(lines, w[1]) || strings.Contains(lines, "Restart "+w[2]) {
 		t.Fatalf("want the first worker done, the second untouched and the third not restarted:\n%s", lines)
 	}
 	e.Simulate("a", func(c *simulation.Cluster) { c.Obstacles = nil })
@@ -186,7 +188,7 @@ func TestAPoolCanUpgradeByReplacement(t *testing.T) {
 	})
 }
 
-func TestApprovalAndWindowsHoldOnlyWhatDisrupts(t *testing.T) {
+func TestApprovalAndWindowsHoldOnlyDisruptiveChanges(t *testing.T) {
 	t.Parallel()
 	const flag = "components: {kubelet: {args: {max-pods: '50'}}}\n"
 	with := func(replicas int, more string) string {
@@ -204,10 +206,11 @@ func TestApprovalAndWindowsHoldOnlyWhatDisrupts(t *testing.T) {
 	if lines := e.log(); len(lines) > 0 {
 		t.Fatalf("without approval: %v", lines)
 	}
-	// Repairs go on meanwhile.
+	// Repairs continue in the meantime.
 	e.Delete("Machine", names[1])
 	await.Nil(t, func() error {
-		if now := e.Machines("a-w"); len(now) != 3 || slices.ContainsFunc(now, func(m v1.Machine) bool { return m.Name == names[1] || m.Status.Phase != v1.MachineRunning }) {
+		if now := e.Machines("a-w"); len(now) != 3 ||
+			slices.ContainsFunc(now, func(m v1.Machine) bool { return m.Name == names[1] || m.Status.Phase != v1.MachineRunning }) {
 			return errors.New("the machine is not replaced")
 		}
 		return nil
@@ -248,7 +251,8 @@ func TestAChangeThatHasBegunIsNeitherUndoneNorHurriedOutsideItsWindow(t *testing
 	e := setUp(t, at("v1.34.2", 1, twoWorkers))
 	w := e.Names("a-w")
 	e.Patch("Machine", w[1], "spec: {lifecycleHooks: {preDrain: [{name: backup, owner: dba}]}}")
-	changed := at("v1.34.3", 1, twoWorkers) + fmt.Sprintf("maintenance: {windows: [{start: '%s', duration: 1h}]}\n", e.Now().UTC().Add(-time.Minute).Format("15:04"))
+	changed := at("v1.34.3", 1, twoWorkers) + fmt.Sprintf("maintenance: {windows: [{start: '%s', duration: 1h}]}\n",
+		e.Now().UTC().Add(-time.Minute).Format("15:04"))
 	e.Apply("Cluster", "a", changed)
 	e.Await("a", v1.ClusterUpdating, "the preDrain hook")
 	e.Advance(2 * time.Hour)
@@ -266,7 +270,7 @@ func TestAChangeThatHasBegunIsNeitherUndoneNorHurriedOutsideItsWindow(t *testing
 	e.wantVersion("v1.34.3")
 }
 
-func TestASpecThatWasGivenUpIsNotRetried(t *testing.T) {
+func TestAnAbandonedSpecIsNotRetried(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, twoWorkers))
 	e.Apply("Cluster", "a", spec(1, twoWorkers)+"components: {scheduler: {args: {"+simulation.CrashFlag+": 'yes'}}}")
@@ -282,7 +286,7 @@ func TestASpecThatWasGivenUpIsNotRetried(t *testing.T) {
 	e.says(0, "approve a --yes --wait")
 }
 
-func TestNodeMaintenanceKeepsToQuorumAndBudget(t *testing.T) {
+func TestNodeMaintenanceRespectsQuorumAndMaxUnavailable(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(3, twoWorkers))
 	names := e.Names("a-")
@@ -297,7 +301,7 @@ func TestNodeMaintenanceKeepsToQuorumAndBudget(t *testing.T) {
 			t.Fatalf("only the first of %v should be cordoned", pair)
 		}
 		e.says(0, "node resume "+pair[1])
-		// A machine that is off for its patching is not taken for broken.
+		// A machine that is switched off for maintenance is not treated as broken.
 		e.stop(pair[0])
 		e.Advance(time.Hour)
 		e.wantUntouched("a-", names)
@@ -311,7 +315,7 @@ func TestNodeMaintenanceKeepsToQuorumAndBudget(t *testing.T) {
 	}
 }
 
-func TestWhyGoesDownToTheProcess(t *testing.T) {
+func TestWhyNamesTheFailingProcess(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, twoWorkers))
 	e.says(0, "why a", "is ready")
@@ -333,7 +337,8 @@ func TestWhyGoesDownToTheProcess(t *testing.T) {
 	for _, link := range report.Chain {
 		chain = append(chain, link.Object)
 	}
-	if want := []string{"cluster/a", "pool/a-w", "machine/" + worker, "node/" + worker, "process/kubelet"}; !slices.Equal(chain, want) || !strings.Contains(report.Cause.What, "simulated crash") {
+	if want := []string{"cluster/a", "pool/a-w", "machine/" + worker, "node/" + worker, "process/kubelet"}; !slices.Equal(chain, want) ||
+		!strings.Contains(report.Cause.What, "simulated crash") {
 		t.Errorf("the chain is %v, want %v; the cause is %+v", chain, want, report.Cause)
 	}
 }

@@ -15,7 +15,7 @@ import (
 
 const beforeUpgrade, afterUpgrade = "v1.33.4", "v1.34.3"
 
-// upgradedByGitOps returns a cluster whose spec.version another field manager has raised since the snapshot "old".
+// upgradedByGitOps returns a cluster whose spec.version was raised by another field manager after the snapshot "old".
 func upgradedByGitOps(t *testing.T) *env {
 	e := setUp(t, at(beforeUpgrade, 1, loneWorker))
 	e.says(0, "snapshot create a old")

@@ -13,7 +13,7 @@ import (
 	"slipway.dev/slipway/test/support/await"
 )
 
-// bindVolume gives a machine a claimed volume, and waits until its status says so.
+// bindVolume gives a machine a bound volume, and waits until its status reports that.
 func (e *env) bindVolume(claim, machine string) {
 	e.T.Helper()
 	e.Simulate("a", func(c *simulation.Cluster) { c.BindVolume(claim, machine) })
@@ -62,10 +62,10 @@ func (e *env) discardCommand(machine string) string {
 
 const twoBigWorkers = "replicas: 2, machine: {driver: simulated, config: {instanceType: big}}"
 
-func TestAMachineWithVolumesGoesLastAndIsHeldInAScaleDownAndARollout(t *testing.T) {
+func TestAMachineWithVolumesIsDeletedLastAndIsHeldInAScaleDownAndARollout(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, "replicas: 3, machine: {driver: simulated}"))
-	// Of machines that are alike, the first by name would go first.
+	// Among equivalent machines, the first by name would be deleted first.
 	holder := e.Names("a-w")[0]
 	e.Simulate("a", func(c *simulation.Cluster) { c.AddUnmanagedPod("shop/debug", holder) })
 	e.bindVolume("shop/data-0", holder)
@@ -80,7 +80,7 @@ func TestAMachineWithVolumesGoesLastAndIsHeldInAScaleDownAndARollout(t *testing.
 		e.Await("a", v1.ClusterUpdating, "shop/data-0")
 		e.awaitWhy("shop/data-0", e.discardCommand(holder))
 		e.wantInService(holder)
-		// Nothing has been begun that going back could not undo.
+		// Nothing has started that reverting the edit could not undo.
 		e.change(spec(1, twoWorkers))
 		e.wantInService(holder)
 	}
@@ -161,7 +161,7 @@ func TestAStoppedInstanceIsReportedAndNotReplaced(t *testing.T) {
 	e.wantUntouched("a-", all)
 	e.awaitWhy(stopped[0]+" is stopped", "Start the instance")
 
-	// The worker is started and does not come up, so it has its whole time-out from now on.
+	// The worker is started but does not become Ready, so its timeout starts again now.
 	e.Simulate("a", func(c *simulation.Cluster) {
 		c.Machine(stopped[0]).Stopped, c.Machine(stopped[1]).StoppedByFault = false, true
 	})

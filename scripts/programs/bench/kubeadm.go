@@ -69,7 +69,7 @@ until [ -s config.yaml ] && [ -s kubeadm-flags.env ]; do sleep 0.02; done
 while :; do
   . ./kubeadm-flags.env
   kubelet --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf --kubeconfig=/etc/kubernetes/kubelet.conf \
-			--config=$PWD/config.yaml $KUBELET_KUBEADM_ARGS
+    --config=$PWD/config.yaml $KUBELET_KUBEADM_ARGS
   sleep 0.1
 done`
 
