@@ -22,8 +22,8 @@ func Get(t testing.TB) (*release.Cache, *release.Manifest) {
 	return Version(t, release.DefaultVersion)
 }
 
-// Version is like Get, for any version.
-func Version(t testing.TB, version string) (*release.Cache, *release.Manifest) {
+// CacheDir returns the directory in which tests keep what they download and build.
+func CacheDir(t testing.TB) string {
 	t.Helper()
 	dir := os.Getenv("SLIPWAY_TEST_CACHE")
 	if dir == "" {
@@ -33,7 +33,13 @@ func Version(t testing.TB, version string) (*release.Cache, *release.Manifest) {
 		}
 		dir = filepath.Join(user, "slipway-test")
 	}
-	cache, err := release.NewCache(dir)
+	return dir
+}
+
+// Version is like Get, for any version.
+func Version(t testing.TB, version string) (*release.Cache, *release.Manifest) {
+	t.Helper()
+	cache, err := release.NewCache(CacheDir(t))
 	if err != nil {
 		t.Fatal(err)
 	}
