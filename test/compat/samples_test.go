@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -105,7 +106,19 @@ func counts(machines []simulation.Machine, count func(simulation.Machine) int) m
 	return all
 }
 
-// disturbances counts a machine's restarts, and the plans that it was sent unless it runs etcd, whose plan has the snapshot schedule.
+// nodeConfigs returns each machine's node config, without the snapshot settings.
+func nodeConfigs(machines []simulation.Machine) map[string]any {
+	all := map[string]any{}
+	for _, m := range machines {
+		config := *m.NodeConfig
+		config.Snapshots = nil
+		all[m.Ref.Name] = parse(compact(config))
+	}
+	return all
+}
+
+// disturbances counts a machine's restarts and the node configs that it was sent.
+// An etcd machine may be sent one, which has the default snapshot schedule.
 func disturbances(m simulation.Machine) int {
 	if m.NodeConfig.Etcd != nil {
 		return m.Restarts
@@ -133,28 +146,31 @@ func TestWhatEarlierVersionsStoredOpensWhole(t *testing.T) {
 		writeSample(t, "testdata/samples/"+*sample+".zip")
 		return
 	}
-	files, backups := must(filepath.Glob("testdata/samples/*.zip")), 0
+	files := must(filepath.Glob("testdata/samples/*.zip"))
+	if len(files) == 0 {
+		t.Fatal("there are no samples")
+	}
 	for _, file := range files {
 		t.Run(filepath.Base(file), func(t *testing.T) {
 			e, dir, objects := open(t, file)
 			wantFilesWhole(t, dir)
-			if _, err := os.Stat(dir + "/backup.age"); err == nil {
-				backups++
-				// A restore raises the epoch, so plans are sent again.
-				wantUntouched(e, objects[0], func(m simulation.Machine) int { return m.Restarts }, func() {
-					slipway(e, samplePassphrase, "backup", "restore", "--yes", dir+"/backup.age", "--passphrase-file", "-")
-				})
-				e.Delete("Cluster", "a")
-				e.AwaitGone("Cluster", "a")
-				e.Stop()
-				e, _, _ = open(t, file)
-			} else {
-				must(e.API.Kube.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: e.Namespace}}, metav1.CreateOptions{}))
-			}
+			// A restore raises the epoch, so node configs are sent again.
+			wantUntouched(e, objects[0], func(m simulation.Machine) int { return m.Restarts }, func() {
+				slipway(e, samplePassphrase, "backup", "restore", "--yes", dir+"/backup.age", "--passphrase-file", "-")
+			})
+			e.Delete("Cluster", "a")
+			e.AwaitGone("Cluster", "a")
+			e.Stop()
+
+			e, _, _ = open(t, file)
 			put(e, objects)
 			secret := must(e.API.Kube.CoreV1().Secrets(e.Namespace).Get(t.Context(), v1.StateSecretName("a"), metav1.GetOptions{}))
 			wantWhole(t, "state", json.RawMessage(secret.Data["state.json"]), e.State("a").State)
+			stored := nodeConfigs(must(simulation.NewWorld(e.Home().Simulated()).Machines()))
 			wantUntouched(e, objects[0], disturbances, func() {})
+			if diff := cmp.Diff(stored, nodeConfigs(e.Instances())); diff != "" {
+				t.Errorf("node configs have changed (-stored +now):\n%s", diff)
+			}
 			// That unseals the snapshot with the key in the state.
 			slipway(e, "", "snapshot", "restore", "a", "first", "--yes")
 			e.Simulate("a", func(c *simulation.Cluster) {
@@ -163,9 +179,6 @@ func TestWhatEarlierVersionsStoredOpensWhole(t *testing.T) {
 				}
 			})
 		})
-	}
-	if len(files) == 0 || backups == 0 {
-		t.Errorf("there are %d samples, and %d with a backup", len(files), backups)
 	}
 }
 
