@@ -45,7 +45,12 @@ type cluster struct {
 type engine struct{}
 
 func (engine) Info() drivers.Info {
-	return drivers.Info{Name: "example", Version: version, Description: "Clusters at a pretend provider.", ConfigSchema: json.RawMessage(schema), NeedsCredential: true}
+	return drivers.Info{
+		Name: "example", Version: version, Description: "Clusters at a pretend provider.",
+		ConfigSchema: json.RawMessage(schema), NeedsCredential: true,
+		// The provider has no use for registries, component flags and the like, so Slipway refuses a spec that sets them.
+		Features: []drivers.Feature{drivers.FeatureNone},
+	}
 }
 
 // ask names the cluster by namespace and ID, so that a repeated Create finds the first, and no tenant finds another's.

@@ -3,7 +3,6 @@ package pluginwire
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -47,7 +46,7 @@ func Machine(packed *pb.MachineRequest) drivers.Machine {
 // PackInstance packs what a machine driver reports.
 func PackInstance(i drivers.Instance, err error) *pb.Instance {
 	return &pb.Instance{
-		Error: PackError(err), Progress: packProgress(i.Progress), ProviderId: i.ProviderID, State: valid(i.State), Addresses: each(i.Addresses, packAddress),
+		Error: PackError(err), Progress: packProgress(i.Progress), ProviderId: i.ProviderID, State: validUTF8(i.State), Addresses: each(i.Addresses, packAddress),
 		Region: i.Region, Zone: i.Zone, InstanceType: i.InstanceType, Interruptible: i.Interruptible,
 	}
 }
@@ -55,26 +54,26 @@ func PackInstance(i drivers.Instance, err error) *pb.Instance {
 // Instance is the reverse of PackInstance.
 func Instance(packed *pb.Instance) (drivers.Instance, error) {
 	if len(packed.ProviderId) > 512 || len(packed.Addresses) > maxAddresses {
-		return drivers.Instance{}, nonsense(fmt.Sprintf("its provider ID has more than 512 characters, or it has more than %d addresses", maxAddresses))
+		return drivers.Instance{}, invalidReply("its provider ID has more than 512 characters, or it has more than %d addresses", maxAddresses)
 	}
 	addresses := each(packed.Addresses, address)
-	if i := slices.IndexFunc(addresses, func(a v1.Address) bool { return !sound(a) }); i >= 0 {
-		return drivers.Instance{}, nonsense("%q is no address of type %q", addresses[i].Address, string(addresses[i].Type))
+	if i := slices.IndexFunc(addresses, func(a v1.Address) bool { return !validAddress(a) }); i >= 0 {
+		return drivers.Instance{}, invalidReply("%.80q is not an address of type %.80q", addresses[i].Address, string(addresses[i].Type))
 	}
 	return drivers.Instance{
-		Progress: progress(packed.Progress), ProviderID: packed.ProviderId, State: cmp.Or(clip(packed.State, maxWord), "Unknown"), Addresses: addresses,
+		Progress: progress(packed.Progress), ProviderID: packed.ProviderId, State: cmp.Or(word(packed.State), "Unknown"), Addresses: addresses,
 		Region: packed.Region, Zone: packed.Zone, InstanceType: packed.InstanceType, Interruptible: packed.Interruptible,
 	}, Error(packed.Error)
 }
 
-// sound matters because addresses go into certificates and into the flags of a node's programs.
-func sound(a v1.Address) bool {
+// validAddress matters because addresses go into certificates and into the flags of a node's processes.
+func validAddress(a v1.Address) bool {
 	switch a.Type {
 	case corev1.NodeInternalIP, corev1.NodeExternalIP:
 		parsed, err := netip.ParseAddr(a.Address)
 		return err == nil && parsed.Zone() == ""
 	case corev1.NodeHostName, corev1.NodeInternalDNS, corev1.NodeExternalDNS:
-		return len(validation.IsDNS1123Subdomain(a.Address)) == 0
+		return isObjectName(a.Address)
 	}
 	return false
 }
@@ -86,7 +85,8 @@ func PackSSHAccess(a drivers.SSHAccess, err error) *pb.SSHAccess {
 
 // SSHAccess is the reverse of PackSSHAccess. The API server checks the login, which becomes a Host.
 func SSHAccess(packed *pb.SSHAccess) (drivers.SSHAccess, error) {
-	return drivers.SSHAccess{Address: packed.Address, Port: packed.Port, User: packed.User, PrivateKey: packed.PrivateKey, HostKey: packed.HostKey}, Error(packed.Error)
+	login := drivers.SSHAccess{Address: packed.Address, Port: packed.Port, User: packed.User, PrivateKey: packed.PrivateKey, HostKey: packed.HostKey}
+	return login, Error(packed.Error)
 }
 
 // PackInfrastructureRequest packs a call about what a cluster's machines share.
@@ -96,7 +96,9 @@ func PackInfrastructureRequest(ctx context.Context, r drivers.InfrastructureRequ
 
 // InfrastructureRequest is the reverse of PackInfrastructureRequest.
 func InfrastructureRequest(packed *pb.InfrastructureRequest) drivers.InfrastructureRequest {
-	return drivers.InfrastructureRequest{Cluster: ref(packed.Cluster), Config: packed.Config, Credential: packed.Call.GetCredential(), Endpoint: packed.Endpoint, Backends: packed.Backends}
+	return drivers.InfrastructureRequest{
+		Cluster: ref(packed.Cluster), Config: packed.Config, Credential: packed.Call.GetCredential(), Endpoint: packed.Endpoint, Backends: packed.Backends,
+	}
 }
 
 // PackInfrastructure packs the outcome of EnsureInfrastructure.
@@ -107,8 +109,9 @@ func PackInfrastructure(r drivers.InfrastructureResult, err error) *pb.Infrastru
 // Infrastructure is the reverse of PackInfrastructure.
 func Infrastructure(packed *pb.InfrastructureResult) (drivers.InfrastructureResult, error) {
 	host, _, _ := net.SplitHostPort(packed.Endpoint)
-	if packed.Endpoint != "" && !sound(v1.Address{Type: corev1.NodeExternalIP, Address: host}) && !sound(v1.Address{Type: corev1.NodeExternalDNS, Address: host}) {
-		return drivers.InfrastructureResult{}, nonsense("the endpoint %q is not host:port", packed.Endpoint)
+	isIP := validAddress(v1.Address{Type: corev1.NodeExternalIP, Address: host})
+	if packed.Endpoint != "" && !isIP && !isObjectName(host) {
+		return drivers.InfrastructureResult{}, invalidReply("the endpoint %.80q is not host:port", packed.Endpoint)
 	}
 	return drivers.InfrastructureResult{Progress: progress(packed.Progress), Endpoint: packed.Endpoint}, Error(packed.Error)
 }
@@ -116,7 +119,7 @@ func Infrastructure(packed *pb.InfrastructureResult) (drivers.InfrastructureResu
 // Zones reads a list of zones.
 func Zones(packed *pb.ZoneList) ([]string, error) {
 	if len(packed.Zones) > maxItems || slices.ContainsFunc(packed.Zones, func(zone string) bool { return len(validation.IsValidLabelValue(zone)) > 0 }) {
-		return nil, nonsense("its zones are not values that a label can have")
+		return nil, invalidReply("its zones are not valid label values")
 	}
 	return packed.Zones, Error(packed.Error)
 }

@@ -6,10 +6,10 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// prose names the fields that are shown to people.
-var prose = []protoreflect.Name{"message", "waiting_for", "problem", "warning", "warnings", "reason"}
+// prose names the fields that hold text for people.
+var prose = []protoreflect.Name{"message", "waiting_for", "problem", "warning", "warnings", "reason", "remedy", "command", "log"}
 
-// Mask passes all of a reply that is shown to people through hide.
+// Mask passes all text for people in a reply through hide.
 func Mask(reply protoreflect.Message, hide func(string) string) {
 	reply.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		one := func(of protoreflect.FieldDescriptor, v protoreflect.Value) protoreflect.Value {

@@ -29,8 +29,9 @@ func As[T any](driver Driver) (T, bool) {
 // Capabilities names the optional interfaces that a driver has, sorted.
 func Capabilities(d Driver) []string {
 	return slices.Concat(
-		capability[APIDialer](d), capability[AgentDialer](d), capability[Infrastructure](d), capability[Issuer](d), capability[Lister](d), capability[Operator](d),
-		capability[Pinner](d), capability[Planner](d), capability[SSHProvider](d), capability[Snapshotter](d), capability[Zoner](d),
+		capability[APIDialer](d), capability[AgentDialer](d), capability[Infrastructure](d), capability[Issuer](d),
+		capability[Lister](d), capability[Operator](d), capability[Pinner](d), capability[Planner](d),
+		capability[SSHProvider](d), capability[SnapshotReplicator](d), capability[Snapshotter](d), capability[Zoner](d),
 	)
 }
 

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
 // Info describes a driver.
@@ -26,6 +28,7 @@ type Info struct {
 	// that is writeOnly is secret: a spec may not hold it, and it is the Credential's key of that name.
 	ConfigSchema json.RawMessage
 	// CredentialType is the type of Secret that the driver accepts. Empty means slipway.dev/credential.
+	// A plugin may also name slipway.dev/kubeconfig or slipway.dev/ssh, and no other.
 	CredentialType corev1.SecretType
 	// NeedsCredential makes credentialSecret required.
 	NeedsCredential bool
@@ -38,6 +41,16 @@ type Info struct {
 	VersionInConfig bool
 	// PoolSchema marks an engine that runs spec.pools itself, and is the JSON Schema of a pool's machine.config.
 	PoolSchema json.RawMessage
+	// Features lists the optional parts of a spec that an engine supports. If it is empty, AssumedFeatures apply.
+	Features []Feature
+	// RequiredRoles are the roles that a new cluster's Machines must cover before Create is called. Empty means etcd and controlplane.
+	RequiredRoles []v1.Role
+	// APIPort is the port of the API server on control-plane machines. Zero means 6443.
+	APIPort int32
+	// SystemObjects lists, as group/Kind/namespace/name, the objects that an engine applies in the cluster itself.
+	// An object of a cluster-scoped kind has the namespace "default". Slipway leaves an add-on object with such a name to the engine.
+	// Only an engine that lists some is given Configuration.Addons, to find those objects in.
+	SystemObjects []string
 
 	// OwnHosts marks a machine driver whose hosts are people's own, and so are never replaced unasked.
 	OwnHosts bool

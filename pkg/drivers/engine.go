@@ -57,6 +57,9 @@ type Request struct {
 	Recovery json.RawMessage
 	// Epoch rises when the management state is moved or restored. Nodes refuse orders from an older one.
 	Epoch int64
+	// AddonsPending is true while Slipway has yet to apply the add-ons of this configuration.
+	// Most engines ignore it: their add-ons are applied once they are done.
+	AddonsPending bool
 }
 
 // Configuration is a Cluster's spec with defaults, settings and Secrets
@@ -182,15 +185,28 @@ type Result struct {
 	RestoredVersion string
 	// MaintainAfter, if positive, is when Maintain is due at the latest, as for a kubeconfig that ends.
 	MaintainAfter time.Duration
-	// Waits explain what Progress and the members wait for. Those of a plugin are not carried.
+	// Waits explain what Progress and the members wait for.
 	Waits []v1.Wait
 	// Warnings become events.
 	Warnings []string
-	// Events are recorded on the Cluster. Those of a plugin are not carried; it uses Warnings.
+	// Events are recorded on the Cluster.
 	Events []Event
 	// Secrets are values, beyond those in the request, to keep out of status, events and logs.
 	Secrets []string
+	// Addons asks for the pending add-ons to be applied before the engine is done.
+	Addons AddonTiming
 }
+
+// AddonTiming says how far Slipway may go with the add-ons while an engine is still at work.
+type AddonTiming string
+
+// The timings that an engine can ask for.
+const (
+	// AddonsEarly applies the add-ons and deletes nothing, as when the nodes wait for a network plugin. Errors are not reported.
+	AddonsEarly AddonTiming = "Early"
+	// AddonsDue applies and prunes them, as before a last health check.
+	AddonsDue AddonTiming = "Due"
+)
 
 // Event is something that an engine reports once.
 type Event struct {
@@ -240,7 +256,7 @@ type Observation struct {
 	MaintenanceDue bool
 	// Warning is something amiss that leaves the cluster healthy.
 	Warning string
-	// Waits explain the Problem, or warn of something if there is none. Those of a plugin are not carried.
+	// Waits explain the Problem, or warn of something if there is none.
 	Waits []v1.Wait
 	// WaitingFor names what the cluster's owner has yet to install in it, such as a network plugin.
 	WaitingFor string
@@ -254,7 +270,7 @@ type MemberHealth struct {
 	Problem string
 	Etcd    v1.EtcdRole
 	// Failed is true of an etcd or control-plane machine that is known to be broken while others work,
-	// so that replacing it would help. That of a plugin is not carried.
+	// so that replacing it would help.
 	Failed bool
 	// Maintenance is true while a person has it out of service.
 	Maintenance bool

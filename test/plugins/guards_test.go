@@ -55,7 +55,7 @@ func TestAPluginGetsOnlyWhatIsItsOwnAndHarmsOnlyItsOwnClusters(t *testing.T) {
 		t.Errorf("%+v", s)
 	}
 
-	for do, want := range map[string]string{"nonsense": "makes no sense", "panic": "panicked: on purpose", "blab": "blab [redacted]"} {
+	for do, want := range map[string]string{"nonsense": "reply is not valid", "panic": "panicked: on purpose", "blab": "blab [redacted]"} {
 		e.Apply("Cluster", do, "{engine: {driver: puppet, credentialSecret: token, config: {do: "+do+"}}}")
 		e.Await(do, v1.ClusterFailed, want)
 	}

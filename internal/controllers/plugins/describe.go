@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"slipway.dev/slipway/internal/drivers/driverargs"
@@ -35,10 +36,17 @@ func publish(d *pluginwire.Described) *v1.DriverDescription {
 	if d == nil {
 		return nil
 	}
-	return &v1.DriverDescription{
-		ConfigSchema: stored(d.ConfigSchema), PoolSchema: stored(d.PoolSchema), Capabilities: d.Capabilities, NeedsCredential: d.NeedsCredential,
-		CredentialType: string(d.CredentialType), Machines: string(d.Machines), VersionInConfig: d.VersionInConfig, Adopts: d.Adopts, OwnHosts: d.OwnHosts, Access: pluginwire.Words[string](d.Access),
+	published := &v1.DriverDescription{
+		ConfigSchema: stored(d.ConfigSchema), PoolSchema: stored(d.PoolSchema), Capabilities: d.Capabilities,
+		NeedsCredential: d.NeedsCredential, CredentialType: string(d.CredentialType),
+		Machines: string(d.Machines), VersionInConfig: d.VersionInConfig, Adopts: d.Adopts, Features: pluginwire.Words[string](d.Features),
+		RequiredRoles: pluginwire.Words[string](d.RequiredRoles), APIPort: d.APIPort, SystemObjects: d.SystemObjects,
+		OwnHosts: d.OwnHosts, Local: d.Local, Access: pluginwire.Words[string](d.Access),
 	}
+	for _, prefix := range d.Ranges {
+		published.Ranges = append(published.Ranges, prefix.String())
+	}
+	return published
 }
 
 // stored returns a schema as the API server gives it back, so that an unchanged status compares equal.
@@ -57,15 +65,20 @@ func recall(status v1.DriverStatus) description {
 		if d == nil {
 			return nil
 		}
+		// The ranges were checked before they were published.
+		ranges, _ := pluginwire.Ranges(d.Ranges)
 		return &pluginwire.Described{Capabilities: d.Capabilities, Info: drivers.Info{
-			Version: status.Version, Description: status.Description, ConfigSchema: schemaOf(d.ConfigSchema), PoolSchema: schemaOf(d.PoolSchema), NeedsCredential: d.NeedsCredential,
-			Machines: drivers.MachineUse(d.Machines), VersionInConfig: d.VersionInConfig, Adopts: d.Adopts, OwnHosts: d.OwnHosts, Access: pluginwire.Words[drivers.AccessMode](d.Access),
+			Version: status.Version, Description: status.Description, ConfigSchema: schemaOf(d.ConfigSchema), PoolSchema: schemaOf(d.PoolSchema),
+			NeedsCredential: d.NeedsCredential, CredentialType: corev1.SecretType(d.CredentialType),
+			Machines: drivers.MachineUse(d.Machines), VersionInConfig: d.VersionInConfig, Adopts: d.Adopts, Features: pluginwire.Words[drivers.Feature](d.Features),
+			RequiredRoles: pluginwire.Words[v1.Role](d.RequiredRoles), APIPort: d.APIPort, SystemObjects: d.SystemObjects,
+			OwnHosts: d.OwnHosts, Ranges: ranges, Local: d.Local, Access: pluginwire.Words[drivers.AccessMode](d.Access),
 		}}
 	}
 	return description{one(status.Engine), one(status.Machine)}
 }
 
-// schemaOf keeps an empty schema, which allows everything, apart from none.
+// schemaOf tells an empty schema, which allows any config, from a missing one, which allows none.
 func schemaOf(schema *runtime.RawExtension) json.RawMessage {
 	if text := driverargs.Config(schema); text != nil || schema == nil {
 		return text

@@ -18,18 +18,20 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// tenant is whom a call is made for.
+// tenant says whom a call is made for.
 type tenant struct {
 	subject    drivers.Ref
 	credential drivers.Credential
+	// secrets are the other secret values that the call hands to the plugin.
+	secrets []string
 	// method tells one kind of call from another.
 	method uintptr
 }
 
-// link runs a call on the process that takes calls now.
+// link runs a call on the plugin's current process.
 type link func(ctx context.Context, who tenant, call func(context.Context, *Process) error) error
 
-// proxy stands for one of a plugin's drivers.
+// proxy forwards calls to one of a plugin's drivers.
 type proxy struct {
 	described *wire.Described
 	link      link
@@ -41,46 +43,72 @@ func (p *proxy) Supports(capability string) bool { return p.described.Supports(c
 // rpc is a method expression of a generated client.
 type rpc[Client, In, Out any] func(Client, context.Context, *In, ...grpc.CallOption) (*Out, error)
 
-// invoke packs the request once the context holds what the admin has laid down for it.
-func invoke[Client, In, Out, Outcome any](ctx context.Context, p *proxy, who tenant, client func(grpc.ClientConnInterface) Client, method rpc[Client, In, Out],
-	pack func(context.Context, *Process) (*In, error), unpack func(*Out) (Outcome, error),
+// invoke makes one call, and masks the call's secrets in the reply and in the plugin's log.
+// It packs the request late, once the context holds the drivers.Call.
+func invoke[Client, In, Out, Outcome any](
+	ctx context.Context, p *proxy, who tenant, client func(grpc.ClientConnInterface) Client, method rpc[Client, In, Out],
+	pack func(context.Context) (*In, error), unpack func(*Out) (Outcome, error),
 ) (outcome Outcome, err error) {
 	var reply *Out
-	var identity redact.Set
+	var secrets redact.Set
 	who.method = reflect.ValueOf(method).Pointer()
 	err = p.link(ctx, who, func(ctx context.Context, to *Process) error {
-		secrets := slices.Collect(maps.Values(drivers.CallOf(ctx).Environment))
-		identity.Add(secrets...)
+		values := slices.Collect(maps.Values(drivers.CallOf(ctx).Environment))
 		for _, value := range who.credential {
-			secrets = append(secrets, string(value))
+			values = append(values, string(value))
 		}
-		to.os.Log.Hide(secrets...)
-		request, err := pack(ctx, to)
+		secrets.Add(values...)
+		for _, value := range who.secrets {
+			secrets.AddFile(value)
+		}
+		to.os.Log.Hide(append(values, who.secrets...)...)
+		request, err := pack(ctx)
 		if err == nil {
 			reply, err = method(client(to.conn), ctx, request)
 		}
 		return err
 	})
 	if err != nil {
-		return outcome, identity.Error(err)
+		return outcome, secrets.Error(err)
 	}
-	// The callers mask the tenant's credential, and do not know the server's.
-	if message, ok := any(reply).(proto.Message); ok && len(who.credential) == 0 {
-		wire.Mask(message.ProtoReflect(), identity.Whole)
+	if result, ok := any(reply).(*pb.Result); ok {
+		secrets.Add(wire.Secrets(result)...)
+	}
+	if message, ok := any(reply).(proto.Message); ok {
+		wire.Mask(message.ProtoReflect(), secrets.Whole)
 	}
 	return unpack(reply)
 }
 
 type engineProxy struct{ proxy }
 
-func callEngine[Out, Outcome any](ctx context.Context, e *engineProxy, r drivers.Request, method rpc[pb.EngineClient, pb.EngineRequest, Out], unpack func(*Out) (Outcome, error), more ...func(*pb.EngineRequest)) (Outcome, error) {
-	return invoke(ctx, &e.proxy, tenant{subject: r.Cluster, credential: r.Credential}, pb.NewEngineClient, method, func(ctx context.Context, _ *Process) (*pb.EngineRequest, error) {
+func callEngine[Out, Outcome any](
+	ctx context.Context, e *engineProxy, r drivers.Request, method rpc[pb.EngineClient, pb.EngineRequest, Out],
+	unpack func(*Out) (Outcome, error), more ...func(*pb.EngineRequest),
+) (Outcome, error) {
+	who := tenant{subject: r.Cluster, credential: r.Credential, secrets: bootstrapData(r.Members)}
+	return invoke(ctx, &e.proxy, who, pb.NewEngineClient, method, func(ctx context.Context) (*pb.EngineRequest, error) {
 		request, err := wire.PackRequest(ctx, r)
 		for _, add := range more {
 			add(request)
 		}
 		return request, err
 	}, unpack)
+}
+
+// bootstrapData returns the values of the members' bootstrap Secrets, which the machines of a pool share.
+func bootstrapData(members []drivers.Member) (values []string) {
+	seen := map[string]bool{}
+	for _, member := range members {
+		if member.Bootstrap == nil || seen[member.Bootstrap.Secret] {
+			continue
+		}
+		seen[member.Bootstrap.Secret] = true
+		for _, value := range member.Bootstrap.Data {
+			values = append(values, string(value))
+		}
+	}
+	return values
 }
 
 func (e *engineProxy) Create(ctx context.Context, r drivers.Request) (drivers.Result, error) {
@@ -124,11 +152,18 @@ func (e *engineProxy) DeleteSnapshot(ctx context.Context, r drivers.Request, nam
 	return err
 }
 
+func (e *engineProxy) ReplicateSnapshots(ctx context.Context, r drivers.Request) (drivers.Progress, error) {
+	return callEngine(ctx, e, r, pb.EngineClient.ReplicateSnapshots, wire.Step)
+}
+
 type machineProxy struct{ proxy }
 
-func callMachine[Out, Outcome any](ctx context.Context, d *machineProxy, m drivers.Machine, method rpc[pb.MachineDriverClient, pb.MachineRequest, Out], unpack func(*Out) (Outcome, error)) (Outcome, error) {
-	return invoke(ctx, &d.proxy, tenant{subject: m.Ref, credential: m.Credential}, pb.NewMachineDriverClient, method, func(ctx context.Context, to *Process) (*pb.MachineRequest, error) {
-		to.os.Log.Hide(m.JoinCommand)
+func callMachine[Out, Outcome any](
+	ctx context.Context, d *machineProxy, m drivers.Machine,
+	method rpc[pb.MachineDriverClient, pb.MachineRequest, Out], unpack func(*Out) (Outcome, error),
+) (Outcome, error) {
+	who := tenant{subject: m.Ref, credential: m.Credential, secrets: []string{m.JoinCommand}}
+	return invoke(ctx, &d.proxy, who, pb.NewMachineDriverClient, method, func(ctx context.Context) (*pb.MachineRequest, error) {
 		return wire.PackMachine(ctx, m), nil
 	}, unpack)
 }
@@ -153,8 +188,12 @@ func (d *machineProxy) SSHAccess(ctx context.Context, m drivers.Machine) (driver
 	return callMachine(ctx, d, m, pb.MachineDriverClient.GetSSHAccess, wire.SSHAccess)
 }
 
-func callInfrastructure[Out, Outcome any](ctx context.Context, d *machineProxy, r drivers.InfrastructureRequest, method rpc[pb.MachineDriverClient, pb.InfrastructureRequest, Out], unpack func(*Out) (Outcome, error)) (Outcome, error) {
-	return invoke(ctx, &d.proxy, tenant{subject: r.Cluster, credential: r.Credential}, pb.NewMachineDriverClient, method, func(ctx context.Context, _ *Process) (*pb.InfrastructureRequest, error) {
+func callInfrastructure[Out, Outcome any](
+	ctx context.Context, d *machineProxy, r drivers.InfrastructureRequest,
+	method rpc[pb.MachineDriverClient, pb.InfrastructureRequest, Out], unpack func(*Out) (Outcome, error),
+) (Outcome, error) {
+	who := tenant{subject: r.Cluster, credential: r.Credential}
+	return invoke(ctx, &d.proxy, who, pb.NewMachineDriverClient, method, func(ctx context.Context) (*pb.InfrastructureRequest, error) {
 		return wire.PackInfrastructureRequest(ctx, r), nil
 	}, unpack)
 }
@@ -167,8 +206,12 @@ func (d *machineProxy) DeleteInfrastructure(ctx context.Context, r drivers.Infra
 	return callInfrastructure(ctx, d, r, pb.MachineDriverClient.DeleteInfrastructure, wire.Step)
 }
 
-func callAccount[Out, Outcome any](ctx context.Context, d *machineProxy, config json.RawMessage, credential drivers.Credential, method rpc[pb.MachineDriverClient, pb.AccountRequest, Out], unpack func(*Out) (Outcome, error)) (Outcome, error) {
-	return invoke(ctx, &d.proxy, tenant{subject: drivers.Ref{Namespace: driverargs.NamespaceOf(ctx)}, credential: credential}, pb.NewMachineDriverClient, method, func(ctx context.Context, _ *Process) (*pb.AccountRequest, error) {
+func callAccount[Out, Outcome any](
+	ctx context.Context, d *machineProxy, config json.RawMessage, credential drivers.Credential,
+	method rpc[pb.MachineDriverClient, pb.AccountRequest, Out], unpack func(*Out) (Outcome, error),
+) (Outcome, error) {
+	who := tenant{subject: drivers.Ref{Namespace: driverargs.NamespaceOf(ctx)}, credential: credential}
+	return invoke(ctx, &d.proxy, who, pb.NewMachineDriverClient, method, func(ctx context.Context) (*pb.AccountRequest, error) {
 		return &pb.AccountRequest{Call: wire.PackCall(ctx, credential), Config: config}, nil
 	}, unpack)
 }

@@ -59,18 +59,9 @@ func Cluster(cluster *v1.Cluster, registry *drivers.Registry) field.ErrorList {
 	} else {
 		engine = found.Info()
 		p.driverUse(path.Child("engine"), engine, spec.Engine.Config, spec.Engine.CredentialSecret)
+		p.engineSupport(path, spec, found)
 	}
 	p.version(path.Child("version"), spec.Version, engine)
-	if engine.Machines == drivers.MachinesNone {
-		for name, given := range map[string]bool{"controlPlane": spec.ControlPlane != nil, "etcd": spec.Etcd != nil, "pools": len(spec.Pools) > 0 && engine.PoolSchema == nil} {
-			if given {
-				p.add(path.Child(name), fmt.Sprintf("the %s engine takes no machines", engine.Name))
-			}
-		}
-	}
-	if engine.Adopts && len(spec.Addons) > 0 {
-		p.add(path.Child("addons"), fmt.Sprintf("the %s engine changes nothing in its cluster", engine.Name))
-	}
 	p.controlPlanes(path, spec, registry)
 	for i, pool := range spec.Pools {
 		at := path.Child("pools").Index(i)
@@ -87,7 +78,7 @@ func Cluster(cluster *v1.Cluster, registry *drivers.Registry) field.ErrorList {
 		p.healthCheck(at.Child("healthCheck"), pool.HealthCheck)
 	}
 	p.components(path.Child("components"), spec.Components)
-	p.nodeConfig(path, spec, engine)
+	p.nodeConfig(path, spec)
 	p.endpoint(path.Child("endpoint"), spec.Endpoint)
 	p.network(path.Child("network"), spec.Network)
 	p.hostRanges(path.Child("network"), spec, registry)
@@ -95,13 +86,8 @@ func Cluster(cluster *v1.Cluster, registry *drivers.Registry) field.ErrorList {
 	p.addons(path.Child("addons"), spec.Addons)
 	p.maintenance(path.Child("maintenance"), spec.Maintenance)
 	p.pki(path.Child("pki"), spec.PKI)
-	p.trust(path, spec, engine)
+	p.trust(path, spec)
 	p.snapshots(path.Child("snapshots"), spec.Snapshots)
-	if found, err := registry.Engine(spec.Engine.Driver); err == nil && spec.Snapshots != nil {
-		if _, ok := drivers.As[drivers.Snapshotter](found); !ok {
-			p.add(path.Child("snapshots"), fmt.Sprintf("the %s engine takes none", engine.Name))
-		}
-	}
 	return p.sorted()
 }
 

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/url"
 	"path"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,7 +15,6 @@ import (
 
 	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers"
 )
 
 // pathForm leaves out the characters that end a path in a flag or a configuration file, so that each use of one is found.
@@ -69,25 +67,13 @@ func Skew(spec *v1.ClusterSpec, kubernetes string) field.ErrorList {
 	return p.sorted()
 }
 
-func (p *problems) nodeConfig(at *field.Path, spec *v1.ClusterSpec, engine drivers.Info) {
-	takesNone := func(at *field.Path, given bool) {
-		if given && engine.Machines == drivers.MachinesNone {
-			p.add(at, fmt.Sprintf("the %s engine has no machines of Slipway's to set this on", engine.Name))
-		}
-	}
-	takesNone(at.Child("files"), len(spec.Files) > 0)
-	takesNone(at.Child("cloudProvider"), spec.CloudProvider != "")
+func (p *problems) nodeConfig(at *field.Path, spec *v1.ClusterSpec) {
 	p.files(at.Child("files"), spec.Files, nil, spec.Registries)
 	eachGroup(spec, func(at *field.Path, group v1.NodeConfig) {
-		takesNone(at.Child("files"), len(group.Files) > 0)
-		takesNone(at.Child("components"), !reflect.ValueOf(group.Components).IsZero())
 		p.files(at.Child("files"), group.Files, spec.Files, spec.Registries)
 		p.groupComponents(at.Child("components"), group.Components, spec.Components)
 	})
-	eachPin(spec, func(at *field.Path, program string, pin *v1.Pin) {
-		takesNone(at, true)
-		p.pin(at, program, pin)
-	})
+	eachPin(spec, p.pin)
 	p.list = append(p.list, Skew(spec, spec.Version)...)
 }
 

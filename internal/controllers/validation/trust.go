@@ -1,7 +1,6 @@
 package validation
 
 import (
-	"fmt"
 	"net/url"
 	"strings"
 
@@ -11,15 +10,9 @@ import (
 	"slipway.dev/slipway/internal/security/egress"
 	"slipway.dev/slipway/internal/security/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers"
 )
 
-func (p *problems) trust(path *field.Path, spec *v1.ClusterSpec, engine drivers.Info) {
-	for name, given := range map[string]bool{"proxy": spec.Proxy != nil, "trustedCAs": spec.TrustedCAs != ""} {
-		if given && engine.Adopts {
-			p.add(path.Child(name), fmt.Sprintf("the %s engine changes nothing in its cluster, and reaches it by the server's own", engine.Name))
-		}
-	}
+func (p *problems) trust(path *field.Path, spec *v1.ClusterSpec) {
 	if proxy := spec.Proxy; proxy != nil {
 		if err := egress.CheckURL(proxy.URL); err != nil {
 			p.add(path.Child("proxy", "url"), err.Error())
@@ -35,13 +28,8 @@ func (p *problems) trust(path *field.Path, spec *v1.ClusterSpec, engine drivers.
 			p.add(path.Child("trustedCAs"), err.Error())
 		}
 	}
-	if spec.PKI.CASecret != "" && spec.Engine.Driver != "native" {
-		p.add(path.Child("pki", "caSecret"), "only the native engine makes its own certificates")
-	}
 	for i, addon := range spec.Addons {
-		if addon.Chart != nil && engine.VersionInConfig {
-			p.add(path.Child("addons").Index(i).Child("chart"), fmt.Sprintf("a chart is rendered for spec.version, which the %s engine does not take", engine.Name))
-		} else if addon.Chart != nil {
+		if addon.Chart != nil {
 			p.chart(path.Child("addons").Index(i), addon)
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers"
 )
 
 func TestABadProxyAuthorityOrChartIsNamedAndNotRepeated(t *testing.T) {
@@ -17,8 +16,6 @@ func TestABadProxyAuthorityOrChartIsNamedAndNotRepeated(t *testing.T) {
 		"proxy: {url: 'http://proxy.test', noProxy: [a.test, 'b.test,c.test']}":               "spec.proxy.noProxy[1]: must be one domain",
 		"trustedCAs: /etc/ssl/ca.pem":                                                         "spec.trustedCAs: holds no PEM certificate",
 		"trustedCAs: '-----BEGIN PRIVATE KEY----- hush'":                                      "spec.trustedCAs: holds a private key",
-		"{engine: {driver: simulated}, pki: {caSecret: ca}}":                                  "spec.pki.caSecret: only the native engine",
-		"{engine: {driver: imported}, proxy: {url: 'http://proxy.test'}}":                     "spec.proxy: the imported engine changes nothing",
 		"addons: [{name: a, chart: {url: 'http://charts.test/a.tgz'}}]":                       "spec.addons[0].chart.url: must be an https://",
 		"addons: [{name: a, chart: {repository: 'oci://ann:hush@r.test', version: 1.0.0}}]":   "spec.addons[0].chart.repository: must be",
 		"addons: [{name: a, chart: {repository: 'https://charts.test', version: '>=1.0.0'}}]": "spec.addons[0].chart.version: must be one version",
@@ -28,7 +25,7 @@ func TestABadProxyAuthorityOrChartIsNamedAndNotRepeated(t *testing.T) {
 			t.Fatal(err)
 		}
 		var p problems
-		p.trust(field.NewPath("spec"), &spec, drivers.Info{Name: spec.Engine.Driver, Adopts: spec.Engine.Driver == "imported"})
+		p.trust(field.NewPath("spec"), &spec)
 		if got := Text(p.list); len(p.list) != 1 || !strings.Contains(got, want) || strings.Contains(got, "hush") {
 			t.Errorf("%s: want %q: %s", text, want, got)
 		}

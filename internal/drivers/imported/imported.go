@@ -20,7 +20,10 @@ type engine struct{ workloads workload.Source }
 func New(workloads workload.Source) drivers.Engine { return engine{workloads} }
 
 func (engine) Info() drivers.Info {
-	return drivers.Info{Name: Name, Description: "Watches a cluster that was made elsewhere.", CredentialType: v1.SecretTypeKubeconfig, NeedsCredential: true, Adopts: true}
+	return drivers.Info{
+		Name: Name, Description: "Watches a cluster that was created elsewhere.",
+		CredentialType: v1.SecretTypeKubeconfig, NeedsCredential: true, Adopts: true, Features: []drivers.Feature{drivers.FeatureNone},
+	}
 }
 
 func (e engine) Create(ctx context.Context, r drivers.Request) (drivers.Result, error) {

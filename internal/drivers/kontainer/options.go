@@ -63,7 +63,10 @@ func Describe(ctx context.Context, program pluginproc.Program) (info drivers.Inf
 	if len(text) > 256<<10 {
 		return info, fmt.Errorf("its options take %d KiB, and the limit is 256", len(text)>>10)
 	}
-	return drivers.Info{ConfigSchema: text, VersionInConfig: true, Description: "A cluster driver that was written for Rancher."}, err
+	return drivers.Info{
+		Description: "A cluster driver that was written for Rancher.", ConfigSchema: text,
+		VersionInConfig: true, Features: []drivers.Feature{drivers.FeatureNone},
+	}, err
 }
 
 func camel(kebab string) string {

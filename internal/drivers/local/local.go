@@ -25,7 +25,7 @@ func New(ctx context.Context, config *rest.Config) drivers.Engine {
 }
 
 func (engine) Info() drivers.Info {
-	return drivers.Info{Name: Name, Description: "Watches the management cluster itself.", Adopts: true}
+	return drivers.Info{Name: Name, Description: "Watches the management cluster itself.", Adopts: true, Features: []drivers.Feature{drivers.FeatureNone}}
 }
 
 func (e engine) Create(ctx context.Context, r drivers.Request) (drivers.Result, error) {

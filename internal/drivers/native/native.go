@@ -68,7 +68,7 @@ func New(options Options) drivers.Engine {
 }
 
 func (*engine) Info() drivers.Info {
-	return drivers.Info{Name: Name, Description: "Builds Kubernetes on Machines.", Machines: drivers.MachinesRequired}
+	return drivers.Info{Name: Name, Description: "Builds Kubernetes on Machines.", Machines: drivers.MachinesRequired, Features: drivers.AllFeatures()}
 }
 
 func (e *engine) Pins(spec v1.ClusterSpec, applied map[string]string) (map[string]string, error) {

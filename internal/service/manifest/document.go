@@ -205,8 +205,9 @@ func checkMeaning(object *unstructured.Unstructured, registry *drivers.Registry,
 	return nil
 }
 
-func checkNewCluster(cluster *v1.Cluster, _ *drivers.Registry) field.ErrorList {
-	return validation.Feasibility(&cluster.Spec, settings.SystemDefaultRegistry.Get(nil))
+func checkNewCluster(cluster *v1.Cluster, registry *drivers.Registry) field.ErrorList {
+	unsupported, _ := validation.Features(&cluster.Spec, registry, nil)
+	return append(unsupported, validation.Feasibility(&cluster.Spec, settings.SystemDefaultRegistry.Get(nil))...)
 }
 
 func checkSetting(setting *v1.Setting, _ *drivers.Registry) field.ErrorList {

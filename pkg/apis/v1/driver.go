@@ -193,4 +193,26 @@ type DriverDescription struct {
 	// +listType=atomic
 	// +optional
 	Access []string `json:"access,omitempty"`
+	// The optional parts of a Cluster's spec that an engine supports, or None. It is empty if the engine does not declare them.
+	// +listType=atomic
+	// +optional
+	Features []string `json:"features,omitempty"`
+	// The roles that a new cluster's Machines must cover. If it is empty, they are etcd and controlplane.
+	// +listType=atomic
+	// +optional
+	RequiredRoles []string `json:"requiredRoles,omitempty"`
+	// The port of the API server on control-plane machines, if it is not 6443.
+	// +optional
+	APIPort int32 `json:"apiPort,omitempty"`
+	// The objects that an engine applies in the cluster itself, as group/Kind/namespace/name.
+	// +listType=atomic
+	// +optional
+	SystemObjects []string `json:"systemObjects,omitempty"`
+	// The address ranges of a machine driver's hosts, if they are fixed.
+	// +listType=atomic
+	// +optional
+	Ranges []string `json:"ranges,omitempty"`
+	// Whether the driver's clusters or hosts live on the server's own machine.
+	// +optional
+	Local bool `json:"local,omitempty"`
 }

@@ -16,7 +16,10 @@ type engineServer struct {
 	engine drivers.Engine
 }
 
-func serveEngine[Interface, Outcome, Reply any](ctx context.Context, s *engineServer, in *pb.EngineRequest, method func(Interface, context.Context, drivers.Request) (Outcome, error), pack func(Outcome, error) *Reply) (*Reply, error) {
+func serveEngine[Interface, Outcome, Reply any](
+	ctx context.Context, s *engineServer, in *pb.EngineRequest,
+	method func(Interface, context.Context, drivers.Request) (Outcome, error), pack func(Outcome, error) *Reply,
+) (*Reply, error) {
 	r, err := wire.Request(in)
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "the configuration: %v", err)
@@ -53,19 +56,26 @@ func (s *engineServer) Operate(ctx context.Context, in *pb.EngineRequest) (*pb.R
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "the operation: %v", err)
 	}
-	return serveEngine(ctx, s, in, func(o drivers.Operator, ctx context.Context, r drivers.Request) (drivers.Result, error) { //nolint:revive // The order is that of a method expression.
+	//nolint:revive // The parameters are in the order of a method expression.
+	return serveEngine(ctx, s, in, func(o drivers.Operator, ctx context.Context, r drivers.Request) (drivers.Result, error) {
 		return o.Operate(ctx, r, operation)
 	}, wire.PackResult)
 }
 
 func (s *engineServer) Snapshot(ctx context.Context, in *pb.EngineRequest) (*pb.Step, error) {
-	return serveEngine(ctx, s, in, func(k drivers.Snapshotter, ctx context.Context, r drivers.Request) (drivers.Progress, error) { //nolint:revive // As above.
+	//nolint:revive // The parameters are in the order of a method expression.
+	return serveEngine(ctx, s, in, func(k drivers.Snapshotter, ctx context.Context, r drivers.Request) (drivers.Progress, error) {
 		return k.Snapshot(ctx, r, in.Snapshot)
 	}, wire.PackStep)
 }
 
 func (s *engineServer) DeleteSnapshot(ctx context.Context, in *pb.EngineRequest) (*pb.Step, error) {
-	return serveEngine(ctx, s, in, func(k drivers.Snapshotter, ctx context.Context, r drivers.Request) (drivers.Progress, error) { //nolint:revive // As above.
+	//nolint:revive // The parameters are in the order of a method expression.
+	return serveEngine(ctx, s, in, func(k drivers.Snapshotter, ctx context.Context, r drivers.Request) (drivers.Progress, error) {
 		return drivers.Progress{}, k.DeleteSnapshot(ctx, r, in.Snapshot)
 	}, wire.PackStep)
+}
+
+func (s *engineServer) ReplicateSnapshots(ctx context.Context, in *pb.EngineRequest) (*pb.Step, error) {
+	return serveEngine(ctx, s, in, drivers.SnapshotReplicator.ReplicateSnapshots, wire.PackStep)
 }

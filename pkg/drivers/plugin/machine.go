@@ -13,8 +13,13 @@ type machineServer struct {
 	driver drivers.MachineDriver
 }
 
-func serveMachine[Interface, Outcome, Reply any](ctx context.Context, s *machineServer, in *pb.MachineRequest, method func(Interface, context.Context, drivers.Machine) (Outcome, error), pack func(Outcome, error) *Reply) (*Reply, error) {
-	return serve(ctx, s.driver, in.Call, in.Machine.GetRef(), func(ctx context.Context, driver Interface) *Reply { return pack(method(driver, ctx, wire.Machine(in))) })
+func serveMachine[Interface, Outcome, Reply any](
+	ctx context.Context, s *machineServer, in *pb.MachineRequest,
+	method func(Interface, context.Context, drivers.Machine) (Outcome, error), pack func(Outcome, error) *Reply,
+) (*Reply, error) {
+	return serve(ctx, s.driver, in.Call, in.Machine.GetRef(), func(ctx context.Context, driver Interface) *Reply {
+		return pack(method(driver, ctx, wire.Machine(in)))
+	})
 }
 
 func (s *machineServer) Get(ctx context.Context, in *pb.MachineRequest) (*pb.Instance, error) {

@@ -1,13 +1,11 @@
-// Package plugin makes a program of a driver. A plugin implements the same interfaces as a built-in driver,
+// Package plugin turns a driver into a plugin binary. A plugin implements the same interfaces as a built-in driver,
 // and its main function is one call:
 //
 //	func main() { plugin.Serve(plugin.Drivers{Engine: newEngine()}) }
 //
-// Of the optional interfaces, Planner, Operator, Snapshotter, SSHProvider, Infrastructure, Zoner and Lister reach the server.
-//
-// The protocol does not carry CredentialType, Ranges and Local of Info; OwnEndpoint of Request; Budget, Group,
-// Bootstrap and Credential of Member; WaitingFor of Observation; or Versions of MemberHealth. A ProcessError
-// arrives as its text.
+// The protocol carries every field of the driver interfaces except the Credential of a Member, which belongs to another driver.
+// The server uses these optional interfaces of a plugin: Planner, Operator, Snapshotter, SnapshotReplicator, SSHProvider,
+// Infrastructure, Zoner and Lister.
 package plugin
 
 import (
@@ -29,20 +27,21 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// Drivers are what a plugin has: one of them, or both.
+// Drivers holds the drivers of a plugin. At least one must be set.
 type Drivers struct {
 	Engine  drivers.Engine
 	Machine drivers.MachineDriver
 }
 
-// Serve answers the server that started this program, until that stops it or is gone. Started by anything else, it says so and exits.
+// Serve answers calls from the server that started this process, until the server stops it or exits.
+// If anything else started the process, Serve explains how to register the plugin and exits.
 func Serve(d Drivers) {
 	if os.Getenv(pluginwire.Handshake.MagicCookieKey) != pluginwire.Handshake.MagicCookieValue {
 		fmt.Fprintf(os.Stderr, "This is a driver plugin, which Slipway runs. Register it with: slipway driver add %s\n", os.Args[0])
 		os.Exit(2)
 	}
 	logrus.SetFormatter(&logrus.JSONFormatter{DisableTimestamp: true})
-	go endWith(os.Getppid())
+	go exitWithParent(os.Getppid())
 	goplugin.Serve(&goplugin.ServeConfig{
 		HandshakeConfig: pluginwire.Handshake, Plugins: pluginwire.Set(d.register), Logger: hclog.NewNullLogger(),
 		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
@@ -51,8 +50,8 @@ func Serve(d Drivers) {
 	})
 }
 
-// endWith is for systems whose kernel does not end a child with its parent.
-func endWith(parent int) {
+// exitWithParent is for systems whose kernel does not kill a child when its parent exits.
+func exitWithParent(parent int) {
 	for range time.Tick(time.Second) {
 		if os.Getppid() != parent {
 			os.Exit(1)
@@ -82,8 +81,10 @@ func (d *describer) Describe(context.Context, *pb.DescribeRequest) (*pb.Descript
 	return d.description, nil
 }
 
-// serve makes one call to a driver, as the interface that has it. A panic fails that call alone.
-func serve[Interface, Reply any](ctx context.Context, driver drivers.Driver, call *pb.Call, about *pb.Ref, run func(context.Context, Interface) Reply) (reply Reply, err error) {
+// serve makes one call to a driver, through the given interface. A panic fails only that call.
+func serve[Interface, Reply any](
+	ctx context.Context, driver drivers.Driver, call *pb.Call, about *pb.Ref, run func(context.Context, Interface) Reply,
+) (reply Reply, err error) {
 	able, ok := drivers.As[Interface](driver)
 	if !ok {
 		return reply, status.Error(codes.Unimplemented, "the driver does not have that capability")

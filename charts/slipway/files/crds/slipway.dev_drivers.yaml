@@ -238,6 +238,11 @@ spec:
                     description: Whether an engine only monitors a cluster that was
                       created elsewhere.
                     type: boolean
+                  apiPort:
+                    description: The port of the API server on control-plane machines,
+                      if it is not 6443.
+                    format: int32
+                    type: integer
                   capabilities:
                     description: The optional interfaces that the driver implements,
                       such as Planner or Zoner.
@@ -253,6 +258,18 @@ spec:
                   credentialType:
                     description: The type of that Secret, if it is not slipway.dev/credential.
                     type: string
+                  features:
+                    description: The optional parts of a Cluster's spec that an engine
+                      supports, or None. It is empty if the engine does not declare
+                      them.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  local:
+                    description: Whether the driver's clusters or hosts live on the
+                      server's own machine.
+                    type: boolean
                   machines:
                     description: 'Whether an engine uses Machines: required, optional,
                       or empty if it does not.'
@@ -269,6 +286,27 @@ spec:
                       engine that manages spec.pools itself.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  ranges:
+                    description: The address ranges of a machine driver's hosts, if
+                      they are fixed.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  requiredRoles:
+                    description: The roles that a new cluster's Machines must cover.
+                      If it is empty, they are etcd and controlplane.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  systemObjects:
+                    description: The objects that an engine applies in the cluster
+                      itself, as group/Kind/namespace/name.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
                   versionInConfig:
                     description: Whether an engine takes the Kubernetes version from
                       its own config instead of spec.version.
@@ -288,6 +326,11 @@ spec:
                     description: Whether an engine only monitors a cluster that was
                       created elsewhere.
                     type: boolean
+                  apiPort:
+                    description: The port of the API server on control-plane machines,
+                      if it is not 6443.
+                    format: int32
+                    type: integer
                   capabilities:
                     description: The optional interfaces that the driver implements,
                       such as Planner or Zoner.
@@ -303,6 +346,18 @@ spec:
                   credentialType:
                     description: The type of that Secret, if it is not slipway.dev/credential.
                     type: string
+                  features:
+                    description: The optional parts of a Cluster's spec that an engine
+                      supports, or None. It is empty if the engine does not declare
+                      them.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  local:
+                    description: Whether the driver's clusters or hosts live on the
+                      server's own machine.
+                    type: boolean
                   machines:
                     description: 'Whether an engine uses Machines: required, optional,
                       or empty if it does not.'
@@ -319,6 +374,27 @@ spec:
                       engine that manages spec.pools itself.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  ranges:
+                    description: The address ranges of a machine driver's hosts, if
+                      they are fixed.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  requiredRoles:
+                    description: The roles that a new cluster's Machines must cover.
+                      If it is empty, they are etcd and controlplane.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  systemObjects:
+                    description: The objects that an engine applies in the cluster
+                      itself, as group/Kind/namespace/name.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
                   versionInConfig:
                     description: Whether an engine takes the Kubernetes version from
                       its own config instead of spec.version.

@@ -27,7 +27,7 @@ func New() drivers.Engine { return engine{} }
 func (engine) Info() drivers.Info {
 	return drivers.Info{
 		Name: "eks", Version: buildinfo.Version(), Description: "Amazon EKS clusters with managed node groups",
-		ConfigSchema: []byte(configSchema), PoolSchema: []byte(poolSchema),
+		ConfigSchema: []byte(configSchema), PoolSchema: []byte(poolSchema), Features: []drivers.Feature{drivers.FeatureServiceCIDRs},
 	}
 }
 
