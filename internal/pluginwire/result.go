@@ -13,7 +13,7 @@ import (
 func PackResult(r drivers.Result, err error) *pb.Result {
 	packed := &pb.Result{
 		Error: PackError(err), Progress: packProgress(r.Progress), State: r.State, Initialized: r.Initialized,
-		Busy: string(r.Busy), Held: r.Held, Blocked: r.Blocked, Addons: string(r.Addons),
+		Busy: string(r.Busy), Held: r.Held, Blocked: r.Blocked, Addons: string(r.Addons), AddonsExcept: r.AddonsExcept,
 		NodeVersion: r.NodeVersion, RestoredVersion: r.RestoredVersion, MaintainAfterMs: r.MaintainAfter.Milliseconds(),
 		Waits: each(r.Waits, packWait), Events: each(r.Events, packEvent), Warnings: each(r.Warnings, validUTF8), Secrets: each(r.Secrets, validUTF8),
 		Members: eachValue(r.Members, func(m drivers.MemberResult) *pb.MemberResult {
@@ -47,6 +47,7 @@ func Result(p *pb.Result) (drivers.Result, error) {
 	if timing := drivers.AddonTiming(p.Addons); timing == drivers.AddonsEarly || timing == drivers.AddonsDue {
 		r.Addons = timing
 	}
+	r.AddonsExcept = first(p.AddonsExcept, maxItems)
 	r.NodeVersion = word(p.NodeVersion)
 	r.RestoredVersion = word(p.RestoredVersion)
 	r.MaintainAfter = delay(p.MaintainAfterMs)

@@ -195,6 +195,8 @@ type Result struct {
 	Secrets []string
 	// Addons asks for the pending add-ons to be applied before the engine is done.
 	Addons AddonTiming
+	// AddonsExcept lists, like Info.SystemObjects, the objects that AddonsEarly must leave alone, such as a Corefile that has yet to be tried.
+	AddonsExcept []string
 }
 
 // AddonTiming says how far Slipway may go with the add-ons while an engine is still at work.

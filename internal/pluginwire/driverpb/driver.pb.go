@@ -1558,7 +1558,8 @@ type Result struct {
 	Waits           []*Wait                  `protobuf:"bytes,15,rep,name=waits,proto3" json:"waits,omitempty"`
 	Events          []*Event                 `protobuf:"bytes,16,rep,name=events,proto3" json:"events,omitempty"`
 	// Empty, "Early" or "Due".
-	Addons        string `protobuf:"bytes,17,opt,name=addons,proto3" json:"addons,omitempty"`
+	Addons        string   `protobuf:"bytes,17,opt,name=addons,proto3" json:"addons,omitempty"`
+	AddonsExcept  []string `protobuf:"bytes,18,rep,name=addons_except,json=addonsExcept,proto3" json:"addons_except,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1710,6 +1711,13 @@ func (x *Result) GetAddons() string {
 		return x.Addons
 	}
 	return ""
+}
+
+func (x *Result) GetAddonsExcept() []string {
+	if x != nil {
+		return x.AddonsExcept
+	}
+	return nil
 }
 
 type Access struct {
@@ -2997,7 +3005,7 @@ const file_slipway_driver_v1_driver_proto_rawDesc = "" +
 	"\amissing\x18\x04 \x01(\bR\amissing\x1a7\n" +
 	"\tDataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xe6\x05\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x8b\x06\n" +
 	"\x06Result\x12.\n" +
 	"\x05error\x18\x01 \x01(\v2\x18.slipway.driver.v1.ErrorR\x05error\x127\n" +
 	"\bprogress\x18\x02 \x01(\v2\x1b.slipway.driver.v1.ProgressR\bprogress\x12\x14\n" +
@@ -3016,7 +3024,8 @@ const file_slipway_driver_v1_driver_proto_rawDesc = "" +
 	"\asecrets\x18\x0e \x03(\tR\asecrets\x12-\n" +
 	"\x05waits\x18\x0f \x03(\v2\x17.slipway.driver.v1.WaitR\x05waits\x120\n" +
 	"\x06events\x18\x10 \x03(\v2\x18.slipway.driver.v1.EventR\x06events\x12\x16\n" +
-	"\x06addons\x18\x11 \x01(\tR\x06addons\x1a[\n" +
+	"\x06addons\x18\x11 \x01(\tR\x06addons\x12#\n" +
+	"\raddons_except\x18\x12 \x03(\tR\faddonsExcept\x1a[\n" +
 	"\fMembersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x125\n" +
 	"\x05value\x18\x02 \x01(\v2\x1f.slipway.driver.v1.MemberResultR\x05value:\x028\x01\"]\n" +
