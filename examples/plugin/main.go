@@ -41,7 +41,7 @@ type cluster struct {
 	Kubeconfig string `json:"kubeconfig,omitempty"`
 }
 
-// engine remembers nothing: its process can end between any two calls.
+// engine remembers nothing: its process can exit between any two calls.
 type engine struct{}
 
 func (engine) Info() drivers.Info {
@@ -63,7 +63,8 @@ func ask(ctx context.Context, r drivers.Request, method string, want *cluster) (
 	if err != nil {
 		return found, err
 	}
-	request, err := http.NewRequestWithContext(ctx, method, endpoint+"/clusters/"+url.PathEscape(r.Cluster.Namespace+"."+r.Cluster.ID), bytes.NewReader(body))
+	address := endpoint + "/clusters/" + url.PathEscape(r.Cluster.Namespace+"."+r.Cluster.ID)
+	request, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
 	if err != nil {
 		return found, err
 	}
@@ -92,7 +93,7 @@ func (e engine) Create(ctx context.Context, r drivers.Request) (drivers.Result, 
 	return e.Update(ctx, r)
 }
 
-// Update looks, starts what is missing, and says what it waits for.
+// Update reads the cluster, starts what is missing, and reports what it waits for.
 func (engine) Update(ctx context.Context, r drivers.Request) (drivers.Result, error) {
 	config := struct {
 		Nodes int `json:"nodes"`

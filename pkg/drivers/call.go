@@ -6,13 +6,13 @@ import (
 	"github.com/sirupsen/logrus"
 )
 
-// Call is what an admin has laid down, on the Driver resource, for one call to a plugin. No tenant can write it.
+// Call holds the settings that an administrator has made on the Driver resource, for one call to a plugin. No tenant can change them.
 type Call struct {
-	// Endpoint is the URL of the provider's API, or empty for its usual one.
+	// Endpoint is the URL of the provider's API, or empty for the provider's default.
 	Endpoint string
 	// ServerIdentity allows a call that has no credential to act as the server itself. Without it such a call must be refused.
 	ServerIdentity bool
-	// Environment holds, with ServerIdentity, the server's variables that make up that identity.
+	// Environment holds, with ServerIdentity, the server's environment variables that provide that identity.
 	Environment map[string]string
 }
 
@@ -26,7 +26,7 @@ func WithCall(ctx context.Context, call Call) context.Context {
 	return context.WithValue(ctx, callKey{}, call)
 }
 
-// CallOf returns what is laid down for the call that has this context.
+// CallOf returns the settings of the call that has this context.
 func CallOf(ctx context.Context) Call {
 	call, _ := ctx.Value(callKey{}).(Call)
 	return call
@@ -37,7 +37,7 @@ func WithLog(ctx context.Context, log *logrus.Entry) context.Context {
 	return context.WithValue(ctx, logKey{}, log)
 }
 
-// Log returns the logger of a call. A plugin's lines reach the server's log, less the call's credentials.
+// Log returns the logger of a call. A plugin's lines reach the server's log, with the call's credentials masked.
 func Log(ctx context.Context) *logrus.Entry {
 	if log, ok := ctx.Value(logKey{}).(*logrus.Entry); ok {
 		return log

@@ -10,13 +10,13 @@ type Driver interface {
 	Info() Info
 }
 
-// Forwarder is a driver that stands for another, as for a plugin. It has the methods of every optional interface, and says which of them work.
+// Forwarder is a proxy for another driver, such as a plugin. It has the methods of every optional interface, and reports which of them work.
 type Forwarder interface {
 	// Supports is given the name of an optional interface, such as Planner.
 	Supports(capability string) bool
 }
 
-// As returns a driver as one of this package's optional interfaces, if it has that. Unlike a type assertion it is right about a Forwarder.
+// As returns a driver as one of this package's optional interfaces, if it implements it. Unlike a type assertion, it also works for a Forwarder.
 func As[T any](driver Driver) (T, bool) {
 	found, ok := driver.(T)
 	if forwarder, is := driver.(Forwarder); is && ok && !forwarder.Supports(reflect.TypeFor[T]().Name()) {

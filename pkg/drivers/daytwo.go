@@ -15,8 +15,8 @@ type Planner interface {
 
 // Operator is an Engine that carries out Operations.
 type Operator interface {
-	// Operate takes the next step of an operation, and does all that Update does. It is
-	// done once the operation is, and stays so for that ID. ErrInvalidConfig ends it as failed.
+	// Operate takes the next step of an operation, and does all that Update does. Its progress is
+	// done once the operation has finished, and stays done for that ID. ErrInvalidConfig fails the operation.
 	Operate(ctx context.Context, r Request, operation Operation) (Result, error)
 }
 
@@ -30,9 +30,9 @@ type Operation struct {
 
 // Snapshotter is an Engine that keeps snapshots, which Observe lists.
 type Snapshotter interface {
-	// Snapshot takes one with that name, unless there is one.
+	// Snapshot takes a snapshot with that name, unless it exists.
 	Snapshot(ctx context.Context, r Request, name string) (Progress, error)
-	// DeleteSnapshot deletes all copies of one.
+	// DeleteSnapshot deletes all copies of a snapshot.
 	DeleteSnapshot(ctx context.Context, r Request, name string) error
 }
 
@@ -44,7 +44,7 @@ type SnapshotConfig struct {
 	SecretKey string `json:"secretKey,omitempty"`
 }
 
-// Budget is what a machine's pool allows of work in place.
+// Budget says how much disruption a machine's pool allows for changes that are made in place.
 type Budget struct {
 	// Pool is empty for a machine that is in none.
 	Pool string
@@ -52,16 +52,16 @@ type Budget struct {
 	MaxUnavailable int
 	// Replace leaves a new version to the machine's replacement.
 	Replace bool
-	// Hooks names the preDrain hooks that hold its drain.
+	// Hooks names the preDrain hooks that block the machine's drain.
 	Hooks []string
-	// NoDrain skips the drain, and DrainTimeout, if set, ends it.
+	// NoDrain skips the drain, and DrainTimeout, if set, limits how long it may take.
 	NoDrain      bool
 	DrainTimeout time.Duration
 }
 
-// Issuer is an Engine that gives out credentials which end by themselves.
+// Issuer is an Engine that issues credentials which expire.
 type Issuer interface {
-	// Issue returns a client certificate and its key, as PEM. It changes nothing, and needs of the request only Cluster and State.
+	// Issue returns a client certificate and its key, as PEM. It changes nothing, and reads only the request's Cluster and State.
 	Issue(ctx context.Context, r Request, identity Identity) (cert, key []byte, err error)
 }
 

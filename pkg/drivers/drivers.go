@@ -35,7 +35,7 @@ type Info struct {
 
 	// Machines says whether an engine builds on Machines.
 	Machines MachineUse
-	// Adopts marks an engine that only watches a cluster made elsewhere.
+	// Adopts marks an engine that only monitors a cluster that was created elsewhere.
 	Adopts bool
 	// VersionInConfig marks an engine that takes the Kubernetes version from its own config, and none from spec.version.
 	VersionInConfig bool
@@ -52,11 +52,11 @@ type Info struct {
 	// Only an engine that lists some is given Configuration.Addons, to find those objects in.
 	SystemObjects []string
 
-	// OwnHosts marks a machine driver whose hosts are people's own, and so are never replaced unasked.
+	// OwnHosts marks a machine driver whose hosts are supplied by the user, and so are never replaced automatically.
 	OwnHosts bool
-	// Ranges are where a machine driver's hosts have their addresses, if that is fixed.
+	// Ranges are the address ranges of a machine driver's hosts, if they are fixed.
 	Ranges []netip.Prefix
-	// Local marks a driver whose work lives on the server's machine and in its state directory.
+	// Local marks a driver whose clusters or hosts live on the server's machine and in its state directory.
 	Local bool
 	// Access lists the ways in which a plugin's hosts can be reached. If there are
 	// two, the key "access" of a machine's config chooses, and the first is the default.
@@ -66,9 +66,9 @@ type Info struct {
 // AccessMode is a way in which the server reaches a plugin's hosts.
 type AccessMode string
 
-// The ways.
+// The access modes.
 const (
-	// AccessSSH has the server log in, with what the driver gives as an SSHProvider.
+	// AccessSSH has the server log in, with the login that the driver returns as an SSHProvider.
 	AccessSSH AccessMode = "ssh"
 	// AccessJoin has the host run Machine.JoinCommand, and dial out.
 	AccessJoin AccessMode = "join"
@@ -77,7 +77,7 @@ const (
 // MachineUse says whether an engine builds on Machines.
 type MachineUse string
 
-// The uses that an engine has for Machines.
+// The ways in which an engine can use Machines.
 const (
 	MachinesNone     MachineUse = ""
 	MachinesOptional MachineUse = "optional"

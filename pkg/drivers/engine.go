@@ -23,7 +23,7 @@ type Engine interface {
 	// Observe reports on the cluster. It changes nothing but short-lived objects of its own, with which it probes the cluster.
 	Observe(ctx context.Context, r Request) (Observation, error)
 	// Maintain is called from time to time with the applied configuration, to
-	// renew what expires and to put back what drifted.
+	// renew what expires and to correct drift.
 	Maintain(ctx context.Context, r Request) (Result, error)
 }
 
@@ -36,7 +36,7 @@ type Request struct {
 	// Endpoint is where clients reach the API server, as host:port. It is empty
 	// if neither the spec nor a machine driver gives one.
 	Endpoint string
-	// OwnEndpoint is true if that is the spec's, which may answer only once something in the cluster runs.
+	// OwnEndpoint is true if Endpoint comes from the spec. Such an endpoint may not answer until something in the cluster runs.
 	OwnEndpoint bool
 	Credential  Credential
 	// State is what the engine last returned.
@@ -53,9 +53,9 @@ type Request struct {
 	Force bool
 	// Retries rises each time that a person ends a failure with `slipway retry`.
 	Retries int64
-	// Recovery goes into snapshots, so that the cluster's resources can be made again from one.
+	// Recovery goes into snapshots, so that the cluster's resources can be recreated from one.
 	Recovery json.RawMessage
-	// Epoch rises when the management state is moved or restored. Nodes refuse orders from an older one.
+	// Epoch rises when the management state is moved or restored. Nodes refuse node configs from an older epoch.
 	Epoch int64
 	// AddonsPending is true while Slipway has yet to apply the add-ons of this configuration.
 	// Most engines ignore it: their add-ons are applied once they are done.
@@ -70,7 +70,7 @@ type Configuration struct {
 	Version      string          `json:"version,omitempty"`
 	// ImagePrefix goes before the names of system images.
 	ImagePrefix string `json:"imagePrefix,omitempty"`
-	// Pins are values that the engine chose at the first apply.
+	// Pins are the locked defaults: values that the engine chose at the first apply.
 	Pins       map[string]string `json:"pins,omitempty"`
 	Components v1.Components     `json:"components,omitzero"`
 	ExtraSANs  []string          `json:"extraSANs,omitempty"`
@@ -85,9 +85,9 @@ type Configuration struct {
 	// Pools are set only for an engine with a PoolSchema, sorted by name.
 	Pools []Pool `json:"pools,omitempty"`
 
-	// Files are sorted by path, as the variables of components are by name. Each of those has its Value, wherever it is from.
+	// Files are sorted by path. The components' environment variables are sorted by name, and each has its Value filled in.
 	Files []File `json:"files,omitempty"`
-	// Groups are by Member.Group.
+	// Groups is keyed by Member.Group.
 	Groups        map[string]NodeConfig `json:"groups,omitempty"`
 	CloudProvider v1.CloudProvider      `json:"cloudProvider,omitempty"`
 }
@@ -120,7 +120,7 @@ type Addon struct {
 	Namespace string `json:"namespace,omitempty"`
 }
 
-// Pinner is an Engine with defaults of its own that a newer Slipway must not move.
+// Pinner is an Engine with locked defaults: defaults of its own that a newer Slipway must not change.
 type Pinner interface {
 	// Pins returns the values to keep with the configuration. It is given those
 	// that were applied, and changes one only if the spec asks for that.
@@ -144,7 +144,7 @@ type Member struct {
 	Leaving bool
 	// Drained allows the engine to take a leaving member out.
 	Drained bool
-	// Hold marks a member that failed and whose delay has not run out. The
+	// Hold marks a member that has failed and is backing off. The
 	// engine counts it as a member and sends it nothing.
 	Hold bool
 	// Lost marks a member whose instance is confirmed to be gone.
@@ -164,7 +164,7 @@ func (m Machine) HasRole(role v1.Role) bool { return slices.Contains(m.Roles, ro
 
 // Result is the outcome of one step of an engine.
 type Result struct {
-	// Progress is done once the configuration is applied, but for members that have failed or are held.
+	// Progress is done once the configuration is applied, except on members that have failed or are held.
 	Progress Progress
 	// State replaces the stored one, unless it is nil.
 	State json.RawMessage
@@ -174,16 +174,16 @@ type Result struct {
 	Access *Access
 	// Members reports on members by Machine name.
 	Members map[string]MemberResult
-	// Busy is the operation that has the cluster to itself, until a call finishes it. Held is true while it waits for a person.
+	// Busy is the operation that excludes all others, until a call finishes it. Held is true while it waits for a person.
 	Busy v1.OperationType
 	Held bool
-	// Blocked reports that a change cannot go on until some machine recovers or goes.
+	// Blocked reports that a change cannot go on until some machine recovers or is deleted.
 	Blocked bool
 	// NodeVersion is the version that a new worker gets.
 	NodeVersion string
 	// RestoredVersion is, in the result that ends a restore, the version that the cluster has gone back to.
 	RestoredVersion string
-	// MaintainAfter, if positive, is when Maintain is due at the latest, as for a kubeconfig that ends.
+	// MaintainAfter, if positive, is when Maintain is due at the latest, as for a kubeconfig that expires.
 	MaintainAfter time.Duration
 	// Waits explain what Progress and the members wait for.
 	Waits []v1.Wait
@@ -234,7 +234,7 @@ type MemberResult struct {
 	WaitingFor string
 	// Err backs off this member alone.
 	Err error
-	// Restarting reports that the engine is restarting the member's programs, so that it may look unhealthy.
+	// Restarting reports that the engine is restarting the member's processes, so that it may look unhealthy.
 	Restarting bool
 	// Left reports that a leaving member's instance can be deleted.
 	Left bool
@@ -256,7 +256,7 @@ type Observation struct {
 	SnapshotCopiesDue bool
 	// MaintenanceDue asks for a call to Maintain at once, because the engine has seen something that it can repair.
 	MaintenanceDue bool
-	// Warning is something amiss that leaves the cluster healthy.
+	// Warning describes a fault that leaves the cluster healthy.
 	Warning string
 	// Waits explain the Problem, or warn of something if there is none.
 	Waits []v1.Wait
@@ -274,8 +274,8 @@ type MemberHealth struct {
 	// Failed is true of an etcd or control-plane machine that is known to be broken while others work,
 	// so that replacing it would help.
 	Failed bool
-	// Maintenance is true while a person has it out of service.
+	// Maintenance is true while a person has taken the machine out of service.
 	Maintenance bool
-	// Versions are those of the programs that last worked on it.
+	// Versions are those of the components that were last healthy on the machine.
 	Versions v1.MachineVersions
 }

@@ -45,11 +45,11 @@ func RetryAfter(after time.Duration, err error) error {
 	return &RetryAfterError{Err: err, After: after}
 }
 
-// ProcessError is a failure that one program on one machine is to blame for.
+// ProcessError is a failure that is caused by one process on one machine.
 type ProcessError struct {
 	Err              error
 	Machine, Process string
-	// Log is its last lines from when it failed.
+	// Log holds the last lines that the process wrote before it failed.
 	Log string
 }
 

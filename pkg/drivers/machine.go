@@ -35,7 +35,7 @@ type Machine struct {
 	Credential Credential
 	// ProviderID is what the driver last reported. A tenant can write it.
 	ProviderID string
-	// KubernetesVersion is what the machine is likely to run, for a driver that can have it at hand. It is set only for Create.
+	// KubernetesVersion is what the machine is likely to run, for a driver that can preload it. It is set only for Create.
 	KubernetesVersion string
 	// JoinCommand is, with AccessJoin, the shell command that the host must run once as root. It is secret,
 	// set only for Create and Update while ProviderID is empty, and the same each time.
@@ -59,7 +59,7 @@ type Instance struct {
 }
 
 // StateStopped is the State of an instance that someone has stopped and may start again. Remediation leaves it alone.
-// An instance that its provider has taken back, as it may a spot instance, must have another State.
+// An instance that its provider has reclaimed, such as a spot instance, must have another State.
 const StateStopped = "Stopped"
 
 // Stopped reports whether the State is Stopped or Stopping, in upper or lower case.
@@ -100,10 +100,10 @@ type APIDialer interface {
 	DialAPI(ctx context.Context, m Machine) (net.Conn, error)
 }
 
-// AgentSource returns the agent program for an architecture, named as GOARCH does.
+// AgentSource returns the agent binary for an architecture, named as GOARCH does.
 type AgentSource func(arch string) (AgentBinary, error)
 
-// AgentBinary is an agent program on the server's disk.
+// AgentBinary is an agent binary on the server's disk.
 type AgentBinary struct {
 	Path   string
 	SHA256 string

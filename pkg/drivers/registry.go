@@ -51,14 +51,14 @@ func (r *Registry) Replace(name string, engine Engine, machine MachineDriver) {
 	}
 }
 
-// Await records that a plugin of this name is announced and has not described itself yet, and why.
+// Await records that a plugin of this name is registered but has not described itself yet, and why.
 func (r *Registry) Await(name, cause string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.awaited[name] = cause
 }
 
-// Awaited returns what Await was told of a name.
+// Awaited returns the cause that Await has recorded for a name.
 func (r *Registry) Awaited(name string) (cause string, ok bool) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
@@ -73,7 +73,7 @@ func (r *Registry) MarkOff(name string) {
 	r.off = append(r.off, name)
 }
 
-// Off reports whether MarkOff was told of a name.
+// Off reports whether a driver is switched off.
 func (r *Registry) Off(name string) bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
@@ -127,7 +127,8 @@ func (r *Registry) unknown(kind, name string, known []string) error {
 		return fmt.Errorf("driver %q is not ready: %s", name, cause)
 	}
 	if slices.Contains(r.off, name) {
-		return fmt.Errorf("driver %q is switched off on this server, which leaves its clusters as they are; an administrator can switch it on with `slipway serve --enable-driver %[1]s`, or with drivers.%[1]s in the chart", name)
+		return fmt.Errorf("driver %q is switched off on this server, which leaves its clusters as they are; "+
+			"an administrator can switch it on with `slipway serve --enable-driver %[1]s`, or with drivers.%[1]s in the chart", name)
 	}
 	return fmt.Errorf("unknown %s driver %q; this server has %s", kind, name, strings.Join(known, ", "))
 }

@@ -31,7 +31,8 @@ func TestAnAdoptedClusterIsDeletedOnlyIfAPersonChoseThat(t *testing.T) {
 	} {
 		cloud.Edit(func() { cloud.AddCluster(&awsfake.Cluster{Name: name, Version: "1.33"}) })
 		run(fmt.Sprintf(`{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: %s, annotations: {%s}},
-  spec: {version: v1.33.0, engine: {driver: adopting, credentialSecret: aws, config: {region: eu-west-1, adopt: true}}, %s}}`, name, c.annotations, c.policy), "apply", "-f", "-", "--wait")
+  spec: {version: v1.33.0, engine: {driver: adopting, credentialSecret: aws, config: {region: eu-west-1, adopt: true}}, %s}}`,
+			name, c.annotations, c.policy), "apply", "-f", "-", "--wait")
 		run("", "delete", "cluster", name, "--yes")
 		cloud.Edit(func() {
 			if stays := cloud.Cluster(name) != nil; stays != c.stays {

@@ -1,4 +1,4 @@
-// Package cloud tests the cloud drivers' own programs, through the command line and a real API server, against stand-ins for AWS.
+// Package cloud tests the cloud drivers' binaries, through the command line and a real API server, against fakes of AWS.
 package cloud
 
 import (
@@ -27,7 +27,8 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 func build(t *testing.T, name string) string {
 	t.Helper()
 	program := filepath.Join(t.TempDir(), "slipway-driver-"+name)
-	if output, err := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", program, "../../cmd/slipway-driver-"+name).CombinedOutput(); err != nil {
+	cmd := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", program, "../../cmd/slipway-driver-"+name)
+	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	return program
@@ -50,7 +51,7 @@ func TestAnEKSClusterFromItsExampleToItsDeletion(t *testing.T) {
 	}
 	spec := strings.Replace(example(t, "eks"), "v1.34.0", "v1.32.0", 1)
 	program := build(t, "eks")
-	// An embedded plane shares its cache with the command line, which plans with the program that it finds there.
+	// An embedded management plane shares its cache with the command line, which plans with the binary that it finds there.
 	t.Setenv("SLIPWAY_CACHE", t.TempDir())
 	cache, err := release.DefaultCache()
 	e.Must(err)
@@ -136,7 +137,8 @@ func TestDriverTestRunsTheSuitesOnAProgram(t *testing.T) {
 	args = append(args, "-f", "-")
 	clitest.Want(t, "engine: {}", args, 2, "the plugin has none")
 	clitest.Want(t, "machine: {confg: {}}", args, 2, "confg")
-	cases := "\ufeff---\r\n---\r\nmachine: {invalidConfig: {region: moon}, config: {region: eu-west-1, image: " + awsfake.Image + ", instanceType: t3.large, subnets: [subnet-a], access: join}}\r\n"
+	cases := "\ufeff---\r\n---\r\nmachine: {invalidConfig: {region: moon}, config: {region: eu-west-1, image: " + awsfake.Image +
+		", instanceType: t3.large, subnets: [subnet-a], access: join}}\r\n"
 	clitest.Want(t, cases, args, 0, "Machine driver: all 8 checks passed")
 	cloud.Refuse("RunInstances", awsfake.Fault{Status: 403, Code: "UnauthorizedOperation", Message: awsfake.SecretKey})
 	clitest.Want(t, cases, args, 1, "Two machines get an instance each: the credential lacks a permission", "[redacted]")

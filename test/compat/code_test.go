@@ -43,7 +43,8 @@ func protocolFacts(file *descriptorpb.FileDescriptorProto) facts {
 	add(file.GetPackage(), file.MessageType, file.EnumType)
 	for _, service := range file.Service {
 		for _, m := range service.Method {
-			f[file.GetPackage()+"."+service.GetName()+"/"+m.GetName()] = strings.TrimSpace(fmt.Sprintln(m.GetInputType(), m.GetOutputType(), m.GetClientStreaming(), m.GetServerStreaming()))
+			key := file.GetPackage() + "." + service.GetName() + "/" + m.GetName()
+			f[key] = strings.TrimSpace(fmt.Sprintln(m.GetInputType(), m.GetOutputType(), m.GetClientStreaming(), m.GetServerStreaming()))
 		}
 	}
 	return f
@@ -196,7 +197,8 @@ func TestExportedGoNamesOnlyGrow(t *testing.T) {
 	hold(t, "go", goFacts(repository))
 	of := func(source string) facts {
 		files := token.NewFileSet()
-		return facts{}.addPackage(must(new(types.Config).Check("slipway.dev/slipway/pkg/p", files, []*ast.File{must(parser.ParseFile(files, "p.go", source, 0))}, nil)))
+		file := must(parser.ParseFile(files, "p.go", source, 0))
+		return facts{}.addPackage(must(new(types.Config).Check("slipway.dev/slipway/pkg/p", files, []*ast.File{file}, nil)))
 	}
 	const source = `package p; type I interface { A() }; type S struct { F int }; func (S) M(a int) {}; const Name = "x"`
 	for _, c := range [][3]string{

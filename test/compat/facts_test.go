@@ -73,7 +73,7 @@ func readFacts(file string) facts {
 	return all
 }
 
-// hold fails on a break, which -record does not wave through, and on an addition that is not yet recorded.
+// hold fails on a breaking change, even with -record, and on an addition that is not yet recorded.
 func hold(t *testing.T, name string, now facts) {
 	t.Helper()
 	file := "testdata/" + name + ".txt"

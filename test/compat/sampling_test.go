@@ -36,7 +36,8 @@ var sampledKinds = []string{"Cluster", "ControlPlane", "MachineDeployment", "Mac
 
 const (
 	samplePassphrase = "the passphrase of the samples"
-	sampleSpec       = `{controlPlane: {replicas: 3, machine: {driver: simulated}}, pools: [{name: w, replicas: 2, machine: {driver: simulated}, labels: {a: b}, taints: [{key: t, effect: NoSchedule}]}],
+	sampleSpec       = `{controlPlane: {replicas: 3, machine: {driver: simulated}},
+  pools: [{name: w, replicas: 2, machine: {driver: simulated}, labels: {a: b}, taints: [{key: t, effect: NoSchedule}]}],
   components: {kubelet: {args: {max-pods: "90"}}}, registries: [{host: registry.example.com}], endpoint: {extraSANs: [api.example.com]},
   addons: [{name: one, manifest: "{apiVersion: v1, kind: ConfigMap, metadata: {name: one, namespace: default}}"}]}`
 )
@@ -66,7 +67,8 @@ func writeSample(t *testing.T, file string) {
 	for _, kind := range sampledKinds {
 		objects = append(objects, must(e.Resource(kind).List(t.Context(), metav1.ListOptions{})).Items...)
 	}
-	objects = append(objects, must(e.API.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(e.Namespace).List(t.Context(), metav1.ListOptions{})).Items...)
+	secrets := e.API.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(e.Namespace)
+	objects = append(objects, must(secrets.List(t.Context(), metav1.ListOptions{})).Items...)
 	e.Must(os.WriteFile(dir+"/objects.json", must(json.Marshal(objects)), 0o600))
 
 	e.Must(embedded.Plane{Home: e.Home()}.Prepare(&embedded.State{Version: release.DefaultVersion}))
@@ -75,10 +77,13 @@ func writeSample(t *testing.T, file string) {
 	host := must(network.Host("one"))
 	must(host.Create(t.Context(), sandbox.HostSpec{Name: "one", Zone: "b", Tags: map[string]string{"machine": "one"}}))
 	e.Must(network.Stop(t.Context()))
-	for _, pattern := range []string{"simulated/*/*.json", "plane/plane.json", "plane/pki/keys.json", "plane/pki/encryption.yaml", "sandbox/*/network.json", "sandbox/*/hosts/*/host.json"} {
+	for _, pattern := range []string{
+		"simulated/*/*.json", "plane/plane.json", "plane/pki/keys.json", "plane/pki/encryption.yaml", "sandbox/*/network.json", "sandbox/*/hosts/*/host.json",
+	} {
 		for _, path := range must(filepath.Glob(filepath.Join(string(e.Home()), pattern))) {
 			copied := filepath.Join(dir, "home", strings.TrimPrefix(path, string(e.Home())))
-			e.Must(errors.Join(os.MkdirAll(filepath.Dir(copied), 0o700), os.WriteFile(copied, ownCgroups.ReplaceAll(must(os.ReadFile(path)), []byte("$1/slipway-")), 0o600)))
+			content := ownCgroups.ReplaceAll(must(os.ReadFile(path)), []byte("$1/slipway-"))
+			e.Must(errors.Join(os.MkdirAll(filepath.Dir(copied), 0o700), os.WriteFile(copied, content, 0o600)))
 		}
 	}
 	e.Must(network.Remove(t.Context()))

@@ -37,7 +37,10 @@ func compact(value any) string { return string(must(json.Marshal(value))) }
 
 func (f facts) addSchema(path string, schema node) {
 	var shape []string
-	for _, key := range []string{"type", "$ref", "format", "default", "x-kubernetes-list-type", "x-kubernetes-list-map-keys", "x-kubernetes-map-type", "x-kubernetes-int-or-string", "x-kubernetes-preserve-unknown-fields"} {
+	for _, key := range []string{
+		"type", "$ref", "format", "default", "x-kubernetes-list-type", "x-kubernetes-list-map-keys",
+		"x-kubernetes-map-type", "x-kubernetes-int-or-string", "x-kubernetes-preserve-unknown-fields",
+	} {
 		if value, ok := schema[key]; ok {
 			shape = append(shape, strings.TrimPrefix(key, "x-kubernetes-")+"="+strings.Trim(compact(value), `"`))
 		}

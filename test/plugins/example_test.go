@@ -72,7 +72,8 @@ func (e env) provider(module string) (url string, want func(count string)) {
 }
 
 func example(name, config string) string {
-	return "{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: " + name + "}, spec: {engine: {driver: example, credentialSecret: token, config: " + config + "}}}\n"
+	return "{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: " + name + "}, " +
+		"spec: {engine: {driver: example, credentialSecret: token, config: " + config + "}}}\n"
 }
 
 func TestTheExamplePluginRunsAClusterThroughKillsAndNewVersions(t *testing.T) {
@@ -83,7 +84,8 @@ func TestTheExamplePluginRunsAClusterThroughKillsAndNewVersions(t *testing.T) {
 	e.PutSecret("token", v1.SecretTypeCredential, map[string]string{"token": "open-sesame\n"})
 
 	e.slipway(example("a", "{}"), "apply -f -", 2, `unknown engine driver "example"`)
-	e.slipway(example("a", "{}")+"---\n{apiVersion: slipway.dev/v1, kind: Driver, metadata: {name: example}, spec: {url: 'file:///x', sha256: "+e.sum(first)+"}}", "validate -f -", 0, "cluster/a is valid")
+	driver := "{apiVersion: slipway.dev/v1, kind: Driver, metadata: {name: example}, spec: {url: 'file:///x', sha256: " + e.sum(first) + "}}"
+	e.slipway(example("a", "{}")+"---\n"+driver, "validate -f -", 0, "cluster/a is valid")
 	e.Apply("Cluster", "a", "{engine: {driver: example, credentialSecret: token}}")
 	e.Await("a", v1.ClusterPending, "waiting for a driver")
 	e.slipway("", "driver add "+first+" --endpoint "+endpoint, 0, "driver/example is ready")

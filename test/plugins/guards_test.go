@@ -32,7 +32,8 @@ func TestAPluginGetsOnlyWhatIsItsOwnAndHarmsOnlyItsOwnClusters(t *testing.T) {
 	e.patchDriver("puppet", `{"endpoint": "https://provider.invalid", "serverIdentity": {"namespaces": ["other"], "variables": ["SERVER_ROLE"]}}`)
 	e.awaitDriver("puppet", "Ready", 0)
 	s := seen("plain", "{engine: {driver: puppet}, pools: [{name: w, replicas: 2, labels: {a: b}, machine: {driver: puppet, config: {size: 4}}}]}")
-	if s.Call.ServerIdentity || s.Call.Endpoint != "https://provider.invalid" || !s.Deadline || slices.ContainsFunc(s.Environment, func(v string) bool { return strings.HasPrefix(v, "SERVER_") }) {
+	leaked := slices.ContainsFunc(s.Environment, func(v string) bool { return strings.HasPrefix(v, "SERVER_") })
+	if s.Call.ServerIdentity || s.Call.Endpoint != "https://provider.invalid" || !s.Deadline || leaked {
 		t.Errorf("%+v", s)
 	}
 	if pools := s.Request.Config.Pools; len(pools) != 1 || pools[0].Replicas != 2 || string(pools[0].Config) != `{"size":4}` || len(e.Machines("")) > 0 {
@@ -51,7 +52,8 @@ func TestAPluginGetsOnlyWhatIsItsOwnAndHarmsOnlyItsOwnClusters(t *testing.T) {
 	if s := seen("trusted", "{engine: {driver: puppet}}"); !s.Call.ServerIdentity || fmt.Sprint(s.Call.Environment) != "map[SERVER_ROLE:the-servers-role]" {
 		t.Errorf("%+v", s.Call)
 	}
-	if s := seen("own", "{engine: {driver: puppet, credentialSecret: token}}"); s.Call.ServerIdentity || string(s.Request.Credential["token"]) != "hunter2-hunter2" {
+	s = seen("own", "{engine: {driver: puppet, credentialSecret: token}}")
+	if s.Call.ServerIdentity || string(s.Request.Credential["token"]) != "hunter2-hunter2" {
 		t.Errorf("%+v", s)
 	}
 

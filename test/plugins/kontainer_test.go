@@ -15,12 +15,14 @@ import (
 
 func TestARancherDriverCreatesUpdatesAndRemoves(t *testing.T) {
 	e := setUp(t)
-	e.slipway("", "driver add "+build(t, repository, "./test/support/kontainer-engine-driver-fixture", "kontainer-engine-driver-fixture"), 0, "driver/fixture is ready")
+	fixture := build(t, repository, "./test/support/kontainer-engine-driver-fixture", "kontainer-engine-driver-fixture")
+	e.slipway("", "driver add "+fixture, 0, "driver/fixture is ready")
 	e.slipway("", "driver describe fixture", 0, "nodeCount", "integer", "(in credentialSecret)")
 	e.PutSecret("token", v1.SecretTypeCredential, map[string]string{"accessToken": "hunter2-hunter2\n"})
 	dir, config, encode := t.TempDir(), e.API.Config, base64.StdEncoding.EncodeToString
 	access, err := json.Marshal(map[string]string{
-		"endpoint": strings.TrimPrefix(config.Host, "https://"), "authority": encode(config.CAData), "certificate": encode(config.CertData), "key": encode(config.KeyData),
+		"endpoint": strings.TrimPrefix(config.Host, "https://"), "authority": encode(config.CAData),
+		"certificate": encode(config.CertData), "key": encode(config.KeyData),
 	})
 	e.Must(err)
 	for _, name := range []string{"access", "block", "fail"} {

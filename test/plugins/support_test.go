@@ -78,7 +78,8 @@ func (e env) awaitDriver(name, reason string, restarts int32) {
 	e.T.Helper()
 	await.Nil(e.T, func() error {
 		d, err := e.API.Drivers().Get(e.T.Context(), name, metav1.GetOptions{})
-		if err == nil && (conditions.Get(d.Status.Conditions, v1.ConditionReady).Reason != reason || d.Status.Restarts < restarts || d.Status.ObservedGeneration < d.Generation) {
+		if err == nil && (conditions.Get(d.Status.Conditions, v1.ConditionReady).Reason != reason ||
+			d.Status.Restarts < restarts || d.Status.ObservedGeneration < d.Generation) {
 			err = fmt.Errorf("want %s after %d restarts; there were %d, and %+v", reason, restarts, d.Status.Restarts, d.Status.Conditions)
 		}
 		return err
@@ -90,7 +91,8 @@ func pluginsRunning() (ids []int) {
 	all, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range all {
 		status, _ := os.ReadFile(dir + "/status")
-		if program, _ := os.Readlink(dir + "/exe"); strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", os.Getpid())) && strings.Contains(program, "/cache/plugins/") {
+		program, _ := os.Readlink(dir + "/exe")
+		if strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", os.Getpid())) && strings.Contains(program, "/cache/plugins/") {
 			id, _ := strconv.Atoi(filepath.Base(dir))
 			ids = append(ids, id)
 		}

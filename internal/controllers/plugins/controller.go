@@ -38,7 +38,7 @@ type managed struct {
 	*plugin
 	// stop is nil until its supervisor runs.
 	stop context.CancelFunc
-	// announced is what its clusters were last woken for.
+	// announced is the plugin's state as of the last time that its clusters were enqueued.
 	announced string
 }
 
@@ -94,11 +94,15 @@ func (c *controller) manage(d *v1.Driver) *managed {
 	if p, ok := c.plugins[d.Name]; ok || c.plugins == nil {
 		return p
 	}
-	p := &managed{plugin: &plugin{name: d.Name, wake: make(chan struct{}, 1), down: errStarting, good: source{d.Status.URL, d.Status.SHA256}, described: recall(d.Status)}}
+	p := &managed{plugin: &plugin{
+		name: d.Name, wake: make(chan struct{}, 1), down: errStarting,
+		good: source{d.Status.URL, d.Status.SHA256}, described: recall(d.Status),
+	}}
 	if d.Spec.Protocol == v1.ProtocolKontainerEngine {
 		p.operations = kontainer.New(c.life, p.admitOperation, c.Workloads)
 	}
-	if p.configure(d.Spec); p.described == (description{}) {
+	p.configure(d.Spec)
+	if p.described == (description{}) {
 		c.Drivers.Await(d.Name, errStarting.Error())
 	} else {
 		enter(c.Drivers, c.Client, d.Name, p.described, p.link, p.operations)
@@ -117,7 +121,10 @@ func (c *controller) supervise(p *managed) {
 	ctx, p.stop = context.WithCancel(c.life)
 	s := &supervisor{plugin: p.plugin, store: c.store, changed: func() { c.kind.Enqueue("", p.name) }}
 	s.adopt = func(d description) error {
-		if engines, machines := c.users(p.name); d.engine == nil && len(engines) > 0 && p.described.engine != nil || d.machine == nil && len(machines) > 0 && p.described.machine != nil {
+		engines, machines := c.users(p.name)
+		losesEngine := d.engine == nil && len(engines) > 0 && p.described.engine != nil
+		losesMachines := d.machine == nil && len(machines) > 0 && p.described.machine != nil
+		if losesEngine || losesMachines {
 			return errors.New("it lacks an engine or a machine driver that clusters use")
 		}
 		c.mu.Lock()
@@ -200,7 +207,8 @@ func (c *controller) change(_ context.Context, d *v1.Driver) (lifecycle.Result, 
 		set(v1.ConditionUpdated, "Starting", cmp.Or(known(down), errStarting))
 	}
 	if news := fmt.Sprint(good, down); news != p.announced {
-		if p.announced = news; good.sha256 == "" {
+		p.announced = news
+		if good.sha256 == "" {
 			c.Drivers.Await(d.Name, secrets.Text(down.Error()))
 		}
 		c.wake(d.Name)
@@ -208,7 +216,7 @@ func (c *controller) change(_ context.Context, d *v1.Driver) (lifecycle.Result, 
 	return lifecycle.Result{}, nil
 }
 
-// known returns err if it is no failure, and else nil.
+// known returns err if it is an expected state and not a failure. Otherwise it returns nil.
 func known(err error) error {
 	if errors.Is(err, errStarting) || errors.Is(err, errInactive) {
 		return err
@@ -216,7 +224,7 @@ func known(err error) error {
 	return nil
 }
 
-// remove keeps the plugin running for as long as anything needs it. One that never started has made nothing.
+// remove keeps the plugin running for as long as anything needs it. A plugin that never started has created nothing.
 func (c *controller) remove(ctx context.Context, d *v1.Driver) (lifecycle.Result, error) {
 	engines, machines := c.users(d.Name)
 	if d.Spec.Builtin || Builtin(c.Drivers, d.Name) || d.Status.SHA256 == "" || len(engines)+len(machines) == 0 {
@@ -224,7 +232,8 @@ func (c *controller) remove(ctx context.Context, d *v1.Driver) (lifecycle.Result
 		return lifecycle.Result{Removed: true}, nil
 	}
 	// Everyone may read a Driver, so it does not name other tenants' clusters.
-	conditions.Set(&d.Status.Conditions, d.Generation, v1.ConditionWaiting, true, "InUse", "it is removed once nothing uses it; `slipway driver remove` says what does")
+	const message = "it is removed once nothing uses it; `slipway driver remove` lists what uses it"
+	conditions.Set(&d.Status.Conditions, d.Generation, v1.ConditionWaiting, true, "InUse", message)
 	_, err := c.change(ctx, d)
 	return lifecycle.Result{After: 2 * time.Second}, err
 }
@@ -235,10 +244,11 @@ func (c *controller) users(name string) (engines, machines []string) {
 
 // Users lists, as namespace/name, the clusters that need a driver as their engine and those that need it for machines.
 func Users(driver string, clusters []*v1.Cluster, all []*v1.Machine) (engines, machines []string) {
+	usesDriver := func(m v1.MachineConfig) bool { return m.Driver == driver }
 	for _, cluster := range clusters {
 		if name := cluster.Namespace + "/" + cluster.Name; cluster.Spec.Engine.Driver == driver {
 			engines = append(engines, name)
-		} else if slices.Contains(cluster.Status.Infrastructure, driver) || slices.ContainsFunc(cluster.Spec.Machines(), func(m v1.MachineConfig) bool { return m.Driver == driver }) {
+		} else if slices.Contains(cluster.Status.Infrastructure, driver) || slices.ContainsFunc(cluster.Spec.Machines(), usesDriver) {
 			machines = append(machines, name)
 		}
 	}
@@ -251,7 +261,7 @@ func Users(driver string, clusters []*v1.Cluster, all []*v1.Machine) (engines, m
 	return engines, slices.Compact(machines)
 }
 
-// wake has all that may be waiting for a driver look again.
+// wake enqueues every resource that may be waiting for a driver.
 func (c *controller) wake(name string) {
 	engines, machines := c.users(name)
 	for _, key := range slices.Concat(engines, machines) {

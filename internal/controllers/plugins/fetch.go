@@ -28,10 +28,10 @@ const (
 // source is one version of a plugin.
 type source struct{ url, sha256 string }
 
-// Store is where the programs of plugins are kept: beside the releases and not among them, since nodes are shown those.
+// Store returns the directory of plugin binaries. It is separate from the releases, because nodes can read those.
 func Store(cache *release.Cache) blobs.Dir { return blobs.Dir(filepath.Join(cache.Dir(), "plugins")) }
 
-// fetch puts a program into the store, unless it is there. One with another checksum is not kept.
+// fetch downloads a binary into the store, unless it is there. A binary with the wrong checksum is not kept.
 func fetch(ctx context.Context, store blobs.Dir, from source) error {
 	if !blobs.Valid(from.sha256) {
 		return errors.New("spec.sha256 is not a SHA-256")
@@ -67,7 +67,8 @@ func open(ctx context.Context, from source) (io.ReadCloser, error) {
 			return nil, err
 		}
 		// A registry keeps a file under its SHA-256, so no tag or manifest is needed to find it.
-		layer, err := remote.Layer(parsed.Context().Digest("sha256:"+from.sha256), remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithTransport(http.DefaultTransport))
+		layer, err := remote.Layer(parsed.Context().Digest("sha256:"+from.sha256),
+			remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithTransport(http.DefaultTransport))
 		if err != nil {
 			return nil, err
 		}

@@ -20,15 +20,15 @@ import (
 )
 
 const (
-	// patience is how long a call waits for its turn. Calls that are older show that none will come soon, and then nobody waits:
-	// the handlers that wait here are those of all other clusters too.
+	// patience is how long a call waits for its turn. If all running calls are older than this, no turn will
+	// come soon and no call waits, because a waiting call occupies a worker that other clusters need.
 	patience     = time.Second
 	keptAccounts = 4096
 )
 
 var errBusy = errors.New("the limit of calls to the driver is reached")
 
-// gate holds a driver's calls to its limits.
+// gate enforces a driver's rate and concurrency limits.
 type gate struct {
 	limits v1.DriverLimits
 	// rates maps an account to its flowcontrol.RateLimiter.
@@ -47,17 +47,21 @@ type turn struct {
 }
 
 func withDefaults(limits v1.DriverLimits) v1.DriverLimits {
-	return v1.DriverLimits{CallsPerSecond: cmp.Or(limits.CallsPerSecond, 10), Concurrency: cmp.Or(limits.Concurrency, 8), TimeoutSeconds: cmp.Or(limits.TimeoutSeconds, 60)}
+	return v1.DriverLimits{
+		CallsPerSecond: cmp.Or(limits.CallsPerSecond, 10),
+		Concurrency:    cmp.Or(limits.Concurrency, 8),
+		TimeoutSeconds: cmp.Or(limits.TimeoutSeconds, 60),
+	}
 }
 
 func newGate(limits v1.DriverLimits) *gate {
 	return &gate{limits: withDefaults(limits), rates: lru.New(keptAccounts), freed: make(chan struct{})}
 }
 
-// later spreads the callers that were turned away together.
+// later adds jitter, so that callers that were refused together do not retry together.
 func later(err error) error { return drivers.RetryAfter(time.Second+rand.N(time.Second), err) }
 
-// enter returns what ends the call, or else a drivers.RetryAfterError.
+// enter returns the function to call when the call has finished, or else a drivers.RetryAfterError.
 func (g *gate) enter(ctx context.Context, credential drivers.Credential) (leave func(), err error) {
 	own := &turn{account: sha256.Sum256(fmt.Appendf(nil, "%q", credential))}
 	ctx, cancel := context.WithTimeout(ctx, patience)
@@ -65,7 +69,8 @@ func (g *gate) enter(ctx context.Context, credential drivers.Credential) (leave 
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for g.full(own) {
-		if g.waiting >= int(g.limits.Concurrency) || ctx.Err() != nil || !slices.ContainsFunc(g.running, func(t *turn) bool { return time.Since(t.since) < patience }) {
+		mayEndSoon := slices.ContainsFunc(g.running, func(t *turn) bool { return time.Since(t.since) < patience })
+		if g.waiting >= int(g.limits.Concurrency) || ctx.Err() != nil || !mayEndSoon {
 			return nil, later(errBusy)
 		}
 		freed := g.freed
@@ -83,8 +88,9 @@ func (g *gate) enter(ctx context.Context, credential drivers.Credential) (leave 
 		rate = flowcontrol.NewTokenBucketRateLimiter(float32(g.limits.CallsPerSecond), 2*int(g.limits.CallsPerSecond))
 		g.rates.Add(own.account, rate)
 	}
-	own.since, g.running = time.Now(), append(g.running, own)
-	// The turn is kept while the call waits for its token, which bounds how many do.
+	own.since = time.Now()
+	g.running = append(g.running, own)
+	// A call keeps its turn while it waits for a rate token, which limits how many calls can wait.
 	g.mu.Unlock()
 	err = rate.(flowcontrol.RateLimiter).Wait(ctx)
 	g.mu.Lock()

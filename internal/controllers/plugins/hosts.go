@@ -23,8 +23,8 @@ type lender interface {
 	Return(ctx context.Context, m drivers.Machine) error
 }
 
-// hosts is a plugin's machine driver, with the way to its hosts' agents. That way is the ssh or the join
-// driver's, and does not lead through the plugin, so nodes stay within reach while it is down.
+// hosts is a plugin's machine driver, with the transport to its hosts' agents. The ssh or the join driver
+// provides that transport. It does not go through the plugin, so nodes stay reachable while the plugin is down.
 type hosts struct {
 	machineProxy
 	api      *client.Client
@@ -53,8 +53,8 @@ func (h *hosts) mode(m drivers.Machine) drivers.AccessMode {
 	return modes[0]
 }
 
-// way returns the built-in driver that is named as the machine's mode is.
-func way[T any](h *hosts, m drivers.Machine) (T, error) {
+// transport returns the built-in driver that has the name of the machine's access mode.
+func transport[T any](h *hosts, m drivers.Machine) (T, error) {
 	driver, _ := h.registry.MachineDriver(string(h.mode(m)))
 	found, ok := driver.(T)
 	if !ok {
@@ -63,14 +63,14 @@ func way[T any](h *hosts, m drivers.Machine) (T, error) {
 	return found, nil
 }
 
-func (h *hosts) admissions() jointoken.Store { return jointoken.Store{Secrets: h.api.Kube.CoreV1()} }
+func (h *hosts) joinTokens() jointoken.Store { return jointoken.Store{Secrets: h.api.Kube.CoreV1()} }
 
 func (h *hosts) Get(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
 	instance, err := h.machineProxy.Get(ctx, m)
 	if err != nil || !instance.Progress.Done() || h.mode(m) != drivers.AccessSSH {
 		return instance, err
 	}
-	ssh, err := way[lender](h, m)
+	ssh, err := transport[lender](h, m)
 	if err != nil {
 		return instance, err
 	}
@@ -89,7 +89,9 @@ func (h *hosts) Update(ctx context.Context, m drivers.Machine) (drivers.Instance
 	return h.step(ctx, m, h.machineProxy.Update)
 }
 
-func (h *hosts) step(ctx context.Context, m drivers.Machine, call func(context.Context, drivers.Machine) (drivers.Instance, error)) (instance drivers.Instance, err error) {
+func (h *hosts) step(
+	ctx context.Context, m drivers.Machine, call func(context.Context, drivers.Machine) (drivers.Instance, error),
+) (instance drivers.Instance, err error) {
 	var secrets redact.Set
 	if h.mode(m) == drivers.AccessJoin && m.ProviderID == "" {
 		if m.JoinCommand, err = gateway.MachineCommand(ctx, h.api, m); err != nil {
@@ -102,7 +104,7 @@ func (h *hosts) step(ctx context.Context, m drivers.Machine, call func(context.C
 	if err != nil || !instance.Progress.Done() || h.mode(m) != drivers.AccessSSH {
 		return instance, secrets.Error(err)
 	}
-	ssh, err := way[lender](h, m)
+	ssh, err := transport[lender](h, m)
 	if err != nil {
 		return instance, err
 	}
@@ -112,7 +114,7 @@ func (h *hosts) step(ctx context.Context, m drivers.Machine, call func(context.C
 		instance.Progress, err = ssh.Lend(ctx, m, instance, access)
 	}
 	if err != nil {
-		// The instance exists, and with an error that would not be recorded.
+		// The instance exists, and would not be recorded if this returned an error.
 		instance.Progress = drivers.Wait(5*time.Second, "its SSH login: "+err.Error())
 	}
 	return instance, nil
@@ -125,9 +127,9 @@ func (h *hosts) Delete(ctx context.Context, m drivers.Machine) (drivers.Progress
 	}
 	switch h.mode(m) {
 	case drivers.AccessJoin:
-		return drivers.Progress{}, h.admissions().Forget(ctx, m.Ref)
+		return drivers.Progress{}, h.joinTokens().Forget(ctx, m.Ref)
 	case drivers.AccessSSH:
-		ssh, err := way[lender](h, m)
+		ssh, err := transport[lender](h, m)
 		if err != nil {
 			return progress, err
 		}
@@ -137,7 +139,7 @@ func (h *hosts) Delete(ctx context.Context, m drivers.Machine) (drivers.Progress
 }
 
 func (h *hosts) DialAgent(ctx context.Context, m drivers.Machine, agent drivers.AgentSource) (net.Conn, error) {
-	dialer, err := way[drivers.AgentDialer](h, m)
+	dialer, err := transport[drivers.AgentDialer](h, m)
 	if err != nil {
 		return nil, err
 	}
@@ -145,7 +147,7 @@ func (h *hosts) DialAgent(ctx context.Context, m drivers.Machine, agent drivers.
 }
 
 func (h *hosts) DialAPI(ctx context.Context, m drivers.Machine) (net.Conn, error) {
-	dialer, err := way[drivers.APIDialer](h, m)
+	dialer, err := transport[drivers.APIDialer](h, m)
 	if err != nil {
 		return nil, err
 	}

@@ -1,5 +1,5 @@
-// Package plugins adds the drivers that Driver resources name to a server: it gets their programs,
-// keeps them running, and stands in for them in the registry.
+// Package plugins adds the drivers that Driver resources name to a server: it fetches their binaries,
+// keeps them running, and puts proxies for them into the registry.
 package plugins
 
 import (
@@ -19,10 +19,10 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// hungAfter is how many calls in a row may run out of time before the plugin is started again.
+// hungAfter is how many calls in a row may time out before the plugin is restarted.
 const hungAfter = 3
 
-// version is one program of a plugin that has started and described itself.
+// version is one binary of a plugin that has started and described itself.
 type version struct {
 	source
 	description
@@ -30,7 +30,7 @@ type version struct {
 	// process is nil for a kontainer-engine driver, which has one for each operation.
 	process *Process
 	since   time.Time
-	// calls are those under way, which a newer version lets finish.
+	// calls counts the calls in progress, which may finish after a newer version has started.
 	calls    sync.WaitGroup
 	timeouts atomic.Int32
 	hung     chan struct{}
@@ -41,9 +41,9 @@ type plugin struct {
 	name string
 	// wake tells the supervisor of a new spec.
 	wake chan struct{}
-	// operations outlast a version.
+	// operations continue when the version changes.
 	operations *kontainer.Operations
-	// cut has the calls that were cut off when they were last made.
+	// cut holds the calls that the plugin's exit interrupted when they were last made.
 	cut sync.Map
 
 	mu   sync.Mutex
@@ -54,7 +54,7 @@ type plugin struct {
 	// current takes the calls. If it is nil, down says why.
 	current *version
 	down    error
-	// good is the last version that started, and described what that has.
+	// good is the last version that started, and described is its description.
 	good      source
 	described description
 	// refused says why the spec's version is not the good one.
@@ -64,7 +64,7 @@ type plugin struct {
 
 func active(spec v1.DriverSpec) bool { return spec.Active == nil || *spec.Active }
 
-// configure takes on a spec, and wakes the supervisor if that asks for another program.
+// configure stores a spec, and wakes the supervisor if the spec asks for another binary.
 func (p *plugin) configure(spec v1.DriverSpec) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -72,10 +72,12 @@ func (p *plugin) configure(spec v1.DriverSpec) {
 		p.gate = newGate(spec.Limits)
 	}
 	moved := spec.URL != p.spec.URL || spec.SHA256 != p.spec.SHA256 || active(spec) != active(p.spec)
-	if p.spec = spec; !moved {
+	p.spec = spec
+	if !moved {
 		return
 	}
-	if p.refused = nil; p.interrupt != nil {
+	p.refused = nil
+	if p.interrupt != nil {
 		p.interrupt()
 	}
 	select {
@@ -84,7 +86,7 @@ func (p *plugin) configure(spec v1.DriverSpec) {
 	}
 }
 
-// admit gives a call its turn, its version and its context.
+// admit waits until the limits allow a call, and returns its context and the version that takes it.
 func (p *plugin) admit(ctx context.Context, who tenant) (_ context.Context, _ *version, leave func(), err error) {
 	p.mu.Lock()
 	gate, err := p.gate, p.unavailable()
@@ -106,7 +108,7 @@ func (p *plugin) admit(ctx context.Context, who tenant) (_ context.Context, _ *v
 	return drivers.WithCall(ctx, callFor(p.spec, who)), v, func() { v.calls.Done(); leaveGate() }, nil
 }
 
-// unavailable is no failure of a spec: its cluster is woken when the driver is back.
+// unavailable returns an error that does not fail a spec: the cluster is reconciled when the driver is back.
 func (p *plugin) unavailable() error {
 	if p.current != nil {
 		return nil
@@ -114,7 +116,7 @@ func (p *plugin) unavailable() error {
 	return drivers.RetryAfter(5*time.Second, fmt.Errorf("driver %s is not ready: %w", p.name, p.down))
 }
 
-// link is that of the plugin's proxies.
+// link runs a call of one of the plugin's proxies.
 func (p *plugin) link(ctx context.Context, who tenant, call func(context.Context, *Process) error) error {
 	ctx, v, leave, err := p.admit(ctx, who)
 	if err != nil {
@@ -150,8 +152,8 @@ func (p *plugin) link(ctx context.Context, who tenant, call func(context.Context
 
 func (t tenant) call() string { return fmt.Sprint(t.subject, t.subject.ID, t.method) }
 
-// cutOff has a call that its plugin's end has cut off made again soon. If that happens to one caller twice in
-// a row, its call may be the cause, so that is a failure, which backs off and lets the plugin's other clusters be served.
+// cutOff returns the error for a call during which the plugin exited. The first time, the call is retried soon. If it happens
+// twice in a row, the call may be the cause. It then fails and backs off, so that the plugin can serve its other clusters.
 func (p *plugin) cutOff(who tenant) error {
 	err := fmt.Errorf("driver %s ended in the middle of a call", p.name)
 	if _, again := p.cut.LoadOrStore(who.call(), true); again {

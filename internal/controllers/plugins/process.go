@@ -23,7 +23,7 @@ import (
 
 const startTimeout = 20 * time.Second
 
-// description is what a plugin has. Either may be nil.
+// description holds the descriptions of a plugin's drivers. Either may be nil.
 type description struct{ engine, machine *pluginwire.Described }
 
 // Process is a running plugin that speaks Slipway's protocol.
@@ -124,7 +124,7 @@ func (p *Process) Engine() drivers.Engine {
 	return &engineProxy{proxy{p.engine, p.direct}}
 }
 
-// Machine is to the plugin's machine driver what Engine is to its engine.
+// Machine returns the plugin's machine driver, or nil. Its calls pass on the drivers.Call of their context.
 func (p *Process) Machine() drivers.MachineDriver {
 	if p.machine == nil {
 		return nil
@@ -136,10 +136,10 @@ func (p *Process) direct(ctx context.Context, _ tenant, call func(context.Contex
 	return call(ctx, p)
 }
 
-// Close ends the plugin.
+// Close stops the plugin.
 func (p *Process) Close() {
 	p.os.Close()
-	// That waits for the output to end, which a child that has left the process group can put off for ever.
+	// Kill waits for the output to close, which a child that has left the process group can delay forever.
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)

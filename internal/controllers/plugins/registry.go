@@ -19,7 +19,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// Builtin reports whether a name is that of a driver in the registry that is no plugin.
+// Builtin reports whether a name is that of a built-in driver in the registry.
 func Builtin(registry *drivers.Registry, name string) bool {
 	engine, machine := lookUp(registry, name)
 	return slices.ContainsFunc([]drivers.Driver{engine, machine}, func(d drivers.Driver) bool {
@@ -34,7 +34,7 @@ func lookUp(registry *drivers.Registry, name string) (drivers.Engine, drivers.Ma
 	return engine, machine
 }
 
-// enter puts a plugin's stand-ins into the registry, under the name of its Driver.
+// enter puts a plugin's proxies into the registry, under the name of its Driver.
 func enter(registry *drivers.Registry, api *client.Client, name string, d description, through link, operations *kontainer.Operations) {
 	named := func(described pluginwire.Described) proxy {
 		described.Name = name
@@ -53,8 +53,8 @@ func enter(registry *drivers.Registry, api *client.Client, name string, d descri
 	registry.Replace(name, engine, machine)
 }
 
-// Catalog adds a server's plugins to a registry of built-in drivers, as their Drivers describe them, for a program
-// that checks specs, plans or reaches nodes and does not manage them. A plugin is run only to plan, only if its program is
+// Catalog adds a server's plugins to a registry of built-in drivers, as their Drivers describe them, for a front end
+// that validates specs, plans or reaches nodes but does not manage them. A plugin is run only to plan, only if its binary is
 // in the store already, and until ctx ends. A caller that may not list Drivers gets none.
 func Catalog(ctx context.Context, registry *drivers.Registry, api *client.Client, store blobs.Dir) error {
 	list, err := api.Drivers().List(ctx, metav1.ListOptions{})

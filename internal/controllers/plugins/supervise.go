@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// The delay before a plugin is started again doubles between these, and is forgotten once it has run for steadyAfter.
+	// The backoff before a restart doubles from firstDelay to longestDelay. It is reset once the plugin has run for steadyAfter.
 	firstDelay   = 500 * time.Millisecond
 	longestDelay = 5 * time.Minute
 	steadyAfter  = time.Minute
@@ -30,13 +30,13 @@ var (
 	errInactive = errors.New("spec.active is false")
 )
 
-// supervisor keeps one plugin as its spec says.
+// supervisor keeps one plugin running as its spec says.
 type supervisor struct {
 	*plugin
 	store blobs.Dir
 	// adopt is asked whether a version may take over, and if so puts it into the registry.
 	adopt func(description) error
-	// changed is told when the status may have.
+	// changed is called when the status may have changed.
 	changed func()
 
 	backoff *flowcontrol.Backoff
@@ -46,7 +46,8 @@ type supervisor struct {
 }
 
 func (s *supervisor) run(ctx context.Context) {
-	s.backoff, s.due = flowcontrol.NewBackOff(firstDelay, longestDelay), map[source]time.Time{}
+	s.backoff = flowcontrol.NewBackOff(firstDelay, longestDelay)
+	s.due = map[source]time.Time{}
 	defer s.retiring.Wait()
 	defer s.replace(ctx, nil, errors.New("it has been stopped"))
 	for ctx.Err() == nil {
@@ -64,12 +65,13 @@ func (s *supervisor) converge(ctx context.Context) (next time.Duration) {
 	spec, good := s.spec, s.good
 	s.interrupt = interrupt
 	s.mu.Unlock()
-	if next = pingEvery; !active(spec) {
+	next = pingEvery
+	if !active(spec) {
 		s.replace(ctx, nil, errInactive)
 		return next
 	}
 	wanted := []source{{spec.URL, spec.SHA256}}
-	// The version that is known to work comes first, so that a new one that does not costs nothing.
+	// The version that is known to work comes first, so that a broken new version causes no outage.
 	if s.current == nil && good.sha256 != "" && good.sha256 != spec.SHA256 {
 		wanted = []source{good, wanted[0]}
 	}
@@ -134,7 +136,8 @@ func (s *supervisor) launch(ctx context.Context, from source, protocol v1.Driver
 	if err := fetch(ctx, s.store, from); err != nil {
 		return nil, err
 	}
-	v = &version{source: from, since: time.Now(), hung: make(chan struct{}, 1), program: pluginproc.Program{Name: s.name, Path: s.store.Path(from.sha256), SHA256: from.sha256}}
+	program := pluginproc.Program{Name: s.name, Path: s.store.Path(from.sha256), SHA256: from.sha256}
+	v = &version{source: from, since: time.Now(), hung: make(chan struct{}, 1), program: program}
 	if protocol == v1.ProtocolKontainerEngine {
 		v.engine = &pluginwire.Described{}
 		if v.engine.Info, err = kontainer.Describe(ctx, v.program); err == nil {
@@ -152,11 +155,12 @@ func (v *version) close() {
 	}
 }
 
-// replace has a version, or none, take the calls. The one before it finishes those that it has.
+// replace sends new calls to another version, or to none. The previous version finishes its calls in progress.
 func (s *supervisor) replace(ctx context.Context, v *version, down error) {
 	s.mu.Lock()
 	old := s.current
-	if s.current, s.down = v, down; v != nil {
+	s.current, s.down = v, down
+	if v != nil {
 		s.good, s.described = v.source, v.description
 	}
 	s.mu.Unlock()
@@ -182,7 +186,7 @@ func (s *supervisor) watch(ctx context.Context, next time.Duration) {
 	case <-s.wake:
 		clear(s.due)
 	case <-exited:
-		cause = fmt.Errorf("it ended (%s); the server's log has its last words", v.process.os.Cmd.ProcessState)
+		cause = fmt.Errorf("it exited (%s); the server's log has its last output", v.process.os.Cmd.ProcessState)
 	case <-hung:
 		cause = fmt.Errorf("it answered none of %d calls in a row", hungAfter)
 	case <-time.After(next):
@@ -195,16 +199,17 @@ func (s *supervisor) watch(ctx context.Context, next time.Duration) {
 	if cause == nil {
 		return
 	}
-	logrus.WithField("driver", s.name).WithError(cause).Warn("The plugin is started again")
+	logrus.WithField("driver", s.name).WithError(cause).Warn("Restarting the plugin")
 	s.replace(ctx, nil, cause)
-	if v.close(); time.Since(v.since) > steadyAfter {
+	v.close()
+	if time.Since(v.since) > steadyAfter {
 		s.backoff.Reset(v.sha256)
 	}
 	s.delay(v.source)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.restarts++
-	// The spec may name the same program at another URL.
+	// The spec may name the same binary at another URL.
 	if v.sha256 == s.spec.SHA256 {
 		s.due[source{s.spec.URL, v.sha256}] = s.due[v.source]
 	}

@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// problems collects errors. They leave the value out, since it may be long or secret, unless their cause quotes it.
+// problems collects errors. An error omits the field's value, which may be long or secret, unless its message quotes it.
 type problems struct {
 	list field.ErrorList
 	// walked counts the steps taken through drivers' schemas.

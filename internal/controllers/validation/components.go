@@ -16,8 +16,8 @@ import (
 
 var flagForm = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]*$`)
 
-// ownFlags say where a program keeps its data, who it is or where it is reached.
-// Another value would lose the data or cut the program off from Slipway.
+// ownFlags say where a component keeps its data, who it is or where it is reached.
+// Another value would lose the data or disconnect the component from Slipway.
 var ownFlags = map[string][]string{
 	"apiServer":         {"etcd-servers", "etcd-prefix", "secure-port", "service-cluster-ip-range"},
 	"controllerManager": {"cluster-cidr", "service-cluster-ip-range", "secure-port"},
@@ -44,7 +44,7 @@ func RefuseFlag(component, flag string) string {
 	return ""
 }
 
-// neededFlags may be given another value. Without one, a program would run on, and be open to all or cut off.
+// neededFlags may be given another value. Without one, a component would keep running but be unprotected or unreachable.
 var neededFlags = map[string][]string{
 	"apiServer":         {"client-ca-file", "encryption-provider-config", "etcd-cafile", "etcd-certfile", "etcd-keyfile", "tls-cert-file", "tls-private-key-file"},
 	"controllerManager": {"kubeconfig", "cloud-provider"},
@@ -53,7 +53,10 @@ var neededFlags = map[string][]string{
 	"kubeProxy":         {"kubeconfig"},
 	"containerd":        {"config"},
 	"dns":               {"conf"},
-	"etcd":              {"cert-file", "key-file", "trusted-ca-file", "client-cert-auth", "peer-cert-file", "peer-key-file", "peer-trusted-ca-file", "peer-client-cert-auth"},
+	"etcd": {
+		"cert-file", "key-file", "trusted-ca-file", "client-cert-auth",
+		"peer-cert-file", "peer-key-file", "peer-trusted-ca-file", "peer-client-cert-auth",
+	},
 }
 
 func (p *problems) components(path *field.Path, c v1.Components) {
@@ -68,14 +71,16 @@ func (p *problems) components(path *field.Path, c v1.Components) {
 }
 
 func (p *problems) groupComponents(path *field.Path, own v1.NodeComponents, all v1.Components) {
-	for name, pair := range map[string][2]v1.Component{"kubelet": {own.Kubelet, all.Kubelet}, "kubeProxy": {own.KubeProxy, all.KubeProxy}, "containerd": {own.Containerd, all.Containerd}} {
+	for name, pair := range map[string][2]v1.Component{
+		"kubelet": {own.Kubelet, all.Kubelet}, "kubeProxy": {own.KubeProxy, all.KubeProxy}, "containerd": {own.Containerd, all.Containerd},
+	} {
 		if p.component(path.Child(name), name, pair[0], pair[1]); pair[0].Disabled {
 			p.add(path.Child(name, "disabled"), "only kubeProxy and dns can be disabled, and only for the whole cluster, in spec.components")
 		}
 	}
 }
 
-// component checks the settings of one program, which are laid over those of base.
+// component checks the settings of one component, which override those of base.
 func (p *problems) component(path *field.Path, name string, c, base v1.Component) {
 	flag := func(at *field.Path, flag string, values ...string) {
 		switch {

@@ -43,7 +43,7 @@ func (p *problems) machineConfig(path *field.Path, config v1.MachineConfig, regi
 	p.driverUse(path, driver.Info(), config.Config, config.CredentialSecret)
 }
 
-// UnknownDriver returns the driver whose absence a problem is, or "".
+// UnknownDriver returns the name of the missing driver if that is what a problem reports, or "".
 func UnknownDriver(problem *field.Error) string {
 	name, _ := problem.BadValue.(absent)
 	return string(name)
@@ -51,13 +51,15 @@ func UnknownDriver(problem *field.Error) string {
 
 type absent string
 
-// unknownDriver passes a plugin that has not described itself yet. What is given to it is checked once it has.
+// unknownDriver accepts a plugin that has not described itself yet. Its config is checked once it has.
 func (p *problems) unknownDriver(path *field.Path, sort, name string, registry *drivers.Registry, known []drivers.Info) {
 	if _, awaited := registry.Awaited(name); awaited {
 		return
 	}
 	if registry.Off(name) {
-		p.list = append(p.list, field.Invalid(path, absent(name), fmt.Sprintf("driver %q is switched off on this server; an administrator can switch it on with `slipway serve --enable-driver %[1]s`, or with drivers.%[1]s in the chart", name)))
+		cause := fmt.Sprintf("driver %q is switched off on this server; "+
+			"an administrator can switch it on with `slipway serve --enable-driver %[1]s`, or with drivers.%[1]s in the chart", name)
+		p.list = append(p.list, field.Invalid(path, absent(name), cause))
 		return
 	}
 	names := make([]string, len(known))
@@ -117,9 +119,10 @@ func (p *problems) inlineSecrets(path *field.Path, schema *jsonschema.Schema, va
 		return true
 	}
 	for _, other := range slices.Concat([]*jsonschema.Schema{schema.Ref, schema.Then, schema.Else}, schema.AllOf, schema.AnyOf, schema.OneOf) {
-		// Alternatives that refer to each other would else be walked without end.
+		// Alternatives that refer to each other would otherwise be walked forever.
 		if other != nil && p.walked < maxSchemaSteps {
-			if p.walked++; p.inlineSecrets(path, other, value, depth+1) {
+			p.walked++
+			if p.inlineSecrets(path, other, value, depth+1) {
 				return true
 			}
 		}
@@ -137,7 +140,7 @@ func (p *problems) inlineSecrets(path *field.Path, schema *jsonschema.Schema, va
 	return len(p.list) > before
 }
 
-// Schemas checks those that a plugin gives.
+// Schemas checks that a plugin's schemas compile.
 func Schemas(driver drivers.Info) error {
 	for _, text := range []json.RawMessage{driver.ConfigSchema, driver.PoolSchema} {
 		if text != nil {
@@ -226,7 +229,7 @@ func (p *problems) refusal(path *field.Path, schema *jsonschema.Schema, refusal 
 		return
 	}
 	if required, ok := refusal.ErrorKind.(*kind.Required); ok {
-		// A secret is the credential's to give.
+		// A secret field comes from the credential.
 		required.Missing = slices.DeleteFunc(required.Missing, func(name string) bool { return child(schema, name) != nil && child(schema, name).WriteOnly })
 		if len(required.Missing) == 0 {
 			return

@@ -10,7 +10,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// enginePool checks a pool that its engine runs itself. What the engine is not told of is refused, since it would do nothing.
+// enginePool checks a pool that its engine runs itself. A field that the engine does not receive is refused, since it would be ignored.
 func (p *problems) enginePool(path *field.Path, pool v1.Pool, engine drivers.Info) {
 	machine := path.Child("machine")
 	if pool.Machine.Driver != engine.Name {

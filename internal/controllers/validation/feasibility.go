@@ -35,7 +35,8 @@ func (p *problems) alwaysPullImages(spec *v1.ClusterSpec, defaultRegistry string
 	}
 	plugins := findFlag(spec.Components.APIServer, "apiServer", "enable-admission-plugins")
 	if slices.Contains(plugins.entries(), AlwaysPullImages) && !slices.ContainsFunc(spec.Addons, replacesDNS) {
-		p.add(plugins.path, "AlwaysPullImages keeps CoreDNS from starting, because the system images are in no registry; remove it, disable dns if you bring your own, "+
+		p.add(plugins.path, "AlwaysPullImages keeps CoreDNS from starting, because the system images are in no registry; "+
+			"remove it, disable dns if you bring your own, "+
 			"or push them with `slipway release push` and name that registry in spec.registries or in the setting system-default-registry")
 	}
 }

@@ -33,7 +33,8 @@ func TestAPodRangeMustHaveRoomForTheNodesAndTheirSurge(t *testing.T) {
 	const ownPlugin, dualStack = "network: {plugin: none}, ", "10.8.0.0/16 fd00:8::/56"
 	args := func(flags string) string { return "components: {controllerManager: {args: {" + flags + "}}}" }
 	for name, c := range map[string]struct{ ranges, fields, want string }{
-		"one range for two nodes":     {"10.8.0.0/24", "pools: [{}]", "spec.network.podCIDRs[0]: 10.8.0.0/24 has room for 1 of the /24 ranges that nodes get, and the cluster needs 3"},
+		"one range for two nodes": {"10.8.0.0/24", "pools: [{}]",
+			"spec.network.podCIDRs[0]: 10.8.0.0/24 has room for 1 of the /24 ranges that nodes get, and the cluster needs 3"},
 		"a lone machine's successor":  {"10.8.0.0/24", "", "needs 2"},
 		"just enough":                 {"10.8.0.0/22", "pools: [{replicas: 2}]", ""},
 		"no room for the surge":       {"10.8.0.0/22", "pools: [{replicas: 3}]", "4 for its nodes and 1 for a rollout's surge"},
@@ -54,10 +55,11 @@ func TestAPodRangeMustHaveRoomForTheNodesAndTheirSurge(t *testing.T) {
 		"the mask of another family":  {"10.8.0.0/16", args("node-cidr-mask-size-ipv6: '80'"), "has no IPv6 range"},
 		"dual stack":                  {dualStack, ownPlugin + "pools: [{}]", ""},
 		"one mask for two families":   {dualStack, ownPlugin + args("node-cidr-mask-size: '25'"), "a dual-stack cluster takes"},
-		"a small IPv6 range":          {"10.8.0.0/16 fd00:8::/64", ownPlugin + "pools: [{}], " + args("node-cidr-mask-size-ipv6: '65'"), "podCIDRs[1]: fd00:8::/64 has room for 2"},
-		"a small IPv6 mask":           {"10.8.0.0/16 fd00:8::/104", ownPlugin + args("node-cidr-mask-size-ipv6: '112'"), ""},
-		"too many IPv6 ranges":        {dualStack, ownPlugin + args("node-cidr-mask-size-ipv6: '80'"), "between /56 and /72"},
-		"a plugin's own addresses":    {"10.8.0.0/24", ownPlugin + "pools: [{}], " + args("allocate-node-cidrs: 'false'"), ""},
+		"a small IPv6 range": {"10.8.0.0/16 fd00:8::/64", ownPlugin + "pools: [{}], " + args("node-cidr-mask-size-ipv6: '65'"),
+			"podCIDRs[1]: fd00:8::/64 has room for 2"},
+		"a small IPv6 mask":        {"10.8.0.0/16 fd00:8::/104", ownPlugin + args("node-cidr-mask-size-ipv6: '112'"), ""},
+		"too many IPv6 ranges":     {dualStack, ownPlugin + args("node-cidr-mask-size-ipv6: '80'"), "between /56 and /72"},
+		"a plugin's own addresses": {"10.8.0.0/24", ownPlugin + "pools: [{}], " + args("allocate-node-cidrs: 'false'"), ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			spec := nativeSpec(t, c.ranges, c.fields)
@@ -77,12 +79,13 @@ func TestASmallRangeIsOnlyARiskWithAPluginThatMayNotUseIt(t *testing.T) {
 func TestAlwaysPullImagesNeedsARegistryForTheSystemImages(t *testing.T) {
 	const plugin = "apiServer: {args: {enable-admission-plugins: 'NodeRestriction,AlwaysPullImages'}}"
 	for name, c := range map[string]struct{ fields, setting, want string }{
-		"no registry":         {"components: {" + plugin + "}", "", "spec.components.apiServer.args[enable-admission-plugins]: AlwaysPullImages keeps CoreDNS"},
-		"a repeated flag":     {"components: {apiServer: {repeatedArgs: [{name: enable-admission-plugins, values: [A, AlwaysPullImages]}]}}", "", "repeatedArgs[0]"},
-		"the spec's":          {"registries: [{host: r.example.com}], components: {" + plugin + "}", "", ""},
-		"the setting's":       {"components: {" + plugin + "}", "r.example.com", ""},
-		"an add-on's CoreDNS": {"addons: [{manifest: '{apiVersion: apps/v1, kind: Deployment, metadata: {name: coredns, namespace: kube-system}}'}], components: {" + plugin + "}", "", ""},
-		"no system pod":       {"components: {dns: {disabled: true}, " + plugin + "}", "", ""},
+		"no registry":     {"components: {" + plugin + "}", "", "spec.components.apiServer.args[enable-admission-plugins]: AlwaysPullImages keeps CoreDNS"},
+		"a repeated flag": {"components: {apiServer: {repeatedArgs: [{name: enable-admission-plugins, values: [A, AlwaysPullImages]}]}}", "", "repeatedArgs[0]"},
+		"the spec's":      {"registries: [{host: r.example.com}], components: {" + plugin + "}", "", ""},
+		"the setting's":   {"components: {" + plugin + "}", "r.example.com", ""},
+		"an add-on's CoreDNS": {"addons: [{manifest: '{apiVersion: apps/v1, kind: Deployment, metadata: {name: coredns, namespace: kube-system}}'}], " +
+			"components: {" + plugin + "}", "", ""},
+		"no system pod": {"components: {dns: {disabled: true}, " + plugin + "}", "", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			wantProblem(t, Feasibility(nativeSpec(t, "10.42.0.0/16", c.fields), c.setting), c.want)

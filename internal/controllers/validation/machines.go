@@ -120,7 +120,7 @@ func (p *problems) healthCheck(path *field.Path, check *v1.HealthCheck) {
 	}
 }
 
-// share is amount for a part of a group, which cannot be more than all of it.
+// share checks a number or a percentage of a group, which cannot exceed 100%.
 func (p *problems) share(path *field.Path, amount *intstr.IntOrString) int {
 	figure := p.amount(path, amount, 0)
 	if figure > 100 && amount.Type == intstr.String {

@@ -33,7 +33,7 @@ func eachGroup(spec *v1.ClusterSpec, visit func(*field.Path, v1.NodeConfig)) {
 	}
 }
 
-// eachPin visits every pin of a spec, with the name of its program.
+// eachPin visits every pin of a spec, with the name of its binary.
 func eachPin(spec *v1.ClusterSpec, visit func(at *field.Path, program string, pin *v1.Pin)) {
 	one := func(parent *field.Path, name, program string, pin *v1.Pin) {
 		if pin != nil {
@@ -56,7 +56,7 @@ func eachPin(spec *v1.ClusterSpec, visit func(at *field.Path, program string, pi
 	eachGroup(spec, func(at *field.Path, group v1.NodeConfig) { node(at, group.Components) })
 }
 
-// Skew checks a spec's pins against its Kubernetes version, which may not be the spec's own to say.
+// Skew checks a spec's pins against its Kubernetes version, which the spec may leave to a default.
 func Skew(spec *v1.ClusterSpec, kubernetes string) field.ErrorList {
 	var p problems
 	eachPin(spec, func(at *field.Path, program string, pin *v1.Pin) {
@@ -77,7 +77,7 @@ func (p *problems) nodeConfig(at *field.Path, spec *v1.ClusterSpec) {
 	p.list = append(p.list, Skew(spec, spec.Version)...)
 }
 
-// files takes those of the cluster beside a group's, which may replace one and not be a directory of it.
+// files checks a list of files. A group's file may replace one of the cluster's shared files, but neither may be a directory of the other.
 func (p *problems) files(list *field.Path, files, shared []v1.File, registries []v1.Registry) {
 	for i, file := range files {
 		at, others := list.Index(i).Child("path"), slices.Concat(files[:i], shared)
@@ -114,7 +114,8 @@ func (p *problems) pin(at *field.Path, program string, pin *v1.Pin) {
 	case err != nil || strings.TrimSpace(pin.Version) != pin.Version:
 		p.add(at.Child("version"), fmt.Sprintf("%q is not a version; give all three numbers, as in v1.2.3", pin.Version))
 	case program == nodeconfig.Etcd && (parsed.Major() != builtIn.Major() || parsed.Minor() != builtIn.Minor()):
-		p.add(at.Child("version"), fmt.Sprintf("must be a version of etcd %d.%d: the agent restores snapshots with that, and etcd's data cannot go back a minor version", builtIn.Major(), builtIn.Minor()))
+		p.add(at.Child("version"), fmt.Sprintf("must be a version of etcd %d.%d: "+
+			"the agent restores snapshots with that, and etcd's data cannot go back a minor version", builtIn.Major(), builtIn.Minor()))
 	case program == nodeconfig.Containerd && parsed.LessThan(version.MajorMinor(1, 6)):
 		p.add(at.Child("version"), "must be 1.6 or newer, or the kubelet cannot talk to it")
 	}

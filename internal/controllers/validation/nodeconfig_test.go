@@ -15,7 +15,7 @@ func TestNodeSettingsThatCannotWorkAreRefusedWithTheirField(t *testing.T) {
 	const download = "url: 'https://example.com/x'"
 	for spec, want := range map[string]string{
 		"files: [{path: /etc/kubernetes/audit/policy.yaml}, {path: '/etc/containerd/certs.d/a:5000/hosts.toml'}]": "",
-		"files: [{path: etc/x}]":                                                                            "spec.files[0].path: \"etc/x\" must be the absolute path",
+		"files: [{path: etc/x}]":                                                                            `spec.files[0].path: "etc/x" must be the absolute`,
 		"files: [{path: /etc/x/}]":                                                                          "must be the absolute path of a file",
 		"files: [{path: /etc/a/../kubernetes/pki/ca.key}]":                                                  `did you mean "/etc/kubernetes/pki/ca.key"`,
 		"files: [{path: /etc/kubernetes/pki/x}]":                                                            "/etc/kubernetes/pki is kept",
@@ -52,7 +52,8 @@ func TestNodeSettingsThatCannotWorkAreRefusedWithTheirField(t *testing.T) {
 		"pools: [{name: w, machine: {driver: simulated}, components: {kubelet: {removeArgs: [max-pods]}}}]": "max-pods is not a flag that kubelet is given",
 	} {
 		var cluster v1.Cluster
-		if err := yaml.UnmarshalStrict([]byte("spec: {version: v1.34.3, engine: {driver: native}, network: {podCIDRs: [10.42.0.0/16], serviceCIDRs: [10.43.0.0/16], domain: a.b}, "+spec+"}"), &cluster); err != nil {
+		const base = "version: v1.34.3, engine: {driver: native}, network: {podCIDRs: [10.42.0.0/16], serviceCIDRs: [10.43.0.0/16], domain: a.b}"
+		if err := yaml.UnmarshalStrict([]byte("spec: {"+base+", "+spec+"}"), &cluster); err != nil {
 			t.Fatal(err)
 		}
 		if got := validation.Text(validation.Cluster(&cluster, builtin.Catalog())); !strings.Contains(got, want) || want == "" && got != "" {

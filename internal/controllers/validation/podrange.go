@@ -98,7 +98,7 @@ func checkPodRanges(spec *v1.ClusterSpec, groups []NodeGroup) (certain, possible
 	for _, text := range spec.Network.PodCIDRs {
 		prefix, err := netip.ParsePrefix(text)
 		if err != nil {
-			// Cluster reports this.
+			// The function Cluster reports this.
 			return nil, nil
 		}
 		ranges = append(ranges, prefix)

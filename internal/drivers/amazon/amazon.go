@@ -1,5 +1,5 @@
 // Package amazon is what the eks and ec2 drivers share: credentials, tags and the meaning of AWS's errors.
-// It and the packages below it are linked only into those drivers' own programs.
+// It and the packages below it are linked only into those drivers' own binaries.
 package amazon
 
 import (
@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// The tags that say whose a resource is.
+// The tags that identify a resource's owner.
 const (
 	TagNamespace = "slipway.dev/namespace"
 	TagCluster   = "slipway.dev/cluster"
@@ -36,7 +36,7 @@ const CommonProperties = `
     "assumeRole": {"type": "string", "writeOnly": true, "description": "The ARN of a role to take on with the keys."},
     "externalID": {"type": "string", "writeOnly": true, "description": "What that role's trust policy asks for."}`
 
-// Invalid returns an error that only an edit can mend.
+// Invalid returns an error that only an edit can fix.
 func Invalid(format string, args ...any) error {
 	return drivers.InvalidConfig(fmt.Errorf(format, args...))
 }
@@ -67,7 +67,7 @@ func Tags(cluster drivers.Ref, given map[string]string) map[string]string {
 	return tags
 }
 
-// Digest returns 40 characters that only the same parts give again. It suits a client token.
+// Digest returns a 40-character hash of the parts, for use as a client token.
 func Digest(parts ...string) string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))[:40]
 }

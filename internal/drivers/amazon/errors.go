@@ -33,7 +33,8 @@ func kindOf(code string) kind {
 	case "AuthFailure", "UnrecognizedClientException", "InvalidClientTokenId", "InvalidSignatureException", "SignatureDoesNotMatch",
 		"ExpiredToken", "ExpiredTokenException", "RequestExpired":
 		return kindCredential
-	case "ResourceLimitExceededException", "ResourceLimitExceeded", "InstanceLimitExceeded", "VcpuLimitExceeded", "MaxSpotInstanceCountExceeded", "VolumeLimitExceeded":
+	case "ResourceLimitExceededException", "ResourceLimitExceeded", "InstanceLimitExceeded", "VcpuLimitExceeded",
+		"MaxSpotInstanceCountExceeded", "VolumeLimitExceeded":
 		return kindQuota
 	case "InsufficientInstanceCapacity", "InsufficientCapacity", "InsufficientFreeAddressesInSubnet", "SpotMaxPriceTooLow", "UnfulfillableCapacity":
 		return kindCapacity
@@ -64,7 +65,7 @@ func throttled(err error) bool {
 // Explain puts an error of the SDK in plain words, and marks throttling. Any other error stays as it is.
 func Explain(err error) error {
 	var action string
-	// The innermost operation is the one that failed, as when a role is taken on for another.
+	// The innermost operation is the one that failed, as when a role is assumed on behalf of another operation.
 	for inner := err; ; {
 		operation, ok := errors.AsType[*smithy.OperationError](inner)
 		if !ok {

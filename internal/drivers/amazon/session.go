@@ -28,7 +28,8 @@ const sessionName = "slipway"
 var web = awshttp.NewBuildableClient().WithTimeout(30 * time.Second).Freeze()
 
 // errNoCredential means that a call has no keys, and may not use the server's.
-var errNoCredential = drivers.InvalidConfig(errors.New("credentialSecret: name a Secret with accessKey and secretKey; an admin has not let this namespace use the server's own identity"))
+var errNoCredential = drivers.InvalidConfig(errors.New("credentialSecret: name a Secret with accessKey and secretKey; " +
+	"an admin has not let this namespace use the server's own identity"))
 
 // Session returns the SDK's settings for one call. It does not use the SDK's default chain,
 // which would fall back to the files and the instance role of the server's machine.
@@ -43,7 +44,8 @@ func Session(ctx context.Context, region string, credential drivers.Credential) 
 	values := map[string]string{}
 	for _, key := range []string{"accessKey", "secretKey", "sessionToken", "assumeRole", "externalID"} {
 		text, err := textfile.Decode(credential[key])
-		if values[key] = strings.TrimSpace(string(text)); err != nil || strings.ContainsAny(values[key], " \t\n") {
+		values[key] = strings.TrimSpace(string(text))
+		if err != nil || strings.ContainsAny(values[key], " \t\n") {
 			return config, Invalid("credentialSecret: %s must be one word of text", key)
 		}
 	}

@@ -34,7 +34,8 @@ func TestWhoseKeysACallUses(t *testing.T) {
 		case strings.HasSuffix(r.URL.Path, "security-credentials/"):
 			_, _ = fmt.Fprint(w, "role")
 		case r.Header.Get("Authorization") == "projected" || r.Header.Get("X-Aws-Ec2-Metadata-Token") == "session":
-			_, _ = fmt.Fprintf(w, `{"Code": "Success", "AccessKeyId": %q, "SecretAccessKey": "s", "Expiration": %q}`, awsfake.RoleKey, time.Now().Add(time.Hour).Format(time.RFC3339))
+			_, _ = fmt.Fprintf(w, `{"Code": "Success", "AccessKeyId": %q, "SecretAccessKey": "s", "Expiration": %q}`,
+				awsfake.RoleKey, time.Now().Add(time.Hour).Format(time.RFC3339))
 		}
 	}))
 	defer agent.Close()
@@ -45,16 +46,19 @@ func TestWhoseKeysACallUses(t *testing.T) {
 		key, refusal   string
 	}{
 		"its own, as echo and Windows save them": {values{"accessKey": "\ufeff" + awsfake.AccessKey + "\r\n", "secretKey": "s\n"}, server, awsfake.AccessKey, ""},
-		"a role":                                 {values{"accessKey": awsfake.AccessKey, "secretKey": "s", "assumeRole": "arn:aws:iam::1:role/r"}, nil, awsfake.RoleKey, ""},
-		"none":                                   {nil, nil, "", "has not let this namespace"},
-		"only an SSH key":                        {values{"privateKey": "k"}, server, "", "needs the keys"},
-		"misspelt":                               {values{"access_key": "a", "secret_key": "s"}, server, "", "needs the keys accessKey and secretKey"},
-		"a role with the server's keys":          {values{"assumeRole": "arn:aws:iam::1:role/r", "privateKey": "k"}, server, "", "needs the keys"},
-		"two lines":                              {values{"accessKey": "a\nb", "secretKey": "s"}, nil, "", "accessKey must be one word"},
-		"the server's keys":                      {nil, server, awsfake.RoleKey, ""},
-		"the server's web identity":              {nil, values{"AWS_WEB_IDENTITY_TOKEN_FILE": tokenFile, "AWS_ROLE_ARN": "arn:aws:iam::1:role/r"}, awsfake.RoleKey, ""},
-		"the server's pod identity":              {nil, values{"AWS_CONTAINER_CREDENTIALS_FULL_URI": agent.URL, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": tokenFile}, awsfake.RoleKey, ""},
-		"the server's instance role":             {nil, values{"AWS_EC2_METADATA_SERVICE_ENDPOINT": agent.URL}, awsfake.RoleKey, ""},
+		"a role": {values{"accessKey": awsfake.AccessKey, "secretKey": "s", "assumeRole": "arn:aws:iam::1:role/r"},
+			nil, awsfake.RoleKey, ""},
+		"none":                          {nil, nil, "", "has not let this namespace"},
+		"only an SSH key":               {values{"privateKey": "k"}, server, "", "needs the keys"},
+		"misspelt":                      {values{"access_key": "a", "secret_key": "s"}, server, "", "needs the keys accessKey and secretKey"},
+		"a role with the server's keys": {values{"assumeRole": "arn:aws:iam::1:role/r", "privateKey": "k"}, server, "", "needs the keys"},
+		"two lines":                     {values{"accessKey": "a\nb", "secretKey": "s"}, nil, "", "accessKey must be one word"},
+		"the server's keys":             {nil, server, awsfake.RoleKey, ""},
+		"the server's web identity": {nil, values{"AWS_WEB_IDENTITY_TOKEN_FILE": tokenFile, "AWS_ROLE_ARN": "arn:aws:iam::1:role/r"},
+			awsfake.RoleKey, ""},
+		"the server's pod identity": {nil, values{"AWS_CONTAINER_CREDENTIALS_FULL_URI": agent.URL, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": tokenFile},
+			awsfake.RoleKey, ""},
+		"the server's instance role": {nil, values{"AWS_EC2_METADATA_SERVICE_ENDPOINT": agent.URL}, awsfake.RoleKey, ""},
 	} {
 		credential := drivers.Credential{}
 		for key, value := range c.secret {

@@ -1,4 +1,4 @@
-// Package imported is the engine for a cluster that was made elsewhere. It
+// Package imported is the engine for a cluster that was created elsewhere. It
 // reports the version and health that a kubeconfig shows, and changes nothing.
 package imported
 

@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// accessOf prefers the service account's token, as Rancher does: the other credentials often end within the hour.
+// accessOf prefers the service account's token, as Rancher does: the other credentials often expire within the hour.
 func accessOf(name string, record *pb.Record) (*drivers.Access, error) {
 	if record.GetEndpoint() == "" {
 		return nil, errors.New("the driver reports no endpoint")
@@ -35,7 +35,8 @@ func accessOf(name string, record *pb.Record) (*drivers.Access, error) {
 	}
 	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
 		Clusters:  map[string]*clientcmdapi.Cluster{name: {Server: endpoint, CertificateAuthorityData: authority}},
-		AuthInfos: map[string]*clientcmdapi.AuthInfo{name: user}, Contexts: map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}}, CurrentContext: name,
+		AuthInfos: map[string]*clientcmdapi.AuthInfo{name: user},
+		Contexts:  map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}}, CurrentContext: name,
 	})
 	return &drivers.Access{Endpoint: endpoint, CACert: authority, Kubeconfig: kubeconfig}, err
 }

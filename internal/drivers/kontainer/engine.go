@@ -20,12 +20,13 @@ import (
 
 const (
 	formatVersion = 1
-	// glance is how long a step waits for a call, so that a quick one takes no second step.
-	glance    = 200 * time.Millisecond
+	// quickCall is how long a step waits for a call, so that a quick one takes no second step.
+	quickCall = 200 * time.Millisecond
 	pollEvery = time.Second
 )
 
-var errCutOff = drivers.InvalidConfig(errors.New("its Create was cut off, and such a driver may make a second cluster if it is asked again; delete at the provider what it has made, and then retry"))
+var errCutOff = drivers.InvalidConfig(errors.New("its Create was cut off, and such a driver may make a second cluster if it is asked again; " +
+	"delete at the provider what it has made, and then retry"))
 
 // state is the engine's, in the cluster's state Secret.
 type state struct {
@@ -38,7 +39,8 @@ type state struct {
 	Checked bool   `json:"checked,omitempty"`
 	// Pending is stored before its call is sent.
 	Pending *pending `json:"pending,omitempty"`
-	// Unsure is true from a Create that was cut off until one has ended. Retries is the request's from then, so a higher one is a person's word to go on.
+	// Unsure is true after an interrupted Create, until another has finished. Retries is the request's count
+	// at the interruption, so a higher count means that a person has asked for a retry.
 	Unsure  bool  `json:"unsure,omitempty"`
 	Retries int64 `json:"retries,omitempty"`
 }
@@ -57,7 +59,7 @@ type engine struct {
 // Engine returns the engine of one version of the driver, as Describe has described it.
 func (o *Operations) Engine(info drivers.Info) drivers.Engine {
 	e := &engine{Operations: o, info: info}
-	// Describe wrote it.
+	// Describe wrote the schema, so it is valid.
 	_ = json.Unmarshal(info.ConfigSchema, &e.schema)
 	return e
 }
@@ -154,7 +156,8 @@ func (e *engine) step(ctx context.Context, r drivers.Request, next func(s *state
 	if s.Created && s.Checked && s.Pending == nil && err == nil {
 		result.Access, err = accessOf(r.Cluster.Name, s.Record)
 	}
-	result.Initialized, result.Secrets = s.Created, secretsOf(s.Record)
+	result.Initialized = s.Created
+	result.Secrets = secretsOf(s.Record)
 	var encodeErr error
 	result.State, encodeErr = json.Marshal(s)
 	return result, errors.Join(err, encodeErr)
@@ -164,7 +167,8 @@ func (e *engine) step(ctx context.Context, r drivers.Request, next func(s *state
 func (e *engine) announce(ctx context.Context, r drivers.Request, s *state, what verb) (drivers.Progress, error) {
 	switch {
 	case what == verbRemove && s.Record == nil:
-		return drivers.Progress{}, errors.New("its Create was cut off before the driver said what it had made, so the driver cannot remove that; look for it at the provider")
+		return drivers.Progress{}, errors.New("its Create was cut off before the driver said what it had made, " +
+			"so the driver cannot remove that; look for it at the provider")
 	case what == verbCreate && s.Unsure && r.Retries <= s.Retries:
 		return drivers.Progress{}, errCutOff
 	case what == verbCreate && r.Initialized:
@@ -224,7 +228,7 @@ func (e *engine) follow(ctx context.Context, r drivers.Request, s *state, option
 	select {
 	case <-j.done:
 		return drivers.Progress{}, s.conclude(j, r.Retries)
-	case <-time.After(glance):
+	case <-time.After(quickCall):
 		return drivers.Wait(pollEvery, "the driver to "+string(what)+" the cluster"), nil
 	}
 }
@@ -236,7 +240,8 @@ func (s schema) hasSecrets() bool {
 // conclude takes in the outcome of the pending call. All calls but Create may be sent again.
 func (s *state) conclude(j *job, retries int64) error {
 	what := s.Pending.Verb
-	if s.Pending = nil; j.record != nil && proto.Size(j.record) > 0 {
+	s.Pending = nil
+	if j.record != nil && proto.Size(j.record) > 0 {
 		s.Record = j.record
 	}
 	switch {
@@ -257,7 +262,10 @@ func (s *state) conclude(j *job, retries int64) error {
 	case what == verbCheck:
 		s.Checked = true
 	default:
-		s.Created, s.Unsure, s.Applied, s.Checked = true, false, j.options, false
+		s.Created = true
+		s.Applied = j.options
+		s.Unsure = false
+		s.Checked = false
 	}
 	return nil
 }

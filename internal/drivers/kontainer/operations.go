@@ -22,7 +22,7 @@ import (
 
 const operationTimeout = 2 * time.Hour
 
-// Turn is the leave to run one operation.
+// Turn is the permission to run one operation.
 type Turn struct {
 	Program pluginproc.Program
 	Call    drivers.Call
@@ -51,7 +51,7 @@ func New(ctx context.Context, gate Gate, workloads workload.Source) *Operations 
 	return o
 }
 
-// Close cuts off what runs.
+// Close interrupts the running operations.
 func (o *Operations) Close() {
 	o.end()
 	o.running.Wait()

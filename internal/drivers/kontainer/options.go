@@ -81,7 +81,7 @@ func camel(kebab string) string {
 
 func propertyOf(flag *pb.Flag, withDefault bool) property {
 	p, preset, text := property{Type: "string", Description: flag.GetHelp(), WriteOnly: flag.GetSecret()}, flag.GetPreset(), flag.GetText()
-	// A pointer is a flag's way to have no default.
+	// A flag of a pointer type has no default.
 	switch flag.GetKind() {
 	case "bool", "boolPtr":
 		if p.Type = "boolean"; preset.GetTruth() || text == "true" {
@@ -116,7 +116,7 @@ func (s schema) options(name string, r drivers.Request) (*pb.Options, error) {
 		}
 	}
 	o := newOptions()
-	// Drivers name what they make by either of these, and take over what has that name, so no tenant can choose another's.
+	// Drivers name their resources by either of these and adopt any that have the name, so a tenant must not be able to choose it.
 	sum := sha256.Sum256([]byte(r.Cluster.Namespace + "/" + r.Cluster.ID))
 	unique := fmt.Sprintf("%s-%x", r.Cluster.Name, sum[:6])
 	o.Texts["name"], o.Texts["displayName"], o.Texts["driverName"] = unique, unique, name
@@ -165,7 +165,7 @@ func put(o *pb.Options, key, kind string, value json.RawMessage) (err error) {
 	return err
 }
 
-// withRecord lays a driver's metadata over the options, as Rancher does. For an update, the JSON under "state" fills the gaps instead.
+// withRecord overrides the options with a driver's metadata, as Rancher does. For an update, the JSON under "state" fills the gaps instead.
 func withRecord(asked *pb.Options, record *pb.Record, update bool) *pb.Options {
 	o := &pb.Options{Truths: maps.Clone(asked.Truths), Texts: maps.Clone(asked.Texts), Numbers: maps.Clone(asked.Numbers), Lists: maps.Clone(asked.Lists)}
 	for key, value := range record.GetMetadata() {

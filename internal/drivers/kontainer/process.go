@@ -20,7 +20,7 @@ import (
 
 const startTimeout = 20 * time.Second
 
-// with runs the program for as long as use takes. Its protocol has neither TLS nor a login, so it runs no longer.
+// with runs the driver's binary only while use runs, because its protocol has neither TLS nor authentication.
 func with(ctx context.Context, turn Turn, secrets []string, use func(context.Context, pb.DriverClient) error) error {
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -42,10 +42,11 @@ func with(ctx context.Context, turn Turn, secrets []string, use func(context.Con
 	defer end(nil)
 	go func() {
 		_ = child.Cmd.Wait()
-		end(fmt.Errorf("the driver ended (%s); the server's log has its last words", child.Cmd.ProcessState))
+		end(fmt.Errorf("the driver exited (%s); the server's log has its last output", child.Cmd.ProcessState))
 	}()
+	retry := backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second}
 	conn, err := grpc.NewClient("passthrough:///"+at.String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second}, MinConnectTimeout: startTimeout}))
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: startTimeout}))
 	if err != nil {
 		return err
 	}
@@ -54,7 +55,8 @@ func with(ctx context.Context, turn Turn, secrets []string, use func(context.Con
 	starting, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	if _, err := driver.GetCapabilities(starting, &pb.Nothing{}, grpc.WaitForReady(true)); err != nil {
-		if err = plain(err); ctx.Err() != nil {
+		err = plain(err)
+		if ctx.Err() != nil {
 			err = context.Cause(ctx)
 		}
 		return fmt.Errorf("it did not answer as a kontainer-engine driver does: %w", err)
@@ -62,7 +64,7 @@ func with(ctx context.Context, turn Turn, secrets []string, use func(context.Con
 	return use(ctx, driver)
 }
 
-// identity is all that can be done for a program that was not written to ask whether it may act as the server.
+// identity returns the variables that grant or withhold the server's identity. A Rancher driver never asks whether it may use it.
 func identity(call drivers.Call) (variables []string) {
 	if !call.ServerIdentity {
 		return []string{"AWS_EC2_METADATA_DISABLED=true"}

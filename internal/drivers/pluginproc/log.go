@@ -15,7 +15,7 @@ import (
 	"slipway.dev/slipway/internal/security/redact"
 )
 
-// The limits of a plugin's output. Lines beyond theirs are dropped and counted; bytes beyond theirs make the plugin wait.
+// The limits of a plugin's output. Excess lines are dropped and counted. Excess bytes make the plugin wait.
 const (
 	linesPerSecond = 20
 	lineBurst      = 200
@@ -103,6 +103,6 @@ func (l *Log) take(line []byte) {
 	if err != nil {
 		level = logrus.InfoLevel
 	}
-	// At the two levels above this one, logrus would end the server.
+	// At the two levels above this one, logrus would exit the server.
 	entry.Log(max(level, logrus.ErrorLevel), secrets.Text(known.Msg))
 }

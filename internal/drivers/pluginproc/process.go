@@ -1,4 +1,4 @@
-// Package pluginproc runs a plugin's program: in a clean environment and a directory of its own, with
+// Package pluginproc runs a plugin's binary: in a clean environment and a directory of its own, with
 // a bounded log, and for no longer than the server runs.
 package pluginproc
 
@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/internal/sys/process"
 )
 
-// passedOn says how the server reaches the outside, which a plugin must do in the same way.
+// passedOn lists the variables for the server's proxy and trusted CAs, which a plugin must use too.
 var passedOn = []string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"}
 
 // Program is a plugin on the server's disk.
@@ -29,7 +29,7 @@ type Process struct {
 	closing sync.Once
 }
 
-// New checks the program and prepares its command. The Process must be closed.
+// New verifies the binary's checksum and prepares its command. The Process must be closed.
 func New(program Program, args ...string) (*Process, error) {
 	if sum, _, err := blobs.Sum(program.Path); err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func New(program Program, args ...string) (*Process, error) {
 	return p, nil
 }
 
-// Start calls what starts Cmd, on a thread that lasts until Close: the kernel ends the child with the thread that made it.
+// Start calls what starts Cmd, on a thread that lasts until Close: the kernel kills the child when the thread that created it exits.
 func (p *Process) Start(start func() error) error {
 	started := make(chan error)
 	go func() {
@@ -63,7 +63,7 @@ func (p *Process) Start(start func() error) error {
 	return <-started
 }
 
-// Close ends the process and those that it started, and deletes its directory.
+// Close kills the process and those that it started, and deletes its directory.
 func (p *Process) Close() {
 	p.closing.Do(func() {
 		if p.Cmd.Process != nil {

@@ -81,7 +81,7 @@ func answer[T any](ctx context.Context, call func() (T, error)) (value T, err er
 	return value, err
 }
 
-// wantKind says what came instead of an error of a kind. Its result is of no kind itself.
+// wantKind returns an error unless err is of the given kind. The returned error does not wrap err.
 func wantKind(err, kind error) error {
 	switch {
 	case errors.Is(err, kind):

@@ -18,7 +18,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// EngineSuite tests an engine that needs no Machines. It makes one cluster and removes it again, and never dials it.
+// EngineSuite tests an engine that needs no Machines. It creates one cluster and removes it again, and never dials it.
 // Every step is called twice and its first answer dropped, as when the server dies before it has stored one.
 type EngineSuite struct {
 	// New returns the engine as after a crash: on the same provider, and with nothing in memory.
@@ -30,7 +30,7 @@ type EngineSuite struct {
 	// Changed, if set, is what the cluster is then updated to.
 	Changed    *drivers.Configuration
 	Credential drivers.Credential
-	// InvalidConfig, if set, is a DriverConfig that Create must refuse for good.
+	// InvalidConfig, if set, is a DriverConfig that Create must refuse with ErrInvalidConfig.
 	InvalidConfig json.RawMessage
 }
 
@@ -169,7 +169,8 @@ func (c *cluster) keepAccess(access *drivers.Access) error {
 			return errors.New("the kubeconfig's current-context names no cluster")
 		}
 		user := file.AuthInfos[current.AuthInfo]
-		if user != nil && (user.Exec != nil || user.AuthProvider != nil) || slices.ContainsFunc(clientcmd.GetConfigFileReferences(file), func(path *string) bool { return *path != "" }) {
+		namesFile := slices.ContainsFunc(clientcmd.GetConfigFileReferences(file), func(path *string) bool { return *path != "" })
+		if namesFile || user != nil && (user.Exec != nil || user.AuthProvider != nil) {
 			return errors.New("the kubeconfig names a program or a file, and the server uses neither")
 		}
 	}

@@ -54,7 +54,8 @@ func (f *flawed) Maintain(_ context.Context, r drivers.Request) (drivers.Result,
 	if f.fault == "names a program" {
 		user = "exec: {command: login}"
 	}
-	kubeconfig := "{current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}], clusters: [{name: c, cluster: {}}], users: [{name: u, user: {" + user + "}}]}"
+	kubeconfig := "{current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}], clusters: [{name: c, cluster: {}}], " +
+		"users: [{name: u, user: {" + user + "}}]}"
 	return drivers.Result{Access: &drivers.Access{Endpoint: f.clusters[f.key(r)], Kubeconfig: []byte("---\n" + kubeconfig)}}, nil
 }
 
@@ -75,7 +76,8 @@ func (f *flawed) Observe(_ context.Context, r drivers.Request) (drivers.Observat
 func TestEngineSuiteFindsEachFaultAndCleansUp(t *testing.T) {
 	for fault, want := range map[string]string{
 		"": "<nil>", "untyped errors": "An invalid config is refused", "makes it twice": "as if that were another cluster",
-		"never rests": "Update is waiting for a restart", "names a program": "names a program", "trusts IDs": "Another namespace", "leaks": "still observed as healthy",
+		"never rests": "Update is waiting for a restart", "names a program": "names a program",
+		"trusts IDs": "Another namespace", "leaks": "still observed as healthy",
 	} {
 		engine := &flawed{fault: fault, clusters: map[drivers.Ref]string{}}
 		err := conformance.EngineSuite{New: func() drivers.Engine { return engine }, InvalidConfig: []byte(`{"a": 1}`)}.Check(t.Context(), nil)

@@ -24,7 +24,7 @@ type Suite struct {
 	Namespace  string
 	Config     json.RawMessage
 	Credential drivers.Credential
-	// InvalidConfig, if set, is one that Create must refuse for good.
+	// InvalidConfig, if set, is one that Create must refuse with ErrInvalidConfig.
 	InvalidConfig json.RawMessage
 }
 

@@ -50,7 +50,7 @@ func firstBoot(c config, m drivers.Machine) (userData, hostKey string, err error
 		if m.JoinCommand == "" {
 			return "", "", errors.New("the server has given no join command")
 		}
-		// As text it becomes a line of a script that only root reads, and so its secrets are in no program's arguments.
+		// As text it becomes a line of a script that only root reads, and so its secrets are in no process's arguments.
 		boot.Commands = []string{m.JoinCommand}
 	} else {
 		key, signer, err := loginKey(m.Credential)
@@ -65,7 +65,8 @@ func firstBoot(c config, m drivers.Machine) (userData, hostKey string, err error
 		boot.HostKeys = map[string]string{"ecdsa_private": private, "ecdsa_public": hostKey}
 	}
 	text, err := yaml.Marshal(boot)
-	if text = append([]byte("#cloud-config\n"), text...); len(text) > userDataLimit {
+	text = append([]byte("#cloud-config\n"), text...)
+	if len(text) > userDataLimit {
 		return "", "", amazon.Invalid("the user data has %d bytes, and EC2 takes %d", len(text), userDataLimit)
 	}
 	return base64.StdEncoding.EncodeToString(text), hostKey, err
@@ -127,7 +128,8 @@ func (d *driver) SSHAccess(ctx context.Context, m drivers.Machine) (access drive
 		User:    loginUser, PrivateKey: key, HostKey: found.tag(tagHostKey),
 	}
 	if access.Address == "" {
-		return drivers.SSHAccess{}, fmt.Errorf("instance %s has no %s address; see config.publicIP and config.sshAddress", aws.ToString(found.InstanceId), cmp.Or(c.SSHAddress, "IP"))
+		return drivers.SSHAccess{}, fmt.Errorf("instance %s has no %s address; see config.publicIP and config.sshAddress",
+			aws.ToString(found.InstanceId), cmp.Or(c.SSHAddress, "IP"))
 	}
 	if access.HostKey == "" {
 		_, access.HostKey, err = deriveHostKey(key, m.Ref)

@@ -15,8 +15,10 @@ const schema = `{
   "properties": {
     "image": {"type": "string", "pattern": "^ami-[0-9a-f]+$", "description": "The ID of a Linux image with cloud-init, such as ami-0abc1234."},
     "instanceType": {"type": "string", "minLength": 1, "description": "The instance type, such as m7i.large."},
-    "subnets": {"type": "array", "minItems": 1, "maxItems": 32, "uniqueItems": true, "items": {"type": "string", "minLength": 1}, "description": "Subnets, whose zones the machines are spread over."},
-    "securityGroups": {"type": "array", "uniqueItems": true, "items": {"type": "string", "minLength": 1}, "description": "The IDs of security groups. The VPC's default one if left out."},
+    "subnets": {"type": "array", "minItems": 1, "maxItems": 32, "uniqueItems": true, "items": {"type": "string", "minLength": 1},
+      "description": "Subnets, whose zones the machines are spread over."},
+    "securityGroups": {"type": "array", "uniqueItems": true, "items": {"type": "string", "minLength": 1},
+      "description": "The IDs of security groups. The VPC's default one if left out."},
     "diskSize": {"type": "integer", "minimum": 8, "maximum": 65536, "description": "The root disk in GiB. 40 if left out."},
     "spot": {"type": "boolean", "description": "Uses spot instances."},
     "instanceProfile": {"type": "string", "description": "The name or ARN of an IAM instance profile."},

@@ -1,7 +1,7 @@
 // Package ec2 is the machine driver for Amazon EC2.
 //
 // An instance is found by its tags. EC2 may leave a new one out of its answers for
-// minutes, so a second Create relies on the client token, and not on a look, to make no other.
+// minutes, so a second Create relies on the client token, and not on a lookup, to avoid a duplicate.
 package ec2
 
 import (
@@ -75,7 +75,7 @@ func reach(ctx context.Context, m drivers.Machine) (region, error) {
 	r, err := connect(ctx, m.Config, m.Credential)
 	if made := providerID.FindStringSubmatch(m.ProviderID); err == nil && made != nil {
 		if rest, ok := strings.CutPrefix(made[1], r.name); !ok || strings.IndexFunc(rest, unicode.IsDigit) == 0 {
-			return r, fmt.Errorf("config.region: instance %s is in the zone %s, and not in %s; put the region back", made[2], made[1], r.name)
+			return r, fmt.Errorf("config.region: instance %s is in the zone %s, and not in %s; restore the region", made[2], made[1], r.name)
 		}
 	}
 	return r, err
@@ -110,7 +110,7 @@ func (i instance) ended() bool {
 	return i.state() == types.InstanceStateNameTerminated || i.state() == types.InstanceStateNameShuttingDown
 }
 
-// interrupted is true of a spot instance that EC2 has taken back.
+// interrupted is true of a spot instance that EC2 has reclaimed.
 func (i instance) interrupted() bool {
 	return i.StateReason != nil && strings.HasPrefix(aws.ToString(i.StateReason.Code), "Server.SpotInstance")
 }
@@ -131,7 +131,7 @@ func (r region) describe(ctx context.Context, filter string, values ...string) (
 	return all, nil
 }
 
-// instances returns a machine's, those that have ended last. It compares the tags itself, since a filter takes * and ? for wildcards.
+// instances returns a machine's instances, the terminated ones last. It compares the tags itself, since a filter takes * and ? for wildcards.
 func (d *driver) instances(ctx context.Context, r region, m drivers.Machine) ([]instance, error) {
 	all, err := r.describe(ctx, "tag:"+tagMachineID, m.ID)
 	all = slices.DeleteFunc(all, func(i instance) bool {
@@ -162,8 +162,8 @@ func (d *driver) find(ctx context.Context, m drivers.Machine) (instance, region,
 func (d *driver) Get(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
 	found, r, err := d.find(ctx, m)
 	if errors.Is(err, drivers.ErrNotFound) {
-		if doubt := r.confirmGone(ctx, m); doubt != nil {
-			return drivers.Instance{}, doubt
+		if unconfirmed := r.confirmGone(ctx, m); unconfirmed != nil {
+			return drivers.Instance{}, unconfirmed
 		}
 	}
 	if err != nil {
@@ -189,7 +189,7 @@ func (r region) confirmGone(ctx context.Context, m drivers.Machine) error {
 	if owner := all[0].tag(amazon.TagNamespace); owner != "" && owner != m.Namespace {
 		return nil
 	}
-	return fmt.Errorf("instance %s is there but not found by the tags %s=%s, %s=%s and %s=%s, so it is left alone; put them back if it is this machine's",
+	return fmt.Errorf("instance %s is there but not found by the tags %s=%s, %s=%s and %s=%s, so it is left alone; restore them if it is this machine's",
 		id, amazon.TagNamespace, m.Namespace, tagMachine, m.Name, tagMachineID, m.ID)
 }
 
@@ -207,7 +207,8 @@ func (r region) confirmAccount(ctx context.Context, m drivers.Machine, id string
 	if len(c.Subnets) == 0 {
 		return nil
 	}
-	return fmt.Errorf("the credential sees neither instance %s nor its subnets, so it may be of another account; put the right keys back, or if both were deleted, run `slipway delete machine %s -n %s --abandon`",
+	return fmt.Errorf("the credential sees neither instance %s nor its subnets, so it may be of another account; "+
+		"restore the right keys, or if both were deleted, run `slipway delete machine %s -n %s --abandon`",
 		id, m.Name, m.Namespace)
 }
 
@@ -266,7 +267,8 @@ func (d *driver) Delete(ctx context.Context, m drivers.Machine) (drivers.Progres
 	var progress drivers.Progress
 	for _, i := range all {
 		if !i.ended() {
-			if _, err := r.TerminateInstances(ctx, &sdk.TerminateInstancesInput{InstanceIds: []string{*i.InstanceId}}); err != nil && amazon.Code(err) != "InvalidInstanceID.NotFound" {
+			_, err := r.TerminateInstances(ctx, &sdk.TerminateInstancesInput{InstanceIds: []string{*i.InstanceId}})
+			if err != nil && amazon.Code(err) != "InvalidInstanceID.NotFound" {
 				return progress, amazon.Explain(err)
 			}
 		}

@@ -54,7 +54,8 @@ func (s *site) must(err error) {
 func (s *site) machine(name, more string) drivers.Machine {
 	return drivers.Machine{
 		Ref: drivers.Ref{Namespace: "team", Name: name, ID: "id-" + name}, Cluster: drivers.Ref{Namespace: "team", Name: "shop", ID: "c1"}, Credential: s.credential,
-		Config: fmt.Appendf(nil, `{"region": "eu-west-1", "image": %q, "instanceType": "m7i.large", "subnets": ["subnet-a", "subnet-b", "subnet-c"]%s}`, awsfake.Image, more),
+		Config: fmt.Appendf(nil, `{"region": "eu-west-1", "image": %q, "instanceType": "m7i.large", "subnets": ["subnet-a", "subnet-b", "subnet-c"]%s}`,
+			awsfake.Image, more),
 	}
 }
 
@@ -102,7 +103,8 @@ func TestConformanceOnMoto(t *testing.T) {
 	s.must(err)
 	images, err := sdk.NewFromConfig(session).DescribeImages(ctx, &sdk.DescribeImagesInput{Owners: []string{"amazon"}})
 	s.must(err)
-	config := fmt.Appendf(nil, `{"region": "eu-west-1", "image": %q, "instanceType": "t3.large", "subnets": [%q]}`, *images.Images[0].ImageId, *subnets.Subnets[0].SubnetId)
+	config := fmt.Appendf(nil, `{"region": "eu-west-1", "image": %q, "instanceType": "t3.large", "subnets": [%q]}`,
+		*images.Images[0].ImageId, *subnets.Subnets[0].SubnetId)
 	s.must(conformance.Suite{New: ec2.New, Config: config, Credential: s.credential, InvalidConfig: []byte(`{"zone": "a"}`)}.Check(ctx, nil))
 }
 
@@ -141,7 +143,9 @@ func TestZonesSpotTagsAndPaging(t *testing.T) {
 		m.Zone = zone
 		instance, err := s.provide(m)
 		made := s.cloud.Instances()[i]
-		if s.must(err); instance.Zone != zone || !instance.Interruptible || instance.ProviderID != "aws:///"+zone+"/"+made.ID || !slices.Contains(made.Tags, awsfake.Tag{Key: "cost", Value: "12"}) {
+		s.must(err)
+		if instance.Zone != zone || !instance.Interruptible || instance.ProviderID != "aws:///"+zone+"/"+made.ID ||
+			!slices.Contains(made.Tags, awsfake.Tag{Key: "cost", Value: "12"}) {
 			t.Errorf("%+v, %+v", instance, made)
 		}
 		for key, want := range map[string]string{
@@ -265,10 +269,12 @@ func TestUserDataGivesTheServerItsWayIn(t *testing.T) {
 		s.must(err)
 		return strings.TrimSpace(string(public))
 	}
-	if access.Address != "198.51.100.2" || access.User != boot.Users[0].Name || publicOf(string(access.PrivateKey)) != boot.Users[0].Keys[0] || publicOf(boot.HostKeys["ecdsa_private"]) != access.HostKey {
+	if access.Address != "198.51.100.2" || access.User != boot.Users[0].Name ||
+		publicOf(string(access.PrivateKey)) != boot.Users[0].Keys[0] || publicOf(boot.HostKeys["ecdsa_private"]) != access.HostKey {
 		t.Errorf("the login %s@%s with the host key %s does not fit the user data", access.User, access.Address, access.HostKey)
 	}
-	if inside, err := s.MachineDriver.(drivers.SSHProvider).SSHAccess(s.ctx, s.machine("dialled", `, "sshAddress": "private"`)); err != nil || inside.Address != "192.0.2.2" {
+	inside, err := s.MachineDriver.(drivers.SSHProvider).SSHAccess(s.ctx, s.machine("dialled", `, "sshAddress": "private"`))
+	if err != nil || inside.Address != "192.0.2.2" {
 		t.Errorf("the private address is %s, %v", inside.Address, err)
 	}
 }

@@ -21,7 +21,7 @@ import (
 
 const (
 	defaultDiskSize = 40
-	// launches bounds how often a machine's instance is made anew after it has ended before it was used.
+	// launches bounds how often a machine's instance is launched again after it has terminated before it was used.
 	launches = 3
 )
 
@@ -65,7 +65,8 @@ func (d *driver) Create(ctx context.Context, m drivers.Machine) (drivers.Instanc
 	if last.StateReason != nil {
 		cause = aws.ToString(last.StateReason.Message)
 	}
-	return drivers.Instance{}, amazon.Invalid("%d instances in a row ended as they started, the last being %s (%s); mend that, and delete the Machine", launches, aws.ToString(last.InstanceId), cause)
+	return drivers.Instance{}, amazon.Invalid("%d instances in a row ended as they started, the last being %s (%s); fix that, and delete the Machine",
+		launches, aws.ToString(last.InstanceId), cause)
 }
 
 func (d *driver) launch(ctx context.Context, r region, m drivers.Machine, input *sdk.RunInstancesInput) (instance, error) {
@@ -85,11 +86,12 @@ func (d *driver) launch(ctx context.Context, r region, m drivers.Machine, input 
 	return instance{answer.Instances[0]}, nil
 }
 
-// final marks the refusals that only an edit can mend. A bad parameter is not one: a new instance profile looks like that at first.
+// final marks the refusals that only an edit can fix. A bad parameter is not one: a new instance profile looks like that at first.
 func final(err error) error {
 	kind, _, _ := strings.Cut(amazon.Code(err), ".")
 	switch kind {
-	case "InvalidAMIID", "InvalidSubnetID", "InvalidGroup", "InvalidGroupId", "InvalidParameterCombination", "InvalidBlockDeviceMapping", "InvalidUserData", "Unsupported":
+	case "InvalidAMIID", "InvalidSubnetID", "InvalidGroup", "InvalidGroupId", "InvalidParameterCombination",
+		"InvalidBlockDeviceMapping", "InvalidUserData", "Unsupported":
 		return drivers.InvalidConfig(amazon.Explain(err))
 	}
 	return amazon.Explain(err)
@@ -128,7 +130,10 @@ func (r region) launchRequest(ctx context.Context, c config, m drivers.Machine) 
 		}}
 	}
 	values := amazon.Tags(m.Cluster, c.Tags)
-	values["Name"], values[amazon.TagNamespace], values[tagMachine], values[tagMachineID] = cmp.Or(values["Name"], m.Name), m.Namespace, m.Name, m.ID
+	values["Name"] = cmp.Or(values["Name"], m.Name)
+	values[amazon.TagNamespace] = m.Namespace
+	values[tagMachine] = m.Name
+	values[tagMachineID] = m.ID
 	if hostKey != "" {
 		values[tagHostKey] = hostKey
 	}

@@ -21,7 +21,7 @@ import (
 // tokenLifetime is fixed by EKS. A token is renewed after a third of it.
 const tokenLifetime = 15 * time.Minute
 
-// token is kept so that the kubeconfig is not written anew at every look.
+// token is kept so that the kubeconfig is not rewritten by every call.
 type token struct {
 	Value   string    `json:"value"`
 	RenewAt time.Time `json:"renewAt"`
@@ -54,7 +54,8 @@ func (c *call) giveAccess(ctx context.Context, cluster *types.Cluster) error {
 		return err
 	}
 	c.result.Access = &drivers.Access{Endpoint: endpoint, CACert: authority, Kubeconfig: kubeconfig}
-	c.result.Secrets, c.result.MaintainAfter = []string{c.state.Token.Value}, max(time.Until(c.state.Token.RenewAt), time.Second)
+	c.result.Secrets = []string{c.state.Token.Value}
+	c.result.MaintainAfter = max(time.Until(c.state.Token.RenewAt), time.Second)
 	return nil
 }
 

@@ -38,13 +38,14 @@ func (c *call) apply(ctx context.Context) error {
 	case cluster == nil:
 		return c.create(ctx, s)
 	}
-	c.state.Region, c.state.Name, c.state.ARN, c.state.Asked = s.Region, s.Name, aws.ToString(cluster.Arn), nil
+	c.state.Region, c.state.Name, c.state.ARN = s.Region, s.Name, aws.ToString(cluster.Arn)
+	c.state.Asked = nil
 	switch cluster.Status {
 	case types.ClusterStatusActive, types.ClusterStatusUpdating:
 		return c.converge(ctx, s, cluster, false)
 	case types.ClusterStatusFailed:
 		if c.request.Initialized {
-			return fmt.Errorf("EKS reports the cluster %s as failed; only AWS can mend that", s.Name)
+			return fmt.Errorf("EKS reports the cluster %s as failed; only AWS can fix that", s.Name)
 		}
 		if c.state.Failed != c.state.ARN {
 			c.state.Failed = c.state.ARN
@@ -130,7 +131,9 @@ func (c *call) create(ctx context.Context, s spec) error {
 			SubnetIds: s.Subnets, SecurityGroupIds: s.SecurityGroups, PublicAccessCidrs: s.PublicAccessCIDRs,
 			EndpointPublicAccess: &reach.public, EndpointPrivateAccess: &reach.private,
 		},
-		AccessConfig: &types.CreateAccessConfigRequest{AuthenticationMode: types.AuthenticationModeApiAndConfigMap, BootstrapClusterCreatorAdminPermissions: new(true)},
+		AccessConfig: &types.CreateAccessConfigRequest{
+			AuthenticationMode: types.AuthenticationModeApiAndConfigMap, BootstrapClusterCreatorAdminPermissions: new(true),
+		},
 	}
 	if len(s.Logging) > 0 {
 		input.Logging = logging(s.Logging)
@@ -143,7 +146,8 @@ func (c *call) create(ctx context.Context, s spec) error {
 	}
 	input.ClientRequestToken = c.clientToken(amazon.Text(input))
 	_, err := c.api.CreateCluster(ctx, input)
-	if c.state.Asked = new(time.Now()); amazon.Refused(err) && !is[*types.ResourceInUseException](err) {
+	c.state.Asked = new(time.Now())
+	if amazon.Refused(err) && !is[*types.ResourceInUseException](err) {
 		c.state.Asked = nil
 	}
 	return c.started(ctx, "create the control plane", final(err))
@@ -155,9 +159,11 @@ func (c *call) adopt(ctx context.Context, s spec, cluster *types.Cluster) error 
 	owner := drivers.Ref{Namespace: cluster.Tags[amazon.TagNamespace], Name: cluster.Tags[amazon.TagCluster], ID: cluster.Tags[amazon.TagClusterID]}
 	switch {
 	case owner.ID != "" && owner.String() != s.cluster.String():
-		return amazon.Invalid("the EKS cluster %s in %s belongs to Cluster %s; choose another config.name, or take away its tag %s if that Cluster is gone", s.Name, s.Region, owner, amazon.TagClusterID)
+		return amazon.Invalid("the EKS cluster %s in %s belongs to Cluster %s; choose another config.name, or remove its tag %s if that Cluster is gone",
+			s.Name, s.Region, owner, amazon.TagClusterID)
 	case !s.Adopt:
-		return amazon.Invalid("there is an EKS cluster %s in %s that this Cluster did not make; choose another config.name, or take it over with config.adopt: true", s.Name, s.Region)
+		return amazon.Invalid("there is an EKS cluster %s in %s that this Cluster did not make; "+
+			"choose another config.name, or take it over with config.adopt: true", s.Name, s.Region)
 	case cluster.Status != types.ClusterStatusActive:
 		return c.wait("the cluster to be ACTIVE before it is adopted; it is %s", cluster.Status)
 	}
@@ -176,7 +182,8 @@ func (c *call) adopt(ctx context.Context, s spec, cluster *types.Cluster) error 
 		}
 	}
 	if len(changes) > 0 {
-		return amazon.Invalid("config.adopt: the spec must describe the cluster as it is, and this one would %s; match it first, and change it afterwards", strings.Join(changes, ", "))
+		return amazon.Invalid("config.adopt: the spec must describe the cluster as it is, and this one would %s; "+
+			"match it first, and change it afterwards", strings.Join(changes, ", "))
 	}
 	if c.state.Region == "" {
 		c.state.Region, c.state.Name = s.Region, s.Name
@@ -186,7 +193,7 @@ func (c *call) adopt(ctx context.Context, s spec, cluster *types.Cluster) error 
 	return c.started(ctx, "tag the cluster", err)
 }
 
-// converge starts the next step. As upkeep it takes only those that interrupt nothing, and leaves failures to Observe.
+// converge starts the next step. During maintenance it takes only the steps that interrupt nothing, and leaves failures to Observe.
 func (c *call) converge(ctx context.Context, s spec, cluster *types.Cluster, upkeep bool) error {
 	c.result.Initialized = true
 	if err := c.giveAccess(ctx, cluster); err != nil {
@@ -260,7 +267,7 @@ func (v view) busy(s spec) string {
 	return ""
 }
 
-// follow asks after the update itself, since a cluster's status lags behind it and is ACTIVE after a failure too.
+// follow polls the update itself, since a cluster's status lags behind it and is ACTIVE after a failure too.
 func (c *call) follow(ctx context.Context) error {
 	u := c.state.Update
 	answer, err := c.api.DescribeUpdate(ctx, &sdk.DescribeUpdateInput{Name: c.name, NodegroupName: amazon.Optional(u.Group), UpdateId: &u.ID})
@@ -277,7 +284,7 @@ func (c *call) follow(ctx context.Context) error {
 		for _, cause := range answer.Update.Errors {
 			causes = append(causes, fmt.Sprintf("%s: %s", cause.ErrorCode, aws.ToString(cause.ErrorMessage)))
 		}
-		// Another try would drain the nodes again, so it is a person's to ask for.
+		// Another try would drain the nodes again, so a person must ask for it.
 		return amazon.Invalid("EKS could not %s (%s); fix that, and then retry", u.What, strings.Join(causes, "; "))
 	case answer.Update.Status != types.UpdateStatusSuccessful:
 		return c.wait("EKS to %s", u.What)

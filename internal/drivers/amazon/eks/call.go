@@ -55,7 +55,8 @@ func (g group) issues() string {
 			issues = append(issues, fmt.Sprintf("%s: %s", issue.Code, aws.ToString(issue.Message)))
 		}
 	}
-	if len(issues) == 0 && (g.Status == types.NodegroupStatusCreateFailed || g.Status == types.NodegroupStatusDeleteFailed || g.Status == types.NodegroupStatusDegraded) {
+	failed := g.Status == types.NodegroupStatusCreateFailed || g.Status == types.NodegroupStatusDeleteFailed
+	if len(issues) == 0 && (failed || g.Status == types.NodegroupStatusDegraded) {
 		return string(g.Status)
 	}
 	return strings.Join(issues, "; ")
@@ -72,7 +73,7 @@ func is[T error](err error) bool {
 
 func notFound(err error) bool { return is[*types.ResourceNotFoundException](err) }
 
-// find returns the cluster of a name, whosever it is, or nil if there is none. Later requests go to that place.
+// find returns the cluster of a name, whoever owns it, or nil if there is none. Later requests go to that region and name.
 func (c *call) find(ctx context.Context, region, name string) (_ *types.Cluster, err error) {
 	if c.session, err = amazon.Session(ctx, region, c.request.Credential); err != nil {
 		return nil, err
@@ -119,7 +120,7 @@ func (c *call) own(ctx context.Context, s spec) (*types.Cluster, error) {
 
 func gone(s spec, other *types.Cluster) error {
 	if other != nil {
-		return fmt.Errorf("the EKS cluster %s in %s has lost the tags %s=%s and %s=%s, so it is left alone; put them back if it is the same cluster",
+		return fmt.Errorf("the EKS cluster %s in %s has lost the tags %s=%s and %s=%s, so it is left alone; restore them if it is the same cluster",
 			s.Name, s.Region, amazon.TagNamespace, s.cluster.Namespace, amazon.TagClusterID, s.cluster.ID)
 	}
 	return fmt.Errorf("the EKS cluster %s in %s is gone, and %w", s.Name, s.Region, errGone)
@@ -154,7 +155,7 @@ func (c *call) groups(ctx context.Context) (groups []group, err error) {
 	return groups, nil
 }
 
-// wait asks often at first and less as the work lasts.
+// wait polls often at first, and less often the longer the work takes.
 func (c *call) wait(format string, args ...any) error {
 	if c.state.Since == nil {
 		c.state.Since = new(time.Now())
@@ -168,7 +169,7 @@ func (c *call) clientToken(request string) *string {
 	return new(amazon.Digest(c.request.Cluster.Namespace, c.request.Cluster.ID, strconv.Itoa(c.state.Serial), request))
 }
 
-// started records a request's outcome. EKS has one error for "busy" and for "exists": either way the next look tells which.
+// started records a request's outcome. EKS has one error for "busy" and for "exists": the next call finds out which it was.
 func (c *call) started(ctx context.Context, what string, err error) error {
 	switch {
 	case is[*types.ResourceInUseException](err), is[*types.ResourcePropagationDelayException](err):
@@ -177,7 +178,8 @@ func (c *call) started(ctx context.Context, what string, err error) error {
 		return err
 	}
 	drivers.Log(ctx).Debugf("Asked EKS to %s", what)
-	c.state.Serial, c.state.Since = c.state.Serial+1, nil
+	c.state.Serial++
+	c.state.Since = nil
 	return c.wait("EKS to %s", what)
 }
 

@@ -25,15 +25,20 @@ const configSchema = `{
   "additionalProperties": false,
   "required": ["region"],
   "properties": {
-    "name": {"type": "string", "pattern": "` + namePattern + `", "description": "The cluster's name in EKS, of letters, digits, - and _. The Cluster's own if left out."},
-    "adopt": {"type": "boolean", "description": "Takes over the cluster of that name, and makes none. Deleting the Cluster then leaves it running, unless spec.deletionPolicy is Delete."},
+    "name": {"type": "string", "pattern": "` + namePattern + `",
+      "description": "The cluster's name in EKS, of letters, digits, - and _. The Cluster's own if left out."},
+    "adopt": {"type": "boolean",
+      "description": "Takes over the cluster of that name, and makes none. Deleting the Cluster then leaves it running, unless spec.deletionPolicy is Delete."},
     "roleARN": {"type": "string", "description": "The control plane's IAM role. A new cluster needs one, and it cannot change."},
     "subnets": {` + stringList + `, "minItems": 2, "description": "Subnets in at least two zones. A new cluster needs them."},
     "securityGroups": {` + stringList + `, "maxItems": 5, "description": "Further security groups of the control plane."},
-    "publicAccess": {"type": "boolean", "description": "Whether the API can be reached from the internet. A new cluster's can only if this is true or publicAccessCIDRs is set."},
-    "publicAccessCIDRs": {` + stringList + `, "minItems": 1, "maxItems": 40, "description": "From where in the internet. With publicAccess: true and no list, from everywhere."},
+    "publicAccess": {"type": "boolean",
+      "description": "Whether the API can be reached from the internet. A new cluster's can only if this is true or publicAccessCIDRs is set."},
+    "publicAccessCIDRs": {` + stringList + `, "minItems": 1, "maxItems": 40,
+      "description": "From where in the internet. With publicAccess: true and no list, from everywhere."},
     "privateAccess": {"type": "boolean", "description": "Whether the API has an address in the VPC. A new cluster's has."},
-    "logging": {"type": "array", "uniqueItems": true, "items": {"enum": ["api", "audit", "authenticator", "controllerManager", "scheduler"]}, "description": "The logs that go to CloudWatch."},
+    "logging": {"type": "array", "uniqueItems": true, "items": {"enum": ["api", "audit", "authenticator", "controllerManager", "scheduler"]},
+      "description": "The logs that go to CloudWatch."},
     "kmsKeyARN": {"type": "string", "description": "Your own key for Secrets. It cannot change."},` + amazon.CommonProperties + `
   }
 }`

@@ -25,7 +25,8 @@ import (
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	run := func(t *testing.T, endpoint, upgraded string) {
-		changed := configuration(t, upgraded, base, "{name: web, replicas: 3, labels: {tier: web}, config: {"+nodeRole+"}}", "{name: new, replicas: 1, config: {spot: true, "+nodeRole+"}}")
+		changed := configuration(t, upgraded, base, "{name: web, replicas: 3, labels: {tier: web}, config: {"+nodeRole+"}}",
+			"{name: new, replicas: 1, config: {spot: true, "+nodeRole+"}}")
 		err := conformance.EngineSuite{
 			New: eks.New, Credential: awsfake.Credential(), InvalidConfig: []byte(`{"region": "eu-west-1"}`),
 			Config: configuration(t, "v1.33.4", base, web, "{name: old, replicas: 1, config: {"+nodeRole+"}}"), Changed: &changed,
@@ -68,7 +69,8 @@ func TestUpgradeGoesAMinorAtATimeAsPlannedThroughCrashes(t *testing.T) {
 
 func TestPoolsChangeInPlaceOrAreReplacedNewFirst(t *testing.T) {
 	s := newSite(t)
-	s.apply("v1.34.3", base, "{name: web, replicas: 2, labels: {a: '1', b: '1'}, taints: [{key: x, effect: NoSchedule}, {key: z, value: '1', effect: NoExecute}], config: {"+nodeRole+"}}")
+	s.apply("v1.34.3", base, "{name: web, replicas: 2, labels: {a: '1', b: '1'}, "+
+		"taints: [{key: x, effect: NoSchedule}, {key: z, value: '1', effect: NoExecute}], config: {"+nodeRole+"}}")
 	autoscaled := "{name: web, replicas: 1, autoscale: {min: 1, max: 9}, labels: {a: '2'}, taints: [{key: z, value: '2', effect: NoExecute}], config: {" + nodeRole
 	s.want("in place", s.changes(func() { s.apply("v1.34.3", base, autoscaled+"}}") }), "UpdateNodegroupConfig UpdateNodegroupConfig UpdateNodegroupConfig")
 	g := s.groups()[0]
@@ -76,7 +78,8 @@ func TestPoolsChangeInPlaceOrAreReplacedNewFirst(t *testing.T) {
 
 	g.Scaling.Desired = 7
 	s.want("after the autoscaler", s.changes(func() { s.must(s.finish(drivers.Engine.Maintain)) }), "")
-	s.want("replacement", s.changes(func() { s.apply("v1.34.3", base, autoscaled+", spot: true, instanceTypes: [m7i.large]}}") }), "CreateNodegroup DeleteNodegroup")
+	s.want("replacement", s.changes(func() { s.apply("v1.34.3", base, autoscaled+", spot: true, instanceTypes: [m7i.large]}}") }),
+		"CreateNodegroup DeleteNodegroup")
 	g = s.groups()[0]
 	s.want("new node group", fmt.Sprint(len(s.groups()), g.Scaling, g.Capacity, g.InstanceTypes), "1 {1 7 9}SPOT[m7i.large]")
 	s.want("a field left out", s.changes(func() { s.apply("v1.34.3", base, autoscaled+", spot: true}}") }), "")
@@ -97,7 +100,8 @@ func TestSettingsGoOneKindAtATimeAndBackAgain(t *testing.T) {
 			s.apply("v1.34.3", base+", logging: [audit], publicAccess: false, securityGroups: [sg-2], tags: {team: b}")
 		}),
 			"TagResource UntagResource UpdateClusterConfig UpdateClusterConfig UpdateClusterConfig")
-		s.want("cluster", fmt.Sprint(*cluster.VPC.Public, cluster.VPC.Groups, cluster.Tags["team"], cluster.Tags["cost"], cluster.Tags["theirs"]), "false [sg-2]bkept")
+		s.want("cluster", fmt.Sprint(*cluster.VPC.Public, cluster.VPC.Groups, cluster.Tags["team"], cluster.Tags["cost"], cluster.Tags["theirs"]),
+			"false [sg-2]bkept")
 		s.apply("v1.34.3", first)
 	}
 	s.wantError(s.try("v1.34.3", strings.Replace(base, "role/eks", "role/other", 1)), true, "config.roleARN")
@@ -122,7 +126,8 @@ func TestWhatFailsLaterIsReportedAndTriedAgainOnlyWhenAsked(t *testing.T) {
 	s.wantError(s.try("v1.33.4", base, bigger), true, "NodeCreationFailure")
 	s.request.Config, s.request.Fallback = applied, true
 	s.want("meanwhile", s.changes(func() { s.must(errors.Join(s.finish(drivers.Engine.Update), s.finish(drivers.Engine.Maintain))) })+old.Status, "ACTIVE")
-	if seen, err := eks.New().Observe(s.ctx, s.request); err != nil || !strings.Contains(seen.Problem, "NodeCreationFailure") || seen.Version != "v1.33" || s.last.Access == nil {
+	if seen, err := eks.New().Observe(s.ctx, s.request); err != nil || !strings.Contains(seen.Problem, "NodeCreationFailure") ||
+		seen.Version != "v1.33" || s.last.Access == nil {
 		t.Errorf("observed %+v, %v", seen, err)
 	}
 	s.request.Fallback = false
@@ -241,7 +246,9 @@ func TestKubeconfigHasASignedTokenThatIsRenewedInTime(t *testing.T) {
 	token := func() string {
 		s.must(s.finish(drivers.Engine.Maintain))
 		config, err := clientcmd.RESTConfigFromKubeConfig(s.last.Access.Kubeconfig)
-		if s.must(err); s.last.MaintainAfter <= 0 || s.last.MaintainAfter > 5*time.Minute || string(config.CAData) != "authority of shop" || s.last.Secrets[0] != config.BearerToken {
+		s.must(err)
+		if s.last.MaintainAfter <= 0 || s.last.MaintainAfter > 5*time.Minute ||
+			string(config.CAData) != "authority of shop" || s.last.Secrets[0] != config.BearerToken {
 			t.Fatalf("result: %+v", s.last)
 		}
 		return config.BearerToken
@@ -258,7 +265,8 @@ func TestKubeconfigHasASignedTokenThatIsRenewedInTime(t *testing.T) {
 	at, err := time.Parse("20060102T150405Z", signed.Query().Get("X-Amz-Date"))
 	s.must(err)
 	const emptyBody = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
-	want, _, err := v4.NewSigner().PresignHTTP(s.ctx, aws.Credentials{AccessKeyID: awsfake.AccessKey, SecretAccessKey: awsfake.SecretKey}, check, emptyBody, "sts", "eu-west-1", at)
+	want, _, err := v4.NewSigner().PresignHTTP(s.ctx, aws.Credentials{AccessKeyID: awsfake.AccessKey, SecretAccessKey: awsfake.SecretKey},
+		check, emptyBody, "sts", "eu-west-1", at)
 	s.must(err)
 	s.want("token", string(text), want)
 

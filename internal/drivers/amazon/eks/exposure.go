@@ -29,7 +29,8 @@ func (e exposure) check() error {
 	if e.public || e.private {
 		return nil
 	}
-	return amazon.Invalid("config: with neither public nor private access, nothing could reach the API; set privateAccess: true, or set publicAccess: true and list who may reach it in publicAccessCIDRs")
+	return amazon.Invalid("config: with neither public nor private access, nothing could reach the API; " +
+		"set privateAccess: true, or set publicAccess: true and list who may reach it in publicAccessCIDRs")
 }
 
 // checkExposure refuses a change that would cut an existing cluster's API off, or would have no effect.

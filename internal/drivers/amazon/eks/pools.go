@@ -39,9 +39,11 @@ func matchPools(s spec, seen view) (all matches, err error) {
 			switch {
 			case !named:
 			case !ours && !s.Adopt:
-				err = amazon.Invalid("pool %s: there is a node group %s that this Cluster did not make; rename the pool, or take the group over with config.adopt: true", p.Name, g.name())
+				err = amazon.Invalid("pool %s: there is a node group %s that this Cluster did not make; "+
+					"rename the pool, or take the group over with config.adopt: true", p.Name, g.name())
 			case !ours && !p.fits(g):
-				err = amazon.Invalid("pool %s: its config must describe the node group %s in order to adopt it; that has nodeRoleARN %s, instanceTypes %v, amiType %s, subnets %v and capacity %s",
+				err = amazon.Invalid("pool %s: its config must describe the node group %s in order to adopt it; "+
+					"that has nodeRoleARN %s, instanceTypes %v, amiType %s, subnets %v and capacity %s",
 					p.Name, g.name(), aws.ToString(g.NodeRole), g.InstanceTypes, g.AmiType, g.Subnets, g.CapacityType)
 			case m.kept.Nodegroup == nil && p.fits(g) && (!g.unusable() || g.name() == p.groupName()):
 				m.kept = g
@@ -100,7 +102,8 @@ func (all matches) steps(s spec, cluster *types.Cluster, grown []string) []step 
 		case m.kept.unusable():
 			// Its name is needed for the new one.
 			first := deletion(m.target(), m.kept)
-			if first.Disruptive = false; m.kept.Status == types.NodegroupStatusCreateFailed {
+			first.Disruptive = false
+			if m.kept.Status == types.NodegroupStatusCreateFailed {
 				first.failed = fmt.Sprintf("pool %s: node group %s has failed (%s)", m.Name, m.kept.name(), m.kept.issues())
 			}
 			again := m.create(s, cluster, all.dropped)
@@ -136,7 +139,8 @@ func (all matches) steps(s spec, cluster *types.Cluster, grown []string) []step 
 func (all matches) degraded(takesPods func(group) bool) string {
 	for _, m := range all.pools {
 		if g := m.kept; g.Nodegroup != nil && g.Status == types.NodegroupStatusDegraded && takesPods(g) {
-			return fmt.Sprintf("node group %s is degraded (%s), so no other nodes are removed until it is active; fix it in EKS, or change pool %s", g.name(), g.issues(), m.Name)
+			return fmt.Sprintf("node group %s is degraded (%s), so no other nodes are removed until it is active; fix it in EKS, or change pool %s",
+				g.name(), g.issues(), m.Name)
 		}
 	}
 	return ""
@@ -150,7 +154,8 @@ func deletion(target string, g group) step {
 		}
 		return nil, err
 	})
-	if step.Disruptive = true; g.Status == types.NodegroupStatusDeleteFailed {
+	step.Disruptive = true
+	if g.Status == types.NodegroupStatusDeleteFailed {
 		step.failed = fmt.Sprintf("EKS could not delete node group %s (%s)", g.name(), g.issues())
 	}
 	return step
@@ -248,10 +253,11 @@ func (m match) changes() (steps []step) {
 	if has, wants := g.size(), m.sizeFrom(g.size().desired); has != wants {
 		scaling := wants.config()
 		if has.desired == wants.desired {
-			// The autoscaler may have moved it since the look.
+			// The autoscaler may have changed it since it was read.
 			scaling.DesiredSize = nil
 		}
-		add(fmt.Sprintf("scale node group %s from %s to %s", g.name(), has, wants), wants.desired < has.desired, sdk.UpdateNodegroupConfigInput{ScalingConfig: scaling})
+		what := fmt.Sprintf("scale node group %s from %s to %s", g.name(), has, wants)
+		add(what, wants.desired < has.desired, sdk.UpdateNodegroupConfigInput{ScalingConfig: scaling})
 		steps[0].shrinks = wants.desired < has.desired
 		if wants.desired > has.desired {
 			steps[0].grows = g.name()
@@ -271,12 +277,13 @@ func (m match) changes() (steps []step) {
 	added, removed := without(m.taints(), g.Taints, true), without(g.Taints, m.taints(), false)
 	if len(added)+len(removed) > 0 {
 		evicts := slices.ContainsFunc(added, func(t types.Taint) bool { return t.Effect == types.TaintEffectNoExecute })
-		add("change the taints of node group "+g.name(), evicts, sdk.UpdateNodegroupConfigInput{Taints: &types.UpdateTaintsPayload{AddOrUpdateTaints: added, RemoveTaints: removed}})
+		taints := &types.UpdateTaintsPayload{AddOrUpdateTaints: added, RemoveTaints: removed}
+		add("change the taints of node group "+g.name(), evicts, sdk.UpdateNodegroupConfigInput{Taints: taints})
 	}
 	return steps
 }
 
-// without returns the taints that have no like among others. Key and effect identify a taint.
+// without returns the taints that have no match in others. Key and effect identify a taint.
 func without(taints, others []types.Taint, byValue bool) (left []types.Taint) {
 	for _, a := range taints {
 		if !slices.ContainsFunc(others, func(b types.Taint) bool {
@@ -293,8 +300,9 @@ func (m match) upgrade(version string) step {
 	if m.kept.Nodegroup != nil {
 		name = m.kept.name()
 	}
-	step := newStep(v1.VerbReplace, m.target(), fmt.Sprintf("upgrade node group %s to %s", name, version), func(ctx context.Context, c *call) (*types.Update, error) {
-		// Force is never set: it would end pods against their budgets.
+	what := fmt.Sprintf("upgrade node group %s to %s", name, version)
+	step := newStep(v1.VerbReplace, m.target(), what, func(ctx context.Context, c *call) (*types.Update, error) {
+		// Force is never set: it would evict pods despite their PodDisruptionBudgets.
 		input := &sdk.UpdateNodegroupVersionInput{ClusterName: c.name, NodegroupName: &name, Version: &version}
 		input.ClientRequestToken = c.clientToken(amazon.Text(input))
 		answer, err := c.api.UpdateNodegroupVersion(ctx, input)

@@ -17,7 +17,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// remove goes by where the cluster was made, whatever the spec has become.
+// remove uses the region and name that the cluster was created with, even if the spec has changed.
 func (c *call) remove(ctx context.Context) error {
 	ref := c.request.Cluster
 	var place struct{ Region, Name string }
@@ -27,7 +27,8 @@ func (c *call) remove(ctx context.Context) error {
 	}
 	// The place is stored before anything is made, so without it only lost state can hide a cluster.
 	unrecorded := c.state.Region == "" && !c.request.Initialized
-	if place.Name = cmp.Or(place.Name, ref.Name); unrecorded && !nameForm.MatchString(place.Name) {
+	place.Name = cmp.Or(place.Name, ref.Name)
+	if unrecorded && !nameForm.MatchString(place.Name) {
 		return nil
 	}
 	cluster, err := c.find(ctx, place.Region, place.Name)
@@ -66,7 +67,7 @@ func (c *call) remove(ctx context.Context) error {
 	return c.started(ctx, "delete the control plane", err)
 }
 
-// deletable is asked before any node group goes, so that a cluster which cannot be deleted stays whole.
+// deletable is checked before any node group is deleted, so that a cluster which cannot be deleted stays whole.
 func (c *call) deletable(ctx context.Context, cluster *types.Cluster, groups []group) error {
 	if aws.ToBool(cluster.DeletionProtection) {
 		return errors.New("the cluster has deletion protection in EKS; switch it off there")
@@ -97,7 +98,8 @@ func (c *call) removeGroups(ctx context.Context, groups []group) error {
 	var names []string
 	var failures error
 	for _, g := range groups {
-		if names = append(names, g.name()); g.Status == types.NodegroupStatusDeleting {
+		names = append(names, g.name())
+		if g.Status == types.NodegroupStatusDeleting {
 			continue
 		}
 		step := deletion("", g)

@@ -38,8 +38,8 @@ func newStep(verb v1.Verb, target, what string, start func(context.Context, *cal
 	return step{Action: v1.Action{Verb: verb, Target: target, Reason: "EKS is asked to " + what}, what: what, start: start}
 }
 
-// decide returns, in order, the steps that take a cluster to a spec. New nodes come before old
-// ones go, and node groups have the control plane's version before that moves.
+// decide returns, in order, the steps that take a cluster to a spec. New nodes are added before old
+// ones are removed, and node groups reach the control plane's version before it is upgraded.
 func decide(s spec, seen view, was state) ([]step, error) {
 	if err := checkFixed(s, seen.cluster, was.Minor); err != nil {
 		return nil, err
@@ -202,7 +202,9 @@ func upgradeSteps(s spec, seen view, pools matches) (steps []step, err error) {
 	for _, g := range seen.groups {
 		ours := owns(s.cluster, g.Tags) || slices.ContainsFunc(pools.pools, func(m match) bool { return m.kept == g })
 		if has := minorOf(aws.ToString(g.Version)); !ours && runs < s.minor && (has < runs || runs+1 < s.minor) {
-			return nil, amazon.Invalid("spec.version: node group %s runs %s and is in no pool, and EKS upgrades only a cluster whose node groups have its version; upgrade that one yourself, a minor version at a time", g.name(), aws.ToString(g.Version))
+			return nil, amazon.Invalid("spec.version: node group %s runs %s and is in no pool, "+
+				"and EKS upgrades only a cluster whose node groups have its version; upgrade that one yourself, a minor version at a time",
+				g.name(), aws.ToString(g.Version))
 		}
 	}
 	for minor := runs; minor <= s.minor; minor++ {

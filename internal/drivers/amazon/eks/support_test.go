@@ -26,13 +26,15 @@ const (
 
 func configuration(t *testing.T, version, config string, pools ...string) (c drivers.Configuration) {
 	t.Helper()
-	if err := yaml.UnmarshalStrict(fmt.Appendf(nil, "{driver: eks, network: {podCIDRs: [10.42.0.0/16], serviceCIDRs: [10.43.0.0/16], domain: cluster.local}, version: %s, driverConfig: {%s}, pools: [%s]}", version, config, strings.Join(pools, ",")), &c); err != nil {
+	const network = "{podCIDRs: [10.42.0.0/16], serviceCIDRs: [10.43.0.0/16], domain: cluster.local}"
+	text := fmt.Appendf(nil, "{driver: eks, network: %s, version: %s, driverConfig: {%s}, pools: [%s]}", network, version, config, strings.Join(pools, ","))
+	if err := yaml.UnmarshalStrict(text, &c); err != nil {
 		t.Fatal(err)
 	}
 	return c
 }
 
-// site plays the server for a cluster named shop. It never waits, since the stand-in's time is its requests.
+// site plays the server for a cluster named shop. It never waits, since the fake's clock advances with each request.
 type site struct {
 	*testing.T
 	cloud   *awsfake.Server
