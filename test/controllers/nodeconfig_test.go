@@ -245,8 +245,8 @@ func TestAMissingNetworkPluginIsWaitedForAndReplacesNoMachine(t *testing.T) {
 	e.wantUntouched("a-", names)
 
 	for patch, refusal := range map[string]string{
-		"network: {serviceCIDRs: [10.99.0.0/16]}": "put the service network, serviceCIDRs, back to [10.43.0.0/16]",
-		"network: {domain: other.local}":          "put the cluster domain back to cluster.local",
+		"network: {serviceCIDRs: [10.99.0.0/16]}": "set the service network, serviceCIDRs, back to [10.43.0.0/16]",
+		"network: {domain: other.local}":          "set the cluster domain back to cluster.local",
 		"cloudProvider: external":                 "spec.cloudProvider cannot change",
 	} {
 		e.Patch("Cluster", "a", "spec: {"+patch+"}")

@@ -1,40 +1,35 @@
-// Package native is the engine that installs Kubernetes on Machines. It works
-// out a plan for each node, and sends it to the node's agent when it changes.
+// Package native is the engine that installs Kubernetes on Machines. It builds a node config for each machine,
+// and sends it to the machine's agent when it changes. phases.go has the order of a step, and names the package of each phase.
 package native
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"k8s.io/utils/clock"
 	"k8s.io/utils/lru"
 
 	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/artifacts/snapshot"
+	"slipway.dev/slipway/internal/drivers/native/agents"
+	"slipway.dev/slipway/internal/drivers/native/builder"
+	"slipway.dev/slipway/internal/drivers/native/controlplane"
+	"slipway.dev/slipway/internal/drivers/native/model"
 	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
-	"slipway.dev/slipway/internal/kube/health"
+	"slipway.dev/slipway/internal/drivers/native/observe"
+	"slipway.dev/slipway/internal/drivers/native/operations/snapshots"
+	"slipway.dev/slipway/internal/drivers/native/verify"
 	"slipway.dev/slipway/internal/kube/workload"
+	"slipway.dev/slipway/internal/security/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
 
 // Name is what a spec calls the engine.
 const Name = "native"
-
-// The keys of a configuration's pins.
-const (
-	pinRevision = "planRevision"
-	pinAgent    = "agent"
-)
-
-const (
-	// poll is the pause while nodes are at work.
-	poll = 200 * time.Millisecond
-	// atOnce asks for the next call as soon as the state is stored.
-	atOnce = time.Millisecond
-)
 
 // Options are what the engine works with.
 type Options struct {
@@ -46,25 +41,29 @@ type Options struct {
 	Clock clock.PassiveClock
 }
 
+// engine holds what outlasts a step: caches, and work that continues in the background. None of it is needed after a restart.
 type engine struct {
 	Options
-	// uploads maps a machine's drivers.Ref to the channel that gets the outcome of its upload.
-	uploads sync.Map
-	// jobs holds the transfers of snapshots and agents, and listings the listing of each cluster's bucket.
-	jobs, listings sync.Map
-	// snapshotTransfers maps a cluster's drivers.Ref to its *transfers.
-	snapshotTransfers sync.Map
-	// runners maps a cluster's drivers.Ref to its *health.Runner.
-	runners sync.Map
-	// kubeconfigs and manifests spare each step the YAML, which would be most of its work.
-	kubeconfigs, manifests *lru.Cache
+	agents    agents.Pool
+	clients   controlplane.Clients
+	snapshots snapshots.Background
+	runners   verify.Runners
+	spaceJobs sync.Map
+	manifests *lru.Cache
 	// states maps a cluster's drivers.Ref to what recall has decoded.
 	states *lru.Cache
 }
 
 // New returns the engine. It is also a Pinner, a Planner, an Operator, a Snapshotter, a SnapshotReplicator and an Issuer.
 func New(options Options) drivers.Engine {
-	return &engine{Options: options, kubeconfigs: lru.New(16384), manifests: lru.New(64), states: lru.New(16384)}
+	return &engine{
+		Options:   options,
+		agents:    agents.Pool{Drivers: options.Drivers, Releases: options.Releases},
+		clients:   controlplane.NewClients(options.Drivers, options.Workloads),
+		snapshots: snapshots.Background{Clock: options.Clock},
+		manifests: lru.New(64),
+		states:    lru.New(16384),
+	}
 }
 
 func (*engine) Info() drivers.Info {
@@ -73,8 +72,8 @@ func (*engine) Info() drivers.Info {
 
 func (e *engine) Pins(spec v1.ClusterSpec, applied map[string]string) (map[string]string, error) {
 	return map[string]string{
-		pinRevision: cmp.Or(applied[pinRevision], nodeconfig.Revision),
-		pinAgent:    cmp.Or(spec.AgentVersion, applied[pinAgent], e.Agent),
+		model.RevisionKey: cmp.Or(applied[model.RevisionKey], nodeconfig.Revision),
+		model.AgentKey:    cmp.Or(spec.AgentVersion, applied[model.AgentKey], e.Agent),
 	}, nil
 }
 
@@ -94,32 +93,97 @@ func (e *engine) Operate(ctx context.Context, r drivers.Request, operation drive
 	return e.run(ctx, r, &operation, false)
 }
 
-// Remove has nothing to delete: all that the engine made is on the cluster's machines, and goes with them.
-func (e *engine) Remove(ctx context.Context, r drivers.Request) (drivers.Result, error) {
-	if err := e.transfersOf(r.Cluster).stop(ctx); err != nil {
+func (e *engine) run(ctx context.Context, r drivers.Request, operation *drivers.Operation, maintain bool) (drivers.Result, error) {
+	if revision := r.Config.Pins[model.RevisionKey]; revision != nodeconfig.Revision {
+		return drivers.Result{}, fmt.Errorf("the cluster has node configs of revision %q, which this Slipway lacks; run a newer one", revision)
+	}
+	s, err := e.open(r)
+	if err != nil {
 		return drivers.Result{}, err
 	}
-	e.snapshotTransfers.Delete(r.Cluster)
-	if runner, known := e.runners.LoadAndDelete(r.Cluster); known {
-		runner.(*health.Runner).Close()
+	s.cluster.Operation = operation
+	s.maintain = maintain
+	var out model.Outcome
+	if operation != nil {
+		out, err = operate(ctx, s)
+	} else {
+		out, err = walk(ctx, s, phases, running)
 	}
-	e.listings.Delete(r.Cluster)
+	result, resultErr := resultOf(s.cluster, out, e.clients)
+	return result, cmp.Or(err, resultErr)
+}
+
+// Plan walks the phases of a run on a copy of the state, one minor version after another, as if each step worked.
+func (e *engine) Plan(ctx context.Context, r drivers.Request) (actions []v1.Action, err error) {
+	r.Fallback = false
+	s, err := e.open(r)
+	if err != nil || s.cluster.State.Version == "" {
+		return nil, err
+	}
+	s.builder.Binaries = builder.Placeholders{Cache: e.Releases}
+	for {
+		s.cluster.Request.Config.Version = release.NextHop(s.cluster.State.Version, s.finalVersion)
+		out, err := walk(ctx, s, phases, planning)
+		if err != nil {
+			return nil, err
+		}
+		actions = append(actions, out.Actions...)
+		if !out.EndStep {
+			return actions, nil
+		}
+	}
+}
+
+// Remove has nothing to delete: all that the engine created is on the cluster's machines, and is deleted with them.
+func (e *engine) Remove(ctx context.Context, r drivers.Request) (drivers.Result, error) {
+	if err := e.snapshots.Forget(ctx, r.Cluster); err != nil {
+		return drivers.Result{}, err
+	}
+	e.runners.Close(r.Cluster)
 	e.states.Remove(r.Cluster)
 	return drivers.Result{}, nil
 }
 
-func (e *engine) run(ctx context.Context, r drivers.Request, operation *drivers.Operation, maintain bool) (drivers.Result, error) {
-	if revision := r.Config.Pins[pinRevision]; revision != nodeconfig.Revision {
-		return drivers.Result{}, fmt.Errorf("the cluster has node plans of revision %q, which this Slipway lacks; run a newer one", revision)
-	}
-	c, err := e.open(r)
+func (e *engine) Observe(ctx context.Context, r drivers.Request) (drivers.Observation, error) {
+	stored, err := e.recall(r)
 	if err != nil {
-		return drivers.Result{}, err
+		return drivers.Observation{}, err
 	}
+	s := e.newStep(r, stored.state)
+	observer := observe.Observer{Cluster: s.cluster, API: s.api, Agents: s.agents, Snapshots: s.snapshots, Prober: s.prober, Space: s.space}
+	return observer.Observe(ctx, stored.adminExpires, stored.caExpires), nil
+}
 
-	if c.operation = operation; operation != nil {
-		return c.result(c.operate(ctx))
+func (e *engine) Snapshot(ctx context.Context, r drivers.Request, name string) (drivers.Progress, error) {
+	s, err := e.open(r)
+	if err != nil {
+		return drivers.Progress{}, err
 	}
-	err = c.converge(ctx, maintain)
-	return c.result(err)
+	return s.snapshots.Take(ctx, name, snapshot.Manual)
+}
+
+func (e *engine) ReplicateSnapshots(ctx context.Context, r drivers.Request) (drivers.Progress, error) {
+	s, err := e.open(r)
+	if err != nil {
+		return drivers.Progress{}, err
+	}
+	return s.snapshots.Replicate(ctx), nil
+}
+
+func (e *engine) DeleteSnapshot(ctx context.Context, r drivers.Request, name string) error {
+	s, err := e.open(r)
+	if err != nil {
+		return err
+	}
+	return s.snapshots.Delete(ctx, name)
+}
+
+func (e *engine) Issue(_ context.Context, r drivers.Request, identity drivers.Identity) (cert, key []byte, err error) {
+	s, err := model.ReadState(r.State)
+	if err != nil || s.PKI == nil {
+		return nil, nil, cmp.Or(err, errors.New("the cluster has no keys"))
+	}
+	subject := pki.Subject{CommonName: identity.User, Groups: identity.Groups, Client: true, Lifetime: identity.Lifetime}
+	pair, err := s.PKI.Cluster.Issue(subject, e.Clock.Now())
+	return []byte(pair.Cert), []byte(pair.Key), err
 }

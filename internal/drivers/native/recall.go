@@ -4,16 +4,17 @@ import (
 	"crypto/sha256"
 	"time"
 
+	"slipway.dev/slipway/internal/drivers/native/model"
 	"slipway.dev/slipway/internal/security/pki"
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// decoded is the state that a cluster was last observed with. Decoding it would else be most of the work on an idle cluster.
+// decoded is the state that a cluster was last observed with. Decoding it would otherwise be most of the work on an idle cluster.
 type decoded struct {
 	from  [sha256.Size]byte
-	state *state
-	// adminEnds and authorityEnds are zero until the cluster has keys.
-	adminEnds, authorityEnds time.Time
+	state *model.State
+	// adminExpires and caExpires are zero until the cluster has keys.
+	adminExpires, caExpires time.Time
 }
 
 // recall decodes a request's state, unless it is the same as last time. The
@@ -23,17 +24,18 @@ func (e *engine) recall(r drivers.Request) (decoded, error) {
 	found, _ := e.states.Get(r.Cluster)
 	last, _ := found.(decoded)
 	if last.from != from {
-		s, err := readState(r.State)
+		s, err := model.ReadState(r.State)
 		if err != nil {
 			return decoded{}, err
 		}
-		if last = (decoded{from: from, state: s}); s.PKI != nil {
-			last.adminEnds, last.authorityEnds = pki.End(s.Admin.Cert), pki.End(s.PKI.Cluster.Cert)
+		last = decoded{from: from, state: s}
+		if s.PKI != nil {
+			last.adminExpires, last.caExpires = pki.End(s.Admin.Cert), pki.End(s.PKI.Cluster.Cert)
 		}
 		e.states.Add(r.Cluster, last)
 	}
 	own := *last.state
-	own.Nodes = make(map[string]*nodeState, len(own.Nodes))
+	own.Nodes = make(map[string]*model.NodeState, len(own.Nodes))
 	for id, n := range last.state.Nodes {
 		own.Nodes[id] = new(*n)
 	}

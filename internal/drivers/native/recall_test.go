@@ -3,12 +3,13 @@ package native
 import (
 	"testing"
 
+	"slipway.dev/slipway/internal/drivers/native/model"
 	"slipway.dev/slipway/pkg/drivers"
 )
 
 func TestARecalledStateIsThatOfTheRequestWhateverTheLastCallerDid(t *testing.T) {
 	e := New(Options{}).(*engine)
-	recall := func(text string) *state {
+	recall := func(text string) *model.State {
 		t.Helper()
 		got, err := e.recall(drivers.Request{Cluster: drivers.Ref{Name: "a"}, State: []byte(text)})
 		if err != nil {
@@ -18,7 +19,7 @@ func TestARecalledStateIsThatOfTheRequestWhateverTheLastCallerDid(t *testing.T) 
 	}
 	const stored = `{"pki": {}, "version": "v1", "nodes": {"m": {"address": "192.0.2.1"}}}`
 	first := recall(stored)
-	first.Version, first.Nodes["m"].Address, first.Nodes["new"] = "changed", "changed", &nodeState{}
+	first.Version, first.Nodes["m"].Address, first.Nodes["new"] = "changed", "changed", &model.NodeState{}
 	if again := recall(stored); again.PKI != first.PKI {
 		t.Error("the same state was decoded twice")
 	} else if again.Version != "v1" || len(again.Nodes) != 1 || again.Nodes["m"].Address != "192.0.2.1" {
