@@ -3,6 +3,8 @@ package api
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
+	"maps"
 	"net/http"
 	"reflect"
 	"slices"
@@ -10,7 +12,7 @@ import (
 	"strings"
 	"sync"
 
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"github.com/getkin/kin-openapi/openapi3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/kube/install"
@@ -18,162 +20,177 @@ import (
 	"slipway.dev/slipway/internal/service"
 )
 
-// The parts of an OpenAPI 3.0 document. Its schemas are those of resource definitions.
-type (
-	schema   = apiextensionsv1.JSONSchemaProps
-	document struct {
-		OpenAPI    string                          `json:"openapi"`
-		Info       map[string]string               `json:"info"`
-		Security   []map[string][]string           `json:"security"`
-		Paths      map[string]map[string]operation `json:"paths"`
-		Components components                      `json:"components"`
-	}
-	components struct {
-		SecuritySchemes map[string]map[string]string `json:"securitySchemes"`
-		Schemas         map[string]schema            `json:"schemas"`
-	}
-	operation struct {
-		ID          string                `json:"operationId"`
-		Summary     string                `json:"summary"`
-		Security    []map[string][]string `json:"security,omitzero"`
-		Parameters  []parameter           `json:"parameters,omitempty"`
-		RequestBody *body                 `json:"requestBody,omitempty"`
-		Responses   map[string]body       `json:"responses"`
-	}
-	parameter struct {
-		Name        string `json:"name"`
-		In          string `json:"in"`
-		Description string `json:"description,omitempty"`
-		Required    bool   `json:"required,omitempty"`
-		Schema      schema `json:"schema"`
-	}
-	body struct {
-		Description string           `json:"description,omitempty"`
-		Content     map[string]media `json:"content"`
-	}
-	media struct {
-		Schema schema `json:"schema"`
-	}
-)
-
-var openAPI struct {
+var cachedOpenAPI struct {
 	sync.Once
 	text json.RawMessage
 	err  error
 }
 
 func getOpenAPI(c *call) error {
-	if openAPI.Do(func() { openAPI.text, openAPI.err = OpenAPI() }); openAPI.err != nil {
-		return openAPI.err
+	cachedOpenAPI.Do(func() { cachedOpenAPI.text, cachedOpenAPI.err = OpenAPI() })
+	if cachedOpenAPI.err != nil {
+		return cachedOpenAPI.err
 	}
-	return send(c, openAPI.text)
+	return send(c, cachedOpenAPI.text)
 }
 
-// OpenAPI returns the API's description, as JSON.
+// OpenAPI returns the API's OpenAPI document as JSON.
 func OpenAPI() ([]byte, error) {
-	d := document{
-		OpenAPI: "3.0.3", Paths: map[string]map[string]operation{}, Security: []map[string][]string{{"bearer": {}}},
-		Info:       map[string]string{"title": "Slipway", "version": "v1", "description": "Every request acts as its caller, within the management cluster's RBAC."},
-		Components: components{SecuritySchemes: map[string]map[string]string{"bearer": {"type": "http", "scheme": "bearer"}}, Schemas: map[string]schema{}},
-	}
-	if err := d.Components.addResources(); err != nil {
+	schemas := components{}
+	if err := schemas.addResources(); err != nil {
 		return nil, err
 	}
-	for _, r := range routes() {
-		if d.Paths[r.path] == nil {
-			d.Paths[r.path] = map[string]operation{}
-		}
-		d.Paths[r.path][strings.ToLower(r.method)] = d.Components.operation(r)
+	document := &openapi3.T{
+		OpenAPI:  "3.0.3",
+		Info:     &openapi3.Info{Title: "Slipway", Version: "v1", Description: "Every request acts as its caller, within the management cluster's RBAC."},
+		Security: openapi3.SecurityRequirements{{"bearer": {}}},
+		Components: &openapi3.Components{
+			SecuritySchemes: openapi3.SecuritySchemes{"bearer": {Value: &openapi3.SecurityScheme{Type: "http", Scheme: "bearer"}}},
+			Schemas:         openapi3.Schemas(schemas),
+		},
 	}
-	return json.Marshal(d)
+	for _, r := range routes() {
+		document.AddOperation(r.path, r.method, schemas.operation(r))
+	}
+	return json.Marshal(document)
 }
 
-func ref(name string) schema { return schema{Ref: new("#/components/schemas/" + name)} }
+// components collects the named schemas that operations refer to.
+type components openapi3.Schemas
 
-func listOf(item schema) schema {
-	return schema{Type: "array", Items: &apiextensionsv1.JSONSchemaPropsOrArray{Schema: &item}}
+func ref(name string) *openapi3.SchemaRef {
+	return openapi3.NewSchemaRef("#/components/schemas/"+name, nil)
 }
 
-func mapOf(value schema) schema {
-	return schema{Type: "object", AdditionalProperties: &apiextensionsv1.JSONSchemaPropsOrBool{Allows: true, Schema: &value}}
+func scalar(kind, description string) *openapi3.SchemaRef {
+	return (&openapi3.Schema{Type: &openapi3.Types{kind}, Description: description}).NewRef()
 }
 
+func listOf(item *openapi3.SchemaRef) *openapi3.SchemaRef {
+	list := openapi3.NewArraySchema()
+	list.Items = item
+	return list.NewRef()
+}
+
+func mapOf(value *openapi3.SchemaRef) *openapi3.SchemaRef {
+	object := openapi3.NewObjectSchema()
+	object.AdditionalProperties.Schema = value
+	return object.NewRef()
+}
+
+func objectOf(properties openapi3.Schemas, required ...string) *openapi3.SchemaRef {
+	object := openapi3.NewObjectSchema().WithRequired(required)
+	object.Properties = properties
+	return object.NewRef()
+}
+
+// addResources adds the schema of each served kind, taken from its CRD, and that of its list.
 func (c components) addResources() error {
-	text, instant := schema{Type: "string"}, schema{Type: "string", Format: "date-time"}
-	c.Schemas["Object"] = schema{Type: "object"}
-	c.Schemas["Metadata"] = schema{Type: "object", Required: []string{"name"}, Description: "As in Kubernetes.", Properties: map[string]schema{
-		"name": text, "namespace": text, "uid": text, "resourceVersion": text, "generation": {Type: "integer", Format: "int64"},
+	text := scalar("string", "")
+	instant := openapi3.NewDateTimeSchema().NewRef()
+	c["Object"] = objectOf(nil)
+	c["Metadata"] = objectOf(openapi3.Schemas{
+		"name": text, "namespace": text, "uid": text, "resourceVersion": text, "generation": openapi3.NewInt64Schema().NewRef(),
 		"labels": mapOf(text), "annotations": mapOf(text), "creationTimestamp": instant, "deletionTimestamp": instant,
-	}}
-	c.Schemas["Event"] = schema{Type: "object", Required: []string{"type"}, Properties: map[string]schema{
-		"type":   {Type: "string", Description: "put, delete, or synced once all that there was at the start has been put."},
+	}, "name")
+	c["Metadata"].Value.Description = "As in Kubernetes."
+	c["Event"] = objectOf(openapi3.Schemas{
+		"type":   scalar("string", "put, delete, or synced once all that there was at the start has been put."),
 		"object": ref("Object"),
-	}}
+	}, "type")
+	crds, err := install.CRDs()
+	if err != nil {
+		return err
+	}
 	kinds := []string{"Object"}
-	definitions, err := install.CRDs()
-	for _, definition := range definitions {
-		if kind := definition.Spec.Names.Kind; kind == "EtcdSnapshot" || slices.ContainsFunc(served, func(r resource) bool { return r.kind == kind }) {
-			root := *definition.Spec.Versions[0].Schema.OpenAPIV3Schema
-			root.Properties["apiVersion"], root.Properties["kind"], root.Properties["metadata"] = text, text, ref("Metadata")
-			root.Required = append([]string{"apiVersion", "kind", "metadata"}, root.Required...)
-			c.Schemas[kind], kinds = root, append(kinds, kind)
+	for _, crd := range crds {
+		kind := crd.Spec.Names.Kind
+		if kind != "EtcdSnapshot" && !slices.ContainsFunc(served, func(r resource) bool { return r.kind == kind }) {
+			continue
 		}
+		encoded, err := json.Marshal(crd.Spec.Versions[0].Schema.OpenAPIV3Schema)
+		if err != nil {
+			return err
+		}
+		root := openapi3.NewSchema()
+		if err := root.UnmarshalJSON(encoded); err != nil {
+			return fmt.Errorf("the schema of %s: %w", kind, err)
+		}
+		maps.Copy(root.Properties, openapi3.Schemas{"apiVersion": text, "kind": text, "metadata": ref("Metadata")})
+		root.Required = append([]string{"apiVersion", "kind", "metadata"}, root.Required...)
+		c[kind] = root.NewRef()
+		kinds = append(kinds, kind)
 	}
 	for _, kind := range kinds {
-		c.Schemas[kind+"List"] = schema{Type: "object", Required: []string{"items"}, Properties: map[string]schema{
-			"items": listOf(ref(kind)), "continue": {Type: "string", Description: "Present if there is another page."},
-		}}
+		c[kind+"List"] = objectOf(openapi3.Schemas{"items": listOf(ref(kind)), "continue": scalar("string", "Present if there is another page.")}, "items")
 	}
-	return err
+	return nil
 }
 
-func (c components) operation(r route) operation {
-	asJSON := func(description string, s schema) body {
-		return body{description, map[string]media{"application/json": {s}}}
-	}
-	o := operation{ID: r.id, Summary: r.summary, Responses: map[string]body{"default": asJSON("A refusal or a failure.", c.of(typed[wire.Failure]()))}}
+func (c components) operation(r route) *openapi3.Operation {
+	o := &openapi3.Operation{OperationID: r.id, Summary: r.summary, Responses: c.responses(r)}
 	if r.public {
-		o.Security = []map[string][]string{}
+		o.Security = openapi3.NewSecurityRequirements()
 	}
 	for _, name := range r.pathParameters() {
-		o.Parameters = append(o.Parameters, parameter{Name: name, In: "path", Required: true, Schema: schema{Type: "string"}})
+		o.AddParameter(openapi3.NewPathParameter(name).WithSchema(openapi3.NewStringSchema()))
 	}
 	for _, name := range r.query {
-		o.Parameters = append(o.Parameters, parameter{Name: name, In: "query", Description: parameters[name].description, Schema: schema{Type: parameters[name].kind}})
+		about := parameters[name]
+		o.AddParameter(openapi3.NewQueryParameter(name).WithDescription(about.description).WithSchema(scalar(about.kind, "").Value))
 	}
 	if r.method == http.MethodPut {
-		o.Parameters = append(o.Parameters, parameter{Name: "If-Match", In: "header", Description: "The ETag of what was read. It stays while only the status changes.", Schema: schema{Type: "string"}})
+		const description = "The ETag of what was read. It stays while only the status changes."
+		o.AddParameter(openapi3.NewHeaderParameter("If-Match").WithDescription(description).WithSchema(openapi3.NewStringSchema()))
 	}
 	if r.in != (shape{}) {
-		if o.RequestBody = new(asJSON("", c.of(r.in))); r.yaml {
-			o.RequestBody.Content["application/yaml"] = media{ref(cmp.Or(r.in.name, "Object"))}
+		body := openapi3.NewRequestBody().WithJSONSchemaRef(c.of(r.in))
+		if r.yaml {
+			body.Content["application/yaml"] = openapi3.NewMediaType().WithSchemaRef(ref(cmp.Or(r.in.name, "Object")))
 		}
-	}
-	o.Responses[strconv.Itoa(r.success())] = asJSON(http.StatusText(r.success())+".", c.of(r.out))
-	switch plan := c.of(typed[service.Plan]()); {
-	case r.out.name == "Event":
-		o.Responses["200"] = body{"The data of each event is this, as JSON.", map[string]media{"text/event-stream": {c.of(r.out)}}}
-	case !slices.Contains(r.query, "dryRun"):
-	case r.success() == http.StatusOK:
-		o.Responses["200"] = asJSON("The resource, or for a dry run the plan.", schema{OneOf: []schema{c.of(r.out), plan}})
-	default:
-		o.Responses["200"] = asJSON("The plan of a dry run.", plan)
+		o.RequestBody = &openapi3.RequestBodyRef{Value: body}
 	}
 	return o
 }
 
-func (c components) of(s shape) schema {
+func (c components) responses(r route) *openapi3.Responses {
+	all := openapi3.NewResponsesWithCapacity(3)
+	set := func(status, description, mediaType string, schema *openapi3.SchemaRef) {
+		content := openapi3.NewContentWithSchemaRef(schema, []string{mediaType})
+		all.Set(status, &openapi3.ResponseRef{Value: openapi3.NewResponse().WithDescription(description).WithContent(content)})
+	}
+	const asJSON = "application/json"
+	out := c.of(r.out)
+	plan := c.of(typed[service.Plan]())
+	set("default", "A refusal or a failure.", asJSON, c.of(typed[wire.Failure]()))
+	set(strconv.Itoa(r.success()), http.StatusText(r.success())+".", asJSON, out)
+	switch {
+	case r.out.name == "Event":
+		set("200", "The data of each event is this, as JSON.", "text/event-stream", out)
+	case !slices.Contains(r.query, "dryRun"):
+	case r.success() == http.StatusOK:
+		set("200", "The resource, or for a dry run the plan.", asJSON, (&openapi3.Schema{OneOf: openapi3.SchemaRefs{out, plan}}).NewRef())
+	default:
+		set("200", "The plan of a dry run.", asJSON, plan)
+	}
+	return all
+}
+
+func (c components) of(s shape) *openapi3.SchemaRef {
 	if s.of == nil {
 		return ref(s.name)
 	}
 	return c.describe(s.of)
 }
 
-// describe follows encoding/json, and adds each struct to the components.
-func (c components) describe(t reflect.Type) schema {
+// schemaNames renames the types whose Go names occur in two packages.
+var schemaNames = map[string]string{"v1.Plan": "ActionPlan", "wire.Field": "Fault", "preview.Field": "FieldChange"}
+
+// describe returns the schema of a type as encoding/json writes it, and adds each struct to the components.
+func (c components) describe(t reflect.Type) *openapi3.SchemaRef {
 	switch {
 	case t == reflect.TypeFor[metav1.Time]():
-		return schema{Type: "string", Format: "date-time"}
+		return openapi3.NewDateTimeSchema().NewRef()
 	case t.Kind() == reflect.Pointer:
 		return c.describe(t.Elem())
 	case t.Kind() == reflect.Slice:
@@ -181,24 +198,25 @@ func (c components) describe(t reflect.Type) schema {
 	case t.Kind() == reflect.Map:
 		return mapOf(c.describe(t.Elem()))
 	case t.Kind() != reflect.Struct:
-		return schema{Type: schemaType(t)}
+		return scalar(schemaType(t), "")
 	}
-	object := schema{Type: "object", Properties: map[string]schema{}}
+	properties := openapi3.Schemas{}
+	var required []string
 	for _, field := range reflect.VisibleFields(t) {
 		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
 		if name == "-" {
 			continue
 		}
 		property := c.describe(field.Type)
-		if property.Ref == nil {
-			property.Description = field.Tag.Get("doc")
+		if property.Ref == "" {
+			property.Value.Description = field.Tag.Get("doc")
 		}
-		if object.Properties[name] = property; options == "" {
-			object.Required = append(object.Required, name)
+		properties[name] = property
+		if options == "" {
+			required = append(required, name)
 		}
 	}
-	// Two packages each have a Plan and a Field.
-	name := cmp.Or(map[string]string{"v1.Plan": "ActionPlan", "wire.Field": "Fault", "preview.Field": "FieldChange"}[t.String()], t.Name())
-	c.Schemas[name] = object
+	name := cmp.Or(schemaNames[t.String()], t.Name())
+	c[name] = objectOf(properties, required...)
 	return ref(name)
 }
