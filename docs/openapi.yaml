@@ -6378,12 +6378,12 @@ components:
             $ref: '#/components/schemas/Fault'
           type: array
         message:
-          description: All of it, for people.
+          description: The whole error, for people to read.
           type: string
         plan:
           $ref: '#/components/schemas/Plan'
         reason:
-          description: 'The kind of refusal, for programs: Invalid, Conflict, Forbidden
+          description: 'The kind of refusal, for clients: Invalid, Conflict, Forbidden
             and so on.'
           type: string
         status:
@@ -6702,13 +6702,12 @@ components:
             type: string
           type: array
         ttl:
-          description: How long the certificate lasts, such as 8h. If left out 24h,
-            a year if the cluster's API listens on loopback only, and 1h if user or
-            groups is given.
+          description: The lifetime, such as 8h. Default 24h; a year if the cluster's
+            API is loopback-only; 1h with user or groups.
           type: string
         user:
-          description: Issue it for this user, who has only the rights that the cluster
-            gives them. No name may start with system:.
+          description: Issue it for this user, who has only the permissions that the
+            cluster gives them. No name may start with system:.
           type: string
       type: object
     Link:
@@ -7820,8 +7819,8 @@ components:
         disruptive:
           type: boolean
         id:
-          description: Identifies what this plan shows. Send it as the parameter plan
-            to make the change only if this is still its plan.
+          description: Identifies this plan. Send it as the parameter plan to make
+            the change only if the plan is the same.
           type: string
         notes:
           items:
@@ -8745,7 +8744,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/Failure'
           description: A refusal or a failure.
-      summary: Let the plan that a cluster holds be carried out
+      summary: Approve a cluster's pending plan
   /v1/namespaces/{namespace}/clusters/{name}/kubeconfig:
     post:
       operationId: createKubeconfig
@@ -8778,7 +8777,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/Failure'
           description: A refusal or a failure.
-      summary: A kubeconfig with a certificate in the caller's name; takes create
+      summary: A kubeconfig with a certificate in the caller's name; needs create
         on clusters/kubeconfig
   /v1/namespaces/{namespace}/clusters/{name}/machines/{machine}/logs:
     get:
@@ -8822,7 +8821,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/Failure'
           description: A refusal or a failure.
-      summary: A machine's processes, and the log of one; takes get on clusters/logs
+      summary: A machine's processes, and the log of one; needs get on clusters/logs
   /v1/namespaces/{namespace}/clusters/{name}/retry:
     post:
       operationId: retryCluster
@@ -8850,7 +8849,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/Failure'
           description: A refusal or a failure.
-      summary: Have all that has failed tried again now
+      summary: Retry everything that has failed now
   /v1/namespaces/{namespace}/clusters/{name}/scale:
     post:
       operationId: scaleCluster
@@ -9032,7 +9031,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/Failure'
           description: A refusal or a failure.
-      summary: Take a cluster back to a snapshot; all writes since are lost
+      summary: Restore a cluster from a snapshot; all writes since are lost
   /v1/namespaces/{namespace}/clusters/{name}/timeline:
     get:
       operationId: getTimeline
@@ -9134,7 +9133,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/Failure'
           description: A refusal or a failure.
-      summary: The root of a cluster's trouble; takes get on clusters/why
+      summary: The root cause of a cluster's trouble; needs get on clusters/why
   /v1/namespaces/{namespace}/controlplanes:
     get:
       operationId: listControlPlanes
@@ -9906,7 +9905,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/Failure'
           description: A refusal or a failure.
-      summary: What applying some files would do; takes get on clusters/plan and on
+      summary: What applying some files would do; needs get on clusters/plan and on
         the resources
   /v1/namespaces/{namespace}/rights:
     get:

@@ -29,7 +29,7 @@ import (
 
 var errInterrupted = errors.New("interrupted")
 
-// Main runs the program and returns its exit status.
+// Main runs the binary and returns its exit status.
 func Main() int {
 	sandbox.RunIfChild()
 	if len(os.Args) > 1 && os.Args[1] == "etcd" {
@@ -44,7 +44,7 @@ func Main() int {
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go func() {
 		<-signals
-		// A second signal ends the program at once.
+		// A second signal ends the process at once.
 		signal.Stop(signals)
 		interrupt(errInterrupted)
 	}()
@@ -75,15 +75,16 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if !started {
 		err = exit.Usage(fmt.Errorf("%w\nSee `%s --help`", err, cmd.CommandPath()))
 	}
-	// With that flag, 2 means that there are changes.
-	if detailed, _ := cmd.Flags().GetBool("detailed-exitcode"); detailed || slices.Contains(args, "--detailed-exitcode") || slices.Contains(args, "--detailed-exitcode=true") {
+	// With that flag, 2 means that there are changes. Cobra may have failed before it parsed the flag.
+	detailed, _ := cmd.Flags().GetBool("detailed-exitcode")
+	if detailed || slices.Contains(args, "--detailed-exitcode") || slices.Contains(args, "--detailed-exitcode=true") {
 		err = exit.Failed(err)
 	}
 	if limit, _ := cmd.Flags().GetDuration("timeout"); limit > 0 && errors.Is(err, context.DeadlineExceeded) && time.Since(begun) >= limit {
 		err = fmt.Errorf("timed out after %s: %w", limit, err)
 	}
 	if errors.Is(context.Cause(ctx), errInterrupted) {
-		err = errors.New("interrupted; nothing is lost, and the same command carries on from here")
+		err = errors.New("interrupted; nothing is lost, and the same command continues from here")
 	}
 	for line := range strings.SplitSeq(explain(err, flags).Error(), "\n") {
 		_, _ = fmt.Fprintln(stderr, output.Line(line))

@@ -80,48 +80,55 @@ func TestValidateNamesFileLineFieldAndCause(t *testing.T) {
 	for i := range 12 {
 		bomb += fmt.Sprintf("      a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9))
 	}
-	for text, want := range map[string]string{
-		head + "  versin: v1.34.3":                                                       `:5: spec.versin: unknown field; did you mean "version"?`,
-		head + "  replicas: 3":                                                           ":5: spec.replicas: unknown field; did you mean to put it under controlPlane or etcd?",
-		head + "  version: 1.30":                                                         `:5: spec.version: "1.30" is not a Kubernetes version`,
-		head + "  version: v1.99.0":                                                      ":5: spec.version: unknown version v1.99.0",
-		head + "  paused: true\n  paused: false":                                         ":6: spec.paused: duplicate key: it is also on line 5",
-		head + "  paused: maybe":                                                         `:5: spec.paused: must be true or false, not "maybe"`,
-		head + "  network:\n    serviceCIDRs:\n      - 10.42.8.0/24":                     ":7: spec.network.serviceCIDRs[0]: 10.42.8.0/24 overlaps the pod network",
-		head + "  controlPlane:\n    machine: {driver: sandbox}\n    replicas: 2":        ":7: spec.controlPlane.replicas: must be odd",
-		head + "  controlPlane:\n    replicas: 010":                                      `:6: spec.controlPlane.replicas: must be a whole number, not "010"`,
-		head + "  controlPlane: {}":                                                      ":5: spec.controlPlane.machine: is missing",
-		head + "  pools:\n    - name: w\n      machine: {driver: sandbx}":                `:7: spec.pools[0].machine.driver: unknown machine driver "sandbx"; did you mean "sandbox"?`,
-		head + "  pools:\n    - {name: w, machine: {driver: sandbox, config: {zon: a}}}": `:6: spec.pools[0].machine.config.zon: unknown field; did you mean "zone"?`,
-		head + "  pools: {name: w}":                                                      ":5: spec.pools: must be a list, not a mapping",
-		head + "  components:\n    kubelet:\n      args: {--max-pods: 1}":                ":7: spec.components.kubelet.args[--max-pods]: leave out the leading dashes",
-		head + "  components: {etcd: {args: {data-dir: /x}}}":                            "Slipway must set this flag itself",
-		head + "  addons: [{name: a, manifest: 'kind: Pod'}]":                            "spec.addons[0].manifest: document 1: an object needs apiVersion",
-		head + "  deletionPolicy: Keep":                                                  `:5: spec.deletionPolicy: "Keep" is not one of the supported values`,
-		head + "\tpaused: true":                                                          "line 5 is indented with a tab",
-		head + "---\n" + head:                                                            ":8: metadata.name: cluster/dev is also at",
-		strings.Replace(head, "Cluster", "Clustre", 1):                                   `:2: kind: unknown kind "Clustre"; did you mean "Cluster"?`,
-		strings.Replace(head, "dev}", "a.b}", 1):                                         ":3: metadata.name: a cluster's name has at most 32 characters and no dot",
-		"# caf\xe9\n" + head:                                                             "line 1 is not valid UTF-8",
-		head + "  version: !hunter2":                                                     "spec.version: has a YAML tag; quote",
-		head + "  version: *hunter2":                                                     "an alias names no anchor",
-		`{"kind": "\ud83d\ude00\\/"}`:                                                    `kind: "😀\\/" is not one of`,
-		head + "  controlPlane: {machine: {driver: sandbox}}\n  network: {podCIDRs: [198.18.0.0/15]}": "where the sandbox driver's hosts are",
-		"```yaml\n" + head: "line 1 is a Markdown code fence",
-		strings.Replace(head, "kind: ", "kind:\u00a0", 1): "line 2 has a no-break space",
-		"---\n": "it holds no resource",
-		head + strings.Repeat("#", manifest.MaxBytes):                                        "larger than the limit of 8 MiB",
-		head + "status: " + strings.Repeat("[", 100) + strings.Repeat("]", 100):              "nested deeper than the limit of 64",
-		head + "status: &a [*a]":                                                             "nested deeper than the limit of 64",
-		head + "  addons: [{name: a, manifest: '#" + strings.Repeat("x", 1<<20) + "'}]":      "larger than the limit of 1 MiB",
-		strings.Replace(bomb, "  engine:\n    driver: simulated\n    config:", "status:", 1): "past the limit of 1000000 values",
+	for _, test := range []struct{ text, want string }{
+		{head + "  versin: v1.34.3", `:5: spec.versin: unknown field; did you mean "version"?`},
+		{head + "  replicas: 3", ":5: spec.replicas: unknown field; did you mean to put it under controlPlane or etcd?"},
+		{head + "  version: 1.30", `:5: spec.version: "1.30" is not a Kubernetes version`},
+		{head + "  version: v1.99.0", ":5: spec.version: unknown version v1.99.0"},
+		{head + "  paused: true\n  paused: false", ":6: spec.paused: duplicate key: it is also on line 5"},
+		{head + "  paused: maybe", `:5: spec.paused: must be true or false, not "maybe"`},
+		{head + "  network:\n    serviceCIDRs:\n      - 10.42.8.0/24", ":7: spec.network.serviceCIDRs[0]: 10.42.8.0/24 overlaps the pod network"},
+		{head + "  controlPlane:\n    machine: {driver: sandbox}\n    replicas: 2", ":7: spec.controlPlane.replicas: must be odd"},
+		{head + "  controlPlane:\n    replicas: 010", `:6: spec.controlPlane.replicas: must be a whole number, not "010"`},
+		{head + "  controlPlane: {}", ":5: spec.controlPlane.machine: is missing"},
+		{
+			head + "  pools:\n    - name: w\n      machine: {driver: sandbx}",
+			`:7: spec.pools[0].machine.driver: unknown machine driver "sandbx"; did you mean "sandbox"?`,
+		},
+		{
+			head + "  pools:\n    - {name: w, machine: {driver: sandbox, config: {zon: a}}}",
+			`:6: spec.pools[0].machine.config.zon: unknown field; did you mean "zone"?`,
+		},
+		{head + "  pools: {name: w}", ":5: spec.pools: must be a list, not a mapping"},
+		{head + "  components:\n    kubelet:\n      args: {--max-pods: 1}", ":7: spec.components.kubelet.args[--max-pods]: leave out the leading dashes"},
+		{head + "  components: {etcd: {args: {data-dir: /x}}}", "Slipway must set this flag itself"},
+		{head + "  addons: [{name: a, manifest: 'kind: Pod'}]", "spec.addons[0].manifest: document 1: an object needs apiVersion"},
+		{head + "  deletionPolicy: Keep", `:5: spec.deletionPolicy: "Keep" is not one of the supported values`},
+		{head + "\tpaused: true", "line 5 is indented with a tab"},
+		{head + "---\n" + head, ":8: metadata.name: cluster/dev is also at"},
+		{strings.Replace(head, "Cluster", "Clustre", 1), `:2: kind: unknown kind "Clustre"; did you mean "Cluster"?`},
+		{strings.Replace(head, "dev}", "a.b}", 1), ":3: metadata.name: a cluster's name has at most 32 characters and no dot"},
+		{"# caf\xe9\n" + head, "line 1 is not valid UTF-8"},
+		{head + "  version: !hunter2", "spec.version: has a YAML tag; quote"},
+		{head + "  version: *hunter2", "an alias names no anchor"},
+		{`{"kind": "\ud83d\ude00\\/"}`, `kind: "😀\\/" is not one of`},
+		{head + "  controlPlane: {machine: {driver: sandbox}}\n  network: {podCIDRs: [198.18.0.0/15]}", "where the sandbox driver's hosts are"},
+		{"```yaml\n" + head, "line 1 is a Markdown code fence"},
+		{strings.Replace(head, "kind: ", "kind:\u00a0", 1), "line 2 has a no-break space"},
+		{"---\n", "it holds no resource"},
+		{head + strings.Repeat("#", manifest.MaxBytes), "larger than the limit of 8 MiB"},
+		{head + "status: " + strings.Repeat("[", 100) + strings.Repeat("]", 100), "nested deeper than the limit of 64"},
+		{head + "status: &a [*a]", "nested deeper than the limit of 64"},
+		{head + "  addons: [{name: a, manifest: '#" + strings.Repeat("x", 1<<20) + "'}]", "larger than the limit of 1 MiB"},
+		{strings.Replace(bomb, "  engine:\n    driver: simulated\n    config:", "status:", 1), "past the limit of 1000000 values"},
 	} {
 		file := filepath.Join(t.TempDir(), "my spec.yaml")
-		if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+		if err := os.WriteFile(file, []byte(test.text), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if stdout, stderr, code := run(t, "", "validate", "-f", file); code != 2 || stdout != "" || !strings.Contains(stderr, file+":") || !strings.Contains(stderr, want) {
-			t.Errorf("want %q; exit status %d: %.400s", want, code, stderr)
+		stdout, stderr, code := run(t, "", "validate", "-f", file)
+		if code != 2 || stdout != "" || !strings.Contains(stderr, file+":") || !strings.Contains(stderr, test.want) {
+			t.Errorf("want %q; exit status %d: %.400s", test.want, code, stderr)
 		}
 	}
 }
@@ -143,12 +150,14 @@ func TestDoctorAndUpNameWhatIsMissingWithItsFix(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	t.Setenv("SLIPWAY_RELEASE_SOURCE", "conda-forge")
 	t.Setenv("SLIPWAY_ISOLATED", "1")
-	if _, stderr, code := run(t, "", "up", "--no-cluster"); code != 1 || !strings.Contains(stderr, "fix: sudo apt-get install busybox-static") || !strings.Contains(stderr, "program micromamba") {
+	_, stderr, code := run(t, "", "up", "--no-cluster")
+	if code != 1 || !strings.Contains(stderr, "fix: sudo apt-get install busybox-static") || !strings.Contains(stderr, "program micromamba") {
 		t.Errorf("exit status %d: %s", code, stderr)
 	}
 	stdout, _, code := run(t, "", "doctor", "-o", "json")
 	var findings []struct{ Name, Fix string }
-	if err := json.Unmarshal([]byte(stdout), &findings); err != nil || code != 1 || !slices.Contains(findings, struct{ Name, Fix string }{"program runc", "sudo apt-get install runc"}) {
+	err := json.Unmarshal([]byte(stdout), &findings)
+	if err != nil || code != 1 || !slices.Contains(findings, struct{ Name, Fix string }{"program runc", "sudo apt-get install runc"}) {
 		t.Errorf("exit status %d: %v: %s", code, err, stdout)
 	}
 }

@@ -31,9 +31,9 @@ var helpSections = []struct {
 }{
 	{"This machine:", []string{"up", "down", "ui", "doctor", "release", "driver", "serve"}},
 	{"Clusters:", []string{"validate", "schema", "plan", "apply", "get", "kubeconfig", "check", "image", "scale", "rollout", "import", "delete"}},
-	{"Upkeep:", []string{"upgrade", "approve", "snapshot", "rotate-certs", "node"}},
-	{"The management plane:", []string{"move", "backup"}},
-	{"Trouble:", []string{"why", "logs", "retry", "support-bundle"}},
+	{"Maintenance:", []string{"upgrade", "approve", "snapshot", "rotate-certs", "node"}},
+	{"The management cluster:", []string{"move", "backup"}},
+	{"Troubleshooting:", []string{"why", "logs", "retry", "support-bundle"}},
 	{"Your own servers:", []string{"convert", "host", "join-command"}},
 }
 

@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/internal/sys/buildinfo"
 )
 
-// agentCheckPeriod is how often the server looks whether the release cache still has its agent.
+// agentCheckPeriod is how often the server checks that the release cache still has its agent.
 const agentCheckPeriod = 2 * time.Second
 
 // keepAgent copies this binary into the cache for the nodes that run it, and again whenever the cache loses it, until ctx ends.
@@ -22,7 +22,8 @@ func (s *server) keepAgent(ctx context.Context) error {
 	if s.options.Agent != "" {
 		return nil
 	}
-	if s.options.Agent = buildinfo.Version(); runtime.GOOS != "linux" {
+	s.options.Agent = buildinfo.Version()
+	if runtime.GOOS != "linux" {
 		return nil
 	}
 	cache := s.options.Cache

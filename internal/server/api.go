@@ -17,19 +17,21 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// API says where and how the REST API and the web UI are served. The server fills in the options that are its own.
+// API says where and how the REST API and the web UI are served. The server fills in Client, Agents and Leader.
 type API struct {
 	Listener net.Listener
 	api.Options
 }
 
-// serveAPI starts the API, if there is to be one, on leader and standby alike. It returns what stops it.
+// serveAPI starts the API, if it is enabled, on the leader and on standbys. It returns a function that stops it.
 func (s *server) serveAPI(ctx context.Context, namespace string) (stop func(), err error) {
 	if s.options.API == nil {
 		return func() {}, nil
 	}
-	options, listener := s.options.API.Options, s.options.API.Listener
-	options.Client, options.Agents = s.options.Client, s.agents
+	options := s.options.API.Options
+	listener := s.options.API.Listener
+	options.Client = s.options.Client
+	options.Agents = s.agents
 	options.Leader = func(ctx context.Context) string {
 		if s.controllers.Load() != nil {
 			return ""

@@ -43,7 +43,7 @@ type Options struct {
 	Clock clock.PassiveClock
 	// API is nil if none is served.
 	API *API
-	// Installed says that something else, such as the chart, installs the definitions.
+	// Installed says that something else, such as the chart, installs the CRDs.
 	Installed bool
 	// Advertise is the IP address at which other servers reach this one, or empty.
 	Advertise     string
@@ -73,15 +73,22 @@ func Assemble(ctx context.Context, options Options) (*Controllers, error) {
 	set.Workloads.Route = func(cluster drivers.Ref) func(context.Context) (net.Conn, error) {
 		return agentdial.API(set.Registry, runtime.Machines.InCluster(cluster.Namespace, cluster.Name))
 	}
-	c := &Controllers{World: set.World, tunnels: set.Tunnels, Env: machinegroup.Env{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock}}
+	c := &Controllers{
+		World:   set.World,
+		tunnels: set.Tunnels,
+		Env:     machinegroup.Env{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock},
+	}
 	if err := plugins.Register(ctx, c.Env, plugins.Store(options.Cache)); err != nil {
 		return nil, err
 	}
 	c.provisioner = provisioner.Register(provisioner.Options{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock})
 	setting.Register(runtime)
-	for _, register := range []func(machinegroup.Env){machine.Register, machineset.Register, machinedeployment.Register, controlplane.Register, orphan.Register, sweep.Register} {
-		register(c.Env)
-	}
+	machine.Register(c.Env)
+	machineset.Register(c.Env)
+	machinedeployment.Register(c.Env)
+	controlplane.Register(c.Env)
+	orphan.Register(c.Env)
+	sweep.Register(c.Env)
 	return c, nil
 }
 
@@ -95,5 +102,5 @@ func (c *Controllers) Working() bool {
 	}
 }
 
-// CaughtUp reports whether the status of every Cluster is this server's own word.
+// CaughtUp reports whether this server has reconciled every Cluster since it started.
 func (c *Controllers) CaughtUp() bool { return c.Working() && c.provisioner.CaughtUp() }

@@ -36,7 +36,7 @@ type server struct {
 }
 
 // Serve runs a server until ctx ends or it loses its leadership. It answers /metrics,
-// /healthz, /readyz and /caughtup on the listener. An empty Agent means this very program.
+// /healthz, /readyz and /caughtup on the listener. An empty Agent means this binary.
 func Serve(ctx context.Context, options Options, leaseNamespace string, listener net.Listener) error {
 	if err := settings.CheckEnvironment(); err != nil {
 		return err
@@ -56,7 +56,7 @@ func Serve(ctx context.Context, options Options, leaseNamespace string, listener
 	logrus.Infof("Slipway %s serves %s, with metrics on http://%s/metrics", buildinfo.Version(), options.Client.Config.Host, listener.Addr())
 
 	if err := os.MkdirAll(string(options.Home), 0o700); err != nil {
-		return fmt.Errorf("make the state directory: %w", err)
+		return fmt.Errorf("create the state directory: %w", err)
 	}
 	lock := flock.New(options.Home.ServerLock())
 	if locked, _ := lock.TryLock(); !locked {
@@ -91,11 +91,17 @@ func (s *server) elect(ctx context.Context, leaseNamespace string) error {
 		return err
 	}
 	// The lock on the state directory makes this name unique, and a server that
-	// is started again under it leads at once, with no lease to sit out.
+	// restarts under it leads at once, without waiting for the Lease to expire.
 	machine, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	identity := fmt.Sprintf("%s-%.4x", host, sha256.Sum256(append(machine, s.options.Home...)))
 
-	candidate := leader.Candidate{Kube: s.options.Client.Kube, Namespace: leaseNamespace, Name: identity, Address: s.options.Advertise, Duration: s.options.LeaseDuration}
+	candidate := leader.Candidate{
+		Kube:      s.options.Client.Kube,
+		Namespace: leaseNamespace,
+		Name:      identity,
+		Address:   s.options.Advertise,
+		Duration:  s.options.LeaseDuration,
+	}
 	standBy := func(ctx context.Context, leader func() string) {
 		if s.options.Advertise != "" {
 			gateway.Relay(ctx, s.options.Client, leader)

@@ -17,7 +17,7 @@ import (
 	"slipway.dev/slipway/internal/service/preview"
 )
 
-// Apply proposes to apply documents server-side, what others depend on first.
+// Apply proposes to apply documents server-side, dependencies first.
 func (s *Service) Apply(ctx context.Context, documents []*manifest.Document) (*Proposal, error) {
 	documents = slices.Clone(documents)
 	rank := func(d *manifest.Document) int {
@@ -25,7 +25,7 @@ func (s *Service) Apply(ctx context.Context, documents []*manifest.Document) (*P
 		return -slices.Index([]string{"Cluster", "Machine", "Host", "Setting", "Driver", "ConfigMap", "Secret", "Namespace"}, d.Object.GetKind())
 	}
 	slices.SortStableFunc(documents, func(a, b *manifest.Document) int { return cmp.Compare(rank(a), rank(b)) })
-	edits, err := s.rehearse(ctx, documents, documents, func(*manifest.Document) *client.Client { return s.Caller })
+	edits, err := s.dryRun(ctx, documents, documents, func(*manifest.Document) *client.Client { return s.Caller })
 	if err != nil {
 		return nil, err
 	}
@@ -44,15 +44,15 @@ func (s *Service) Apply(ctx context.Context, documents []*manifest.Document) (*P
 	return p, nil
 }
 
-// handedOver is true of the kinds that people may be allowed to create, and not to read or change.
-func handedOver(object *unstructured.Unstructured) bool {
+// mayBeWriteOnly is true of the kinds that people may be allowed to create, and not to read or change.
+func mayBeWriteOnly(object *unstructured.Unstructured) bool {
 	return object.GetKind() == "Secret" || object.GetKind() == "ConfigMap"
 }
 
 // put applies an object, or creates one that its writer may not read.
 func (s *Service) put(ctx context.Context, by *client.Client, object *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
 	resource := resourceOf(by, object)
-	if handedOver(object) {
+	if mayBeWriteOnly(object) {
 		if _, denied := resource.Get(ctx, object.GetName(), metav1.GetOptions{}); apierrors.IsForbidden(denied) {
 			made, err := resource.Create(ctx, object, metav1.CreateOptions{FieldManager: s.Manager, DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict})
 			if apierrors.IsAlreadyExists(err) {
@@ -64,8 +64,10 @@ func (s *Service) put(ctx context.Context, by *client.Client, object *unstructur
 	return applyExactly(ctx, resource, object, metav1.ApplyOptions{FieldManager: s.Manager, Force: true, DryRun: dryRun})
 }
 
-// rehearse has the management cluster say what it would store for each of some documents, out of all that are applied together.
-func (s *Service) rehearse(ctx context.Context, all, documents []*manifest.Document, by func(*manifest.Document) *client.Client) (edits []preview.Edit, refusals error) {
+// dryRun asks the management cluster what it would store for each of the documents. all holds every document that is applied with them.
+func (s *Service) dryRun(
+	ctx context.Context, all, documents []*manifest.Document, by func(*manifest.Document) *client.Client,
+) (edits []preview.Edit, refusals error) {
 	if err := Installed(s.Caller); err != nil {
 		return nil, err
 	}
@@ -77,14 +79,15 @@ func (s *Service) rehearse(ctx context.Context, all, documents []*manifest.Docum
 		}
 	}
 	for _, d := range documents {
-		object, edit := d.Object, preview.Edit{}
+		object := d.Object
+		var edit preview.Edit
 		present, err := resourceOf(by(d), object).Get(ctx, object.GetName(), metav1.GetOptions{})
 		switch {
 		case err == nil && present.GetDeletionTimestamp() != nil && object.GetKind() != "Cluster":
 			err = apierrors.NewBadRequest("it is being deleted; apply it again when it is gone")
 		case err == nil:
 			edit.Before = present
-		case apierrors.IsNotFound(err), apierrors.IsForbidden(err) && handedOver(object):
+		case apierrors.IsNotFound(err), apierrors.IsForbidden(err) && mayBeWriteOnly(object):
 			err = nil
 		default:
 			return nil, err
@@ -102,12 +105,13 @@ func (s *Service) rehearse(ctx context.Context, all, documents []*manifest.Docum
 			edit.After.SetNamespace(d.Object.GetNamespace())
 			edit.After.SetName(d.Object.GetName())
 		}
-		edits, refusals = append(edits, edit), errors.Join(refusals, place(d, err))
+		edits = append(edits, edit)
+		refusals = errors.Join(refusals, place(d, err))
 	}
 	return edits, refusals
 }
 
-// place puts the API server's answer in the file.
+// place adds the file, line and field to an error of the API server.
 func place(d *manifest.Document, err error) error {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	switch {

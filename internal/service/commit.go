@@ -80,7 +80,8 @@ func (p *Proposal) store(ctx context.Context, result *Result) error {
 		if err != nil {
 			return err
 		}
-		result.Before, result.Stored = append(result.Before, edit.Before), append(result.Stored, stored)
+		result.Before = append(result.Before, edit.Before)
+		result.Stored = append(result.Stored, stored)
 	}
 	return nil
 }
@@ -100,7 +101,7 @@ func (s *Service) Unchanged(ctx context.Context, seen *unstructured.Unstructured
 // reread returns the current version of the named resource, provided that it is as it was seen. Nil stands for one that does not exist.
 func (s *Service) reread(ctx context.Context, named, seen *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	current, err := resourceOf(s.Caller, named).Get(ctx, named.GetName(), metav1.GetOptions{})
-	// One who may create a resource and not read it can only create it, which fails if it exists.
+	// A user who may create a resource and not read it can only create it, which fails if it exists.
 	absent := apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && seen == nil
 	switch {
 	case absent && seen == nil:
@@ -119,7 +120,7 @@ func staleError(object *unstructured.Unstructured) error {
 
 func edited(seen, current *unstructured.Unstructured) bool {
 	// Secrets and ConfigMaps have no generation, and no status that moves.
-	if handedOver(seen) {
+	if mayBeWriteOnly(seen) {
 		return seen.GetResourceVersion() != current.GetResourceVersion()
 	}
 	return Tag(seen) != Tag(current)

@@ -29,7 +29,7 @@ func (s *Service) AddCredential(ctx context.Context, namespace, name string, kin
 	case kind == v1.SecretTypeBootstrap:
 		_, err = bootstrap.Parse(data)
 	case kind == v1.SecretTypeKubeconfig:
-		// The parser's own words may quote the file.
+		// The parser's error may quote the file.
 		if config, err := clientcmd.Load(data[v1.KubeconfigKey]); err != nil || len(config.Clusters) == 0 {
 			return Invalid("data", "its key "+v1.KubeconfigKey+" holds no kubeconfig")
 		}
@@ -41,7 +41,7 @@ func (s *Service) AddCredential(ctx context.Context, namespace, name string, kin
 	if _, err := s.Caller.Kube.CoreV1().Secrets(namespace).Create(ctx, secret, metav1.CreateOptions{FieldManager: s.Manager}); err != nil {
 		return err
 	}
-	// Machines that have failed for want of it would else sit out their delay, and do if this fails.
+	// Retry the Machines that have failed for lack of it. If this fails, they are retried when their backoff ends.
 	_ = s.RetryMachines(ctx, namespace, "")
 	return nil
 }

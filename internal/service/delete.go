@@ -15,9 +15,9 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// DeleteOptions lift what would hold a deletion.
+// DeleteOptions override the guards that would block a deletion.
 type DeleteOptions struct {
-	// Abandon ends the deletion of a Cluster or Machine even if a driver cannot confirm it.
+	// Abandon finishes the deletion of a Cluster or Machine even if a driver cannot confirm it.
 	Abandon bool
 	// DiscardData deletes a Machine even if PersistentVolumes on its node are still claimed, and a Cluster without a last snapshot.
 	DiscardData bool
@@ -35,7 +35,8 @@ func (s *Service) Deletable(ctx context.Context, kind, namespace, name string) (
 	case cluster.Spec.DeletionProtection:
 		return nil, Refuse(ErrState, "cluster %s has deletionProtection; set it to false first", name)
 	case cluster.Protected():
-		return nil, Refuse(ErrState, "cluster %s keeps its deletionProtection until the server has applied the edit that removes it; `slipway why %s -n %s` says what that waits for", name, name, namespace)
+		return nil, Refuse(ErrState, "cluster %s keeps its deletionProtection until the server has applied the edit that removes it; "+
+			"`slipway why %s -n %s` says what that waits for", name, name, namespace)
 	}
 	return object, nil
 }
@@ -80,7 +81,8 @@ func Consequences(object *unstructured.Unstructured, options DeleteOptions) []st
 	if claims := strings.Join(data.Claims, ", "); claims != "" && options.DiscardData {
 		sentences = append(sentences, fmt.Sprintf("The data of these PersistentVolumeClaims on %s is destroyed: %s.", machine.Name, claims))
 	} else if claims != "" {
-		sentences = append(sentences, fmt.Sprintf("Machine %s is held until these PersistentVolumeClaims are gone, or --discard-data is given: %s.", machine.Name, claims))
+		sentences = append(sentences,
+			fmt.Sprintf("Machine %s is held until these PersistentVolumeClaims are gone, or --discard-data is given: %s.", machine.Name, claims))
 	}
 	if pods := strings.Join(data.UnmanagedPods, ", "); pods != "" {
 		sentences = append(sentences, fmt.Sprintf("These pods on %s have no controller and are not recreated: %s.", machine.Name, pods))
@@ -103,11 +105,12 @@ func clusterConsequence(cluster *v1.Cluster, options DeleteOptions) string {
 	return destroyed + " It has no bucket, so its snapshots are lost too."
 }
 
-// Delete starts the deletion of the very object that Deletable has returned. It is an ErrConflict if that has
+// Delete starts the deletion of exactly the object that Deletable has returned. It is an ErrConflict if that has
 // been edited since: a cluster that was to be orphaned might now be destroyed.
 func (s *Service) Delete(ctx context.Context, object *unstructured.Unstructured, options DeleteOptions) error {
-	resource, propagation := resourceOf(s.Caller, object), metav1.DeletePropagationForeground
-	// The server takes these apart itself, in order.
+	resource := resourceOf(s.Caller, object)
+	propagation := metav1.DeletePropagationForeground
+	// The server deletes the dependents of these itself, in order.
 	if kind := object.GetKind(); kind == "Cluster" || kind == "Machine" || object.GetNamespace() == "" {
 		propagation = metav1.DeletePropagationBackground
 	}

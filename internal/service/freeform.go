@@ -30,7 +30,9 @@ const placeholder = "slipway.dev/placeholder"
 // The API server turns a map into null when it removes the map's last key, and ignores a null that is applied
 // over another manager's map. To a chart, null removes a default and {} keeps it. So where a dry run shows
 // either, the corrected result is written in its place.
-func applyExactly(ctx context.Context, resource dynamic.ResourceInterface, object *unstructured.Unstructured, options metav1.ApplyOptions) (stored *unstructured.Unstructured, err error) {
+func applyExactly(
+	ctx context.Context, resource dynamic.ResourceInterface, object *unstructured.Unstructured, options metav1.ApplyOptions,
+) (stored *unstructured.Unstructured, err error) {
 	if object.Object["spec"] == nil {
 		return serverSideApply(ctx, resource, object, options)
 	}
@@ -48,7 +50,9 @@ func applyExactly(ctx context.Context, resource dynamic.ResourceInterface, objec
 	return stored, err
 }
 
-func serverSideApply(ctx context.Context, resource dynamic.ResourceInterface, object *unstructured.Unstructured, options metav1.ApplyOptions) (*unstructured.Unstructured, error) {
+func serverSideApply(
+	ctx context.Context, resource dynamic.ResourceInterface, object *unstructured.Unstructured, options metav1.ApplyOptions,
+) (*unstructured.Unstructured, error) {
 	text, err := object.MarshalJSON()
 	if err != nil {
 		return nil, err
@@ -58,7 +62,9 @@ func serverSideApply(ctx context.Context, resource dynamic.ResourceInterface, ob
 }
 
 // correction returns what applying an object should store, or nil if server-side apply stores just that.
-func correction(ctx context.Context, resource dynamic.ResourceInterface, object *unstructured.Unstructured, options metav1.ApplyOptions) (*unstructured.Unstructured, error) {
+func correction(
+	ctx context.Context, resource dynamic.ResourceInterface, object *unstructured.Unstructured, options metav1.ApplyOptions,
+) (*unstructured.Unstructured, error) {
 	live, err := resource.Get(ctx, object.GetName(), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
@@ -113,7 +119,9 @@ func correct(result, written, before jsonMap) {
 }
 
 // overwrite stores the corrected result of a dry run, if the object still has its resourceVersion.
-func overwrite(ctx context.Context, resource dynamic.ResourceInterface, result *unstructured.Unstructured, options metav1.ApplyOptions) (*unstructured.Unstructured, error) {
+func overwrite(
+	ctx context.Context, resource dynamic.ResourceInterface, result *unstructured.Unstructured, options metav1.ApplyOptions,
+) (*unstructured.Unstructured, error) {
 	type operation struct {
 		Op    string    `json:"op"`
 		Path  string    `json:"path"`

@@ -75,8 +75,8 @@ func (s *Service) proposeForGroup(ctx context.Context, g Group, w write) (*Propo
 	return s.propose(ctx, g.Object.GetKind(), g.Object.GetNamespace(), g.Object.GetName(), w)
 }
 
-// EditGroup proposes a change to the group's entry in its Cluster. Of pool and plane, one is nil.
-func (s *Service) EditGroup(ctx context.Context, g Group, edit func(pool *v1.Pool, plane *v1.ControlPlanePool) error) (*Proposal, error) {
+// EditGroup proposes a change to the group's entry in its Cluster. Exactly one of pool and controlPlane is nil.
+func (s *Service) EditGroup(ctx context.Context, g Group, edit func(pool *v1.Pool, controlPlane *v1.ControlPlanePool) error) (*Proposal, error) {
 	change := func(cluster *unstructured.Unstructured) error {
 		name := g.Object.GetName()
 		pools, _, _ := unstructured.NestedSlice(cluster.Object, "spec", "pools")
@@ -90,8 +90,8 @@ func (s *Service) EditGroup(ctx context.Context, g Group, edit func(pool *v1.Poo
 		}
 		key := map[string]string{v1.ControlPlaneName(g.Cluster): "controlPlane", v1.EtcdName(g.Cluster): "etcd"}[name]
 		found, _, _ := unstructured.NestedFieldNoCopy(cluster.Object, "spec", key)
-		if plane, ok := found.(jsonObject); ok {
-			return editAs(plane, func(p *v1.ControlPlanePool) error { return edit(nil, p) })
+		if entry, ok := found.(jsonObject); ok {
+			return editAs(entry, func(p *v1.ControlPlanePool) error { return edit(nil, p) })
 		}
 		return Refuse(ErrState, "%s has left the spec of cluster %s", g, g.Cluster)
 	}
@@ -101,7 +101,7 @@ func (s *Service) EditGroup(ctx context.Context, g Group, edit func(pool *v1.Poo
 // jsonObject is a JSON object as the API machinery's unstructured objects hold it.
 type jsonObject = map[string]any
 
-// editAs writes back only what the edit changes. The rest would come back in other words, 5m as 5m0s, and be taken from its manager.
+// editAs writes back only what the edit changes. Other fields could come back in another form, such as 5m0s for 5m, and so change their field manager.
 func editAs[T any](stored jsonObject, edit func(*T) error) error {
 	var value T
 	converter := runtime.DefaultUnstructuredConverter

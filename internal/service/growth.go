@@ -18,7 +18,7 @@ import (
 // That much can be told with no plan: by a caller who may not read the cluster's state, or of an engine that cannot say what it will do.
 func (p *Proposal) onlyGrows(ctx context.Context, edit preview.Edit) bool {
 	// A Secret or ConfigMap that changes with it may bring about anything.
-	if slices.ContainsFunc(p.Edits, func(e preview.Edit) bool { return handedOver(e.After) && len(preview.Diff(e.Before, e.After)) > 0 }) {
+	if slices.ContainsFunc(p.Edits, func(e preview.Edit) bool { return mayBeWriteOnly(e.After) && len(preview.Diff(e.Before, e.After)) > 0 }) {
 		return false
 	}
 	was, now := AsCluster(edit.Before), AsCluster(edit.After)

@@ -42,7 +42,7 @@ const (
 type KubeconfigRequest struct {
 	// Admin asks for the credential that the server itself uses.
 	Admin bool
-	// TTL, User and Groups replace the defaults. A certificate for a User or for Groups has only the rights that the cluster gives them.
+	// TTL, User and Groups replace the defaults. A certificate for a User or for Groups has only the permissions that the cluster gives them.
 	TTL    *time.Duration
 	User   string
 	Groups []string
@@ -87,7 +87,7 @@ func (s *Service) Kubeconfig(ctx context.Context, cluster *v1.Cluster, request K
 	if request.Admin {
 		right = RightAdminKubeconfig
 	}
-	from, err := s.borrow(ctx, right, cluster.Namespace, cluster.Name)
+	from, err := s.clientFor(ctx, right, cluster.Namespace, cluster.Name)
 	if err = cmp.Or(err, request.Check()); err != nil {
 		return Kubeconfig{}, err
 	}
@@ -97,7 +97,7 @@ func (s *Service) Kubeconfig(ctx context.Context, cluster *v1.Cluster, request K
 	}
 	config, err := clientcmd.Load(stored)
 	if err != nil {
-		// The parser's own words may quote the file.
+		// The parser's error may quote the file.
 		return Kubeconfig{}, Refuse(ErrState, "the Secret %s holds no valid kubeconfig", v1.KubeconfigSecretName(cluster.Name))
 	}
 	review, err := s.Caller.Kube.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
@@ -122,7 +122,8 @@ func (s *Service) Kubeconfig(ctx context.Context, cluster *v1.Cluster, request K
 	case request.customized():
 		return Kubeconfig{}, Refuse(ErrState, "the %s engine issues no credentials", cluster.Status.Driver)
 	case holdsMasters(config):
-		return Kubeconfig{}, Refuse(ErrState, "the %s engine issues no credentials, and the stored one is a %s certificate that cannot be revoked; `slipway kubeconfig %s -n %s --admin` gives that",
+		return Kubeconfig{}, Refuse(ErrState, "the %s engine issues no credentials, "+
+			"and the stored one is a %s certificate that cannot be revoked; `slipway kubeconfig %s -n %s --admin` gives that",
 			cluster.Status.Driver, mastersGroup, cluster.Name, cluster.Namespace)
 	case !holdsCredential(config):
 		result.Text = stored
@@ -154,8 +155,10 @@ func StoredKubeconfig(ctx context.Context, from *client.Client, cluster *v1.Clus
 }
 
 // identityFor fills in a request's defaults. A certificate that lasts longer than usual, or makes
-// an administrator of another name, is as good as the admin credential, and takes the right to that.
-func (s *Service) identityFor(ctx context.Context, cluster *v1.Cluster, request KubeconfigRequest, caller string, longest time.Duration) (drivers.Identity, error) {
+// an administrator of another name, is equivalent to the admin credential, and needs the same permission.
+func (s *Service) identityFor(
+	ctx context.Context, cluster *v1.Cluster, request KubeconfigRequest, caller string, longest time.Duration,
+) (drivers.Identity, error) {
 	own := caller
 	if strings.HasPrefix(own, systemPrefix) {
 		// In the cluster, that name would be one of its own service accounts or nodes.
@@ -213,8 +216,10 @@ func isLoopback(server string) bool {
 	return err == nil && address.IsLoopback() || parsed.Hostname() == "localhost"
 }
 
-// issue puts a new certificate in place of the admin's.
-func issue(ctx context.Context, from *client.Client, issuer drivers.Issuer, cluster *v1.Cluster, config *clientcmdapi.Config, identity drivers.Identity) (text []byte, expires time.Time, err error) {
+// issue replaces the admin's certificate with a new one.
+func issue(
+	ctx context.Context, from *client.Client, issuer drivers.Issuer, cluster *v1.Cluster, config *clientcmdapi.Config, identity drivers.Identity,
+) (text []byte, expires time.Time, err error) {
 	state, err := store.New(from.Kube.CoreV1()).Load(ctx, cluster.Namespace, cluster.Name)
 	if err != nil {
 		return nil, expires, fmt.Errorf("read the certificate authority of cluster %s: %w", cluster.Name, err)
@@ -244,7 +249,7 @@ func holdsMasters(config *clientcmdapi.Config) bool {
 // holdsCredential is false for a kubeconfig that only says where the cluster is, and leaves logging in to its user.
 func holdsCredential(config *clientcmdapi.Config) bool {
 	for _, user := range config.AuthInfos {
-		// A login program may be given a key as an argument or a variable.
+		// An exec plugin may be given a key as an argument or a variable.
 		if len(user.ClientKeyData) > 0 || user.Token != "" || user.Password != "" || user.AuthProvider != nil || user.Exec != nil {
 			return true
 		}
@@ -256,8 +261,14 @@ func holdsCredential(config *clientcmdapi.Config) bool {
 func recordAdminAccess(ctx context.Context, from *client.Client, cluster *v1.Cluster, caller string) error {
 	now := metav1.Now()
 	_, err := from.Kube.CoreV1().Events(cluster.Namespace).Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{GenerateName: cluster.Name + "-admin-kubeconfig-"},
-		InvolvedObject: corev1.ObjectReference{APIVersion: v1.GroupVersion.String(), Kind: "Cluster", Namespace: cluster.Namespace, Name: cluster.Name, UID: cluster.UID},
+		ObjectMeta: metav1.ObjectMeta{GenerateName: cluster.Name + "-admin-kubeconfig-"},
+		InvolvedObject: corev1.ObjectReference{
+			APIVersion: v1.GroupVersion.String(),
+			Kind:       "Cluster",
+			Namespace:  cluster.Namespace,
+			Name:       cluster.Name,
+			UID:        cluster.UID,
+		},
 		Type:           corev1.EventTypeWarning,
 		Reason:         "AdminKubeconfig",
 		Message:        fmt.Sprintf("The admin kubeconfig was given to %q", caller),

@@ -22,7 +22,7 @@ import (
 // chunk is how many objects are read from the management cluster at a time.
 const chunk = 500
 
-// Seen saves an access review for each namespace on each request.
+// Seen caches the caller's namespaces, which saves an access review for each namespace on each request.
 type Seen struct {
 	mu         sync.Mutex
 	namespaces map[string][]string
@@ -99,7 +99,9 @@ func text(object *unstructured.Unstructured, path ...string) string {
 }
 
 func (q Query) matches(object *unstructured.Unstructured) bool {
-	phase, version, driver := text(object, "status", "phase"), text(object, "status", "version"), cmp.Or(text(object, "spec", "engine", "driver"), text(object, "spec", "driver"))
+	phase := text(object, "status", "phase")
+	version := text(object, "status", "version")
+	driver := cmp.Or(text(object, "spec", "engine", "driver"), text(object, "spec", "driver"))
 	cluster := cmp.Or(clusterName(object), text(object, "spec", "clusterName"), object.GetLabels()[v1.LabelCluster])
 	for _, pair := range [][2]string{{q.Phase, phase}, {q.Version, version}, {q.Driver, driver}, {q.Cluster, cluster}} {
 		if pair[0] != "" && !strings.EqualFold(pair[0], pair[1]) {
@@ -131,7 +133,7 @@ func key(object *unstructured.Unstructured) string {
 	return object.GetNamespace() + "/" + object.GetName()
 }
 
-// scopes returns the namespaces to ask for a query, of which the empty one is all.
+// scopes returns the namespaces to list for a query. The empty one stands for all.
 func (s *Service) scopes(ctx context.Context, q Query) ([]string, error) {
 	if _, err := labels.Parse(q.LabelSelector); err != nil {
 		return nil, Invalid("labelSelector", err.Error())
@@ -153,7 +155,7 @@ type bookmark struct {
 	After   string `json:"a,omitempty"`
 }
 
-// List returns up to limit objects that the caller may see, from where an earlier page has ended, and where the next starts if there is one.
+// List returns up to limit objects that the caller may see, starting at a continue token. It also returns the token of the next page, if any.
 func (s *Service) List(ctx context.Context, q Query, limit int, from string) (page []*unstructured.Unstructured, next string, err error) {
 	at := bookmark{Version: 1}
 	if raw, err := base64.RawURLEncoding.DecodeString(from); from != "" && (err != nil || json.Unmarshal(raw, &at) != nil || at.Version != 1) {

@@ -34,7 +34,7 @@ func (s *Service) Create(ctx context.Context, d *manifest.Document) (*Proposal, 
 	return p, nil
 }
 
-// bookkeeping tells the labels and annotations that programs keep from those that people write.
+// bookkeeping reports whether a label or an annotation is maintained by Slipway or kubectl, and not by users.
 func bookkeeping(key, _ string) bool {
 	return strings.HasPrefix(key, v1.GroupVersion.Group+"/") && key != v1.AnnotationPaused || key == corev1.LastAppliedConfigAnnotation
 }
@@ -111,7 +111,10 @@ func (s *Service) mergePatch(text string) write {
 		if err != nil {
 			return nil, err
 		}
-		return resourceOf(s.Caller, stored).Patch(ctx, stored.GetName(), types.MergePatchType, conditional, metav1.PatchOptions{FieldManager: s.Manager, DryRun: dryRun})
+		return resourceOf(s.Caller, stored).Patch(ctx, stored.GetName(), types.MergePatchType, conditional, metav1.PatchOptions{
+			FieldManager: s.Manager,
+			DryRun:       dryRun,
+		})
 	}
 }
 
@@ -124,7 +127,7 @@ type mergeDocument struct {
 	Spec map[string]string `json:"spec,omitempty"`
 }
 
-// patchOf returns a merge patch that applies only to the very object that it is given.
+// patchOf returns a merge patch that applies only to the given object, as identified by its UID.
 func patchOf(object metav1.Object, annotations, spec map[string]string) string {
 	patch := mergeDocument{Spec: spec}
 	patch.Metadata.UID, patch.Metadata.Annotations = object.GetUID(), annotations
@@ -133,7 +136,7 @@ func patchOf(object metav1.Object, annotations, spec map[string]string) string {
 	return string(text)
 }
 
-// annotate sets annotations on the very object that it is given.
+// annotate sets annotations on the given object, as identified by its UID.
 func (s *Service) annotate(ctx context.Context, kind string, object metav1.Object, annotations map[string]string) (*unstructured.Unstructured, error) {
 	patch := []byte(patchOf(object, annotations, nil))
 	return Resource(s.Caller, kind, object.GetNamespace()).Patch(ctx, object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: s.Manager})

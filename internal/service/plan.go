@@ -14,24 +14,25 @@ import (
 	"slipway.dev/slipway/internal/service/preview"
 )
 
-// PlanDocuments says what Apply would do. A dry run takes the right to write, so the server, if there
+// PlanDocuments says what Apply would do. A dry run needs write permission, so the server, if there
 // is one, makes it for a caller who may read the resource and its plans. Nothing is compared with
 // what the caller may not read: whether a Secret would change tells whether a guess at it is right.
 func (s *Service) PlanDocuments(ctx context.Context, documents []*manifest.Document) (Plan, error) {
-	p, by := &Proposal{service: s, documents: documents}, map[*manifest.Document]*client.Client{}
-	var rehearsed []*manifest.Document
+	p := &Proposal{service: s, documents: documents}
+	by := map[*manifest.Document]*client.Client{}
+	var withDryRun []*manifest.Document
 	for _, d := range documents {
 		var err error
-		if by[d], err = s.rehearser(ctx, d.Object); err != nil {
+		if by[d], err = s.dryRunClient(ctx, d.Object); err != nil {
 			return Plan{}, err
 		}
 		if by[d] != nil {
-			rehearsed = append(rehearsed, d)
+			withDryRun = append(withDryRun, d)
 			continue
 		}
 		stored, err := resourceOf(s.Caller, d.Object).Get(ctx, d.Object.GetName(), metav1.GetOptions{})
 		if apierrors.IsForbidden(err) && d.Object.GetNamespace() != "" {
-			// One that is new has nothing to give away, and a new cluster may need it.
+			// A resource that does not exist yet reveals nothing, and a new cluster may need it.
 			if _, absent := resourceOf(s.Server, d.Object).Get(ctx, d.Object.GetName(), metav1.GetOptions{}); apierrors.IsNotFound(absent) {
 				err = absent
 			}
@@ -47,7 +48,7 @@ func (s *Service) PlanDocuments(ctx context.Context, documents []*manifest.Docum
 			p.Edits = append(p.Edits, assume(stored, d.Defaulted))
 		}
 	}
-	edits, err := s.rehearse(ctx, documents, rehearsed, func(d *manifest.Document) *client.Client { return by[d] })
+	edits, err := s.dryRun(ctx, documents, withDryRun, func(d *manifest.Document) *client.Client { return by[d] })
 	if err != nil {
 		return Plan{}, err
 	}
@@ -55,8 +56,8 @@ func (s *Service) PlanDocuments(ctx context.Context, documents []*manifest.Docum
 	return p.Plan(ctx)
 }
 
-// rehearser returns who makes the dry run of an object, or nil if nobody does.
-func (s *Service) rehearser(ctx context.Context, object *unstructured.Unstructured) (*client.Client, error) {
+// dryRunClient returns the client that makes the dry run of an object, or nil if there is to be none.
+func (s *Service) dryRunClient(ctx context.Context, object *unstructured.Unstructured) (*client.Client, error) {
 	if s.Server == nil {
 		return s.Caller, nil
 	}
@@ -65,7 +66,8 @@ func (s *Service) rehearser(ctx context.Context, object *unstructured.Unstructur
 		return nil, err
 	}
 	kind, namespace, name := kinds[object.GetKind()], object.GetNamespace(), object.GetName()
-	read, change := Right{"get", kind.Resource.Group, kind.Resource.Resource, ""}, Right{"patch", kind.Resource.Group, kind.Resource.Resource, ""}
+	read := Right{"get", kind.Resource.Group, kind.Resource.Resource, ""}
+	change := Right{"patch", kind.Resource.Group, kind.Resource.Resource, ""}
 	if kind.Namespaced {
 		if err := s.Require(ctx, RightPlan, namespace, clusterName(object)); err != nil {
 			return nil, err
@@ -89,7 +91,8 @@ func assume(stored, written *unstructured.Unstructured) preview.Edit {
 	for key, value := range texts {
 		_ = unstructured.SetNestedField(after.Object, base64.StdEncoding.EncodeToString([]byte(value)), "data", key)
 	}
-	if delete(after.Object, "stringData"); stored == nil {
+	delete(after.Object, "stringData")
+	if stored == nil {
 		return preview.Edit{After: after}
 	}
 	for _, key := range []string{"type", "spec"} {

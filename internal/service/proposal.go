@@ -53,10 +53,11 @@ func (s *Service) propose(ctx context.Context, kind, namespace, name string, w w
 
 // add makes another proposal's edits follow this one's.
 func (p *Proposal) add(other *Proposal) {
-	p.Edits, p.writes = append(p.Edits, other.Edits...), append(p.writes, other.writes...)
+	p.Edits = append(p.Edits, other.Edits...)
+	p.writes = append(p.writes, other.writes...)
 }
 
-// clusterName is empty for anything but a Cluster, whose plan then takes the right for the whole namespace.
+// clusterName is empty for anything but a Cluster, whose plan then needs the permission for the whole namespace.
 func clusterName(object *unstructured.Unstructured) string {
 	if object.GetKind() == "Cluster" {
 		return object.GetName()
@@ -81,7 +82,7 @@ func (t Takeover) String() string {
 	return fmt.Sprintf("%s: %s manages %s, and may undo this change; make it at the source too", t.Object, t.Manager, fields)
 }
 
-// Takeovers lists what other managers lose by the change, as the management cluster's own books have it.
+// Takeovers lists what other managers lose by the change, according to managedFields.
 func (p *Proposal) Takeovers() (all []Takeover) {
 	for _, edit := range p.Edits {
 		if edit.Before == nil {
@@ -89,13 +90,14 @@ func (p *Proposal) Takeovers() (all []Takeover) {
 		}
 		kept := owned(edit.After)
 		for manager, fields := range owned(edit.Before) {
-			// Slipway's front ends are one author, and its server keeps no field against a person.
+			// Slipway's front ends count as one manager, and its server never reverts a user's change.
 			if manager == p.service.Manager || strings.HasPrefix(manager, "slipway") {
 				continue
 			}
 			t := Takeover{Object: strings.ToLower(edit.After.GetKind()) + "/" + edit.After.GetName(), Manager: manager}
 			fields.Difference(cmp.Or(kept[manager], fieldpath.NewSet())).Leaves().Iterate(func(path fieldpath.Path) { t.Fields = append(t.Fields, pathText(path)) })
-			if slices.Sort(t.Fields); len(t.Fields) > 0 {
+			slices.Sort(t.Fields)
+			if len(t.Fields) > 0 {
 				all = append(all, t)
 			}
 		}

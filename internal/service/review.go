@@ -22,7 +22,7 @@ import (
 
 // Plan is all that is known of a change before it is made.
 type Plan struct {
-	ID          string           `json:"id,omitempty" doc:"Identifies what this plan shows. Send it as the parameter plan to make the change only if this is still its plan."`
+	ID          string           `json:"id,omitempty" doc:"Identifies this plan. Send it as the parameter plan to make the change only if the plan is the same."`
 	Changes     []preview.Change `json:"changes"`
 	Disruptive  bool             `json:"disruptive"`
 	Destructive bool             `json:"destructive,omitempty" doc:"It deletes or replaces something, cannot be undone, or may do so for all that is known."`
@@ -51,7 +51,7 @@ func (p Plan) Held() string {
 	return ""
 }
 
-// Plan works out what the change brings about. A spec that would be refused is an ErrInvalid.
+// Plan works out the change's actions. A spec that would be refused is an ErrInvalid.
 // A spec that would wait for something has no actions yet, and the plan says so in its Problem.
 func (p *Proposal) Plan(ctx context.Context) (Plan, error) {
 	changes, err := p.changes(ctx)
@@ -93,7 +93,7 @@ func (p *Proposal) changes(ctx context.Context) ([]preview.Change, error) {
 		// What has no namespace has no machines, and so is only compared.
 		if namespace := edit.After.GetNamespace(); namespace != "" {
 			var err error
-			if from, err = p.service.borrow(ctx, RightPlan, namespace, clusterName(edit.After)); err != nil {
+			if from, err = p.service.clientFor(ctx, RightPlan, namespace, clusterName(edit.After)); err != nil {
 				return nil, err
 			}
 		}
@@ -101,7 +101,7 @@ func (p *Proposal) changes(ctx context.Context) ([]preview.Change, error) {
 	return preview.Changes(ctx, from, p.Edits)
 }
 
-// judge sums the changes up, or returns all that is refused in them.
+// judge summarizes the changes as a Plan, or returns all their validation errors.
 func (p *Proposal) judge(ctx context.Context, changes []preview.Change) (Plan, error) {
 	plan := Plan{Changes: append([]preview.Change{}, changes...), Takeovers: p.Takeovers(), Notes: p.notes}
 	var refusals error

@@ -31,7 +31,7 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrForbidden means that the caller may not.
 	ErrForbidden = errors.New("forbidden")
-	// ErrState means that the object is in no state for it.
+	// ErrState means that the object's state does not allow the request.
 	ErrState = errors.New("wrong state")
 	// ErrConflict means that someone else has changed the object meanwhile.
 	ErrConflict = errors.New("conflict")
@@ -61,9 +61,9 @@ func (e FieldError) Error() string { return e.Field + ": " + e.Cause }
 
 // Service acts for one caller.
 type Service struct {
-	// Caller reads and writes with the caller's own rights.
+	// Caller reads and writes with the caller's own permissions.
 	Caller *client.Client
-	// Server, if set, lends its access for what a Right covers, to callers who have that Right.
+	// Server, if set, has the server's own permissions. It is used for what a Right covers, on behalf of callers who have that Right.
 	Server *client.Client
 	// Manager is the field manager to write as.
 	Manager string
@@ -75,10 +75,10 @@ type Service struct {
 	Agents func(context.Context) why.Agents
 }
 
-// Right is a verb on a resource, as in an RBAC rule.
+// Right is a permission: a verb on a resource, as in an RBAC rule.
 type Right struct{ Verb, Group, Resource, Subresource string }
 
-// The rights for which the server lends its access. That to a credential is not `get`, which roles for reading grant on all.
+// The permissions for which the server acts on a caller's behalf. Credentials need `create`, since read-only roles grant `get` on everything.
 var (
 	RightPlan       = Right{"get", v1.GroupVersion.Group, "clusters", "plan"}
 	RightWhy        = Right{"get", v1.GroupVersion.Group, "clusters", "why"}
@@ -120,8 +120,8 @@ func (s *Service) Require(ctx context.Context, right Right, namespace, name stri
 	return Refuse(ErrForbidden, "you may not %s in namespace %s; an admin grants that with a RoleBinding", right, namespace)
 }
 
-// borrow returns the client to use for what a right covers.
-func (s *Service) borrow(ctx context.Context, right Right, namespace, name string) (*client.Client, error) {
+// clientFor returns the server's client if the caller has the permission. Without a server, it returns the caller's own.
+func (s *Service) clientFor(ctx context.Context, right Right, namespace, name string) (*client.Client, error) {
 	if s.Server == nil {
 		return s.Caller, nil
 	}
@@ -133,7 +133,7 @@ func (s *Service) borrow(ctx context.Context, right Right, namespace, name strin
 
 // Resource returns the client of a kind that manifest.Kinds has.
 func Resource(c *client.Client, kind, namespace string) dynamic.ResourceInterface {
-	// The definitions are embedded, and a test reads them.
+	// The CRDs are embedded, and a test reads them.
 	kinds, _ := manifest.Kinds()
 	if !kinds[kind].Namespaced {
 		namespace = ""

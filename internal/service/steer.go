@@ -21,10 +21,10 @@ func (s *Service) Scale(ctx context.Context, g Group, replicas int32) (p *Propos
 	if g.Cluster == "" {
 		p, err = s.scaleStandalone(ctx, g, replicas)
 	} else {
-		p, err = throughCluster(ctx, s, g, "replicas", replicas, func(pool *v1.Pool, plane *v1.ControlPlanePool) error {
+		p, err = throughCluster(ctx, s, g, "replicas", replicas, func(pool *v1.Pool, controlPlane *v1.ControlPlanePool) error {
 			switch {
-			case plane != nil:
-				plane.Replicas = &replicas
+			case controlPlane != nil:
+				controlPlane.Replicas = &replicas
 			case pool.Autoscale != nil:
 				return Refuse(ErrInvalid, "the pool has autoscale, so its size is the autoscaler's; change its min and max")
 			default:
@@ -68,7 +68,9 @@ func (s *Service) needsApproval(ctx context.Context, g Group) (bool, error) {
 
 // throughCluster proposes an edit that gives one field of a group a value, and leaves it to the server to copy that to the group.
 // The group may have been changed by itself while the spec kept this value. The server is then asked to copy it again.
-func throughCluster[T int32 | bool](ctx context.Context, s *Service, g Group, field string, value T, edit func(*v1.Pool, *v1.ControlPlanePool) error) (*Proposal, error) {
+func throughCluster[T int32 | bool](
+	ctx context.Context, s *Service, g Group, field string, value T, edit func(*v1.Pool, *v1.ControlPlanePool) error,
+) (*Proposal, error) {
 	p, err := s.EditGroup(ctx, g, edit)
 	if err != nil || g.OfEngine {
 		return p, err
@@ -91,7 +93,8 @@ func throughCluster[T int32 | bool](ctx context.Context, s *Service, g Group, fi
 	}
 	if differs(recopy.Edits[0]) {
 		p.add(recopy)
-		p.notes = append(p.notes, fmt.Sprintf("%s differs from the spec of cluster %s. Changing it back waits for approval and maintenance windows, if the cluster has them.", g, g.Cluster))
+		p.notes = append(p.notes,
+			fmt.Sprintf("%s differs from the spec of cluster %s. Changing it back waits for approval and maintenance windows, if the cluster has them.", g, g.Cluster))
 	}
 	return p, nil
 }
@@ -100,10 +103,14 @@ func differs(edit preview.Edit) bool {
 	return !equality.Semantic.DeepEqual(edit.Before.Object["spec"], edit.After.Object["spec"])
 }
 
-// Pause proposes to hold a group's rollouts, which takes effect at once, or to let them go on.
+// Pause proposes to hold a group's rollouts, which takes effect at once, or to resume them.
 func (s *Service) Pause(ctx context.Context, g Group, paused bool) (*Proposal, error) {
 	if !g.IsPool() {
-		return s.PatchGroup(ctx, g, fmt.Sprintf(`{"metadata":{"annotations":{%q:%s}}}`, v1.AnnotationPaused, map[bool]string{true: `"true"`, false: "null"}[paused]))
+		value := "null"
+		if paused {
+			value = `"true"`
+		}
+		return s.PatchGroup(ctx, g, fmt.Sprintf(`{"metadata":{"annotations":{%q:%s}}}`, v1.AnnotationPaused, value))
 	}
 	edit := func(pool *v1.Pool, _ *v1.ControlPlanePool) error {
 		pool.Paused = paused

@@ -35,7 +35,9 @@ func (s *Service) Timeline(ctx context.Context, cluster *v1.Cluster) ([]Moment, 
 	if err != nil {
 		return nil, err
 	}
-	events, err := s.Caller.Kube.CoreV1().Events(cluster.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.apiVersion=" + v1.GroupVersion.String()})
+	events, err := s.Caller.Kube.CoreV1().Events(cluster.Namespace).List(ctx, metav1.ListOptions{
+		FieldSelector: "involvedObject.apiVersion=" + v1.GroupVersion.String(),
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +61,9 @@ func (s *Service) Timeline(ctx context.Context, cluster *v1.Cluster) ([]Moment, 
 	for _, e := range events.Items {
 		object := strings.ToLower(e.InvolvedObject.Kind) + "/" + e.InvolvedObject.Name
 		if (own[object] || madeByOne(own, e.InvolvedObject.Name)) && !e.LastTimestamp.Before(&cluster.CreationTimestamp) {
-			moments = append(moments, Moment{e.LastTimestamp, object, e.Reason, e.Message, e.Type == corev1.EventTypeWarning, map[bool]int32{true: e.Count}[e.Count > 1]})
+			moments = append(moments, Moment{
+				e.LastTimestamp, object, e.Reason, e.Message, e.Type == corev1.EventTypeWarning, map[bool]int32{true: e.Count}[e.Count > 1],
+			})
 		}
 	}
 	ready := conditions.Get(cluster.Status.Conditions, v1.ConditionReady)

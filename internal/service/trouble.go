@@ -37,9 +37,9 @@ func KnownSecrets(ctx context.Context, c *client.Client, namespace, cluster stri
 	return known, nil
 }
 
-// inspect returns the client that a right lends, and what to mask in all that comes of it.
+// inspect returns the client to use for a permission, and the secrets to mask in the results.
 func (s *Service) inspect(ctx context.Context, right Right, cluster *v1.Cluster) (*client.Client, *redact.Set, error) {
-	from, err := s.borrow(ctx, right, cluster.Namespace, cluster.Name)
+	from, err := s.clientFor(ctx, right, cluster.Namespace, cluster.Name)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -64,7 +64,7 @@ func (s *Service) Why(ctx context.Context, cluster *v1.Cluster) (why.Report, err
 	return why.Explain(ctx, parts, s.Agents(ctx), secrets), nil
 }
 
-// Process is one of a machine's programs.
+// Process is one of the processes on a machine.
 type Process struct {
 	Name    string `json:"name"`
 	Healthy bool   `json:"healthy"`
@@ -87,7 +87,7 @@ type Logs struct {
 	Log       string    `json:"log"`
 }
 
-// Logs reads the last lines of a process, if one is named, less any secret.
+// Logs reads the last lines of a process, if one is named, with secrets masked.
 func (s *Service) Logs(ctx context.Context, cluster *v1.Cluster, machine, process string, lines int) (logs Logs, err error) {
 	from, secrets, err := s.inspect(ctx, RightLogs, cluster)
 	if err != nil {

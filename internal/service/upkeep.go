@@ -55,7 +55,8 @@ func HeldPlan(cluster *v1.Cluster, hash string) (*v1.Plan, error) {
 	case plan == nil || !cluster.NeedsApproval():
 		return nil, Refuse(ErrState, "cluster %s has nothing that waits for approval", cluster.Name)
 	case hash != "" && hash != plan.Hash:
-		return nil, Refuse(ErrConflict, "the plan of cluster %s is %s by now; `%s` shows it", cluster.Name, plan.Hash, remedy.Command(cluster.Namespace, "why", cluster.Name))
+		return nil, Refuse(ErrConflict, "the plan of cluster %s is %s by now; `%s` shows it",
+			cluster.Name, plan.Hash, remedy.Command(cluster.Namespace, "why", cluster.Name))
 	default:
 		return plan, nil
 	}
@@ -70,7 +71,7 @@ func (s *Service) Approve(ctx context.Context, cluster *v1.Cluster, hash string)
 	return s.annotate(ctx, "Cluster", cluster, map[string]string{v1.AnnotationApprovedPlan: plan.Hash})
 }
 
-// Retry has all that has failed in a cluster tried again now.
+// Retry retries everything that has failed in a cluster now.
 func (s *Service) Retry(ctx context.Context, cluster *v1.Cluster) (*unstructured.Unstructured, error) {
 	object, err := s.annotate(ctx, "Cluster", cluster, map[string]string{v1.AnnotationRetry: "true"})
 	if err != nil {
@@ -79,11 +80,11 @@ func (s *Service) Retry(ctx context.Context, cluster *v1.Cluster) (*unstructured
 	return object, s.RetryMachines(ctx, cluster.Namespace, cluster.Name)
 }
 
-// RetryMachines ends the delay of the Machines, of one cluster or of all, whose driver has failed.
+// RetryMachines ends the backoff of the Machines, of one cluster or of all, whose driver has failed.
 func (s *Service) RetryMachines(ctx context.Context, namespace, cluster string) error {
 	machines, err := s.Caller.Machines(namespace).List(ctx, metav1.ListOptions{LabelSelector: strings.TrimSuffix(v1.LabelCluster+"="+cluster, "=")})
 	if err != nil {
-		return nil //nolint:nilerr // For one who may not list them, they are tried again in their own time.
+		return nil //nolint:nilerr // If the caller may not list them, they are retried when their backoff ends.
 	}
 	for _, m := range machines.Items {
 		if conditions.Get(m.Status.Conditions, v1.ConditionReady).Reason == v1.ReasonError {
@@ -97,7 +98,7 @@ func (s *Service) RetryMachines(ctx context.Context, namespace, cluster string) 
 // Paused reports whether a Cluster, or the given part of it, is paused. Either may be nil.
 func Paused(cluster *v1.Cluster, part metav1.Object) bool { return policy.Paused(cluster, part) }
 
-// refusePaused keeps a request from lying in wait until the pause is lifted.
+// refusePaused refuses a request for a paused cluster, which would otherwise run unexpectedly when the pause ends.
 func refusePaused(cluster *v1.Cluster) error {
 	if policy.Paused(cluster, nil) {
 		return Refuse(ErrState, "cluster %s is paused", cluster.Name)
@@ -119,7 +120,7 @@ func (s *Service) OpenOperation(ctx context.Context, namespace, cluster string, 
 	return nil, nil
 }
 
-// Operate asks for an operation, unless the same is under way, so that a request which was cut short can be repeated.
+// Operate asks for an operation, unless the same is under way, so that a request which was interrupted can be repeated.
 func (s *Service) Operate(ctx context.Context, namespace string, spec v1.OperationSpec) (*v1.Operation, error) {
 	cluster, err := s.Cluster(ctx, namespace, spec.ClusterName)
 	if err != nil {
@@ -152,7 +153,7 @@ func (s *Service) TakeSnapshot(ctx context.Context, cluster *v1.Cluster, name st
 	if err := refusePaused(cluster); err != nil {
 		return nil, err
 	}
-	// Taking a snapshot needs only the right to create one.
+	// Taking a snapshot needs only the permission to create one.
 	own, listErr := s.Snapshots(ctx, cluster)
 	if listErr != nil && !apierrors.IsForbidden(listErr) {
 		return nil, listErr

@@ -12,14 +12,14 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// Update is news of one object.
+// Update is a change to one object.
 type Update struct {
 	Object *unstructured.Unstructured
 	Gone   bool
 }
 
 // Watch returns all that the queries select, and then its changes until ctx ends. It
-// calls lost if the management cluster stops telling; the caller then starts afresh.
+// calls lost if a watch on the management cluster ends; the caller then starts again.
 func (s *Service) Watch(ctx context.Context, queries []Query, each func(*unstructured.Unstructured), lost func()) (<-chan Update, error) {
 	updates := make(chan Update, 64)
 	for _, q := range queries {

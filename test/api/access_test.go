@@ -53,7 +53,10 @@ func TestEveryRouteAnswersEachCallerWithinTheirRights(t *testing.T) {
 		{"GET", "/v1/watch?resources=clusters,machines,etcdsnapshots&cluster=a&namespace=" + s.Namespace, "", reading, machine},
 		{"POST", s.in + "/validate", host, reading, "192.0.2.1"},
 		{"POST", s.in + "/plan", resource("Cluster", "a", strings.Replace(small, "replicas: 1", "replicas: 3", 1)), reading, "needs 3"},
-		{"POST", s.in + "/credentials", `{"name": "new", "type": "slipway.dev/credential", "data": {"token": "t0p-secret"}}`, writing(201), `"slipway.dev/credential"`},
+		{
+			"POST", s.in + "/credentials", `{"name": "new", "type": "slipway.dev/credential", "data": {"token": "t0p-secret"}}`, writing(201),
+			`"slipway.dev/credential"`,
+		},
 		{"POST", s.in + "/hosts", host, writing(201), "192.0.2.1"},
 		{"PUT", s.in + "/hosts/h", strings.Replace(host, ".1", ".2", 1), writing(200), "192.0.2.2"},
 		{"GET", "/v1/drivers", "", all, ""},
@@ -62,9 +65,15 @@ func TestEveryRouteAnswersEachCallerWithinTheirRights(t *testing.T) {
 		{"GET", "/v1/settings/kubernetes-version", "", all, ""},
 		{"PUT", "/v1/settings/delete-stray-instances", resource("Setting", "delete-stray-instances", `{value: "true"}`), writing(403), ""},
 	}
-	for plural, name := range map[string]string{"clusters": "a", "controlplanes": "a-control-plane", "machinedeployments": "a-w", "machines": machine, "hosts": "h", "operations": "o"} {
+	for plural, name := range map[string]string{
+		"clusters": "a", "controlplanes": "a-control-plane", "machinedeployments": "a-w", "machines": machine, "hosts": "h", "operations": "o",
+	} {
 		own := fmt.Sprintf(`"name":%q,"namespace":%q`, name, s.Namespace)
-		rows = append(rows, row{"GET", "/v1/" + plural, "", all, own}, row{"GET", s.in + "/" + plural, "", reading, own}, row{"GET", s.in + "/" + plural + "/" + name, "", reading, own})
+		rows = append(rows,
+			row{"GET", "/v1/" + plural, "", all, own},
+			row{"GET", s.in + "/" + plural, "", reading, own},
+			row{"GET", s.in + "/" + plural + "/" + name, "", reading, own},
+		)
 	}
 	rows = append(rows, []row{
 		{"GET", a + "/why", "", reading, "cluster/a"},
@@ -101,7 +110,9 @@ func TestEveryRouteAnswersEachCallerWithinTheirRights(t *testing.T) {
 			if holds := strings.Contains(got.body, r.want); got.status != r.statuses[i] || r.want != "" && (i == 3 && !holds || i < 2 && holds) {
 				t.Errorf("%s %s as %s: want %d, and %q for the tenant alone; got %d: %.400s", r.method, r.path, who, r.statuses[i], r.want, got.status, got.body)
 			}
-			for _, secret := range []string{password, base64.StdEncoding.EncodeToString([]byte(password)), "t0p-secret", "PRIVATE KEY", "client-key-data", cmp.Or(token, password)} {
+			for _, secret := range []string{
+				password, base64.StdEncoding.EncodeToString([]byte(password)), "t0p-secret", "PRIVATE KEY", "client-key-data", cmp.Or(token, password),
+			} {
 				if strings.Contains(got.body, secret) && (i < 3 || got.operation != "createKubeconfig") {
 					t.Errorf("%s %s gives %s a credential: %.400s", r.method, r.path, who, got.body)
 				}
@@ -125,7 +136,8 @@ func TestEveryRouteAnswersEachCallerWithinTheirRights(t *testing.T) {
 			t.Errorf("the audit log lacks %s:\n%s", want, audit)
 		}
 	}
-	if strings.Contains(audit, "t0p-secret") || strings.Contains(audit, s.editor) || strings.Count(audit, `"action":"createCluster"`) != 4 || strings.Contains(audit, "listClusters") {
+	if strings.Contains(audit, "t0p-secret") || strings.Contains(audit, s.editor) ||
+		strings.Count(audit, `"action":"createCluster"`) != 4 || strings.Contains(audit, "listClusters") {
 		t.Errorf("the audit log has a credential, a dry run or a read:\n%.2000s", audit)
 	}
 }

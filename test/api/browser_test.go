@@ -26,7 +26,8 @@ func TestAClustersLifeInTheBrowser(t *testing.T) {
 		run  func(*page, *site)
 	}{
 		{"log in", logInBySSO}, {"create by form", createByForm}, {"edit with the plan", editWithThePlan}, {"conflict", meetAConflict}, {"YAML", editAsYAML},
-		{"upkeep", upkeep}, {"rollout", watchARollout}, {"failure", readAFailure}, {"other pages", otherPages}, {"plugin", useAPluginsForm}, {"viewer", lookAsAViewer}, {"delete", deleteThroughSlipwayUI},
+		{"upkeep", upkeep}, {"rollout", watchARollout}, {"failure", readAFailure}, {"other pages", otherPages},
+		{"plugin", useAPluginsForm}, {"viewer", lookAsAViewer}, {"delete", deleteThroughSlipwayUI},
 	} {
 		t.Log(step.name)
 		step.run(p, s)
@@ -177,7 +178,8 @@ func upkeep(p *page, s *site) {
 
 func watchARollout(p *page, s *site) {
 	pools := func(config string) string {
-		return "spec: {approval: Automatic, pools: [{name: workers, replicas: 3, machine: {driver: simulated, config: {delay: 1s}}}, {name: batch, replicas: 2, machine: {driver: simulated, config: " + config + "}}]}"
+		return "spec: {approval: Automatic, pools: [{name: workers, replicas: 3, machine: {driver: simulated, " +
+			"config: {delay: 1s}}}, {name: batch, replicas: 2, machine: {driver: simulated, config: " + config + "}}]}"
 	}
 	p.press("Overview")
 	s.Patch("Cluster", "shop", pools("{}"))
@@ -293,7 +295,8 @@ func TestTheFleetOfThousandsDrawsOnlyAPage(t *testing.T) {
 	p, s := openBrowser(t), newSite(t)
 	s.Stop()
 	for i := range 3000 {
-		_, err := s.API.Clusters(s.Namespace).Create(t.Context(), &v1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("edge-%04d", i)}}, metav1.CreateOptions{})
+		_, err := s.API.Clusters(s.Namespace).Create(t.Context(),
+			&v1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("edge-%04d", i)}}, metav1.CreateOptions{})
 		s.Must(err)
 	}
 	p.open(s.url)

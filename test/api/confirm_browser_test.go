@@ -15,7 +15,8 @@ import (
 func TestTheBrowserAsksBeforeAnythingIsLost(t *testing.T) {
 	t.Parallel()
 	p, s := openBrowser(t), newSite(t)
-	s.Apply("Cluster", "a", "{deletionProtection: true, controlPlane: {machine: {driver: simulated}}, pools: [{name: w, replicas: 2, machine: {driver: simulated}}]}")
+	s.Apply("Cluster", "a", "{deletionProtection: true, controlPlane: {machine: "+
+		"{driver: simulated}}, pools: [{name: w, replicas: 2, machine: {driver: simulated}}]}")
 	s.Await("a", v1.ClusterReady, "")
 	p.open(s.url + "/clusters/" + s.Namespace + "/a")
 	p.logIn(s.editor)
@@ -95,7 +96,8 @@ func discardLocalVolumes(p *page, s *site) {
 	held, stopped := s.Names("a-w")[0], s.Names("a-w")[1]
 	s.Patch("Machine", held, "status: {localData: {claims: [shop/data-db-0], unmanagedPods: [shop/debug]}}", "status")
 	s.Patch("MachineDeployment", "a-w", "status: {heldMachines: ["+held+"]}", "status")
-	s.Patch("Machine", stopped, "status: {conditions: [{type: InstanceStopped, status: 'True', reason: Stopped, message: '', lastTransitionTime: '2027-01-04T00:00:00Z'}]}", "status")
+	s.Patch("Machine", stopped, "status: {conditions: [{type: InstanceStopped, status: 'True', "+
+		"reason: Stopped, message: '', lastTransitionTime: '2027-01-04T00:00:00Z'}]}", "status")
 	s.Patch("Cluster", "a", "status: {lastSnapshot: '"+time.Now().Add(-90*time.Minute).Format(time.RFC3339)+"'}", "status")
 	p.sees(".facts", "Last snapshot", "1 hour ago")
 	p.press("Overview")

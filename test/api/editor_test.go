@@ -13,7 +13,8 @@ import (
 // delicate has, for each of the form's controls, a value that is easily changed by accident.
 const delicate = `{"approval": "Automatic",
 "controlPlane": {"machine": {"driver": "simulated", "config": {"delay": "1ms"}}, "taints": [], "labels": {}},
-"pools": [{"name": "w", "replicas": 1, "machine": {"driver": "simulated"}, "healthCheck": {}}, {"name": "x", "replicas": 1, "machine": {"driver": "simulated"}, "healthCheck": {"joinTimeout": "9m"}}],
+"pools": [{"name": "w", "replicas": 1, "machine": {"driver": "simulated"}, "healthCheck": {}},
+		{"name": "x", "replicas": 1, "machine": {"driver": "simulated"}, "healthCheck": {"joinTimeout": "9m"}}],
 "files": [{"path": "/etc/dos", "content": "one\r\ntwo\r\n"}, {"path": "/etc/mixed", "content": "a\r\nb\nc\r"}, {"path": "/etc/empty", "content": ""}],
 "maintenance": {"windows": [{"days": ["Sun", "Mon"], "start": "00:00", "duration": "168h"}]}, "endpoint": {"extraSANs": []},
 "components": {"kubelet": {"args": {"max-pods": "200", "node-labels": ""}, "env": [{"name": "PADDED", "value": " a "}], "configPatch": "maxPods: 99\r\n",
@@ -73,7 +74,9 @@ func TestTheEditorInTheBrowser(t *testing.T) {
 		name string
 		run  func(*page, *site)
 	}{
-		{"an edit that is undone changes nothing", undoEveryControl}, {"an edit changes only itself", editDelicateFields}, {"what is no value is refused", typeWhatIsNoValue},
+		{"an edit that is undone changes nothing", undoEveryControl},
+		{"an edit changes only itself", editDelicateFields},
+		{"what is no value is refused", typeWhatIsNoValue},
 		{"lists merge by their keys", mergeByTheSchema}, {"a clash is the user's choice", chooseInAClash},
 	} {
 		t.Log(step.name)
@@ -136,7 +139,8 @@ func editDelicateFields(p *page, s *site) {
 	p.enter(field("spec.pools.1.healthCheck.joinTimeout"), kb.Backspace)
 	p.enter(field("spec.addons.0.chart.values"), kb.ArrowLeft+kb.ArrowRight+`"zero": 9007199254740995,`)
 	p.save()
-	wantSpec(s, before, `two\r\n`, `two\r\nthree\r\n`, `"value":" a "`, `"value":" a b"`, `" b=2"`, `" b=2","a=1"`, `{"joinTimeout":"8m"}`, `{}`, `"true":5`, `"true":5,"zero":9007199254740995`)
+	wantSpec(s, before, `two\r\n`, `two\r\nthree\r\n`, `"value":" a "`, `"value":" a b"`, `" b=2"`, `" b=2","a=1"`,
+		`{"joinTimeout":"8m"}`, `{}`, `"true":5`, `"true":5,"zero":9007199254740995`)
 
 	before = s.storedSpec()
 	p.edit(s)
@@ -182,22 +186,34 @@ func mergeByTheSchema(p *page, s *site) {
 	}
 	// Each is base, mine, theirs and the result if mine is chosen, within the place that % marks, and then the clashes.
 	for _, c := range [][6]string{
-		{"files: %", "[{path: a, content: o}]", "[{path: a, content: m}, {path: m}]", "[{path: a, content: o, mode: t}, {path: t}]", "[{path: a, content: m, mode: t}, {path: t}, {path: m}]", ""},
+		{
+			"files: %", "[{path: a, content: o}]", "[{path: a, content: m}, {path: m}]", "[{path: a, content: o, mode: t}, {path: t}]",
+			"[{path: a, content: m, mode: t}, {path: t}, {path: m}]", "",
+		},
 		{"registries: %", "[{host: a}, {host: b}]", "[{host: b}]", "[{host: a}, {host: b}, {host: t}]", "[{host: b}, {host: t}]", ""},
 		{"registries: [{host: a, mirrors: %}]", "[a]", "[m, a]", "[a, t]", "[m, a, t]", ""},
-		{"pools: [{name: w, taints: %}]", "[{key: a, effect: A}]", "[{key: a, effect: A, value: m}]", "[{key: a, effect: A}, {key: a, effect: B}]", "[{key: a, effect: A, value: m}, {key: a, effect: B}]", ""},
+		{
+			"pools: [{name: w, taints: %}]", "[{key: a, effect: A}]", "[{key: a, effect: A, value: m}]", "[{key: a, effect: A}, {key: a, effect: B}]",
+			"[{key: a, effect: A, value: m}, {key: a, effect: B}]", "",
+		},
 		{"endpoint: {extraSANs: %}", "[a, b]", "[b, m]", "[a, b, t]", "[b, t, m]", ""},
 		{"%", "{}", "endpoint: {extraSANs: [m]}", "endpoint: {extraSANs: [t]}", "endpoint: {extraSANs: [t, m]}", ""},
 		{"%", "endpoint: {extraSANs: [a]}", "{}", "endpoint: {extraSANs: [a, t]}", "endpoint: {extraSANs: [t]}", ""},
 		{"maintenance: {windows: %}", "[{start: a}]", "[{start: m}]", "[{start: a}, {start: t}]", "[{start: m}, {start: t}]", ""},
 		{"maintenance: {windows: %}", "[{start: a}]", "[{start: m}]", "[{start: t}, {start: u}]", "[{start: m}, {start: u}]", "maintenance.windows[0]"},
-		{"components: {kubelet: {env: %}}", "[{name: A}]", "[{name: A, value: m}]", "[{name: A, value: t}, {name: T}]", "[{name: A, value: m}, {name: T}]", "components.kubelet.env[A].value"},
+		{
+			"components: {kubelet: {env: %}}", "[{name: A}]", "[{name: A, value: m}]", "[{name: A, value: t}, {name: T}]",
+			"[{name: A, value: m}, {name: T}]", "components.kubelet.env[A].value",
+		},
 		{"network: {podCIDRs: %}", "[a]", "[m]", "[t]", "[m]", "network.podCIDRs[0]"},
 		{"pools: %", "[{name: a}, {name: b}]", "[{name: b}]", "[{name: a, replicas: 2}, {name: b}]", "[{name: b}]", "pools[a]"},
 		{"pools: [{name: w, machine: %}]", "{driver: a}", "{driver: m}", "{driver: a, config: {t: 1}}", "{driver: m}", "pools[w].machine"},
 		{"pools: [{name: w, %}]", "healthCheck: {}", "healthCheck: {maxConcurrent: 2}", "", "healthCheck: {maxConcurrent: 2}", "pools[w].healthCheck"},
 		{"addons: %", "[{name: a}, {name: b}]", "[{name: b}, {name: a}]", "[{name: a}, {name: b}, {name: t}]", "[{name: b}, {name: a}, {name: t}]", ""},
-		{"addons: [{name: a, chart: {values: %}}]", "{a: 1, l: [a]}", "{a: null, l: [a, m]}", "{a: 1, t: {}, l: [a, t]}", "{a: null, t: {}, l: [a, m]}", "addons[a].chart.values.l"},
+		{
+			"addons: [{name: a, chart: {values: %}}]", "{a: 1, l: [a]}", "{a: null, l: [a, m]}", "{a: 1, t: {}, l: [a, t]}",
+			"{a: null, t: {}, l: [a, m]}", "addons[a].chart.values.l",
+		},
 	} {
 		at := func(part string) string { return asJSON(strings.Replace(c[0], "%", part, 1)) }
 		got := until[[2]string](p, `(...texts) => {
@@ -216,7 +232,8 @@ func chooseInAClash(p *page, s *site) {
 	p.enter(field("spec.files.0.content"), "mine")
 	p.enter(field("spec.files.1.content"), "mine")
 	p.enter(field("spec.endpoint.extraSANs"), "mine.example.com")
-	s.Patch("Cluster", "a", "spec: {files: [{path: /etc/a, content: theirs}, {path: /etc/b, content: theirs}, {path: /etc/c, content: theirs}], endpoint: {extraSANs: [theirs.example.com]}}")
+	s.Patch("Cluster", "a", "spec: {files: [{path: /etc/a, content: theirs}, {path: /etc/b, "+
+		"content: theirs}, {path: /etc/c, content: theirs}], endpoint: {extraSANs: [theirs.example.com]}}")
 	p.press("Review the plan")
 	p.press("Combine and review")
 	p.sees("dialog", "spec.files[/etc/a].content", "spec.files[/etc/b].content", "!/etc/c", "!extraSANs")
@@ -227,7 +244,10 @@ func chooseInAClash(p *page, s *site) {
 	p.click("dialog button", "Combine")
 	p.click("dialog button", "Apply")
 	p.sees("main", "Timeline")
-	for _, want := range []string{`[{"content":"mine","path":"/etc/a"},{"content":"theirs","path":"/etc/b"},{"content":"theirs","path":"/etc/c"}]`, `["theirs.example.com","mine.example.com"]`} {
+	for _, want := range []string{
+		`[{"content":"mine","path":"/etc/a"},{"content":"theirs","path":"/etc/b"},{"content":"theirs","path":"/etc/c"}]`,
+		`["theirs.example.com","mine.example.com"]`,
+	} {
 		if !strings.Contains(s.storedSpec(), want) {
 			s.T.Errorf("the spec lacks %s: %s", want, s.storedSpec())
 		}

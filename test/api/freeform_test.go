@@ -18,7 +18,8 @@ import (
 // awkward are values that some reader or writer of YAML or JSON would change.
 const awkward = `{"none": null, "nested": {"none": null, "map": {}, "list": [], "text": ""}, "items": [null, {}, [], {"none": null}],
 "big": 9007199254740993, "least": -9223372036854775808, "huge": 1e21, "tiny": 1.5e-7, "texts": ["1.10", "007", "1e3", "no", "null", "~", " a ", "2027-01-04"],
-"lines": "a\r\nb\n", "controls": "a\u0085b\u007f\u2028\t", "": 1, "a.b": 2, "a": {"b": 3}, "1": 4, "true": 5, "__proto__": {"x": 6}, "constructor": {"y": null}, "config": {"z": []}}`
+"lines": "a\r\nb\n", "controls": "a\u0085b\u007f\u2028\t", "": 1, "a.b": 2, "a": {"b": 3}, "1": 4, "true": 5,
+	"__proto__": {"x": 6}, "constructor": {"y": null}, "config": {"z": []}}`
 
 func withValues(values string) string {
 	return fmt.Sprintf("{controlPlane: {machine: {driver: simulated}}, addons: [{name: app, chart: {secret: app-chart, values: %s}}]}", values)
@@ -58,7 +59,10 @@ func TestApplyStoresChartValuesAsTheyAreWrittenWhateverWasThere(t *testing.T) {
 	apply := func(values string) string {
 		return slipway(e, resource("Cluster", "a", withValues(values)), "apply", "--yes", "-f", "-")
 	}
-	for _, values := range []string{`{"a": {"b": 1}, "c": {"d": {"e": 1}}, "l": [1]}`, `{"a": {}, "c": {"d": {}}, "l": [], "n": 1}`, `{"a": {"b": 1}}`, `{}`, `{"a": null}`, awkward} {
+	for _, values := range []string{
+		`{"a": {"b": 1}, "c": {"d": {"e": 1}}, "l": [1]}`, `{"a": {}, "c": {"d": {}}, "l": [], "n": 1}`, `{"a": {"b": 1}}`, `{}`, `{"a": null}`,
+		awkward,
+	} {
 		apply(values)
 		wantValues(e, "apply", values)
 		generation := e.Cluster("a").Generation
@@ -93,7 +97,8 @@ func TestTheAPIPassesChartValuesUnchangedAndItsPlanShowsEachChange(t *testing.T)
 	read := s.call(s.editor, "GET", a, "").want(http.StatusOK, canonical(t, awkward))
 	s.call(s.editor, "PUT", a, read.body).want(http.StatusOK, `"generation":1,`)
 
-	s.call(s.editor, "PUT", a, resource("Cluster", "a", withValues(`{l: [{name: x, v: 1}, {name: z, v: 2}], a: {b: 1}, m: {}}`)), "If-Match", "*").want(http.StatusOK)
+	s.call(s.editor, "PUT", a, resource("Cluster", "a", withValues(`{l: [{name: x, v: 1}, {name: z, v: 2}], a: {b: 1}, m: {}}`)),
+		"If-Match", "*").want(http.StatusOK)
 	edited := resource("Cluster", "a", withValues(`{l: [{name: z, v: 2}, {name: x, v: 1}], a.b: 1, m: null, e: []}`))
 	s.call(s.editor, "PUT", a+"?dryRun=true", edited, "If-Match", "*").want(http.StatusOK,
 		`values.m","from":"{}","to":"null"`, `values.e","to":"[]"`, `values.a\\.b","to":"1"`, `values.a.b","from":"1"`, `values.l (order)"`)
@@ -102,7 +107,8 @@ func TestTheAPIPassesChartValuesUnchangedAndItsPlanShowsEachChange(t *testing.T)
 func TestAControllerCanSetANullInADriversConfig(t *testing.T) {
 	t.Parallel()
 	e := testenv.New(t, nil)
-	e.Apply("MachineDeployment", "w", "{clusterName: absent, paused: true, replicas: 0, selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {driver: acme, config: {disk: 1}}}}")
+	e.Apply("MachineDeployment", "w", "{clusterName: absent, paused: true, replicas: 0, selector: "+
+		"{matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {driver: acme, config: {disk: 1}}}}")
 	e.Settle()
 	pool, err := e.API.MachineDeployments(e.Namespace).Get(t.Context(), "w", metav1.GetOptions{})
 	e.Must(err)

@@ -84,7 +84,9 @@ func TestAKubeconfigIsInTheCallersName(t *testing.T) {
 	for _, body := range []string{`{"admin": true}`, `{"ttl": "25h"}`, `{"user": "ann", "groups": ["slipway:admins"]}`} {
 		ask(s.editor, "a", body).want(http.StatusForbidden, "create clusters/admin-kubeconfig")
 	}
-	for body, field := range map[string]string{`{"groups": ["web", "system:masters"]}`: "groups", `{"user": "system:node:a"}`: "user", `{"admin": true, "ttl": "1h"}`: "admin"} {
+	for body, field := range map[string]string{
+		`{"groups": ["web", "system:masters"]}`: "groups", `{"user": "system:node:a"}`: "user", `{"admin": true, "ttl": "1h"}`: "admin",
+	} {
 		ask(admin, "a", body).want(http.StatusUnprocessableEntity).blames(field)
 	}
 	// An engine that issues nothing has only the server's own credential.
@@ -95,7 +97,8 @@ func TestAKubeconfigIsInTheCallersName(t *testing.T) {
 	}
 	ask(admin, "hosted", "").want(http.StatusOK, `"admin":true`)
 	s.wantCertificate(given(admin, "a", `{"admin": true}`), "slipway-admin", "system:masters", pki.Lifetime)
-	if audit := s.audited(); s.adminAccesses() != 2 || strings.Count(audit, `"detail":"admin","status":200`) != 2 || !strings.Contains(audit, `"detail":"admin","status":403`) {
+	if audit := s.audited(); s.adminAccesses() != 2 || strings.Count(audit, `"detail":"admin","status":200`) != 2 ||
+		!strings.Contains(audit, `"detail":"admin","status":403`) {
 		t.Errorf("events: %q; audit log:\n%s", s.Events(), audit)
 	}
 

@@ -72,7 +72,8 @@ func TestAnOIDCLoginActsAsThatPersonOnEveryReplica(t *testing.T) {
 	} {
 		s.call(s.issuer.Token(claims), "GET", s.in+"/hosts", "").want(http.StatusUnauthorized, cause)
 	}
-	s.call(issuer.Start(t, issuer.Options{}).Token(issuer.Claims{Issuer: s.issuer.URL, Email: jo.Email}), "GET", s.in+"/hosts", "").want(http.StatusUnauthorized, "signature")
+	s.call(issuer.Start(t, issuer.Options{}).Token(issuer.Claims{Issuer: s.issuer.URL, Email: jo.Email}),
+		"GET", s.in+"/hosts", "").want(http.StatusUnauthorized, "signature")
 
 	if got := s.logIn(issuer.Claims{Email: jo.Email, Nonce: "of another login"}); got != "login=refused" {
 		t.Errorf("a token of another login ends at %q", got)
@@ -198,7 +199,9 @@ func TestTheLinkOfSlipwayUIWorksOnce(t *testing.T) {
 	s.call("", "POST", "/v1/session", `{"code": "`+code+`"}`, "Host", "rebound.test").want(http.StatusMisdirectedRequest)
 	login := s.call("", "POST", "/v1/session", `{"code": "`+code+`"}`).want(http.StatusOK, "slipway-admin")
 	s.call("", "POST", "/v1/session", `{"code": "`+code+`"}`).want(http.StatusUnauthorized, "has been used")
-	if s.call(parse[wire.Session](login).Token, "POST", s.in+"/clusters?dryRun=true", resource("Cluster", "a", small)).want(http.StatusOK, "builds Kubernetes"); login.header.Get("Set-Cookie") != "" {
+	token := parse[wire.Session](login).Token
+	s.call(token, "POST", s.in+"/clusters?dryRun=true", resource("Cluster", "a", small)).want(http.StatusOK, "builds Kubernetes")
+	if login.header.Get("Set-Cookie") != "" {
 		t.Error("a cookie would go to every other port of this machine")
 	}
 }

@@ -32,7 +32,8 @@ func TestStalledUploadsHoldUpNoOtherUser(t *testing.T) {
 		conn, err := tls.Dial("tcp", strings.TrimPrefix(s.url, "https://"), s.http.Transport.(*http.Transport).TLSClientConfig)
 		s.Must(err)
 		uploads = append(uploads, conn)
-		_, err = fmt.Fprintf(conn, "POST %s/plan HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\nExpect: 100-continue\r\n\r\n", s.in, s.viewer, 8<<20)
+		_, err = fmt.Fprintf(conn, "POST %s/plan HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\nExpect: 100-continue\r\n\r\n",
+			s.in, s.viewer, 8<<20)
 		s.Must(err)
 		// The server asks for the body once it has made room for it.
 		line, err := bufio.NewReader(conn).ReadString('\n')

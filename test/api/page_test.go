@@ -30,7 +30,8 @@ type page struct {
 
 func openBrowser(t *testing.T) *page {
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(prereq.Program(t, "chromium")), chromedp.DisableGPU, chromedp.IgnoreCertErrors,
-		chromedp.StartTimeout(3*time.Minute), chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
+		chromedp.StartTimeout(3*time.Minute), chromedp.Flag("disable-quic", true),
+		chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("hide-scrollbars", true))
 	if os.Geteuid() == 0 {
 		options = append(options, chromedp.NoSandbox)
@@ -81,7 +82,9 @@ func (p *page) open(url string) { p.t.Helper(); p.do(chromedp.Navigate(url)) }
 
 func (p *page) look(theme string, width, height int64) {
 	p.do(chromedp.EmulateViewport(width, height))
-	_, err := chromedp.Call(p.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: theme}}})
+	_, err := chromedp.Call(p.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: theme}},
+	})
 	p.must(err)
 }
 
@@ -91,7 +94,8 @@ func until[T any](p *page, function string, args ...string) (value T) {
 	list, _ := json.Marshal(args)
 	await.Nil(p.t, func() (err error) {
 		if value, err = chromedp.Run(p.ctx, chromedp.Evaluate[T](fmt.Sprintf("(%s)(...%s ?? [])", function, list))); err != nil {
-			text, _ := chromedp.Run(p.ctx, chromedp.Evaluate[string](`[...document.querySelectorAll('dialog, .notice, .fault'), document.body].map((e) => e.innerText).join('\n')`))
+			text, _ := chromedp.Run(p.ctx,
+				chromedp.Evaluate[string](`[...document.querySelectorAll('dialog, .notice, .fault'), document.body].map((e) => e.innerText).join('\n')`))
 			err = fmt.Errorf("%w\nThe page says:\n%.3000s", err, text)
 		}
 		return err
@@ -179,7 +183,8 @@ func (p *page) check(name string) {
 		if faults := until[string](p, `() => [
 			document.documentElement.scrollWidth > innerWidth && 'it is wider than the screen',
 			document.querySelector('img[src="x"], main script') && 'markup has become an element',
-			...[...document.querySelectorAll('input, select, textarea, button, a')].filter((e) => !(e.labels?.length || e.ariaLabel || e.textContent.trim())).map((e) => 'no name: ' + e.outerHTML),
+			...[...document.querySelectorAll('input, select, textarea, button, a')]
+			.filter((e) => !(e.labels?.length || e.ariaLabel || e.textContent.trim())).map((e) => 'no name: ' + e.outerHTML),
 			...document.body.innerText.match(/\bundefined\b|\[object \w+|\bNaN\b/g) ?? [],
 		].filter(Boolean).join('; ')`); faults != "" {
 			p.t.Errorf("%s%s: %s", name, view.name, faults)

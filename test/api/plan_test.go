@@ -43,11 +43,16 @@ func TestAPipelineThatMayOnlyReadGetsThePlan(t *testing.T) {
 	s.Apply("Cluster", "a", spec)
 	s.Await("a", v1.ClusterReady, "")
 	plan := func(more ...string) []string {
-		return append([]string{"plan", "-f", "-", "--detailed-exitcode", "--api-url", s.url, "--api-ca-file", s.file(s.ca), "--api-token-file", s.file(s.viewer + "\n")}, more...)
+		return append(
+			[]string{"plan", "-f", "-", "--detailed-exitcode", "--api-url", s.url, "--api-ca-file", s.file(s.ca), "--api-token-file", s.file(s.viewer + "\n")},
+			more...,
+		)
 	}
 	s.says(0, resource("Cluster", "a", spec), plan(), "Nothing would change")
-	s.says(2, resource("Cluster", "a", strings.Replace(spec, "{", "{components: {kubelet: {args: {max-pods: 200}}}, ", 1)), plan(), `max-pods: "200"`, "Restart kubelet on machine/a-w-")
-	s.says(2, resource("Cluster", "b", small)+"---\n"+resource("Host", "h", "{address: 192.0.2.1, credentialSecret: key}"), plan(), "cluster/b (new)", "host/h (new)")
+	s.says(2, resource("Cluster", "a", strings.Replace(spec, "{", "{components: {kubelet: {args: {max-pods: 200}}}, ", 1)),
+		plan(), `max-pods: "200"`, "Restart kubelet on machine/a-w-")
+	s.says(2, resource("Cluster", "b", small)+"---\n"+resource("Host", "h", "{address: 192.0.2.1, credentialSecret: key}"),
+		plan(), "cluster/b (new)", "host/h (new)")
 	s.says(1, resource("Cluster", "a", "{engine: {driver: simulated}}"), plan(), "standard input:4: spec.engine.driver:")
 	s.says(1, resource("Cluster", "a, namespace: default", small), plan(), "you may not get clusters/plan in namespace default")
 
@@ -77,7 +82,10 @@ func TestAChangeToAnotherManagersFieldIsWarnedOf(t *testing.T) {
 	s := newSite(t)
 	spec := strings.Replace(small, "replicas: 1", "replicas: 1, drain: {timeout: 5m}", 1)
 	flux := func() {
-		_, err := s.API.Clusters(s.Namespace).Patch(t.Context(), "a", types.ApplyPatchType, []byte(resource("Cluster", "a", spec)), metav1.PatchOptions{FieldManager: "kustomize-controller", Force: new(true)})
+		_, err := s.API.Clusters(s.Namespace).Patch(t.Context(), "a", types.ApplyPatchType, []byte(resource("Cluster", "a", spec)), metav1.PatchOptions{
+			FieldManager: "kustomize-controller",
+			Force:        new(true),
+		})
 		s.Must(err)
 		s.Await("a", v1.ClusterReady, "")
 	}

@@ -140,7 +140,10 @@ func TestBadRequestsAreRefusedInOneShapeThatNamesTheField(t *testing.T) {
 		field, want        string
 		headers            []string
 	}{
-		{"POST", clusters, resource("Cluster", "b", "{controlPlane: {replicas: 2, machine: {driver: simulated}}}"), 422, "spec.controlPlane.replicas", `"line":4`, nil},
+		{
+			"POST", clusters, resource("Cluster", "b", "{controlPlane: {replicas: 2, machine: {driver: simulated}}}"), 422,
+			"spec.controlPlane.replicas", `"line":4`, nil,
+		},
 		{"POST", clusters, resource("Cluster", "b", "{engine: {driver: simulated, config: {delay: soon}}}"), 422, "spec.engine.config.delay", "", nil},
 		{"POST", clusters, resource("Cluster", "b", "{pols: []}"), 422, "spec.pols", "did you mean", nil},
 		{"POST", clusters, resource("Host", "b", "{address: x, credentialSecret: k}"), 422, "kind", "", nil},
@@ -203,7 +206,8 @@ func TestBadRequestsAreRefusedInOneShapeThatNamesTheField(t *testing.T) {
 	s.call(s.editor, "POST", a+"/scale?dryRun=true", "\ufeff{\"pool\": \"w\",\r\n\"replicas\": 2}", asJSON...).want(http.StatusOK)
 
 	for sent := 0; ; sent++ {
-		if got := s.call(s.viewer, "GET", s.in+"/clusters?limit=0", ""); got.status == http.StatusTooManyRequests && got.header.Get("Retry-After") != "" && sent >= 200 {
+		if got := s.call(s.viewer, "GET", s.in+"/clusters?limit=0", ""); got.status == http.StatusTooManyRequests &&
+			got.header.Get("Retry-After") != "" && sent >= 200 {
 			break
 		} else if got.want(http.StatusUnprocessableEntity); sent > 20_000 {
 			t.Fatal("no rate is too high")

@@ -50,7 +50,11 @@ func TestBothServersServeTheAPIAndFindTheLeaderByItsLease(t *testing.T) {
 			}
 			return err
 		})
-		return &site{Env: e, url: "https://" + listener.Addr().String(), http: &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "localhost"}}}}
+		return &site{
+			Env:  e,
+			url:  "https://" + listener.Addr().String(),
+			http: &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "localhost"}}},
+		}
 	}
 	in := "/v1/namespaces/" + e.Namespace
 	start("127.0.0.1").call(editor, "POST", in+"/clusters", resource("Cluster", "a", small)).want(http.StatusCreated)

@@ -169,7 +169,13 @@ func newSite(t *testing.T) *site {
 	install(e)
 	awaitDrivers(e)
 	e.PutSecret("cloud", v1.SecretTypeCredential, map[string]string{"password": password})
-	s := &site{Env: e, in: "/v1/namespaces/" + e.Namespace, viewer: member(e, e.Namespace, "viewer"), editor: member(e, e.Namespace, "editor"), issuer: issuer.Start(t, issuer.Options{})}
+	s := &site{
+		Env:    e,
+		in:     "/v1/namespaces/" + e.Namespace,
+		viewer: member(e, e.Namespace, "viewer"),
+		editor: member(e, e.Namespace, "editor"),
+		issuer: issuer.Start(t, issuer.Options{}),
+	}
 	return s.replica(func(*api.Options) {})
 }
 

@@ -16,7 +16,10 @@ func TestOnlyACloudsOwnDriverLinksItsSDK(t *testing.T) {
 		return string(list)
 	}
 	for name := range strings.FieldsSeq(linked("")) {
-		for _, sdk := range []string{"github.com/aws/", "cloud.google.com/", "google.golang.org/api/", "github.com/Azure/azure-sdk", "slipway.dev/slipway/internal/drivers/amazon"} {
+		for _, sdk := range []string{
+			"github.com/aws/", "cloud.google.com/", "google.golang.org/api/", "github.com/Azure/azure-sdk",
+			"slipway.dev/slipway/internal/drivers/amazon",
+		} {
 			if strings.HasPrefix(name, sdk) {
 				t.Errorf("slipway links %s", name)
 			}

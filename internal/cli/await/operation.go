@@ -16,9 +16,9 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// Request waits until an Operation or an EtcdSnapshot is done or held. It sits out two failures.
+// Request waits until an Operation or an EtcdSnapshot is done or held. It gives up at the third failure, or after a minute of failing.
 func (w Waiter) Request(ctx context.Context, to *target.Target, request *unstructured.Unstructured, step string) error {
-	const patience = 3
+	const maxFailures = 3
 	var failures int
 	var failingSince time.Time
 	return w.ui.Steps.Run(step, func() error {
@@ -33,7 +33,8 @@ func (w Waiter) Request(ctx context.Context, to *target.Target, request *unstruc
 			if !strings.HasPrefix(message, v1.RetryingAfter) {
 				failingSince = time.Time{}
 			} else if failingSince.IsZero() {
-				failures, failingSince = failures+1, time.Now()
+				failures++
+				failingSince = time.Now()
 			}
 			switch v1.OperationPhase(phase) {
 			case v1.OperationSucceeded:
@@ -41,9 +42,12 @@ func (w Waiter) Request(ctx context.Context, to *target.Target, request *unstruc
 			case v1.OperationFailed:
 				return "", Final(errors.New(message))
 			case v1.OperationHeld:
-				return map[bool]string{true: service.NoServer}[observed < seen.GetGeneration()], nil
+				if observed < seen.GetGeneration() {
+					return service.NoServer, nil
+				}
+				return "", nil
 			}
-			if !failingSince.IsZero() && (failures >= patience || time.Since(failingSince) > time.Minute) {
+			if !failingSince.IsZero() && (failures >= maxFailures || time.Since(failingSince) > time.Minute) {
 				return "", Final(fmt.Errorf("the server keeps %s", message))
 			}
 			return cmp.Or(message, service.NoServer), nil
@@ -69,7 +73,8 @@ func (w Waiter) Follow(ctx context.Context, to *target.Target, o *v1.Operation, 
 	}
 	if err := w.Request(ctx, to, target.Object("Operation", o.Namespace, o.Name), step); err != nil {
 		if ctx.Err() != nil {
-			w.ui.Tell("operation/%s stays requested; `%s` withdraws it if it has changed nothing yet.", o.Name, w.flags.Suggest(o.Namespace, "delete", "operation", o.Name))
+			w.ui.Tell("operation/%s stays requested; `%s` withdraws it if it has changed nothing yet.",
+				o.Name, w.flags.Suggest(o.Namespace, "delete", "operation", o.Name))
 		}
 		return fmt.Errorf("operation/%s: %w", o.Name, err)
 	}

@@ -23,9 +23,9 @@ type Waiter struct {
 // New returns a Waiter. The flags complete the commands that it suggests.
 func New(ui *console.Console, flags *target.Flags) Waiter { return Waiter{ui: ui, flags: flags} }
 
-// TimeoutFlag adds --timeout, and returns what applies it to the command's context.
+// TimeoutFlag adds --timeout, and returns a function that applies it to the command's context.
 func TimeoutFlag(cmd *cobra.Command, fallback time.Duration) func() (context.Context, context.CancelFunc) {
-	limit := cmd.Flags().Duration("timeout", fallback, "how long to wait; 0 means for ever")
+	limit := cmd.Flags().Duration("timeout", fallback, "how long to wait; 0 means no limit")
 	return func() (context.Context, context.CancelFunc) {
 		if *limit <= 0 {
 			return context.WithCancel(cmd.Context())
@@ -34,10 +34,10 @@ func TimeoutFlag(cmd *cobra.Command, fallback time.Duration) func() (context.Con
 	}
 }
 
-// LongTimeout is how long a command waits for work that goes from node to node.
+// LongTimeout is the default timeout for work that goes from node to node.
 const LongTimeout = 6 * time.Hour
 
-// Poll asks look until it has nothing left to wait for. It sits out an API server that is away.
+// Poll calls look until it reports nothing left to wait for. It retries errors, such as those of an API server that is down.
 func (w Waiter) Poll(ctx context.Context, look func() (waiting string, err error)) error {
 	last := ""
 	for started := time.Now(); ; {

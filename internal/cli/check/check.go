@@ -27,9 +27,9 @@ const parallel = 16
 // Options say what to check, and with what.
 type Options struct {
 	Config *rest.Config
-	// Domain is that of the cluster's Services.
+	// Domain is the cluster's DNS domain.
 	Domain string
-	// Image has busybox. Empty means the check image that Slipway's own nodes hold.
+	// Image must contain busybox. If it is empty, the check image on Slipway's own nodes is used.
 	Image string
 	// Step runs one named part of the check.
 	Step func(name string, run func() error) error
@@ -82,7 +82,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	return nil
 }
 
-// retry returns nil once try does, or else its last word when ctx ends. A final error ends it at once.
+// retry calls try until it succeeds or returns a final error. When ctx ends, it returns the last error.
 func retry(ctx context.Context, try func() error) (last error) {
 	for {
 		err := try()
@@ -116,10 +116,11 @@ func (c *check) onEach(ctx context.Context, try func(context.Context, int) error
 	return group.Wait()
 }
 
-// isWorker goes by Slipway's role labels, and by the taints in a cluster that has none.
+// isWorker uses Slipway's role labels, or the taints in a cluster without those labels.
 func isWorker(node corev1.Node) bool {
 	_, worker := node.Labels["node-role.kubernetes.io/worker"]
-	return !node.Spec.Unschedulable && (worker || !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return strings.HasPrefix(t.Key, "node-role.kubernetes.io/") }))
+	isRoleTaint := func(t corev1.Taint) bool { return strings.HasPrefix(t.Key, "node-role.kubernetes.io/") }
+	return !node.Spec.Unschedulable && (worker || !slices.ContainsFunc(node.Spec.Taints, isRoleTaint))
 }
 
 func (c *check) findNodes(ctx context.Context) error {
@@ -162,13 +163,13 @@ func (c *check) dns(ctx context.Context, i int) error {
 	return c.expect(ctx, i, "Address: "+service.Spec.ClusterIP, "nslookup", kind, c.host(i))
 }
 
-// service asks for the page of the next node's pod.
+// service requests a page from the pod on the next node.
 func (c *check) service(ctx context.Context, i int) error {
 	next := (i + 1) % len(c.nodes)
 	return c.expect(ctx, i, podName(next), "timeout", "5", "wget", "-qO-", fmt.Sprintf("http://%s.:%d/", c.host(next), port))
 }
 
-// expect runs a command in a node's pod, whose output must have a line.
+// expect runs a command in a node's pod, and checks that its output contains a line.
 func (c *check) expect(ctx context.Context, i int, line string, command ...string) error {
 	request := c.kube.CoreV1().RESTClient().Post().Namespace(c.namespace).Resource("pods").Name(podName(i)).SubResource("exec").
 		VersionedParams(&corev1.PodExecOptions{Command: command, Stdout: true, Stderr: true}, scheme.ParameterCodec)

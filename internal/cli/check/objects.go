@@ -29,7 +29,8 @@ func (c *check) create(ctx context.Context) error {
 		return err
 	}
 	c.namespace = namespace.Name
-	if _, err := core.ServiceAccounts(c.namespace).Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: account}}, metav1.CreateOptions{}); err != nil {
+	serviceAccount := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: account}}
+	if _, err := core.ServiceAccounts(c.namespace).Create(ctx, serviceAccount, metav1.CreateOptions{}); err != nil {
 		return err
 	}
 	for i, node := range c.nodes {
@@ -45,7 +46,7 @@ func (c *check) create(ctx context.Context) error {
 	return nil
 }
 
-// imageOn names the check image that a node has. Its tag is the cluster's version, which a pinned kubelet's is not.
+// imageOn returns the check image on a node. Its tag is the cluster's version, which may differ from that of a pinned kubelet.
 func imageOn(node corev1.Node) string {
 	for _, image := range node.Status.Images {
 		for _, name := range image.Names {
@@ -70,7 +71,7 @@ func (c *check) podSpec(node corev1.Node) corev1.PodSpec {
 		Tolerations:        []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 		ServiceAccountName: account, AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
 		TerminationGracePeriodSeconds: new(int64(1)),
-		// If this program is killed, the pod ends all the same.
+		// The pod ends by itself even if this process is killed.
 		ActiveDeadlineSeconds: new(int64(3600)),
 		SecurityContext: &corev1.PodSecurityContext{
 			RunAsNonRoot: new(true), RunAsUser: new(int64(65534)), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},

@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/internal/service/preview"
 )
 
-// ConfirmUnchanged is confirm for a question about one object. It fails if someone edits or replaces the object before the answer.
+// ConfirmUnchanged is Confirm for a question about one object. It fails if someone edits or replaces the object before the answer.
 func ConfirmUnchanged(ctx context.Context, ui *console.Console, yes bool, to *target.Target, kind, name, question string) error {
 	if yes {
 		return nil
@@ -104,7 +104,7 @@ func danger(plan service.Plan) string {
 	return "destroys something or cannot be undone"
 }
 
-// ShowRemarks prints what a plan has to say beside its changes.
+// ShowRemarks prints a plan's warnings and notes.
 func ShowRemarks(ui *console.Console, plan service.Plan) {
 	for _, takeover := range plan.Takeovers {
 		ui.Tell("Warning: %s", takeover.String())

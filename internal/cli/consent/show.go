@@ -19,7 +19,11 @@ func ShowChanges(w io.Writer, changes []preview.Change) {
 		if i > 0 {
 			console.Printf(w, "", nil)
 		}
-		console.Printf(w, "%s/%s%s", []string{strings.ToLower(change.Kind), change.Name, map[bool]string{true: " (new)"}[change.New]})
+		suffix := ""
+		if change.New {
+			suffix = " (new)"
+		}
+		console.Printf(w, "%s/%s%s", []string{strings.ToLower(change.Kind), change.Name, suffix})
 		for _, field := range change.Fields {
 			switch {
 			case field.From == "":

@@ -26,7 +26,7 @@ func (c *Console) YesFlag(cmd *cobra.Command) {
 // Attended reports whether there is a terminal on which to ask questions.
 func (c *Console) Attended() bool { return c.person() != nil }
 
-// person returns where answers come from, or nil if nobody is there. Standard input may be taken by a file.
+// person returns the terminal to read answers from, or nil if there is none. It falls back to /dev/tty, since standard input may hold a file.
 func (c *Console) person() io.Reader {
 	if _, attended := c.terminal(); attended {
 		return c.Stdin
@@ -66,7 +66,7 @@ func (c *Console) Confirm(ctx context.Context, yes bool, question string) error 
 	return errors.New("nothing was changed")
 }
 
-// terminal returns the descriptor of standard input if a person is there.
+// terminal returns the descriptor of standard input and whether it is a terminal.
 func (c *Console) terminal() (int, bool) {
 	file, ok := c.Stdin.(*os.File)
 	if !ok {
@@ -75,7 +75,7 @@ func (c *Console) terminal() (int, bool) {
 	return int(file.Fd()), term.IsTerminal(int(file.Fd()))
 }
 
-// Passphrase comes from SLIPWAY_SSH_PASSPHRASE, or else from the person.
+// Passphrase returns an SSH key's passphrase from SLIPWAY_SSH_PASSPHRASE, or else prompts for it.
 func (c *Console) Passphrase(path string) string {
 	fd, attended := c.terminal()
 	if given := os.Getenv("SLIPWAY_SSH_PASSPHRASE"); given != "" || !attended {

@@ -26,7 +26,7 @@ func (c *Console) Load(path string) (name string, text []byte, err error) {
 	return name, text, err
 }
 
-// ReadValue reads a small file as people save it, less the space around its content.
+// ReadValue reads a small text file, and trims the white space around its content.
 func ReadValue(name string) (string, error) {
 	file, err := os.Open(name)
 	if err != nil {

@@ -1,5 +1,5 @@
-// Package doctor checks what the embedded plane and sandbox hosts need of this
-// machine, and says for each thing that is missing how to get it.
+// Package doctor checks the prerequisites of the embedded management plane and of sandbox
+// hosts on this machine, and says how to get each one that is missing.
 package doctor
 
 import (
@@ -26,8 +26,8 @@ import (
 type Needs struct {
 	// Dirs must be writable.
 	Dirs []string
-	// Programs must be on PATH.
-	Programs []string
+	// Binaries must be on PATH.
+	Binaries []string
 	// Sandbox is true if sandbox hosts are to run, and Isolated if they need no route out.
 	Sandbox, Isolated bool
 }
@@ -35,21 +35,30 @@ type Needs struct {
 // Examine runs every check that the needs call for.
 func Examine(ctx context.Context, needs Needs) []embedded.Finding {
 	if runtime.GOOS != "linux" {
-		return []embedded.Finding{{Name: "Linux", Problem: "the embedded plane and sandbox hosts need Linux", Fix: "name a management cluster with --kubeconfig or SLIPWAY_KUBECONFIG"}}
+		return []embedded.Finding{
+			{
+				Name:    "Linux",
+				Problem: "the embedded management plane and sandbox hosts need Linux",
+				Fix:     "name a management cluster with --kubeconfig or SLIPWAY_KUBECONFIG",
+			},
+		}
 	}
 	var all []embedded.Finding
 	add := func(name string, problem error, fix string) {
-		if all = append(all, embedded.Finding{Name: name}); problem != nil {
-			all[len(all)-1] = embedded.Finding{Name: name, Problem: problem.Error(), Fix: fix}
+		finding := embedded.Finding{Name: name}
+		if problem != nil {
+			finding.Problem, finding.Fix = problem.Error(), fix
 		}
+		all = append(all, finding)
 	}
 	for _, dir := range needs.Dirs {
-		add("directory "+dir, writable(dir), "set SLIPWAY_HOME and SLIPWAY_CACHE to directories of your own, on a file system that may hold programs")
+		add("directory "+dir, writable(dir), "set SLIPWAY_HOME and SLIPWAY_CACHE to directories of your own, on a file system that allows executables")
 	}
-	programs := needs.Programs
+	binaries := needs.Binaries
 	if needs.Sandbox {
-		if programs = append(programs, "nft", "iptables"); !needs.Isolated {
-			programs = append(programs, "slirp4netns")
+		binaries = append(binaries, "nft", "iptables")
+		if !needs.Isolated {
+			binaries = append(binaries, "slirp4netns")
 			_, err := os.Stat("/dev/net/tun")
 			add("/dev/net/tun", err, "sudo modprobe tun, or set SLIPWAY_ISOLATED=1 for hosts with no route out")
 		}
@@ -59,13 +68,14 @@ func Examine(ctx context.Context, needs Needs) []embedded.Finding {
 			add("root", nil, "")
 			add("user namespaces", sandbox.CheckUserNamespaces(), "sudo sysctl -w user.max_user_namespaces=15000; in a container, run it with --privileged")
 			add("cgroup delegation", sandbox.CheckCgroups(ctx),
-				"on cgroup v2, echo '+cpu +cpuset +memory +pids' | sudo tee /sys/fs/cgroup/cgroup.subtree_control; in a container, run it with --privileged --cgroupns=host")
+				"on cgroup v2, echo '+cpu +cpuset +memory +pids' | sudo tee /sys/fs/cgroup/cgroup.subtree_control; "+
+					"in a container, run it with --privileged --cgroupns=host")
 			add("kernel modules", loadModules(ctx), "sudo modprobe -a "+strings.Join(modules, " "))
 		}
 		all = append(all, inotify())
 	}
-	for _, program := range programs {
-		add("program "+program, find(program), installCommand(program))
+	for _, binary := range binaries {
+		add("program "+binary, find(binary), installCommand(binary))
 	}
 	return all
 }
@@ -99,7 +109,7 @@ func writable(dir string) error {
 // modules are what nodes use and, being unprivileged, cannot load.
 var modules = []string{"overlay", "bridge", "br_netfilter", "veth", "vxlan", "nf_tables", "nf_conntrack"}
 
-// loadModules judges by the one module that nothing loads on demand. Any of them may be built in.
+// loadModules tries to load the modules, and checks the only one that is never loaded on demand. Any of them may be built in.
 func loadModules(ctx context.Context) error {
 	const witness = "/proc/sys/net/bridge/bridge-nf-call-iptables"
 	if _, err := os.Stat(witness); err != nil {
@@ -121,21 +131,21 @@ func inotify() embedded.Finding {
 	return finding
 }
 
-func find(program string) error {
+func find(binary string) error {
 	// The server and the hosts also look in the system's own directories.
-	if program == "nft" || program == "iptables" || program == "slirp4netns" {
+	if binary == "nft" || binary == "iptables" || binary == "slirp4netns" {
 		for _, dir := range filepath.SplitList(sandbox.Path) {
-			if _, err := exec.LookPath(filepath.Join(dir, program)); err == nil {
+			if _, err := exec.LookPath(filepath.Join(dir, binary)); err == nil {
 				return nil
 			}
 		}
 		return errors.New("it is not installed")
 	}
-	path, err := exec.LookPath(program)
+	path, err := exec.LookPath(binary)
 	if err != nil {
 		return errors.New("it is not on PATH")
 	}
-	if program != "busybox" {
+	if binary != "busybox" {
 		return nil
 	}
 	content, err := os.ReadFile(path)
@@ -147,23 +157,23 @@ func find(program string) error {
 
 var plainWord = regexp.MustCompile(`^[-A-Za-z0-9_./=:,@]+$`)
 
-// Command words a run of this program for a shell.
+// Command returns a shell command that runs this binary.
 func Command(args ...string) string {
-	program := "slipway"
-	if onPath, _ := exec.LookPath(program); os.Args[0] != program && os.Args[0] != onPath {
-		program = os.Args[0]
+	binary := "slipway"
+	if onPath, _ := exec.LookPath(binary); os.Args[0] != binary && os.Args[0] != onPath {
+		binary = os.Args[0]
 	}
-	return shellWords(append([]string{program}, args...))
+	return shellWords(append([]string{binary}, args...))
 }
 
 // WithSudo is Command for root. sudo has a PATH of its own, and drops variables.
 // Those that may hold a credential are left out, since the line is printed.
 func WithSudo(args ...string) string {
-	program, _ := os.Executable()
+	binary, _ := os.Executable()
 	variables := slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return !strings.HasPrefix(v, "SLIPWAY_") || strings.Contains(v, "@") || strings.Contains(v, "PASSPHRASE=") || strings.Contains(v, "TOKEN=")
 	})
-	return shellWords(slices.Concat([]string{"sudo"}, variables, []string{program}, args))
+	return shellWords(slices.Concat([]string{"sudo"}, variables, []string{binary}, args))
 }
 
 func shellWords(words []string) string {
@@ -175,8 +185,8 @@ func shellWords(words []string) string {
 	return strings.Join(words, " ")
 }
 
-func installCommand(program string) string {
-	if program == "micromamba" {
+func installCommand(binary string) string {
+	if binary == "micromamba" {
 		return "install micromamba, or set SLIPWAY_RELEASE_SOURCE=upstream"
 	}
 	packages := map[string]string{"nft": "nftables", "ctr": "containerd", "containerd-shim-runc-v2": "containerd"}
@@ -189,8 +199,8 @@ func installCommand(program string) string {
 	if command == "apt-get install" {
 		packages["busybox"] = "busybox-static"
 	}
-	if name, ok := packages[program]; ok {
-		program = name
+	if name, ok := packages[binary]; ok {
+		binary = name
 	}
-	return "sudo " + command + " " + program
+	return "sudo " + command + " " + binary
 }

@@ -4,7 +4,7 @@ package exit
 
 import "errors"
 
-// ErrSaid gives a command its exit status when it has nothing more to say.
+// ErrSaid sets a command's exit status without printing an error.
 var ErrSaid = errors.New("see above")
 
 type marked struct {

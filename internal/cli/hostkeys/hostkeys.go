@@ -24,9 +24,10 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// KnownHostsFlag adds --known-hosts, and returns what reads the files.
+// KnownHostsFlag adds --known-hosts, and returns a function that reads the files.
 func KnownHostsFlag(cmd *cobra.Command) func() (*hostkey.Known, error) {
-	given := cmd.Flags().StringArray("known-hosts", nil, "a file with the SSH keys of Hosts; may be repeated (default ~/.ssh/known_hosts and /etc/ssh/ssh_known_hosts)")
+	given := cmd.Flags().StringArray("known-hosts", nil,
+		"a file with the SSH keys of Hosts; may be repeated (default ~/.ssh/known_hosts and /etc/ssh/ssh_known_hosts)")
 	return func() (*hostkey.Known, error) {
 		files := *given
 		if len(files) == 0 {
@@ -37,7 +38,7 @@ func KnownHostsFlag(cmd *cobra.Command) func() (*hostkey.Known, error) {
 	}
 }
 
-// AddFlags adds the flags about SSH host keys, and returns what gives each Host among the documents its key.
+// AddFlags adds the flags about SSH host keys, and returns a function that sets the verified key on each Host among the documents.
 func AddFlags(ui *console.Console, cmd *cobra.Command) func(context.Context, *target.Target, []*manifest.Document) error {
 	loadKnown := KnownHostsFlag(cmd)
 	acceptNew := cmd.Flags().Bool("accept-new-host-keys", false, "trust the SSH key that a Host offers first if known_hosts has none for it")
@@ -54,7 +55,7 @@ func AddFlags(ui *console.Console, cmd *cobra.Command) func(context.Context, *ta
 		if ui.Attended() {
 			verifier.ask = func(question string) error { return ui.Confirm(ctx, false, question) }
 		}
-		// A Host is reached through its bastion, whose key must be settled by then.
+		// A Host is reached through its bastion, whose key must be verified first.
 		for _, servers := range [][]*sshServer{bastions, hosts} {
 			if err := verifier.verifyAll(ctx, servers); err != nil {
 				return exit.Usage(fmt.Errorf("%w\nnothing was applied", err))
@@ -71,9 +72,9 @@ type sshServer struct {
 	// path is where the login is in the document.
 	path []string
 	via  *sshServer
-	// stored is the login of the Host that exists, and pinned the key that the management server has seen there.
-	stored v1.SSHLogin
-	pinned string
+	// stored is the login of the Host that exists, and recorded is the key that the management server has seen there.
+	stored   v1.SSHLogin
+	recorded string
 
 	offered     ssh.PublicKey
 	unreachable error
@@ -94,11 +95,11 @@ func sshServers(ctx context.Context, to *target.Target, documents []*manifest.Do
 		} else if err != nil {
 			return nil, nil, err
 		}
-		hostPin, bastionPin := sshdriver.PinnedKeys(stored)
-		server := &sshServer{SSHLogin: host.Spec.SSHLogin, document: d, path: []string{"spec"}, stored: stored.Spec.SSHLogin, pinned: hostPin}
+		hostKey, bastionKey := sshdriver.PinnedKeys(stored)
+		server := &sshServer{SSHLogin: host.Spec.SSHLogin, document: d, path: []string{"spec"}, stored: stored.Spec.SSHLogin, recorded: hostKey}
 		if login := host.Spec.Bastion; login != nil {
 			login.CredentialSecret = cmp.Or(login.CredentialSecret, host.Spec.CredentialSecret)
-			server.via = &sshServer{SSHLogin: *login, document: d, path: []string{"spec", "bastion"}, pinned: bastionPin}
+			server.via = &sshServer{SSHLogin: *login, document: d, path: []string{"spec", "bastion"}, recorded: bastionKey}
 			if stored.Spec.Bastion != nil {
 				server.via.stored = *stored.Spec.Bastion
 			}
@@ -119,20 +120,25 @@ func sshServers(ctx context.Context, to *target.Target, documents []*manifest.Do
 func (s *sshServer) address() string { return hostkey.Address(s.SSHLogin) }
 
 // trusted returns the key that the management server will insist on, if there is one yet.
-func (s *sshServer) trusted() string { return cmp.Or(s.HostKey, s.stored.HostKey, s.pinned) }
+func (s *sshServer) trusted() string { return cmp.Or(s.HostKey, s.stored.HostKey, s.recorded) }
 
 func (s *sshServer) setHostKey(key string) error {
 	s.HostKey = key
-	path := append(slices.Clone(s.path), "hostKey")
-	return errors.Join(unstructured.SetNestedField(s.document.Object.Object, key, path...), unstructured.SetNestedField(s.document.Defaulted.Object, key, path...))
+	return s.set("hostKey", key)
 }
 
-func (s *sshServer) trustFirstHostKey() error {
-	path := append(slices.Clone(s.path), "trustFirstHostKey")
-	return errors.Join(unstructured.SetNestedField(s.document.Object.Object, true, path...), unstructured.SetNestedField(s.document.Defaulted.Object, true, path...))
+// set writes a field of the login into the document.
+func (s *sshServer) set(field string, value any) error {
+	path := append(slices.Clone(s.path), field)
+	return errors.Join(
+		unstructured.SetNestedField(s.document.Object.Object, value, path...),
+		unstructured.SetNestedField(s.document.Defaulted.Object, value, path...),
+	)
 }
 
-// keepStored gives the document what an earlier apply has filled in, which an apply without those fields would take away.
+func (s *sshServer) trustFirstHostKey() error { return s.set("trustFirstHostKey", true) }
+
+// keepStored copies the fields that an earlier apply has filled in to the document. Applying it without them would remove them.
 func (s *sshServer) keepStored() error {
 	switch {
 	case s.HostKey != "":
@@ -145,7 +151,7 @@ func (s *sshServer) keepStored() error {
 	return nil
 }
 
-// KeepStored makes the documents what an apply would store for the Hosts that exist, and dials nothing.
+// KeepStored adds the stored host keys of existing Hosts to the documents, as an apply would. It connects to no host.
 func KeepStored(ctx context.Context, to *target.Target, documents []*manifest.Document) error {
 	bastions, hosts, err := sshServers(ctx, to, documents)
 	for _, server := range slices.Concat(bastions, hosts) {

@@ -22,7 +22,7 @@ import (
 // parallelProbes is below the ten connections that OpenSSH lets log in at once, as a bastion must.
 const parallelProbes = 8
 
-// hostKeyVerifier settles the keys of servers from known_hosts, the servers themselves and the user.
+// hostKeyVerifier verifies the keys of servers against known_hosts, the servers themselves and the user.
 type hostKeyVerifier struct {
 	known     *hostkey.Known
 	acceptNew bool
@@ -39,8 +39,8 @@ func (v hostKeyVerifier) verifyAll(ctx context.Context, servers []*sshServer) (p
 	var probes errgroup.Group
 	probes.SetLimit(parallelProbes)
 	for _, server := range servers {
-		canSettle := v.known.Covers(server.address()) || v.acceptNew || v.ask != nil
-		if server.trusted() == "" && canSettle {
+		canVerify := v.known.Covers(server.address()) || v.acceptNew || v.ask != nil
+		if server.trusted() == "" && canVerify {
 			probes.Go(func() error {
 				server.offered, server.unreachable = v.probe(ctx, server)
 				return ctx.Err()

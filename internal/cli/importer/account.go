@@ -20,7 +20,7 @@ import (
 const (
 	// Namespace holds the service account.
 	Namespace = metav1.NamespaceSystem
-	// Label is on all that an import makes, with the Cluster's name.
+	// Label is on every object that an import creates. Its value is the Cluster's name.
 	Label = "slipway.dev/import"
 
 	tokenPatience = 5 * time.Second
@@ -31,7 +31,7 @@ const (
 type Account struct {
 	// Namespace and Name are the Cluster's.
 	Namespace, Name string
-	// Role is a ClusterRole that it gets beside the right to watch Nodes, if any.
+	// Role is an optional ClusterRole that it gets in addition to the permission to watch Nodes.
 	Role string
 }
 
@@ -40,7 +40,7 @@ func (a Account) String() string { return "slipway." + a.Namespace + "." + a.Nam
 
 func (a Account) labels() map[string]string { return map[string]string{Label: a.Name} }
 
-// Grant makes the account and its rights, or brings them up to date. It makes nothing unless it may make all.
+// Grant creates or updates the account and its permissions. It creates nothing unless it may create everything.
 func (s *Source) Grant(ctx context.Context, a Account) error {
 	if a.Role != "" {
 		if _, err := s.kube.RbacV1().ClusterRoles().Get(ctx, a.Role, metav1.GetOptions{}); err != nil {
@@ -77,7 +77,7 @@ func (s *Source) Grant(ctx context.Context, a Account) error {
 
 var applying = metav1.ApplyOptions{FieldManager: "slipway-import", Force: true}
 
-// bind replaces a binding to another role, since that of a binding cannot be edited.
+// bind replaces a binding that refers to another role, since a binding's roleRef is immutable.
 func (s *Source) bind(ctx context.Context, a Account, name, role string) error {
 	bindings := s.kube.RbacV1().ClusterRoleBindings()
 	present, err := bindings.Get(ctx, name, metav1.GetOptions{})
@@ -96,7 +96,7 @@ func (s *Source) bind(ctx context.Context, a Account, name, role string) error {
 	return err
 }
 
-// Token returns the account's token, which ends when its Secret is deleted.
+// Token returns the account's token, which is revoked when its Secret is deleted.
 // A cluster with no token controller gives one that also expires.
 func (s *Source) Token(ctx context.Context, a Account) (token string, expires time.Time, err error) {
 	name, secrets := a.String(), s.kube.CoreV1().Secrets(Namespace)

@@ -1,5 +1,5 @@
 // Package importer turns a person's access to a cluster into a service account's.
-// It runs in the command line, where a kubeconfig may use programs and files, and yields one that uses neither.
+// It runs in the CLI, where a kubeconfig may refer to exec plugins and files, and produces a kubeconfig that needs neither.
 package importer
 
 import (
@@ -23,7 +23,7 @@ import (
 // Source is a cluster as the person who imports it reaches it.
 type Source struct {
 	kube kubernetes.Interface
-	// cluster has only what says where the cluster is and how to recognize it.
+	// cluster holds only the API server's address and how to verify its certificate.
 	cluster *clientcmdapi.Cluster
 }
 
@@ -31,7 +31,7 @@ type Source struct {
 func Open(text []byte, dir, context string) (*Source, error) {
 	file, err := clientcmd.Load(text)
 	if err != nil {
-		// The parser's own words may quote a credential.
+		// The parser's error may quote a credential.
 		return nil, errors.New("it is not valid YAML of kind Config")
 	}
 	names := slices.Sorted(maps.Keys(file.Contexts))
@@ -80,7 +80,7 @@ func (s *Source) Server() string { return s.cluster.Server }
 // Unverified reports that the kubeconfig takes any certificate from the API server.
 func (s *Source) Unverified() bool { return s.cluster.InsecureSkipTLSVerify }
 
-// Kubeconfig returns one that holds a token and nothing of the person's.
+// Kubeconfig returns a kubeconfig that holds the token and none of the user's credentials.
 func (s *Source) Kubeconfig(name, token string) ([]byte, error) {
 	file := clientcmdapi.NewConfig()
 	file.Clusters[name] = s.cluster
@@ -90,7 +90,7 @@ func (s *Source) Kubeconfig(name, token string) ([]byte, error) {
 	return clientcmd.Write(*file)
 }
 
-// Try does with a kubeconfig what the server will.
+// Try makes the same requests with a kubeconfig that the server will make.
 func Try(ctx context.Context, kubeconfig []byte) error {
 	config, err := workload.Config(kubeconfig)
 	if err != nil {

@@ -36,7 +36,7 @@ type Loader struct {
 	MayExist bool
 }
 
-// ConnectAndRead puts a fault in the files first, which is worth more to the user than a missing cluster.
+// ConnectAndRead connects and reads the files. If both fail, it reports the files' error, which is the more useful one.
 func (l *Loader) ConnectAndRead(ctx context.Context, files []string) (*target.Target, []*manifest.Document, error) {
 	to, connectErr := l.Flags.Connect()
 	if connectErr == nil {
@@ -88,7 +88,7 @@ func (l *Loader) Read(names []string, namespace string) ([]*manifest.Document, e
 	return documents, exit.Usage(err)
 }
 
-// Each visits the text of all that -f names. Any error is one of bad input.
+// Each calls visit for each file that -f names. Every error counts as bad input.
 func (l *Loader) Each(names []string, visit func(name string, text []byte) error) error {
 	for _, given := range names {
 		paths, err := expand(given)
@@ -110,12 +110,14 @@ func (l *Loader) Each(names []string, visit func(name string, text []byte) error
 
 func expand(name string) (paths []string, err error) {
 	if info, err := os.Stat(name); name == "-" || err != nil || !info.IsDir() {
-		// Opening it says what is wrong.
+		// The error is reported when the file is opened.
 		return []string{name}, nil //nolint:nilerr
 	}
 	entries, err := os.ReadDir(name)
 	for _, entry := range entries {
-		if !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(entry.Name()))) {
+		extension := strings.ToLower(filepath.Ext(entry.Name()))
+		hidden := strings.HasPrefix(entry.Name(), ".")
+		if !entry.IsDir() && !hidden && slices.Contains([]string{".yaml", ".yml", ".json"}, extension) {
 			paths = append(paths, filepath.Join(name, entry.Name()))
 		}
 	}

@@ -27,7 +27,7 @@ const (
 	YAML Format = "yaml"
 )
 
-// Structured reports whether the format is for programs.
+// Structured reports whether the format is machine-readable.
 func (f Format) Structured() bool { return f == JSON || f == YAML }
 
 type formatFlag struct {

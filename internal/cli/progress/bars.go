@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/internal/cli/output"
 )
 
-// Transfers shows the files of a release as they come, for as long as run takes.
+// Transfers shows a progress bar for each file of a release while run is running.
 func Transfers(out io.Writer, run func(release.Progress) error) error {
 	if terminalOf(out) == nil {
 		var mu sync.Mutex

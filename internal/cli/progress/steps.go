@@ -13,7 +13,7 @@ import (
 	"slipway.dev/slipway/internal/cli/output"
 )
 
-// detailEvery spaces the lines about one step where they cannot be redrawn.
+// detailEvery is the interval between the lines about one step where they cannot be redrawn.
 const detailEvery = 2 * time.Second
 
 // Steps shows one step at a time, each with how long it took.
@@ -48,7 +48,7 @@ func (s *Steps) Run(name string, run func() error) error {
 	return err
 }
 
-// Detail says what the present step is at.
+// Detail sets the text that is shown beside the current step.
 func (s *Steps) Detail(text string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

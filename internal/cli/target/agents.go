@@ -17,7 +17,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// Agents reaches machines from this process. Those that have joined by a token have only a tunnel to the server.
+// Agents connects to machines' agents from this process. Machines that joined with a token can be reached only by the server.
 func (t *Target) Agents(ctx context.Context) why.Agents {
 	dir, dirErr := home.Find()
 	registry, listErr := service.Drivers(ctx, t.Client, dir)

@@ -13,7 +13,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// Kinds maps what people may call a kind to its name.
+// Kinds maps the plurals and aliases that commands accept to their kinds.
 var Kinds = map[string]string{
 	"clusters": "Cluster", "controlplanes": "ControlPlane", "machinedeployments": "MachineDeployment", "pools": "MachineDeployment",
 	"machinesets": "MachineSet", "machines": "Machine", "hosts": "Host", "settings": "Setting",

@@ -8,7 +8,7 @@ import (
 	"slipway.dev/slipway/internal/cli/exit"
 )
 
-// ConnectOther returns a second management cluster, which only the flags name: SLIPWAY_KUBECONFIG is the first's.
+// ConnectOther connects to a second management cluster. It ignores SLIPWAY_KUBECONFIG, which names the first.
 func (f *Flags) ConnectOther() (*Target, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = f.Kubeconfig

@@ -27,7 +27,7 @@ type Flags struct {
 
 // Register adds the flags to a set.
 func (f *Flags) Register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.Kubeconfig, "kubeconfig", "", "kubeconfig of the management cluster (default $SLIPWAY_KUBECONFIG, else the embedded plane)")
+	flags.StringVar(&f.Kubeconfig, "kubeconfig", "", "kubeconfig of the management cluster (default $SLIPWAY_KUBECONFIG, else the embedded management plane)")
 	flags.StringVar(&f.Context, "context", "", "kubeconfig context of the management cluster")
 	flags.StringVarP(&f.Namespace, "namespace", "n", "", "namespace in the management cluster")
 }
@@ -37,7 +37,7 @@ type Target struct {
 	*client.Client
 	// Namespace is that of -n, else of the context, else default.
 	Namespace string
-	// Embedded is true for the plane that slipway up starts.
+	// Embedded is true for the embedded management plane that slipway up starts.
 	Embedded bool
 }
 

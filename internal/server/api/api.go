@@ -1,5 +1,5 @@
-// Package api is the REST API and the door to the web UI. It holds no rights of its own to
-// give: every request acts as its caller, and the management cluster's RBAC decides.
+// Package api serves the REST API and the web UI. It grants no permissions
+// itself: every request acts as its caller, and the management cluster's RBAC decides.
 package api
 
 import (
@@ -30,7 +30,7 @@ const fieldManager = "slipway-api"
 
 // Options are what an API works with.
 type Options struct {
-	// Client has the server's own access.
+	// Client has the server's own permissions.
 	Client *client.Client
 	Agents func(context.Context) why.Agents
 	// Leader, if set, returns the host and port of the replica that reaches all agents, or "" if that is this one or none.
@@ -38,7 +38,7 @@ type Options struct {
 	// URL is where people reach the API. Its host and Hosts are the names that it answers to, beside addresses and localhost.
 	URL   *url.URL
 	Hosts []string
-	// CertFile and KeyFile replace the certificate that it makes for itself.
+	// CertFile and KeyFile replace the certificate that the API generates for itself.
 	CertFile, KeyFile string
 	// Audit takes a line of JSON for each change. If it is nil, they go to the log.
 	Audit io.Writer
@@ -54,11 +54,11 @@ type API struct {
 	audit   auditLog
 	// callers holds each credential's client, for a short while.
 	callers *cache.LRUExpireCache
-	// proven are the credentials that have been good, which a flood of bad ones from their address does not hold up.
+	// proven holds the credentials that have been valid, so that a flood of bad ones from the same address does not throttle them.
 	proven  *lru.Cache
 	closing chan struct{}
 
-	// These are a server's.
+	// These are set only in a server, and not for `slipway ui`.
 	keys         *keys
 	sessions     *sessions
 	certificates *certificates
@@ -72,13 +72,16 @@ type API struct {
 type local struct {
 	namespace, token string
 	code             atomic.Pointer[string]
-	// loggedIn ends at the logout, and the token and its streams with it.
+	// loggedIn ends at the logout, which also ends the token and its streams.
 	loggedIn context.Context
 	logOut   context.CancelFunc
 }
 
 func newAPI(options Options) *API {
-	a := &API{options: options, mux: http.NewServeMux(), limits: newLimits(), audit: auditLog{to: options.Audit}, callers: cache.NewLRUExpireCache(1024), proven: lru.New(10_000), closing: make(chan struct{})}
+	a := &API{
+		options: options, mux: http.NewServeMux(), limits: newLimits(), audit: auditLog{to: options.Audit}, callers: cache.NewLRUExpireCache(1024),
+		proven: lru.New(10_000), closing: make(chan struct{}),
+	}
 	methods := map[string][]string{}
 	for _, r := range routes() {
 		a.mux.HandleFunc(r.method+" "+r.path, func(w http.ResponseWriter, request *http.Request) { a.serve(w, request, r) })
@@ -111,11 +114,12 @@ func New(ctx context.Context, options Options, namespace string) (a *API, err er
 		return nil, err
 	}
 	a.sessions = &sessions{core: options.Client.Kube.CoreV1(), namespace: namespace, key: a.keys.session, open: map[*openRequest]bool{}}
-	a.peers, a.certificates = a.keys.peerClient(), &certificates{authority: a.keys.authority, names: a.names(), certFile: options.CertFile, keyFile: options.KeyFile}
+	a.peers = a.keys.peerClient()
+	a.certificates = &certificates{authority: a.keys.authority, names: a.names(), certFile: options.CertFile, keyFile: options.KeyFile}
 	return a, a.certificates.refresh()
 }
 
-// NewLocal returns an API for the one who has the code, which serves once. All that they do is done with options.Client.
+// NewLocal returns an API for whoever has the code, which works once. All requests use options.Client.
 func NewLocal(options Options, namespace string) (a *API, code string) {
 	a, code = newAPI(options), rand.Text()
 	a.local = &local{namespace: namespace, token: rand.Text()}
@@ -132,7 +136,7 @@ func (a *API) names() []string {
 	return names
 }
 
-// answersTo keeps out a page whose own name has been pointed at this server. An address cannot be.
+// answersTo checks the Host header against DNS rebinding. IP addresses cannot be rebound, so they are accepted.
 func (a *API) answersTo(host string) bool {
 	if name, _, err := net.SplitHostPort(host); err == nil {
 		host = name

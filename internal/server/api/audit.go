@@ -29,7 +29,7 @@ func (l *auditLog) write(r *http.Request, e entry) {
 		}
 		logrus.WithError(err).Error("The audit log cannot be written")
 	}
-	// The log's level silences no audit.
+	// Audit entries are written at every log level.
 	standard := logrus.StandardLogger()
 	logger := logrus.Logger{Out: standard.Out, Formatter: standard.Formatter, Level: logrus.InfoLevel}
 	logger.WithFields(logrus.Fields{

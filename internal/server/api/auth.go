@@ -21,7 +21,7 @@ import (
 
 const (
 	sessionLifetime = 8 * time.Hour
-	// callerLifetime is how long a caller's name is remembered. The management cluster checks each request all the same.
+	// callerLifetime is how long a caller's name is cached. The management cluster still checks each request.
 	callerLifetime = 30 * time.Second
 	// requestedWith is a header that no page of another origin can set. It must come with a change that a cookie authorizes.
 	requestedWith = "X-Requested-With"
@@ -90,7 +90,7 @@ func (a *API) bearer(ctx context.Context, r *http.Request, token string) (caller
 	return a.callerOf(ctx, r, identity{Token: token})
 }
 
-// callerOf makes a client that has an identity's rights and none of the server's, and asks the management cluster who that is.
+// callerOf creates a client with an identity's permissions and none of the server's, and asks the management cluster for the user's name.
 func (a *API) callerOf(ctx context.Context, r *http.Request, who identity) (caller, error) {
 	key := who.key()
 	if known, ok := a.callers.Get(key); ok {
@@ -145,7 +145,7 @@ func (c *call) authorizingSession() (session, bool) {
 	return c.cookieSession()
 }
 
-// identify finds the caller. A cookie that has been logged out is nobody's, so it does not use up its owner's rate limit.
+// identify finds the caller. A cookie that has been logged out counts as anonymous, so it does not use up its owner's rate limit.
 func (c *call) identify() (err error) {
 	if c.caller, err = c.api.authenticate(c.ctx, c.r); err != nil {
 		return err

@@ -67,7 +67,7 @@ func (a *API) serve(w http.ResponseWriter, r *http.Request, route route) {
 	}
 }
 
-// admit finds the caller, and checks all that is the same for every route.
+// admit identifies the caller, and runs the checks that all routes share.
 func (c *call) admit() (err error) {
 	var flagErr error
 	c.dryRun, flagErr = c.flag("dryRun")
@@ -87,7 +87,7 @@ func (c *call) admit() (err error) {
 			return service.Invalid(name, fmt.Sprintf("%.80q is not a name that Kubernetes takes", value))
 		}
 	}
-	// A slip in dryRun must not make a change.
+	// A typo in dryRun must not make a change.
 	query, err := url.ParseQuery(c.r.URL.RawQuery)
 	if err != nil {
 		return refuse(wire.BadRequest, "the query cannot be read: %.100v", err)
@@ -102,7 +102,7 @@ func (c *call) admit() (err error) {
 	return flagErr
 }
 
-// withinRate counts a request. Logouts are counted apart, so that whoever floods the server with a stolen cookie cannot prevent one.
+// withinRate counts a request. Logouts are counted separately, so that whoever floods the server with a stolen cookie cannot prevent one.
 func (c *call) withinRate() bool {
 	limits := c.api.limits
 	switch {
@@ -198,7 +198,18 @@ func decode[T any](text []byte) (value T, err error) {
 }
 
 func schemaType(t reflect.Type) string {
-	return cmp.Or(map[reflect.Kind]string{reflect.String: "string", reflect.Bool: "boolean", reflect.Slice: "array", reflect.Int: "integer", reflect.Int32: "integer", reflect.Int64: "integer"}[t.Kind()], "object")
+	switch t.Kind() {
+	case reflect.String:
+		return "string"
+	case reflect.Bool:
+		return "boolean"
+	case reflect.Slice:
+		return "array"
+	case reflect.Int, reflect.Int32, reflect.Int64:
+		return "integer"
+	default:
+		return "object"
+	}
 }
 
 // read checks files against the server's drivers.
@@ -274,7 +285,7 @@ func writeJSON[T any](w http.ResponseWriter, status int, value T) {
 }
 
 func writeText(w http.ResponseWriter, status int, text []byte) {
-	// One who does not read may not keep the answer in memory for ever.
+	// A client that does not read must not keep the response in memory forever.
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(requestTimeout))
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)

@@ -103,7 +103,7 @@ func scale(c *call, cluster *v1.Cluster) error {
 	return c.conclude(p, blame("replicas", err))
 }
 
-// blame puts a fault that has been found in a spec on the field of the request that it came from.
+// blame attributes a validation error in a spec to the request field that caused it.
 func blame(field string, err error) error {
 	if !errors.Is(err, service.ErrInvalid) {
 		return err
@@ -132,7 +132,8 @@ func approve(c *call, cluster *v1.Cluster) error {
 	if err != nil {
 		return err
 	}
-	if c.detail = ask.Hash; ask.Hash == "" {
+	c.detail = ask.Hash
+	if ask.Hash == "" {
 		return service.Invalid("hash", "is missing")
 	}
 	if err := c.service.Require(c.ctx, service.On("patch", "clusters"), c.namespace, c.name); err != nil {
@@ -164,7 +165,8 @@ func createSnapshot(c *call, cluster *v1.Cluster) error {
 	if err != nil {
 		return err
 	}
-	c.detail, taken.ManagedFields = taken.Name, nil
+	c.detail = taken.Name
+	taken.ManagedFields = nil
 	taken.SetGroupVersionKind(v1.GroupVersion.WithKind("EtcdSnapshot"))
 	return send(c, taken)
 }

@@ -23,7 +23,7 @@ var (
 	loginCookie = cookie{"__Host-slipway-login", http.SameSiteLaxMode}
 )
 
-// A browser takes 4 KiB to a cookie, and a person may have hundreds of groups.
+// A browser stores up to 4 KiB per cookie, and a user may have hundreds of groups.
 const (
 	partSize = 3800
 	maxParts = 4
@@ -59,7 +59,7 @@ func setCookie[T any](k *keys, w http.ResponseWriter, r *http.Request, c cookie,
 	return nil
 }
 
-// clearCookie removes the parts from a number on.
+// clearCookie removes the cookie's parts, starting at the given index.
 func clearCookie(w http.ResponseWriter, r *http.Request, c cookie, from int) {
 	for i := from; i < maxParts; i++ {
 		if _, err := r.Cookie(c.part(i, "", 0).Name); err == nil {

@@ -30,7 +30,7 @@ func refuse(reason wire.Reason, format string, args ...any) error {
 	return wire.Error{Status: statuses[reason], Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
-// describe gives any error the API's one shape.
+// describe converts any error to the API's error format.
 func describe(err error) wire.Error {
 	if own, ok := errors.AsType[wire.Error](err); ok {
 		return own
@@ -42,7 +42,7 @@ func describe(err error) wire.Error {
 	_, network := errors.AsType[*net.OpError](err)
 	switch {
 	case apierrors.IsUnauthorized(err):
-		e.Reason, e.Message = wire.Unauthorized, "the management cluster does not accept this token; it may have ended"
+		e.Reason, e.Message = wire.Unauthorized, "the management cluster does not accept this token; it may have expired"
 	case apierrors.IsForbidden(err), errors.Is(err, service.ErrForbidden):
 		e.Reason = wire.Forbidden
 	case apierrors.IsAlreadyExists(err):
@@ -73,7 +73,7 @@ func describe(err error) wire.Error {
 	return e
 }
 
-// faults finds each field that an error, or any within it, names.
+// faults returns each field that an error, or any error that it wraps, names.
 func faults(err error) (all []wire.Field) {
 	switch e := err.(type) { //nolint:errorlint // This is the unwrapping.
 	case manifest.Problem:

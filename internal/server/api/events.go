@@ -45,7 +45,7 @@ func (c *call) queries() (all []service.Query, err error) {
 	return all, nil
 }
 
-// summarize leaves what a list of thousands shows. That includes the first wait, and NeedsAttention or Maintenance while it is True.
+// summarize keeps only the fields that a long list shows. They include the first wait, and NeedsAttention or Maintenance while it is True.
 func summarize(object *unstructured.Unstructured) {
 	object.SetAnnotations(nil)
 	object.SetFinalizers(nil)
@@ -98,7 +98,7 @@ func watch(c *call) error {
 	}
 	ctx, stop := context.WithCancel(c.ctx)
 	defer stop()
-	// Nothing is sent before all is listed, so that a refusal still has its status.
+	// Nothing is sent until everything is listed, so that an error can still set the HTTP status.
 	updates, err := c.service.Watch(ctx, queries, func(object *unstructured.Unstructured) { add("put", object) }, stop)
 	if err != nil {
 		return err

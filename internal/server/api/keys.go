@@ -22,10 +22,10 @@ import (
 )
 
 const (
-	// KeysSecret holds the API's own authority, as ca.crt, the key of its sessions, and their logouts.
+	// KeysSecret holds the API's certificate authority (CA) as ca.crt, the key of its sessions, and their logouts.
 	KeysSecret = "slipway-api"
 	sessionKey = "session.key"
-	// peerName is what one replica asks another for, whatever certificate people are given.
+	// peerName is the TLS server name that replicas use with each other, whatever certificate users are served.
 	peerName = "replica.slipway.invalid"
 )
 
@@ -59,7 +59,7 @@ func loadKeys(ctx context.Context, c *client.Client, namespace string) (*keys, e
 		err = errors.New("it is not in a format that this Slipway knows")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the Secret %s/%s: %w; delete it to have new keys made", namespace, KeysSecret, err)
+		return nil, fmt.Errorf("the Secret %s/%s: %w; delete it to have new keys created", namespace, KeysSecret, err)
 	}
 	return k, nil
 }
@@ -73,7 +73,7 @@ func newKeys() (*corev1.Secret, error) {
 	}}, err
 }
 
-// peerClient talks to replicas alone, so that a wrong address in the Lease is given nobody's token.
+// peerClient trusts only replicas, so that no user's token is sent to a wrong address in the Lease.
 func (k *keys) peerClient() *http.Client {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(k.authority.Cert))

@@ -13,7 +13,7 @@ import (
 	"slipway.dev/slipway/internal/server/api/wire"
 )
 
-// The limits of one replica. That of nesting is the manifest reader's, and those of memory are in memory.go.
+// The limits of one replica. The nesting limit is in the manifest reader, and the memory limits are in memory.go.
 const (
 	maxBody        = 2 << 20
 	maxPlanBody    = 8 << 20
@@ -21,7 +21,7 @@ const (
 	maxPlanFiles   = 1000
 	maxHeaderBytes = 64 << 10
 	requestTimeout = time.Minute
-	// A stream ends so that the caller's rights are checked again.
+	// A stream ends so that the caller's permissions are checked again.
 	streamTimeout  = 15 * time.Minute
 	streamsPerUser = 16
 	// A plan holds a namespace's resources in memory.
@@ -34,7 +34,7 @@ const (
 var errRate = refuse(wire.TooManyRequests, "more than %d requests a second; try again in a moment", requestsPerSecond)
 
 type limits struct {
-	// Those with no user name are told apart by address, as are credentials that have not been seen yet.
+	// Anonymous callers, and credentials that have not been seen yet, are limited by address.
 	users, logouts, strangers, newcomers *buckets
 	plans, streams                       *quota
 	memory                               *memory

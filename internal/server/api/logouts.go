@@ -11,7 +11,7 @@ import (
 
 const (
 	logoutsFormat = 1
-	// Past these limits the oldest logouts are folded into one that covers every earlier session, of that user or of everyone.
+	// Beyond these limits, the oldest logouts are merged into one that covers every earlier session of that user, or of everyone.
 	maxLogoutsPerUser = 32
 	maxLogouts        = 2000
 )

@@ -10,7 +10,7 @@ import (
 
 // What one replica's requests may take of its memory.
 const (
-	// Bodies and answers count as transfers, at their length, unless they are no larger than headers may be.
+	// Request and response bodies count as transfers at their length, unless they are within the size limit for headers.
 	transferCapacity = 128 << 20
 	transferShare    = 32 << 20
 	freeTransfer     = maxHeaderBytes
@@ -32,9 +32,11 @@ const (
 )
 
 var (
-	errTransfers = refuse(wire.TooManyRequests, "bodies and answers in transit are at the limit of %d MiB for each user or %d MiB in all; try again in a moment", transferShare>>20, transferCapacity>>20)
-	errBusy      = refuse(wire.TooManyRequests, "the server is busy with other large requests; try again in a moment")
-	errValues    = refuse(wire.TooLarge, "the body is past the limit of %d values, counted by its commas, colons, opening brackets and dashes; send fewer resources at a time", maxBodyValues)
+	errTransfers = refuse(wire.TooManyRequests, "bodies and answers in transit are at the limit of %d MiB for each user or %d MiB in all; try again in a moment",
+		transferShare>>20, transferCapacity>>20)
+	errBusy   = refuse(wire.TooManyRequests, "the server is busy with other large requests; try again in a moment")
+	errValues = refuse(wire.TooLarge,
+		"the body is past the limit of %d values, counted by its commas, colons, opening brackets and dashes; send fewer resources at a time", maxBodyValues)
 )
 
 // memory admits requests by what they will cost.

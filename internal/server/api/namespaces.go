@@ -40,7 +40,7 @@ func getRights(c *call) error {
 				name = c.query("cluster")
 			}
 			allowed, err := c.service.May(ctx, right, namespace, name)
-			// With no server to lend its access, these go as far as the caller's own reading does.
+			// Without a server whose permissions they could use, these depend on what the caller may read.
 			if allowed || c.service.Server == nil && right.Subresource != "" {
 				held[i] = right.String()
 			}

@@ -34,7 +34,7 @@ type OIDC struct {
 	Issuer, ClientID string
 	// ClientSecretFile is read at each login, so that the secret can be rotated.
 	ClientSecretFile string
-	// CAFile holds authorities to trust beside the system's.
+	// CAFile holds certificate authorities (CAs) to trust in addition to the system's.
 	CAFile                     string
 	UsernameClaim, GroupsClaim string
 	// Prefix is put before the names of users and groups.
@@ -107,7 +107,7 @@ func (p *provider) config(ctx context.Context) (*oauth2.Config, error) {
 	return &oauth2.Config{ClientID: p.ClientID, ClientSecret: secret, Endpoint: found.Endpoint(), RedirectURL: p.callback, Scopes: scopes}, err
 }
 
-// claimsToHaveIssued only picks who checks a token. One for another client may be the management cluster's own.
+// claimsToHaveIssued only decides who verifies a token. A token for another client may be one that the management cluster accepts.
 func (p *provider) claimsToHaveIssued(token string) bool {
 	parts := strings.Split(token, ".")
 	if len(parts) != 3 {
@@ -167,7 +167,7 @@ func (p *provider) identify(claims map[string]json.RawMessage) (who identity, er
 	return who, nil
 }
 
-// attempt ties the issuer's answer to the browser that has asked.
+// attempt ties the issuer's answer to the browser that started the login.
 type attempt struct{ State, Nonce, Verifier string }
 
 func (a *API) startLogin(w http.ResponseWriter, r *http.Request) {
@@ -193,7 +193,7 @@ func (a *API) startLogin(w http.ResponseWriter, r *http.Request) {
 	http.Redirect(w, r, config.AuthCodeURL(try.State, oidc.Nonce(try.Nonce), oauth2.S256ChallengeOption(try.Verifier)), http.StatusSeeOther)
 }
 
-// finishLogin tells the page only the kind of a failure, so that no link can make it say something else.
+// finishLogin passes only the kind of a failure to the page, so that a crafted link cannot make it show other text.
 func (a *API) finishLogin(w http.ResponseWriter, r *http.Request) {
 	if !a.limits.strangers.allow(address(r)) {
 		fail(w, errRate)

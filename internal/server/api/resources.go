@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/internal/service/preview"
 )
 
-// resource is a kind, and what can be done with it beside reading.
+// resource is a kind, and what can be done with it other than reading.
 type resource struct {
 	kind, plural            string
 	global                  bool
@@ -31,11 +31,20 @@ type page[T any] struct {
 
 func (r resource) routes() []route {
 	one, list := shape{name: r.kind}, shape{name: r.kind + "List"}
-	filters, path := []string{"limit", "continue", "labelSelector", "search", "phase", "version", "driver", "cluster", "condition"}, "/v1/"+r.plural
-	all := []route{{method: http.MethodGet, path: path, id: "listAll" + r.kind + "s", summary: "All " + r.kind + "s that the caller may see", handle: r.list, query: filters, out: list}}
+	filters := []string{"limit", "continue", "labelSelector", "search", "phase", "version", "driver", "cluster", "condition"}
+	path := "/v1/" + r.plural
+	all := []route{
+		{
+			method: http.MethodGet, path: path, id: "listAll" + r.kind + "s", summary: "All " + r.kind + "s that the caller may see", handle: r.list,
+			query: filters, out: list,
+		},
+	}
 	if !r.global {
 		path = inNamespace + "/" + r.plural
-		all = append(all, route{method: http.MethodGet, path: path, id: "list" + r.kind + "s", summary: "A namespace's " + r.kind + "s", handle: r.list, query: filters, out: list})
+		all = append(all, route{
+			method: http.MethodGet, path: path, id: "list" + r.kind + "s", summary: "A namespace's " + r.kind + "s", handle: r.list, query: filters,
+			out: list,
+		})
 	}
 	all = append(all, route{method: http.MethodGet, path: path + "/{name}", id: "get" + r.kind, summary: "One " + r.kind, handle: r.get, out: one})
 	if r.create {
@@ -46,8 +55,9 @@ func (r resource) routes() []route {
 	}
 	if r.replace {
 		all = append(all, route{
-			method: http.MethodPut, path: path + "/{name}", id: "update" + r.kind, summary: "Replace the spec, labels and annotations of a " + r.kind + "; takes If-Match or metadata.resourceVersion",
-			handle: r.put, query: planned, in: one, yaml: true, out: one, audited: true,
+			method: http.MethodPut, path: path + "/{name}", id: "update" + r.kind,
+			summary: "Replace the spec, labels and annotations of a " + r.kind + "; takes If-Match or metadata.resourceVersion",
+			handle:  r.put, query: planned, in: one, yaml: true, out: one, audited: true,
 		})
 	}
 	if r.remove {
@@ -116,7 +126,8 @@ func (r resource) put(c *call) error {
 	// A proxy that compresses makes a tag weak.
 	tag := strings.Trim(strings.TrimPrefix(c.r.Header.Get("If-Match"), "W/"), `"`)
 	if tag == "" && d.ResourceVersion == "" {
-		return refuse(wire.PreconditionRequired, "say what you have read: send its ETag as If-Match, or its metadata.resourceVersion; `If-Match: *` overwrites whatever is there")
+		return refuse(wire.PreconditionRequired,
+			"say what you have read: send its ETag as If-Match, or its metadata.resourceVersion; `If-Match: *` overwrites whatever is there")
 	}
 	return c.conclude(c.service.Replace(c.ctx, d, func(stored *unstructured.Unstructured) bool {
 		return tag == "*" || tag == service.Tag(stored) || tag == "" && d.ResourceVersion == stored.GetResourceVersion()
@@ -139,7 +150,12 @@ func (r resource) delete(c *call) error {
 	if err := c.sameObject(r.kind, object); err != nil {
 		return err
 	}
-	c.detail = strings.TrimSpace(map[bool]string{true: "abandon"}[abandon] + map[bool]string{true: " discardData"}[discard])
+	if abandon {
+		c.detail = "abandon"
+	}
+	if discard {
+		c.detail = strings.TrimSpace(c.detail + " discardData")
+	}
 	return c.sendObject(object, c.service.Delete(c.ctx, object, service.DeleteOptions{Abandon: abandon, DiscardData: discard}))
 }
 

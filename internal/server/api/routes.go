@@ -31,7 +31,7 @@ type route struct {
 	timeout                   time.Duration
 }
 
-// shape is a Go type, or else the name of a schema that is made from a resource's definition.
+// shape is a Go type, or else the name of a schema that is taken from a CRD.
 type shape struct {
 	of   reflect.Type
 	name string
@@ -75,55 +75,95 @@ func routes() []route {
 	cluster := shape{name: "Cluster"}
 	all := []route{
 		{method: get, path: "/v1/openapi.json", id: "getOpenAPI", summary: "This document", handle: getOpenAPI, out: shape{name: "Object"}, public: true},
-		{method: get, path: "/v1/session", id: "getSession", summary: "Who the caller is, or how to log in", handle: getSession, out: typed[wire.Session](), public: true},
+		{
+			method: get, path: "/v1/session", id: "getSession", summary: "Who the caller is, or how to log in", handle: getSession,
+			out: typed[wire.Session](), public: true,
+		},
 		{
 			method: post, path: "/v1/session", id: "logIn", summary: "Start a browser's session", handle: logIn,
 			in: typed[wire.Login](), out: typed[wire.Session](), public: true, audited: true, maxBody: maxLoginBody,
 		},
-		{method: remove, path: "/v1/session", id: "logOut", summary: "End the browser's session, on every replica", handle: logOut, out: typed[wire.Session](), public: true, audited: true},
-		{method: get, path: "/v1/namespaces", id: "listNamespaces", summary: "The namespaces in which the caller may list clusters", handle: listNamespaces, out: typed[wire.Namespaces]()},
-		{method: get, path: inNamespace + "/rights", id: "getRights", summary: "What the caller may do in a namespace", handle: getRights, query: []string{"cluster"}, out: typed[wire.Rights]()},
+		{
+			method: remove, path: "/v1/session", id: "logOut", summary: "End the browser's session, on every replica", handle: logOut,
+			out: typed[wire.Session](), public: true, audited: true,
+		},
+		{
+			method: get, path: "/v1/namespaces", id: "listNamespaces", summary: "The namespaces in which the caller may list clusters",
+			handle: listNamespaces, out: typed[wire.Namespaces](),
+		},
+		{
+			method: get, path: inNamespace + "/rights", id: "getRights", summary: "What the caller may do in a namespace", handle: getRights,
+			query: []string{"cluster"}, out: typed[wire.Rights](),
+		},
 		{
 			method: get, path: "/v1/watch", id: "watch", summary: "Resources as they are, and then their changes, as server-sent events", handle: watch,
 			query: []string{"resources", "namespace", "cluster", "labelSelector", "summary"}, out: shape{name: "Event"}, timeout: streamTimeout,
 		},
 		{
-			method: post, path: inNamespace + "/validate", id: "validate", summary: "Check resources, and return them as JSON; nothing is read or stored", handle: validate,
+			method: post, path: inNamespace + "/validate", id: "validate",
+			summary: "Check resources, and return them as JSON; nothing is read or stored", handle: validate,
 			in: shape{name: "Object"}, yaml: true, out: shape{name: "ObjectList"},
 		},
 		{
-			method: post, path: inNamespace + "/plan", id: "plan", summary: "What applying some files would do; takes get on clusters/plan and on the resources", handle: planFiles,
+			method: post, path: inNamespace + "/plan", id: "plan",
+			summary: "What applying some files would do; needs get on clusters/plan and on the resources", handle: planFiles,
 			in: typed[wire.PlanRequest](), yaml: true, out: typed[service.Plan](), maxBody: maxPlanBody, timeout: 2 * requestTimeout,
 		},
 		{
-			method: post, path: inNamespace + "/credentials", id: "createCredential", summary: "Store a Secret for a spec to name; no route reads it back", handle: createCredential,
+			method: post, path: inNamespace + "/credentials", id: "createCredential",
+			summary: "Store a Secret for a spec to name; no route reads it back", handle: createCredential,
 			in: typed[wire.Credential](), out: typed[wire.Credential](), status: http.StatusCreated, audited: true,
 		},
-		{method: get, path: ofCluster + "/why", id: "explainCluster", summary: "The root of a cluster's trouble; takes get on clusters/why", handle: withCluster(explain), out: typed[why.Report](), onLeader: true},
-		{method: get, path: ofCluster + "/timeline", id: "getTimeline", summary: "What has happened to a cluster lately", handle: withCluster(getTimeline), out: typed[wire.Timeline]()},
 		{
-			method: get, path: ofCluster + "/machines/{machine}/logs", id: "getLogs", summary: "A machine's processes, and the log of one; takes get on clusters/logs", handle: withCluster(getLogs),
+			method: get, path: ofCluster + "/why", id: "explainCluster", summary: "The root cause of a cluster's trouble; needs get on clusters/why",
+			handle: withCluster(explain), out: typed[why.Report](), onLeader: true,
+		},
+		{
+			method: get, path: ofCluster + "/timeline", id: "getTimeline", summary: "What has happened to a cluster lately",
+			handle: withCluster(getTimeline), out: typed[wire.Timeline](),
+		},
+		{
+			method: get, path: ofCluster + "/machines/{machine}/logs", id: "getLogs",
+			summary: "A machine's processes, and the log of one; needs get on clusters/logs", handle: withCluster(getLogs),
 			query: []string{"process", "tail"}, out: typed[service.Logs](), onLeader: true,
 		},
 		{
-			method: post, path: ofCluster + "/kubeconfig", id: "createKubeconfig", summary: "A kubeconfig with a certificate in the caller's name; takes create on clusters/kubeconfig", handle: withCluster(getKubeconfig),
+			method: post, path: ofCluster + "/kubeconfig", id: "createKubeconfig",
+			summary: "A kubeconfig with a certificate in the caller's name; needs create on clusters/kubeconfig", handle: withCluster(getKubeconfig),
 			in: typed[wire.KubeconfigRequest](), out: typed[wire.Kubeconfig](), audited: true,
 		},
-		{method: post, path: ofCluster + "/scale", id: "scaleCluster", summary: "Change the size of a pool or a control plane", handle: withCluster(scale), query: planned, in: typed[wire.Scale](), out: cluster, audited: true},
-		{method: post, path: ofCluster + "/upgrade", id: "upgradeCluster", summary: "Upgrade a cluster's Kubernetes", handle: withCluster(upgrade), query: planned, in: typed[wire.Upgrade](), out: cluster, audited: true},
-		{method: post, path: ofCluster + "/approve", id: "approveCluster", summary: "Let the plan that a cluster holds be carried out", handle: withCluster(approve), in: typed[wire.Approval](), out: cluster, audited: true},
-		{method: post, path: ofCluster + "/retry", id: "retryCluster", summary: "Have all that has failed tried again now", handle: withCluster(retry), out: cluster, audited: true},
-		{method: get, path: ofCluster + "/snapshots", id: "listSnapshots", summary: "A cluster's snapshots, oldest first", handle: withCluster(listSnapshots), out: shape{name: "EtcdSnapshotList"}},
+		{
+			method: post, path: ofCluster + "/scale", id: "scaleCluster", summary: "Change the size of a pool or a control plane",
+			handle: withCluster(scale), query: planned, in: typed[wire.Scale](), out: cluster, audited: true,
+		},
+		{
+			method: post, path: ofCluster + "/upgrade", id: "upgradeCluster", summary: "Upgrade a cluster's Kubernetes", handle: withCluster(upgrade),
+			query: planned, in: typed[wire.Upgrade](), out: cluster, audited: true,
+		},
+		{
+			method: post, path: ofCluster + "/approve", id: "approveCluster", summary: "Approve a cluster's pending plan",
+			handle: withCluster(approve), in: typed[wire.Approval](), out: cluster, audited: true,
+		},
+		{
+			method: post, path: ofCluster + "/retry", id: "retryCluster", summary: "Retry everything that has failed now", handle: withCluster(retry),
+			out: cluster, audited: true,
+		},
+		{
+			method: get, path: ofCluster + "/snapshots", id: "listSnapshots", summary: "A cluster's snapshots, oldest first",
+			handle: withCluster(listSnapshots), out: shape{name: "EtcdSnapshotList"},
+		},
 		{
 			method: post, path: ofCluster + "/snapshots", id: "createSnapshot", summary: "Take a snapshot", handle: withCluster(createSnapshot),
 			in: typed[wire.SnapshotRequest](), out: shape{name: "EtcdSnapshot"}, status: http.StatusAccepted, audited: true,
 		},
 		{
-			method: remove, path: ofCluster + "/snapshots/{snapshot}", id: "deleteSnapshot", summary: "Delete every copy of a snapshot", handle: withCluster(deleteSnapshot),
+			method: remove, path: ofCluster + "/snapshots/{snapshot}", id: "deleteSnapshot",
+			summary: "Delete every copy of a snapshot", handle: withCluster(deleteSnapshot),
 			query: []string{"uid"}, out: shape{name: "EtcdSnapshot"}, status: http.StatusAccepted, audited: true,
 		},
 		{
-			method: post, path: ofCluster + "/snapshots/{snapshot}/restore", id: "restoreSnapshot", summary: "Take a cluster back to a snapshot; all writes since are lost", handle: withCluster(restoreSnapshot),
+			method: post, path: ofCluster + "/snapshots/{snapshot}/restore", id: "restoreSnapshot",
+			summary: "Restore a cluster from a snapshot; all writes since are lost", handle: withCluster(restoreSnapshot),
 			query: []string{"uid"}, out: shape{name: "Operation"}, status: http.StatusAccepted, audited: true,
 		},
 	}
@@ -135,10 +175,11 @@ func routes() []route {
 
 // parameters describes those of queries.
 var parameters = map[string]struct{ kind, description string }{
-	"dryRun":        {"boolean", "Change nothing, and answer with the plan."},
-	"plan":          {"string", "The id of the plan that was confirmed. If the change has another plan by now, it is refused with 409 and the new plan."},
-	"generation":    {"integer", "Only if its spec still has this metadata.generation."},
-	"discardData":   {"boolean", "Delete a machine even if PersistentVolumes on its node are still claimed, which destroys their data, or a cluster without a last snapshot."},
+	"dryRun":     {"boolean", "Change nothing, and answer with the plan."},
+	"plan":       {"string", "The id of the plan that was confirmed. If the change has another plan by now, it is refused with 409 and the new plan."},
+	"generation": {"integer", "Only if its spec still has this metadata.generation."},
+	"discardData": {"boolean", "Delete a machine even if PersistentVolumes on its node are still claimed, " +
+		"which destroys their data, or a cluster without a last snapshot."},
 	"abandon":       {"boolean", "End the deletion even if a driver cannot confirm it."},
 	"uid":           {"string", "Only if it still is the object with this metadata.uid."},
 	"limit":         {"integer", "The most items to a page: 100 if left out, and up to 1000."},

@@ -71,7 +71,7 @@ func (s *sessions) admit(ctx context.Context, which session, cancel context.Canc
 	return done, nil
 }
 
-// knownToHaveEnded asks the management cluster nothing.
+// knownToHaveEnded uses only the cached logouts.
 func (s *sessions) knownToHaveEnded(which session) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

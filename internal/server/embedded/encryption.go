@@ -12,15 +12,15 @@ import (
 	"slipway.dev/slipway/internal/sys/atomicfile"
 )
 
-// Encryption records how the plane's Secrets are stored. It is zero in a plane that has only stored them in clear.
+// Encryption records how the management plane's Secrets are stored. It is zero if they have only been stored unencrypted.
 type Encryption struct {
 	// KeyDigest identifies the content of the key's file. Once it is set, no other key is ever created.
 	KeyDigest string `json:"keyDigest"`
-	// Complete is true once no file of etcd holds a Secret in clear.
+	// Complete is true once none of etcd's files holds an unencrypted Secret.
 	Complete bool `json:"complete"`
 }
 
-// encryptionConfig is the API server's. The second provider only reads: it opens Secrets that have not been rewritten yet.
+// encryptionConfig is the API server's EncryptionConfiguration. The second provider only reads the Secrets that have not been rewritten yet.
 const encryptionConfig = `apiVersion: apiserver.config.k8s.io/v1
 kind: EncryptionConfiguration
 resources:
@@ -30,7 +30,7 @@ resources:
       - identity: {}
 `
 
-// EncryptionKey is the file with the key that the plane's Secrets are encrypted with.
+// EncryptionKey returns the file of the key that Secrets are encrypted with.
 func (p Plane) EncryptionKey() string { return p.path("pki", "encryption.yaml") }
 
 func digestOf(content []byte) string { return fmt.Sprintf("%.16x", sha256.Sum256(content)) }
@@ -40,12 +40,12 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// HasData reports whether the plane's etcd may hold anything.
+// HasData reports whether etcd may hold any data.
 func (p Plane) HasData() bool { return exists(p.path(etcdDir, "member")) || exists(p.path(oldEtcdDir)) }
 
-// CheckKey refuses a plane whose key is missing or has been replaced.
+// CheckKey returns an error if the encryption key is missing or has been replaced.
 func (p Plane) CheckKey(state State) error {
-	// Without its record, nothing says whether the plane's data is encrypted.
+	// Without the state file, it is unknown whether the data is encrypted.
 	unrecorded := p.HasData() && !exists(p.path(stateFile))
 	if state.Encryption.KeyDigest == "" && !unrecorded {
 		return nil
@@ -62,11 +62,12 @@ func (p Plane) CheckKey(state State) error {
 	default:
 		return nil
 	}
-	return fmt.Errorf("the key of the management plane's Secrets, %s, %s, and they cannot be read without it; put the original file back, or restore a backup from %s into a new plane, as docs/recovery.md describes",
+	return fmt.Errorf("the key of the management plane's Secrets, %s, %s, and they cannot be read without it; "+
+		"restore the original file, or restore a backup from %s into a new management plane, as docs/recovery.md describes",
 		p.EncryptionKey(), problem, p.BackupDir())
 }
 
-// ensureKey creates the key of a plane that has never had one. The caller stores the state before the API server starts.
+// ensureKey creates the encryption key if there has never been one. The caller stores the state before the API server starts.
 func (p Plane) ensureKey(state *State) error {
 	if err := p.CheckKey(*state); err != nil || state.Encryption.KeyDigest != "" {
 		return err

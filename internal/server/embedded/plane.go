@@ -25,19 +25,19 @@ import (
 
 const (
 	formatVersion = 1
-	// stateVersion is that of stateFile. It is 2 so that a Slipway which does not decrypt Secrets refuses the plane.
+	// stateVersion is the format version of stateFile. It is 2, so that a Slipway which cannot decrypt Secrets refuses the directory.
 	stateVersion = 2
 	stateFile    = "plane.json"
 )
 
-// Plane is the embedded plane of one state directory.
+// Plane is the embedded management plane of one state directory.
 type Plane struct{ Home home.Dir }
 
-// State is the plane as it is recorded.
+// State is what the state file records about the management plane.
 type State struct {
 	// Version is the Kubernetes version of its API server.
 	Version string `json:"version"`
-	// Programs maps slipway, kube-apiserver and kube-controller-manager to their files.
+	// Programs maps slipway, kube-apiserver and kube-controller-manager to their binaries.
 	Programs map[string]string `json:"programs"`
 	Ports    Ports             `json:"ports"`
 	// Environment identifies the variables that the server was given.
@@ -62,16 +62,16 @@ func (p Plane) path(parts ...string) string {
 // LogDir holds a log for each process.
 func (p Plane) LogDir() string { return p.path("logs") }
 
-// BackupDir holds the plane's local backups.
+// BackupDir holds the local backups.
 func (p Plane) BackupDir() string { return p.path("backups") }
 
-// BackupKey is the file with the key that opens them.
+// BackupKey is the file with the key that decrypts them.
 func (p Plane) BackupKey() string { return p.path("pki", "backup.key") }
 
-// Binary is the Slipway binary that the plane runs.
+// Binary is the Slipway binary that the management plane runs.
 func (p Plane) Binary() string { return p.path("bin", Server) }
 
-// Client returns an administrator's client of the plane.
+// Client returns a client with an administrator's credentials.
 func (p Plane) Client() (*client.Client, error) {
 	config, err := clientcmd.BuildConfigFromFlags("", p.Home.Kubeconfig())
 	if err != nil {
@@ -80,7 +80,7 @@ func (p Plane) Client() (*client.Client, error) {
 	return client.New(config)
 }
 
-// State returns the plane's record, or fs.ErrNotExist if it has never been started.
+// State reads the state file. It returns fs.ErrNotExist if the management plane has never been started.
 func (p Plane) State() (State, error) {
 	return statefile.Read[State](p.path(stateFile), stateVersion)
 }
@@ -93,7 +93,7 @@ func (p Plane) supervisor() *supervisor.Supervisor {
 	return supervisor.New(supervisor.Options{StateDir: p.path("processes"), LogDir: p.LogDir(), Path: os.Getenv("PATH")})
 }
 
-// Prepare finds ports for a plane that is stopped, and writes its files.
+// Prepare finds ports for a stopped management plane, and writes its files.
 func (p Plane) Prepare(state *State) error {
 	ports := &state.Ports
 	if err := loopback.Ports(&ports.Etcd, &ports.EtcdPeer, &ports.API, &ports.Server); err != nil {
@@ -108,7 +108,7 @@ func (p Plane) Prepare(state *State) error {
 func (p Plane) writeFiles(state *State) error {
 	for _, dir := range []string{"pki", "bin", "logs"} {
 		if err := os.MkdirAll(p.path(dir), 0o700); err != nil {
-			return fmt.Errorf("make the state directory: %w", err)
+			return fmt.Errorf("create the state directory: %w", err)
 		}
 	}
 	if err := p.ensureKey(state); err != nil {
@@ -123,12 +123,12 @@ func (p Plane) writeFiles(state *State) error {
 		}
 	}
 	if err := p.writeCredentials(state.Ports, time.Now()); err != nil {
-		return fmt.Errorf("write the plane's credentials: %w", err)
+		return fmt.Errorf("write the management plane's credentials: %w", err)
 	}
 	return p.save(*state)
 }
 
-// keys are the plane's own. etcd has an authority apart, so that no client of the API server is one of etcd.
+// keys are the management plane's own. etcd has a separate CA, so that a client certificate for the API server is not valid for etcd.
 type keys struct {
 	Authority     pki.Pair `json:"authority"`
 	EtcdAuthority pki.Pair `json:"etcdAuthority"`

@@ -13,7 +13,7 @@ import (
 	"slipway.dev/slipway/internal/security/dialpolicy"
 )
 
-// The plane's processes. The two of Kubernetes are also programs of a release.
+// The management plane's processes. The two Kubernetes components have the same names as their binaries in a release.
 const (
 	Etcd              = "etcd"
 	APIServer         = "kube-apiserver"
@@ -27,7 +27,7 @@ const etcdMember = "plane"
 // commandLineOnly lists the variables that the server neither gets nor stores for the next boot.
 var commandLineOnly = []string{"SLIPWAY_HOME", "SLIPWAY_KUBECONFIG", "SLIPWAY_SSH_PASSPHRASE", "SLIPWAY_API_TOKEN"}
 
-// environment is what the server gets of this process's: its own variables, and those that downloads need.
+// environment returns the variables that the server inherits from this process: Slipway's own, and those that downloads need.
 func (p Plane) environment() []string {
 	kept := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(variable), "=")
@@ -35,13 +35,15 @@ func (p Plane) environment() []string {
 			return true
 		}
 		return name != "HOME" && name != "GOCOVERDIR" && !strings.HasSuffix(name, "_PROXY") &&
-			!slices.ContainsFunc([]string{"SLIPWAY_", "SSL_CERT_", "DOCKER_", "MAMBA", "CONDA", "XDG_CACHE_"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+			!slices.ContainsFunc([]string{"SLIPWAY_", "SSL_CERT_", "DOCKER_", "MAMBA", "CONDA", "XDG_CACHE_"}, func(prefix string) bool {
+				return strings.HasPrefix(name, prefix)
+			})
 	})
 	return slices.Sorted(slices.Values(append(kept, "SLIPWAY_HOME="+string(p.Home))))
 }
 
 // serverEnvironment offers all drivers and lets the server dial loopback, unless the user has said otherwise.
-// The plane has one user, whose machine this is, and its clusters are on loopback.
+// The embedded management plane has one user, who owns this machine, and its clusters are on loopback.
 func (p Plane) serverEnvironment() []string {
 	variables := p.environment()
 	for name, value := range map[string]string{builtin.DisabledVariable: "", dialpolicy.DenyVariable: "link-local"} {
@@ -97,10 +99,11 @@ func (p Plane) specs(state State, names ...string) []supervisor.Spec {
 			Command: []string{p.path("bin", Server), "serve", "--kubeconfig=" + p.Home.Kubeconfig(), fmt.Sprint("--listen=127.0.0.1:", ports.Server)},
 		},
 		{
-			// The garbage collector looks for new kinds only twice a minute, so it starts after Slipway's are there.
+			// The garbage collector discovers new kinds only twice a minute, so it starts after Slipway's CRDs are installed.
 			Name: ControllerManager, After: []string{APIServer, Server},
 			Command: []string{
-				p.path("bin", ControllerManager), "--kubeconfig=" + p.Home.Kubeconfig(), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000",
+				p.path("bin", ControllerManager), "--kubeconfig=" + p.Home.Kubeconfig(), "--leader-elect=false", "--secure-port=0",
+				"--kube-api-qps=500", "--kube-api-burst=1000",
 				"--controllers=garbage-collector-controller,namespace-controller,clusterrole-aggregation-controller,serviceaccount-controller",
 			},
 		},

@@ -15,7 +15,7 @@ func (p Plane) saveEnvironment() error {
 	return statefile.Write(p.path(environmentFile), formatVersion, append(p.environment(), "PATH="+os.Getenv("PATH")))
 }
 
-// Resume starts the plane as it was last started: with the same binaries, and with that start's variables in place
+// Resume starts the management plane as it was last started: with the same binaries, and with that start's variables in place
 // of this process's. systemd runs it at boot.
 func (p Plane) Resume(ctx context.Context) error {
 	unlock, err := p.Lock(ctx)

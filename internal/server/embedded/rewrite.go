@@ -35,7 +35,7 @@ const (
 	secretsPerPage  = 100
 )
 
-// encryptSecrets takes a stopped plane that holds Secrets in clear to one that holds none.
+// encryptSecrets encrypts all Secrets of a stopped management plane, and removes their unencrypted copies.
 // Each step can be repeated, and the record is written last, so after a crash it starts over.
 func (p Plane) encryptSecrets(ctx context.Context, state *State) error {
 	attended, err := p.Attend(ctx, *state)
@@ -166,7 +166,7 @@ func (p Plane) dropWriteAheadLog(ports Ports) error {
 	return os.RemoveAll(old)
 }
 
-// undoHalfReplacement puts etcd's data directory back if a crash came between the two renames.
+// undoHalfReplacement restores etcd's data directory if a crash came between the two renames.
 func (p Plane) undoHalfReplacement() error {
 	if exists(p.path(etcdDir)) || !exists(p.path(oldEtcdDir)) {
 		return nil

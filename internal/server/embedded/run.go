@@ -15,11 +15,11 @@ import (
 	"slipway.dev/slipway/internal/sys/statefile"
 )
 
-// crashLimit is how often in a row a process may end before a start counts as failed.
+// crashLimit is how many times in a row a process may exit before a start counts as failed.
 const crashLimit = 3
 
-// Supervise keeps the plane's processes running until ctx ends, and leaves them so.
-// It is the whole of the background process that Start makes. upkeep runs beside it, and is waited for.
+// Supervise keeps the management plane's processes running until ctx ends, and does not stop them then.
+// It is the main function of the background process that Start launches. It runs upkeep concurrently, and waits for it.
 func (p Plane) Supervise(ctx context.Context, upkeep func(context.Context)) error {
 	syscall.Umask(0o077)
 	self, _, err := process.Inspect(os.Getpid())
@@ -30,7 +30,7 @@ func (p Plane) Supervise(ctx context.Context, upkeep func(context.Context)) erro
 	_, _ = os.Stdin.Read(make([]byte, 1))
 	state, err := p.State()
 	if err != nil || state.Supervisor != self {
-		return errors.Join(errors.New("the plane is started by `slipway up`"), err)
+		return errors.Join(errors.New("the management plane is started by `slipway up`"), err)
 	}
 	ctx, stop := context.WithCancel(ctx)
 	var background sync.WaitGroup
@@ -60,13 +60,13 @@ func (p Plane) Supervise(ctx context.Context, upkeep func(context.Context)) erro
 	}
 }
 
-// report is how the background process tells others of the plane's processes.
+// report is how the background process publishes the status of the processes.
 type report struct {
 	Supervisor process.Identity         `json:"supervisor"`
 	Processes  []agentapi.ProcessStatus `json:"processes"`
 }
 
-// Processes reports on the plane's processes. It is empty while the plane is stopped.
+// Processes returns the status of each process. It is empty while the management plane is stopped.
 func (p Plane) Processes() []agentapi.ProcessStatus {
 	last, err := statefile.Read[report](p.path("status.json"), formatVersion)
 	if err != nil || !last.Supervisor.Alive() {
@@ -75,7 +75,7 @@ func (p Plane) Processes() []agentapi.ProcessStatus {
 	return last.Processes
 }
 
-// await returns once all processes are healthy, or one of them is crash-looping. One that had done so before gets another
+// await returns once all processes are healthy, or one of them is crash-looping. A process that was already crash-looping gets another
 // try, since the cause may be gone.
 func (p Plane) await(ctx context.Context, status func() ([]agentapi.ProcessStatus, error), waiting func(what string)) error {
 	before := map[string]int{}
@@ -112,7 +112,7 @@ func (p Plane) await(ctx context.Context, status func() ([]agentapi.ProcessStatu
 	}
 }
 
-// Attended runs some of the processes of a stopped plane under this process's own eye.
+// Attended runs some of the processes of a stopped management plane in the foreground, supervised by this process.
 type Attended struct {
 	plane  Plane
 	state  State
@@ -120,7 +120,7 @@ type Attended struct {
 	cancel context.CancelFunc
 }
 
-// Attend readies a stopped plane for that. Call Stop when done.
+// Attend prepares a stopped management plane to be run in the foreground. Call Stop when done.
 func (p Plane) Attend(ctx context.Context, state State) (*Attended, error) {
 	if err := p.stopProcesses(ctx); err != nil {
 		return nil, err
@@ -134,7 +134,7 @@ func (p Plane) Attend(ctx context.Context, state State) (*Attended, error) {
 	return a, nil
 }
 
-// Run has the named processes run, and returns once they are healthy.
+// Run starts the named processes, and returns once they are healthy.
 func (a *Attended) Run(ctx context.Context, names ...string) error {
 	if err := a.keeper.Set(a.plane.specs(a.state, names...)); err != nil {
 		return err

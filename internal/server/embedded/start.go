@@ -23,11 +23,11 @@ import (
 	"slipway.dev/slipway/internal/sys/statefile"
 )
 
-// Lock keeps other commands from starting or stopping the plane. It locks the
+// Lock keeps other commands from starting or stopping the management plane. It locks the
 // state directory itself, so that a purge leaves no file.
 func (p Plane) Lock(ctx context.Context) (unlock func(), err error) {
 	if err := os.MkdirAll(string(p.Home), 0o700); err != nil {
-		return nil, fmt.Errorf("make the state directory: %w", err)
+		return nil, fmt.Errorf("create the state directory: %w", err)
 	}
 	lock := flock.New(string(p.Home), flock.SetFlag(os.O_RDONLY))
 	if _, err := lock.TryLockContext(ctx, 100*time.Millisecond); err != nil {
@@ -36,8 +36,8 @@ func (p Plane) Lock(ctx context.Context) (unlock func(), err error) {
 	return func() { _ = lock.Unlock() }, nil
 }
 
-// Start has the plane run with these programs, and returns once its server has
-// looked at every cluster. What runs as it should is left alone. The caller holds the Lock.
+// Start runs the management plane with these binaries, and returns once its server has
+// reconciled every cluster. Processes that already run as they should are left alone. The caller holds the Lock.
 func (p Plane) Start(ctx context.Context, version string, programs map[string]string, waiting func(what string)) error {
 	state, err := p.State()
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -53,7 +53,7 @@ func (p Plane) Start(ctx context.Context, version string, programs map[string]st
 		}
 		state.Version, state.Programs = version, programs
 		if err := p.encryptSecrets(ctx, &state); err != nil {
-			return fmt.Errorf("encrypt the plane's Secrets: %w; nothing is lost, and `slipway up` tries again", err)
+			return fmt.Errorf("encrypt the management plane's Secrets: %w; nothing is lost, and `slipway up` tries again", err)
 		}
 	}
 	running := state.Supervisor.Alive()
@@ -74,7 +74,7 @@ func (p Plane) Start(ctx context.Context, version string, programs map[string]st
 	}
 	err = p.await(ctx, func() ([]agentapi.ProcessStatus, error) {
 		if !state.Supervisor.Alive() {
-			return nil, fmt.Errorf("the plane's supervisor has ended; see %s", p.path("logs", "supervisor.log"))
+			return nil, fmt.Errorf("the management plane's supervisor has exited; see %s", p.path("logs", "supervisor.log"))
 		}
 		return p.Processes(), nil
 	}, waiting)
@@ -105,7 +105,7 @@ func (p Plane) detach(state *State) error {
 	}
 	defer func() { _ = recorded.Close() }()
 	if err := cmd.Start(); err != nil {
-		return fmt.Errorf("start the plane: %w", err)
+		return fmt.Errorf("start the management plane: %w", err)
 	}
 	if state.Supervisor, _, err = process.Inspect(cmd.Process.Pid); err != nil {
 		return err
@@ -120,8 +120,8 @@ func (p Plane) stopProcesses(ctx context.Context) error {
 	return p.supervisor().StopAll(ctx)
 }
 
-// Stop ends the plane and then its sandbox hosts, so that no controller sees them go. All data stays.
-// With force it goes on though the plane's record is damaged.
+// Stop stops the management plane and then its sandbox hosts, so that no controller sees them disappear. All data stays.
+// With force, it continues even if the state file is damaged.
 func (p Plane) Stop(ctx context.Context, force bool) error {
 	state, err := p.State()
 	if err != nil && !force {
@@ -145,8 +145,8 @@ func (p Plane) Stop(ctx context.Context, force bool) error {
 	return errors.Join(err, sandbox.Each(p.Home.Sandbox(), func(n sandbox.Network) error { return n.Stop(ctx) }))
 }
 
-// Purge removes a stopped plane and its sandbox hosts. Files in the state directory that are not Slipway's stay.
-// Unless keepIn is empty, the plane's own files are moved into that new state directory and not deleted.
+// Purge removes a stopped management plane and its sandbox hosts. Files in the state directory that are not Slipway's stay.
+// If keepIn is not empty, the management plane's own files are moved into that new state directory instead of being deleted.
 func (p Plane) Purge(ctx context.Context, keepIn home.Dir) error {
 	err := sandbox.Each(p.Home.Sandbox(), func(n sandbox.Network) error {
 		if _, err := n.State(); errors.Is(err, fs.ErrNotExist) {
@@ -163,7 +163,8 @@ func (p Plane) Purge(ctx context.Context, keepIn home.Dir) error {
 	_ = os.Remove(p.Home.Sandbox())
 	if keepIn != "" {
 		if err := p.moveTo(keepIn); err != nil {
-			return fmt.Errorf("the hosts are deleted, but the plane stays in %s, since it holds keys and cannot be moved: %w; copy that directory to a safe place, and then delete it", p.Home.Plane(), err)
+			return fmt.Errorf("the hosts are deleted, but the management plane stays in %s, "+
+				"since it holds keys and cannot be moved: %w; copy that directory to a safe place, and then delete it", p.Home.Plane(), err)
 		}
 	}
 	for _, path := range []string{p.Home.Simulated(), p.Home.ServerLock(), p.Home.Plane()} {

@@ -1,4 +1,4 @@
-// Package leader has one of several servers lead, by a Lease, and ends its term the moment that is in doubt.
+// Package leader elects one of several servers with a Lease, and ends its term as soon as it may no longer hold the Lease.
 package leader
 
 import (
@@ -24,7 +24,7 @@ import (
 
 const leaseName = "slipway"
 
-// The time for which a leader that has died keeps the others waiting.
+// These are values for the lease duration, which is how long the other servers wait after a leader has died.
 const (
 	DefaultDuration  = 30 * time.Second
 	ShortestDuration = 3 * time.Second
@@ -58,8 +58,8 @@ func addressIn(identity string) string {
 	return address
 }
 
-// fenced ends the term when the last renewal is too old. The elector does so only after a
-// further try at giving the Lease up, which may hang until another server has long taken over.
+// fenced ends the term when the last renewal is too old. client-go's elector does so only after it has tried
+// to release the Lease, which may hang until long after another server has taken over.
 type fenced struct {
 	resourcelock.Interface
 	valid  time.Duration
@@ -91,7 +91,7 @@ func (f *fenced) renew(write func() error) error {
 }
 
 // Run calls standBy until this server leads, and then lead until ctx ends or the Lease is lost.
-// standBy is given what returns the leader's address. The Lease is given up only after lead has returned.
+// standBy receives a function that returns the leader's address. The Lease is released only after lead has returned.
 func (c Candidate) Run(ctx context.Context, standBy func(ctx context.Context, leader func() string), lead func(context.Context) error) error {
 	identity, duration := strings.TrimSuffix(c.Name+"@"+c.Address, "@"), cmp.Or(c.Duration, DefaultDuration)
 	term, end := context.WithCancelCause(ctx)
@@ -140,7 +140,7 @@ func (c Candidate) Run(ctx context.Context, standBy func(ctx context.Context, le
 	return context.Cause(term)
 }
 
-// watch ends the term when the Lease names another, which the elector would take until its deadline to admit.
+// watch ends the term as soon as the Lease names another holder. The elector would notice only at its renew deadline.
 func (c Candidate) watch(ctx context.Context, identity string, end context.CancelCauseFunc) {
 	leases := c.Kube.CoordinationV1().Leases(c.Namespace)
 	const own = "metadata.name=" + leaseName

@@ -108,7 +108,8 @@ func TestALeaderStopsWhenItsLeaseNamesAnother(t *testing.T) {
 	e := testenv.Namespace(t)
 	s := start(e, "", long, new(atomic.Int32))
 	s.awaitLead(t)
-	_, err := e.API.Kube.CoordinationV1().Leases(e.Namespace).Patch(t.Context(), "slipway", types.MergePatchType, []byte(`{"spec": {"holderIdentity": "other"}}`), metav1.PatchOptions{})
+	_, err := e.API.Kube.CoordinationV1().Leases(e.Namespace).Patch(t.Context(), "slipway", types.MergePatchType,
+		[]byte(`{"spec": {"holderIdentity": "other"}}`), metav1.PatchOptions{})
 	e.Must(err)
 	s.wantLost(t, `it names "other"`)
 }

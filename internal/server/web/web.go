@@ -1,5 +1,5 @@
 // Package web holds the web UI: plain ES modules and CSS, which the browser runs as they are.
-// The UI is a client of the REST API, and has no way to the management cluster of its own.
+// The UI is a client of the REST API, and has no access of its own to the management cluster.
 package web
 
 import (
@@ -17,7 +17,9 @@ import (
 var assets embed.FS
 
 // types are stated here, since the system's table may lack them or have them wrong.
-var types = map[string]string{".html": "text/html; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".css": "text/css; charset=utf-8", ".svg": "image/svg+xml"}
+var types = map[string]string{
+	".html": "text/html; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".css": "text/css; charset=utf-8", ".svg": "image/svg+xml",
+}
 
 // Handler serves the files under /assets/, and the one page at every other path.
 func Handler() http.Handler {

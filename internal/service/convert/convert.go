@@ -1,5 +1,5 @@
 // Package convert turns an RKE1 cluster.yml or a k0sctl.yaml into Slipway's resources.
-// It dials nothing and runs nothing, and each key that it does not carry over, it reports.
+// It connects to nothing and runs nothing, and it reports each key that it does not carry over.
 package convert
 
 import (
@@ -113,7 +113,7 @@ var (
 // ownTemplates are the keys whose values may hold templates of their own.
 var ownTemplates = []string{"addons", "hooks", "extensions", "ingress", "extra_env", "environment", "files", "cloud_provider"}
 
-// refusePlaceholders spares those, and a part of a password.
+// refusePlaceholders refuses unrendered template placeholders, except in those keys and within a password.
 func (c *converter) refusePlaceholders(text []byte) {
 	cause := func(found string) string {
 		return fmt.Sprintf("the placeholder %.60s is not filled in; render the template first", found)
@@ -130,7 +130,8 @@ func (c *converter) refusePlaceholders(text []byte) {
 	}
 	for _, document := range c.file.Documents {
 		document.Walk(func(n *yamltree.Node) bool { return slices.Contains(ownTemplates, n.Key) }, func(n *yamltree.Node, text string) {
-			if found := anyPlaceholder.FindString(text); found != "" && !strings.Contains(text, "\n") && (!secretKey.MatchString(n.Path) || wholePlaceholder.MatchString(text)) {
+			if found := anyPlaceholder.FindString(text); found != "" && !strings.Contains(text, "\n") &&
+				(!secretKey.MatchString(n.Path) || wholePlaceholder.MatchString(text)) {
 				if secretKey.MatchString(n.Path) {
 					found = "that it holds"
 				}

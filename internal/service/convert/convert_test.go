@@ -46,42 +46,99 @@ const one = "nodes:\n  - address: 192.0.2.1\n    role: [etcd, controlplane, work
 
 const k0s = "apiVersion: k0sctl.k0sproject.io/v1beta1\nkind: Cluster\nspec:\n  hosts:\n    - role: controller\n      ssh: {address: 192.0.2.1}\n"
 
-// cases map a file to texts of its notes or resources, or else of its error. One after ! must be absent.
-var cases = map[string][]string{
-	one: {"named my-lab after the file", "names no Kubernetes version", "id_rsa is missing", "no ingress controller, no metrics server", "port:22,user:root", "schedule:@every 12h", "!not carried"},
-	one + "    port: '2222'\n    labels: {ssd: True, rack: 07, v: 1.10, none: }\n    hostname_override: Big.One":                                                                      {"port:2222", "none:,rack:07,ssd:true,v:1.10", "node is named big-one"},
-	one + "    port: ''\n    taints: []\nbastion_host: {address: '', port: null}\ndns:\ningress: {provider: '', http_port: 0, default_backend: null}\nrestore: {restore: false}":      {"!not carried", "!bastion"},
-	one + "    ssh_key_path: key\n    user: ops\nbastion_host: {address: jump.example.com, ssh_key_path: ./key}":                                                                      {"BEGIN OPENSSH PRIVATE KEY", "bastion:{address:jump.example.com,credentialSecret:my-lab-ssh,", "!missing"},
-	one + "ssh_agent_auth: yes\ncluster_name: Prod_East":                                                                                                                              {":4: ssh_agent_auth: not carried over", "renamed to prod-east"},
-	one + "kubernetes_version: v1.33.4-rancher1-1":                                                                                                                                    {"version:v1.33.4}"},
-	one + "kubernetes_version: ''\nsystem_images: {kubernetes: 'r:5000/hyperkube:v1.32.3-rancher1', etcd: x}":                                                                         {"version:v1.32.3}", "from the release: etcd"},
-	one + "kubernetes_version: v1.24.17-rancher1-1":                                                                                                                                   {"version: v1.24.17", "there is no release for it"},
-	one + "kubelet: {extra_args: {a: b}}\nservices: {kubeapi: {a: b}}\nbogus: false":                                                                                                  {"kubelet: not carried over: it is misplaced", "belongs at services.kubelet", `did you mean "kube-api"`, "bogus: not carried"},
-	one + "services: {kube-api: {extra_args: {a: 30, b: false, secure-port: 1}, extra_binds: [x], always_pull_images: true}}":                                                         {"args:{a:30,b:false}", "always_pull_images: AlwaysPullImages is not carried over", "must set this flag itself", "extra_binds: not carried"},
-	one + "services: {etcd: {snapshot: true, creation: 6h, retention: 24h}}":                                                                                                          {"retention:4,schedule:@every 6h"},
-	one + "services: {etcd: {snapshot: false}}":                                                                                                                                       {"snapshots:{disabled:true}"},
-	one + "services: {etcd: {backup_config: {interval_hours: 3, s3backupconfig: {bucket_name: abc, access_key: a, secret_key: hush}}}}":                                               {"retention:6,s3:{bucket:abc,credentialSecret:my-lab-s3},schedule:@every 3h", "secretKey:hush"},
-	one + "private_registries: [{url: a.example.com}, {url: 'https://b.example.com/', user: u, password: hush, is_default: true}]":                                                    {"registries:[{credentialSecret:my-lab-registry,host:b.example.com},{host:a.example.com}]", "password:hush"},
-	one + "network: {plugin: calico}\ningress: {provider: nginx}":                                                                                                                     {"to keep calico", "ingress: not carried over: the new cluster has no ingress"},
-	one + "addons: |\n  ---\n  {apiVersion: v1, kind: Namespace, metadata: {name: a}}\n  ---\n  {apiVersion: v1, kind: Secret, metadata: {name: b}, stringData: {k: 'hush {{ x }}'}}": {"addons:[{name:addons,secret:my-lab-addons}]", "name: a}}", "hush {{ x }}"},
-	one + "  - {address: 192.0.2.2, role: etcd}":                                                                                                                                      {"its 2 etcd nodes are kept", "roles:[etcd]"},
-	"nodes: [&n {address: a, role: [controlplane]}, {<<: *n, address: b}]\nservices: {etcd: {external_urls: ['https://e:2379']}}":                                                     {"external etcd is not supported", "no node has the role worker", "name:my-lab-b", "roles:[controlplane,etcd]"},
-	one + "  - {address: 192.0.2.1, role: [worker]}":                                                                                                                                  {":4: nodes[1]: 192.0.2.1 port 22 is also on line 2"},
-	"nodes: [{address: a, role: [worker]}]":                                                                                                                                           {"no node has the role controlplane"},
-	"nodes: [{address: a, role: [control-plane]}]":                                                                                                                                    {`did you mean "controlplane"`},
-	"nodes:\n  - address: {{ ip }}":              {":2: nodes[0].address: the placeholder {{ ip }}"},
-	"nodes:\n{% for n in all %}\n  - address: a": {":2: the placeholder {% for"},
-	one + "services: {kubelet: {extra_args: {a: 1}, extra_args_array: {a: [2, 3]}, extra_env: [A=b=c, MY_TOKEN=hush, 'HTTP_PROXY=http://u:hush@p', PATH=/x]}}": {
-		"env:[{name:A,value:b=c}],repeatedArgs:[{name:a,values:[1,2,3]}]", "holds a credential", "must set itself", "!hush"},
-	one + "    user: ${USER}": {":4: nodes[0].user: the placeholder ${USER}"},
-	one + "    port: 022":     {"no leading zero"},
-	one + "ssh_key_path: \"-----BEGIN RSA PRIVATE KEY-----\\nhush\"\nservices: {kubelet: {extra_args: {v: , network-plugin: cni, a-token: hush}}}\ningress: {options: {a: '${b}'}}": {"cannot be used", "no longer has it", "holds a credential", "!args:"},
-	"nodes: [&n {address: a, hostname_override: n, role: [etcd, controlplane]}, {<<: *n, address: b}, {<<: *n, address: c, hostname_override: n-2}]":                                {"name:n-2-2"},
-	one + "nodes: []": {"duplicate key"},
-	"a: &a [*a]":      {"past the limit"},
-	k0s + "      hooks: {apply: {before: [x]}}\n    - role: worker\n      installFlags: [--labels=a=b, --taints k=v:NoSchedule, --debug]\n      ssh: {address: b, bastion: {address: c}}\n  k0s: {version: 1.34.3+k0s.0}": {
-		"no hook is run", "version:v1.34.3", "labels:{a:b}", "taints:[{effect:NoSchedule,key:k,value:v}]", "--debug belongs to k0s", "bastion:{address:c"},
-	k0s + "  k0s: {config: {spec: {api: {externalAddress: lb.example.com}, network: {provider: custom}, telemetry: {enabled: true}}}}": {"endpoint:{host:lb.example.com}", "plugin:none", "telemetry: not carried"},
+// cases pair a file with texts of its notes or resources, or else of its error. One after ! must be absent.
+var cases = []struct {
+	text  string
+	wants []string
+}{
+	{
+		one,
+		[]string{
+			"named my-lab after the file", "names no Kubernetes version", "id_rsa is missing", "no ingress controller, no metrics server",
+			"port:22,user:root", "schedule:@every 12h", "!not carried",
+		},
+	},
+	{
+		one + "    port: '2222'\n    labels: {ssd: True, rack: 07, v: 1.10, none: }\n    hostname_override: Big.One",
+		[]string{"port:2222", "none:,rack:07,ssd:true,v:1.10", "node is named big-one"},
+	},
+	{
+		one + "    port: ''\n    taints: []\nbastion_host: {address: '', port: null}\ndns:\n" +
+			"ingress: {provider: '', http_port: 0, default_backend: null}\nrestore: {restore: false}",
+		[]string{"!not carried", "!bastion"},
+	},
+	{
+		one + "    ssh_key_path: key\n    user: ops\nbastion_host: {address: jump.example.com, ssh_key_path: ./key}",
+		[]string{"BEGIN OPENSSH PRIVATE KEY", "bastion:{address:jump.example.com,credentialSecret:my-lab-ssh,", "!missing"},
+	},
+	{one + "ssh_agent_auth: yes\ncluster_name: Prod_East", []string{":4: ssh_agent_auth: not carried over", "renamed to prod-east"}},
+	{one + "kubernetes_version: v1.33.4-rancher1-1", []string{"version:v1.33.4}"}},
+	{
+		one + "kubernetes_version: ''\nsystem_images: {kubernetes: 'r:5000/hyperkube:v1.32.3-rancher1', etcd: x}",
+		[]string{"version:v1.32.3}", "from the release: etcd"},
+	},
+	{one + "kubernetes_version: v1.24.17-rancher1-1", []string{"version: v1.24.17", "there is no release for it"}},
+	{
+		one + "kubelet: {extra_args: {a: b}}\nservices: {kubeapi: {a: b}}\nbogus: false",
+		[]string{"kubelet: not carried over: it is misplaced", "belongs at services.kubelet", `did you mean "kube-api"`, "bogus: not carried"},
+	},
+	{
+		one + "services: {kube-api: {extra_args: {a: 30, b: false, secure-port: 1}, extra_binds: [x], always_pull_images: true}}",
+		[]string{"args:{a:30,b:false}", "always_pull_images: AlwaysPullImages is not carried over", "must set this flag itself", "extra_binds: not carried"},
+	},
+	{one + "services: {etcd: {snapshot: true, creation: 6h, retention: 24h}}", []string{"retention:4,schedule:@every 6h"}},
+	{one + "services: {etcd: {snapshot: false}}", []string{"snapshots:{disabled:true}"}},
+	{
+		one + "services: {etcd: {backup_config: {interval_hours: 3, s3backupconfig: {bucket_name: abc, access_key: a, secret_key: hush}}}}",
+		[]string{"retention:6,s3:{bucket:abc,credentialSecret:my-lab-s3},schedule:@every 3h", "secretKey:hush"},
+	},
+	{
+		one + "private_registries: [{url: a.example.com}, {url: 'https://b.example.com/', user: u, password: hush, is_default: true}]",
+		[]string{"registries:[{credentialSecret:my-lab-registry,host:b.example.com},{host:a.example.com}]", "password:hush"},
+	},
+	{one + "network: {plugin: calico}\ningress: {provider: nginx}", []string{"to keep calico", "ingress: not carried over: the new cluster has no ingress"}},
+	{
+		one + "addons: |\n  ---\n  {apiVersion: v1, kind: Namespace, metadata: {name: a}}\n  ---\n" +
+			"  {apiVersion: v1, kind: Secret, metadata: {name: b}, stringData: {k: 'hush {{ x }}'}}",
+		[]string{"addons:[{name:addons,secret:my-lab-addons}]", "name: a}}", "hush {{ x }}"},
+	},
+	{one + "  - {address: 192.0.2.2, role: etcd}", []string{"its 2 etcd nodes are kept", "roles:[etcd]"}},
+	{
+		"nodes: [&n {address: a, role: [controlplane]}, {<<: *n, address: b}]\nservices: {etcd: {external_urls: ['https://e:2379']}}",
+		[]string{"external etcd is not supported", "no node has the role worker", "name:my-lab-b", "roles:[controlplane,etcd]"},
+	},
+	{one + "  - {address: 192.0.2.1, role: [worker]}", []string{":4: nodes[1]: 192.0.2.1 port 22 is also on line 2"}},
+	{"nodes: [{address: a, role: [worker]}]", []string{"no node has the role controlplane"}},
+	{"nodes: [{address: a, role: [control-plane]}]", []string{`did you mean "controlplane"`}},
+	{"nodes:\n  - address: {{ ip }}", []string{":2: nodes[0].address: the placeholder {{ ip }}"}},
+	{"nodes:\n{% for n in all %}\n  - address: a", []string{":2: the placeholder {% for"}},
+	{
+		one + "services: {kubelet: {extra_args: {a: 1}, extra_args_array: {a: [2, 3]}, " +
+			"extra_env: [A=b=c, MY_TOKEN=hush, 'HTTP_PROXY=http://u:hush@p', PATH=/x]}}",
+		[]string{"env:[{name:A,value:b=c}],repeatedArgs:[{name:a,values:[1,2,3]}]", "holds a credential", "must set itself", "!hush"},
+	},
+	{one + "    user: ${USER}", []string{":4: nodes[0].user: the placeholder ${USER}"}},
+	{one + "    port: 022", []string{"no leading zero"}},
+	{
+		one + "ssh_key_path: \"-----BEGIN RSA PRIVATE KEY-----\\nhush\"\n" +
+			"services: {kubelet: {extra_args: {v: , network-plugin: cni, a-token: hush}}}\ningress: {options: {a: '${b}'}}",
+		[]string{"cannot be used", "no longer has it", "holds a credential", "!args:"},
+	},
+	{
+		"nodes: [&n {address: a, hostname_override: n, role: [etcd, controlplane]}, {<<: *n, address: b}, {<<: *n, address: c, hostname_override: n-2}]",
+		[]string{"name:n-2-2"},
+	},
+	{one + "nodes: []", []string{"duplicate key"}},
+	{"a: &a [*a]", []string{"past the limit"}},
+	{
+		k0s + "      hooks: {apply: {before: [x]}}\n    - role: worker\n      installFlags: [--labels=a=b, --taints k=v:NoSchedule, --debug]\n" +
+			"      ssh: {address: b, bastion: {address: c}}\n  k0s: {version: 1.34.3+k0s.0}",
+		[]string{"no hook is run", "version:v1.34.3", "labels:{a:b}", "taints:[{effect:NoSchedule,key:k,value:v}]", "--debug belongs to k0s", "bastion:{address:c"},
+	},
+	{
+		k0s + "  k0s: {config: {spec: {api: {externalAddress: lb.example.com}, network: {provider: custom}, telemetry: {enabled: true}}}}",
+		[]string{"endpoint:{host:lb.example.com}", "plugin:none", "telemetry: not carried"},
+	},
 }
 
 func TestEachShapeOfFileGivesItsResultHoweverItIsSaved(t *testing.T) {
@@ -92,10 +149,11 @@ func TestEachShapeOfFileGivesItsResultHoweverItIsSaved(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "key"), pem.EncodeToMemory(block), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	for text, wants := range cases {
+	for _, test := range cases {
+		text := test.text
 		notes, resources, err := run(dir, text)
 		got := fmt.Sprint(notes, resources, err)
-		for _, want := range wants {
+		for _, want := range test.wants {
 			if text, absent := strings.CutPrefix(want, "!"); strings.Contains(got, text) == absent {
 				t.Errorf("want %q:\n%s", want, got)
 			}
@@ -108,7 +166,8 @@ func TestEachShapeOfFileGivesItsResultHoweverItIsSaved(t *testing.T) {
 				t.Errorf("a secret is in %s", line)
 			}
 		}
-		if a, b, c := run(dir, "\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")+strings.Repeat("\r\n---\r\n", min(len(resources), 1))); fmt.Sprint(a, b, c) != got && !strings.Contains(text, "addons") {
+		a, b, c := run(dir, "\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")+strings.Repeat("\r\n---\r\n", min(len(resources), 1)))
+		if fmt.Sprint(a, b, c) != got && !strings.Contains(text, "addons") {
 			t.Errorf("with a mark and CRLF: %s%s%v\nwithout: %s", a, b, c, got)
 		}
 	}
@@ -125,8 +184,8 @@ func TestTheManualNamesEveryKeyOfRKE1(t *testing.T) {
 }
 
 func FuzzConvert(f *testing.F) {
-	for text := range cases {
-		f.Add(text)
+	for _, test := range cases {
+		f.Add(test.text)
 	}
 	dir := f.TempDir()
 	f.Setenv("HOME", dir)

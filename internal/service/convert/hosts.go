@@ -31,7 +31,7 @@ type key struct {
 	content, path, cert, certPath string
 }
 
-// keySecret names the Secret of a key, and makes it if the key can be read.
+// keySecret returns the name of a key's Secret, and creates the Secret if the key can be read.
 func (c *converter) keySecret(k key) string {
 	if strings.Contains(k.path, "PRIVATE KEY") || strings.Contains(k.path, "\n") {
 		k.content = cmp.Or(k.content, k.path)
@@ -66,7 +66,7 @@ func (c *converter) keySecret(k key) string {
 		if errors.Is(err, fs.ErrNotExist) {
 			problem = "is missing"
 		}
-		c.note(k.at, fmt.Sprintf("%s %s; make its Secret with `slipway host key %s FILE`", what, problem, c.keys[identity]))
+		c.note(k.at, fmt.Sprintf("%s %s; create its Secret with `slipway host key %s FILE`", what, problem, c.keys[identity]))
 		return c.keys[identity]
 	}
 	values := map[string]string{}
@@ -139,7 +139,7 @@ func (c *converter) count(role v1.Role) (count int) {
 	return count
 }
 
-// judge speaks of the cluster as a whole.
+// judge checks the cluster as a whole.
 func (c *converter) judge() {
 	for _, role := range []v1.Role{v1.RoleControlPlane, v1.RoleEtcd} {
 		if c.count(role) == 0 {
@@ -147,7 +147,8 @@ func (c *converter) judge() {
 		}
 	}
 	if members := c.count(v1.RoleEtcd); members%2 == 0 {
-		c.note(nil, fmt.Sprintf("warning: its %d etcd nodes are kept, but an even number survives no more failures than one fewer; add one or take one away", members))
+		c.note(nil,
+			fmt.Sprintf("warning: its %d etcd nodes are kept, but an even number survives no more failures than one fewer; add one or take one away", members))
 	}
 	if c.count(v1.RoleWorker) == 0 {
 		c.note(nil, "warning: no node has the role worker, so ordinary pods will not run")

@@ -138,7 +138,8 @@ func (c *converter) k0sSettings(config *yamltree.Node) {
 	c.args(from.Get("scheduler", "extraArgs"), "scheduler", &spec.Components.Scheduler)
 	c.args(from.Get("storage", "etcd", "extraArgs"), "etcd", &spec.Components.Etcd)
 	network := from.Get("network")
-	spec.Network.PodCIDRs, spec.Network.ServiceCIDRs = ranges(cmp.Or(network.Get("podCIDR").Word(), "10.244.0.0/16")), ranges(cmp.Or(network.Get("serviceCIDR").Word(), "10.96.0.0/12"))
+	spec.Network.PodCIDRs = ranges(cmp.Or(network.Get("podCIDR").Word(), "10.244.0.0/16"))
+	spec.Network.ServiceCIDRs = ranges(cmp.Or(network.Get("serviceCIDR").Word(), "10.96.0.0/12"))
 	spec.Network.Domain = network.Get("clusterDomain").Word()
 	c.plugin(network.Get("provider"), "custom")
 	if host, plain := withoutScheme(from.Get("images", "repository").Word()); host != "" {

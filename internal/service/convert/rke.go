@@ -16,8 +16,10 @@ import (
 )
 
 var rkeKeys = newKeyTable(map[string]string{
-	"": `cluster_name kubernetes_version ssh_key_path ssh_cert_path ssh_agent_auth addons addons_include network.plugin authentication.sans system_images.kubernetes
-		nodes. address port internal_address role hostname_override user ssh_agent_auth ssh_key ssh_key_path ssh_cert ssh_cert_path labels taints.key taints.value taints.effect
+	"": `cluster_name kubernetes_version ssh_key_path ssh_cert_path ssh_agent_auth addons addons_include
+		network.plugin authentication.sans system_images.kubernetes
+		nodes. address port internal_address role hostname_override user ssh_agent_auth ssh_key ssh_key_path ssh_cert ssh_cert_path
+		labels taints.key taints.value taints.effect
 		bastion_host. address port user ssh_agent_auth ssh_key ssh_key_path ssh_cert ssh_cert_path
 		private_registries. url user password is_default
 		services. etcd.extra_args kube-api.extra_args kube-controller.extra_args scheduler.extra_args kubelet.extra_args kubeproxy.extra_args
@@ -27,7 +29,7 @@ var rkeKeys = newKeyTable(map[string]string{
 		services.kube-api. service_cluster_ip_range service_node_port_range always_pull_images secrets_encryption_config.enabled
 		services.kube-controller. cluster_cidr service_cluster_ip_range
 		services.kubelet. cluster_domain cluster_dns_server`,
-	"Slipway runs no Docker, and its own programs and images come from the release": `ignore_docker_version enable_cri_dockerd cri_dockerd_stream_server_address
+	"Slipway runs no Docker, and its own binaries and images come from the release": `ignore_docker_version enable_cri_dockerd cri_dockerd_stream_server_address
 		cri_dockerd_stream_server_port nodes.docker_socket services.kubelet.infra_container_image services.etcd.uid services.etcd.gid`,
 	"the new cluster has no ingress controller; put one in spec.addons":       "ingress",
 	"the new cluster has no metrics server; put one in spec.addons":           "monitoring",
@@ -40,10 +42,11 @@ var rkeKeys = newKeyTable(map[string]string{
 	"Slipway has its own way to do this": `addon_job_timeout upgrade_strategy nodes.nodeName nodes.taints.timeAdded bastion_host.ignore_proxy_env_vars
 		services.etcd.backup_config.safe_timestamp services.etcd.backup_config.timeout services.kubelet.generate_serving_certificate
 		services.kubelet.fail_swap_on services.kube-api.secrets_encryption_config.custom_config`,
-	"external etcd is not supported":                                                                     "services.etcd. ca_cert cert key path",
-	"give the registry a user and a password":                                                            "private_registries.ecr_credential_plugin",
-	"Kubernetes no longer has pod security policies":                                                     "services.kube-api.pod_security_policy",
-	"the cluster uses client certificates and RBAC; set anything else in spec.components.apiServer.args": "authentication.strategy authentication.webhook authorization.mode authorization.options",
+	"external etcd is not supported":                 "services.etcd. ca_cert cert key path",
+	"give the registry a user and a password":        "private_registries.ecr_credential_plugin",
+	"Kubernetes no longer has pod security policies": "services.kube-api.pod_security_policy",
+	"the cluster uses client certificates and RBAC; set anything else in spec.components.apiServer.args": `authentication.strategy
+		authentication.webhook authorization.mode authorization.options`,
 	"put its file in spec.files, and name it in spec.components.apiServer.args": `services.kube-api. audit_log admission_configuration
 		event_rate_limit pod_security_configuration`,
 })
@@ -56,7 +59,7 @@ func init() {
 			rkeKeys["services."+service+".win_"+key] = "Windows nodes are not supported"
 		}
 		for key, reason := range map[string]string{
-			"image": "the programs come from the release", "extra_binds": "the programs run on the host, and see all its files",
+			"image": "the binaries come from the release", "extra_binds": "the components run on the host, and see all its files",
 		} {
 			rkeKeys["services."+service+"."+key], rkeKeys["services."+service+".win_"+key] = reason, "Windows nodes are not supported"
 		}
@@ -87,7 +90,10 @@ func (c *converter) rke(root *yamltree.Node) {
 		}
 	}
 
-	for path, value := range map[string]string{"authentication strategy": "x509", "authorization mode": "rbac", "dns provider": "coredns", "ingress provider": "none", "monitoring provider": "none"} {
+	for path, value := range map[string]string{
+		"authentication strategy": "x509", "authorization mode": "rbac", "dns provider": "coredns", "ingress provider": "none",
+		"monitoring provider": "none",
+	} {
 		usual(root.Get(strings.Fields(path)...), value)
 	}
 	unread := root.Unread()
@@ -103,7 +109,7 @@ func (c *converter) rke(root *yamltree.Node) {
 	c.reportRest(unread, rkeKeys)
 }
 
-// rkeVersion follows RKE, in which the image goes before kubernetes_version.
+// rkeVersion follows RKE, in which the image takes precedence over kubernetes_version.
 func (c *converter) rkeVersion(root *yamltree.Node) {
 	named, image := root.Get("kubernetes_version"), root.Get("system_images", "kubernetes")
 	tag := image.Word()[strings.LastIndex(image.Word(), ":")+1:]
@@ -166,7 +172,8 @@ func (c *converter) rkeNodes(root *yamltree.Node) {
 		for _, t := range node.Get("taints").Items() {
 			machine.Taints = append(machine.Taints, taint(t, t.Get("key").Word(), t.Get("value").Word(), t.Get("effect").Word()))
 		}
-		c.addHost(node, node.Get("hostname_override"), node.Get("internal_address"), v1.HostSpec{SSHLogin: c.login(node, c.rkeKey(node, root)), Bastion: bastion}, machine)
+		c.addHost(node, node.Get("hostname_override"), node.Get("internal_address"),
+			v1.HostSpec{SSHLogin: c.login(node, c.rkeKey(node, root)), Bastion: bastion}, machine)
 	}
 }
 
@@ -264,7 +271,8 @@ func (c *converter) rkeSnapshots(etcd *yamltree.Node) {
 	}
 	endpoint, plain := withoutScheme(s3.Get("endpoint").Word())
 	c.cluster.Spec.Snapshots.S3 = &v1.S3{
-		Endpoint: endpoint, PlainHTTP: plain, Bucket: s3.Get("bucket_name").Word(), Folder: s3.Get("folder").Word(), Region: s3.Get("region").Word(), CACert: s3.Get("custom_ca").Text(),
+		Endpoint: endpoint, PlainHTTP: plain, Bucket: s3.Get("bucket_name").Word(), Folder: s3.Get("folder").Word(),
+		Region: s3.Get("region").Word(), CACert: s3.Get("custom_ca").Text(),
 		CredentialSecret: c.addSecret("s3", v1.SecretTypeS3, map[string]string{"accessKey": s3.Get("access_key").Text(), "secretKey": s3.Get("secret_key").Text()}),
 	}
 }

@@ -39,7 +39,7 @@ func (c *converter) carries(entry *yamltree.Node, name, flag, value string) bool
 		c.note(entry, "not carried over: it holds a credential, which has no place in a spec")
 	default:
 		if strings.HasPrefix(value, "/") && (fileFlag.MatchString(flag) || strings.HasPrefix(value, "/etc/kubernetes/")) {
-			c.note(entry, "kept, but the new cluster does not make that file; put it in spec.files")
+			c.note(entry, "kept, but the new cluster does not create that file; put it in spec.files")
 		}
 		return true
 	}
@@ -67,7 +67,8 @@ func (c *converter) withoutAlwaysPull(entry *yamltree.Node, flag, value string) 
 // noteAlwaysPull also applies to a file that names a registry, since that does not have Slipway's system images yet.
 func (c *converter) noteAlwaysPull(entry *yamltree.Node) {
 	c.note(entry, "AlwaysPullImages is not carried over, because CoreDNS could not start: the system images are in no registry; "+
-		"push them with `slipway release push`, name that registry first in spec.registries, and then add it to enable-admission-plugins in spec.components.apiServer.args")
+		"push them with `slipway release push`, name that registry first in spec.registries, "+
+		"and then add it to enable-admission-plugins in spec.components.apiServer.args")
 }
 
 // repeatedArgs comes after args, whose value of the same flag goes first.

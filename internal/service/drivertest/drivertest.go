@@ -1,4 +1,4 @@
-// Package drivertest runs the conformance suites on a plugin's program.
+// Package drivertest runs the conformance suites on a plugin's binary.
 package drivertest
 
 import (
@@ -21,7 +21,7 @@ type Suite struct {
 	Check func(context.Context, conformance.Reporter) error
 }
 
-// Plugin is a program under test. It is killed and started anew for each call.
+// Plugin is a plugin under test. It is killed and restarted for each call.
 type Plugin struct {
 	ctx     context.Context
 	path    string
@@ -73,7 +73,12 @@ func (p *Plugin) Suites(cases Cases, namespace string, credential drivers.Creden
 		if engine == nil {
 			return nil, errors.New("engine: the plugin has none")
 		}
-		suite := conformance.EngineSuite{New: func() drivers.Engine { return p.restart().Engine() }, Namespace: namespace, Credential: credential, InvalidConfig: c.InvalidConfig}
+		suite := conformance.EngineSuite{
+			New:           func() drivers.Engine { return p.restart().Engine() },
+			Namespace:     namespace,
+			Credential:    credential,
+			InvalidConfig: c.InvalidConfig,
+		}
 		suite.Config, problems = c.configuration(field.NewPath("engine"), engine.Info(), drivers.Configuration{})
 		if c.Changed != nil {
 			changed, more := c.Changed.configuration(field.NewPath("engine", "changed"), engine.Info(), suite.Config)
@@ -87,7 +92,11 @@ func (p *Plugin) Suites(cases Cases, namespace string, credential drivers.Creden
 		}
 		problems = append(problems, validation.Config(field.NewPath("machine"), machine.Info().Name, machine.Info().ConfigSchema, c.Config)...)
 		suites = append(suites, Suite{"Machine driver", conformance.Suite{
-			New: func() drivers.MachineDriver { return p.restart().Machine() }, Namespace: namespace, Config: c.Config, Credential: credential, InvalidConfig: c.InvalidConfig,
+			New:           func() drivers.MachineDriver { return p.restart().Machine() },
+			Namespace:     namespace,
+			Config:        c.Config,
+			Credential:    credential,
+			InvalidConfig: c.InvalidConfig,
 		}.Check})
 	}
 	if len(problems) > 0 {

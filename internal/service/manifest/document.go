@@ -67,7 +67,8 @@ func (w *walker) kind(node *yaml.Node, entries entries) (Kind, bool) {
 	case !known && naming.Suggest(name, names) != "":
 		w.refuse(entries.find("kind"), "kind", fmt.Sprintf("unknown kind %.80q%s", name, naming.Suggest(name, names)))
 	case !known:
-		w.refuse(entries.find("kind"), "kind", fmt.Sprintf("%.80q is not one of %s; objects for the cluster itself go in spec.addons", name, strings.Join(names, ", ")))
+		w.refuse(entries.find("kind"), "kind",
+			fmt.Sprintf("%.80q is not one of %s; objects for the cluster itself go in spec.addons", name, strings.Join(names, ", ")))
 	case version == "":
 		w.refuse(node, "apiVersion", fmt.Sprintf("is missing; a %s has %s", name, kind.Resource.GroupVersion()))
 	case version != kind.Resource.GroupVersion().String():
@@ -143,7 +144,7 @@ func (r *Reader) check(d *Document, kind Kind) {
 				r.wanting = map[Problem]string{}
 			}
 			r.wanting[r.problems[len(r.problems)-1]] = driver
-			r.doubtful++
+			r.unknownDrivers++
 		}
 	}
 }
@@ -165,7 +166,9 @@ func word(problem *field.Error) string {
 	return detail
 }
 
-func typed[T any](object *unstructured.Unstructured, check func(*T, *drivers.Registry) field.ErrorList, registry *drivers.Registry, sound bool) field.ErrorList {
+func typed[T any](
+	object *unstructured.Unstructured, check func(*T, *drivers.Registry) field.ErrorList, registry *drivers.Registry, sound bool,
+) field.ErrorList {
 	var value T
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &value); err == nil {
 		return check(&value, registry)
@@ -198,7 +201,8 @@ func checkMeaning(object *unstructured.Unstructured, registry *drivers.Registry,
 		problems := checkData(object, "binaryData", "data")
 		// No spec could name it, and Slipway is not the tool for other ConfigMaps.
 		if object.GetLabels()[v1.LabelConfig] != "true" {
-			problems = append(problems, field.Invalid(field.NewPath("metadata", "labels"), nil, `a ConfigMap for a Cluster needs the label `+v1.LabelConfig+`: "true"; one for inside a cluster goes under spec.addons`))
+			const cause = `a ConfigMap for a Cluster needs the label ` + v1.LabelConfig + `: "true"; one for inside a cluster goes under spec.addons`
+			problems = append(problems, field.Invalid(field.NewPath("metadata", "labels"), nil, cause))
 		}
 		return problems
 	}
@@ -233,7 +237,11 @@ func checkSecret(secret *unstructured.Unstructured) (problems field.ErrorList) {
 			data[key] = []byte(value)
 		}
 		if _, err := bootstrap.Parse(data); err != nil {
-			problems = append(problems, field.Invalid(field.NewPath(map[bool]string{true: "stringData", false: "data"}[len(typed.StringData) > 0]), nil, strings.ReplaceAll(err.Error(), "\n", "; ")))
+			section := "data"
+			if len(typed.StringData) > 0 {
+				section = "stringData"
+			}
+			problems = append(problems, field.Invalid(field.NewPath(section), nil, strings.ReplaceAll(err.Error(), "\n", "; ")))
 		}
 	}
 	return append(problems, checkData(secret, "data", "stringData")...)

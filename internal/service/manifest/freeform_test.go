@@ -12,7 +12,8 @@ import (
 )
 
 func withValues(values string) string {
-	return "apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: a}\nspec:\n  controlPlane: {machine: {driver: simulated}}\n  addons:\n  - name: app\n    chart: {secret: app, values: " + values + "}\n"
+	return "apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: a}\nspec:\n  controlPlane: {machine: " +
+		"{driver: simulated}}\n  addons:\n  - name: app\n    chart: {secret: app, values: " + values + "}\n"
 }
 
 func read(text string) ([]*manifest.Document, error) {

@@ -44,7 +44,9 @@ var (
 	texts    = props{Type: "object", AdditionalProperties: &apiextensionsv1.JSONSchemaPropsOrBool{Schema: &text}}
 	anything = props{XPreserveUnknownFields: new(true)}
 	// setByServer are the fields of an export that mean nothing in another place or at another time.
-	setByServer = []string{"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "selfLink"}
+	setByServer = []string{
+		"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "selfLink",
+	}
 )
 
 func resource(fields map[string]props) *props {

@@ -83,14 +83,14 @@ type Reader struct {
 	documents []*Document
 	problems  []Problem
 	seen      map[string]*Document
-	// wanting names the driver whose absence a problem is. It is none if a Driver of that name is among the resources.
+	// wanting maps each unknown-driver problem to the driver's name. The problem is dropped if a Driver of that name is among the resources.
 	wanting map[Problem]string
-	// doubtful counts those problems, which may be alike.
-	doubtful int
+	// unknownDrivers counts those problems, including duplicates.
+	unknownDrivers int
 }
 
-// full is true once reading on would only add to a refusal.
-func (r *Reader) full() bool { return len(r.problems)-r.doubtful > maxProblems }
+// full reports whether so many problems have been found that reading more is pointless.
+func (r *Reader) full() bool { return len(r.problems)-r.unknownDrivers > maxProblems }
 
 // Result returns the resources, or else all that is wrong with them, a line each.
 func (r *Reader) Result() ([]*Document, error) {

@@ -75,7 +75,7 @@ func forEditors(from *props, name string, registry *drivers.Registry) *editorSch
 		to.Others = encode(forEditors(others.Schema, "", registry))
 	}
 	if len(from.Properties) > 0 {
-		// A key that the API server would drop in silence is a slip.
+		// A key that the API server would silently drop is a typo.
 		to.Properties, to.Others = map[string]*editorSchema{}, json.RawMessage("false")
 	}
 	for key, child := range from.Properties {

@@ -190,7 +190,8 @@ func saysNothing(v value, schema *props, path string) bool {
 	case []value:
 		return len(v) == 0
 	case map[string]value:
-		return len(v) == 0 && (schema.AdditionalProperties != nil || strings.Contains(path, ".components") && len(schema.Required) == 0) && !strings.HasSuffix(path, "From")
+		return len(v) == 0 && (schema.AdditionalProperties != nil || strings.Contains(path, ".components") && len(schema.Required) == 0) &&
+			!strings.HasSuffix(path, "From")
 	}
 	return false
 }

@@ -16,7 +16,7 @@ import (
 // Hidden stands for a value that may be secret.
 const Hidden = "(hidden)"
 
-// Field is one value that changes. From is empty for one that is added, and To for one that goes.
+// Field is one value that changes. From is empty for one that is added, and To for one that is removed.
 type Field struct {
 	Path string `json:"path"`
 	From string `json:"from,omitempty"`
@@ -24,9 +24,12 @@ type Field struct {
 }
 
 // secretPath matches the fields whose values are not shown.
-var secretPath = regexp.MustCompile(`(?i)^(data|stringData|binaryData)\.|\.env\[[^]]*(password|passwd|token|secret|key)[^]]*\]\.value$|^spec\.addons\[.*\]\.manifest$|(password|passwd|token|secret[-_]?(access[-_]?)?key|client[-_]?secret|api[-_]?key|private[-_]?key)$`)
+var secretPath = regexp.MustCompile(`(?i)^(data|stringData|binaryData)\.` +
+	`|\.env\[[^]]*(password|passwd|token|secret|key)[^]]*\]\.value$` +
+	`|^spec\.addons\[.*\]\.manifest$` +
+	`|(password|passwd|token|secret[-_]?(access[-_]?)?key|client[-_]?secret|api[-_]?key|private[-_]?key)$`)
 
-// Diff compares what people write of two versions of a resource, of which the first may be nil. Values are JSON.
+// Diff compares the user-written fields of two versions of a resource. The first may be nil. Values are JSON.
 func Diff(before, after *unstructured.Unstructured) (fields []Field) {
 	was, now := flatten(before), flatten(after)
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(was)), maps.Keys(now))))) {

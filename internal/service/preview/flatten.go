@@ -49,7 +49,7 @@ func flattenItems(values map[string]string, path string, items []map[string]json
 		rest, _ := json.Marshal(item)
 		flattenInto(values, fmt.Sprintf("%s[%s]", path, name), rest)
 	}
-	// A chart or a driver may go by the order.
+	// The order may matter to a chart or a driver.
 	if anyNamed && len(items) > 1 && isFreeForm(path) {
 		names, _ := json.Marshal(order)
 		values[path+" (order)"] = string(names)

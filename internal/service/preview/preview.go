@@ -58,8 +58,15 @@ func (c Change) empty() bool { return !c.New && len(c.Fields) == 0 && c.Plan == 
 
 // compare returns what an edit itself tells of its change.
 func compare(edit Edit) Change {
-	change := Change{Kind: edit.After.GetKind(), Namespace: edit.After.GetNamespace(), Name: edit.After.GetName(), New: edit.Before == nil, Fields: Diff(edit.Before, edit.After)}
-	if change.Plan = lossOf(edit, change.Fields); change.New && change.Plan == nil {
+	change := Change{
+		Kind:      edit.After.GetKind(),
+		Namespace: edit.After.GetNamespace(),
+		Name:      edit.After.GetName(),
+		New:       edit.Before == nil,
+		Fields:    Diff(edit.Before, edit.After),
+	}
+	change.Plan = lossOf(edit, change.Fields)
+	if change.New && change.Plan == nil {
 		change.Plan = ofNew(edit.After)
 	}
 	return change
@@ -133,7 +140,12 @@ func ofNew(object *unstructured.Unstructured) *v1.Plan {
 	}
 	cluster, machine := "cluster/"+o.Spec.ClusterName, "machine/"+o.Spec.Machine
 	return &v1.Plan{Actions: []v1.Action{map[v1.OperationType]v1.Action{
-		v1.OperationRestore:  {Verb: v1.VerbReplace, Target: cluster, Reason: "a snapshot is taken if etcd can give one; then its data goes back to " + o.Spec.Snapshot + ", and all writes since are lost", Disruptive: true},
+		v1.OperationRestore: {
+			Verb:       v1.VerbReplace,
+			Target:     cluster,
+			Reason:     "a snapshot is taken if etcd can give one; then its data goes back to " + o.Spec.Snapshot + ", and all writes since are lost",
+			Disruptive: true,
+		},
 		v1.OperationRotate:   {Verb: v1.VerbRestart, Target: cluster, Reason: "its certificates or keys are replaced, one node at a time", Disruptive: true},
 		v1.OperationMaintain: {Verb: v1.VerbDrain, Target: machine, Reason: "it is taken out of service", Disruptive: true},
 		v1.OperationReboot:   {Verb: v1.VerbRestart, Target: machine, Reason: "it is drained and rebooted", Disruptive: true},
@@ -146,7 +158,8 @@ func inNamespace(ctx context.Context, management *client.Client, namespace strin
 	subjects := map[int]metav1.Object{}
 	for i, edit := range edits {
 		change := compare(edit)
-		if subjects[i], err = planned(edit.After, len(change.Fields) > 0); change.Kind == "Secret" && len(change.Fields) > 0 {
+		subjects[i], err = planned(edit.After, len(change.Fields) > 0)
+		if change.Kind == "Secret" && len(change.Fields) > 0 {
 			var secret *corev1.Secret
 			secret, err = typed[corev1.Secret](edit.After)
 			assumed.secrets = append(assumed.secrets, secret)
@@ -183,8 +196,10 @@ func (a assumptions) put(caches *lifecycle.Runtime) {
 }
 
 // addPlans fills the controllers' caches, and runs none of their handlers.
-func addPlans(ctx context.Context, management *client.Client, namespace string, changes []Change, subjects map[int]metav1.Object, assumed assumptions) ([]Change, error) {
-	// A cache that may not be filled would be waited for without end.
+func addPlans(
+	ctx context.Context, management *client.Client, namespace string, changes []Change, subjects map[int]metav1.Object, assumed assumptions,
+) ([]Change, error) {
+	// Without permission to list, the caches would never sync.
 	if err := mayRead(ctx, management, namespace); err != nil {
 		return nil, err
 	}
@@ -202,13 +217,17 @@ func addPlans(ctx context.Context, management *client.Client, namespace string, 
 	case err := <-ended:
 		return nil, cmp.Or(err, context.Cause(ctx))
 	}
-	options := provisioner.Options{Runtime: caches, Clock: clock.RealClock{}, Drivers: builtin.New(ctx, builtin.Options{Management: management, Clock: clock.RealClock{}}).Registry}
-	// A plugin whose program is on this machine makes its own plan.
-	var programs blobs.Dir
-	if cache, err := release.DefaultCache(); err == nil {
-		programs = plugins.Store(cache)
+	options := provisioner.Options{
+		Runtime: caches,
+		Clock:   clock.RealClock{},
+		Drivers: builtin.New(ctx, builtin.Options{Management: management, Clock: clock.RealClock{}}).Registry,
 	}
-	if err := plugins.Catalog(ctx, options.Drivers, management, programs); err != nil {
+	// A plugin whose binary is on this machine makes its own plan.
+	var binaries blobs.Dir
+	if cache, err := release.DefaultCache(); err == nil {
+		binaries = plugins.Store(cache)
+	}
+	if err := plugins.Catalog(ctx, options.Drivers, management, binaries); err != nil {
 		return nil, err
 	}
 	// A changed Secret or ConfigMap reaches clusters that the files do not name.
@@ -218,7 +237,8 @@ func addPlans(ctx context.Context, management *client.Client, namespace string, 
 			assumptions{}.put(caches)
 			unnamed[len(changes)], _ = provisioner.Plan(ctx, options, cluster.DeepCopy())
 			assumed.put(caches)
-			subjects[len(changes)], changes = cluster.DeepCopy(), append(changes, Change{Kind: "Cluster", Namespace: namespace, Name: cluster.Name})
+			subjects[len(changes)] = cluster.DeepCopy()
+			changes = append(changes, Change{Kind: "Cluster", Namespace: namespace, Name: cluster.Name})
 		}
 	}
 	for _, i := range slices.Sorted(maps.Keys(subjects)) {
@@ -226,7 +246,8 @@ func addPlans(ctx context.Context, management *client.Client, namespace string, 
 		if without, bystander := unnamed[i]; bystander && without.Hash == plan.Hash {
 			continue
 		}
-		if changes[i].Err = err; err == nil && len(plan.Actions) > 0 {
+		changes[i].Err = err
+		if err == nil && len(plan.Actions) > 0 {
 			changes[i].Plan = &plan
 		}
 	}

@@ -19,10 +19,10 @@ import (
 // LeftOut stands for a value that a bundle does not include.
 const LeftOut = "(left out)"
 
-// These list all that may go in of a spec, beside its numbers and booleans. A field that is added to the API
+// These list the fields of a spec that a bundle may include, other than numbers and booleans. A field that is added to the API
 // stays out, with all that is below it, until it is listed here.
 var (
-	// structures are objects, or lists of them, whose own fields are judged in turn.
+	// structures are objects, or lists of them, whose own fields are checked in turn.
 	structures = sets.New(
 		"addons", "apiServer", "architectures", "autoscale", "bastion", "bootstrap", "chart", "components", "configMapKeyRef", "containerd",
 		"contentFrom", "controlPlane", "controllerManager", "dns", "drain", "endpoint", "engine", "env", "etcd", "files", "healthCheck",
@@ -44,7 +44,8 @@ var (
 	// annotations are those whose values go in. Of all others, only the name does.
 	annotations = sets.New(
 		v1.AnnotationID, v1.AnnotationClusterID, v1.AnnotationInitialized, v1.AnnotationPaused, v1.AnnotationAbandon, v1.AnnotationRetry,
-		v1.AnnotationApprovedPlan, v1.AnnotationForceUpgrade, v1.AnnotationResumeUpgrade, v1.AnnotationDeleteSnapshot, v1.AnnotationDeleteMachine, v1.AnnotationExcludeDrain,
+		v1.AnnotationApprovedPlan, v1.AnnotationForceUpgrade, v1.AnnotationResumeUpgrade, v1.AnnotationDeleteSnapshot,
+		v1.AnnotationDeleteMachine, v1.AnnotationExcludeDrain,
 		v1.AnnotationRestartedAt, v1.AnnotationAutoscaleMin, v1.AnnotationAutoscaleMax,
 	)
 	// facts are the fields of a status that Slipway fills from its own vocabulary. Its other text may quote a spec.

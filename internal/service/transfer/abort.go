@@ -12,7 +12,7 @@ import (
 // ErrCopyRemains means that a move has been undone in the source alone.
 var ErrCopyRemains = errors.New("the target may keep a paused copy, which the same command removes once it answers")
 
-// Abort undoes a move that was cut short before the cluster was released.
+// Abort undoes a move that was interrupted before the cluster was released.
 func (mover Mover) Abort(ctx context.Context, namespace, name string) error {
 	m, err := mover.begin(ctx, namespace, name)
 	silent, alone := errors.AsType[silentTarget](err)
@@ -24,7 +24,7 @@ func (mover Mover) Abort(ctx context.Context, namespace, name string) error {
 	case m.request != nil && m.request.Step == handover.Left:
 		return fmt.Errorf("cluster %s has been released to the target; finish the move, and move it back", name)
 	case m.request != nil:
-		err = m.Progress.Run("Putting "+name+" back", func() error { return m.undo(ctx, alone) })
+		err = m.Progress.Run("Rolling back the move of "+name, func() error { return m.undo(ctx, alone) })
 	case !alone:
 		return m.discardLeftover(ctx)
 	default:

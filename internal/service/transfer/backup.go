@@ -24,18 +24,18 @@ const (
 	maxBackupBytes = 1 << 30
 )
 
-// Backup is the whole state of a management plane. Its file is this as JSON, compressed by gzip and encrypted by age.
+// Backup is the whole state of a management cluster. Its file is this as JSON, compressed by gzip and encrypted by age.
 type Backup struct {
 	FormatVersion int       `json:"formatVersion"`
 	ID            string    `json:"id"`
 	TakenAt       time.Time `json:"takenAt"`
-	// Slipway is the version that wrote it, and Revision that of the plane's definitions.
+	// Slipway is the version that wrote it, and Revision is the revision of the management cluster's CRDs.
 	Slipway  string                       `json:"slipway"`
 	Revision int                          `json:"revision"`
 	Objects  []*unstructured.Unstructured `json:"objects"`
 }
 
-// Take reads a plane's state as it is at one moment. It pauses nothing.
+// Take reads a consistent copy of a management cluster's state. It pauses nothing.
 func Take(ctx context.Context, from *client.Client) (*Backup, error) {
 	p, err := open(from)
 	if err != nil {
@@ -71,7 +71,7 @@ func (b *Backup) Write(w io.Writer, recipients ...age.Recipient) error {
 	return errors.Join(err, zipped.Close(), sealed.Close())
 }
 
-// Read decrypts a backup, and returns it only if it is whole.
+// Read decrypts a backup, and returns it only if it is complete.
 func Read(r io.Reader, identities ...age.Identity) (*Backup, error) {
 	opened, err := age.Decrypt(r, identities...)
 	if _, other := errors.AsType[*age.NoIdentityMatchError](err); other {
@@ -90,7 +90,7 @@ func Read(r io.Reader, identities ...age.Identity) (*Backup, error) {
 	if len(plain) > maxBackupBytes {
 		return nil, fmt.Errorf("its content is past the limit of %d MiB", maxBackupBytes>>20)
 	}
-	// The parser's own words may quote a credential.
+	// The parser's error may quote a credential.
 	b := &Backup{}
 	switch err := json.Unmarshal(plain, b); {
 	case b.FormatVersion > backupVersion:
@@ -103,7 +103,8 @@ func Read(r io.Reader, identities ...age.Identity) (*Backup, error) {
 		return nil, err
 	}
 	for _, o := range b.Objects {
-		if kind, ok := known[o.GetKind()]; !ok || !ours(o) || kind.Resource.GroupVersion().String() != o.GetAPIVersion() || kind.Namespaced == (o.GetNamespace() == "") {
+		if kind, ok := known[o.GetKind()]; !ok || !ours(o) ||
+			kind.Resource.GroupVersion().String() != o.GetAPIVersion() || kind.Namespaced == (o.GetNamespace() == "") {
 			return nil, fmt.Errorf("it holds %s, which this Slipway does not know; run a newer one", describe(o))
 		}
 	}

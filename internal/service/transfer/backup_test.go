@@ -81,7 +81,7 @@ func TestARestoreWritesNothingBesideAnotherClusterOfItsNameAndForceOverridesTheC
 	p.there.Apply("Cluster", "a", "{}")
 	p.there.Await("a", v1.ClusterPending, "")
 	_, err := p.restore(b, true)
-	if want(t, err, "the plane has another Cluster"); slices.Contains(p.there.SecretNames(), "login") {
+	if want(t, err, "the management cluster has another Cluster"); slices.Contains(p.there.SecretNames(), "login") {
 		t.Error("a part was restored")
 	}
 	p.there.Delete("Cluster", "a")
@@ -110,7 +110,8 @@ func TestABackupOpensOnlyWholeAndWithItsKey(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "backup.age")
 	run := func(code int, text, stdin string, args ...string) {
 		t.Helper()
-		if output, got := p.slipway(p.here, stdin, append([]string{"backup"}, args...)...); got != code || !strings.Contains(output, text) || strings.Contains(output, key.String()) {
+		if output, got := p.slipway(p.here, stdin, append([]string{"backup"}, args...)...); got != code ||
+			!strings.Contains(output, text) || strings.Contains(output, key.String()) {
 			t.Errorf("%v: want %d and %q: %d, %s", args, code, text, got, output)
 		}
 	}

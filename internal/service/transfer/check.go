@@ -20,10 +20,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// firstRevision is that of the definitions which came with the first server that a request pauses.
-const firstRevision = 2
-
-// revision refuses a plane that would act on a copy at once, or drop fields of it.
+// revision returns the revision of a management cluster's CRDs. It refuses one that is so old that it would drop fields of a copy.
 func (p plane) revision(ctx context.Context, least int) (int, error) {
 	revision, err := install.Revision(ctx, p.Client)
 	switch {
@@ -37,7 +34,7 @@ func (p plane) revision(ctx context.Context, least int) (int, error) {
 	return revision, nil
 }
 
-// identify returns what tells a plane from all others, by whatever address it is reached.
+// identify returns an ID of the management cluster that does not depend on the address at which it is reached.
 func (p plane) identify(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
@@ -48,12 +45,12 @@ func (p plane) identify(ctx context.Context) (string, error) {
 	return string(namespace.UID), nil
 }
 
-// silentTarget is why the target could not be asked.
+// silentTarget is the error of a target that could not be reached.
 type silentTarget struct{ error }
 
 func (s silentTarget) Unwrap() error { return s.error }
 
-// begin reads how far both sides are. With a silentTarget it still returns the source's side.
+// begin reads the progress of both sides. With a silentTarget error, it still returns the source's side.
 func (mover Mover) begin(ctx context.Context, namespace, name string) (*move, error) {
 	from, fromErr := open(mover.From)
 	to, err := open(mover.To)
@@ -67,7 +64,7 @@ func (mover Mover) begin(ctx context.Context, namespace, name string) (*move, er
 	var silence error
 	m.toID, silence = to.identify(ctx)
 	if m.fromID == m.toID {
-		return nil, errors.New("the target is the management plane that the cluster is in")
+		return nil, errors.New("the target is the management cluster that the cluster is in")
 	}
 	if m.cluster, m.request, err = m.from.look(ctx); err != nil {
 		return nil, err
@@ -93,7 +90,7 @@ func (mover Mover) Check(ctx context.Context, namespace, name string) error {
 
 func (m *move) check(ctx context.Context) error {
 	name := m.from.name
-	revision, err := m.from.revision(ctx, firstRevision)
+	revision, err := m.from.revision(ctx, 1)
 	if err == nil {
 		_, err = m.to.revision(ctx, revision)
 	}
@@ -132,7 +129,7 @@ func (m *move) check(ctx context.Context) error {
 
 // lost says what to do about a cluster that has been released to a target which does not have it.
 func (m *move) lost(ctx context.Context) error {
-	advice := "if no plane manages it, removing its annotation " + handover.AnnotationRequest + " takes it back"
+	advice := "if no management cluster manages it, removing its annotation " + handover.AnnotationRequest + " takes it back"
 	switch noted, err := m.from.hasNote(ctx, driverargs.Ref(m.cluster)); {
 	case err != nil:
 		return err
@@ -142,14 +139,14 @@ func (m *move) lost(ctx context.Context) error {
 	return fmt.Errorf("cluster %s has been released to the target, which no longer has it; %s", m.from.name, advice)
 }
 
-// movable refuses a cluster that is tied to its plane, or is in the middle of what cannot be copied.
+// movable refuses a cluster that is tied to its management cluster, or has work in progress that cannot be copied.
 func (m *move) movable(h holding) error {
 	if h.cluster == nil {
 		return errOvertaken
 	}
 	name, engine := h.cluster.GetName(), text(h.cluster, "spec", "engine", "driver")
 	if found, err := m.Drivers.Engine(engine); engine == local.Name || err == nil && found.Info().Local {
-		return fmt.Errorf("cluster %s cannot be moved: the %s engine stands for something of this management plane's own", name, engine)
+		return fmt.Errorf("cluster %s cannot be moved: the %s engine represents something that belongs to this management cluster", name, engine)
 	}
 	if idOf(h.cluster) == "" {
 		return fmt.Errorf("no Slipway server has seen cluster %s yet", name)
@@ -158,7 +155,8 @@ func (m *move) movable(h holding) error {
 		driver, err := m.Drivers.MachineDriver(text(o, "spec", "driver"))
 		switch {
 		case err == nil && driver.Info().Local:
-			return fmt.Errorf("cluster %s cannot be moved: its %s machines live on this server's own host, where no other reaches their agents", name, driver.Info().Name)
+			return fmt.Errorf("cluster %s cannot be moved: its %s machines live on this server's own host, where no other reaches their agents",
+				name, driver.Info().Name)
 		case o.GetDeletionTimestamp() != nil:
 			return fmt.Errorf("%s is being deleted; move the cluster when that is over", describe(o))
 		case o.GetKind() == kindOperation && !v1.OperationPhase(text(o, "status", "phase")).Final():

@@ -20,7 +20,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// annotationCopiedBy holds, on a shared object, the ID of the move that has made it.
+// annotationCopiedBy holds, on a shared object, the ID of the move that created it.
 const annotationCopiedBy = "slipway.dev/copied-by"
 
 func annotate(o object, key, value string) {
@@ -30,7 +30,7 @@ func annotate(o object, key, value string) {
 	o.SetAnnotations(annotations)
 }
 
-// content is an object without what its plane has added. It keeps the labels and annotations.
+// content is an object without the fields that its management cluster has added. It keeps the labels and annotations.
 func content(o object) object {
 	bare := o.DeepCopy()
 	delete(bare.Object, "status")
@@ -48,7 +48,7 @@ func content(o object) object {
 	return bare
 }
 
-// alike compares what people wrote into two objects of one name.
+// alike compares the user-written content of two objects with the same name.
 func alike(a, b object) bool {
 	return !slices.ContainsFunc([]string{"spec", "type", "data", "binaryData"}, func(field string) bool {
 		return !equality.Semantic.DeepEqual(a.Object[field], b.Object[field])
@@ -64,13 +64,13 @@ func (p plane) ensureNamespace(ctx context.Context, name string) error {
 		_, err = p.Kube.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 	}
 	if err != nil && !apierrors.IsAlreadyExists(err) {
-		return fmt.Errorf("make the namespace %s: %w", name, err)
+		return fmt.Errorf("create the namespace %s: %w", name, err)
 	}
 	return nil
 }
 
-// create makes the copies that do not exist, after mark has seen each. It ties them to the copies of their
-// owners, and drops other owners and others' finalizers, for which nothing may be there.
+// create creates the copies that do not exist, after passing each to mark. It points them at the copies of their
+// owners, and drops other owners and foreign finalizers, which the target may have nothing to handle.
 func (p plane) create(ctx context.Context, objects []object, mark func(object)) error {
 	uids := map[types.UID]types.UID{}
 	for _, o := range objects {
@@ -101,8 +101,8 @@ func (p plane) create(ctx context.Context, objects []object, mark func(object)) 
 	return nil
 }
 
-// keepManagers gives each field of a copy back to who wrote it, since a create takes them all.
-// Else the next apply of a file would not remove the fields that have left it.
+// keepManagers restores the field managers of a copy, since a create takes ownership of all fields.
+// Otherwise the next apply of a file would not remove the fields that have left it.
 func (p plane) keepManagers(ctx context.Context, o object) error {
 	managers, err := json.Marshal(o.GetManagedFields())
 	if err == nil && len(o.GetManagedFields()) > 0 {
@@ -138,7 +138,7 @@ func (p plane) copyStatus(ctx context.Context, objects []object) error {
 	return nil
 }
 
-// forgetDrain has the copy of a Machine that was being deleted drained again, since its node may have pods by the time that it goes.
+// forgetDrain makes the copy of a terminating Machine drain again, since its node may have pods by the time that it is deleted.
 func forgetDrain(o object) {
 	if all, found, _ := unstructured.NestedSlice(o.Object, "status", "conditions"); found {
 		_ = unstructured.SetNestedSlice(o.Object, slices.DeleteFunc(all, func(item any) bool {
@@ -148,7 +148,7 @@ func forgetDrain(o object) {
 	}
 }
 
-// conflicts names what is in the way of a cluster's copy. present is all that its namespace has, and stale a copy that is about to go.
+// conflicts names what blocks a cluster's copy. present is everything in its namespace, and stale is a copy that is about to be deleted.
 func conflicts(h holding, present []object, stale holding) (err error) {
 	byName := map[string]object{}
 	for _, o := range present {
@@ -165,7 +165,7 @@ func conflicts(h holding, present []object, stale holding) (err error) {
 	return err
 }
 
-// verify holds a copy against its original. The target may have added defaults.
+// verify compares a copy with its original. The target may have added defaults.
 func verify(original, copied holding) (err error) {
 	byName := map[string]object{}
 	for _, o := range copied.all() {
@@ -176,7 +176,8 @@ func verify(original, copied holding) (err error) {
 		case !portable(o):
 		case made == nil:
 			err = errors.Join(err, fmt.Errorf("the target lacks %s", describe(o)))
-		case slices.Contains(original.shared, o) && !alike(o, made), !slices.Contains(original.shared, o) && !equality.Semantic.DeepDerivative(content(o).Object, content(made).Object):
+		case slices.Contains(original.shared, o) && !alike(o, made),
+			!slices.Contains(original.shared, o) && !equality.Semantic.DeepDerivative(content(o).Object, content(made).Object):
 			err = errors.Join(err, fmt.Errorf("%s is not the same in the target", describe(o)))
 		}
 	}
@@ -186,7 +187,7 @@ func verify(original, copied holding) (err error) {
 	return err
 }
 
-// forget deletes a paused cluster's resources so that no controller acts on it. The Cluster, which pauses the others, goes last.
+// forget deletes a paused cluster's resources so that no controller acts on it. The Cluster, which pauses the others, is deleted last.
 func (p plane) forget(ctx context.Context, h holding) error {
 	for _, o := range slices.Backward(append([]object{h.cluster}, h.own...)) {
 		if err := p.drop(ctx, o); err != nil && !apierrors.IsNotFound(err) {
@@ -213,7 +214,7 @@ func (p plane) drop(ctx context.Context, o object) error {
 			return err
 		}
 	}
-	// A controller would put the finalizer back on an object that is not terminating.
+	// A controller would add the finalizer again to an object that is not terminating.
 	if err := api.Delete(ctx, o.GetName(), *metav1.NewPreconditionDeleteOptions(string(o.GetUID()))); err != nil {
 		return err
 	}

@@ -12,10 +12,10 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// holding is all that a management plane has of one cluster.
+// holding is all the objects that a management cluster has for one cluster.
 type holding struct {
 	cluster object
-	// own exists for this cluster alone. shared is what people have made and it refers to.
+	// own exists for this cluster alone. shared is what users have created and the cluster refers to.
 	own, shared []object
 }
 
@@ -26,8 +26,9 @@ func ownerOf(o object) string {
 	label := text(o, "metadata", "labels", v1.LabelCluster)
 	switch o.GetKind() {
 	case kindSecret, kindConfigMap:
-		// People may put the label on what they have made.
-		if !slices.Contains(o.GetFinalizers(), v1.Finalizer) && text(o, "metadata", "annotations", v1.AnnotationClusterID) == "" && text(o, "type") != string(jointoken.TypeToken) {
+		// Users may put the label on objects of their own.
+		if !slices.Contains(o.GetFinalizers(), v1.Finalizer) &&
+			text(o, "metadata", "annotations", v1.AnnotationClusterID) == "" && text(o, "type") != string(jointoken.TypeToken) {
 			return ""
 		}
 		return label
@@ -66,7 +67,8 @@ func holdingOf(all []object, cluster object) (holding, error) {
 		}
 	}
 	for _, o := range others {
-		if o.GetKind() == kindSecret && slices.Contains(named.Secrets, o.GetName()) || o.GetKind() == kindConfigMap && slices.Contains(named.ConfigMaps, o.GetName()) {
+		if o.GetKind() == kindSecret && slices.Contains(named.Secrets, o.GetName()) ||
+			o.GetKind() == kindConfigMap && slices.Contains(named.ConfigMaps, o.GetName()) {
 			h.shared = append(h.shared, o)
 		}
 	}

@@ -106,7 +106,7 @@ func TestWhatAMoveLeavesBehindIsNotLostAndDoesNotComeBackToLife(t *testing.T) {
 	p.here.Restart()
 	restorer := transfer.Restorer{To: p.here.API, Progress: quiet{}}
 	_, err := restorer.Restore(ctx, before)
-	want(t, err, "it has been moved away from this plane")
+	want(t, err, "it has been moved away from this management cluster")
 	restorer.Force = true
 	_, err = restorer.Restore(ctx, before)
 	if p.here.Must(err); slices.Contains(p.here.SecretNames(), policy.OrphanSecretName(driverargs.Ref(p.here.Cluster("a")))) {

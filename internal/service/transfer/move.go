@@ -20,10 +20,10 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// secretTypeMoved is that of the Secret which stays behind, and holds nothing secret.
+// secretTypeMoved is the type of the Secret that records a move in the source. It holds nothing secret.
 const secretTypeMoved = "slipway.dev/moved"
 
-// Mover moves clusters from one management plane to another.
+// Mover moves clusters from one management cluster to another.
 type Mover struct {
 	From, To *client.Client
 	// Drivers tells which machines live on the server's own host.
@@ -33,7 +33,7 @@ type Mover struct {
 	Progress Progress
 }
 
-// move is one cluster's.
+// move is the move of one cluster.
 type move struct {
 	Mover
 	from, to     side
@@ -48,7 +48,7 @@ func (m *move) ours(r *handover.Request) bool {
 	return m.request != nil && r.ID == m.request.ID && r.Peer == m.fromID && r.OnCopy()
 }
 
-// Move moves a cluster, or carries on with a move that was cut short. If a server refuses, the cluster stays where it was.
+// Move moves a cluster, or resumes an interrupted move. If a server refuses, the cluster stays where it was.
 func (mover Mover) Move(ctx context.Context, namespace, name string) error {
 	m, err := mover.begin(ctx, namespace, name)
 	if err == nil {
@@ -70,7 +70,7 @@ func (mover Mover) Move(ctx context.Context, namespace, name string) error {
 	return m.Progress.Run("Releasing "+name+" to the target", func() error { return m.release(ctx) })
 }
 
-// prepare is all that can be undone. It ends with the write that gives the cluster away.
+// prepare runs the steps that can be undone. It ends with the write that releases the cluster to the target.
 func (m *move) prepare(ctx context.Context) error {
 	var h holding
 	for _, step := range []struct {
@@ -100,7 +100,7 @@ func (m *move) pause(ctx context.Context) (err error) {
 	return err
 }
 
-// copy starts afresh, since the cluster may have been edited since an earlier try.
+// copy starts from scratch, since the cluster may have been edited since an earlier attempt.
 func (m *move) copy(ctx context.Context) (holding, error) {
 	h, _, err := m.from.holding(ctx, m.from.namespace, m.from.name)
 	if err != nil {
@@ -113,7 +113,14 @@ func (m *move) copy(ctx context.Context) (holding, error) {
 	if err := errors.Join(m.to.discard(ctx, m.ours), m.to.ensureNamespace(ctx, m.to.namespace)); err != nil {
 		return h, err
 	}
-	m.arrival = &handover.Request{FormatVersion: handover.FormatVersion, Step: handover.Copy, ID: m.request.ID, Peer: m.fromID, Round: rand.Text(), Gateway: m.gateway}
+	m.arrival = &handover.Request{
+		FormatVersion: handover.FormatVersion,
+		Step:          handover.Copy,
+		ID:            m.request.ID,
+		Peer:          m.fromID,
+		Round:         rand.Text(),
+		Gateway:       m.gateway,
+	}
 	err = m.to.arrive(ctx, h, m.arrival, func(o object) {
 		if ownerOf(o) != m.to.name {
 			annotate(o, annotationCopiedBy, m.request.ID)
@@ -131,7 +138,7 @@ func (s side) arrive(ctx context.Context, h holding, request *handover.Request, 
 	if err != nil {
 		return err
 	}
-	// Nothing may be added to a Cluster that another has made in the meantime.
+	// Nothing may be added to a Cluster that someone else has created in the meantime.
 	if _, present, err := s.look(ctx); err != nil || present == nil || present.Round != request.Round {
 		return errors.Join(errOvertaken, err)
 	}
@@ -149,7 +156,7 @@ func (s side) arrive(ctx context.Context, h holding, request *handover.Request, 
 }
 
 func (m *move) commit(ctx context.Context, h holding) error {
-	// The target's controllers may have written over the first copy of a status. Now they stand still.
+	// The target's controllers may have overwritten the first copy of a status. By now they are paused.
 	if err := m.to.copyStatus(ctx, h.all()); err != nil {
 		return err
 	}
@@ -200,7 +207,7 @@ func (m *move) release(ctx context.Context) error {
 	return m.from.forget(ctx, h)
 }
 
-// leaveNote keeps the source from taking the cluster's instances for strays, and lets the target do so again.
+// leaveNote keeps the source from treating the cluster's instances as strays, and lets the target do so again.
 func (m *move) leaveNote(ctx context.Context, cluster drivers.Ref) error {
 	name := policy.OrphanSecretName(cluster)
 	_, err := m.From.Kube.CoreV1().Secrets(cluster.Namespace).Create(ctx, &corev1.Secret{
@@ -213,7 +220,7 @@ func (m *move) leaveNote(ctx context.Context, cluster drivers.Ref) error {
 	return m.to.dropNote(ctx, cluster)
 }
 
-// hasNote reports whether a cluster has moved away from this plane. The note is written before anything of it is deleted.
+// hasNote reports whether a cluster has moved away from this management cluster. The note is written before any of its objects is deleted.
 func (p plane) hasNote(ctx context.Context, cluster drivers.Ref) (bool, error) {
 	note, err := p.find(ctx, kindSecret, cluster.Namespace, policy.OrphanSecretName(cluster))
 	return note != nil && text(note, "type") == secretTypeMoved, err
@@ -226,7 +233,7 @@ func (p plane) dropNote(ctx context.Context, cluster drivers.Ref) error {
 	return p.resource(kindSecret, cluster.Namespace).Delete(ctx, policy.OrphanSecretName(cluster), metav1.DeleteOptions{})
 }
 
-// moveFreeHosts sends them after a namespace's last cluster, so that its pools can grow, and no two planes claim one server.
+// moveFreeHosts moves the unclaimed Hosts with a namespace's last cluster, so that its pools can grow and no server is claimed twice.
 func (m *move) moveFreeHosts(ctx context.Context, all []object) error {
 	for _, host := range ofKind(all, kindHost) {
 		if ownerOf(host) != "" {
@@ -244,7 +251,7 @@ func (m *move) moveFreeHosts(ctx context.Context, all []object) error {
 	return nil
 }
 
-// receive copies objects in turn, and stops at one that has a namesake with other content.
+// receive copies objects in turn, and stops at one that already exists with other content.
 func (p plane) receive(ctx context.Context, objects []object) (all bool, err error) {
 	for _, o := range objects {
 		if err := p.create(ctx, []object{o}, func(object) {}); err != nil {

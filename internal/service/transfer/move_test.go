@@ -186,13 +186,15 @@ func TestAMoveThatKeepsDyingEndsWithOneManagerAndNoRestart(t *testing.T) {
 	p.wantManaged(p.there)
 	p.wantGone(p.here, "a-orphaned-[0-9a-f]+ key login unrelated")
 	p.here.AwaitGone("Host", "spare")
-	if got := p.there.SecretNames(); slices.Contains(got, "unrelated") || !slices.Contains(got, "key") || p.there.State("a").Epoch <= 1 || !p.there.Cluster("a").Spec.DeletionProtection {
+	if got := p.there.SecretNames(); slices.Contains(got, "unrelated") || !slices.Contains(got, "key") ||
+		p.there.State("a").Epoch <= 1 || !p.there.Cluster("a").Spec.DeletionProtection {
 		t.Errorf("the target has the Secrets %v, and %+v", got, p.there.Cluster("a").Spec)
 	}
 	p.there.Must(p.mover().Move(t.Context(), p.here.Namespace, "a"))
 
 	// The pool owns its machines again, and an apply still removes the fields that have left the file.
-	p.there.Apply("Cluster", "a", "{controlPlane: {machine: {driver: simulated}}, registries: [{host: registry.example, credentialSecret: login}], pools: [{name: w, replicas: 0, machine: {driver: simulated}}]}")
+	p.there.Apply("Cluster", "a", "{controlPlane: {machine: {driver: simulated}}, registries: [{host: "+
+		"registry.example, credentialSecret: login}], pools: [{name: w, replicas: 0, machine: {driver: simulated}}]}")
 	p.there.AwaitGone("Machine", p.there.Names("a-w")[0])
 	p.there.Delete("Cluster", "a")
 	p.there.AwaitGone("Cluster", "a")
@@ -204,7 +206,9 @@ func TestAMoveThatKeepsDyingEndsWithOneManagerAndNoRestart(t *testing.T) {
 func TestAMoveThatIsRefusedOrAbortedLeavesTheClusterWhereItWas(t *testing.T) {
 	p := newPlanes(t)
 	move := func() error { return p.mover().Move(t.Context(), p.here.Namespace, "a") }
-	for text, to := range map[string]string{"simulated machines live on this server's own host": p.there.Kubeconfig, "the management plane that the cluster is in": p.here.Kubeconfig} {
+	for text, to := range map[string]string{
+		"simulated machines live on this server's own host": p.there.Kubeconfig, "the management cluster that the cluster is in": p.here.Kubeconfig,
+	} {
 		if output, code := p.slipway(p.here, "", "move", "a", "--to-kubeconfig", to); code != 1 || !strings.Contains(output, text) {
 			t.Errorf("want %q: %d, %s", text, code, output)
 		}
@@ -262,7 +266,9 @@ func TestAnImportedClusterMovesOnlyToWhereItIsSeen(t *testing.T) {
 	t.Cleanup(api.Close)
 	p := &planes{t: t, here: testenv.New(t, nil)}
 	p.there = p.here.Elsewhere()
-	p.here.PutSecret("admin", v1.SecretTypeKubeconfig, map[string]string{v1.KubeconfigKey: "{clusters: [{name: c, cluster: {server: '" + api.URL + "'}}], contexts: [{name: c, context: {cluster: c}}]}"})
+	p.here.PutSecret("admin", v1.SecretTypeKubeconfig, map[string]string{
+		v1.KubeconfigKey: "{clusters: [{name: c, cluster: {server: '" + api.URL + "'}}], contexts: [{name: c, context: {cluster: c}}]}",
+	})
 	p.here.Apply("Cluster", "a", "{engine: {driver: imported, credentialSecret: admin}}")
 	p.here.Await("a", v1.ClusterReady, "")
 	move := []string{"move", "--yes", "--all", "--reach-timeout=0", "--to-kubeconfig", p.there.Kubeconfig}

@@ -1,4 +1,4 @@
-// Package transfer takes clusters from one management plane to another: directly, which is
+// Package transfer takes clusters from one management cluster to another: directly, which is
 // a move, or by way of a backup file. Neither touches a node, and either can be run again.
 package transfer
 
@@ -37,7 +37,10 @@ const (
 )
 
 // order has each kind after those that own it, and after those that its controller reads.
-var order = []string{kindCluster, kindSecret, kindConfigMap, kindHost, "ControlPlane", "MachineDeployment", "MachineSet", kindMachine, "EtcdSnapshot", kindOperation}
+var order = []string{
+	kindCluster, kindSecret, kindConfigMap, kindHost, "ControlPlane", "MachineDeployment", "MachineSet", kindMachine, "EtcdSnapshot",
+	kindOperation,
+}
 
 func inOrder(a, b object) int {
 	return cmp.Or(cmp.Compare(slices.Index(order, a.GetKind()), slices.Index(order, b.GetKind())), cmp.Compare(describe(a), describe(b)))
@@ -69,7 +72,7 @@ func kinds() (map[string]manifest.Kind, error) {
 	return all, nil
 }
 
-// plane is a management plane.
+// plane is a management cluster.
 type plane struct {
 	*client.Client
 	kinds map[string]manifest.Kind
@@ -97,7 +100,7 @@ func (p plane) find(ctx context.Context, kind, namespace, name string) (object, 
 	return found, err
 }
 
-// ours leaves out other programs' Secrets and ConfigMaps.
+// ours leaves out the Secrets and ConfigMaps of other software.
 func ours(o object) bool {
 	switch o.GetKind() {
 	case kindSecret:
@@ -108,7 +111,7 @@ func ours(o object) bool {
 	return true
 }
 
-// portable is false of what would mean something else in another place: a token that may have been
+// portable is false for objects that must not be copied elsewhere: a token that may have been
 // revoked since, a request that is not finished, and a driver that each server declares for itself.
 func portable(o object) bool {
 	builtin, _, _ := unstructured.NestedBool(o.Object, "spec", "builtin")
@@ -126,7 +129,7 @@ func (p plane) read(ctx context.Context, namespace string) (all []object, err er
 		for more := kind.Namespaced || namespace == ""; more; more = options.Continue != "" {
 			page, err := p.resource(name, namespace).List(ctx, options)
 			if apierrors.IsNotFound(err) {
-				// The plane is older than this kind.
+				// The management cluster has no CRD for this kind.
 				break
 			}
 			if err != nil {

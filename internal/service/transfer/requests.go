@@ -21,7 +21,7 @@ import (
 type Progress interface {
 	// Run shows a step for as long as run takes.
 	Run(name string, run func() error) error
-	// Detail says what the present step is at. Several goroutines may call it.
+	// Detail sets the text that is shown beside the current step. Several goroutines may call it.
 	Detail(text string)
 }
 
@@ -33,7 +33,7 @@ const (
 // errOvertaken means that a request is no longer the one that this command wrote.
 var errOvertaken = errors.New("another command is handing the cluster over")
 
-// side is one cluster in one plane.
+// side is one cluster in one management cluster.
 type side struct {
 	plane
 	namespace, name string
@@ -50,7 +50,7 @@ func (s side) look(ctx context.Context) (object, *handover.Request, error) {
 	return cluster, request, err
 }
 
-// put replaces the request that was last seen, which is nil for none, by the next. It fails if another has done so first.
+// put replaces the request that was last seen, or nil, with the next. It fails if another command has replaced it first.
 func (s side) put(ctx context.Context, seen *handover.Request, next handover.Request, admit func(cluster object) error) (*handover.Request, error) {
 	next.FormatVersion, next.Round = handover.FormatVersion, rand.Text()
 	return &next, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
@@ -88,14 +88,14 @@ func pause(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// refusal is a server's last word, or its silence, when patience has run out.
+// refusal holds the problems that a server still reports at the timeout, or says that none has answered.
 type refusal struct{ problems []string }
 
 func (r refusal) Error() string { return strings.Join(r.problems, "\n") }
 
 // agree asks the server until it has no problem. It returns the request that is in place.
 func (s side) agree(ctx context.Context, request *handover.Request, patience time.Duration) (*handover.Request, error) {
-	// A server that is there gets the time for one answer, however little patience there is for its problems.
+	// A running server gets enough time for one answer, however short the timeout is.
 	const shortestSilence = time.Minute
 	for started, asked := time.Now(), time.Now(); ; {
 		cluster, present, err := s.look(ctx)
@@ -164,7 +164,7 @@ func (s side) awaitEnd(ctx context.Context) error {
 	}
 }
 
-// discard deletes a copy that has not been taken, if there is one and it is of the handover that same accepts.
+// discard deletes a copy that has not been taken over, if there is one and same accepts its request.
 func (s side) discard(ctx context.Context, same func(*handover.Request) bool) error {
 	_, request, err := s.look(ctx)
 	if request == nil || !same(request) {

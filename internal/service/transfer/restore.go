@@ -21,7 +21,7 @@ import (
 
 const parallelRestores = 16
 
-// Restorer puts a backup into a management plane.
+// Restorer restores a backup into a management cluster.
 type Restorer struct {
 	To *client.Client
 	// Patience is how long the server may report problems before a cluster is left paused.
@@ -35,11 +35,11 @@ type Restorer struct {
 type Outcome struct {
 	// Restored and Present list namespace/name: the clusters that are now managed, and those that were already.
 	Restored, Present []string
-	// Kept names the other resources that the plane had with other content, and still has.
+	// Kept names the other resources that the management cluster had with other content, and still has.
 	Kept []string
 }
 
-// restore is one cluster's.
+// restore is the restore of one cluster.
 type restore struct {
 	side
 	holding holding
@@ -49,14 +49,14 @@ type restore struct {
 
 func fromBackup(r *handover.Request) bool { return r.Peer == "" }
 
-// Restore adds what the plane lacks. It writes nothing if any cluster is in conflict. A cluster whose
-// nodes are out of reach, or have changed since the backup, stays paused and is named in the error.
+// Restore creates what the management cluster lacks. It writes nothing if any cluster is in conflict. A cluster whose
+// nodes are unreachable, or have changed since the backup, stays paused and is named in the error.
 func (r Restorer) Restore(ctx context.Context, b *Backup) (outcome Outcome, err error) {
 	p, err := open(r.To)
 	if err != nil {
 		return outcome, err
 	}
-	if _, err := p.revision(ctx, max(b.Revision, firstRevision)); err != nil {
+	if _, err := p.revision(ctx, b.Revision); err != nil {
 		return outcome, err
 	}
 	present, err := p.read(ctx, "")
@@ -96,7 +96,7 @@ func (r Restorer) Restore(ctx context.Context, b *Backup) (outcome Outcome, err 
 	return outcome, err
 }
 
-// sort returns the clusters to restore, and notes those that the plane manages already.
+// sort returns the clusters to restore, and notes those that the management cluster manages already.
 func (r Restorer) sort(ctx context.Context, p plane, b *Backup, present []object, outcome *Outcome) (due []restore, problems error) {
 	for _, cluster := range b.Clusters() {
 		one := restore{side: side{p, cluster.GetNamespace(), cluster.GetName(), r.Progress}}
@@ -106,7 +106,9 @@ func (r Restorer) sort(ctx context.Context, p plane, b *Backup, present []object
 			return nil, err
 		}
 		var stale holding
-		switch one.holding, one.request = h, request; {
+		one.holding = h
+		one.request = request
+		switch {
 		case theirs == nil:
 		case request != nil && fromBackup(request):
 			if stale, err = holdingOf(present, theirs); err != nil {
@@ -116,15 +118,16 @@ func (r Restorer) sort(ctx context.Context, p plane, b *Backup, present []object
 			outcome.Present = append(outcome.Present, one.namespace+"/"+one.name)
 			continue
 		default:
-			problems = errors.Join(problems, fmt.Errorf("the plane has another %s", describe(cluster)))
+			problems = errors.Join(problems, fmt.Errorf("the management cluster has another %s", describe(cluster)))
 			continue
 		}
-		due, problems = append(due, one), errors.Join(problems, conflicts(h, present, stale))
+		due = append(due, one)
+		problems = errors.Join(problems, conflicts(h, present, stale))
 	}
 	return due, problems
 }
 
-// restoreShared restores all that is no cluster's own. What the plane has stays, unless it is only a placeholder.
+// restoreShared restores all that is no cluster's own. An existing object stays, unless it is only a placeholder.
 func (p plane) restoreShared(ctx context.Context, b *Backup, present []object) (kept []string, err error) {
 	clusters, spaces, byName := map[string]bool{}, map[string]bool{}, map[string]object{}
 	for _, cluster := range b.Clusters() {
@@ -145,7 +148,7 @@ func (p plane) restoreShared(ctx context.Context, b *Backup, present []object) (
 		if o.GetKind() == kindCluster || clusters[o.GetNamespace()+"/"+ownerOf(o)] || text(o, "spec", "clusterName") != "" {
 			continue
 		}
-		// The server may make a Setting, or its gateway's keys, at any moment.
+		// The server may create a Setting, or its gateway's keys, at any moment.
 		if byName[describe(o)] == nil {
 			if err := p.create(ctx, []object{o}, func(object) {}); err != nil {
 				return nil, err
@@ -165,7 +168,8 @@ func (p plane) restoreShared(ctx context.Context, b *Backup, present []object) (
 func (p plane) replacePlaceholder(ctx context.Context, o object, hostsJoined bool) (agree bool, err error) {
 	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		theirs, err := p.of(o).Get(ctx, o.GetName(), metav1.GetOptions{})
-		switch agree = true; {
+		agree = true
+		switch {
 		case err != nil || alike(o, theirs), o.GetKind() == "Setting" && text(o, "spec", "value") == "":
 			return err
 		case o.GetKind() == "Setting" && text(theirs, "spec", "value") == "":
@@ -209,11 +213,11 @@ func (r Restorer) restore(ctx context.Context, id string, one restore) (err erro
 	if err != nil && !isRefusal {
 		return err
 	}
-	doubts, err := one.doubts(ctx)
+	reasons, err := one.reasonsToPause(ctx)
 	if err != nil {
 		return err
 	}
-	refused.problems = append(refused.problems, doubts...)
+	refused.problems = append(refused.problems, reasons...)
 	if err := one.copyStatus(ctx, one.holding.all()); err != nil {
 		return err
 	}
@@ -232,11 +236,11 @@ func (r Restorer) restore(ctx context.Context, id string, one restore) (err erro
 	return one.take(ctx, request)
 }
 
-// doubts are the reasons to leave a cluster paused that its nodes do not show.
-func (one restore) doubts(ctx context.Context) (problems []string, err error) {
+// reasonsToPause returns the reasons to leave a cluster paused that its nodes do not show.
+func (one restore) reasonsToPause(ctx context.Context) (problems []string, err error) {
 	cluster := one.holding.cluster
 	if was, _ := handover.RequestOf(cluster); was != nil && !fromBackup(was) {
-		problems = append(problems, "it was being moved when the backup was taken, so another plane may manage it")
+		problems = append(problems, "it was being moved when the backup was taken, so another management cluster may manage it")
 	}
 	if cluster.GetDeletionTimestamp() != nil {
 		problems = append(problems, "it was being deleted when the backup was taken")
@@ -246,7 +250,7 @@ func (one restore) doubts(ctx context.Context) (problems []string, err error) {
 	}
 	moved, err := one.hasNote(ctx, driverargs.Ref(cluster))
 	if moved {
-		problems = append(problems, "it has been moved away from this plane, so another may manage it")
+		problems = append(problems, "it has been moved away from this management cluster, so another may manage it")
 	}
 	return problems, err
 }

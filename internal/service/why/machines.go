@@ -78,7 +78,7 @@ func (r *Report) addDetail(fact, clause string) {
 	}
 }
 
-// firstDown prefers a process that exits, since one that runs and is unhealthy may be only an effect.
+// firstDown prefers a process that is crash-looping, since one that runs and is unhealthy may be only a symptom.
 func firstDown(processes []agentapi.ProcessStatus, joined bool) (agentapi.ProcessStatus, bool) {
 	down := slices.DeleteFunc(slices.Clone(processes), func(p agentapi.ProcessStatus) bool {
 		starting := p.Crashes == 0 && !joined

@@ -1,4 +1,4 @@
-// Package why follows a cluster down through its pools, machines, nodes and processes to the root of its trouble.
+// Package why finds the root cause of a cluster's trouble, by following its pools, machines, nodes and processes.
 package why
 
 import (
@@ -102,7 +102,8 @@ func Explain(ctx context.Context, parts Parts, agents Agents, secrets *redact.Se
 		}
 	}
 	if cluster.Protected() && !cluster.Spec.DeletionProtection && !cluster.NeedsApproval() {
-		report.Chain = append(report.Chain, Link{"cluster/" + cluster.Name, "deletionProtection holds until the spec that removes it is applied; to lift it sooner, set it to true again, and then to false in an edit of its own"})
+		report.Chain = append(report.Chain, Link{"cluster/" + cluster.Name, "deletionProtection holds until the spec that removes it is applied; " +
+			"to lift it sooner, set it to true again, and then to false in an edit of its own"})
 	}
 	report.mask(secrets)
 	return report

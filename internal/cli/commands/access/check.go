@@ -60,11 +60,11 @@ func (c commands) route(ctx context.Context, cluster *v1.Cluster, config *rest.C
 func (c commands) check() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check NAME",
-		Short: "Prove that a cluster works: pods, logs, exec, DNS and a Service across nodes",
+		Short: "Check that a cluster works: pods, logs, exec, DNS and a Service across nodes",
 		Args:  cobra.ExactArgs(1), ValidArgsFunction: c.flags.CompleteCluster,
 	}
 	limited := await.TimeoutFlag(cmd, 3*time.Minute)
-	image := cmd.Flags().String("image", "", "an image that has busybox, for a cluster that Slipway did not make")
+	image := cmd.Flags().String("image", "", "an image that has busybox, for a cluster that Slipway did not create")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		ctx, cancel := limited()
 		defer cancel()

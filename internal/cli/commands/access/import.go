@@ -23,8 +23,8 @@ import (
 func (c commands) importCluster() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import NAME --from-kubeconfig FILE",
-		Short: "Watch a cluster that was made elsewhere",
-		Long: "Watch a cluster that was made elsewhere. The kubeconfig is used here, once, to make a service account in that cluster. " +
+		Short: "Watch a cluster that was created elsewhere",
+		Long: "Watch a cluster that was created elsewhere. The kubeconfig is used here, once, to create a service account in that cluster. " +
 			"Only the account's token is stored.",
 		Example: "  slipway import legacy --from-kubeconfig ~/.kube/config --from-context production",
 		Args:    cobra.ExactArgs(1),
@@ -32,7 +32,7 @@ func (c commands) importCluster() *cobra.Command {
 	limited := await.TimeoutFlag(cmd, 5*time.Minute)
 	path := cmd.Flags().String("from-kubeconfig", "", "an administrator's kubeconfig of the cluster, or - for standard input")
 	from := cmd.Flags().String("from-context", "", "its context (default its current one)")
-	role := cmd.Flags().String("cluster-role", "view", `a ClusterRole for the account, beside the right to watch Nodes; "" for none`)
+	role := cmd.Flags().String("cluster-role", "view", `a ClusterRole for the account, in addition to the permission to watch Nodes; "" for none`)
 	wait := cmd.Flags().Bool("wait", false, "wait until the server sees the cluster")
 	cobra.CheckErr(cmd.MarkFlagRequired("from-kubeconfig"))
 	c.ui.YesFlag(cmd)
@@ -51,7 +51,7 @@ func (c commands) importCluster() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := c.bringIn(ctx, to, source, importer.Account{Namespace: to.Namespace, Name: args[0], Role: *role}); err != nil || !*wait {
+		if err := c.register(ctx, to, source, importer.Account{Namespace: to.Namespace, Name: args[0], Role: *role}); err != nil || !*wait {
 			return err
 		}
 		return c.wait.Cluster(ctx, to, to.Namespace, args[0])
@@ -59,8 +59,8 @@ func (c commands) importCluster() *cobra.Command {
 	return cmd
 }
 
-// bringIn rehearses its writes to the management cluster before it makes anything in the other.
-func (c commands) bringIn(ctx context.Context, to *target.Target, source *importer.Source, account importer.Account) error {
+// register tries its writes to the management cluster in a dry run before it creates anything in the imported cluster.
+func (c commands) register(ctx context.Context, to *target.Target, source *importer.Source, account importer.Account) error {
 	cluster, err := c.clusterToImport(ctx, to, source, account.Name)
 	if err != nil {
 		return err
@@ -81,7 +81,7 @@ func (c commands) bringIn(ctx context.Context, to *target.Target, source *import
 	} else if err != nil {
 		return err
 	}
-	kubeconfig, err := c.makeAccount(ctx, source, account)
+	kubeconfig, err := c.createAccount(ctx, source, account)
 	if err != nil {
 		return fmt.Errorf("%s: %w", source.Server(), err)
 	}
@@ -94,7 +94,7 @@ func (c commands) bringIn(ctx context.Context, to *target.Target, source *import
 	return err
 }
 
-// clusterToImport returns the Cluster that is there, or else the one to make.
+// clusterToImport returns the existing Cluster, or else the one to create.
 func (c commands) clusterToImport(ctx context.Context, to *target.Target, source *importer.Source, name string) (*v1.Cluster, error) {
 	if err := service.Installed(to.Client); err != nil {
 		return nil, err
@@ -102,9 +102,12 @@ func (c commands) clusterToImport(ctx context.Context, to *target.Target, source
 	cluster, err := to.Clusters(to.Namespace).Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		cluster = &v1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.ClusterSpec{Engine: v1.Engine{Driver: imported.Name, CredentialSecret: name + "-import"}}}
+		cluster = &v1.Cluster{
+			ObjectMeta: metav1.ObjectMeta{Name: name},
+			Spec:       v1.ClusterSpec{Engine: v1.Engine{Driver: imported.Name, CredentialSecret: name + "-import"}},
+		}
 		if secret, err := to.Kube.CoreV1().Secrets(to.Namespace).Get(ctx, name+"-import", metav1.GetOptions{}); err == nil && secret.Labels[v1.LabelCluster] != name {
-			return nil, fmt.Errorf("the Secret %s is there already, and no import made it; delete it or choose another name", secret.Name)
+			return nil, fmt.Errorf("the Secret %s already exists, and no import created it; delete it or choose another name", secret.Name)
 		}
 		return cluster, nil
 	case err != nil:
@@ -114,16 +117,17 @@ func (c commands) clusterToImport(ctx context.Context, to *target.Target, source
 	case cluster.DeletionTimestamp != nil:
 		return nil, fmt.Errorf("cluster %s is being deleted; import it when it is gone", name)
 	case cluster.Spec.Engine.CredentialSecret != name+"-import":
-		return nil, fmt.Errorf("cluster %s exists, with a kubeconfig of your own in Secret %s; delete the Cluster first, which leaves the cluster as it is", name, cluster.Spec.Engine.CredentialSecret)
+		return nil, fmt.Errorf("cluster %s exists, with a kubeconfig of your own in Secret %s; delete the Cluster first, which leaves the cluster as it is",
+			name, cluster.Spec.Engine.CredentialSecret)
 	case cluster.Status.APIEndpoint != "" && cluster.Status.APIEndpoint != source.Server() && !c.ui.Yes:
 		return nil, exit.Usage(fmt.Errorf("cluster %s is at %s and not at %s; give --yes if it has moved", name, cluster.Status.APIEndpoint, source.Server()))
 	}
 	return cluster, nil
 }
 
-func (c commands) makeAccount(ctx context.Context, source *importer.Source, account importer.Account) (kubeconfig []byte, err error) {
+func (c commands) createAccount(ctx context.Context, source *importer.Source, account importer.Account) (kubeconfig []byte, err error) {
 	var expires time.Time
-	err = c.ui.Steps.Run(fmt.Sprintf("Making the service account %s/%s", importer.Namespace, account), func() error {
+	err = c.ui.Steps.Run(fmt.Sprintf("Creating the service account %s/%s", importer.Namespace, account), func() error {
 		if err := source.Grant(ctx, account); err != nil {
 			return err
 		}
@@ -134,12 +138,13 @@ func (c commands) makeAccount(ctx context.Context, source *importer.Source, acco
 		if err != nil {
 			return err
 		}
-		// New rights take a moment to reach every API server.
-		ctx, cancel := context.WithTimeoutCause(ctx, 30*time.Second, fmt.Errorf("the token of %s is refused, as by a proxy with accounts of its own; use the API server's own address", account))
+		// New permissions take a moment to reach every API server.
+		refused := fmt.Errorf("the token of %s is refused, perhaps by a proxy that has its own accounts; use the API server's own address", account)
+		ctx, cancel := context.WithTimeoutCause(ctx, 30*time.Second, refused)
 		defer cancel()
 		return c.wait.Poll(ctx, func() (string, error) {
 			if err := importer.Try(ctx, kubeconfig); err != nil {
-				return err.Error(), nil //nolint:nilerr // It is what is waited for.
+				return err.Error(), nil //nolint:nilerr // The error is shown as the reason for the wait.
 			}
 			return "", nil
 		})

@@ -31,10 +31,11 @@ func (c commands) kubeconfig() *cobra.Command {
 		Args: cobra.MaximumNArgs(1), ValidArgsFunction: c.flags.CompleteCluster,
 	}
 	var request service.KubeconfigRequest
-	management := cmd.Flags().Bool("management", false, "print that of the management cluster")
-	ttl := cmd.Flags().Duration("ttl", 0, "how long the certificate lasts (default 24h, a year on loopback, and 1h with --user or --group)")
-	cmd.Flags().BoolVar(&request.Admin, "admin", false, "print the server's own credential, which cannot be revoked; this takes a right of its own, and is recorded")
-	cmd.Flags().StringVar(&request.User, "user", "", "issue it for this user, who has only the rights that the cluster gives them")
+	management := cmd.Flags().Bool("management", false, "print the management cluster's kubeconfig")
+	ttl := cmd.Flags().Duration("ttl", 0, "how long the certificate is valid (default 24h, a year on loopback, and 1h with --user or --group)")
+	cmd.Flags().BoolVar(&request.Admin, "admin", false,
+		"print the server's own credential, which cannot be revoked; this needs a separate permission, and is audited")
+	cmd.Flags().StringVar(&request.User, "user", "", "issue it for this user, who has only the permissions that the cluster gives them")
 	cmd.Flags().StringSliceVar(&request.Groups, "group", nil, "issue it with these groups; "+nodeconfig.AdminGroup+" may do everything")
 	for _, flag := range []string{"admin", "ttl", "user", "group"} {
 		cmd.MarkFlagsMutuallyExclusive("management", flag)
@@ -86,7 +87,7 @@ func (c commands) clusterKubeconfig(ctx context.Context, name string, request se
 	return given.Text, nil
 }
 
-// auditLocally keeps a record beside the embedded plane's logs, since that plane has no audit log and its Events expire.
+// auditLocally keeps a record beside the logs of the embedded management plane, which has no audit log and its Events expire.
 func auditLocally(cluster *v1.Cluster, caller string) error {
 	dir, err := home.Find()
 	if err != nil {

@@ -19,8 +19,8 @@ import (
 func (c commands) webUI() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ui",
-		Short: "Open the web UI, with your own rights",
-		Long:  "Serve the web UI on this machine until it is interrupted, and print a link that works once. All that is done there is done with your kubeconfig.",
+		Short: "Open the web UI, with your own permissions",
+		Long:  "Serve the web UI on this machine until it is interrupted, and print a link that works once. The UI acts with your kubeconfig.",
 		Args:  cobra.NoArgs,
 	}
 	port := cmd.Flags().Int("port", 0, "the port of 127.0.0.1 to serve on (default a free one)")
@@ -39,10 +39,11 @@ func (c commands) webUI() *cobra.Command {
 			return fmt.Errorf("--port: %w", err)
 		}
 		handler, code := api.NewLocal(api.Options{Client: to.Client, Audit: io.Discard, Agents: to.Service().Agents}, to.Namespace)
-		// A fragment is in no request, and so in no log.
+		// Browsers do not send a URL's fragment, so the code appears in no log.
 		link := fmt.Sprintf("http://%s/#code=%s", listener.Addr(), code)
 		c.ui.Tell("Open this link; it works once. Ctrl-C ends the UI.")
-		if c.ui.Say("%s", link); *open && c.ui.Attended() && os.Geteuid() != 0 {
+		c.ui.Say("%s", link)
+		if *open && c.ui.Attended() && os.Geteuid() != 0 {
 			defer browse(link)()
 		}
 		return handler.Serve(ctx, listener)
@@ -50,15 +51,20 @@ func (c commands) webUI() *cobra.Command {
 	return cmd
 }
 
-// browse opens a link by way of a private file, since anyone can read a program's arguments. It returns what removes that.
+// browse opens a link through a private file, since anyone can read a process's arguments. It returns a function that removes the file.
 func browse(link string) (remove func()) {
 	dir, err := os.MkdirTemp("", "slipway-ui-")
 	if err != nil {
 		return func() {}
 	}
 	page := filepath.Join(dir, "open.html")
-	opener := exec.Command(map[bool]string{true: "open", false: "xdg-open"}[runtime.GOOS == "darwin"], page)
-	if os.WriteFile(page, fmt.Appendf(nil, `<!doctype html><meta http-equiv="refresh" content="0;url=%s">`, link), 0o600) == nil && opener.Start() == nil {
+	binary := "xdg-open"
+	if runtime.GOOS == "darwin" {
+		binary = "open"
+	}
+	opener := exec.Command(binary, page)
+	err = os.WriteFile(page, fmt.Appendf(nil, `<!doctype html><meta http-equiv="refresh" content="0;url=%s">`, link), 0o600)
+	if err == nil && opener.Start() == nil {
 		go func() { _ = opener.Wait() }()
 	}
 	return func() { _ = os.RemoveAll(dir) }

@@ -20,7 +20,7 @@ import (
 )
 
 func (c commands) host() *cobra.Command {
-	cmd := &cobra.Command{Use: "host", Short: "Store SSH keys, and empty a server of RKE1"}
+	cmd := &cobra.Command{Use: "host", Short: "Store SSH keys, and remove RKE1 from a server"}
 	cmd.AddCommand(c.hostKey(), c.hostClean())
 	return cmd
 }
@@ -52,7 +52,8 @@ func (c commands) hostKey() *cobra.Command {
 			return err
 		}
 		secret := applycorev1.Secret(args[0], to.Namespace).WithType(v1.SecretTypeSSH).WithData(data)
-		if _, err := to.Kube.CoreV1().Secrets(to.Namespace).Apply(cmd.Context(), secret, metav1.ApplyOptions{FieldManager: target.FieldManager, Force: true}); err != nil {
+		options := metav1.ApplyOptions{FieldManager: target.FieldManager, Force: true}
+		if _, err := to.Kube.CoreV1().Secrets(to.Namespace).Apply(cmd.Context(), secret, options); err != nil {
 			return err
 		}
 		c.ui.Say("secret/%s stored", args[0])
@@ -64,7 +65,7 @@ func (c commands) hostKey() *cobra.Command {
 func (c commands) hostClean() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "clean --rke1 HOST",
-		Short: "Empty a Host of the RKE1 node that it was, and stop its Docker",
+		Short: "Remove the RKE1 node from a Host, and stop its Docker",
 		Args:  cobra.ExactArgs(1),
 	}
 	limited := await.TimeoutFlag(cmd, 10*time.Minute)
@@ -84,10 +85,11 @@ func (c commands) hostClean() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := consent.ConfirmUnchanged(ctx, c.ui, c.ui.Yes, to, "Host", host.Name, fmt.Sprintf("End the pods on %s, delete its Kubernetes and etcd data, and switch off its Docker?", host.Spec.Address)); err != nil {
+		question := fmt.Sprintf("Stop the pods on %s, delete its Kubernetes and etcd data, and disable its Docker?", host.Spec.Address)
+		if err := consent.ConfirmUnchanged(ctx, c.ui, c.ui.Yes, to, "Host", host.Name, question); err != nil {
 			return err
 		}
-		if err := c.ui.Steps.Run("Emptying "+host.Name, func() error { return sshdriver.CleanRKE1(ctx, to.Client, host) }); err != nil {
+		if err := c.ui.Steps.Run("Cleaning "+host.Name, func() error { return sshdriver.CleanRKE1(ctx, to.Client, host) }); err != nil {
 			return err
 		}
 		c.ui.Say("host/%s is empty. Snapshots in /opt/rke/etcd-snapshots are kept.", host.Name)

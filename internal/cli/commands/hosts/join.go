@@ -25,18 +25,20 @@ const longestToken = 30 * 24 * time.Hour
 func (c commands) joinCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "join-command CLUSTER",
-		Short:   "Print the line that makes a host a machine, for one that Slipway cannot dial",
+		Short:   "Print a command that joins a host to a cluster, for hosts that Slipway cannot connect to",
 		Example: "  slipway join-command edge --roles etcd,controlplane --address slipway.example.com:9443",
 		Args:    cobra.ExactArgs(1), ValidArgsFunction: c.flags.CompleteCluster,
 	}
 	limited := await.TimeoutFlag(cmd, time.Minute)
 	names := cmd.Flags().StringSlice("roles", []string{"worker"}, "any of etcd, controlplane and worker")
-	ttl := cmd.Flags().Duration("ttl", time.Hour, "how long the line works, for any number of hosts")
-	address := cmd.Flags().String("address", "", "the host and port at which hosts reach the server; it becomes the setting join-address, and the server listens at that port")
+	ttl := cmd.Flags().Duration("ttl", time.Hour, "how long the command is valid, for any number of hosts")
+	address := cmd.Flags().String("address", "",
+		"the host and port at which hosts reach the server; it becomes the setting join-address, and the server listens at that port")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		var roles []v1.Role
 		for _, name := range slices.Compact(slices.Sorted(slices.Values(*names))) {
-			if roles = append(roles, v1.Role(name)); name != "etcd" && name != "controlplane" && name != "worker" {
+			roles = append(roles, v1.Role(name))
+			if name != "etcd" && name != "controlplane" && name != "worker" {
 				return exit.Usage(fmt.Errorf("--roles: %q is not etcd, controlplane or worker", name))
 			}
 		}
@@ -74,7 +76,8 @@ func (c commands) joinCommand() *cobra.Command {
 		}
 		c.ui.Tell("Run this on each host within %s. Deleting Secret %s revokes it.", ttl.String(), join.Secret)
 		if join.Proxy != nil {
-			c.ui.Tell("It goes through the proxy %s, and holds the password if that has one. Hosts that reach the server directly need its address in spec.proxy.noProxy.", join.Proxy.Host)
+			c.ui.Tell("It goes through the proxy %s, and holds the password if that has one. "+
+				"Hosts that reach the server directly need its address in spec.proxy.noProxy.", join.Proxy.Host)
 		}
 		c.ui.Say("%s", join.Line)
 		return nil
@@ -91,10 +94,13 @@ func (c commands) awaitGateway(ctx context.Context, to *target.Target, address s
 	case address == "" && present == "":
 		return gateway, exit.Usage(errors.New("the server takes no hosts yet; say with --address HOST:PORT where they reach it"))
 	case address != "" && present != "" && address != present:
-		return gateway, fmt.Errorf("hosts reach the server at %s, and another address would cut off those that have joined; if you mean that, edit the setting join-address", present)
+		return gateway, fmt.Errorf("hosts reach the server at %s, "+
+			"and another address would cut off those that have joined; if you mean that, edit the setting join-address", present)
 	case present == "":
-		patch := fmt.Appendf(nil, `{"apiVersion":%q,"kind":"Setting","metadata":{"name":%q},"spec":{"value":%q}}`, v1.GroupVersion, settings.JoinAddress.Name, address)
-		if _, err := to.Settings().Patch(ctx, settings.JoinAddress.Name, types.ApplyPatchType, patch, metav1.PatchOptions{FieldManager: target.FieldManager, Force: new(true)}); err != nil {
+		patch := fmt.Appendf(nil, `{"apiVersion":%q,"kind":"Setting","metadata":{"name":%q},"spec":{"value":%q}}`,
+			v1.GroupVersion, settings.JoinAddress.Name, address)
+		options := metav1.PatchOptions{FieldManager: target.FieldManager, Force: new(true)}
+		if _, err := to.Settings().Patch(ctx, settings.JoinAddress.Name, types.ApplyPatchType, patch, options); err != nil {
 			return gateway, err
 		}
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 func (c commands) doctor() *cobra.Command {
-	cmd := &cobra.Command{Use: "doctor", Short: "Check that this machine can run the embedded plane and sandbox hosts", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "doctor", Short: "Check that this machine can run the embedded management plane and sandbox hosts", Args: cobra.NoArgs}
 	format := output.AddFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		s, err := findSite()
@@ -44,7 +44,7 @@ func (c commands) doctor() *cobra.Command {
 	return cmd
 }
 
-// planeFindings reports on the key of a plane that exists, and on the upkeep of one that runs.
+// planeFindings checks the encryption key of the embedded management plane and, if it is running, its backups and its start at boot.
 func planeFindings(ctx context.Context, plane embedded.Plane) []embedded.Finding {
 	state, err := plane.State()
 	if err != nil {

@@ -22,23 +22,25 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// forcedLookTimeout is how long a forced purge waits for a plane to say what depends on it.
+// forcedLookTimeout is how long a forced purge waits for the list of what depends on the embedded management plane.
 const forcedLookTimeout = 2 * time.Minute
 
 func (c commands) down() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "down",
 		Short: "Stop the embedded management plane and the clusters on this machine",
-		Long:  "Stop the embedded management plane and the clusters on this machine, and no longer start them at boot. Their data stays, and `slipway up` brings them back.",
-		Args:  cobra.NoArgs,
+		Long: "Stop the embedded management plane and the clusters on this machine, " +
+			"and no longer start them at boot. Their data stays, and `slipway up` brings them back.",
+		Args: cobra.NoArgs,
 	}
 	limited := await.TimeoutFlag(cmd, 10*time.Minute)
 	purge := cmd.Flags().Bool("purge", false, "also delete them and all their data")
-	force := cmd.Flags().Bool("force", false, "with --purge, go on although something depends on the plane or it no longer starts; a plane whose keys may be needed is moved aside, and not deleted")
+	force := cmd.Flags().Bool("force", false, "with --purge, continue even if something depends on the management plane or it no longer starts; "+
+		"if its keys may be needed, its data is moved aside instead of deleted")
 	c.ui.YesFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if c.flags.Kubeconfig != "" || c.flags.Context != "" {
-			return exit.Usage(errors.New("down acts on the embedded plane in SLIPWAY_HOME, and takes no --kubeconfig or --context"))
+			return exit.Usage(errors.New("down acts on the embedded management plane in SLIPWAY_HOME, and takes no --kubeconfig or --context"))
 		}
 		ctx, cancel := limited()
 		defer cancel()
@@ -47,7 +49,7 @@ func (c commands) down() *cobra.Command {
 			return err
 		}
 		plane := embedded.Plane{Home: dir}
-		// Without a plane, what is in the directory is a server's of its own or no business of Slipway's.
+		// Without an embedded management plane, the directory's content belongs to a standalone server or not to Slipway at all.
 		if _, err := plane.State(); errors.Is(err, fs.ErrNotExist) {
 			c.ui.Tell("There is no management plane in %s.", string(dir))
 			return boot.For(plane).Remove(ctx)
@@ -68,17 +70,17 @@ func (c commands) down() *cobra.Command {
 	return cmd
 }
 
-// stopPlane removes the unit last, since a plane that runs would write it again.
+// stopPlane removes the systemd unit last, since a running management plane would write it again.
 func (c commands) stopPlane(ctx context.Context, plane embedded.Plane, force bool) error {
-	return c.ui.Steps.Run("Stopping the plane and its hosts", func() error {
+	return c.ui.Steps.Run("Stopping the management plane and its hosts", func() error {
 		return errors.Join(plane.Stop(ctx, force), boot.For(plane).Remove(ctx))
 	})
 }
 
-// purge deletes no key that anything may need: it refuses, or with force moves the plane aside.
+// purge never deletes a key that may still be needed. It refuses, or with force moves the management plane's data aside.
 func (c commands) purge(ctx context.Context, plane embedded.Plane, force bool) error {
 	var needs []string
-	err := c.ui.Steps.Run("Looking for what depends on the plane", func() (err error) {
+	err := c.ui.Steps.Run("Looking for what depends on the management plane", func() (err error) {
 		needs, err = needsOf(ctx, plane, force)
 		return err
 	})
@@ -96,11 +98,12 @@ func (c commands) purge(ctx context.Context, plane embedded.Plane, force bool) e
 		return err
 	}
 	c.ui.Say("The plane's keys may still be needed: %s.", conditions.List(needs, "; "))
-	c.ui.Say("Its data and backups are kept in %s. With that directory as SLIPWAY_HOME, `slipway up --no-cluster` starts it again. Delete it once nothing needs them.", string(keepIn))
+	c.ui.Say("Its data and backups are kept in %s. With that directory as SLIPWAY_HOME, "+
+		"`slipway up --no-cluster` starts it again. Delete it once nothing needs them.", string(keepIn))
 	return nil
 }
 
-// needsOf returns why a plane's keys must be kept. Without force, any such reason is an error.
+// needsOf returns why the management plane's keys must be kept. Without force, any such reason is an error.
 func needsOf(ctx context.Context, plane embedded.Plane, force bool) ([]string, error) {
 	looking := ctx
 	if force {
@@ -110,7 +113,7 @@ func needsOf(ctx context.Context, plane embedded.Plane, force bool) ([]string, e
 	}
 	managed, keys, err := readInventory(looking, plane)
 	registry := builtin.Catalog()
-	const forceHint = "`slipway down --purge --force` deletes the clusters on this machine, and moves the plane aside with its keys"
+	const forceHint = "`slipway down --purge --force` deletes the clusters on this machine, and moves the management plane aside with its keys"
 	switch {
 	case err != nil && force:
 		return []string{"it did not say what depends on it"}, ctx.Err()
@@ -120,15 +123,16 @@ func needsOf(ctx context.Context, plane embedded.Plane, force bool) ([]string, e
 		return slices.Concat(managed.Elsewhere(registry), keys), nil
 	}
 	if reasons := dependents(managed.Clusters, managed.Machines, registry); len(reasons) > 0 {
-		return nil, fmt.Errorf("the plane holds the only keys of clusters that must not be lost with it; delete or move them first: %s\n%s", conditions.List(reasons, "; "), forceHint)
+		return nil, fmt.Errorf("the management plane holds the only keys of clusters that must not be lost with it; delete or move them first: %s\n%s",
+			conditions.List(reasons, "; "), forceHint)
 	}
 	if len(keys) > 0 {
-		return nil, fmt.Errorf("the plane holds keys that may still be needed: %s\n%s", conditions.List(keys, "; "), forceHint)
+		return nil, fmt.Errorf("the management plane holds keys that may still be needed: %s\n%s", conditions.List(keys, "; "), forceHint)
 	}
 	return nil, nil
 }
 
-// readInventory starts the API server of a stopped plane to ask it.
+// readInventory lists what the management plane manages. If it is stopped, its API server is started for that.
 func readInventory(ctx context.Context, plane embedded.Plane) (managed inventory.Inventory, keys []string, err error) {
 	state, err := plane.State()
 	if err != nil {

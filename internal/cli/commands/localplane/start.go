@@ -54,7 +54,7 @@ type site struct {
 	plane  embedded.Plane
 	cache  *release.Cache
 	source release.Source
-	// version is that of the plane's API server.
+	// version is the Kubernetes version of the management plane's API server.
 	version string
 }
 
@@ -82,7 +82,7 @@ func findSite() (s site, err error) {
 func (s site) needs(versions []string, hosts bool) doctor.Needs {
 	needs := doctor.Needs{Dirs: []string{string(s.plane.Home), s.cache.Dir()}, Sandbox: hosts, Isolated: builtin.Isolated()}
 	if slices.ContainsFunc(versions, func(version string) bool { _, err := s.cache.Get(version, runtime.GOARCH); return err != nil }) {
-		needs.Programs = release.SystemPrograms(s.source)
+		needs.Binaries = release.SystemPrograms(s.source)
 	}
 	return needs
 }
@@ -100,9 +100,10 @@ func (c commands) startPlane(ctx context.Context, documents []*manifest.Document
 		return err
 	}
 	networks, _ := sandbox.Networks(s.plane.Home.Sandbox())
-	versions, hosts := []string{s.version}, len(networks) > 0
+	versions := []string{s.version}
+	hosts := len(networks) > 0
 	for _, d := range documents {
-		// Whether a plane that exists gets the default cluster is known only once it runs.
+		// Whether an existing management plane needs the default cluster is known only once it runs.
 		uses, text := usesSandbox(d)
 		if _, err := s.plane.State(); !uses || isDefault && err == nil {
 			continue
@@ -127,7 +128,7 @@ func (c commands) startPlane(ctx context.Context, documents []*manifest.Document
 		}
 	}
 	return c.ui.Steps.Run("Starting the management plane", func() error {
-		// The plane runs a copy, so that the program may be moved or replaced.
+		// The management plane runs a copy, so that this binary may be moved or replaced.
 		self, err := s.cache.AddAgent("/proc/self/exe", buildinfo.Version())
 		if err != nil {
 			return err
@@ -145,7 +146,7 @@ func (c commands) startPlane(ctx context.Context, documents []*manifest.Document
 	})
 }
 
-// Stopped reports whether there is an embedded plane that does not run.
+// Stopped reports whether there is an embedded management plane that is not running.
 func Stopped() (home.Dir, bool) {
 	dir, err := home.Find()
 	if err != nil {

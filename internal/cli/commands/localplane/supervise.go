@@ -25,7 +25,7 @@ func planeCommand() *cobra.Command {
 			return run(embedded.Plane{Home: dir}, cmd.Context())
 		}}
 	}
-	cmd := hidden("plane", "Keep the embedded plane's processes running", func(plane embedded.Plane, ctx context.Context) error {
+	cmd := hidden("plane", "Keep the embedded management plane's processes running", func(plane embedded.Plane, ctx context.Context) error {
 		keeper := &upkeep.Keeper{Plane: plane, Now: time.Now}
 		if boot.Wanted() {
 			keeper.Unit = new(boot.For(plane))
@@ -39,24 +39,24 @@ func planeCommand() *cobra.Command {
 			keeper.Run(ctx)
 		})
 	})
-	cmd.AddCommand(hidden("resume", "Start the embedded plane as it was last started", embedded.Plane.Resume))
+	cmd.AddCommand(hidden("resume", "Start the embedded management plane as it was last started", embedded.Plane.Resume))
 	return cmd
 }
 
-// upkeepFindings reports on a running plane's backups and its start at boot. settle is boot.Unit's Check or Enable.
-func upkeepFindings(ctx context.Context, plane embedded.Plane, settle func(boot.Unit, context.Context) error) []embedded.Finding {
+// upkeepFindings reports on a running management plane's backups and its start at boot. checkUnit is boot.Unit's Check or Enable.
+func upkeepFindings(ctx context.Context, plane embedded.Plane, checkUnit func(boot.Unit, context.Context) error) []embedded.Finding {
 	findings := []embedded.Finding{upkeep.BackupFinding(plane)}
 	if !boot.Wanted() {
 		return findings
 	}
-	finding, needed := upkeep.BootFinding(ctx, plane, func(ctx context.Context) error { return settle(boot.For(plane), ctx) })
+	finding, needed := upkeep.BootFinding(ctx, plane, func(ctx context.Context) error { return checkUnit(boot.For(plane), ctx) })
 	if needed {
 		findings = append(findings, finding)
 	}
 	return findings
 }
 
-// arrangeUpkeep has the embedded plane start at boot if it must, and warns of what cannot be arranged.
+// arrangeUpkeep has the embedded management plane start at boot if it must, and warns of what cannot be arranged.
 func (c commands) arrangeUpkeep(ctx context.Context) {
 	dir, err := home.Find()
 	if err != nil || c.flags.Named() {

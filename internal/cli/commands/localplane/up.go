@@ -63,12 +63,14 @@ func (c commands) up() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Start the management plane and bring up a cluster",
-		Long: `Start the embedded management plane, unless a management cluster is named, and wait until its clusters are ready.
-
-With -f, apply those resources, or what convert makes of an RKE1 or k0sctl file. With no file and no cluster yet, make "dev": one control-plane node and two workers on this machine, in Docker if you are not root and an engine answers.`,
+		Long: "Start the embedded management plane, unless a management cluster is named, and wait until its clusters are ready.\n\n" +
+			"With -f, apply those resources, or the result of converting an RKE1 or k0sctl file. " +
+			`With no file and no cluster yet, create "dev": one control-plane node and two workers on this machine, ` +
+			"in Docker if you are not root and a Docker engine answers.",
 		Args: cobra.NoArgs,
 	}
-	files, limited := input.FilesFlag(cmd, false), await.TimeoutFlag(cmd, 30*time.Minute)
+	files := input.FilesFlag(cmd, false)
+	limited := await.TimeoutFlag(cmd, 30*time.Minute)
 	noCluster := cmd.Flags().Bool("no-cluster", false, "start only the management plane")
 	wait := cmd.Flags().Bool("wait", true, "wait until the clusters are ready")
 	cmd.MarkFlagsMutuallyExclusive("filename", "no-cluster")
@@ -126,7 +128,7 @@ func (c commands) upDocuments(ctx context.Context, files []string, noCluster boo
 	}
 	loader := input.Loader{Console: c.ui, Flags: c.flags}
 	if len(files) > 0 || noCluster {
-		// A plane that does not run yet has no plugins but those in the files.
+		// Until the management plane runs, the only known plugins are those in the files.
 		if to, err := c.flags.Connect(); err == nil && len(files) > 0 {
 			loader.Drivers, _ = service.Drivers(ctx, to.Client, "")
 		}
@@ -144,7 +146,7 @@ func (c commands) upDocuments(ctx context.Context, files []string, noCluster boo
 }
 
 // bringUp applies the documents and returns the clusters to wait for. The default
-// cluster is made only where there is none, so that a bare `up` never undoes an edit.
+// cluster is created only where there is none, so that a bare `up` never undoes an edit.
 func (c commands) bringUp(ctx context.Context, to *target.Target, documents []*manifest.Document, isDefault bool) (clusters []metav1.Object, err error) {
 	if isDefault {
 		scope := to.Namespace
@@ -193,7 +195,8 @@ func (c commands) awaitUp(ctx context.Context, to *target.Target, clusters []met
 			facts = append(facts, nodes.Summary+" nodes Ready")
 		}
 		c.ui.Say("Cluster %s is ready after %s: %s.", name, time.Since(started).Round(100*time.Millisecond).String(), conditions.List(facts, ", "))
-		args, command := []string{"kubeconfig", name}, doctor.Command
+		args := []string{"kubeconfig", name}
+		command := doctor.Command
 		if object.GetNamespace() != to.Namespace || c.flags.Namespace != "" {
 			args = append(args, "-n", object.GetNamespace())
 		}
@@ -205,7 +208,7 @@ func (c commands) awaitUp(ctx context.Context, to *target.Target, clusters []met
 	return failures
 }
 
-// kubectl is the user's own, or else the release's.
+// kubectl returns the kubectl on PATH, or else the one in the release cache.
 func kubectl(version string) string {
 	if _, err := exec.LookPath("kubectl"); err != nil {
 		if cache, err := release.DefaultCache(); err == nil {

@@ -64,7 +64,7 @@ func withArchive(name string, use func(io.Reader) error) error {
 	return use(unzipped)
 }
 
-// checkArchive reads to the end, so that no node gets a part of an archive that was cut short.
+// checkArchive reads to the end, so that no node receives a truncated archive.
 func checkArchive(content io.Reader) error {
 	indexed := false
 	for entries := tar.NewReader(content); ; {

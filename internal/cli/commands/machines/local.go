@@ -27,14 +27,14 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// localCommands are what root on a node has with the management plane down.
+// localCommands are for root on a node, and work while the management cluster is down.
 func (c commands) localCommands() []*cobra.Command {
 	var node agentapi.Agent
-	var plan agentapi.NodeConfig
+	var config agentapi.NodeConfig
 	var all []*cobra.Command
 	add := func(use, short string, args cobra.PositionalArgs, run func(ctx context.Context, args []string) error) *cobra.Command {
 		all = append(all, &cobra.Command{Use: use, Short: short, Args: args, RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if node, plan, err = agent.Local(); err != nil {
+			if node, config, err = agent.Local(); err != nil {
 				return err
 			}
 			return run(cmd.Context(), args)
@@ -46,9 +46,12 @@ func (c commands) localCommands() []*cobra.Command {
 		return c.localStatus(ctx, node, *format)
 	}))
 	var show func(agentapi.Agent, []string) error
-	show = c.logFlags(add("logs [PROCESS]", "Read the log of one of this node's processes", cobra.MaximumNArgs(1), func(_ context.Context, args []string) error { return show(node, args) }))
-	add("kubeconfig", "Print an administrator's kubeconfig that lasts eight hours", cobra.NoArgs, func(context.Context, []string) error {
-		text, err := nodeconfig.AdminKubeconfig(plan, 8*time.Hour, time.Now())
+	logs := add("logs [PROCESS]", "Read the log of one of this node's processes", cobra.MaximumNArgs(1), func(_ context.Context, args []string) error {
+		return show(node, args)
+	})
+	show = c.logFlags(logs)
+	add("kubeconfig", "Print an administrator's kubeconfig that is valid for eight hours", cobra.NoArgs, func(context.Context, []string) error {
+		text, err := nodeconfig.AdminKubeconfig(config, 8*time.Hour, time.Now())
 		if err == nil {
 			_, err = c.ui.Stdout.Write(text)
 		}
@@ -67,11 +70,14 @@ func (c commands) localCommands() []*cobra.Command {
 		}
 		return err
 	})
-	c.ui.YesFlag(add("restore SNAPSHOT|FILE", "Make this node a lone etcd member with a snapshot's data, once the quorum is lost", cobra.ExactArgs(1), func(ctx context.Context, args []string) error {
-		return c.localRestore(ctx, node, plan, args[0])
-	}))
+	const restoreHelp = "Restore a snapshot on this node as the only etcd member, after quorum is lost"
+	restore := add("restore SNAPSHOT|FILE", restoreHelp, cobra.ExactArgs(1), func(ctx context.Context, args []string) error {
+		return c.localRestore(ctx, node, config, args[0])
+	})
+	c.ui.YesFlag(restore)
 	actions := []string{"members", "alarms", "defragment", "disarm"}
-	add("etcd ["+strings.Join(actions, "|")+"]", "Show etcd's members and alarms, defragment this member, or clear the alarms", cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs),
+	add("etcd ["+strings.Join(actions, "|")+"]", "Show etcd's members and alarms, defragment this member, or clear the alarms",
+		cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs),
 		func(ctx context.Context, args []string) error {
 			return c.localEtcd(ctx, node, append(args, "members")[0])
 		}).ValidArgs = actions
@@ -79,7 +85,9 @@ func (c commands) localCommands() []*cobra.Command {
 		c.ui.Say("This node is on hold until `slipway node release`.")
 		return atomicfile.Write(agentapi.HoldFile, nil, 0o600)
 	})
-	add("release", "End the hold; files that differ from the plan are put back", cobra.NoArgs, func(context.Context, []string) error { return os.RemoveAll(agentapi.HoldFile) })
+	add("release", "End the hold; files that differ from the node config are repaired", cobra.NoArgs, func(context.Context, []string) error {
+		return os.RemoveAll(agentapi.HoldFile)
+	})
 	return all
 }
 
@@ -127,7 +135,10 @@ func (c commands) localEtcd(ctx context.Context, node agentapi.Agent, what strin
 	}
 	var rows [][]string
 	for _, member := range status.Members {
-		role := map[bool]v1.EtcdRole{true: v1.EtcdLearner, false: v1.EtcdVoter}[member.Learner]
+		role := v1.EtcdVoter
+		if member.Learner {
+			role = v1.EtcdLearner
+		}
 		if member.ID == status.LeaderID {
 			role = v1.EtcdLeader
 		}
@@ -136,9 +147,9 @@ func (c commands) localEtcd(ctx context.Context, node agentapi.Agent, what strin
 	return output.Table(c.ui.Stdout, []string{"MEMBER", "ROLE", "PEER"}, rows)
 }
 
-// localRestore has no key to what is sealed, so it takes only a snapshot that this node can run on as it is.
-func (c commands) localRestore(ctx context.Context, node agentapi.Agent, plan agentapi.NodeConfig, source string) error {
-	if plan.Snapshots == nil {
+// localRestore cannot decrypt a snapshot's sealed state, so it accepts only a snapshot that fits this node's current version and keys.
+func (c commands) localRestore(ctx context.Context, node agentapi.Agent, config agentapi.NodeConfig, source string) error {
+	if config.Snapshots == nil {
 		return errors.New("this host runs no etcd")
 	}
 	if snapshot.CheckName(source) == nil && !strings.HasSuffix(source, snapshot.Suffix) {
@@ -149,15 +160,17 @@ func (c commands) localRestore(ctx context.Context, node agentapi.Agent, plan ag
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	own := plan.Snapshots.Origin
+	own := config.Snapshots.Origin
 	read, err := snapshot.Verify(file)
-	switch view, _ := node.Etcd(ctx, agentapi.EtcdRequest{Action: agentapi.EtcdGetStatus}); {
+	view, _ := node.Etcd(ctx, agentapi.EtcdRequest{Action: agentapi.EtcdGetStatus})
+	unknownKey := func(key string) bool { return !slices.Contains(own.Keys, key) }
+	switch {
 	case err != nil:
 	case read.ClusterID != own.ClusterID:
 		err = fmt.Errorf("it belongs to another cluster, %s", read.Cluster)
-	case semver.MajorMinor(read.Version) != semver.MajorMinor(own.Version) || slices.ContainsFunc(read.Keys, func(key string) bool { return !slices.Contains(own.Keys, key) }):
+	case semver.MajorMinor(read.Version) != semver.MajorMinor(own.Version) || slices.ContainsFunc(read.Keys, unknownKey):
 		err = errors.New("it is from before an upgrade or a rotation of keys, which only `slipway snapshot restore` can go back past")
-	case view.Healthy && len(view.Members) > 1, !view.Healthy && agent.AnyAPIServerReady(ctx, plan):
+	case view.Healthy && len(view.Members) > 1, !view.Healthy && agent.AnyAPIServerReady(ctx, config):
 		err = errors.New("the cluster has a quorum, which would live on beside this member; use `slipway snapshot restore`, or stop the other etcd machines first")
 	}
 	if err != nil {
@@ -169,6 +182,6 @@ func (c commands) localRestore(ctx context.Context, node agentapi.Agent, plan ag
 	if err := node.PutSnapshot(ctx, read.Name, io.NewSectionReader(file, 0, math.MaxInt64)); err != nil {
 		return err
 	}
-	request := agentapi.Reset{ID: agentapi.LocalRestore + rand.Text(), Wipe: true, Snapshot: read.Name, Name: own.Machine, PeerURL: nodeconfig.OwnPeerURL(plan)}
+	request := agentapi.Reset{ID: agentapi.LocalRestore + rand.Text(), Wipe: true, Snapshot: read.Name, Name: own.Machine, PeerURL: nodeconfig.OwnPeerURL(config)}
 	return c.untilDone(ctx, "Restoring "+read.Name, func() (bool, error) { return node.Reset(ctx, request) })
 }

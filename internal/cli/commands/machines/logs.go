@@ -15,7 +15,7 @@ import (
 func (c commands) logs() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "logs MACHINE [PROCESS]",
-		Short: "Read the log of one of a machine's processes, or list those",
+		Short: "Read the log of one of a machine's processes, or list its processes",
 		Args:  cobra.RangeArgs(1, 2), ValidArgsFunction: c.flags.CompleteMachine,
 	}
 	show := c.logFlags(cmd)
@@ -33,10 +33,10 @@ func (c commands) logs() *cobra.Command {
 	return cmd
 }
 
-// logFlags returns what shows the log that is named, or else the processes.
+// logFlags adds --tail and --follow, and returns a function that shows the named log, or else lists the processes.
 func (c commands) logFlags(cmd *cobra.Command) func(agentapi.Agent, []string) error {
 	tail := cmd.Flags().Int("tail", 200, "how many of the last lines to show; 0 means up to 4 MiB")
-	follow := cmd.Flags().BoolP("follow", "f", false, "go on showing new lines")
+	follow := cmd.Flags().BoolP("follow", "f", false, "keep showing new lines")
 	return func(node agentapi.Agent, process []string) error {
 		ctx := cmd.Context()
 		status, err := node.Status(ctx)
@@ -53,7 +53,7 @@ func (c commands) logFlags(cmd *cobra.Command) func(agentapi.Agent, []string) er
 			} else if err != nil {
 				return err
 			}
-			// What was shown last is found again by its end.
+			// The new lines are those after the end of the text that was shown last.
 			fresh, end := text, shown[max(0, len(shown)-1024):]
 			if i := strings.LastIndex(text, end); i >= 0 && shown != "" {
 				fresh = text[i+len(end):]
@@ -61,7 +61,8 @@ func (c commands) logFlags(cmd *cobra.Command) func(agentapi.Agent, []string) er
 			for line := range strings.Lines(fresh) {
 				c.ui.Say("%s", strings.TrimRight(line, "\n"))
 			}
-			if shown = text; !*follow {
+			shown = text
+			if !*follow {
 				return nil
 			}
 			select {
@@ -75,7 +76,11 @@ func (c commands) logFlags(cmd *cobra.Command) func(agentapi.Agent, []string) er
 func (c commands) showProcesses(status agentapi.Status) error {
 	var rows [][]string
 	for _, p := range service.Processes(status) {
-		rows = append(rows, []string{p.Name, map[bool]string{true: "Healthy", false: "Down"}[p.Healthy], strconv.Itoa(p.Crashes), p.Message})
+		state := "Down"
+		if p.Healthy {
+			state = "Healthy"
+		}
+		rows = append(rows, []string{p.Name, state, strconv.Itoa(p.Crashes), p.Message})
 	}
 	return output.Table(c.ui.Stdout, []string{"PROCESS", "STATE", "CRASHES", "MESSAGE"}, rows)
 }

@@ -11,16 +11,23 @@ import (
 )
 
 func (c commands) node() *cobra.Command {
-	cmd := &cobra.Command{Use: "node", Short: "Take a machine out of service and back; on a node, look after it with no management plane"}
-	cmd.AddGroup(&cobra.Group{ID: "managed", Title: "Through the management plane:"}, &cobra.Group{ID: "local", Title: "As root on the node itself:"})
+	cmd := &cobra.Command{Use: "node", Short: "Take a machine out of service and back; on a node, maintain it without the management cluster"}
+	cmd.AddGroup(&cobra.Group{ID: "managed", Title: "Through the management cluster:"}, &cobra.Group{ID: "local", Title: "As root on the node itself:"})
 	for kind, short := range map[v1.OperationType]string{
-		v1.OperationMaintain: "Drain a machine, within quorum and budget, and leave it alone until it is resumed",
+		v1.OperationMaintain: "Drain a machine, respecting quorum and PodDisruptionBudgets, and leave it alone until it is resumed",
 		v1.OperationResume:   "Put a machine back in service",
 		v1.OperationReboot:   "Drain a machine, reboot it and put it back in service",
 	} {
-		sub := &cobra.Command{Use: strings.ToLower(string(kind)) + " MACHINE", Short: short, Args: cobra.ExactArgs(1), GroupID: "managed", ValidArgsFunction: c.flags.CompleteMachine}
+		sub := &cobra.Command{
+			Use:               strings.ToLower(string(kind)) + " MACHINE",
+			Short:             short,
+			Args:              cobra.ExactArgs(1),
+			GroupID:           "managed",
+			ValidArgsFunction: c.flags.CompleteMachine,
+		}
 		c.ui.YesFlag(sub)
-		limited, wait := await.TimeoutFlag(sub, await.LongTimeout), sub.Flags().Bool("wait", true, "wait until it is done")
+		limited := await.TimeoutFlag(sub, await.LongTimeout)
+		wait := sub.Flags().Bool("wait", true, "wait until it is done")
 		sub.RunE = func(_ *cobra.Command, args []string) error {
 			ctx, cancel := limited()
 			defer cancel()

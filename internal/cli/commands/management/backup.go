@@ -23,9 +23,9 @@ import (
 )
 
 const (
-	shortestPassphrase = 12
-	// hardestPassphrase bounds the work that a file can ask for, to 1 GiB of memory.
-	hardestPassphrase = 20
+	minPassphraseLength = 12
+	// maxScryptWorkFactor limits the memory that a file can demand to 1 GiB.
+	maxScryptWorkFactor = 20
 )
 
 func (c commands) backup() *cobra.Command {
@@ -40,8 +40,8 @@ func (c commands) backupPassphrase(file string) (string, error) {
 		return "", err
 	}
 	passphrase := strings.TrimRight(string(text), "\r\n")
-	if len(passphrase) < shortestPassphrase || strings.ContainsAny(passphrase, "\r\n") {
-		return "", fmt.Errorf("%s: a passphrase is one line of at least %d characters", name, shortestPassphrase)
+	if len(passphrase) < minPassphraseLength || strings.ContainsAny(passphrase, "\r\n") {
+		return "", fmt.Errorf("%s: a passphrase is one line of at least %d characters", name, minPassphraseLength)
 	}
 	return passphrase, nil
 }
@@ -55,7 +55,7 @@ func (c commands) recipients(passphraseFile string, keys []string) (all []age.Re
 		recipient, err := age.NewScryptRecipient(passphrase)
 		return []age.Recipient{recipient}, err
 	}
-	// The parser's own words would quote a private key that was given by mistake.
+	// The parser's error would quote a private key that was given by mistake.
 	if all, err = age.ParseRecipients(strings.NewReader(strings.Join(keys, "\n"))); err != nil {
 		return nil, errors.New("--recipient: it must be a public key that starts with age1")
 	}
@@ -116,7 +116,7 @@ func (c commands) identities(passphraseFile, identityFile string) ([]age.Identit
 		}
 		identity, err := age.NewScryptIdentity(passphrase)
 		if err == nil {
-			identity.SetMaxWorkFactor(hardestPassphrase)
+			identity.SetMaxWorkFactor(maxScryptWorkFactor)
 		}
 		return []age.Identity{identity}, err
 	}
@@ -131,7 +131,7 @@ func (c commands) identities(passphraseFile, identityFile string) ([]age.Identit
 	return all, nil
 }
 
-// backupFlags adds those that open a backup, and returns what reads one.
+// backupFlags adds the flags that decrypt a backup, and returns a function that reads one.
 func (c commands) backupFlags(cmd *cobra.Command) func(file string) (*transfer.Backup, error) {
 	passphraseFile := cmd.Flags().String("passphrase-file", "", "a file with the passphrase, or - for standard input")
 	identityFile := cmd.Flags().String("identity-file", "", "a file with an age private key, or - for standard input")
@@ -161,7 +161,7 @@ func (c commands) backupFlags(cmd *cobra.Command) func(file string) (*transfer.B
 }
 
 func (c commands) backupShow() *cobra.Command {
-	cmd := &cobra.Command{Use: "show FILE", Short: "Check that a backup opens and is whole, and list its clusters", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{Use: "show FILE", Short: "Check that a backup can be decrypted and is complete, and list its clusters", Args: cobra.ExactArgs(1)}
 	read := c.backupFlags(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		backup, err := read(args[0])
@@ -183,16 +183,16 @@ func (c commands) backupShow() *cobra.Command {
 func (c commands) backupRestore() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore FILE",
-		Short: "Put a backup into a management plane, and manage its clusters from there",
-		Long: "Add to a management plane what it lacks of a backup. A cluster is managed once the server has reached its nodes " +
-			"and found them as the backup has them. From then on they refuse the plane that the backup came from.",
+		Short: "Restore a backup into a management cluster, and manage its clusters from there",
+		Long: "Create the resources of a backup that a management cluster lacks. A cluster is managed once the server has reached its nodes " +
+			"and found that they match the backup. From then on they refuse the management cluster that the backup came from.",
 		Args: cobra.ExactArgs(1),
 	}
 	read := c.backupFlags(cmd)
-	force := cmd.Flags().Bool("force", false, "also manage clusters with nodes that are out of reach, or have changed since the backup")
+	force := cmd.Flags().Bool("force", false, "also manage clusters with nodes that are unreachable, or have changed since the backup")
 	abort := cmd.Flags().Bool("abort", false, "remove the clusters that a restore has left paused, touching no node")
 	cmd.MarkFlagsMutuallyExclusive("force", "abort")
-	patience := patienceFlag(cmd, "how long the server may take to reach every agent")
+	patience := reachTimeoutFlag(cmd, "how long the server may take to reach every agent")
 	limited := await.TimeoutFlag(cmd, 30*time.Minute)
 	c.ui.YesFlag(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
@@ -210,7 +210,8 @@ func (c commands) backupRestore() *cobra.Command {
 		if *abort {
 			return restorer.Abort(ctx, backup)
 		}
-		question := fmt.Sprintf("Restore the backup of %s into %s? The plane that it came from must be off.", backup.TakenAt.Format(time.RFC3339), to.Config.Host)
+		question := fmt.Sprintf("Restore the backup of %s into %s? The management cluster that it came from must be off.",
+			backup.TakenAt.Format(time.RFC3339), to.Config.Host)
 		if err := c.ui.Confirm(ctx, c.ui.Yes, question); err != nil {
 			return err
 		}
@@ -225,7 +226,7 @@ func (c commands) backupRestore() *cobra.Command {
 			c.ui.Say("%s restored", name)
 		}
 		if errors.Is(err, transfer.ErrHeld) {
-			return fmt.Errorf("%w\nPut that right and run this again, restore a newer backup, or give --force or --abort", err)
+			return fmt.Errorf("%w\nFix that and run this again, restore a newer backup, or give --force or --abort", err)
 		}
 		return err
 	}

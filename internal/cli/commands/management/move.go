@@ -17,14 +17,14 @@ import (
 	"slipway.dev/slipway/internal/service/transfer"
 )
 
-func patienceFlag(cmd *cobra.Command, usage string) *time.Duration {
+func reachTimeoutFlag(cmd *cobra.Command, usage string) *time.Duration {
 	return cmd.Flags().Duration("reach-timeout", time.Minute, usage)
 }
 
 func (c commands) move() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "move [NAME...] --to-kubeconfig FILE",
-		Short: "Hand clusters to another management plane, touching no node",
+		Short: "Move clusters to another management cluster, touching no node",
 		Long: "Pause each cluster, copy it, have the target check that it reaches every agent, and release it. " +
 			"If the target does not, the cluster stays where it was. After any other failure, run the same command again.",
 		Example:           "  slipway move prod --to-kubeconfig management.kubeconfig\n  slipway move --all-namespaces --to-context management",
@@ -37,9 +37,9 @@ func (c commands) move() *cobra.Command {
 	all := cmd.Flags().Bool("all", false, "move every cluster of the namespace")
 	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "move every cluster")
 	dryRun := cmd.Flags().Bool("dry-run", false, "only check what can be checked without pausing")
-	abort := cmd.Flags().Bool("abort", false, "undo a move that was cut short")
+	abort := cmd.Flags().Bool("abort", false, "undo a move that was interrupted")
 	cmd.MarkFlagsMutuallyExclusive("dry-run", "abort")
-	patience := patienceFlag(cmd, "how long the target may take to reach every agent")
+	patience := reachTimeoutFlag(cmd, "how long the target may take to reach every agent")
 	limited := await.TimeoutFlag(cmd, 30*time.Minute)
 	c.ui.YesFlag(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
@@ -61,7 +61,11 @@ func (c commands) move() *cobra.Command {
 			clusters = append(clusters, types.NamespacedName{Namespace: from.Namespace, Name: name})
 		}
 		if len(args) == 0 {
-			list, err := from.Clusters(map[bool]string{false: from.Namespace}[*everywhere]).List(ctx, metav1.ListOptions{})
+			namespace := from.Namespace
+			if *everywhere {
+				namespace = metav1.NamespaceAll
+			}
+			list, err := from.Clusters(namespace).List(ctx, metav1.ListOptions{})
 			if err != nil {
 				return err
 			}
@@ -76,10 +80,9 @@ func (c commands) move() *cobra.Command {
 			return nil
 		}
 		mover := transfer.Mover{From: from.Client, To: to.Client, Drivers: builtin.Catalog(), Patience: *patience, Progress: c.ui.Steps}
-		run, done := mover.Abort, "%s is managed at "
-		if at := from.Config.Host; *abort {
-			done += at
-		} else {
+		run := mover.Abort
+		managedAt := from.Config.Host
+		if !*abort {
 			for _, cluster := range clusters {
 				err = errors.Join(err, mover.Check(ctx, cluster.Namespace, cluster.Name))
 			}
@@ -89,10 +92,11 @@ func (c commands) move() *cobra.Command {
 			if err != nil || *dryRun {
 				return err
 			}
-			if err := c.ui.Confirm(ctx, c.ui.Yes, fmt.Sprintf("Move %v from %s to %s?", clusters, at, to.Config.Host)); err != nil {
+			if err := c.ui.Confirm(ctx, c.ui.Yes, fmt.Sprintf("Move %v from %s to %s?", clusters, from.Config.Host, to.Config.Host)); err != nil {
 				return err
 			}
-			run, done = mover.Move, done+to.Config.Host
+			run = mover.Move
+			managedAt = to.Config.Host
 		}
 		for _, cluster := range clusters {
 			if err := run(ctx, cluster.Namespace, cluster.Name); errors.Is(err, transfer.ErrCopyRemains) {
@@ -100,7 +104,7 @@ func (c commands) move() *cobra.Command {
 			} else if err != nil {
 				return err
 			}
-			c.ui.Say(done, cluster.String())
+			c.ui.Say("%s is managed at %s", cluster.String(), managedAt)
 		}
 		return nil
 	}

@@ -25,28 +25,30 @@ func Command() *cobra.Command {
 		cmd.AddCommand(&cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(strings.Count(use, " ")), RunE: run})
 	}
 	add("run", "Run this host's agent", func(cmd *cobra.Command, _ []string) error { return agent.Serve(cmd.Context()) })
-	add("dial agent|api", "Join standard input and output to this host's agent or its cluster's API", func(cmd *cobra.Command, args []string) error {
+	add("dial agent|api", "Connect standard input and output to this host's agent or its cluster's API", func(cmd *cobra.Command, args []string) error {
 		return agent.Bridge(cmd.Context(), args[0], cmd.InOrStdin(), cmd.OutOrStdout())
 	})
-	add("clean MACHINE-ID", "Take from this host all that it got as that machine", func(cmd *cobra.Command, args []string) error {
+	add("clean MACHINE-ID", "Remove from this host everything that it received as that machine", func(cmd *cobra.Command, args []string) error {
 		return hostclean.Clean(cmd.Context(), args[0])
 	})
-	add("boot ADDRESS", "Be the first process of a container that is a node", func(_ *cobra.Command, args []string) error { return agent.Boot(args[0]) })
-	add("balance FILE ADDRESS", "Be the load balancer of a cluster's API servers", func(cmd *cobra.Command, args []string) error {
+	add("boot ADDRESS", "Run as the first process of a container that is a node", func(_ *cobra.Command, args []string) error { return agent.Boot(args[0]) })
+	add("balance FILE ADDRESS", "Run the load balancer of a cluster's API servers", func(cmd *cobra.Command, args []string) error {
 		listener, err := net.Listen("tcp", net.JoinHostPort(args[1], nodeconfig.APIPort))
 		if err == nil {
 			balancer.Follow(cmd.Context(), listener, func() ([]byte, error) { return os.ReadFile(args[0]) })
 		}
 		return err
 	})
-	add("join GATEWAY AUTHORITY ADDRESS", "Make this host a machine, by the token on standard input", func(cmd *cobra.Command, args []string) error {
+	add("join GATEWAY CA-FINGERPRINT ADDRESS", "Join this host to a cluster, with the token on standard input", func(cmd *cobra.Command, args []string) error {
 		text, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), 1<<16))
 		if err != nil {
 			return err
 		}
 		// sudo drops variables, so the lines after the token are HTTPS_PROXY and NO_PROXY.
-		lines, through := append(strings.Split(string(text), "\n"), "", ""), ""
-		if proxy, _ := (&httpproxy.Config{HTTPSProxy: lines[1], NoProxy: lines[2]}).ProxyFunc()(&url.URL{Scheme: "https", Host: args[0]}); proxy != nil {
+		lines := append(strings.Split(string(text), "\n"), "", "")
+		proxyFor := (&httpproxy.Config{HTTPSProxy: lines[1], NoProxy: lines[2]}).ProxyFunc()
+		through := ""
+		if proxy, _ := proxyFor(&url.URL{Scheme: "https", Host: args[0]}); proxy != nil {
 			through = proxy.String()
 		}
 		joined, err := agent.Join(cmd.Context(), args[0], args[1], strings.TrimSpace(lines[0]), through, args[2])
@@ -55,6 +57,6 @@ func Command() *cobra.Command {
 		}
 		return err
 	})
-	add("leave", "Clean a host that has joined by a token", func(cmd *cobra.Command, _ []string) error { return agent.Leave(cmd.Context()) })
+	add("leave", "Clean a host that has joined with a token", func(cmd *cobra.Command, _ []string) error { return agent.Leave(cmd.Context()) })
 	return cmd
 }

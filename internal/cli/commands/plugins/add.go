@@ -58,15 +58,16 @@ func pluginAt(from, sum string) (name string, spec v1.DriverSpec, err error) {
 func (c commands) driverAdd() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "add FILE_OR_URL",
-		Short: "Register a plugin, or a new version of one, and wait until it takes calls",
-		Long:  "Register a plugin, or a new version of one, and wait until it takes calls. It runs with the server's own rights. A file must be at the same path where the server runs.",
+		Short: "Register a plugin, or a new version of one, and wait until it is ready",
+		Long: "Register a plugin, or a new version of one, and wait until it is ready. " +
+			"It runs with the server's own privileges. A file must be at the same path where the server runs.",
 		Example: `  slipway driver add ./slipway-driver-eks
   slipway driver add https://example.com/slipway-driver-acme --sha256 4f0e...`,
 		Args: cobra.ExactArgs(1),
 	}
 	limited := await.TimeoutFlag(cmd, 10*time.Minute)
-	chosen := cmd.Flags().String("name", "", "what specs call the driver (default: the file's name, less slipway-driver-)")
-	sum := cmd.Flags().String("sha256", "", "the program's SHA-256; required for a URL")
+	chosen := cmd.Flags().String("name", "", "what specs call the driver (default: the file's name, without slipway-driver-)")
+	sum := cmd.Flags().String("sha256", "", "the binary's SHA-256; required for a URL")
 	protocol := cmd.Flags().String("protocol", "", "slipway or kontainer-engine (default: by the file's name)")
 	endpoint := cmd.Flags().String("endpoint", "", "the URL of the provider's API, in place of its usual one")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
@@ -74,7 +75,9 @@ func (c commands) driverAdd() *cobra.Command {
 		if err != nil {
 			return exit.Usage(err)
 		}
-		name, spec.Protocol, spec.Endpoint = cmp.Or(*chosen, name), cmp.Or(v1.DriverProtocol(*protocol), spec.Protocol), *endpoint
+		name = cmp.Or(*chosen, name)
+		spec.Protocol = cmp.Or(v1.DriverProtocol(*protocol), spec.Protocol)
+		spec.Endpoint = *endpoint
 		ctx, cancel := limited()
 		defer cancel()
 		to, err := c.flags.Connect()

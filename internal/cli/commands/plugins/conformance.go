@@ -17,8 +17,8 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-const driverTestHelp = `Run the conformance suites on a plugin, which is killed and started anew for each call. It needs no server.
-It makes a cluster or two instances at the provider, and deletes them again, also after a failure or an interrupt.
+const driverTestHelp = `Run the conformance suites on a plugin, which is killed and restarted for each call. It needs no server.
+It creates a cluster or two instances at the provider, and deletes them again, also after a failure or an interrupt.
 
 A driver that needs a config gets it from a file with either part or both:
 
@@ -27,7 +27,7 @@ A driver that needs a config gets it from a file with either part or both:
     config: {region: north}
     pools: [{name: web, replicas: 1, config: {}}]
     changed: {version: v1.34.3}         # an update: any of version, config and pools
-    invalidConfig: {region: nowhere}    # one that Create must refuse for good
+    invalidConfig: {region: nowhere}    # one that Create must refuse permanently
   machine:
     config: {size: small}
     invalidConfig: {size: none}`
@@ -64,7 +64,8 @@ func (c commands) driverTest() *cobra.Command {
 		} else if err != nil {
 			return exit.Usage(fmt.Errorf("%s: %w", cases.File, err))
 		}
-		if err := c.ui.Confirm(ctx, c.ui.Yes || len(credential) == 0, "This makes and deletes things at the provider, which may cost money. Go on?"); err != nil {
+		const question = "This creates and deletes resources at the provider, which may cost money. Go on?"
+		if err := c.ui.Confirm(ctx, c.ui.Yes || len(credential) == 0, question); err != nil {
 			return err
 		}
 		return c.runSuites(drivers.WithCall(ctx, drivers.Call{Endpoint: *endpoint}), suites, credential)

@@ -68,7 +68,12 @@ func (c commands) driverList() *cobra.Command {
 }
 
 func (c commands) driverDescribe() *cobra.Command {
-	cmd := &cobra.Command{Use: "describe NAME", Short: "Show a driver's health, capabilities and config", Args: cobra.ExactArgs(1), ValidArgsFunction: c.completeDriver}
+	cmd := &cobra.Command{
+		Use:               "describe NAME",
+		Short:             "Show a driver's health, capabilities and config",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: c.completeDriver,
+	}
 	format := output.AddFlag(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		to, err := c.flags.Connect()
@@ -84,7 +89,10 @@ func (c commands) driverDescribe() *cobra.Command {
 			return output.Encode(c.ui.Stdout, *format, d)
 		}
 		state, message := healthOf(*d)
-		for _, line := range [][2]string{{"Name:", d.Name}, {"About:", d.Status.Description}, {"Version:", d.Status.Version}, {"State:", state}, {"Message:", message}, {"Source:", d.Status.URL}, {"SHA-256:", d.Status.SHA256}} {
+		for _, line := range [][2]string{
+			{"Name:", d.Name}, {"About:", d.Status.Description}, {"Version:", d.Status.Version}, {"State:", state}, {"Message:", message},
+			{"Source:", d.Status.URL}, {"SHA-256:", d.Status.SHA256},
+		} {
 			if line[1] != "" {
 				c.ui.Say("%s %s", fmt.Sprintf("%-8s", line[0]), line[1])
 			}
@@ -114,7 +122,7 @@ func (c commands) describeSchema(title string, text *runtime.RawExtension) error
 			WriteOnly     bool
 		}
 	}
-	// Of a schema in a rarer form, -o yaml shows the rest.
+	// Parts of a schema that do not fit this struct are ignored; -o yaml shows them.
 	_ = json.Unmarshal(text.Raw, &schema)
 	var rows [][]string
 	for _, name := range slices.Sorted(maps.Keys(schema.Properties)) {

@@ -26,9 +26,10 @@ func (c commands) driverRemove() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		// `driver add` brings an unused plugin back, but for the namespaces that an admin has let use the server's identity.
+		// `driver add` can restore an unused plugin, but not the list of namespaces that may use the server's identity.
 		harmless := d.Spec.ServerIdentity == nil
-		if err := consent.ConfirmUnchanged(ctx, c.ui, c.ui.Yes || harmless, to, "Driver", d.Name, "Remove the driver "+d.Name+", and its serverIdentity with it?"); err != nil {
+		question := "Remove the driver " + d.Name + ", and its serverIdentity with it?"
+		if err := consent.ConfirmUnchanged(ctx, c.ui, c.ui.Yes || harmless, to, "Driver", d.Name, question); err != nil {
 			return err
 		}
 		if err := to.Drivers().Delete(ctx, d.Name, metav1.DeleteOptions{}); err != nil {

@@ -18,9 +18,19 @@ import (
 )
 
 func (c commands) rollout() *cobra.Command {
-	cmd := &cobra.Command{Use: "rollout", Short: "Follow and steer the replacement of a group's machines", Long: "Follow and steer the replacement of a group's machines.\n\n" + groupUsage}
+	cmd := &cobra.Command{
+		Use:   "rollout",
+		Short: "Watch and manage the rollout of a group's machines",
+		Long:  "Watch and manage the rollout of a group's machines.\n\n" + groupUsage,
+	}
 	add := func(name, short string, run func(context.Context, group) error) *cobra.Command {
-		sub := &cobra.Command{Use: name + " CLUSTER POOL", Short: short, Long: short + ".\n\n" + groupUsage, Args: cobra.RangeArgs(1, 2), ValidArgsFunction: c.flags.CompleteCluster}
+		sub := &cobra.Command{
+			Use:               name + " CLUSTER POOL",
+			Short:             short,
+			Long:              short + ".\n\n" + groupUsage,
+			Args:              cobra.RangeArgs(1, 2),
+			ValidArgsFunction: c.flags.CompleteCluster,
+		}
 		limited := await.TimeoutFlag(sub, 0)
 		sub.RunE = func(_ *cobra.Command, args []string) error {
 			ctx, cancel := limited()
@@ -62,16 +72,16 @@ func (c commands) rollout() *cobra.Command {
 		return err
 	})
 	format = output.AddFlag(add("history", "List a pool's revisions", func(ctx context.Context, g group) error { return c.history(ctx, g, *format) }))
-	revision = addChange("undo", "Go back to an earlier revision of a pool", "rolled back", func(ctx context.Context, g group) (*service.Proposal, error) {
+	revision = addChange("undo", "Roll a pool back to an earlier revision", "rolled back", func(ctx context.Context, g group) (*service.Proposal, error) {
 		return g.to.Service().UndoTo(ctx, g.Group, *revision)
-	}).Flags().Int("to-revision", 0, "the revision to go back to (default the one before)")
+	}).Flags().Int("to-revision", 0, "the revision to roll back to (default the previous one)")
 	addChange("restart", "Replace all machines", "restarted", func(ctx context.Context, g group) (*service.Proposal, error) {
 		return g.to.Service().Restart(ctx, g.Group)
 	})
-	addChange("pause", "Hold the rollout; a pool still scales", "paused", func(ctx context.Context, g group) (*service.Proposal, error) {
+	addChange("pause", "Pause the rollout; a pool still scales", "paused", func(ctx context.Context, g group) (*service.Proposal, error) {
 		return g.to.Service().Pause(ctx, g.Group, true)
 	})
-	addChange("resume", "Let a paused rollout go on", "resumed", func(ctx context.Context, g group) (*service.Proposal, error) {
+	addChange("resume", "Resume a paused rollout", "resumed", func(ctx context.Context, g group) (*service.Proposal, error) {
 		return g.to.Service().Pause(ctx, g.Group, false)
 	})
 	return cmd
@@ -92,7 +102,8 @@ func (c commands) history(ctx context.Context, g group, format output.Format) er
 	for _, revision := range revisions {
 		set := revision.Set
 		e := entry{revision.Number, set.Name, set.Status.Replicas, set.Spec.Template.Spec.MachineConfig}
-		entries, rows = append(entries, e), append(rows, []string{
+		entries = append(entries, e)
+		rows = append(rows, []string{
 			strconv.Itoa(e.Revision), e.MachineSet, fmt.Sprint(e.Machines), duration.HumanDuration(time.Since(set.CreationTimestamp.Time)),
 			e.Machine.Driver, string(driverargs.Config(e.Machine.Config)),
 		})

@@ -19,7 +19,8 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-const groupUsage = "A group of machines is named by its cluster and its pool, as in `dev workers` or `dev control-plane`, or by its own name, as in `dev-workers`."
+const groupUsage = "A group of machines is named by its cluster and its pool, " +
+	"as in `dev workers` or `dev control-plane`, or by its own name, as in `dev-workers`."
 
 // group is a group of machines, and where it is.
 type group struct {
@@ -31,7 +32,8 @@ func (c commands) findGroup(ctx context.Context, args []string) (g group, err er
 	if g.to, err = c.flags.Connect(); err != nil {
 		return g, err
 	}
-	kinds, name := service.GroupKinds, strings.ReplaceAll(strings.Join(args, "-"), "/", "-")
+	kinds := service.GroupKinds
+	name := strings.ReplaceAll(strings.Join(args, "-"), "/", "-")
 	if kind, names, err := target.ParseObjects(args); err == nil && len(names) == 1 && slices.Contains(kinds, kind) {
 		kinds, name = []string{kind}, names[0]
 	}
@@ -39,7 +41,7 @@ func (c commands) findGroup(ctx context.Context, args []string) (g group, err er
 	return g, err
 }
 
-// awaitGroup first lets an edit of the Cluster reach the group.
+// awaitGroup waits until the server has seen the Cluster's latest edit, and then until the group is ready.
 func (c commands) awaitGroup(ctx context.Context, g group) error {
 	if g.OfEngine {
 		return c.wait.Cluster(ctx, g.to, g.to.Namespace, g.Cluster)
@@ -92,7 +94,8 @@ func (c commands) scale() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if c.report(g, "scaled", result); !*wait {
+		c.report(g, "scaled", result)
+		if !*wait {
 			return nil
 		}
 		if err := c.awaitReplicas(ctx, g, *replicas); err != nil {

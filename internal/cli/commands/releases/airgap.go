@@ -65,7 +65,7 @@ func (c commands) releaseExport() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		// A server is the agent of nodes like itself, so only the others' can be lacking on the far side.
+		// A server's own binary is the agent for nodes of its architecture, so only the agents for other architectures can be missing.
 		var agents []release.Agent
 		for _, m := range all {
 			if agent, err := cache.Agent(buildinfo.Version(), m.Arch); err == nil && !slices.Contains(agents, agent) {
@@ -94,10 +94,10 @@ func (c commands) releasePush() *cobra.Command {
 	}
 	var to release.Registry
 	cmd.Flags().StringVar(&to.Username, "username", "", "the account (default that of `docker login`)")
-	cmd.Flags().BoolVar(&to.PlainHTTP, "plain-http", false, "speak HTTP without TLS")
+	cmd.Flags().BoolVar(&to.PlainHTTP, "plain-http", false, "use HTTP without TLS")
 	fromStdin := cmd.Flags().Bool("password-stdin", false, "read its password from standard input")
-	caFile := cmd.Flags().String("ca-file", "", "PEM certificates of the authorities to trust")
-	whole := cmd.Flags().Bool("whole", false, "also write the programs, which makes oci://REGISTRY a source of releases")
+	caFile := cmd.Flags().String("ca-file", "", "a PEM file of the certificate authorities (CAs) to trust")
+	whole := cmd.Flags().Bool("whole", false, "also write the binaries, which makes oci://REGISTRY a source of releases")
 	cmd.MarkFlagsRequiredTogether("username", "password-stdin")
 	cmd.RunE = withCache(func(ctx context.Context, cache *release.Cache, args []string) (err error) {
 		to.Prefix = strings.TrimSuffix(args[len(args)-1], "/")

@@ -17,7 +17,7 @@ import (
 )
 
 func (c commands) release() *cobra.Command {
-	cmd := &cobra.Command{Use: "release", Short: "Manage the cache of Kubernetes programs and images"}
+	cmd := &cobra.Command{Use: "release", Short: "Manage the cache of Kubernetes binaries and images"}
 	cmd.AddCommand(c.releasePull(), c.releaseList(), c.releaseExport(), c.releaseImport(), c.releasePush())
 	return cmd
 }
@@ -32,7 +32,7 @@ func withCache(run func(ctx context.Context, cache *release.Cache, args []string
 	}
 }
 
-// Pull is silent about a release that the cache has.
+// Pull fetches a release and shows the progress. It prints nothing if the release is cached.
 func Pull(ctx context.Context, ui *console.Console, cache *release.Cache, source release.Source, version, arch string) (m *release.Manifest, err error) {
 	if m, err = cache.Get(version, arch); !errors.Is(err, release.ErrNotCached) {
 		return m, err
@@ -57,8 +57,9 @@ func versionsOf(args []string) (versions []string, err error) {
 }
 
 func (c commands) releasePull() *cobra.Command {
-	cmd := &cobra.Command{Use: "pull [VERSION...]", Short: "Fetch a version's programs and images, unless the cache has them"}
-	from := cmd.Flags().String("source", "", "upstream, conda-forge, a mirror's URL, oci://registry/prefix, a directory or a bundle (default $SLIPWAY_RELEASE_SOURCE, else conda-forge if micromamba is on PATH, else upstream)")
+	cmd := &cobra.Command{Use: "pull [VERSION...]", Short: "Fetch a version's binaries and images, unless the cache has them"}
+	from := cmd.Flags().String("source", "", "upstream, conda-forge, a mirror's URL, oci://registry/prefix, "+
+		"a directory or a bundle (default $SLIPWAY_RELEASE_SOURCE, else conda-forge if micromamba is on PATH, else upstream)")
 	arch := cmd.Flags().String("arch", runtime.GOARCH, "amd64 or arm64")
 	cmd.RunE = withCache(func(ctx context.Context, cache *release.Cache, args []string) error {
 		if len(args) == 0 {
@@ -106,8 +107,8 @@ func (c commands) releaseList() *cobra.Command {
 
 func (c commands) releaseImport() *cobra.Command {
 	return &cobra.Command{
-		Use:   "import BUNDLE|DIRECTORY|PROGRAM",
-		Short: "Add to the cache what export wrote, checking every file, or a Slipway program as the agent for its architecture",
+		Use:   "import BUNDLE|DIRECTORY|BINARY",
+		Short: "Add to the cache what export wrote, checking every file, or a Slipway binary as the agent for its architecture",
 		Args:  cobra.ExactArgs(1),
 		RunE: withCache(func(ctx context.Context, cache *release.Cache, args []string) (err error) {
 			if version, ok := buildinfo.VersionOf(args[0]); ok {

@@ -19,7 +19,8 @@ func (c commands) apply() *cobra.Command {
 			"A spec that `slipway plan` refuses is not written. With no terminal, a change that destroys something needs --yes.",
 		Args: cobra.NoArgs,
 	}
-	files, limited := input.FilesFlag(cmd, true), await.TimeoutFlag(cmd, 30*time.Minute)
+	files := input.FilesFlag(cmd, true)
+	limited := await.TimeoutFlag(cmd, 30*time.Minute)
 	wait := cmd.Flags().Bool("wait", false, "wait until the clusters and machines are ready")
 	verifyHostKeys := hostkeys.AddFlags(c.ui, cmd)
 	c.ui.YesFlag(cmd)

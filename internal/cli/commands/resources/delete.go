@@ -29,8 +29,9 @@ func (c commands) delete() *cobra.Command {
 	wait := cmd.Flags().Bool("wait", true, "wait until it is gone")
 	c.ui.YesFlag(cmd)
 	var options service.DeleteOptions
-	cmd.Flags().BoolVar(&options.Abandon, "abandon", false, "end the deletion even if a driver cannot confirm it, and record what may remain")
-	cmd.Flags().BoolVar(&options.DiscardData, "discard-data", false, "delete a machine even if PersistentVolumes on its node are still claimed, or a cluster without a last snapshot")
+	cmd.Flags().BoolVar(&options.Abandon, "abandon", false, "finish the deletion even if a driver cannot confirm it, and record what may remain")
+	cmd.Flags().BoolVar(&options.DiscardData, "discard-data", false,
+		"delete a machine even if PersistentVolumes on its node are still claimed, or a cluster without a last snapshot")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		kind, names, err := target.ParseObjects(args)
 		switch {
@@ -59,12 +60,15 @@ func (c commands) delete() *cobra.Command {
 			}
 		}
 		for _, object := range objects {
-			if !*wait && service.Paused(service.AsCluster(object), object) {
+			switch {
+			case *wait:
+				if err := c.wait.Gone(ctx, to, object); err != nil {
+					return err
+				}
+			case service.Paused(service.AsCluster(object), object):
 				c.ui.Say("%s/%s is paused, and will be deleted when the pause ends", strings.ToLower(kind), object.GetName())
-			} else if !*wait {
+			default:
 				c.ui.Say("%s/%s is being deleted", strings.ToLower(kind), object.GetName())
-			} else if err := c.wait.Gone(ctx, to, object); err != nil {
-				return err
 			}
 		}
 		return nil
@@ -72,8 +76,10 @@ func (c commands) delete() *cobra.Command {
 	return cmd
 }
 
-// confirmDeletion returns the objects once their deletion is confirmed. All are read first, so that a slip in one name deletes none.
-func (c commands) confirmDeletion(ctx context.Context, to *target.Target, kind string, names []string, options service.DeleteOptions) ([]*unstructured.Unstructured, error) {
+// confirmDeletion returns the objects once their deletion is confirmed. All are read first, so that a typo in one name deletes nothing.
+func (c commands) confirmDeletion(
+	ctx context.Context, to *target.Target, kind string, names []string, options service.DeleteOptions,
+) ([]*unstructured.Unstructured, error) {
 	s := to.Service()
 	read := func() (objects []*unstructured.Unstructured, consequences []string, err error) {
 		for _, name := range names {
@@ -81,7 +87,8 @@ func (c commands) confirmDeletion(ctx context.Context, to *target.Target, kind s
 			if err != nil {
 				return nil, nil, err
 			}
-			objects, consequences = append(objects, object), append(consequences, service.Consequences(object, options)...)
+			objects = append(objects, object)
+			consequences = append(consequences, service.Consequences(object, options)...)
 		}
 		return objects, consequences, nil
 	}

@@ -42,7 +42,8 @@ func (c commands) get() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if q.namespace = to.Namespace; *everywhere && len(q.names) == 0 {
+		q.namespace = to.Namespace
+		if *everywhere && len(q.names) == 0 {
 			q.namespace = ""
 		}
 		if err := service.Installed(to.Client); err != nil {
@@ -57,7 +58,8 @@ func (c commands) get() *cobra.Command {
 }
 
 func (c commands) getObjects(ctx context.Context, to *target.Target, q query, format output.Format) error {
-	api, all := service.Resource(to.Client, q.kind, q.namespace), newList()
+	api := service.Resource(to.Client, q.kind, q.namespace)
+	all := newList()
 	for _, name := range q.names {
 		object, err := api.Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
@@ -89,7 +91,8 @@ func (c commands) getTable(ctx context.Context, to *target.Target, q query, wide
 	if err != nil {
 		return err
 	}
-	kind, names := kinds[q.kind], q.names
+	kind := kinds[q.kind]
+	names := q.names
 	if len(names) == 0 {
 		names = []string{""}
 	}

@@ -22,12 +22,15 @@ func (c commands) plan() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan -f FILE",
 		Short: "Show what applying some files would do, and change nothing",
-		Long:  "Show what applying some files would do, and change nothing. With --api-url, Slipway's API makes the plan, and the right to read is enough.",
+		Long:  "Show what applying some files would do, and change nothing. With --api-url, Slipway's API makes the plan, and read permission is enough.",
 		Args:  cobra.NoArgs,
 	}
-	files, format, limited := input.FilesFlag(cmd, true), output.AddFlag(cmd), await.TimeoutFlag(cmd, 2*time.Minute)
+	files := input.FilesFlag(cmd, true)
+	format := output.AddFlag(cmd)
+	limited := await.TimeoutFlag(cmd, 2*time.Minute)
 	detailed := cmd.Flags().Bool("detailed-exitcode", false, "exit with 0 if nothing would change, 2 if something would, and 1 on any error")
-	manager := cmd.Flags().String("field-manager", target.FieldManager, "who will apply the files, such as kustomize-controller; the fields that it has set and they leave out go")
+	manager := cmd.Flags().String("field-manager", target.FieldManager,
+		"who will apply the files, such as kustomize-controller; fields that it has set and the files omit are removed")
 	remote := remoteFlags(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		ctx, cancel := limited()
@@ -65,7 +68,7 @@ func (c commands) planFiles(ctx context.Context, files []string, manager string,
 	s.Manager = manager
 	plan, err := s.PlanDocuments(ctx, documents)
 	if apierrors.IsForbidden(err) {
-		err = fmt.Errorf("%w\nWith --api-url, a plan takes only the right to read", err)
+		err = fmt.Errorf("%w\nWith --api-url, a plan needs only read permission", err)
 	}
 	return plan, err
 }

@@ -30,12 +30,12 @@ type remote struct{ url, caFile, tokenFile string }
 func remoteFlags(cmd *cobra.Command) *remote {
 	r := &remote{}
 	cmd.Flags().StringVar(&r.url, "api-url", "", "the URL of Slipway's API, in place of a kubeconfig (default $SLIPWAY_API_URL)")
-	cmd.Flags().StringVar(&r.caFile, "api-ca-file", "", "the authorities to trust for it, beside the system's")
+	cmd.Flags().StringVar(&r.caFile, "api-ca-file", "", "a PEM file of certificate authorities (CAs) to trust for it, in addition to the system's")
 	cmd.Flags().StringVar(&r.tokenFile, "api-token-file", "", "a file with the bearer token for it (default $SLIPWAY_API_TOKEN)")
 	return r
 }
 
-// named lets a flag count for more than the environment.
+// named reports whether the API is to be used. Flags take precedence over the environment.
 func (r *remote) named(flags *target.Flags) bool {
 	return r.url != "" || os.Getenv("SLIPWAY_API_URL") != "" && flags.Kubeconfig == "" && flags.Context == ""
 }

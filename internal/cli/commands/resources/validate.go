@@ -26,7 +26,8 @@ func (c commands) validate() *cobra.Command {
 		Long:  "Check resources without a management cluster. With -o, print them as a List with their defaults filled in; the values of Secrets are left out.",
 		Args:  cobra.NoArgs,
 	}
-	files, format := input.FilesFlag(cmd, true), output.AddFlag(cmd)
+	files := input.FilesFlag(cmd, true)
+	format := output.AddFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		documents, err := c.files.Read(*files, "")
 		if err != nil {
@@ -34,7 +35,8 @@ func (c commands) validate() *cobra.Command {
 		}
 		all := newList()
 		for _, d := range documents {
-			if all.Items = append(all.Items, hideValues(d.Defaulted)); !format.Structured() {
+			all.Items = append(all.Items, hideValues(d.Defaulted))
+			if !format.Structured() {
 				c.ui.Say("%s is valid", d.String())
 			}
 		}

@@ -13,7 +13,7 @@ import (
 	"slipway.dev/slipway/internal/security/dialpolicy"
 )
 
-// serverVariables returns the variables that give a server the chart's defaults, less the drivers that are switched on.
+// serverVariables returns the variables that give a server the chart's defaults, except for the drivers that are enabled.
 // A variable that is set, even to nothing, takes the place of its default.
 func serverVariables(enabled []string) (map[string]string, error) {
 	for _, name := range enabled {

@@ -22,19 +22,20 @@ func Command(management *target.Flags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the management server in the foreground",
-		Long:  "Run the management server against a management cluster. It installs its resource definitions, and serves all namespaces. Of several servers, one leads.",
+		Long:  "Run the management server against a management cluster. It installs its CRDs, and serves all namespaces. Several servers elect one leader.",
 		Args:  cobra.NoArgs,
 	}
 	listen := cmd.Flags().String("listen", "127.0.0.1:9440", "where /metrics, /healthz and /readyz are served; if the default is taken, a free port")
 	lease := cmd.Flags().String("lease-namespace", "kube-system", "the namespace of the leader's Lease")
 	duration := cmd.Flags().Duration("lease-duration", leader.DefaultDuration, "how long the other servers wait for a leader that has died")
 	advertise := cmd.Flags().IP("advertise-address", nil, "the IP address at which the other servers reach this one, to pass on what only the leader can answer")
-	installs := cmd.Flags().Bool("install", true, "install the resource definitions and admission policies; false waits for them")
+	installs := cmd.Flags().Bool("install", true, "install the CRDs and admission policies; false waits for them")
 	profiling := cmd.Flags().Bool("profiling", false, "also serve Go's profiles, under /debug/pprof/, to all who reach --listen")
 	level := cmd.Flags().String("log-level", "info", "debug, info, warn or error")
 	format := cmd.Flags().String("log-format", "text", "text or json")
-	enabled := cmd.Flags().StringSlice("enable-driver", nil, "offer docker, sandbox, local or simulated, which give every editor something of this machine: docker gives root. docker and sandbox also let tenants dial 127.0.0.1; may be repeated")
-	openAPI := apiFlags(cmd)
+	enabled := cmd.Flags().StringSlice("enable-driver", nil, "enable docker, sandbox, local or simulated, "+
+		"which give every editor some access to this machine: docker gives root. docker and sandbox also let tenants dial 127.0.0.1; may be repeated")
+	listenForAPI := apiFlags(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if err := logging.Configure(*level, *format); err != nil {
 			return exit.Usage(err)
@@ -55,8 +56,8 @@ func Command(management *target.Flags) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		options := server.Options{Client: to.Client, Clock: clock.RealClock{}, Profiling: *profiling}
-		if options.Installed, options.LeaseDuration = !*installs, *duration; *advertise != nil {
+		options := server.Options{Client: to.Client, Clock: clock.RealClock{}, Profiling: *profiling, Installed: !*installs, LeaseDuration: *duration}
+		if *advertise != nil {
 			options.Advertise = advertise.String()
 		}
 		if options.Home, err = home.Find(); err != nil {
@@ -65,7 +66,7 @@ func Command(management *target.Flags) *cobra.Command {
 		if options.Cache, err = release.DefaultCache(); err != nil {
 			return err
 		}
-		if options.API, err = openAPI(); err != nil {
+		if options.API, err = listenForAPI(); err != nil {
 			return err
 		}
 		listener, err := net.Listen("tcp", *listen)

@@ -21,7 +21,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// bucketOptions name a bucket for a cluster that the management plane does not know.
+// bucketOptions name a bucket for a cluster that the management cluster does not know.
 type bucketOptions struct {
 	url, caFile, clusterID string
 	v1.S3
@@ -32,16 +32,18 @@ func bucketFlags(cmd *cobra.Command) *bucketOptions {
 	cmd.Flags().StringVar(&o.url, "from", "", "s3://BUCKET[/FOLDER], as in the cluster's spec; read with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	cmd.Flags().StringVar(&o.Endpoint, "endpoint", "", "the S3 server, as host or host:port")
 	cmd.Flags().StringVar(&o.Region, "region", "", "the bucket's region")
-	cmd.Flags().StringVar(&o.caFile, "ca-file", "", "the authorities to trust for the S3 server")
-	cmd.Flags().BoolVar(&o.PlainHTTP, "plain-http", false, "speak HTTP without TLS to the S3 server")
-	cmd.Flags().StringVar(&o.clusterID, "cluster-id", "", "the cluster's ID, if the bucket has several clusters of that name; it is the last folder in a snapshot's URL")
+	cmd.Flags().StringVar(&o.caFile, "ca-file", "", "a PEM file of the certificate authorities (CAs) to trust for the S3 server")
+	cmd.Flags().BoolVar(&o.PlainHTTP, "plain-http", false, "use HTTP without TLS for the S3 server")
+	cmd.Flags().StringVar(&o.clusterID, "cluster-id", "",
+		"the cluster's ID, if the bucket has several clusters of that name; it is the last folder in a snapshot's URL")
 	return o
 }
 
 // open completes o.S3, and returns the place of one cluster's snapshots.
 func (o *bucketOptions) open(cluster string) (bucket snapshot.Bucket, err error) {
 	place, ok := strings.CutPrefix(o.url, "s3://")
-	if o.Bucket, o.Folder, _ = strings.Cut(strings.TrimRight(place, "/"), "/"); !ok {
+	o.Bucket, o.Folder, _ = strings.Cut(strings.TrimRight(place, "/"), "/")
+	if !ok {
 		return bucket, exit.Usage(errors.New("--from takes s3://BUCKET or s3://BUCKET/FOLDER"))
 	}
 	if o.caFile != "" {
@@ -50,7 +52,8 @@ func (o *bucketOptions) open(cluster string) (bucket snapshot.Bucket, err error)
 		}
 	}
 	bucket = snapshot.Bucket{S3: o.S3, ClusterID: o.clusterID, AccessKey: os.Getenv("AWS_ACCESS_KEY_ID"), SecretKey: os.Getenv("AWS_SECRET_ACCESS_KEY")}
-	if bucket.Folder = path.Join(o.Folder, cluster); bucket.AccessKey == "" || bucket.SecretKey == "" {
+	bucket.Folder = path.Join(o.Folder, cluster)
+	if bucket.AccessKey == "" || bucket.SecretKey == "" {
 		return bucket, exit.Usage(errors.New("--from needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"))
 	}
 	return bucket, exit.Usage(bucket.Check())
@@ -63,13 +66,17 @@ func (o *bucketOptions) list(ctx context.Context, cluster string) (all []v1.Etcd
 	}
 	manifests, err := bucket.List(ctx, nil)
 	for _, m := range manifests {
-		all = append(all, v1.EtcdSnapshot{ObjectMeta: metav1.ObjectMeta{Name: m.Name}, Spec: v1.EtcdSnapshotSpec{ClusterName: m.Cluster}, Status: m.Status("", bucket.URL(m))})
+		all = append(all, v1.EtcdSnapshot{
+			ObjectMeta: metav1.ObjectMeta{Name: m.Name},
+			Spec:       v1.EtcdSnapshotSpec{ClusterName: m.Cluster},
+			Status:     m.Status("", bucket.URL(m)),
+		})
 	}
 	return all, err
 }
 
-// findInBucket returns the snapshot with a name that a key opens. Clusters that share a name may each have one.
-// If the cluster exists, presentID is its ID, and its own snapshot is the one.
+// findInBucket returns the snapshot that has this name and that the key decrypts. Clusters that share a name may each have one.
+// If the cluster exists, presentID is its ID, and its own snapshot is preferred.
 func findInBucket(ctx context.Context, bucket snapshot.Bucket, name, key, presentID string) (snapshot.Manifest, error) {
 	all, err := bucket.List(ctx, nil)
 	if err != nil {
@@ -103,6 +110,7 @@ func findInBucket(ctx context.Context, bucket snapshot.Bucket, name, key, presen
 	case 1:
 		return opened[ids[0]], nil
 	default:
-		return snapshot.Manifest{}, exit.Usage(fmt.Errorf("several clusters of that name have one under this key; choose with --cluster-id from %s", strings.Join(ids, ", ")))
+		return snapshot.Manifest{}, exit.Usage(fmt.Errorf("several clusters of that name have one under this key; choose with --cluster-id from %s",
+			strings.Join(ids, ", ")))
 	}
 }

@@ -21,7 +21,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// recreate makes the Cluster and its Secrets from a snapshot. Marked as initialized, it then waits for the restore.
+// recreate creates the Cluster and its Secrets from a snapshot. The Cluster is marked as initialized, so it waits for the restore.
 func (c commands) recreate(ctx context.Context, request v1.OperationSpec, from *bucketOptions, key string) (*target.Target, error) {
 	name := request.ClusterName
 	bucket, err := from.open(name)
@@ -68,49 +68,63 @@ func (c commands) recreate(ctx context.Context, request v1.OperationSpec, from *
 	case !apierrors.IsNotFound(err):
 		return nil, err
 	}
-	// Two clusters of one ID would delete each other's snapshots. Not everyone may look that far.
+	// Two clusters of one ID would delete each other's snapshots. The check is skipped for users who may not list all namespaces.
 	if all, err := to.Clusters("").List(ctx, metav1.ListOptions{}); err == nil {
 		if i := slices.IndexFunc(all.Items, func(c v1.Cluster) bool { return c.Annotations[v1.AnnotationID] == read.ClusterID }); i >= 0 {
 			return nil, fmt.Errorf("that cluster is still there, in namespace %s", all.Items[i].Namespace)
 		}
 	}
 	// This destroys nothing, so a script needs no --yes.
-	if err := c.ui.Confirm(ctx, c.ui.Yes || !c.ui.Attended(), fmt.Sprintf("Cluster %s is made again on new machines. Its old ones must be gone. Go on?", name)); err != nil {
+	question := fmt.Sprintf("Cluster %s is recreated on new machines. Its old ones must be gone. Go on?", name)
+	if err := c.ui.Confirm(ctx, c.ui.Yes || !c.ui.Attended(), question); err != nil {
 		return nil, err
 	}
 	return to, createRecovered(ctx, to, read.Origin, sealed.Recovery, from.S3, bucket, key)
 }
 
 func samePlace(spec *v1.Snapshots, place v1.S3) bool {
-	return spec != nil && spec.S3 != nil && spec.S3.Endpoint == place.Endpoint && spec.S3.Bucket == place.Bucket && strings.Trim(spec.S3.Folder, "/") == place.Folder
+	return spec != nil && spec.S3 != nil && spec.S3.Endpoint == place.Endpoint &&
+		spec.S3.Bucket == place.Bucket && strings.Trim(spec.S3.Folder, "/") == place.Folder
 }
 
-func createRecovered(ctx context.Context, to *target.Target, origin snapshot.Origin, saved snapshot.Recovery, place v1.S3, bucket snapshot.Bucket, key string) error {
+func createRecovered(
+	ctx context.Context, to *target.Target, origin snapshot.Origin, saved snapshot.Recovery, place v1.S3, bucket snapshot.Bucket, key string,
+) error {
 	cluster := &v1.Cluster{Spec: saved.Spec, ObjectMeta: metav1.ObjectMeta{
 		Name: origin.Cluster, Annotations: map[string]string{v1.AnnotationID: origin.ClusterID, v1.AnnotationInitialized: "true"},
 	}}
 	spec := &cluster.Spec
-	spec.Version, spec.Paused, spec.Snapshots = origin.Version, false, cmp.Or(spec.Snapshots, &v1.Snapshots{})
+	spec.Version = origin.Version
+	spec.Paused = false
+	spec.Snapshots = cmp.Or(spec.Snapshots, &v1.Snapshots{})
 	// The bucket may have been copied since, and is taken from where it is now.
 	place.CredentialSecret = cmp.Or(spec.Snapshots.S3, &v1.S3{CredentialSecret: origin.Cluster + "-s3"}).CredentialSecret
 	spec.Snapshots.S3 = &place
 	if _, err := to.Clusters(to.Namespace).Create(ctx, cluster, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
 		return err
 	}
-	for _, secret := range append(saved.Secrets,
-		corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: place.CredentialSecret}, Type: v1.SecretTypeS3, StringData: map[string]string{"accessKey": bucket.AccessKey, "secretKey": bucket.SecretKey}},
-		corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: cmp.Or(spec.Snapshots.KeySecret, v1.SnapshotKeySecretName(origin.Cluster))}, Type: v1.SecretTypeSnapshotKey, StringData: map[string]string{v1.SnapshotKey: key}},
-	) {
+	bucketKeys := corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: place.CredentialSecret},
+		Type:       v1.SecretTypeS3,
+		StringData: map[string]string{"accessKey": bucket.AccessKey, "secretKey": bucket.SecretKey},
+	}
+	snapshotKey := corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: cmp.Or(spec.Snapshots.KeySecret, v1.SnapshotKeySecretName(origin.Cluster))},
+		Type:       v1.SecretTypeSnapshotKey,
+		StringData: map[string]string{v1.SnapshotKey: key},
+	}
+	for _, secret := range append(saved.Secrets, bucketKeys, snapshotKey) {
 		if err := putSecret(ctx, to, secret, false); err != nil {
 			return err
 		}
 	}
 	for _, configMap := range saved.ConfigMaps {
-		if _, err := to.Kube.CoreV1().ConfigMaps(to.Namespace).Create(ctx, &configMap, metav1.CreateOptions{FieldManager: target.FieldManager}); err != nil && !apierrors.IsAlreadyExists(err) {
+		_, err := to.Kube.CoreV1().ConfigMaps(to.Namespace).Create(ctx, &configMap, metav1.CreateOptions{FieldManager: target.FieldManager})
+		if err != nil && !apierrors.IsAlreadyExists(err) {
 			return err
 		}
 	}
-	// The spec becomes that of `slipway apply`, so that a later file can take fields out. The annotations get an owner that keeps them.
+	// The spec gets the field manager of `slipway apply`, so that a later file can remove fields. The annotations get a second manager, so they stay.
 	cluster.TypeMeta = metav1.TypeMeta{APIVersion: v1.GroupVersion.String(), Kind: "Cluster"}
 	apply := func(manager string, text []byte, err error) error {
 		if err == nil {

@@ -23,16 +23,19 @@ import (
 func (c commands) snapshotRestore() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore NAME SNAPSHOT",
-		Short: "Take a cluster back to a snapshot, or make it again from a bucket and its key",
+		Short: "Restore a cluster from a snapshot, or recreate it from a bucket and its key",
 		Example: "  slipway snapshot restore dev dev-20270101-120000\n" +
 			"  slipway snapshot restore dev dev-20270101-120000 --from s3://backups --key-file dev.key",
 		Args: cobra.ExactArgs(2), ValidArgsFunction: c.flags.CompleteCluster,
 	}
 	c.ui.YesFlag(cmd)
-	limited, from, wait := await.TimeoutFlag(cmd, await.LongTimeout), bucketFlags(cmd), cmd.Flags().Bool("wait", true, "wait until the cluster is ready")
-	keyFile := cmd.Flags().String("key-file", "", "a file with the snapshot's key, if the management plane does not have that")
+	limited := await.TimeoutFlag(cmd, await.LongTimeout)
+	from := bucketFlags(cmd)
+	wait := cmd.Flags().Bool("wait", true, "wait until the cluster is ready")
+	keyFile := cmd.Flags().String("key-file", "", "a file with the snapshot's key, if the management cluster does not have it")
 	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
-		spec, key := v1.OperationSpec{ClusterName: args[0], Type: v1.OperationRestore, Snapshot: args[1]}, ""
+		spec := v1.OperationSpec{ClusterName: args[0], Type: v1.OperationRestore, Snapshot: args[1]}
+		var key string
 		if err := snapshot.CheckName(spec.Snapshot); err != nil {
 			return exit.Usage(err)
 		}
@@ -51,7 +54,12 @@ func (c commands) snapshotRestore() *cobra.Command {
 		}
 		if err == nil && key != "" {
 			spec.KeySecret = spec.ClusterName + "-restore-key"
-			err = putSecret(ctx, to, corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: spec.KeySecret}, Type: v1.SecretTypeSnapshotKey, Data: map[string][]byte{v1.SnapshotKey: []byte(key)}}, true)
+			secret := corev1.Secret{
+				ObjectMeta: metav1.ObjectMeta{Name: spec.KeySecret},
+				Type:       v1.SecretTypeSnapshotKey,
+				Data:       map[string][]byte{v1.SnapshotKey: []byte(key)},
+			}
+			err = putSecret(ctx, to, secret, true)
 		}
 		if err != nil {
 			return err
@@ -65,7 +73,8 @@ func (c commands) snapshotRestore() *cobra.Command {
 }
 
 func (c commands) confirmRestore(ctx context.Context, to *target.Target, cluster string) error {
-	question := fmt.Sprintf("Cluster %s will lose all that was written since the snapshot. A snapshot of its present data is taken first, if etcd can give one. Go on?", cluster)
+	question := fmt.Sprintf("Cluster %s will lose all that was written since the snapshot. "+
+		"A snapshot of its present data is taken first, if etcd can give one. Go on?", cluster)
 	return consent.ConfirmUnchanged(ctx, c.ui, c.ui.Yes, to, "Cluster", cluster, question)
 }
 
@@ -86,7 +95,7 @@ func (c commands) finishRestore(ctx context.Context, to *target.Target, name str
 	hold := cluster.Status.VersionHold
 	edit, err := to.Service().Upgrade(ctx, cluster, hold.Version, false)
 	if err == nil && len(edit.Takeovers()) > 0 {
-		// A GitOps tool would put the newer version back, and that edit would start the upgrade.
+		// A GitOps tool would revert to the newer version, and that edit would start the upgrade.
 		err = fmt.Errorf("%s manages it", edit.Takeovers()[0].Manager)
 	}
 	if err == nil {
@@ -96,14 +105,15 @@ func (c commands) finishRestore(ctx context.Context, to *target.Target, name str
 		_, err = consent.Commit(ctx, &confirmed, edit)
 	}
 	if err != nil {
-		c.ui.Tell("Cluster %s is ready and stays on %s. spec.version is still %s: %s\nSet it to %s in the cluster's file.", name, hold.Version, hold.SpecVersion, err.Error(), hold.Version)
+		c.ui.Tell("Cluster %s is ready and stays on %s. spec.version is still %s: %s\nSet it to %s in the cluster's file.",
+			name, hold.Version, hold.SpecVersion, err.Error(), hold.Version)
 		return nil //nolint:nilerr // The restore has succeeded, and the hold keeps its version.
 	}
 	c.ui.Tell("spec.version is %s again, as the snapshot has it; set it in the cluster's file too.", hold.Version)
 	return c.wait.Cluster(ctx, to, to.Namespace, name)
 }
 
-// putSecret leaves one of that name as it is, unless it is told to replace it.
+// putSecret creates a Secret. An existing one is overwritten only if replace is true.
 func putSecret(ctx context.Context, to *target.Target, secret corev1.Secret, replace bool) error {
 	secrets := to.Kube.CoreV1().Secrets(to.Namespace)
 	_, err := secrets.Create(ctx, &secret, metav1.CreateOptions{FieldManager: target.FieldManager})

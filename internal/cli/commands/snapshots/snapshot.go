@@ -20,14 +20,20 @@ import (
 )
 
 func (c commands) snapshot() *cobra.Command {
-	cmd := &cobra.Command{Use: "snapshot", Short: "Save a cluster's etcd, and go back to what was saved"}
+	cmd := &cobra.Command{Use: "snapshot", Short: "Take, list, restore and delete etcd snapshots"}
 	cmd.AddCommand(c.snapshotCreate(), c.snapshotList(), c.snapshotRestore(), c.snapshotDelete(), c.snapshotDecrypt())
 	return cmd
 }
 
 func (c commands) snapshotCreate() *cobra.Command {
-	cmd := &cobra.Command{Use: "create NAME [SNAPSHOT]", Short: "Take a snapshot of a cluster", Args: cobra.RangeArgs(1, 2), ValidArgsFunction: c.flags.CompleteCluster}
-	limited, wait := await.TimeoutFlag(cmd, time.Hour), cmd.Flags().Bool("wait", true, "wait until it is taken, and copied to the other etcd machines and the bucket")
+	cmd := &cobra.Command{
+		Use:               "create NAME [SNAPSHOT]",
+		Short:             "Take a snapshot of a cluster",
+		Args:              cobra.RangeArgs(1, 2),
+		ValidArgsFunction: c.flags.CompleteCluster,
+	}
+	limited := await.TimeoutFlag(cmd, time.Hour)
+	wait := cmd.Flags().Bool("wait", true, "wait until it is taken, and copied to the other etcd machines and the bucket")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		name := append(args, "")[1]
 		if err := snapshot.CheckName(name); err != nil && len(args) > 1 {
@@ -43,13 +49,15 @@ func (c commands) snapshotCreate() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if name = request.SnapshotName(); *wait {
+		name = request.SnapshotName()
+		if *wait {
 			if err := c.wait.Request(ctx, to, target.Object("EtcdSnapshot", to.Namespace, request.Name), "Taking the snapshot "+name); err != nil {
 				return err
 			}
 		}
-		if c.ui.Say("%s", name); cluster.Spec.Snapshots != nil && cluster.Spec.Snapshots.S3 != nil && cluster.Spec.Snapshots.KeySecret == "" {
-			c.ui.Tell("Keep a copy of the Secret %s elsewhere: with it and the bucket, the cluster can be made again.", v1.SnapshotKeySecretName(cluster.Name))
+		c.ui.Say("%s", name)
+		if cluster.Spec.Snapshots != nil && cluster.Spec.Snapshots.S3 != nil && cluster.Spec.Snapshots.KeySecret == "" {
+			c.ui.Tell("Keep a copy of the Secret %s elsewhere: with it and the bucket, the cluster can be recreated.", v1.SnapshotKeySecretName(cluster.Name))
 		}
 		return nil
 	}
@@ -57,15 +65,24 @@ func (c commands) snapshotCreate() *cobra.Command {
 }
 
 func (c commands) snapshotList() *cobra.Command {
-	cmd := &cobra.Command{Use: "list NAME", Short: "List a cluster's snapshots, oldest first", Args: cobra.ExactArgs(1), ValidArgsFunction: c.flags.CompleteCluster}
-	format, from := output.AddFlag(cmd), bucketFlags(cmd)
+	cmd := &cobra.Command{
+		Use:               "list NAME",
+		Short:             "List a cluster's snapshots, oldest first",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: c.flags.CompleteCluster,
+	}
+	format := output.AddFlag(cmd)
+	from := bucketFlags(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		all, err := c.listSnapshots(cmd.Context(), args[0], from)
 		if err != nil {
 			return err
 		}
 		if format.Structured() {
-			return output.Encode(c.ui.Stdout, *format, v1.EtcdSnapshotList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: append([]v1.EtcdSnapshot{}, all...)})
+			return output.Encode(c.ui.Stdout, *format, v1.EtcdSnapshotList{
+				TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"},
+				Items:    append([]v1.EtcdSnapshot{}, all...),
+			})
 		}
 		var rows [][]string
 		for _, s := range all {
@@ -73,7 +90,8 @@ func (c commands) snapshotList() *cobra.Command {
 			if s.Status.TakenAt != nil {
 				taken = s.Status.TakenAt.UTC().Format(time.RFC3339)
 			}
-			size, machines := fmt.Sprintf("%.1f MiB", float64(s.Status.Size)/(1<<20)), s.Status.Machine
+			size := fmt.Sprintf("%.1f MiB", float64(s.Status.Size)/(1<<20))
+			machines := s.Status.Machine
 			if s.Status.Copies > 1 {
 				machines += fmt.Sprintf(" +%d", s.Status.Copies-1)
 			}
@@ -97,7 +115,12 @@ func (c commands) listSnapshots(ctx context.Context, name string, from *bucketOp
 }
 
 func (c commands) snapshotDelete() *cobra.Command {
-	cmd := &cobra.Command{Use: "delete NAME SNAPSHOT", Short: "Delete a snapshot, on the machines and in the bucket", Args: cobra.ExactArgs(2), ValidArgsFunction: c.flags.CompleteCluster}
+	cmd := &cobra.Command{
+		Use:               "delete NAME SNAPSHOT",
+		Short:             "Delete a snapshot, on the machines and in the bucket",
+		Args:              cobra.ExactArgs(2),
+		ValidArgsFunction: c.flags.CompleteCluster,
+	}
 	c.ui.YesFlag(cmd)
 	limited := await.TimeoutFlag(cmd, 2*time.Minute)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {

@@ -155,7 +155,7 @@ func (b *bundle) readResources(ctx context.Context, to *target.Target, cluster *
 	if content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(cluster); err == nil {
 		b.filter.Learn(&unstructured.Unstructured{Object: content})
 	}
-	// Not everyone may read the state, and its loss may be the very trouble.
+	// Not everyone may read the state, and its loss may be the problem that is being reported.
 	if state, err := store.New(to.Kube.CoreV1()).Load(ctx, cluster.Namespace, cluster.Name); err == nil {
 		for _, spec := range []*store.Spec{state.Applied, state.Attempt} {
 			if spec != nil {
@@ -176,13 +176,14 @@ func (b *bundle) addResources(resources []listing) {
 	}
 }
 
-// addEvents takes those of the cluster's resources, and of machines that its groups have had. Another cluster's may quote that cluster's spec.
+// addEvents adds the events of the cluster's resources, and of machines that its groups have had. Another cluster's may quote that cluster's spec.
 func (b *bundle) addEvents(ctx context.Context, to *target.Target, cluster *v1.Cluster, resources []listing) {
 	own := map[string]bool{}
 	var groups []string
 	for _, list := range resources {
 		for _, item := range list.items {
-			if own[list.kind+"/"+item.GetName()] = true; slices.Contains(service.GroupKinds, list.kind) {
+			own[list.kind+"/"+item.GetName()] = true
+			if slices.Contains(service.GroupKinds, list.kind) {
 				groups = append(groups, item.GetName()+"-")
 			}
 		}
@@ -217,11 +218,12 @@ func (b *bundle) addMachines(ctx context.Context, to *target.Target, machines []
 			status.Identities = nil
 			encoded, encodeErr := json.Marshal(status)
 			err = cmp.Or(err, encodeErr)
-			if addValue(b, "machines/"+m.Name+"/status", b.withoutSecrets(b.filter.DescribeStatus(encoded)), err); err != nil {
+			addValue(b, "machines/"+m.Name+"/status", b.withoutSecrets(b.filter.DescribeStatus(encoded)), err)
+			if err != nil {
 				return nil
 			}
 			for _, process := range append(status.Processes, agentapi.ProcessStatus{Name: agent.LogName}) {
-				// A node names its processes, and must not name a path.
+				// The name comes from the node, so it must not be trusted as a path.
 				name := "machines/" + m.Name + "/" + path.Base(process.Name) + ".log"
 				log, err := node.Logs(ctx, process.Name, bundleLines)
 				if err != nil {

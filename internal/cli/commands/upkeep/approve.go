@@ -12,12 +12,13 @@ import (
 func (c commands) approve() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "approve NAME [HASH]",
-		Short: "Let the plan that a cluster holds be carried out",
-		Long:  "Let the plan that a cluster holds be carried out. With a hash, only if it is still that plan.",
+		Short: "Approve a cluster's pending plan",
+		Long:  "Approve a cluster's pending plan. With a hash, only if it is still that plan.",
 		Args:  cobra.RangeArgs(1, 2), ValidArgsFunction: c.flags.CompleteCluster,
 	}
 	c.ui.YesFlag(cmd)
-	limited, wait := await.TimeoutFlag(cmd, await.LongTimeout), cmd.Flags().Bool("wait", false, "wait until the cluster is ready")
+	limited := await.TimeoutFlag(cmd, await.LongTimeout)
+	wait := cmd.Flags().Bool("wait", false, "wait until the cluster is ready")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		ctx, cancel := limited()
 		defer cancel()
@@ -40,7 +41,8 @@ func (c commands) approve() *cobra.Command {
 		if _, err := to.Service().Approve(ctx, cluster, plan.Hash); err != nil {
 			return err
 		}
-		if c.ui.Say("cluster/%s: plan %s approved", cluster.Name, plan.Hash); !*wait {
+		c.ui.Say("cluster/%s: plan %s approved", cluster.Name, plan.Hash)
+		if !*wait {
 			return nil
 		}
 		return c.wait.Cluster(ctx, to, cluster.Namespace, cluster.Name)

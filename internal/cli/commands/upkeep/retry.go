@@ -10,10 +10,11 @@ import (
 func (c commands) retry() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "retry NAME",
-		Short: "Have all that has failed in a cluster tried again now",
+		Short: "Retry everything that has failed in a cluster now",
 		Args:  cobra.ExactArgs(1), ValidArgsFunction: c.flags.CompleteCluster,
 	}
-	limited, wait := await.TimeoutFlag(cmd, await.LongTimeout), cmd.Flags().Bool("wait", false, "wait until the cluster is ready")
+	limited := await.TimeoutFlag(cmd, await.LongTimeout)
+	wait := cmd.Flags().Bool("wait", false, "wait until the cluster is ready")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		ctx, cancel := limited()
 		defer cancel()
@@ -28,7 +29,8 @@ func (c commands) retry() *cobra.Command {
 		if service.Paused(cluster, nil) {
 			outcome = "is paused, and is tried again when the pause ends"
 		}
-		if c.ui.Say("cluster/%s %s", cluster.Name, outcome); !*wait {
+		c.ui.Say("cluster/%s %s", cluster.Name, outcome)
+		if !*wait {
 			return nil
 		}
 		return c.wait.Cluster(ctx, to, cluster.Namespace, cluster.Name)

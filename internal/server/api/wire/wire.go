@@ -38,8 +38,8 @@ type Failure struct {
 // Error says what went wrong.
 type Error struct {
 	Status  int           `json:"status" doc:"The HTTP status."`
-	Reason  Reason        `json:"reason" doc:"The kind of refusal, for programs: Invalid, Conflict, Forbidden and so on."`
-	Message string        `json:"message" doc:"All of it, for people."`
+	Reason  Reason        `json:"reason" doc:"The kind of refusal, for clients: Invalid, Conflict, Forbidden and so on."`
+	Message string        `json:"message" doc:"The whole error, for people to read."`
 	Fields  []Field       `json:"fields,omitempty"`
 	Plan    *service.Plan `json:"plan,omitempty" doc:"The new plan, if the one that the request has confirmed no longer holds."`
 }
@@ -115,8 +115,8 @@ type SnapshotRequest struct {
 
 // KubeconfigRequest asks for a kubeconfig. With no field set, it has an administrator's certificate in the caller's name.
 type KubeconfigRequest struct {
-	TTL    string   `json:"ttl,omitempty" doc:"How long the certificate lasts, such as 8h. If left out 24h, a year if the cluster's API listens on loopback only, and 1h if user or groups is given."`
-	User   string   `json:"user,omitempty" doc:"Issue it for this user, who has only the rights that the cluster gives them. No name may start with system:."`
+	TTL    string   `json:"ttl,omitempty" doc:"The lifetime, such as 8h. Default 24h; a year if the cluster's API is loopback-only; 1h with user or groups."`
+	User   string   `json:"user,omitempty" doc:"Issue it for this user, who has only the permissions that the cluster gives them. No name may start with system:."`
 	Groups []string `json:"groups,omitempty"`
 	Admin  bool     `json:"admin,omitempty" doc:"Give the server's own credential. This takes create on clusters/admin-kubeconfig."`
 }

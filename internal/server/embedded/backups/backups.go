@@ -20,7 +20,7 @@ import (
 // nameLayout names a backup by when it was taken, so that names sort by age.
 const nameLayout = "20060102T150405Z.age"
 
-// tiers say which backups stay: the newest of each of the last periods that have any.
+// tiers say which backups are kept: the newest one in each of the most recent periods that have a backup.
 // A burst of changes therefore cannot push out the backup from before it.
 var tiers = []struct {
 	period time.Duration
@@ -85,7 +85,7 @@ func (s Store) prune(latest time.Time) error {
 	return err
 }
 
-// expired takes the times with the newest first.
+// expired returns the backups that are no longer kept. The times must be sorted newest first.
 func expired(times []time.Time) []time.Time {
 	kept := map[time.Time]bool{}
 	for _, tier := range tiers {
@@ -111,7 +111,7 @@ func (s Store) recipient() (age.Recipient, error) {
 	}
 	identity, err := age.ParseX25519Identity(string(bytes.TrimSpace(text)))
 	if err != nil {
-		// The parser's own words may quote the key.
+		// The parser's error may quote the key.
 		return nil, fmt.Errorf("%s does not hold an age private key", s.KeyFile)
 	}
 	return identity.Recipient(), nil
@@ -123,7 +123,7 @@ func (s Store) createKey() ([]byte, error) {
 		return nil, err
 	}
 	if len(existing) > 0 {
-		return nil, fmt.Errorf("the key of the backups, %s, is missing; put it back, or move %s away to start again with a new key", s.KeyFile, s.Dir)
+		return nil, fmt.Errorf("the key of the backups, %s, is missing; restore it, or move %s away to start again with a new key", s.KeyFile, s.Dir)
 	}
 	identity, err := age.GenerateX25519Identity()
 	if err != nil {

@@ -22,7 +22,7 @@ const Variable = "SLIPWAY_START_AT_BOOT"
 
 const commandTimeout = time.Minute
 
-// Problem says why a plane does not start at boot.
+// Problem says why the management plane does not start at boot.
 type Problem struct{ Cause, Fix string }
 
 func (p *Problem) Error() string { return p.Cause + "; " + p.Fix }
@@ -35,11 +35,11 @@ type Unit struct {
 	Dir string
 	// Systemd is the directory that exists if systemd has booted this machine.
 	Systemd string
-	// Runs are the files that the unit runs, directly or not.
+	// Runs lists the files that the unit runs, directly or indirectly.
 	Runs []string
 }
 
-// For returns the unit of a plane, for the user of this process.
+// For returns the unit of an embedded management plane for the current user.
 func For(plane embedded.Plane) Unit {
 	u := Unit{Home: string(plane.Home), UID: os.Geteuid(), Dir: "/etc/systemd/system", Systemd: "/run/systemd/system", Runs: []string{plane.Binary()}}
 	if u.UID != 0 {
@@ -58,7 +58,7 @@ func (u Unit) run(ctx context.Context, command ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, command[0], append([]string{"--no-ask-password"}, command[1:]...)...)
-	// The plane's background process has no login session, which would say where the user's systemd is.
+	// The background process has no login session, which would normally provide the address of the user's systemd.
 	cmd.Env = append(os.Environ(), fmt.Sprint("XDG_RUNTIME_DIR=/run/user/", u.UID))
 	output, err := cmd.CombinedOutput()
 	text := strings.TrimSpace(string(output))
@@ -76,10 +76,13 @@ func (u Unit) systemctl(ctx context.Context, args ...string) (string, error) {
 	return u.run(ctx, append(command, args...)...)
 }
 
-// possible returns the text of the unit, unless this machine or these paths rule one out.
+// possible returns the text of the unit, or an error if this machine or these paths do not allow one.
 func (u Unit) possible() (string, error) {
 	if _, err := os.Stat(u.Systemd); err != nil {
-		return "", &Problem{Cause: "this machine does not run systemd", Fix: "have your init system run `slipway up --no-cluster` as this user, with the same SLIPWAY_HOME"}
+		return "", &Problem{
+			Cause: "this machine does not run systemd",
+			Fix:   "have your init system run `slipway up --no-cluster` as this user, with the same SLIPWAY_HOME",
+		}
 	}
 	if !filepath.IsAbs(u.Dir) {
 		return "", &Problem{Cause: "HOME is not set, so there is no place for a user unit", Fix: "set HOME, and run `slipway up`"}
@@ -113,7 +116,7 @@ func (u Unit) enabled(ctx context.Context, text string) bool {
 	return answer == "enabled"
 }
 
-// Check returns nil if the plane will start at boot. It changes nothing.
+// Check returns nil if the management plane will start at boot. It changes nothing.
 func (u Unit) Check(ctx context.Context) error {
 	text, err := u.possible()
 	switch {
@@ -127,13 +130,13 @@ func (u Unit) Check(ctx context.Context) error {
 	return nil
 }
 
-// Enable has the plane start at the next boot. It does not start the unit, since the plane runs already.
+// Enable makes the management plane start at the next boot. It does not start the unit, since the processes already run.
 func (u Unit) Enable(ctx context.Context) error {
 	text, err := u.possible()
 	if err != nil {
 		return err
 	}
-	// Without lingering, the unit still starts the plane when the user logs in.
+	// Without lingering, the unit still starts when the user logs in.
 	var lingerErr error
 	if !u.lingers(ctx) {
 		if _, err := u.run(ctx, "loginctl", "enable-linger", strconv.Itoa(u.UID)); err != nil {
@@ -157,15 +160,15 @@ func (u Unit) install(ctx context.Context, text string) error {
 	return err
 }
 
-// Remove takes away the unit of a stopped plane. Lingering stays on, since the user's other units may rely on it.
+// Remove deletes the unit of a stopped management plane. Lingering stays on, since the user's other units may rely on it.
 func (u Unit) Remove(ctx context.Context) error {
 	if _, err := os.Stat(u.file()); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	// Without its file the unit cannot start, so a systemd that does not answer holds nothing up.
+	// The unit cannot start without its file, so an unresponsive systemd does not block the removal.
 	_, _ = u.systemctl(ctx, "disable", "--now", u.Name())
 	if err := os.Remove(u.file()); err != nil {
-		return fmt.Errorf("the plane would start at the next boot: %w", err)
+		return fmt.Errorf("the management plane would start at the next boot: %w", err)
 	}
 	_, _ = u.systemctl(ctx, "daemon-reload")
 	return nil

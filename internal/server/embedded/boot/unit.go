@@ -15,7 +15,7 @@ import (
 )
 
 // unitText has the state directory only in a variable: systemd refuses quotes and backslashes in the path of a command.
-// The command ends once the plane runs, and the plane's processes stay in the unit.
+// The command exits once the management plane runs, and its processes stay in the unit.
 const unitText = `# Written by Slipway. "slipway down" removes it.
 [Unit]
 Description=Slipway embedded management plane

@@ -17,13 +17,13 @@ import (
 	"slipway.dev/slipway/pkg/store"
 )
 
-// Inventory is what a plane manages.
+// Inventory is what a management plane manages.
 type Inventory struct {
 	Clusters []v1.Cluster
 	Machines []v1.Machine
 }
 
-// Read lists all namespaces. A plane that has no CRDs yet manages nothing.
+// Read lists all namespaces. A management plane without CRDs manages nothing.
 func Read(ctx context.Context, api *client.Client) (Inventory, error) {
 	clusters, err := api.Clusters("").List(ctx, metav1.ListOptions{})
 	if apierrors.IsNotFound(err) {
@@ -78,9 +78,9 @@ func (i Inventory) ReachesElsewhere(registry *drivers.Registry) bool {
 	return len(i.Elsewhere(registry)) > 0
 }
 
-// Keys names the Secrets whose keys something outside the plane may need: an orphaned cluster, or the snapshots in a bucket.
+// Keys names the Secrets whose keys may be needed elsewhere: by an orphaned cluster, or for the snapshots in a bucket.
 func (i Inventory) Keys(ctx context.Context, api *client.Client) (reasons []string, err error) {
-	// ids has those of the Clusters that exist, whose own Secrets are judged with them.
+	// ids holds the IDs of the existing Clusters, whose Secrets are checked together with them.
 	ids := map[string]string{}
 	for _, cluster := range i.Clusters {
 		state, err := store.New(api.Kube.CoreV1()).Load(ctx, cluster.Namespace, cluster.Name)

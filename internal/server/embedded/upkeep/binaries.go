@@ -17,13 +17,13 @@ import (
 )
 
 const (
-	// binaryCheckPeriod is how often the plane looks for its binaries, and binaryRetryDelay the pause after it has failed to fetch them.
+	// binaryCheckPeriod is how often the binaries are checked, and binaryRetryDelay is the pause after a failed download.
 	binaryCheckPeriod = 2 * time.Second
 	binaryRetryDelay  = 30 * time.Second
 )
 
-// KeepBinaries fetches the plane's binaries into the release cache again whenever that has lost them, until ctx ends.
-// Without them none of the plane's processes could restart.
+// KeepBinaries downloads the management plane's binaries again whenever they are missing from the release cache, until ctx ends.
+// Without them, none of its processes could restart.
 func KeepBinaries(ctx context.Context, plane embedded.Plane, cache *release.Cache) {
 	for pause(ctx, binaryCheckPeriod) {
 		state, err := plane.State()
@@ -31,7 +31,7 @@ func KeepBinaries(ctx context.Context, plane embedded.Plane, cache *release.Cach
 			err = restoreBinaries(ctx, state, cache)
 		}
 		if err != nil && ctx.Err() == nil {
-			logrus.WithError(err).Error("The plane's binaries are missing from the release cache")
+			logrus.WithError(err).Error("The management plane's binaries are missing from the release cache")
 			pause(ctx, binaryRetryDelay)
 		}
 	}
@@ -60,7 +60,7 @@ func restoreBinaries(ctx context.Context, state embedded.State, cache *release.C
 	}
 	for name := range state.Programs {
 		if missing(name) {
-			return fmt.Errorf("the release source has another build of %s than the plane runs; run `slipway up` to restart the plane with it", name)
+			return fmt.Errorf("the release source has another build of %s than the management plane runs; run `slipway up` to restart with that build", name)
 		}
 	}
 	return nil

@@ -23,18 +23,18 @@ func recordBackupProblem(plane embedded.Plane, problem error) error {
 	return atomicfile.Write(problemFile(plane), []byte(problem.Error()), 0o600)
 }
 
-// BackupFinding says whether a plane's last backup has succeeded.
+// BackupFinding says whether the last local backup has succeeded.
 func BackupFinding(plane embedded.Plane) embedded.Finding {
 	finding := embedded.Finding{Name: "local backups in " + plane.BackupDir()}
 	if problem, err := os.ReadFile(problemFile(plane)); err == nil {
 		finding.Problem, finding.Advice = "the last one failed: "+string(problem), true
-		finding.Fix = "remove the cause, and the plane tries again within a minute; until then use `slipway backup create`"
+		finding.Fix = "remove the cause, and the management plane tries again within a minute; until then use `slipway backup create`"
 	}
 	return finding
 }
 
-// BootFinding says whether a running plane starts at boot, if it must. settle is the unit's Check, or its Enable.
-func BootFinding(ctx context.Context, plane embedded.Plane, settle func(context.Context) error) (finding embedded.Finding, needed bool) {
+// BootFinding says whether a running management plane starts at boot, if it must. checkUnit is the unit's Check or Enable.
+func BootFinding(ctx context.Context, plane embedded.Plane, checkUnit func(context.Context) error) (finding embedded.Finding, needed bool) {
 	api, err := plane.Client()
 	if err == nil {
 		needed, err = MustStartAtBoot(ctx, api)
@@ -43,7 +43,7 @@ func BootFinding(ctx context.Context, plane embedded.Plane, settle func(context.
 		return finding, false
 	}
 	if err == nil {
-		err = settle(ctx)
+		err = checkUnit(ctx)
 	}
 	finding.Name = "start at boot"
 	if err == nil {

@@ -4,8 +4,6 @@ package upkeep
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"time"
 
@@ -19,27 +17,28 @@ import (
 	"slipway.dev/slipway/internal/server/embedded/boot"
 	"slipway.dev/slipway/internal/server/embedded/inventory"
 	"slipway.dev/slipway/internal/service/transfer"
+	"slipway.dev/slipway/internal/text/jsonhash"
 )
 
 const (
 	// BackupInterval is the longest time between two backups.
 	BackupInterval = 12 * time.Hour
-	// watchPeriod ends each watch, so that the schedule is kept and renewed certificates are taken up.
+	// watchPeriod limits each watch, so that scheduled backups are taken and renewed certificates are loaded.
 	watchPeriod = 15 * time.Minute
-	// settleDelay lets the writes that follow a change into the same backup.
+	// settleDelay is how long a backup waits after a change, so that it includes the writes that follow.
 	settleDelay = 2 * time.Second
 	// restFactor makes the pause after a backup that many times as long as the backup took, which matters to a large fleet.
 	restFactor = 20
-	// lastBackupTimeout bounds the backup that is taken when the plane stops.
+	// lastBackupTimeout limits the backup that is taken when the management plane stops.
 	lastBackupTimeout = 20 * time.Second
 )
 
-// Backups returns where a plane's local backups are.
+// Backups returns the store of local backups.
 func Backups(plane embedded.Plane) backups.Store {
 	return backups.Store{Dir: plane.BackupDir(), KeyFile: plane.BackupKey()}
 }
 
-// Keeper looks after one plane.
+// Keeper maintains one embedded management plane.
 type Keeper struct {
 	Plane embedded.Plane
 	// Unit is nil if the start at boot is left to the user.
@@ -48,7 +47,7 @@ type Keeper struct {
 	Now func() time.Time
 
 	// digest identifies the content of the last backup, and takenAt is its time.
-	digest  [sha256.Size]byte
+	digest  jsonhash.Digest
 	takenAt time.Time
 	// startsAtBoot is true once the unit has been enabled, and bootProblem is the last that was logged.
 	startsAtBoot bool
@@ -59,7 +58,7 @@ type Keeper struct {
 func (k *Keeper) Run(ctx context.Context) {
 	for pause(ctx, settleDelay) {
 		if err := k.follow(ctx); err != nil && ctx.Err() == nil {
-			logrus.WithError(err).Debug("The plane cannot be watched")
+			logrus.WithError(err).Debug("The management plane cannot be watched")
 		}
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastBackupTimeout)
@@ -108,12 +107,12 @@ func (k *Keeper) Once(ctx context.Context, api *client.Client) bool {
 		return false
 	}
 	if backupErr != nil {
-		logrus.WithError(backupErr).Error("The plane has not been backed up")
+		logrus.WithError(backupErr).Error("The management plane has not been backed up")
 	}
 	bootErr := k.arrangeBoot(ctx, api)
 	if bootErr != nil && bootErr.Error() != k.bootProblem {
 		k.bootProblem = bootErr.Error()
-		logrus.WithError(bootErr).Warn("The plane will not start at boot")
+		logrus.WithError(bootErr).Warn("The management plane will not start at boot")
 	}
 	return errors.Join(backupErr, recordBackupProblem(k.Plane, backupErr), bootErr) == nil
 }
@@ -123,10 +122,7 @@ func (k *Keeper) backUp(ctx context.Context, api *client.Client) error {
 	if err != nil {
 		return err
 	}
-	digest, err := digestOf(backup)
-	if err != nil {
-		return err
-	}
+	digest := digestOf(backup)
 	backup.TakenAt = k.Now().UTC().Truncate(time.Second)
 	if digest == k.digest && backup.TakenAt.Sub(k.takenAt) < BackupInterval {
 		return nil
@@ -138,20 +134,18 @@ func (k *Keeper) backUp(ctx context.Context, api *client.Client) error {
 	return nil
 }
 
-// digestOf leaves out what changes all the time and can be rebuilt: of each status, all but the phase.
-func digestOf(backup *transfer.Backup) (digest [sha256.Size]byte, err error) {
-	hash := sha256.New()
+// digestOf leaves out what changes all the time and can be rebuilt, which is every field of a status except the phase.
+func digestOf(backup *transfer.Backup) jsonhash.Digest {
+	var objects []*unstructured.Unstructured
 	for _, object := range backup.Objects {
 		lasting := object.DeepCopy()
 		phase, _, _ := unstructured.NestedString(object.Object, "status", "phase")
 		lasting.Object["status"] = phase
 		lasting.SetResourceVersion("")
 		lasting.SetManagedFields(nil)
-		if err := json.NewEncoder(hash).Encode(lasting.Object); err != nil {
-			return digest, err
-		}
+		objects = append(objects, lasting)
 	}
-	return [sha256.Size]byte(hash.Sum(nil)), nil
+	return jsonhash.Of(objects)
 }
 
 func (k *Keeper) arrangeBoot(ctx context.Context, api *client.Client) error {
@@ -167,7 +161,7 @@ func (k *Keeper) arrangeBoot(ctx context.Context, api *client.Client) error {
 	return err
 }
 
-// MustStartAtBoot reports whether a plane manages machines elsewhere, whose certificates only it renews.
+// MustStartAtBoot reports whether a management plane manages machines elsewhere, whose certificates only it renews.
 func MustStartAtBoot(ctx context.Context, api *client.Client) (bool, error) {
 	managed, err := inventory.Read(ctx, api)
 	return err == nil && managed.ReachesElsewhere(builtin.Catalog()), err
