@@ -1,5 +1,5 @@
-// Package settings defines the server's settings. Each has a default, which a
-// Setting resource overrides, which the server's environment overrides in turn.
+// Package settings defines the server's settings. A Setting resource overrides a setting's default,
+// and an environment variable of the server overrides both.
 package settings
 
 import (
@@ -17,17 +17,17 @@ import (
 // The settings.
 var (
 	KubernetesVersion = define("kubernetes-version", release.DefaultVersion, release.SupportedVersion,
-		"The version of a new cluster whose spec names none.")
+		"The Kubernetes version of a new cluster whose spec does not set one.")
 	SystemDefaultRegistry = define("system-default-registry", "", parseRegistry,
-		"The registry in the names of a new cluster's system images, if its spec lists none.")
+		"The registry for a new cluster's system images, unless its spec lists them.")
 	ReleaseSource = define("release-source", "", parseSource,
 		"Where the server gets a release that its cache lacks: upstream, conda-forge, a mirror's URL, oci://registry/prefix, a directory or a bundle.")
 	JoinAddress = define("join-address", "", parseAddress,
-		"The host and port at which joining hosts reach this server. While it is empty, the server takes no such hosts.")
+		"The host and port at which joining hosts reach this server. While it is empty, hosts cannot join.")
 	JoinListen = define("join-listen", "", parseAddress,
-		"Where the server listens for them. If it is empty: on every address, at the port of join-address.")
+		"Where the server listens for joining hosts. If it is empty, the server listens on all addresses, on the port of join-address.")
 	DeleteStrayInstances = define("delete-stray-instances", "false", parseBool,
-		"Whether instances that have Slipway's tags and no Machine are deleted, and not only reported.")
+		"Whether to delete instances that have Slipway's tags but no Machine. Otherwise they are only reported.")
 )
 
 // Where a value comes from.
@@ -37,8 +37,8 @@ const (
 	FromEnvironment = "Environment"
 )
 
-// Resources returns the value of the Setting resource with a name, or "". It is
-// asked on every use, which is what makes settings live. Nil means that there are none.
+// Resources returns the value of the named Setting resource, or "". It is called on every use,
+// so a change takes effect at once. A nil Resources means that there are no Setting resources.
 type Resources func(name string) string
 
 // Definition describes a setting of any type.
@@ -72,7 +72,7 @@ func (d Definition) Variable() string {
 	return "SLIPWAY_" + strings.ToUpper(strings.ReplaceAll(d.Name, "-", "_"))
 }
 
-// Check says why text is no value for the setting, or returns nil. Empty text means the default.
+// Check returns an error if text is not a valid value. Empty text is valid and means the default.
 func (d Definition) Check(text string) error {
 	if text = strings.TrimSpace(text); text == "" {
 		return nil
@@ -80,7 +80,7 @@ func (d Definition) Check(text string) error {
 	return d.check(text)
 }
 
-// Lookup returns the value in force and where it comes from. An invalid value is passed over.
+// Lookup returns the effective value and its source. Invalid values are ignored.
 func (d Definition) Lookup(resources Resources) (value, source string) {
 	if text := strings.TrimSpace(os.Getenv(d.Variable())); text != "" && d.check(text) == nil {
 		return text, FromEnvironment
@@ -93,14 +93,14 @@ func (d Definition) Lookup(resources Resources) (value, source string) {
 	return d.Default, FromDefault
 }
 
-// Get returns the value in force.
+// Get returns the effective value.
 func (s Setting[T]) Get(resources Resources) T {
 	text, _ := s.Lookup(resources)
 	value, _ := s.parse(text)
 	return value
 }
 
-// CheckEnvironment names each variable that holds an invalid value.
+// CheckEnvironment returns an error that names each environment variable with an invalid value.
 func CheckEnvironment() (err error) {
 	for _, d := range all {
 		if problem := d.Check(os.Getenv(d.Variable())); problem != nil {
@@ -136,7 +136,8 @@ func parseSource(text string) (string, error) {
 var addressForm = regexp.MustCompile(`^([a-zA-Z0-9][a-zA-Z0-9.-]*|\[[0-9a-fA-F:.]+\]):[1-9][0-9]{0,4}$`)
 
 func parseAddress(text string) (string, error) {
-	if _, err := strconv.ParseUint(text[strings.LastIndex(text, ":")+1:], 10, 16); text != "" && (err != nil || !addressForm.MatchString(text)) {
+	_, err := strconv.ParseUint(text[strings.LastIndex(text, ":")+1:], 10, 16)
+	if text != "" && (err != nil || !addressForm.MatchString(text)) {
 		return "", fmt.Errorf("%q is not a host and a port, as in slipway.example.com:9443", text)
 	}
 	return text, nil

@@ -81,7 +81,7 @@ func TestOnlyAConfirmedLossMakesAMachineFailed(t *testing.T) {
 	}
 	e.Simulate("a", func(c *simulation.Cluster) { c.Unreachable = true })
 	e.Advance(time.Hour)
-	e.awaitCondition("m", v1.ConditionInstanceExists, "Unknown", "cannot be seen")
+	e.awaitCondition("m", v1.ConditionInstanceExists, "Unknown", "is unreachable")
 	e.fault("Get", nil)
 	e.Simulate("a", func(c *simulation.Cluster) {
 		c.Unreachable = false

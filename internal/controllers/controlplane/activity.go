@@ -7,7 +7,7 @@ import (
 	"slipway.dev/slipway/internal/controllers/rollout"
 )
 
-// activity remembers since when this server has looked after each ControlPlane without a pause.
+// activity records since when this server has been reconciling each ControlPlane without interruption.
 type activity struct {
 	// starts maps namespace/name to a time.Time.
 	starts sync.Map
@@ -20,8 +20,8 @@ func (a *activity) since(namespace, name string, now time.Time) time.Time {
 
 func (a *activity) forget(namespace, name string) { a.starts.Delete(namespace + "/" + name) }
 
-// countFailuresFrom moves earlier failures up to a time. The status stands still while a Cluster
-// is paused or its server is off, so a member that it calls failed may have recovered long ago.
+// countFailuresFrom treats failures from before start as if they began at start. The status is not updated while a Cluster
+// is paused or its server is off, so a member that it lists as failed may have recovered long ago.
 func countFailuresFrom(members []rollout.Member, start time.Time) {
 	for i, member := range members {
 		if !member.FailedSince.IsZero() && member.FailedSince.Before(start) {

@@ -1,5 +1,5 @@
-// Package controlplane is the ControlPlane controller. It only creates and
-// deletes Machines; what that means for etcd is the engine's to carry out.
+// Package controlplane is the ControlPlane controller. It only creates and deletes Machines.
+// The engine makes the matching changes to etcd's membership.
 package controlplane
 
 import (
@@ -34,13 +34,13 @@ func Register(env machinegroup.Env) {
 	env.ControlPlanes.Handle(lifecycle.Handlers[*v1.ControlPlane]{
 		Prepare: func(plane *v1.ControlPlane) { machinegroup.Belong(env, &plane.ObjectMeta, plane.Spec.ClusterName) },
 		Change: func(ctx context.Context, plane *v1.ControlPlane) (lifecycle.Result, error) {
-			p := &pass{Env: env, plane: plane, activity: active}
-			err := p.change(ctx)
-			return lifecycle.Result{After: p.after}, err
+			r := &reconciler{Env: env, plane: plane, activity: active}
+			err := r.reconcile(ctx)
+			return lifecycle.Result{After: r.after}, err
 		},
 		Gone: active.forget,
 		Progress: func(before, after *v1.ControlPlane) bool {
-			return machinegroup.UnderWay(before.Status.Conditions, after.Status.Conditions)
+			return machinegroup.OnlyProgress(before.Status.Conditions, after.Status.Conditions)
 		},
 	})
 	machinegroup.FollowCluster(env, env.ControlPlanes, func(before, after *v1.Cluster) bool {
@@ -51,105 +51,107 @@ func Register(env machinegroup.Env) {
 	})
 }
 
-// pass is one run of the handler over one ControlPlane.
-type pass struct {
+// reconciler holds the state of one reconcile of one ControlPlane.
+type reconciler struct {
 	machinegroup.Env
 	activity *activity
 	plane    *v1.ControlPlane
 	cluster  *v1.Cluster
 	after    time.Duration
-	// heldMachines would be deleted now, but for the volumes on their nodes.
+	// heldMachines would be deleted now if their nodes had no local volumes.
 	heldMachines []string
 	// stalled is true if remediation has stopped, and irreplaceable if it would replace the only member.
 	stalled, irreplaceable bool
 }
 
-func (p *pass) selector() metav1.LabelSelector {
-	return machinegroup.ControlPlaneSelector(p.plane.Name)
+func (r *reconciler) selector() metav1.LabelSelector {
+	return machinegroup.ControlPlaneSelector(r.plane.Name)
 }
 
-func (p *pass) change(ctx context.Context) (err error) {
-	plane := p.plane
+func (r *reconciler) reconcile(ctx context.Context) (err error) {
+	plane := r.plane
 	var reason, message string
-	p.cluster, reason, message = p.Hold(plane, plane.Spec.ClusterName)
+	r.cluster, reason, message = r.Hold(plane, plane.Spec.ClusterName)
 	if reason != "" {
-		p.activity.forget(plane.Namespace, plane.Name)
+		r.activity.forget(plane.Namespace, plane.Name)
 	}
-	if problems := validation.ControlPlane(plane, p.Drivers); len(problems) > 0 {
+	if problems := validation.ControlPlane(plane, r.Drivers); len(problems) > 0 {
 		reason, message = v1.ReasonInvalidConfiguration, validation.Text(problems)
 	}
 	if reason == "" {
-		if message = p.AwaitInfrastructure(p.cluster, plane.Spec.Template.Spec.Driver); message != "" {
+		if message = r.AwaitInfrastructure(r.cluster, plane.Spec.Template.Spec.Driver); message != "" {
 			reason = "Infrastructure"
-		} else if message, err = p.move(ctx); err != nil {
+		} else if message, err = r.move(ctx); err != nil {
 			reason, message = v1.ReasonError, err.Error()
-		} else if len(p.heldMachines) > 0 {
-			reason, message = v1.ReasonLocalVolumes, p.DescribeHeld(plane.Namespace, p.heldMachines)
-		} else if p.irreplaceable {
+		} else if len(r.heldMachines) > 0 {
+			reason, message = v1.ReasonLocalVolumes, r.DescribeHeld(plane.Namespace, r.heldMachines)
+		} else if r.irreplaceable {
 			reason = machinegroup.ReasonOnlyMemberUnhealthy
-		} else if p.stalled && message != "" {
+		} else if r.stalled && message != "" {
 			reason = machinegroup.ReasonRemediationStopped
 		} else if message != "" {
 			reason = "Changing"
 		}
 	}
-	p.report(reason, message)
+	r.updateStatus(reason, message)
 	return err
 }
 
-// move makes the next change, and says what it is or what it waits for.
-func (p *pass) move(ctx context.Context) (message string, err error) {
-	plane, template := p.plane, p.plane.Spec.Template
-	machines, err := machinegroup.Claim(ctx, p.Env, p.ControlPlanes, plane, kind, p.selector(), p.Machines, plane.Spec.ClusterName)
+// move makes the next change to the Machines, and returns a message that says what it did or what it waits for.
+func (r *reconciler) move(ctx context.Context) (message string, err error) {
+	plane, template := r.plane, r.plane.Spec.Template
+	machines, err := machinegroup.Claim(ctx, r.Env, r.ControlPlanes, plane, kind, r.selector(), r.Machines, plane.Spec.ClusterName)
 	if err == nil {
-		err = p.Propagate(ctx, machines, template)
+		err = r.Propagate(ctx, machines, template)
 	}
 	if err != nil {
 		return "", err
 	}
-	_, members := p.Members(p.cluster, plane, machines)
-	countFailuresFrom(members, p.activity.since(plane.Namespace, plane.Name, p.Clock.Now()))
+	_, members := r.Members(r.cluster, plane, machines)
+	countFailuresFrom(members, r.activity.since(plane.Namespace, plane.Name, r.Clock.Now()))
 	input := rollout.ControlPlane{
 		Replicas: int(*plane.Spec.Replicas), Etcd: template.Spec.HasRole(v1.RoleEtcd), Members: members,
-		Initialized: policy.Initialized(p.cluster), Relieved: p.relieved(), Restoring: machinegroup.Restoring(p.cluster),
+		Initialized: policy.Initialized(r.cluster), Relieved: r.etcdElsewhere(), Restoring: machinegroup.Restoring(r.cluster),
 	}
-	healer := machinegroup.Healer{Env: p.Env, Cluster: p.cluster, Owner: &plane.ObjectMeta, Check: plane.Spec.HealthCheck, Template: template, DuringRestore: true}
-	verdict := healer.Judge(ctx, input.HealthView())
-	p.after = verdict.Recheck
+	remediator := machinegroup.Remediator{
+		Env: r.Env, Cluster: r.cluster, Owner: &plane.ObjectMeta, Check: plane.Spec.HealthCheck, Template: template, DuringRestore: true,
+	}
+	verdict := remediator.Judge(ctx, input.HealthView())
+	r.after = verdict.Recheck
 	for _, victim := range verdict.Replace {
 		members[slices.IndexFunc(members, func(m rollout.Member) bool { return m.Name == victim.Name })].Condemned = victim.Reason
 	}
-	hold, again := p.RolloutHold(p.cluster)
-	if i := slices.IndexFunc(p.cluster.Status.Members, func(m v1.MemberStatus) bool { return m.Restarting && m.Etcd != "" }); i >= 0 {
-		hold = cmp.Or(hold, p.cluster.Status.Members[i].Name+" to be back in service")
+	hold, again := r.RolloutHold(r.cluster)
+	if i := slices.IndexFunc(r.cluster.Status.Members, func(m v1.MemberStatus) bool { return m.Restarting && m.Etcd != "" }); i >= 0 {
+		hold = cmp.Or(hold, r.cluster.Status.Members[i].Name+" to be back in service")
 	}
-	p.after = machinegroup.Soonest(p.after, again)
+	r.after = machinegroup.Soonest(r.after, again)
 	input.Hold = hold
 	move := rollout.NextMove(input)
-	p.stalled, p.irreplaceable = verdict.Stalled, move.Irreplaceable != ""
-	p.heldMachines = verdict.HoldingData
-	if move.Held != "" && !slices.Contains(p.heldMachines, move.Held) {
-		p.heldMachines = append(p.heldMachines, move.Held)
+	r.stalled, r.irreplaceable = verdict.Stalled, move.Irreplaceable != ""
+	r.heldMachines = verdict.HoldingData
+	if move.Held != "" && !slices.Contains(r.heldMachines, move.Held) {
+		r.heldMachines = append(r.heldMachines, move.Held)
 	}
-	if healer.Record(healthy(members), slices.DeleteFunc(verdict.Replace, func(r rollout.Replacement) bool { return r.Name != move.Delete })) {
-		if err := p.ControlPlanes.Save(ctx, plane); err != nil {
+	if remediator.Record(healthy(members), slices.DeleteFunc(verdict.Replace, func(v rollout.Replacement) bool { return v.Name != move.Delete })) {
+		if err := r.ControlPlanes.Save(ctx, plane); err != nil {
 			return "", err
 		}
 	}
 	switch {
 	case move.Delete != "":
-		p.Events.Eventf(plane, corev1.EventTypeNormal, "Deleted", "deleted machine %s: %s", move.Delete, move.Reason)
+		r.Events.Eventf(plane, corev1.EventTypeNormal, "Deleted", "deleted machine %s: %s", move.Delete, move.Reason)
 		victim := machines[slices.IndexFunc(machines, func(m *v1.Machine) bool { return m.Name == move.Delete })]
-		return fmt.Sprintf("deleting %s: %s", move.Delete, move.Reason), p.Machines.Delete(ctx, victim, metav1.DeletePropagationBackground)
+		return fmt.Sprintf("deleting %s: %s", move.Delete, move.Reason), r.Machines.Delete(ctx, victim, metav1.DeletePropagationBackground)
 	case move.Create > 0:
-		return "adding a machine: " + move.Reason, p.create(ctx, move, machines, members)
+		return "adding a machine: " + move.Reason, r.create(ctx, move, machines, members)
 	case move.Reason == "":
 		return "", nil
 	}
 	message = "waiting for " + move.Reason
 	laggard := machinegroup.Laggard(machines)
 	for _, member := range members {
-		if status := machinegroup.MemberStatus(p.cluster, member.Name); laggard == "" && status.Message != "" {
+		if status := machinegroup.MemberStatus(r.cluster, member.Name); laggard == "" && status.Message != "" {
 			laggard = member.Name + ": " + status.Message
 		}
 	}
@@ -161,7 +163,7 @@ func (p *pass) move(ctx context.Context) (message string, err error) {
 	return message, nil
 }
 
-// healthy returns the members that work. A Ready Node alone does not show that a replacement has succeeded.
+// healthy returns the healthy members. A Ready Node alone does not prove that a replacement has succeeded.
 func healthy(members []rollout.Member) (views []rollout.Machine) {
 	for _, member := range members {
 		if member.Healthy {
@@ -171,69 +173,75 @@ func healthy(members []rollout.Member) (views []rollout.Machine) {
 	return views
 }
 
-// relieved reports whether the cluster's data is safe on machines that are not this ControlPlane's.
-func (p *pass) relieved() bool {
-	return slices.ContainsFunc(p.Machines.InCluster(p.plane.Namespace, p.plane.Spec.ClusterName), func(m *v1.Machine) bool {
-		return m.Spec.HasRole(v1.RoleEtcd) && !metav1.IsControlledBy(m, p.plane) && m.Status.FailureReason == ""
+// etcdElsewhere reports whether the cluster's etcd data is safe on machines outside this ControlPlane.
+func (r *reconciler) etcdElsewhere() bool {
+	return slices.ContainsFunc(r.Machines.InCluster(r.plane.Namespace, r.plane.Spec.ClusterName), func(m *v1.Machine) bool {
+		return m.Spec.HasRole(v1.RoleEtcd) && !metav1.IsControlledBy(m, r.plane) && m.Status.FailureReason == ""
 	})
 }
 
-func (p *pass) create(ctx context.Context, move rollout.Move, machines []*v1.Machine, members []rollout.Member) error {
-	plane, template := p.plane, p.plane.Spec.Template
-	if current, err := machinegroup.Current(ctx, p.Env, p.ControlPlanes, plane, plane.Spec.ClusterName, machines); !current || err != nil {
-		p.after = time.Second
+func (r *reconciler) create(ctx context.Context, move rollout.Move, machines []*v1.Machine, members []rollout.Member) error {
+	plane, template := r.plane, r.plane.Spec.Template
+	if current, err := machinegroup.CacheComplete(ctx, r.Env, r.ControlPlanes, plane, plane.Spec.ClusterName, machines); !current || err != nil {
+		r.after = time.Second
 		return err
 	}
-	zones, err := p.zones(ctx)
+	zones, err := r.zones(ctx)
 	if err != nil {
 		return fmt.Errorf("list the driver's zones: %w", err)
 	}
 	for range move.Create {
-		m := p.NewMachine(plane, kind, plane.Spec.ClusterName, template)
-		m.Labels = machinegroup.Replace(m.Labels, nil, p.selector().MatchLabels)
-		m.Labels[machinegroup.LabelTemplateHash], m.Spec.Zone = machinegroup.Hash(template), cmp.Or(m.Spec.Zone, rollout.NextZone(zones, members))
-		if _, err := p.Machines.Create(ctx, m); err != nil {
+		m := r.NewMachine(plane, kind, plane.Spec.ClusterName, template)
+		m.Labels = machinegroup.Replace(m.Labels, nil, r.selector().MatchLabels)
+		m.Labels[machinegroup.LabelTemplateHash] = machinegroup.Hash(template)
+		m.Spec.Zone = cmp.Or(m.Spec.Zone, rollout.NextZone(zones, members))
+		if _, err := r.Machines.Create(ctx, m); err != nil {
 			return fmt.Errorf("create a Machine: %w", err)
 		}
-		p.Events.Eventf(plane, corev1.EventTypeNormal, "Created", "created machine %s: %s", m.Name, move.Reason)
+		r.Events.Eventf(plane, corev1.EventTypeNormal, "Created", "created machine %s: %s", m.Name, move.Reason)
 		members = append(members, rollout.Member{Machine: rollout.Machine{Zone: m.Spec.Zone}})
 	}
 	return nil
 }
 
-func (p *pass) zones(ctx context.Context) ([]string, error) {
-	spec := p.plane.Spec.Template.Spec
-	driver, err := p.Drivers.MachineDriver(spec.Driver)
+func (r *reconciler) zones(ctx context.Context) ([]string, error) {
+	spec := r.plane.Spec.Template.Spec
+	driver, err := r.Drivers.MachineDriver(spec.Driver)
 	zoner, ok := drivers.As[drivers.Zoner](driver)
 	if !ok {
 		return nil, err
 	}
-	credential, err := driverargs.Credential(ctx, p.Secrets, driver.Info(), p.plane.Namespace, spec.CredentialSecret)
+	credential, err := driverargs.Credential(ctx, r.Secrets, driver.Info(), r.plane.Namespace, spec.CredentialSecret)
 	if err != nil {
 		return nil, err
 	}
 	var secrets redact.Set
 	secrets.AddData(credential)
-	zones, err := zoner.Zones(driverargs.WithNamespace(ctx, p.plane.Namespace), driverargs.Config(spec.Config), credential)
+	zones, err := zoner.Zones(driverargs.WithNamespace(ctx, r.plane.Namespace), driverargs.Config(spec.Config), credential)
 	return zones, secrets.Error(err)
 }
 
-func (p *pass) report(reason, message string) {
-	plane := p.plane
-	status := v1.ControlPlaneStatus{ObservedGeneration: plane.Generation, Selector: metav1.FormatLabelSelector(new(p.selector())), Conditions: plane.Status.Conditions}
-	status.HeldMachines = p.heldMachines
-	machines := p.MachinesOf(plane, plane.Spec.ClusterName)
-	_, members := p.Members(p.cluster, plane, machines)
+func (r *reconciler) updateStatus(reason, message string) {
+	plane := r.plane
+	status := v1.ControlPlaneStatus{
+		ObservedGeneration: plane.Generation,
+		Selector:           metav1.FormatLabelSelector(new(r.selector())),
+		Conditions:         plane.Status.Conditions,
+		HeldMachines:       r.heldMachines,
+	}
+	machines := r.MachinesOf(plane, plane.Spec.ClusterName)
+	_, members := r.Members(r.cluster, plane, machines)
 	var oldest *version.Version
 	for i, member := range members {
-		status.Members = append(status.Members, machinegroup.MemberStatus(p.cluster, member.Name))
+		status.Members = append(status.Members, machinegroup.MemberStatus(r.cluster, member.Name))
 		if runs, err := version.ParseSemantic(machines[i].Status.Version); err == nil && (oldest == nil || runs.LessThan(oldest)) {
 			oldest, status.Version = runs, machines[i].Status.Version
 		}
 		if member.Deleting {
 			continue
 		}
-		if status.Replicas++; member.Healthy {
+		status.Replicas++
+		if member.Healthy {
 			status.ReadyReplicas++
 		}
 		if !member.Outdated {
@@ -241,7 +249,7 @@ func (p *pass) report(reason, message string) {
 		}
 	}
 	if reason == v1.ReasonLocalVolumes && conditions.Get(status.Conditions, v1.ConditionReady).Reason != reason {
-		p.Events.Event(plane, corev1.EventTypeWarning, reason, message)
+		r.Events.Event(plane, corev1.EventTypeWarning, reason, message)
 	}
 	conditions.Set(&status.Conditions, plane.Generation, v1.ConditionReady, reason == "", cmp.Or(reason, "Ready"), message)
 	plane.Status = status

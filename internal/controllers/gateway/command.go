@@ -21,22 +21,23 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// Command returns the line that joins a host, given what the gateway has published. proxy may be nil.
+// Command returns the shell command that joins a host. notice is the ConfigMap data that the gateway publishes. proxy may be nil.
 func Command(notice map[string]string, token string, proxy *url.URL) string {
-	line := shellquote.Join("curl", "-fsSk", "--pinnedpubkey", notice[NoticePin], "https://"+notice[NoticeAddress]+tunnel.PathScript) + " | SLIPWAY_TOKEN=" + shellquote.Join(token) + " sh"
+	download := shellquote.Join("curl", "-fsSk", "--pinnedpubkey", notice[NoticePin], "https://"+notice[NoticeAddress]+tunnel.PathScript)
+	line := download + " | SLIPWAY_TOKEN=" + shellquote.Join(token) + " sh"
 	if proxy != nil {
-		// export is no program, so the password is in no process's arguments.
+		// export is a shell builtin, so the password does not appear in the arguments of any process.
 		line = fmt.Sprintf("(export https_proxy=%s; %s)", shellquote.Join(proxy.String()), line)
 	}
 	return line
 }
 
-// MachineCommand returns the line by which an instance that a plugin makes becomes its Machine.
+// MachineCommand returns the join command for an instance that a plugin creates for an existing Machine.
 func MachineCommand(ctx context.Context, api *client.Client, m drivers.Machine) (string, error) {
 	return jointoken.Store{Secrets: api.Kube.CoreV1()}.MachineCommand(ctx, m, func(token string) (string, error) {
 		notice, err := api.Kube.CoreV1().ConfigMaps(NoticeNamespace).Get(ctx, NoticeName, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) || err == nil && notice.Data[NoticePin] == "" {
-			err = drivers.RetryAfter(2*time.Second, errors.New("its host dials out, and the server takes no such hosts yet; give the setting join-address a value"))
+			err = drivers.RetryAfter(2*time.Second, errors.New("its host must connect to the server, which accepts no hosts yet; give the setting join-address a value"))
 		}
 		if err != nil {
 			return "", err
@@ -64,8 +65,9 @@ func Proxy(ctx context.Context, kube kubernetes.Interface, cluster *v1.Cluster, 
 		if err != nil {
 			return nil, fmt.Errorf("spec.proxy.credentialSecret: %w", err)
 		}
-		proxy.Username, proxy.Password = strings.TrimRight(string(secret.Data["username"]), "\r\n"), strings.TrimRight(string(secret.Data["password"]), "\r\n")
+		proxy.Username = strings.TrimRight(string(secret.Data["username"]), "\r\n")
+		proxy.Password = strings.TrimRight(string(secret.Data["password"]), "\r\n")
 	}
-	// The management cluster's own addresses may well be in the ranges that this one has for its pods and Services.
+	// Do not bypass the proxy for the cluster's pod and Service CIDRs, because the gateway's address may fall inside them.
 	return egress.Of(drivers.Configuration{Proxy: proxy}).ProxyFor(&url.URL{Scheme: "https", Host: address})
 }

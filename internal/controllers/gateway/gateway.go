@@ -1,4 +1,4 @@
-// Package gateway is the server's door for hosts that dial out. It is shut until the setting join-address has a value.
+// Package gateway is the endpoint that joining hosts connect to. It does not listen until the setting join-address has a value.
 package gateway
 
 import (
@@ -23,15 +23,15 @@ import (
 	"slipway.dev/slipway/internal/security/pki"
 )
 
-// Where the gateway publishes what a join command needs. Nothing in it is secret.
+// The gateway publishes what a join command needs in this ConfigMap, called the notice. Nothing in it is secret.
 const (
 	NoticeNamespace = metav1.NamespacePublic
 	NoticeName      = "slipway-gateway"
-	// NoticeAddress is the key of its host and port, NoticePin that of its key as curl pins it, and NoticeProblem says why it is shut.
+	// NoticeAddress is the key of the host and port, NoticePin that of curl's --pinnedpubkey, and NoticeProblem says why it is not listening.
 	NoticeAddress = "address"
 	NoticePin     = "pin"
 	NoticeProblem = "problem"
-	// NoticeAuthority is the key of the fingerprint that agents pin.
+	// NoticeAuthority is the key of the CA fingerprint that agents verify.
 	NoticeAuthority = "authority"
 )
 
@@ -43,13 +43,13 @@ const (
 	recheckEvery  = 40 * time.Second
 )
 
-// KeysType is that of the Secret with its keys.
+// KeysType is the type of the Secret that holds the gateway's CA and serving certificate.
 const KeysType = "slipway.dev/gateway"
 
-// Options are what the gateway works with.
+// Options are the gateway's dependencies and settings.
 type Options struct {
 	Runtime *lifecycle.Runtime
-	// Namespace holds its keys.
+	// Namespace holds the Secret with the gateway's keys.
 	Namespace string
 	Tunnels   *tunnel.Server
 	Cache     *release.Cache
@@ -59,24 +59,25 @@ type Options struct {
 	Recheck time.Duration
 }
 
-// Run follows the settings until ctx ends.
+// Run starts, restarts and stops the gateway as the settings change, until ctx is canceled.
 func Run(ctx context.Context, options Options) {
 	select {
 	case <-ctx.Done():
 		return
 	case <-options.Runtime.Synced():
 	}
-	var open *door
+	var open *httpServer
 	defer func() { open.close() }()
-	var told map[string]string
+	var published map[string]string
 	tidied, keysRead := time.Now(), time.Now()
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		address, listen := addresses(options.Runtime.Setting)
-		// The keys change when they are due, and when a backup is restored.
+		// The keys change when the certificate is renewed, and when a backup is restored.
 		rekeyed := false
 		if open != nil && time.Since(keysRead) > keysEvery {
 			_, serving, err := options.keys(ctx)
-			keysRead, rekeyed = time.Now(), err == nil && serving != open.serving
+			keysRead = time.Now()
+			rekeyed = err == nil && serving != open.serving
 		}
 		if open != nil && (open.address != address || open.listen != listen || rekeyed) {
 			open.close()
@@ -85,18 +86,18 @@ func Run(ctx context.Context, options Options) {
 		notice := map[string]string{NoticeAddress: address}
 		if address != "" && open == nil {
 			var err error
-			if open, err = openDoor(ctx, options, address, listen); err != nil {
+			if open, err = startServer(ctx, options, address, listen); err != nil {
 				notice[NoticeProblem] = err.Error()
 			}
 		}
 		if open != nil {
 			notice[NoticePin], notice[NoticeAuthority] = open.pin, open.authority
 		}
-		if address == "" && told == nil && options.unannounced(ctx) {
-			told = notice
+		if address == "" && published == nil && options.neverPublished(ctx) {
+			published = notice
 		}
-		if !maps.Equal(notice, told) && options.publish(ctx, notice) == nil {
-			told = notice
+		if !maps.Equal(notice, published) && options.publish(ctx, notice) == nil {
+			published = notice
 		}
 		if time.Since(tidied) > tidyEvery {
 			tidied = time.Now()
@@ -105,8 +106,8 @@ func Run(ctx context.Context, options Options) {
 	}, 500*time.Millisecond)
 }
 
-// unannounced is true if no earlier server has left a notice, which would have hosts sent to a door that is shut.
-func (o Options) unannounced(ctx context.Context) bool {
+// neverPublished reports whether no earlier server has left a notice. A stale one would send hosts to a closed port.
+func (o Options) neverPublished(ctx context.Context) bool {
 	_, err := o.Runtime.Client.Kube.CoreV1().ConfigMaps(NoticeNamespace).Get(ctx, NoticeName, metav1.GetOptions{})
 	return apierrors.IsNotFound(err) || apierrors.IsForbidden(err)
 }
@@ -146,11 +147,11 @@ func (o Options) Tidy(ctx context.Context) {
 		}
 	}
 	if err != nil {
-		logrus.WithError(err).Warn("Not all join tokens and host keys were tidied up")
+		logrus.WithError(err).Warn("Some expired join tokens or unused host keys could not be deleted")
 	}
 }
 
-// keys makes the authority once, and renews the serving certificate when that is due.
+// keys creates the CA on first use, and renews the serving certificate when it is due.
 func (o Options) keys(ctx context.Context) (authority, serving pki.Pair, err error) {
 	secrets := o.Runtime.Client.Kube.CoreV1().Secrets(o.Namespace)
 	secret, err := secrets.Get(ctx, keysSecret, metav1.GetOptions{})
@@ -170,7 +171,9 @@ func (o Options) keys(ctx context.Context) (authority, serving pki.Pair, err err
 	if serving, err = authority.Issue(pki.Subject{CommonName: tunnel.ServerName, Hosts: []string{tunnel.ServerName}}, time.Now()); err != nil {
 		return authority, serving, err
 	}
-	secret.StringData = map[string]string{"formatVersion": formatVersion, "ca.crt": authority.Cert, "ca.key": authority.Key, "tls.crt": serving.Cert, "tls.key": serving.Key}
+	secret.StringData = map[string]string{
+		"formatVersion": formatVersion, "ca.crt": authority.Cert, "ca.key": authority.Key, "tls.crt": serving.Cert, "tls.key": serving.Key,
+	}
 	if secret.UID == "" {
 		_, err = secrets.Create(ctx, secret, metav1.CreateOptions{})
 	} else {

@@ -25,7 +25,7 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-// open runs a gateway with a Cluster "a", and returns a maker of hosts for it.
+// open runs a gateway with a Cluster "a", and returns a function that creates hosts for it.
 func open(t *testing.T) (*testenv.Env, func() tunnel.Client) {
 	var port int
 	if err := loopback.Ports(&port); err != nil {
@@ -35,7 +35,9 @@ func open(t *testing.T) (*testenv.Env, func() tunnel.Client) {
 	t.Setenv("SLIPWAY_JOIN_ADDRESS", address)
 	t.Setenv("SLIPWAY_JOIN_LISTEN", address)
 	e := testenv.New(t, nil)
-	go gateway.Run(t.Context(), gateway.Options{Runtime: e.Server.Runtime, Namespace: e.Namespace, Tunnels: tunnel.NewServer(), Recheck: 50 * time.Millisecond})
+	go gateway.Run(t.Context(), gateway.Options{
+		Runtime: e.Server.Runtime, Namespace: e.Namespace, Tunnels: tunnel.NewServer(), Recheck: 50 * time.Millisecond,
+	})
 	e.Apply("Cluster", "a", "{}")
 
 	var authority string

@@ -1,4 +1,4 @@
-# Makes this host a machine of a Slipway cluster. The token reaches no program's arguments.
+# Joins this host to a Slipway cluster. The token never appears in the arguments of a process.
 main() {
 	set -eu
 	: "${SLIPWAY_TOKEN:?is not set; run the whole line that slipway join-command prints}"

@@ -31,18 +31,20 @@ func configOf(m *v1.Machine) (c join.Config) {
 	return c
 }
 
-// reserved is true of an address whose certificate, which every kubelet gets for its own, would let a host pose as the API server.
+// reserved reports whether an address belongs to the cluster's networks or its endpoint.
+// Every kubelet gets a certificate for its own address, so a host with such an address could impersonate the API server.
 func reserved(spec v1.ClusterSpec, address netip.Addr) bool {
 	endpoint := cmp.Or(spec.Endpoint, &v1.Endpoint{})
-	return slices.ContainsFunc(slices.Concat(spec.Network.PodCIDRs, spec.Network.ServiceCIDRs, endpoint.ExtraSANs, []string{endpoint.Host}), func(text string) bool {
+	ranges := slices.Concat(spec.Network.PodCIDRs, spec.Network.ServiceCIDRs, endpoint.ExtraSANs, []string{endpoint.Host})
+	return slices.ContainsFunc(ranges, func(text string) bool {
 		prefix, _ := netip.ParsePrefix(text)
 		return prefix.Contains(address) || text == address.String()
 	})
 }
 
-// register makes a host's Machine, with the cluster and the roles of its token. A host that asks again gets the same one.
-func (d *door) register(w http.ResponseWriter, r *http.Request) error {
-	token, err := d.token(r)
+// register creates a host's Machine, with the cluster and the roles of its token. A host that retries gets the same Machine.
+func (s *httpServer) register(w http.ResponseWriter, r *http.Request) error {
+	token, err := s.token(r)
 	if err != nil {
 		return err
 	}
@@ -53,18 +55,19 @@ func (d *door) register(w http.ResponseWriter, r *http.Request) error {
 		return refusal{errors.New("a host needs a key, and an IPv4 address that other nodes can reach")}
 	}
 	if token.Machine != (drivers.Ref{}) {
-		return d.attach(w, r, token)
+		return s.attach(w, r, token)
 	}
-	if cluster, ok := d.Runtime.Clusters.Get(token.Cluster.Namespace, token.Cluster.Name); !ok || reserved(cluster.Spec, address) && !slices.Contains(token.Roles, v1.RoleControlPlane) {
+	cluster, ok := s.Runtime.Clusters.Get(token.Cluster.Namespace, token.Cluster.Name)
+	if !ok || reserved(cluster.Spec, address) && !slices.Contains(token.Roles, v1.RoleControlPlane) {
 		return refusal{fmt.Errorf("%s is in the cluster's own networks, or is its endpoint", address)}
 	}
 	short, _, _ := strings.Cut(application.Hostname, ".")
 	own := join.Config{Address: address.String(), Key: keyOf(r)}
 	name := naming.DNSLabel(token.Cluster.Name+"-"+short, 63)
 
-	d.registering.Lock()
-	defer d.registering.Unlock()
-	machines := d.Runtime.Client.Machines(token.Cluster.Namespace)
+	s.registering.Lock()
+	defer s.registering.Unlock()
+	machines := s.Runtime.Client.Machines(token.Cluster.Namespace)
 	others, err := machines.List(r.Context(), metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + token.Cluster.Name})
 	if err != nil {
 		return err
@@ -83,8 +86,15 @@ func (d *door) register(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	m := &v1.Machine{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1.LabelCluster: token.Cluster.Name}, Annotations: map[string]string{v1.AnnotationClusterID: token.Cluster.ID}},
-		Spec:       v1.MachineSpec{ClusterName: token.Cluster.Name, Roles: token.Roles, MachineConfig: v1.MachineConfig{Driver: join.Name, Config: &kruntime.RawExtension{Raw: config}}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        name,
+			Labels:      map[string]string{v1.LabelCluster: token.Cluster.Name},
+			Annotations: map[string]string{v1.AnnotationClusterID: token.Cluster.ID},
+		},
+		Spec: v1.MachineSpec{
+			ClusterName: token.Cluster.Name, Roles: token.Roles,
+			MachineConfig: v1.MachineConfig{Driver: join.Name, Config: &kruntime.RawExtension{Raw: config}},
+		},
 	}
 	driverargs.EnsureID(&m.ObjectMeta)
 	if m, err = machines.Create(r.Context(), m, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
@@ -95,13 +105,13 @@ func (d *door) register(w http.ResponseWriter, r *http.Request) error {
 	return json.NewEncoder(w).Encode(driverargs.Ref(m))
 }
 
-// attach admits the host of a Machine that a plugin has made.
-func (d *door) attach(w http.ResponseWriter, r *http.Request, token *jointoken.Record) error {
-	m, ok := d.Runtime.Machines.Get(token.Cluster.Namespace, token.Machine.Name)
+// attach admits the host of an existing Machine whose instance a plugin has created.
+func (s *httpServer) attach(w http.ResponseWriter, r *http.Request, token *jointoken.Record) error {
+	m, ok := s.Runtime.Machines.Get(token.Cluster.Namespace, token.Machine.Name)
 	if !ok || m.DeletionTimestamp != nil || driverargs.Ref(m) != token.Machine {
 		return jointoken.ErrNone
 	}
-	if err := d.store().AdmitFirst(r.Context(), token, keyOf(r)); err != nil {
+	if err := s.store().AdmitFirst(r.Context(), token, keyOf(r)); err != nil {
 		return err
 	}
 	return json.NewEncoder(w).Encode(token.Machine)

@@ -15,17 +15,19 @@ import (
 	"slipway.dev/slipway/pkg/settings"
 )
 
-// addresses returns where hosts reach the gateway, which is empty while it is shut, and where it listens.
+// addresses returns the address that hosts connect to, which is empty while the gateway is disabled, and the listen address.
 func addresses(resources settings.Resources) (address, listen string) {
 	address = settings.JoinAddress.Get(resources)
 	_, port, _ := net.SplitHostPort(address)
 	return address, cmp.Or(settings.JoinListen.Get(resources), ":"+port)
 }
 
-// Relay is the gateway of a server that stands by: it passes each connection, unread, to the
-// same port at the leader's address. When it returns, ctx has ended and the port is free.
+// Relay runs in place of the gateway on a standby server. It forwards each TCP connection to the same port on the leader.
+// It returns when ctx is canceled and the port is free.
 func Relay(ctx context.Context, api *client.Client, leader func() string) {
-	relay, open, shut := &balancer.Balancer{}, "", func() {}
+	relay := &balancer.Balancer{}
+	// open is the address that the relay listens on, and shut stops it.
+	open, shut := "", func() {}
 	defer func() { shut() }()
 	wait.UntilWithContext(ctx, func(round context.Context) {
 		list, err := api.Settings().List(round, metav1.ListOptions{ResourceVersion: "0"})
@@ -43,16 +45,18 @@ func Relay(ctx context.Context, api *client.Client, leader func() string) {
 		} else if host := leader(); host != "" {
 			backends = append(backends, net.JoinHostPort(host, port))
 		}
-		if relay.Set(backends, nil); listen == open {
+		relay.Set(backends, nil)
+		if listen == open {
 			return
 		}
 		shut()
-		if open, shut = "", func() {}; listen == "" {
+		open, shut = "", func() {}
+		if listen == "" {
 			return
 		}
 		listener, err := net.Listen("tcp", listen)
 		if err != nil {
-			logrus.WithError(err).Warn("Hosts that reach this server are not passed on to the leader")
+			logrus.WithError(err).Warn("Cannot forward connections from joining hosts to the leader")
 			return
 		}
 		serving, end := context.WithCancel(ctx)

@@ -17,7 +17,7 @@ import (
 // drainEvery is the pause between two rounds of evictions.
 const drainEvery = time.Second
 
-// drainer empties Nodes, with workers of its own. Each round returns at once.
+// drainer drains Nodes from a queue of its own. Each round of evictions returns without waiting for pods to terminate.
 type drainer struct {
 	*controller
 	queue *lifecycle.Queue
@@ -37,7 +37,7 @@ func newDrainer(c *controller) *drainer {
 	return d
 }
 
-// progress starts a Machine's drain, unless it runs, and says what is in its way.
+// progress starts draining a Machine's Node unless that is under way, and returns what blocks the drain.
 func (d *drainer) progress(m *v1.Machine) (obstacle string, drained bool) {
 	if last, ok := d.rounds.Load(m.Namespace + "/" + m.Name); ok && last.(round).uid == m.UID {
 		return last.(round).obstacle, last.(round).obstacle == ""
@@ -54,7 +54,8 @@ func (d *drainer) drain(ctx context.Context, namespace, name string) (result lif
 		return result, nil
 	}
 	cluster, ok := d.Clusters.Get(namespace, m.Spec.ClusterName)
-	if !ok || m.DeletionTimestamp == nil || conditions.True(m.Status.Conditions, v1.ConditionDrained) || policy.Paused(cluster, m) || cluster.DeletionTimestamp != nil {
+	if !ok || m.DeletionTimestamp == nil || conditions.True(m.Status.Conditions, v1.ConditionDrained) ||
+		policy.Paused(cluster, m) || cluster.DeletionTimestamp != nil {
 		d.forget(namespace, name)
 		return result, nil
 	}
@@ -74,7 +75,7 @@ func (d *drainer) drain(ctx context.Context, namespace, name string) (result lif
 		d.Machines.Enqueue(namespace, name)
 	}
 	if now.obstacle != "" {
-		// A budget that has held for minutes is not about to give way.
+		// A PodDisruptionBudget that has blocked the drain for minutes is unlikely to allow it soon, so poll less often.
 		result.After = min(max(drainEvery, time.Since(m.DeletionTimestamp.Time)/60), 20*drainEvery)
 	}
 	return result, nil

@@ -1,11 +1,9 @@
-// Package machine is the Machine controller. It makes a Machine's instance,
-// follows its Node, and takes both away in order.
+// Package machine is the Machine controller. It creates a Machine's instance and tracks its Node.
+// When the Machine is deleted, it drains the Node, and then deletes the instance and the Node.
 package machine
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"reflect"
 	"slices"
 	"sync"
@@ -13,24 +11,20 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/internal/controllers/machinegroup"
-	"slipway.dev/slipway/internal/controllers/policy"
 	"slipway.dev/slipway/internal/controllers/validation"
-	"slipway.dev/slipway/internal/drivers/driverargs"
 	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/kube/lifecycle"
 	"slipway.dev/slipway/internal/kube/metrics"
-	"slipway.dev/slipway/internal/security/redact"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// lookEvery is how often the driver is asked about an instance that has given no cause.
-const lookEvery = 30 * time.Second
+// pollInterval is how often the driver is asked about an instance when nothing has changed.
+const pollInterval = 30 * time.Second
 
 var phaseSeconds = promauto.With(metrics.Registry).NewHistogramVec(prometheus.HistogramOpts{
 	Name:    "slipway_machine_phase_seconds",
@@ -43,41 +37,43 @@ type controller struct {
 	drains    *drainer
 	protector *protector
 	registrar *registrar
-	// memos maps namespace/name to a *memo.
-	memos sync.Map
+	// driverStates maps namespace/name to a *driverState.
+	driverStates sync.Map
 }
 
-// memo spaces the calls to a Machine's driver, which every change to the Machine would else bring.
-type memo struct {
+// driverState rate-limits the calls to a Machine's driver. Without it, every change to the Machine would cause a call.
+type driverState struct {
 	uid types.UID
-	// inputs identifies what the driver was last asked with, and settled what it last finished with.
-	inputs, settled string
-	next            time.Time
-	failures        int
-	restoring       bool
-	// reason and message are what the last call left to report.
+	// inputs is the hash of the last request, and appliedInputs that of the last request that the driver completed.
+	inputs, appliedInputs string
+	next                  time.Time
+	failures              int
+	restoring             bool
+	// reason and message are the outcome of the last call, for the Ready condition.
 	reason, message string
-	// calm is set while the Machine is Ready.
-	calm *calm
+	// lastGet is set while the Machine is Ready.
+	lastGet *getResult
 }
 
-// calm is the last question to a Ready Machine's driver, with its answer.
-type calm struct {
+// getResult is the last Get request for a Ready Machine, and the driver's answer.
+type getResult struct {
 	request  drivers.Machine
 	instance drivers.Instance
 }
 
-// Register adds the controller, and those that drain Nodes and admit kubelets for it.
+// Register adds the Machine controller, and its helper controllers that drain Nodes and let kubelets register.
 func Register(env machinegroup.Env) {
 	c := &controller{Env: env}
-	c.drains, c.protector, c.registrar = newDrainer(c), newProtector(env), newRegistrar(c)
+	c.drains = newDrainer(c)
+	c.protector = newProtector(env)
+	c.registrar = newRegistrar(c)
 	env.Machines.Handle(lifecycle.Handlers[*v1.Machine]{
-		Prepare: env.Enrol,
-		Glance:  c.glance,
-		Change:  c.handler((*pass).change),
-		Remove:  c.handler((*pass).remove),
+		Prepare: env.Prepare,
+		Glance:  c.pollInstance,
+		Change:  c.handler(reconcileMachine),
+		Remove:  c.handler(reconcileDelete),
 		Gone: func(namespace, name string) {
-			c.memos.Delete(namespace + "/" + name)
+			c.driverStates.Delete(namespace + "/" + name)
 			c.drains.forget(namespace, name)
 			c.protector.forget(namespace, name)
 			c.ForgetVersions(namespace, name)
@@ -110,52 +106,43 @@ func Register(env machinegroup.Env) {
 	})
 }
 
-// pass is one run of a handler over one Machine.
-type pass struct {
-	*controller
-	machine *v1.Machine
-	// cluster is nil if the Machine has none.
-	cluster *v1.Cluster
-	memo    *memo
-	secrets redact.Set
-	result  lifecycle.Result
-}
-
-func (c *controller) handler(run func(*pass, context.Context) error) func(context.Context, *v1.Machine) (lifecycle.Result, error) {
+func (c *controller) handler(run func(context.Context, *scope) error) func(context.Context, *v1.Machine) (lifecycle.Result, error) {
 	return func(ctx context.Context, m *v1.Machine) (lifecycle.Result, error) {
 		key := m.Namespace + "/" + m.Name
-		found, ok := c.memos.Load(key)
-		if !ok || found.(*memo).uid != m.UID {
-			found = &memo{uid: m.UID}
-			c.memos.Store(key, found)
+		found, ok := c.driverStates.Load(key)
+		if !ok || found.(*driverState).uid != m.UID {
+			found = &driverState{uid: m.UID}
+			c.driverStates.Store(key, found)
 		}
-		p, was := &pass{controller: c, machine: m, memo: found.(*memo)}, m.Status.Phase
-		err := p.secrets.Error(run(p, ctx))
+		s := &scope{controller: c, machine: m, calls: found.(*driverState)}
+		was := m.Status.Phase
+		err := s.secrets.Error(run(ctx, s))
 		m.Status.ObservedGeneration = m.Generation
-		if m.Status.Phase = phase(m); m.Status.Phase != was {
-			p.announce(was)
+		m.Status.Phase = phase(m)
+		if m.Status.Phase != was {
+			s.recordPhase(was)
 		}
-		if err != nil || m.DeletionTimestamp != nil || p.memo.reason != "" || !conditions.True(m.Status.Conditions, v1.ConditionReady) || p.cluster == nil {
-			p.memo.calm = nil
+		if err != nil || m.DeletionTimestamp != nil || s.calls.reason != "" || !conditions.True(m.Status.Conditions, v1.ConditionReady) || s.cluster == nil {
+			s.calls.lastGet = nil
 		}
-		return p.result, err
+		return s.result, err
 	}
 }
 
-// glance asks the driver alone. All else that a pass looks at is watched.
-func (c *controller) glance(ctx context.Context, m *v1.Machine) time.Duration {
-	found, _ := c.memos.Load(m.Namespace + "/" + m.Name)
-	last, ok := found.(*memo)
+// pollInstance only checks whether the driver's answer has changed. Everything else that a reconcile reads is watched.
+func (c *controller) pollInstance(ctx context.Context, m *v1.Machine) time.Duration {
+	found, _ := c.driverStates.Load(m.Namespace + "/" + m.Name)
+	last, ok := found.(*driverState)
 	driver, err := c.Drivers.MachineDriver(m.Spec.Driver)
-	if !ok || last.uid != m.UID || last.calm == nil || err != nil {
+	if !ok || last.uid != m.UID || last.lastGet == nil || err != nil {
 		return 0
 	}
-	if instance, err := driver.Get(ctx, last.calm.request); err != nil || !reflect.DeepEqual(instance, last.calm.instance) {
+	if instance, err := driver.Get(ctx, last.lastGet.request); err != nil || !reflect.DeepEqual(instance, last.lastGet.instance) {
 		last.next = time.Time{}
 		return 0
 	}
-	last.next = c.Clock.Now().Add(lookEvery)
-	return lookEvery
+	last.next = c.Clock.Now().Add(pollInterval)
+	return pollInterval
 }
 
 func phase(m *v1.Machine) v1.MachinePhase {
@@ -172,124 +159,61 @@ func phase(m *v1.Machine) v1.MachinePhase {
 	return v1.MachineProvisioning
 }
 
-func (p *pass) announce(was v1.MachinePhase) {
-	m, kind, message := p.machine, corev1.EventTypeNormal, "the machine is "+string(p.machine.Status.Phase)
-	if m.Status.Phase == v1.MachineFailed {
-		kind, message = corev1.EventTypeWarning, m.Status.FailureMessage
-	}
-	p.Events.Event(m, kind, string(m.Status.Phase), message)
-	logrus.WithField("machine", m.Namespace+"/"+m.Name).Info(message)
-	// A status that is being rebuilt reaches nothing anew.
-	if was != "" || m.Status.Phase != v1.MachineRunning {
-		phaseSeconds.WithLabelValues(m.Spec.Driver, string(m.Status.Phase)).Observe(time.Since(m.CreationTimestamp.Time).Seconds())
-	}
-}
-
-func (p *pass) set(kind string, holds bool, reason, message string) {
-	conditions.Set(&p.machine.Status.Conditions, p.machine.Generation, kind, holds, reason, p.secrets.Text(message))
-}
-
-func (p *pass) setUnknown(kind, reason, message string) {
-	conditions.SetUnknown(&p.machine.Status.Conditions, p.machine.Generation, kind, reason, p.secrets.Text(message))
-}
-
-// step reports that the Machine is at one of its four steps: cluster, instance, Node, Ready.
-func (p *pass) step(number int, reason, message string) {
-	p.set(v1.ConditionReady, false, reason, fmt.Sprintf("%d of 4: %s", number, message))
-}
-
-func (p *pass) again(after time.Duration) {
-	p.result.After = machinegroup.Soonest(p.result.After, max(after, time.Millisecond))
-}
-
-func (p *pass) fail(reason, message string) {
-	p.machine.Status.FailureReason, p.machine.Status.FailureMessage = reason, p.secrets.Text(message)
-	p.set(v1.ConditionReady, false, reason, message)
-}
-
-func (p *pass) change(ctx context.Context) error {
-	m := p.machine
+// reconcileMachine reconciles a Machine that is not being deleted.
+func reconcileMachine(ctx context.Context, s *scope) error {
+	m := s.machine
 	if m.Annotations[v1.AnnotationRetry] != "" {
-		// The old error leaves the status before the annotation goes, so that nobody takes it for the new outcome.
-		if p.again(0); conditions.Get(m.Status.Conditions, v1.ConditionReady).Reason == v1.ReasonError {
-			p.memo.next, p.memo.failures = time.Time{}, 0
-			p.step(2, "Retrying", "trying again")
+		// Clear the old error before removing the annotation, so that nobody mistakes it for the result of the retry.
+		s.requeueAfter(0)
+		if conditions.Get(m.Status.Conditions, v1.ConditionReady).Reason == v1.ReasonError {
+			s.calls.next, s.calls.failures = time.Time{}, 0
+			s.setProgress(2, "Retrying", "trying again")
 			return nil
 		}
 		delete(m.Annotations, v1.AnnotationRetry)
-		if err := p.Machines.Save(ctx, m); err != nil {
+		if err := s.Machines.Save(ctx, m); err != nil {
 			return err
 		}
 	}
-	cluster, reason, message := p.Hold(m, m.Spec.ClusterName)
+	cluster, reason, message := s.Hold(m, m.Spec.ClusterName)
 	if reason == "" && m.Annotations[v1.AnnotationClusterID] != cluster.Annotations[v1.AnnotationID] {
-		reason, message = "OtherCluster", "it was made for an earlier Cluster of that name; delete it"
+		reason, message = "OtherCluster", "it was created for an earlier Cluster of that name; delete it"
 	}
 	provisioned := m.Spec.ProviderID != ""
 	if reason != "" {
 		if !provisioned || reason == "OtherCluster" {
-			p.step(1, reason, message)
+			s.setProgress(1, reason, message)
 		}
 		return nil
 	}
-	p.cluster = cluster
-	if _, err := p.Drivers.MachineDriver(m.Spec.Driver); err != nil && !provisioned {
-		p.step(1, "Driver", "waiting for its driver: "+err.Error())
+	s.cluster = cluster
+	if _, err := s.Drivers.MachineDriver(m.Spec.Driver); err != nil && !provisioned {
+		s.setProgress(1, "Driver", "waiting for its driver: "+err.Error())
 		return nil
 	}
-	problems := validation.Machine(m, p.Drivers)
+	problems := validation.Machine(m, s.Drivers)
 	if len(problems) > 0 && !provisioned {
-		p.fail(v1.ReasonInvalidConfiguration, validation.Text(problems))
+		s.fail(v1.ReasonInvalidConfiguration, validation.Text(problems))
 		return nil
 	}
-	if message := p.AwaitInfrastructure(cluster, m.Spec.Driver); message != "" && !provisioned {
-		p.step(1, "Infrastructure", message)
+	if message := s.AwaitInfrastructure(cluster, m.Spec.Driver); message != "" && !provisioned {
+		s.setProgress(1, "Infrastructure", message)
 		return nil
 	}
-	node := p.lookAtNode(ctx)
-	if err := p.keepInstance(ctx, node); err != nil {
+	node := s.getNode(ctx)
+	if err := (instanceReconciler{s, node}).reconcile(ctx); err != nil {
 		return err
 	}
-	p.summarize(node)
-	p.reportLocalData(ctx, node)
+	nodes := nodeReconciler{s, node}
+	nodes.updateStatus()
+	nodes.reportLocalData(ctx)
 	if len(problems) > 0 {
-		p.Events.Event(m, corev1.EventTypeWarning, v1.ReasonInvalidConfiguration, validation.Text(problems))
+		s.Events.Event(m, corev1.EventTypeWarning, v1.ReasonInvalidConfiguration, validation.Text(problems))
 		return nil
 	}
-	return p.keepNode(ctx, node)
+	return nodes.syncLabelsAndTaints(ctx)
 }
 
-// driver returns the Machine's driver and what it is told.
-func (p *pass) driver(ctx context.Context) (drivers.MachineDriver, drivers.Machine, error) {
-	m := p.machine
-	driver, err := p.Drivers.MachineDriver(m.Spec.Driver)
-	if err != nil {
-		return nil, drivers.Machine{}, err
-	}
-	credential, err := driverargs.Credential(ctx, p.Secrets, driver.Info(), m.Namespace, m.Spec.CredentialSecret)
-	p.secrets.AddData(credential)
-	if errors.Is(err, lifecycle.ErrNoSecret) {
-		err = fmt.Errorf("its credential: %w", err)
-	}
-	return driver, driverargs.Machine(m, credential), err
-}
-
-// memberMessage is what the engine has to say of the Machine.
-func (p *pass) memberMessage() (message string, failed bool) {
-	if p.cluster != nil {
-		for _, member := range p.cluster.Status.Members {
-			if member.Name == p.machine.Name {
-				return member.Message, member.NextRetry != nil
-			}
-		}
-	}
-	return "", false
-}
-
-func (p *pass) abandoned() bool {
-	return policy.Marked(p.machine, v1.AnnotationAbandon) || p.cluster != nil && p.cluster.DeletionTimestamp != nil && policy.Marked(p.cluster, v1.AnnotationAbandon)
-}
-
-func core(m *v1.Machine) bool {
+func runsControlPlaneOrEtcd(m *v1.Machine) bool {
 	return m.Spec.HasRole(v1.RoleEtcd) || m.Spec.HasRole(v1.RoleControlPlane)
 }

@@ -24,7 +24,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// These annotations of a Node list the labels and taints that Slipway keeps on it.
+// These Node annotations list the labels and taints that Slipway manages.
 const (
 	annotationLabels = "slipway.dev/labels"
 	annotationTaints = "slipway.dev/taints"
@@ -39,13 +39,13 @@ var roleLabels = map[v1.Role]string{
 // errNoAPI means that the cluster has never had an API server, and so has no Node.
 var errNoAPI = errors.New("the cluster has no API server yet")
 
-// nodeView is what the cluster says of a Machine's Node.
+// nodeView is what the cluster reports about a Machine's Node.
 type nodeView struct {
 	client workload.Client
-	// seen is true if the cluster has answered. Then node is nil if there is none.
-	seen bool
-	node *corev1.Node
-	err  error
+	// reachable is true if the cluster answered. In that case, node is nil if the Node does not exist.
+	reachable bool
+	node      *corev1.Node
+	err       error
 }
 
 func (v nodeView) ready() bool { return v.node != nil && workload.Ready(v.node) }
@@ -64,36 +64,34 @@ func (c *controller) workload(ctx context.Context, cluster *v1.Cluster) (workloa
 	return c.Workloads.Get(driverargs.Ref(cluster), secret.Data[v1.KubeconfigKey])
 }
 
-func (p *pass) lookAtNode(ctx context.Context) (view nodeView) {
-	if view.client, view.err = p.workload(ctx, p.cluster); view.err == nil {
-		view.node, view.err = view.client.Node(ctx, p.machine.Name)
-	}
-	view.seen = view.err == nil
-	return view
+// nodeReconciler copies a Node's state to its Machine, and the Machine's labels and taints to the Node.
+type nodeReconciler struct {
+	*scope
+	node nodeView
 }
 
-// summarize sets what follows from the instance and the Node.
-func (p *pass) summarize(view nodeView) {
-	p.reportMaintenance()
-	reportReady := p.observeNode(view)
-	if p.machine.Status.FailureReason == "" && !p.reportStopped(view) {
+// updateStatus sets the conditions that depend on the instance and the Node.
+func (s nodeReconciler) updateStatus() {
+	s.reportMaintenance()
+	reportReady := s.observeNode()
+	if s.machine.Status.FailureReason == "" && !s.reportStopped() {
 		reportReady()
 	}
 }
 
 // reportMaintenance copies to the Machine what the Cluster's status says, so that lists of machines show it.
-func (p *pass) reportMaintenance() {
-	m := p.machine
-	inMaintenance := machinegroup.MemberStatus(p.cluster, m.Name).Maintenance
+func (s nodeReconciler) reportMaintenance() {
+	m := s.machine
+	inMaintenance := machinegroup.MemberStatus(s.cluster, m.Name).Maintenance
 	message := "it is in maintenance until `" + remedy.Command(m.Namespace, "node", "resume", m.Name) + "`"
 	conditions.Raise(&m.Status.Conditions, m.Generation, v1.ConditionMaintenance, inMaintenance, "InMaintenance", message)
 }
 
-// observeNode sets what the status says of the Node, and returns what sets the Ready condition to match.
-func (p *pass) observeNode(view nodeView) (report func()) {
-	m := p.machine
-	member, failed := p.memberMessage()
-	p.reportVersions(view.node)
+// observeNode updates the Node fields of the status. It returns a function that sets the Ready condition to match.
+func (s nodeReconciler) observeNode() (report func()) {
+	m, view := s.machine, s.node
+	member, failed := s.memberMessage()
+	s.reportVersions(view.node)
 	reason := "NodeNotReady"
 	if failed {
 		reason = v1.ReasonError
@@ -101,51 +99,52 @@ func (p *pass) observeNode(view nodeView) (report func()) {
 	switch {
 	case m.Spec.ProviderID == "":
 		report = func() {
-			p.step(2, cmp.Or(p.memo.reason, "Instance"), cmp.Or(p.memo.message, "waiting for the instance"))
+			s.setProgress(2, cmp.Or(s.calls.reason, "Instance"), cmp.Or(s.calls.message, "waiting for the instance"))
 		}
-	case !view.seen && !errors.Is(view.err, errNoAPI):
-		// The cause is in the Cluster's status, and would change this one with every try.
-		p.setUnknown(v1.ConditionNodeReady, machinegroup.ReasonUnseen, "cannot see the cluster")
-		report = func() { p.setUnknown(v1.ConditionReady, machinegroup.ReasonUnseen, "cannot see the cluster") }
+	case !view.reachable && !errors.Is(view.err, errNoAPI):
+		// The error is in the Cluster's status. Repeating it here would change this status on every attempt.
+		s.setUnknown(v1.ConditionNodeReady, machinegroup.ReasonUnreachable, "cannot see the cluster")
+		report = func() { s.setUnknown(v1.ConditionReady, machinegroup.ReasonUnreachable, "cannot see the cluster") }
 	case view.node == nil && m.Status.NodeRef != nil:
-		p.set(v1.ConditionNodeReady, false, "NodeDeleted", "its Node has been deleted")
+		s.setCondition(v1.ConditionNodeReady, false, "NodeDeleted", "its Node has been deleted")
 		report = func() {
-			p.step(3, "NodeDeleted", "its Node has been deleted; waiting for its kubelet to register it again")
+			s.setProgress(3, "NodeDeleted", "its Node has been deleted; waiting for its kubelet to register it again")
 		}
 	case view.node == nil:
-		p.set(v1.ConditionNodeReady, false, "NotJoined", "")
+		s.setCondition(v1.ConditionNodeReady, false, "NotJoined", "")
 		if !failed {
 			reason, member = "NotJoined", "waiting for its Node to join"
 		}
-		report = func() { p.step(3, reason, member) }
+		report = func() { s.setProgress(3, reason, member) }
 	default:
-		m.Status.NodeRef, m.Status.Version = &v1.NodeRef{Kind: "Node", Name: view.node.Name}, view.node.Status.NodeInfo.KubeletVersion
+		m.Status.NodeRef = &v1.NodeRef{Kind: "Node", Name: view.node.Name}
+		m.Status.Version = view.node.Status.NodeInfo.KubeletVersion
 		if view.ready() {
-			p.set(v1.ConditionNodeReady, true, "Ready", "")
-			report = func() { p.set(v1.ConditionReady, true, "Ready", "") }
+			s.setCondition(v1.ConditionNodeReady, true, "Ready", "")
+			report = func() { s.setCondition(v1.ConditionReady, true, "Ready", "") }
 			break
 		}
 		if ready := workload.ReadyCondition(view.node); !failed {
 			member = strings.TrimSuffix("waiting for its Node to be Ready: "+ready.Message, ": ")
 		}
-		if p.cluster.Spec.Network.Plugin == v1.NetworkNone && workload.LacksNetworkPlugin(view.node) && !failed {
-			p.set(v1.ConditionNodeReady, false, v1.ReasonNoNetworkPlugin, "")
-			report = func() { p.step(4, v1.ReasonNoNetworkPlugin, "waiting for a network plugin to be installed") }
+		if s.cluster.Spec.Network.Plugin == v1.NetworkNone && workload.LacksNetworkPlugin(view.node) && !failed {
+			s.setCondition(v1.ConditionNodeReady, false, v1.ReasonNoNetworkPlugin, "")
+			report = func() { s.setProgress(4, v1.ReasonNoNetworkPlugin, "waiting for a network plugin to be installed") }
 			break
 		}
-		// The time without a plugin does not count towards a health check's.
+		// Restart the condition's clock, because time without a network plugin does not count towards the health check's timeout.
 		if conditions.Get(m.Status.Conditions, v1.ConditionNodeReady).Reason == v1.ReasonNoNetworkPlugin {
 			meta.RemoveStatusCondition(&m.Status.Conditions, v1.ConditionNodeReady)
 		}
-		p.set(v1.ConditionNodeReady, false, "NodeNotReady", "")
-		report = func() { p.step(4, reason, member) }
+		s.setCondition(v1.ConditionNodeReady, false, "NodeNotReady", "")
+		report = func() { s.setProgress(4, reason, member) }
 	}
 	return report
 }
 
-// reportVersions prefers what a Node says of itself to what its engine was told.
-func (p *pass) reportVersions(node *corev1.Node) {
-	versions, reported := p.Versions(p.machine)
+// reportVersions prefers the versions that the Node reports to those that the engine configured.
+func (s nodeReconciler) reportVersions(node *corev1.Node) {
+	versions, reported := s.Versions(s.machine)
 	if !reported {
 		return
 	}
@@ -156,15 +155,16 @@ func (p *pass) reportVersions(node *corev1.Node) {
 			versions.Containerd = "v" + number
 		}
 	}
-	p.machine.Status.Versions = versions
+	s.machine.Status.Versions = versions
 }
 
-// keepNode keeps the Machine's labels and taints on its Node, and leaves those of other owners alone.
-func (p *pass) keepNode(ctx context.Context, view nodeView) error {
+// syncLabelsAndTaints sets the Machine's labels and taints on its Node, and leaves those of other owners alone.
+func (s nodeReconciler) syncLabelsAndTaints(ctx context.Context) error {
+	view := s.node
 	if view.node == nil {
 		return nil
 	}
-	m, labels := p.machine, map[string]string{}
+	m, labels := s.machine, map[string]string{}
 	for _, key := range append([]string{v1.LabelCluster, v1.LabelPool}, placementLabels...) {
 		if value, ok := m.Labels[key]; ok {
 			labels[key] = value
@@ -177,7 +177,7 @@ func (p *pass) keepNode(ctx context.Context, view nodeView) error {
 	err := view.client.EditNode(ctx, m.Name, func(node *corev1.Node) {
 		node.Labels = machinegroup.Replace(node.Labels, strings.Split(node.Annotations[annotationLabels], ","), labels)
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, annotationLabels, strings.Join(slices.Sorted(maps.Keys(labels)), ","))
-		keepTaints(node, m.Spec.Taints)
+		syncTaints(node, m.Spec.Taints)
 	})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("set the labels and taints of Node %s: %w", m.Name, err)
@@ -185,7 +185,7 @@ func (p *pass) keepNode(ctx context.Context, view nodeView) error {
 	return nil
 }
 
-func keepTaints(node *corev1.Node, wanted []v1.Taint) {
+func syncTaints(node *corev1.Node, wanted []v1.Taint) {
 	last, own := strings.Split(node.Annotations[annotationTaints], ","), []string(nil)
 	for _, taint := range wanted {
 		own = append(own, taint.Key+":"+string(taint.Effect))
@@ -199,7 +199,32 @@ func keepTaints(node *corev1.Node, wanted []v1.Taint) {
 		name := t.Key + ":" + string(t.Effect)
 		return slices.Contains(last, name) && !slices.Contains(own, name)
 	})
-	if delete(node.Annotations, annotationTaints); len(own) > 0 {
+	delete(node.Annotations, annotationTaints)
+	if len(own) > 0 {
 		node.Annotations[annotationTaints] = strings.Join(own, ",")
+	}
+}
+
+// reportStopped sets Ready to False if the instance is stopped, and reports whether it is.
+func (s nodeReconciler) reportStopped() bool {
+	stopped := conditions.Get(s.machine.Status.Conditions, v1.ConditionInstanceStopped)
+	if stopped.Status == metav1.ConditionTrue {
+		s.setCondition(v1.ConditionReady, false, v1.ConditionInstanceStopped, stopped.Message)
+		return true
+	}
+	if s.node.ready() {
+		meta.RemoveStatusCondition(&s.machine.Status.Conditions, v1.ConditionInstanceStopped)
+	}
+	return false
+}
+
+// reportLocalData records the local data on the node. The status stays unchanged if the cluster does not answer.
+func (s nodeReconciler) reportLocalData(ctx context.Context) {
+	m, node := s.machine, s.node
+	if !node.reachable || m.Spec.ProviderID == "" {
+		return
+	}
+	if data, err := node.client.LocalData(ctx, m.Name); err == nil {
+		m.Status.LocalData = data
 	}
 }

@@ -18,12 +18,12 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// protector lets the deleted Machines of a protected cluster go only while their group can spare them.
+// protector enforces deletionProtection: a deleted Machine is drained only while its group has enough other available machines.
 type protector struct {
 	machinegroup.Env
-	// mu makes one decision at a time, so that two Machines never count on each other.
+	// mu serializes decisions, so that two deleted Machines never count each other as available.
 	mu sync.Mutex
-	// released maps the namespace/name of each Machine that may go to its UID, since its status says so only later.
+	// released maps namespace/name to the UID of each Machine that may be drained. Its status shows that only later.
 	released map[string]types.UID
 }
 
@@ -58,10 +58,10 @@ func watchGroups[T lifecycle.Object](g *protector, groups *lifecycle.Kind[T]) {
 	})
 }
 
-// wake has the deleted Machines of a cluster that are yet to be drained looked at again.
+// wake enqueues a cluster's deleted Machines whose drain has not started.
 func (g *protector) wake(namespace, cluster string) {
 	for _, m := range g.Machines.InCluster(namespace, cluster) {
-		if m.DeletionTimestamp != nil && !drainBegun(m) {
+		if m.DeletionTimestamp != nil && !drainStarted(m) {
 			g.Machines.Enqueue(namespace, m.Name)
 		}
 	}
@@ -77,15 +77,15 @@ func nodeReady(m *v1.Machine) bool {
 	return conditions.True(m.Status.Conditions, v1.ConditionNodeReady)
 }
 
-func drainBegun(m *v1.Machine) bool {
+func drainStarted(m *v1.Machine) bool {
 	return meta.FindStatusCondition(m.Status.Conditions, v1.ConditionDrained) != nil
 }
 
 func (g *protector) leaving(m *v1.Machine) bool {
-	return drainBegun(m) || g.released[m.Namespace+"/"+m.Name] == m.UID
+	return drainStarted(m) || g.released[m.Namespace+"/"+m.Name] == m.UID
 }
 
-// release lets a Machine go, or says what it waits for. One that is not in service goes at once.
+// release allows a Machine's deletion to proceed, or returns what it waits for. A Machine that is not in service never waits.
 func (g *protector) release(cluster *v1.Cluster, m *v1.Machine, inService bool) (waitingFor string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -110,7 +110,7 @@ func (g *protector) obstacle(cluster *v1.Cluster, m *v1.Machine) string {
 	staying := slices.DeleteFunc(others, func(other *v1.Machine) bool { return g.leaving(other) || !machinegroup.Selects(group.Selector, other) })
 	available := 0
 	for _, view := range g.Candidates(cluster, staying, group.MinReadySeconds) {
-		if view.Available && (!core(m) || machinegroup.MemberStatus(cluster, view.Name).Healthy) {
+		if view.Available && (!runsControlPlaneOrEtcd(m) || machinegroup.MemberStatus(cluster, view.Name).Healthy) {
 			available++
 		}
 	}
@@ -120,7 +120,7 @@ func (g *protector) obstacle(cluster *v1.Cluster, m *v1.Machine) string {
 	return ""
 }
 
-// predecessor has the Machines that nothing replaces go one at a time.
+// predecessor names a Machine to wait for, so that Machines without a replacement are deleted one at a time.
 func (g *protector) predecessor(cluster *v1.Cluster, others []*v1.Machine) string {
 	for _, other := range others {
 		if !g.leaving(other) || !nodeReady(other) {
@@ -133,37 +133,38 @@ func (g *protector) predecessor(cluster *v1.Cluster, others []*v1.Machine) strin
 	return ""
 }
 
-// protectionHold says why deletionProtection keeps the Machine from being drained, or returns "".
-func (p *pass) protectionHold(node nodeView) string {
-	if !p.cluster.Protected() {
+// protectionHold returns why deletionProtection blocks the Machine's drain, or "".
+func (s *deletion) protectionHold() string {
+	if !s.cluster.Protected() {
 		return ""
 	}
-	m := p.machine
-	down := m.Spec.ProviderID == "" || errors.Is(node.err, errNoAPI) || node.seen && !node.ready()
-	waitingFor := p.protector.release(p.cluster, m, !down && !p.failedMember(node))
+	m, node := s.machine, s.node
+	down := m.Spec.ProviderID == "" || errors.Is(node.err, errNoAPI) || node.reachable && !node.ready()
+	waitingFor := s.protector.release(s.cluster, m, !down && !s.failedMember())
 	if waitingFor == "" {
 		return ""
 	}
-	// Time alone makes a machine available.
-	p.again(lookEvery / 3)
-	return fmt.Sprintf("its Cluster has deletionProtection, so it waits for %s; to let it go now, run `kubectl patch clusters.slipway.dev %s -n %s --type merge -p '{\"spec\":{\"deletionProtection\":false}}'`",
-		waitingFor, p.cluster.Name, m.Namespace)
+	// A machine can become available just because minReadySeconds has passed, which triggers no event.
+	s.requeueAfter(pollInterval / 3)
+	return fmt.Sprintf("its Cluster has deletionProtection, so it waits for %s; to let it go now, run "+
+		"`kubectl patch clusters.slipway.dev %s -n %s --type merge -p '{\"spec\":{\"deletionProtection\":false}}'`",
+		waitingFor, s.cluster.Name, m.Namespace)
 }
 
 // unblockOwner lets the foreground deletion of the Machine's owner finish, if that owner is to be created again.
 // Otherwise the Machine would wait for a replacement that only the new owner can create.
-func (p *pass) unblockOwner(ctx context.Context) error {
-	m := p.machine
+func (s *deletion) unblockOwner(ctx context.Context) error {
+	m := s.machine
 	owner := metav1.GetControllerOfNoCopy(m)
 	if owner == nil || owner.BlockOwnerDeletion == nil || !*owner.BlockOwnerDeletion {
 		return nil
 	}
-	set, inSet := p.MachineSets.Get(m.Namespace, machinegroup.ControllerName(m, "MachineSet"))
-	plane, inPlane := p.ControlPlanes.Get(m.Namespace, machinegroup.ControllerName(m, "ControlPlane"))
+	set, inSet := s.MachineSets.Get(m.Namespace, machinegroup.ControllerName(m, "MachineSet"))
+	plane, inPlane := s.ControlPlanes.Get(m.Namespace, machinegroup.ControllerName(m, "ControlPlane"))
 	terminating := inSet && set.DeletionTimestamp != nil || inPlane && plane.DeletionTimestamp != nil
-	if _, replaced := p.GroupOf(p.cluster, m); !terminating || !replaced {
+	if _, replaced := s.GroupOf(s.cluster, m); !terminating || !replaced {
 		return nil
 	}
 	owner.BlockOwnerDeletion = new(false)
-	return p.Machines.Save(ctx, m)
+	return s.Machines.Save(ctx, m)
 }

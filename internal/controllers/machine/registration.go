@@ -20,10 +20,10 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// admitEvery is how often the list is applied although it has not changed, in case someone has edited it.
+// admitEvery is how often an unchanged allowlist is applied again, in case someone has edited it.
 const admitEvery = 10 * time.Minute
 
-// registrar tells each cluster which kubelets may register: those of its Machines.
+// registrar maintains each cluster's allowlist of kubelets that may register, which has one entry for each Machine.
 // A certificate cannot be revoked, so without it the kubelet of a deleted machine could join again and be given pods.
 type registrar struct {
 	*controller
@@ -32,7 +32,7 @@ type registrar struct {
 	lists sync.Map
 }
 
-// admittedList is what a cluster was last told. Its lock keeps an older list from being applied after a newer one.
+// admittedList is the allowlist last applied to a cluster. Its lock keeps an older list from overwriting a newer one.
 type admittedList struct {
 	sync.Mutex
 	names []string
@@ -47,12 +47,13 @@ func newRegistrar(c *controller) *registrar {
 		}
 	})
 	c.Clusters.Watch(func(before, after *v1.Cluster) {
-		if before == nil || after == nil || before.Status.Phase != after.Status.Phase || before.Status.APIEndpoint != after.Status.APIEndpoint || before.Status.Operation != after.Status.Operation {
+		if before == nil || after == nil || before.Status.Phase != after.Status.Phase ||
+			before.Status.APIEndpoint != after.Status.APIEndpoint || before.Status.Operation != after.Status.Operation {
 			cluster := cmp.Or(after, before)
 			r.queue.Enqueue(cluster.Namespace, cluster.Name)
 		}
 	})
-	// A cluster that comes back into view may have been restored, with an older list.
+	// A cluster that becomes reachable again may have been restored from a snapshot with an older allowlist.
 	c.Workloads.WatchNodes(func(cluster drivers.Ref, node string) {
 		if node == "" {
 			r.queue.Enqueue(cluster.Namespace, cluster.Name)
@@ -61,7 +62,7 @@ func newRegistrar(c *controller) *registrar {
 	return r
 }
 
-// mayRegister is true of a Machine until it has been deleted and drained. The Machine may be nil.
+// mayRegister returns true until a Machine has been both deleted and drained. It returns false for nil.
 func mayRegister(m *v1.Machine) bool {
 	return m != nil && (m.DeletionTimestamp == nil || !conditions.True(m.Status.Conditions, v1.ConditionDrained))
 }
@@ -77,7 +78,7 @@ func (r *registrar) reconcile(ctx context.Context, namespace, name string) (life
 	}
 	err := r.admit(ctx, cluster, true)
 	if errors.Is(err, workload.ErrUnreachable) {
-		return lifecycle.Result{After: lookEvery / 10}, nil
+		return lifecycle.Result{After: pollInterval / 10}, nil
 	}
 	if _, refused := errors.AsType[*apierrors.StatusError](err); refused {
 		r.Events.Event(cluster, corev1.EventTypeWarning, "RegistrationPolicyFailed", err.Error())
@@ -85,21 +86,21 @@ func (r *registrar) reconcile(ctx context.Context, namespace, name string) (life
 	return lifecycle.Result{After: admitEvery}, err
 }
 
-// issuesCertificates is true if the kubelets have their certificates from Slipway's own engine.
+// issuesCertificates reports whether the kubelets get their certificates from Slipway's own engine.
 func (r *registrar) issuesCertificates(cluster *v1.Cluster) bool {
 	engine, err := r.Drivers.Engine(cluster.Spec.Engine.Driver)
 	_, plugin := engine.(drivers.Forwarder)
 	return err == nil && !plugin && engine.Info().Machines == drivers.MachinesRequired
 }
 
-// admit applies a cluster's list if it has changed, or else if always is set.
+// admit applies a cluster's allowlist if it has changed, or if always is set.
 func (r *registrar) admit(ctx context.Context, cluster *v1.Cluster, always bool) error {
 	client, err := r.workload(ctx, cluster)
 	if errors.Is(err, errNoAPI) || !r.issuesCertificates(cluster) {
 		return nil
 	}
 	if err == nil {
-		// The cache knows at once if the cluster cannot be seen, and will say when it is back.
+		// The Node cache fails fast while the cluster is unreachable, and triggers a reconcile when it is back.
 		_, err = client.Node(ctx, "")
 	}
 	if err != nil {

@@ -11,54 +11,44 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// reportLocalData leaves the status as it was if the cluster does not say what is on the node.
-func (p *pass) reportLocalData(ctx context.Context, node nodeView) {
-	m := p.machine
-	if !node.seen || m.Spec.ProviderID == "" {
-		return
-	}
-	if data, err := node.client.LocalData(ctx, m.Name); err == nil {
-		m.Status.LocalData = data
-	}
-}
-
-// volumeHold says why the volumes on a deleted Machine's node keep its instance, or returns "".
-func (p *pass) volumeHold(ctx context.Context, node nodeView) string {
-	m := p.machine
+// checkVolumes returns why the local volumes on a deleted Machine's node block the deletion of its instance, or "".
+func (s *deletion) checkVolumes(ctx context.Context) string {
+	m, node := s.machine, s.node
 	neverJoined := m.Spec.ProviderID == "" || errors.Is(node.err, errNoAPI)
 	if neverJoined || policy.Marked(m, v1.AnnotationDiscardData) || policy.OrphanRequested(m) {
 		return ""
 	}
 	claims, err := []string(nil), node.err
-	if node.seen {
+	if node.reachable {
 		claims, err = node.client.LocalClaims(ctx, m.Name)
 	}
 	if err == nil {
 		m.Status.LocalData.Claims = claims
 	}
-	if err == nil && len(claims) == 0 || p.instanceGone(ctx, node) {
+	if err == nil && len(claims) == 0 || s.instanceGone(ctx) {
 		return ""
 	}
-	p.again(lookEvery)
+	s.requeueAfter(pollInterval)
 	switch {
 	case len(m.Status.LocalData.Claims) > 0:
 		return machinegroup.DescribeClaims(m) + "; " + machinegroup.VolumeRemedy(m)
-	case !node.seen:
-		// The cause is in the Cluster's status, and would change this one with every try.
+	case !node.reachable:
+		// The error is in the Cluster's status. Repeating it here would change this status on every attempt.
 		err = errors.New("the cluster cannot be seen")
 	}
-	return fmt.Sprintf("machine %s is held until it is known whether its node has PersistentVolumes: %v; %s deletes it with any data that it has", m.Name, err, machinegroup.DiscardCommand(m))
+	return fmt.Sprintf("machine %s is held until it is known whether its node has PersistentVolumes: %v; %s deletes it with any data that it has",
+		m.Name, err, machinegroup.DiscardCommand(m))
 }
 
-// instanceGone believes the driver only if the Node does not speak against it.
-func (p *pass) instanceGone(ctx context.Context, node nodeView) bool {
-	if p.machine.Status.FailureReason == v1.ReasonInstanceMissing {
+// instanceGone trusts the driver only if the Node does not contradict it.
+func (s *deletion) instanceGone(ctx context.Context) bool {
+	if s.machine.Status.FailureReason == v1.ReasonInstanceMissing {
 		return true
 	}
-	if !p.believesMissing(node) {
+	if !s.believesMissing(s.node) {
 		return false
 	}
-	driver, request, err := p.driver(ctx)
+	driver, request, err := s.driver(ctx)
 	if err == nil {
 		_, err = driver.Get(ctx, request)
 	}

@@ -32,12 +32,12 @@ func Register(env machinegroup.Env) {
 	env.MachineDeployments.Handle(lifecycle.Handlers[*v1.MachineDeployment]{
 		Prepare: func(pool *v1.MachineDeployment) { machinegroup.Belong(env, &pool.ObjectMeta, pool.Spec.ClusterName) },
 		Change: func(ctx context.Context, pool *v1.MachineDeployment) (lifecycle.Result, error) {
-			p := &pass{Env: env, pool: pool}
-			err := p.change(ctx)
-			return lifecycle.Result{After: p.after}, err
+			r := &reconciler{Env: env, pool: pool}
+			err := r.reconcile(ctx)
+			return lifecycle.Result{After: r.after}, err
 		},
 		Progress: func(before, after *v1.MachineDeployment) bool {
-			return machinegroup.UnderWay(before.Status.Conditions, after.Status.Conditions)
+			return machinegroup.OnlyProgress(before.Status.Conditions, after.Status.Conditions)
 		},
 	})
 	machinegroup.FollowCluster(env, env.MachineDeployments, func(before, _ *v1.Cluster) bool {
@@ -54,111 +54,120 @@ func Register(env machinegroup.Env) {
 	})
 }
 
-// pass is one run of the handler over one MachineDeployment.
-type pass struct {
+// reconciler holds the state of one reconcile of one MachineDeployment.
+type reconciler struct {
 	machinegroup.Env
 	pool *v1.MachineDeployment
-	// waitingFor is the rollout's word, and held the health check's.
+	// waitingFor is what the rollout waits for, and held is why remediation is not replacing a machine.
 	waitingFor, held string
 	// stalled is true if remediation has stopped.
 	stalled bool
-	// heldMachines would be deleted now, but for the volumes on their nodes.
+	// heldMachines would be deleted now if their nodes had no local volumes.
 	heldMachines []string
-	// hold is what the cluster has its rollouts wait for.
+	// hold is what all rollouts of the cluster wait for, such as a maintenance window.
 	hold  string
 	after time.Duration
 }
 
-func (p *pass) change(ctx context.Context) (err error) {
-	cluster, reason, message := p.Hold(p.pool, p.pool.Spec.ClusterName)
-	if problems := validation.MachineDeployment(p.pool, p.Drivers); len(problems) > 0 {
+func (r *reconciler) reconcile(ctx context.Context) (err error) {
+	cluster, reason, message := r.Hold(r.pool, r.pool.Spec.ClusterName)
+	if problems := validation.MachineDeployment(r.pool, r.Drivers); len(problems) > 0 {
 		reason, message = v1.ReasonInvalidConfiguration, validation.Text(problems)
 	}
 	if reason == "" {
-		err = p.keepSets(ctx, cluster)
+		err = r.syncSets(ctx, cluster)
 		if err == nil {
-			err = p.heal(ctx, cluster)
+			err = r.remediate(ctx, cluster)
 		}
 	}
 	if apierrors.IsConflict(err) {
-		err, p.after = nil, 50*time.Millisecond
+		err, r.after = nil, 50*time.Millisecond
 	}
 	if err != nil {
 		reason, message = v1.ReasonError, err.Error()
 	}
-	p.report(reason, message)
+	r.updateStatus(reason, message)
 	return err
 }
 
-// machines returns the pool's Machines, and how many of the active ones have the present template.
-func (p *pass) machines() (all []*v1.Machine, views []rollout.Machine, updated int32) {
-	for _, set := range p.MachineSets.InCluster(p.pool.Namespace, p.pool.Spec.ClusterName) {
-		if !metav1.IsControlledBy(set, p.pool) {
+// machines returns the pool's Machines, and how many of the active ones have the current template.
+func (r *reconciler) machines() (all []*v1.Machine, views []rollout.Machine, updated int32) {
+	for _, set := range r.MachineSets.InCluster(r.pool.Namespace, r.pool.Spec.ClusterName) {
+		if !metav1.IsControlledBy(set, r.pool) {
 			continue
 		}
-		machines := p.MachinesOf(set, set.Spec.ClusterName)
-		seen, next := p.View(machines, p.pool.Spec.Strategy.MinReadySeconds)
-		if machinegroup.Hash(set.Spec.Template) == machinegroup.Hash(p.pool.Spec.Template) {
+		machines := r.MachinesOf(set, set.Spec.ClusterName)
+		seen, next := r.View(machines, r.pool.Spec.Strategy.MinReadySeconds)
+		if machinegroup.Hash(set.Spec.Template) == machinegroup.Hash(r.pool.Spec.Template) {
 			updated += int32(len(rollout.Active(seen)))
 		}
-		all, views, p.after = append(all, machines...), append(views, seen...), machinegroup.Soonest(p.after, next)
+		all = append(all, machines...)
+		views = append(views, seen...)
+		r.after = machinegroup.Soonest(r.after, next)
 	}
 	return all, views, updated
 }
 
-func (p *pass) heal(ctx context.Context, cluster *v1.Cluster) (err error) {
-	machines, views, _ := p.machines()
-	healer := machinegroup.Healer{Env: p.Env, Cluster: cluster, Owner: &p.pool.ObjectMeta, Check: p.pool.Spec.HealthCheck, Template: p.pool.Spec.Template}
-	verdict := healer.Judge(ctx, views)
-	if p.held, p.after = verdict.Held, machinegroup.Soonest(p.after, verdict.Recheck); p.held != "" {
-		p.after = machinegroup.Soonest(p.after, 15*time.Second)
+func (r *reconciler) remediate(ctx context.Context, cluster *v1.Cluster) (err error) {
+	machines, views, _ := r.machines()
+	remediator := machinegroup.Remediator{
+		Env: r.Env, Cluster: cluster, Owner: &r.pool.ObjectMeta, Check: r.pool.Spec.HealthCheck, Template: r.pool.Spec.Template,
 	}
-	p.stalled = verdict.Stalled
-	p.heldMachines = append(p.heldMachines, verdict.HoldingData...)
-	if healer.Record(views, verdict.Replace) {
-		if err := p.MachineDeployments.Save(ctx, p.pool); err != nil {
+	verdict := remediator.Judge(ctx, views)
+	r.held = verdict.Held
+	r.after = machinegroup.Soonest(r.after, verdict.Recheck)
+	if r.held != "" {
+		r.after = machinegroup.Soonest(r.after, 15*time.Second)
+	}
+	r.stalled = verdict.Stalled
+	r.heldMachines = append(r.heldMachines, verdict.HoldingData...)
+	if remediator.Record(views, verdict.Replace) {
+		if err := r.MachineDeployments.Save(ctx, r.pool); err != nil {
 			return err
 		}
 	}
 	for _, victim := range verdict.Replace {
 		m := machines[slices.IndexFunc(machines, func(m *v1.Machine) bool { return m.Name == victim.Name })]
-		p.Events.Eventf(p.pool, corev1.EventTypeWarning, "Replacing", "replacing machine %s: %s", m.Name, victim.Reason)
-		err = errors.Join(err, p.Machines.Delete(ctx, m, metav1.DeletePropagationBackground))
+		r.Events.Eventf(r.pool, corev1.EventTypeWarning, "Replacing", "replacing machine %s: %s", m.Name, victim.Reason)
+		err = errors.Join(err, r.Machines.Delete(ctx, m, metav1.DeletePropagationBackground))
 	}
 	return err
 }
 
-func (p *pass) report(reason, message string) {
-	pool, status := p.pool, &p.pool.Status
-	machines, views, updated := p.machines()
-	status.ObservedGeneration, status.Selector, status.UpdatedReplicas = pool.Generation, metav1.FormatLabelSelector(&pool.Spec.Selector), updated
+func (r *reconciler) updateStatus(reason, message string) {
+	pool, status := r.pool, &r.pool.Status
+	machines, views, updated := r.machines()
+	status.ObservedGeneration = pool.Generation
+	status.Selector = metav1.FormatLabelSelector(&pool.Spec.Selector)
+	status.UpdatedReplicas = updated
 	status.Replicas, status.ReadyReplicas, status.AvailableReplicas = machinegroup.Count(views)
 	wanted := *pool.Spec.Replicas
-	whole, outdated := status.AvailableReplicas >= wanted && len(machines) == int(status.AvailableReplicas), updated != status.Replicas
-	slices.Sort(p.heldMachines)
-	status.HeldMachines = slices.Compact(p.heldMachines)
+	allAvailable := status.AvailableReplicas >= wanted && len(machines) == int(status.AvailableReplicas)
+	outdated := updated != status.Replicas
+	slices.Sort(r.heldMachines)
+	status.HeldMachines = slices.Compact(r.heldMachines)
 	switch {
 	case reason != "":
 	case len(status.HeldMachines) > 0:
-		reason, message = v1.ReasonLocalVolumes, p.DescribeHeld(pool.Namespace, status.HeldMachines)
-	case whole && status.Replicas == wanted && outdated && pool.Spec.Paused:
+		reason, message = v1.ReasonLocalVolumes, r.DescribeHeld(pool.Namespace, status.HeldMachines)
+	case allAvailable && status.Replicas == wanted && outdated && pool.Spec.Paused:
 		reason, message = "Paused", "paused, with outdated machines left"
-	case whole && status.Replicas == wanted && (!outdated || pool.Spec.Strategy.Type == v1.StrategyOnDelete):
+	case allAvailable && status.Replicas == wanted && (!outdated || pool.Spec.Strategy.Type == v1.StrategyOnDelete):
 	default:
 		reason, message = "Scaling", fmt.Sprintf("%d of %d machines are available", status.AvailableReplicas, wanted)
-		if outdated && p.waitingFor != "" && !pool.Spec.Paused {
-			reason, message = "RollingOut", fmt.Sprintf("%d of %d machines are updated; waiting for %s", updated, wanted, p.waitingFor)
+		if outdated && r.waitingFor != "" && !pool.Spec.Paused {
+			reason, message = "RollingOut", fmt.Sprintf("%d of %d machines are updated; waiting for %s", updated, wanted, r.waitingFor)
 		}
-		if reason == "Scaling" && p.stalled {
+		if reason == "Scaling" && r.stalled {
 			reason = machinegroup.ReasonRemediationStopped
 		}
-		if reason == "RollingOut" && p.hold != "" {
+		if reason == "RollingOut" && r.hold != "" {
 			reason = "Held"
 		}
-		if reason == "RollingOut" && p.overdue(machines) {
+		if reason == "RollingOut" && r.overdue(machines) {
 			reason, message = "ProgressDeadlineExceeded", "the rollout has made no progress within its deadline: "+message
 		}
-		for _, detail := range []string{machinegroup.Laggard(machines), p.held} {
+		for _, detail := range []string{machinegroup.Laggard(machines), r.held} {
 			if detail != "" {
 				message += "; " + detail
 			}
@@ -166,9 +175,9 @@ func (p *pass) report(reason, message string) {
 	}
 	last := conditions.Get(status.Conditions, v1.ConditionReady)
 	if last.Reason != reason && (reason == "ProgressDeadlineExceeded" || reason == v1.ReasonLocalVolumes) {
-		p.Events.Event(pool, corev1.EventTypeWarning, reason, message)
+		r.Events.Event(pool, corev1.EventTypeWarning, reason, message)
 	}
-	// The deadline runs from the end of a hold.
+	// Reset the condition when a hold ends, because the progress deadline counts from then.
 	if isHold(last.Reason) && reason != last.Reason {
 		status.Conditions = nil
 	}
@@ -177,14 +186,16 @@ func (p *pass) report(reason, message string) {
 
 func isHold(reason string) bool { return reason == "Held" || reason == v1.ReasonLocalVolumes }
 
-// overdue counts from the last time that a machine became Ready or began to go, or else from the rollout's start.
-func (p *pass) overdue(machines []*v1.Machine) bool {
-	started := conditions.Get(p.pool.Status.Conditions, v1.ConditionReady)
-	if started.Status != metav1.ConditionFalse || started.Reason == "Paused" || isHold(started.Reason) || p.pool.Spec.Paused || p.pool.Spec.Strategy.Type == v1.StrategyOnDelete {
+// overdue reports whether the progress deadline has passed. It counts from the last time that a machine was created,
+// became Ready or was deleted, or else from the start of the rollout.
+func (r *reconciler) overdue(machines []*v1.Machine) bool {
+	started := conditions.Get(r.pool.Status.Conditions, v1.ConditionReady)
+	if started.Status != metav1.ConditionFalse || started.Reason == "Paused" || isHold(started.Reason) ||
+		r.pool.Spec.Paused || r.pool.Spec.Strategy.Type == v1.StrategyOnDelete {
 		return false
 	}
 	last, deadline := started.LastTransitionTime.Time, defaultProgressDeadline
-	if seconds := p.pool.Spec.Strategy.ProgressDeadlineSeconds; seconds != nil {
+	if seconds := r.pool.Spec.Strategy.ProgressDeadlineSeconds; seconds != nil {
 		deadline = time.Duration(*seconds) * time.Second
 	}
 	for _, m := range machines {
@@ -199,7 +210,7 @@ func (p *pass) overdue(machines []*v1.Machine) bool {
 			last = at.Time
 		}
 	}
-	left := last.Add(deadline).Sub(p.Clock.Now())
-	p.after = machinegroup.Soonest(p.after, left)
+	left := last.Add(deadline).Sub(r.Clock.Now())
+	r.after = machinegroup.Soonest(r.after, left)
 	return left <= 0
 }

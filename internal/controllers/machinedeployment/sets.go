@@ -28,66 +28,68 @@ func Revision(set *v1.MachineSet) int {
 	return revision
 }
 
-// keepSets works out what every set should be, and then writes those that differ.
-func (p *pass) keepSets(ctx context.Context, cluster *v1.Cluster) error {
-	pool := p.pool
-	stored, err := machinegroup.Claim(ctx, p.Env, p.MachineDeployments, pool, kind, pool.Spec.Selector, p.MachineSets, pool.Spec.ClusterName)
+// syncSets computes the desired state of every MachineSet, and then writes those that differ.
+func (r *reconciler) syncSets(ctx context.Context, cluster *v1.Cluster) error {
+	pool := r.pool
+	stored, err := machinegroup.Claim(ctx, r.Env, r.MachineDeployments, pool, kind, pool.Spec.Selector, r.MachineSets, pool.Spec.ClusterName)
 	if err != nil {
 		return err
 	}
-	sets := p.order(stored)
-	p.hold, p.after = p.RolloutHold(cluster)
-	input := rollout.Pool{Replicas: int(*pool.Spec.Replicas), Strategy: pool.Spec.Strategy, Paused: pool.Spec.Paused, Hold: p.hold}
+	sets := r.order(stored)
+	r.hold, r.after = r.RolloutHold(cluster)
+	input := rollout.Pool{Replicas: int(*pool.Spec.Replicas), Strategy: pool.Spec.Strategy, Paused: pool.Spec.Paused, Hold: r.hold}
 	for _, set := range sets {
-		views := p.Candidates(cluster, p.MachinesOf(set, pool.Spec.ClusterName), pool.Spec.Strategy.MinReadySeconds)
+		views := r.Candidates(cluster, r.MachinesOf(set, pool.Spec.ClusterName), pool.Spec.Strategy.MinReadySeconds)
 		sizedFor, _ := strconv.Atoi(set.Annotations[annotationPoolReplicas])
 		input.ScaledDown = input.ScaledDown || sizedFor > input.Replicas
 		input.Sets = append(input.Sets, rollout.Set{Replicas: int(*set.Spec.Replicas), Machines: views})
 	}
 	var sizes []int
-	sizes, p.waitingFor = rollout.Sizes(input)
-	p.heldMachines = rollout.Held(input, sizes)
+	sizes, r.waitingFor = rollout.Sizes(input)
+	r.heldMachines = rollout.Held(input, sizes)
 	history := defaultHistory
 	if limit := pool.Spec.RevisionHistoryLimit; limit != nil {
 		history = int(*limit)
 	}
-	// The newest goes first: if a later write fails, the pool has too many machines rather than too few.
+	// Write the newest set first. If a later write fails, the pool then has too many machines rather than too few.
 	for i, set := range slices.Backward(sets) {
 		if latest := i == len(sets)-1; !latest && sizes[i] == 0 && len(input.Sets[i].Machines) == 0 {
-			if history--; history < 0 && *set.Spec.Replicas == 0 {
-				if err := p.MachineSets.Delete(ctx, set, metav1.DeletePropagationForeground); err != nil {
+			history--
+			if history < 0 && *set.Spec.Replicas == 0 {
+				if err := r.MachineSets.Delete(ctx, set, metav1.DeletePropagationForeground); err != nil {
 					return err
 				}
 				continue
 			}
 		}
-		p.configure(set, sizes[i], i == len(sets)-1, len(input.Sets[i].Machines) > 0)
-		if err := p.write(ctx, set, stored); err != nil {
+		r.configure(set, sizes[i], i == len(sets)-1, len(input.Sets[i].Machines) > 0)
+		if err := r.write(ctx, set, stored); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// order returns copies of the sets, oldest first. Unless the pool is paused, the last has its template, and may be new.
-func (p *pass) order(stored []*v1.MachineSet) (sets []*v1.MachineSet) {
+// order returns copies of the sets, oldest first. Unless the pool is paused, the last one has the pool's template, and may be new.
+func (r *reconciler) order(stored []*v1.MachineSet) (sets []*v1.MachineSet) {
 	for _, set := range stored {
 		if set.DeletionTimestamp == nil {
 			sets = append(sets, set.DeepCopy())
 		}
 	}
 	slices.SortStableFunc(sets, func(a, b *v1.MachineSet) int { return cmp.Compare(Revision(a), Revision(b)) })
-	if p.pool.Spec.Paused && len(sets) > 0 {
+	if r.pool.Spec.Paused && len(sets) > 0 {
 		return sets
 	}
-	hash, next := machinegroup.Hash(p.pool.Spec.Template), 1
+	hash, next := machinegroup.Hash(r.pool.Spec.Template), 1
 	if len(sets) > 0 {
 		last := sets[len(sets)-1]
-		if next = Revision(last) + 1; machinegroup.Hash(last.Spec.Template) == hash && next > 1 {
+		next = Revision(last) + 1
+		if machinegroup.Hash(last.Spec.Template) == hash && next > 1 {
 			return sets
 		}
 	}
-	current := p.newSet(hash)
+	current := r.newSet(hash)
 	if i := slices.IndexFunc(sets, func(set *v1.MachineSet) bool { return machinegroup.Hash(set.Spec.Template) == hash }); i >= 0 {
 		current = sets[i]
 		sets = slices.Delete(sets, i, i+1)
@@ -96,8 +98,8 @@ func (p *pass) order(stored []*v1.MachineSet) (sets []*v1.MachineSet) {
 	return append(sets, current)
 }
 
-func (p *pass) newSet(hash string) *v1.MachineSet {
-	pool := p.pool.DeepCopy()
+func (r *reconciler) newSet(hash string) *v1.MachineSet {
+	pool := r.pool.DeepCopy()
 	set := &v1.MachineSet{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: pool.Namespace, Name: pool.Name[:min(len(pool.Name), 240)] + "-" + hash,
@@ -109,15 +111,16 @@ func (p *pass) newSet(hash string) *v1.MachineSet {
 	return set
 }
 
-// configure sets a set's size, and passes on what changes in place to every set that has machines.
-func (p *pass) configure(set *v1.MachineSet, size int, latest, inUse bool) {
-	spec := p.pool.Spec.DeepCopy()
+// configure sets a MachineSet's replicas. It also copies the in-place fields to the latest set and to any set that has machines.
+func (r *reconciler) configure(set *v1.MachineSet, size int, latest, inUse bool) {
+	spec := r.pool.Spec.DeepCopy()
 	set.Spec.Replicas = new(int32(size))
 	delete(set.Annotations, annotationPoolReplicas)
 	if size > 0 {
 		metav1.SetMetaDataAnnotation(&set.ObjectMeta, annotationPoolReplicas, strconv.Itoa(int(*spec.Replicas)))
 	}
-	if delete(set.Annotations, machinegroup.AnnotationRetired); !latest && spec.Strategy.Type == v1.StrategyOnDelete {
+	delete(set.Annotations, machinegroup.AnnotationRetired)
+	if !latest && spec.Strategy.Type == v1.StrategyOnDelete {
 		metav1.SetMetaDataAnnotation(&set.ObjectMeta, machinegroup.AnnotationRetired, "true")
 	}
 	if !latest && !inUse {
@@ -137,18 +140,18 @@ func (p *pass) configure(set *v1.MachineSet, size int, latest, inUse bool) {
 	set.Labels[v1.LabelCluster] = spec.ClusterName
 }
 
-func (p *pass) write(ctx context.Context, set *v1.MachineSet, stored []*v1.MachineSet) (err error) {
+func (r *reconciler) write(ctx context.Context, set *v1.MachineSet, stored []*v1.MachineSet) (err error) {
 	was := int32(0)
 	if i := slices.IndexFunc(stored, func(s *v1.MachineSet) bool { return s.UID == set.UID }); i < 0 {
-		_, err = p.MachineSets.Create(ctx, set)
+		_, err = r.MachineSets.Create(ctx, set)
 	} else if was = *stored[i].Spec.Replicas; !equality.Semantic.DeepEqual(stored[i], set) {
-		_, err = p.MachineSets.Update(ctx, set)
+		_, err = r.MachineSets.Update(ctx, set)
 	}
 	if err != nil {
 		return fmt.Errorf("write MachineSet %s: %w", set.Name, err)
 	}
 	if was != *set.Spec.Replicas {
-		p.Events.Eventf(p.pool, corev1.EventTypeNormal, "Scaled", "scaled MachineSet %s from %d to %d", set.Name, was, *set.Spec.Replicas)
+		r.Events.Eventf(r.pool, corev1.EventTypeNormal, "Scaled", "scaled MachineSet %s from %d to %d", set.Name, was, *set.Spec.Replicas)
 	}
 	return nil
 }

@@ -15,21 +15,24 @@ import (
 )
 
 const (
-	// AnnotationRevision numbers a pool's MachineSets in the order in which their templates were last wanted.
+	// AnnotationRevision numbers a pool's MachineSets in the order in which their templates were last rolled out.
 	AnnotationRevision = "slipway.dev/revision"
 	// AnnotationRetired keeps a MachineSet from replacing the Machines that are deleted.
 	AnnotationRetired = "slipway.dev/retired"
 )
 
-// Belong labels a part with its cluster, and makes the Cluster its owner if it has none.
+// Belong labels an object with its cluster's name, and makes the Cluster its owner if it has none.
 func Belong(e Env, part *metav1.ObjectMeta, clusterName string) {
 	metav1.SetMetaDataLabel(part, v1.LabelCluster, clusterName)
-	if cluster, ok := e.Clusters.Get(part.Namespace, clusterName); ok && len(part.OwnerReferences) == 0 && cluster.DeletionTimestamp == nil && cluster.Status.Driver != "" {
-		part.OwnerReferences = []metav1.OwnerReference{{APIVersion: v1.GroupVersion.String(), Kind: "Cluster", Name: cluster.Name, UID: cluster.UID, BlockOwnerDeletion: new(true)}}
+	cluster, ok := e.Clusters.Get(part.Namespace, clusterName)
+	if ok && len(part.OwnerReferences) == 0 && cluster.DeletionTimestamp == nil && cluster.Status.Driver != "" {
+		part.OwnerReferences = []metav1.OwnerReference{{
+			APIVersion: v1.GroupVersion.String(), Kind: "Cluster", Name: cluster.Name, UID: cluster.UID, BlockOwnerDeletion: new(true),
+		}}
 	}
 }
 
-// EnqueueClaimants enqueues the controller of an object that changed, or for an orphan all that could adopt it.
+// EnqueueClaimants enqueues the controller of a changed object or, for an orphan, every owner that could adopt it.
 func EnqueueClaimants[Owner, Part lifecycle.Object](owners *lifecycle.Kind[Owner], kind, cluster string, before, after Part) {
 	var none Part
 	for _, part := range []Part{before, after} {
@@ -46,8 +49,8 @@ func EnqueueClaimants[Owner, Part lifecycle.Object](owners *lifecycle.Kind[Owner
 	}
 }
 
-// Claim returns the parts that an owner controls, after it has adopted the
-// orphans that its selector matches and released the parts that it no longer does.
+// Claim returns the objects that an owner controls. It first adopts the orphans that match the owner's selector,
+// and releases the objects that no longer match.
 func Claim[Owner, Part lifecycle.Object](ctx context.Context, e Env, owners *lifecycle.Kind[Owner], owner Owner, kind string,
 	selector metav1.LabelSelector, parts *lifecycle.Kind[Part], cluster string,
 ) (claimed []Part, err error) {
@@ -69,18 +72,21 @@ func Claim[Owner, Part lifecycle.Object](ctx context.Context, e Env, owners *lif
 		references := slices.DeleteFunc(part.GetOwnerReferences(), func(r metav1.OwnerReference) bool { return r.UID == owner.GetUID() })
 		event := "Released"
 		if !own {
-			// An owner that is on its way out would take the part with it.
-			if fresh, err := owners.Fetch(ctx, owner.GetNamespace(), owner.GetName()); err != nil || fresh.GetUID() != owner.GetUID() || fresh.GetDeletionTimestamp() != nil {
-				return nil, errors.Join(fmt.Errorf("%s %s may be going, so it adopts nothing", kind, owner.GetName()), err)
+			// Read the owner from the API server. If it is being deleted, the garbage collector would delete what it adopts.
+			fresh, err := owners.Fetch(ctx, owner.GetNamespace(), owner.GetName())
+			if err != nil || fresh.GetUID() != owner.GetUID() || fresh.GetDeletionTimestamp() != nil {
+				return nil, errors.Join(fmt.Errorf("%s %s may have been deleted, so it adopts nothing", kind, owner.GetName()), err)
 			}
 			references = slices.DeleteFunc(references, func(r metav1.OwnerReference) bool { return r.Kind == "Cluster" })
-			event, references = "Adopted", append(references, *metav1.NewControllerRef(owner, v1.GroupVersion.WithKind(kind)))
+			references = append(references, *metav1.NewControllerRef(owner, v1.GroupVersion.WithKind(kind)))
+			event = "Adopted"
 		}
 		part.SetOwnerReferences(references)
 		if part, err = parts.Update(ctx, part); err != nil {
 			return nil, err
 		}
-		if e.Events.Event(owner, corev1.EventTypeNormal, event, event+" "+part.GetName()); !own {
+		e.Events.Event(owner, corev1.EventTypeNormal, event, event+" "+part.GetName())
+		if !own {
 			claimed = append(claimed, part)
 		}
 	}

@@ -16,10 +16,10 @@ type Group struct {
 	// Name includes the kind, as in "pool dev-workers".
 	Name     string
 	Selector metav1.LabelSelector
-	// MinAvailable is how many of its machines must be available, which they are after MinReadySeconds.
+	// MinAvailable is how many of its machines must be available. A machine is available once it has been Ready for MinReadySeconds.
 	MinAvailable    int
 	MinReadySeconds int32
-	// Absent is true of a group in the Cluster's spec that has been deleted and is yet to be created again.
+	// Absent is true if the group is in the Cluster's spec, but has been deleted and not yet recreated.
 	Absent bool
 }
 
@@ -45,7 +45,10 @@ func (e Env) GroupOf(cluster *v1.Cluster, m *v1.Machine) (Group, bool) {
 		if pool.DeletionTimestamp == nil && Selects(pool.Spec.Selector, m) {
 			replicas := int(*pool.Spec.Replicas)
 			_, unavailable := rollout.Limits(pool.Spec.Strategy, replicas)
-			return Group{Name: "pool " + pool.Name, Selector: pool.Spec.Selector, MinAvailable: replicas - unavailable, MinReadySeconds: pool.Spec.Strategy.MinReadySeconds}, true
+			return Group{
+				Name: "pool " + pool.Name, Selector: pool.Spec.Selector,
+				MinAvailable: replicas - unavailable, MinReadySeconds: pool.Spec.Strategy.MinReadySeconds,
+			}, true
 		}
 	}
 	if name := groupInSpec(cluster, m); name != "" {
@@ -53,7 +56,10 @@ func (e Env) GroupOf(cluster *v1.Cluster, m *v1.Machine) (Group, bool) {
 	}
 	for _, set := range e.MachineSets.InCluster(cluster.Namespace, cluster.Name) {
 		if set.DeletionTimestamp == nil && Selects(set.Spec.Selector, m) {
-			return Group{Name: "MachineSet " + set.Name, Selector: set.Spec.Selector, MinAvailable: int(*set.Spec.Replicas), MinReadySeconds: set.Spec.MinReadySeconds}, true
+			return Group{
+				Name: "MachineSet " + set.Name, Selector: set.Spec.Selector,
+				MinAvailable: int(*set.Spec.Replicas), MinReadySeconds: set.Spec.MinReadySeconds,
+			}, true
 		}
 	}
 	return Group{}, false
@@ -70,7 +76,7 @@ func groupInSpec(cluster *v1.Cluster, m *v1.Machine) string {
 	return ""
 }
 
-// Candidates is View for a decision on which machines go. One that is being restarted in place is not available.
+// Candidates is like View, for choosing which machines to delete. A machine that is restarting in place is not available.
 func (e Env) Candidates(cluster *v1.Cluster, machines []*v1.Machine, minReadySeconds int32) []rollout.Machine {
 	views, _ := e.View(machines, minReadySeconds)
 	for i, view := range views {

@@ -8,20 +8,20 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// namedObjects is how many claims or pods a message names.
-const namedObjects = 20
+// maxNames is how many PersistentVolumeClaims or pods a message names.
+const maxNames = 20
 
-// HoldsData reports whether a Machine was last seen with claimed volumes on its node, which nobody has discarded.
+// HoldsData reports whether a Machine's node was last seen with bound local volumes whose data nobody has agreed to discard.
 func HoldsData(m *v1.Machine) bool {
 	return len(m.Status.LocalData.Claims) > 0 && m.Status.FailureReason != v1.ReasonInstanceMissing && !policy.Marked(m, v1.AnnotationDiscardData)
 }
 
 // NameAll joins the names of claims or pods for a message.
 func NameAll(names []string) string {
-	if len(names) <= namedObjects {
+	if len(names) <= maxNames {
 		return strings.Join(names, ", ")
 	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:namedObjects], ", "), len(names)-namedObjects)
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNames], ", "), len(names)-maxNames)
 }
 
 // DiscardCommand returns the command that deletes a Machine with the data on it.
@@ -29,17 +29,17 @@ func DiscardCommand(m *v1.Machine) string {
 	return fmt.Sprintf("`slipway delete machine %s -n %s --discard-data`", m.Name, m.Namespace)
 }
 
-// DescribeClaims says which claims hold a Machine.
+// DescribeClaims says which PersistentVolumeClaims block a Machine's deletion.
 func DescribeClaims(m *v1.Machine) string {
 	return fmt.Sprintf("machine %s is held because its node has the volumes of the PersistentVolumeClaims %s", m.Name, NameAll(m.Status.LocalData.Claims))
 }
 
-// VolumeRemedy says how the hold on a Machine ends.
+// VolumeRemedy says how to unblock the deletion of a Machine with local volumes.
 func VolumeRemedy(m *v1.Machine) string {
 	return "move the data and delete the claims, or destroy it with " + DiscardCommand(m)
 }
 
-// DescribeHeld says why the first of some Machines is held and what ends that, or returns "" if there are none.
+// DescribeHeld explains why the deletion of the first named Machine is blocked and how to unblock it. It returns "" for no names.
 func (e Env) DescribeHeld(namespace string, names []string) string {
 	if len(names) == 0 {
 		return ""

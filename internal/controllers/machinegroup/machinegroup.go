@@ -1,5 +1,5 @@
-// Package machinegroup holds what the controllers of machines share: how a Machine is
-// made from a template and kept up with it, and how it looks to a decision.
+// Package machinegroup holds what the ControlPlane, MachineDeployment and MachineSet controllers share: creating Machines from
+// a template, adopting them, updating them in place, remediation, and converting them to the input of package rollout.
 package machinegroup
 
 import (
@@ -23,10 +23,10 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// ReasonUnseen is the reason of a Machine's conditions while its cluster cannot be seen.
-const ReasonUnseen = "ClusterUnreachable"
+// ReasonUnreachable is the reason of a Machine's conditions while its cluster is unreachable.
+const ReasonUnreachable = "ClusterUnreachable"
 
-// Env is what the controllers work with.
+// Env holds the controllers' dependencies.
 type Env struct {
 	*lifecycle.Runtime
 	Drivers   *drivers.Registry
@@ -34,7 +34,7 @@ type Env struct {
 	Clock     clock.PassiveClock
 }
 
-// Hold says why a part of a cluster must not act now, as a condition's reason and message. Both are empty if it may.
+// Hold returns why an object of a cluster must not be reconciled now, as a condition's reason and message. Both are empty if it may be.
 func (e Env) Hold(part metav1.Object, clusterName string) (cluster *v1.Cluster, reason, message string) {
 	cluster, ok := e.Clusters.Get(part.GetNamespace(), clusterName)
 	switch {
@@ -48,7 +48,7 @@ func (e Env) Hold(part metav1.Object, clusterName string) (cluster *v1.Cluster, 
 	return cluster, "", ""
 }
 
-// AwaitInfrastructure says what a driver's machines must wait for, or "".
+// AwaitInfrastructure returns what must happen before a driver can create machines for a cluster, or "".
 func (e Env) AwaitInfrastructure(cluster *v1.Cluster, driver string) string {
 	if engine, err := e.Drivers.Engine(cluster.Spec.Engine.Driver); err == nil && engine.Info().Machines == drivers.MachinesNone {
 		return fmt.Sprintf("waiting for a Cluster that takes machines: the %s engine does not", cluster.Spec.Engine.Driver)
@@ -60,11 +60,13 @@ func (e Env) AwaitInfrastructure(cluster *v1.Cluster, driver string) string {
 	return ""
 }
 
-// FollowCluster enqueues a cluster's objects of one kind when something changes in it that they depend on.
+// FollowCluster enqueues a cluster's objects of one kind when the Cluster changes in a way that they depend on.
+// differs, which may be nil, reports further changes that matter to the kind.
 func FollowCluster[T lifecycle.Object](e Env, kind *lifecycle.Kind[T], differs func(before, after *v1.Cluster) bool) {
 	e.Clusters.Watch(func(before, after *v1.Cluster) {
 		if before == nil || after == nil || before.Generation != after.Generation || !maps.Equal(before.Annotations, after.Annotations) ||
-			!slices.Equal(before.Status.Infrastructure, after.Status.Infrastructure) || before.Status.Phase != after.Status.Phase || before.Status.Operation != after.Status.Operation || differs != nil && differs(before, after) {
+			!slices.Equal(before.Status.Infrastructure, after.Status.Infrastructure) || before.Status.Phase != after.Status.Phase ||
+			before.Status.Operation != after.Status.Operation || differs != nil && differs(before, after) {
 			cluster := cmp.Or(after, before)
 			for _, part := range kind.InCluster(cluster.Namespace, cluster.Name) {
 				kind.Enqueue(part.GetNamespace(), part.GetName())
@@ -73,7 +75,7 @@ func FollowCluster[T lifecycle.Object](e Env, kind *lifecycle.Kind[T], differs f
 	})
 }
 
-// ControllerName names an object's controller if that is of a kind, or returns "".
+// ControllerName returns the name of an object's controller if it is of the given kind, or "".
 func ControllerName(object metav1.Object, kind string) string {
 	if owner := metav1.GetControllerOfNoCopy(object); owner != nil && owner.Kind == kind && owner.APIVersion == v1.GroupVersion.String() {
 		return owner.Name
@@ -86,10 +88,12 @@ func (e Env) MachinesOf(owner metav1.Object, cluster string) []*v1.Machine {
 	return slices.DeleteFunc(e.Machines.InCluster(owner.GetNamespace(), cluster), func(m *v1.Machine) bool { return !metav1.IsControlledBy(m, owner) })
 }
 
-// Current reports whether the cache has all of an owner's Machines. Unless the owner is new it asks the API
-// server, since a create whose answer was lost, or one by the last leader, is in no cache yet.
-func Current[T lifecycle.Object](ctx context.Context, e Env, owners *lifecycle.Kind[T], owner T, cluster string, cached []*v1.Machine) (bool, error) {
-	if owners.JustMade(owner) {
+// CacheComplete reports whether the cache has all of an owner's Machines. Unless the owner is new, it asks the API server,
+// because a Machine whose create response was lost, or that the previous leader created, may not be cached yet.
+func CacheComplete[T lifecycle.Object](
+	ctx context.Context, e Env, owners *lifecycle.Kind[T], owner T, cluster string, cached []*v1.Machine,
+) (bool, error) {
+	if owners.JustCreated(owner) {
 		return true, nil
 	}
 	list, err := e.Client.Machines(owner.GetNamespace()).List(ctx, metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + cluster})
@@ -108,23 +112,25 @@ func Current[T lifecycle.Object](ctx context.Context, e Env, owners *lifecycle.K
 	}), nil
 }
 
-// View describes Machines to a decision. It also returns when the next of them becomes available, or 0.
+// View converts Machines to the input of package rollout. It also returns the time until the next one becomes available, or 0.
 func (e Env) View(machines []*v1.Machine, minReadySeconds int32) (views []rollout.Machine, next time.Duration) {
 	for _, m := range machines {
 		node := conditions.Get(m.Status.Conditions, v1.ConditionNodeReady)
 		view := rollout.Machine{
 			Name: m.Name, Created: m.CreationTimestamp.Time, Zone: cmp.Or(m.Labels[corev1.LabelTopologyZone], m.Spec.Zone),
-			Deleting: m.DeletionTimestamp != nil, Marked: policy.Marked(m, v1.AnnotationDeleteMachine), Paused: policy.Paused(nil, m), Unplugged: node.Reason == v1.ReasonNoNetworkPlugin,
-			Joined: m.Status.NodeRef != nil, Ready: node.Status == metav1.ConditionTrue, Since: node.LastTransitionTime.Time,
-			// A status that was wiped says nothing either.
-			Unseen:  node.Reason == ReasonUnseen || node.Reason == "" && m.Spec.ProviderID != "",
+			Deleting: m.DeletionTimestamp != nil, Marked: policy.Marked(m, v1.AnnotationDeleteMachine), Paused: policy.Paused(nil, m),
+			Unplugged: node.Reason == v1.ReasonNoNetworkPlugin,
+			Joined:    m.Status.NodeRef != nil, Ready: node.Status == metav1.ConditionTrue, Since: node.LastTransitionTime.Time,
+			// A wiped status is as uninformative as an unreachable cluster.
+			Unseen:  node.Reason == ReasonUnreachable || node.Reason == "" && m.Spec.ProviderID != "",
 			Missing: m.Status.FailureReason == v1.ReasonInstanceMissing, Invalid: m.Status.FailureReason == v1.ReasonInvalidConfiguration,
 		}
 		view.HoldsData = HoldsData(m)
 		stopped := conditions.Get(m.Status.Conditions, v1.ConditionInstanceStopped)
 		view.Stopped, view.Started = stopped.Status == metav1.ConditionTrue, stopped.LastTransitionTime.Time
 		left := view.Since.Add(time.Duration(minReadySeconds) * time.Second).Sub(e.Clock.Now())
-		if view.Available = view.Ready && (minReadySeconds == 0 || left <= 0); view.Ready && !view.Available && (next == 0 || left < next) {
+		view.Available = view.Ready && (minReadySeconds == 0 || left <= 0)
+		if view.Ready && !view.Available && (next == 0 || left < next) {
 			next = left
 		}
 		views = append(views, view)
@@ -135,7 +141,8 @@ func (e Env) View(machines []*v1.Machine, minReadySeconds int32) (views []rollou
 // Count returns how many machines are active, and how many of those are ready and available.
 func Count(views []rollout.Machine) (active, ready, available int32) {
 	for _, m := range rollout.Active(views) {
-		if active++; m.Ready {
+		active++
+		if m.Ready {
 			ready++
 		}
 		if m.Available {
@@ -145,7 +152,7 @@ func Count(views []rollout.Machine) (active, ready, available int32) {
 	return active, ready, available
 }
 
-// Laggard names the machine that most needs a person's eye, with its own message, or returns "".
+// Laggard returns the name and message of the unready machine that most needs attention, or "".
 func Laggard(machines []*v1.Machine) (text string) {
 	best := 0
 	for _, m := range machines {
@@ -163,8 +170,8 @@ func Laggard(machines []*v1.Machine) (text string) {
 	return text
 }
 
-// UnderWay reports whether a group of machines was and is on its way, so that its status only tells how far it has come.
-func UnderWay(before, after []metav1.Condition) bool {
+// OnlyProgress reports whether a group's status change only shows the progress of a scale or a rollout.
+func OnlyProgress(before, after []metav1.Condition) bool {
 	was, now := conditions.Get(before, v1.ConditionReady), conditions.Get(after, v1.ConditionReady)
 	return slices.Contains([]string{"Scaling", "Changing", "RollingOut"}, now.Reason) &&
 		(was.Reason == "" || was.Reason == now.Reason && was.ObservedGeneration == now.ObservedGeneration)

@@ -9,7 +9,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// MemberStatus returns what a cluster's engine has to say of a Machine. The cluster may be nil.
+// MemberStatus returns what a cluster's engine reports about a Machine. The cluster may be nil.
 func MemberStatus(cluster *v1.Cluster, name string) v1.MemberStatus {
 	if cluster != nil {
 		if i := slices.IndexFunc(cluster.Status.Members, func(m v1.MemberStatus) bool { return m.Name == name }); i >= 0 {
@@ -19,13 +19,13 @@ func MemberStatus(cluster *v1.Cluster, name string) v1.MemberStatus {
 	return v1.MemberStatus{Name: name}
 }
 
-// Members describes the Machines of a ControlPlane to a decision.
+// Members converts the Machines of a ControlPlane to the input of package rollout.
 func (e Env) Members(cluster *v1.Cluster, plane *v1.ControlPlane, machines []*v1.Machine) (views []rollout.Machine, members []rollout.Member) {
 	views, _ = e.View(machines, 0)
 	for i, view := range views {
 		status := MemberStatus(cluster, view.Name)
 		up := status.Etcd == v1.EtcdVoter || status.Etcd == v1.EtcdLeader
-		// A deleted Machine may outlast its member, as when its volumes hold it.
+		// A deleted Machine can outlive its etcd member, for example when local volumes block its deletion.
 		left := view.Deleting && !listed(cluster, view.Name)
 		member := rollout.Member{
 			Machine: view, Outdated: machines[i].Labels[LabelTemplateHash] != Hash(plane.Spec.Template),
@@ -45,12 +45,12 @@ func listed(cluster *v1.Cluster, name string) bool {
 	return cluster != nil && slices.ContainsFunc(cluster.Status.Members, func(m v1.MemberStatus) bool { return m.Name == name })
 }
 
-// Restoring reports whether a cluster's data is being replaced by a snapshot's. The cluster may be nil.
+// Restoring reports whether a cluster is being restored from a snapshot. The cluster may be nil.
 func Restoring(cluster *v1.Cluster) bool {
 	return cluster != nil && cluster.Status.Operation == v1.OperationRestore
 }
 
-// RolloutHold says what a rollout must wait for before it takes up another machine, and when to ask again.
+// RolloutHold returns what a rollout must wait for before it replaces another machine, and when to check again.
 func (e Env) RolloutHold(cluster *v1.Cluster) (what string, again time.Duration) {
 	if Restoring(cluster) {
 		return "the restore", 0

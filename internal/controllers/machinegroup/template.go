@@ -19,13 +19,13 @@ import (
 )
 
 const (
-	// LabelTemplateHash holds the Hash of the template that a MachineSet or a Machine was made from.
+	// LabelTemplateHash holds the Hash of the template that a MachineSet or a Machine was created from.
 	LabelTemplateHash = "slipway.dev/template-hash"
-	// annotationInherited records what a Machine last took from its template.
+	// annotationInherited records the labels, annotations and in-place fields that a Machine last took from its template.
 	annotationInherited = "slipway.dev/inherited"
 )
 
-// Hash identifies the part of a template that only a new machine can take on.
+// Hash identifies the fields of a template that cannot change without replacing the machine.
 // The API server sorts a config's keys, so equal configs have equal text.
 func Hash(template v1.MachineTemplate) string {
 	spec := template.Spec
@@ -35,7 +35,7 @@ func Hash(template v1.MachineTemplate) string {
 	}).Hex(4)
 }
 
-// CopyInPlace copies the part of a spec that changes without a new machine.
+// CopyInPlace copies the fields of a spec that can change without replacing the machine.
 func CopyInPlace(to *v1.MachineSpec, from v1.MachineSpec) {
 	to.NodeOptions, to.CredentialSecret = *from.NodeOptions.DeepCopy(), from.CredentialSecret
 	if to.Bootstrap.Secret != "" {
@@ -43,11 +43,12 @@ func CopyInPlace(to *v1.MachineSpec, from v1.MachineSpec) {
 	}
 }
 
-// Enrol gives a Machine all that must be stored before its driver is called, but for the finalizer.
-func (e Env) Enrol(m *v1.Machine) {
+// Prepare sets everything that must be stored on a Machine before its driver is called, except for the finalizer.
+func (e Env) Prepare(m *v1.Machine) {
 	driverargs.EnsureID(&m.ObjectMeta)
 	metav1.SetMetaDataLabel(&m.ObjectMeta, v1.LabelCluster, m.Spec.ClusterName)
-	if cluster, ok := e.Clusters.Get(m.Namespace, m.Spec.ClusterName); ok && m.Annotations[v1.AnnotationClusterID] == "" && cluster.Annotations[v1.AnnotationID] != "" {
+	cluster, ok := e.Clusters.Get(m.Namespace, m.Spec.ClusterName)
+	if ok && m.Annotations[v1.AnnotationClusterID] == "" && cluster.Annotations[v1.AnnotationID] != "" {
 		m.Annotations[v1.AnnotationClusterID] = cluster.Annotations[v1.AnnotationID]
 	}
 	if hooks := &m.Spec.LifecycleHooks.PreTerminate; !slices.ContainsFunc(*hooks, IsLeaveHook) {
@@ -55,12 +56,12 @@ func (e Env) Enrol(m *v1.Machine) {
 	}
 }
 
-// IsLeaveHook is true of the hook that holds a Machine until its cluster has let go of it.
+// IsLeaveHook reports whether a hook is the one that blocks a Machine's deletion until it has left its cluster.
 func IsLeaveHook(hook v1.LifecycleHook) bool { return hook.Name == v1.LeaveHookName }
 
 // NewMachine returns a Machine for an owner of a kind to create. It needs no further write before its driver is called.
 func (e Env) NewMachine(owner metav1.Object, kind, cluster string, template v1.MachineTemplate) *v1.Machine {
-	// The name is the host's, which has at most 63 characters and is one label.
+	// The name becomes the hostname, so it must be one DNS label of at most 63 characters.
 	prefix := strings.ReplaceAll(owner.GetName(), ".", "-")
 	m := &v1.Machine{Spec: *template.Spec.DeepCopy(), ObjectMeta: metav1.ObjectMeta{
 		Namespace: owner.GetNamespace(), Name: prefix[:min(len(prefix), 57)] + "-" + rand.String(5),
@@ -71,7 +72,7 @@ func (e Env) NewMachine(owner metav1.Object, kind, cluster string, template v1.M
 	}}
 	m.Spec.ClusterName = cluster
 	inherit(m, template)
-	e.Enrol(m)
+	e.Prepare(m)
 	return m
 }
 
@@ -81,7 +82,7 @@ type inherited struct {
 	Annotations []string `json:"annotations,omitempty"`
 }
 
-// inherit brings a Machine up to its template if that has changed, so an edit of the Machine itself lasts until then.
+// inherit updates a Machine in place, but only if its template has changed. A direct edit of the Machine lasts until then.
 func inherit(m *v1.Machine, template v1.MachineTemplate) (changed bool) {
 	var inPlace v1.MachineSpec
 	inPlace.Bootstrap = template.Spec.Bootstrap
@@ -101,7 +102,7 @@ func inherit(m *v1.Machine, template v1.MachineTemplate) (changed bool) {
 	return true
 }
 
-// Replace takes the keys that one owner last set out of a map and puts its present entries in.
+// Replace removes the keys that an owner set last time from a shared map, and adds the owner's current entries.
 func Replace(all map[string]string, last []string, present map[string]string) map[string]string {
 	if all == nil {
 		all = map[string]string{}
@@ -113,11 +114,11 @@ func Replace(all map[string]string, last []string, present map[string]string) ma
 	return all
 }
 
-// Propagate makes a template's in-place changes on its Machines.
+// Propagate applies a template's in-place changes to its Machines.
 func (e Env) Propagate(ctx context.Context, machines []*v1.Machine, template v1.MachineTemplate) (err error) {
 	for _, m := range machines {
 		if m = m.DeepCopy(); inherit(m, template) {
-			// The change that caused a conflict brings the next pass.
+			// The change that caused a conflict triggers another reconcile.
 			if _, updateErr := e.Machines.Update(ctx, m); !apierrors.IsConflict(updateErr) && !apierrors.IsNotFound(updateErr) {
 				err = errors.Join(err, updateErr)
 			}

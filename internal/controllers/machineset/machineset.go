@@ -1,4 +1,4 @@
-// Package machineset is the MachineSet controller. It keeps a number of like Machines.
+// Package machineset is the MachineSet controller. It maintains a number of identical Machines.
 package machineset
 
 import (
@@ -21,7 +21,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// burst is how many Machines one pass makes or deletes.
+// burst is the most Machines that one reconcile creates or deletes.
 const burst = 100
 
 type controller struct{ machinegroup.Env }
@@ -30,9 +30,9 @@ type controller struct{ machinegroup.Env }
 func Register(env machinegroup.Env) {
 	env.MachineSets.Handle(lifecycle.Handlers[*v1.MachineSet]{
 		Prepare: func(set *v1.MachineSet) { machinegroup.Belong(env, &set.ObjectMeta, set.Spec.ClusterName) },
-		Change:  controller{env}.change,
+		Change:  controller{env}.reconcile,
 		Progress: func(before, after *v1.MachineSet) bool {
-			return machinegroup.UnderWay(before.Status.Conditions, after.Status.Conditions)
+			return machinegroup.OnlyProgress(before.Status.Conditions, after.Status.Conditions)
 		},
 	})
 	machinegroup.FollowCluster(env, env.MachineSets, func(before, after *v1.Cluster) bool { return before.Protected() != after.Protected() })
@@ -41,13 +41,13 @@ func Register(env machinegroup.Env) {
 	})
 }
 
-func (c controller) change(ctx context.Context, set *v1.MachineSet) (result lifecycle.Result, err error) {
+func (c controller) reconcile(ctx context.Context, set *v1.MachineSet) (result lifecycle.Result, err error) {
 	cluster, reason, message := c.Hold(set, set.Spec.ClusterName)
 	if problems := validation.MachineSet(set, c.Drivers); len(problems) > 0 {
 		reason, message = v1.ReasonInvalidConfiguration, validation.Text(problems)
 	}
 	if reason == "" {
-		result.After, err = c.keep(ctx, cluster, set)
+		result.After, err = c.scale(ctx, cluster, set)
 	}
 	machines := c.MachinesOf(set, set.Spec.ClusterName)
 	views, next := c.View(machines, set.Spec.MinReadySeconds)
@@ -69,7 +69,7 @@ func (c controller) change(ctx context.Context, set *v1.MachineSet) (result life
 	return result, err
 }
 
-func (c controller) keep(ctx context.Context, cluster *v1.Cluster, set *v1.MachineSet) (again time.Duration, err error) {
+func (c controller) scale(ctx context.Context, cluster *v1.Cluster, set *v1.MachineSet) (again time.Duration, err error) {
 	machines, err := machinegroup.Claim(ctx, c.Env, c.MachineSets, set, "MachineSet", set.Spec.Selector, c.Machines, cluster.Name)
 	if err != nil {
 		return 0, err
@@ -80,7 +80,7 @@ func (c controller) keep(ctx context.Context, cluster *v1.Cluster, set *v1.Machi
 	victims := rollout.Victims(c.Candidates(cluster, machines, set.Spec.MinReadySeconds), set.Spec.DeletePolicy)
 	surplus := len(victims) - int(*set.Spec.Replicas)
 	for _, victim := range victims[:max(0, min(surplus, burst))] {
-		// A deletion cannot be undone, so it is not begun for a machine that would be held.
+		// A deletion cannot be undone, so do not start one that local volumes would block.
 		if victim.HoldsData {
 			continue
 		}
@@ -91,7 +91,7 @@ func (c controller) keep(ctx context.Context, cluster *v1.Cluster, set *v1.Machi
 	if surplus >= 0 || policy.Marked(set, machinegroup.AnnotationRetired) {
 		return 0, err
 	}
-	if current, err := machinegroup.Current(ctx, c.Env, c.MachineSets, set, cluster.Name, machines); !current || err != nil {
+	if current, err := machinegroup.CacheComplete(ctx, c.Env, c.MachineSets, set, cluster.Name, machines); !current || err != nil {
 		return time.Second, err
 	}
 	for range min(-surplus, burst, c.room(cluster, set, len(victims))) {
@@ -114,7 +114,7 @@ func (c controller) room(cluster *v1.Cluster, set *v1.MachineSet, active int) in
 	if pool, ok := c.MachineDeployments.Get(set.Namespace, machinegroup.ControllerName(set, "MachineDeployment")); ok {
 		surge, _ = rollout.Limits(pool.Spec.Strategy, int(*pool.Spec.Replicas))
 	}
-	// With no surge at all, a pool that is short of machines could neither create one nor let one go.
+	// With a surge of zero, a pool that is short of machines could neither create one nor delete one.
 	room := int(*set.Spec.Replicas) + max(surge, 1) - active
 	for _, m := range c.Machines.InCluster(set.Namespace, cluster.Name) {
 		// The garbage collector may have yet to delete the Machines of an earlier set of this name.

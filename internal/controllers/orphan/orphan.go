@@ -17,9 +17,9 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// collectorPatience is how long the garbage collector has to release the dependents and remove its finalizer.
-// After a long run of refusals it would try again only after many minutes.
-const collectorPatience = 10 * time.Second
+// collectorTimeout is how long the garbage collector gets to release the dependents and remove its finalizer, before
+// this controller removes it. After many rejected attempts, the garbage collector would back off for many minutes.
+const collectorTimeout = 10 * time.Second
 
 // Register adds the controllers.
 func Register(env machinegroup.Env) {
@@ -50,7 +50,7 @@ func beingOrphaned(object metav1.Object) bool {
 }
 
 func record[T lifecycle.Object](ctx context.Context, kind *lifecycle.Kind[T], object T) (lifecycle.Result, error) {
-	left := collectorPatience - time.Since(object.GetDeletionTimestamp().Time)
+	left := collectorTimeout - time.Since(object.GetDeletionTimestamp().Time)
 	switch {
 	case !policy.Marked(object, v1.AnnotationOrphan):
 		object.SetAnnotations(machinegroup.Replace(object.GetAnnotations(), nil, map[string]string{v1.AnnotationOrphan: "true"}))

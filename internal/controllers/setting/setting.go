@@ -1,4 +1,4 @@
-// Package setting keeps a Setting resource for each setting, and reports in its status the value in force.
+// Package setting maintains a Setting resource for each setting, and reports the effective value in its status.
 package setting
 
 import (

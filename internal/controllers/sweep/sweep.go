@@ -26,7 +26,7 @@ import (
 	"slipway.dev/slipway/pkg/store"
 )
 
-// Every is the time between two sweeps. An instance is a stray once two in a row have found it.
+// Every is the time between two sweeps. An instance is a stray once two consecutive sweeps have found it without a Machine.
 const Every = 10 * time.Minute
 
 var strays = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
@@ -34,17 +34,17 @@ var strays = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
 	Help: "Instances that have Slipway's tags and no Machine.",
 }, []string{"driver"})
 
-// Sweeper sweeps.
+// Sweeper finds stray instances.
 type Sweeper struct {
 	env machinegroup.Env
-	// suspects are what the last sweep found.
+	// suspects are the instances without a Machine that the last sweep found.
 	suspects map[drivers.Ref]bool
 }
 
 // New returns a Sweeper that has seen nothing yet.
 func New(env machinegroup.Env) *Sweeper { return &Sweeper{env: env} }
 
-// Register has a sweep run from time to time.
+// Register schedules periodic sweeps.
 func Register(env machinegroup.Env) {
 	s := New(env)
 	s.resetCounts()
@@ -56,17 +56,17 @@ func Register(env machinegroup.Env) {
 	}).EnqueueAfter("", "all", time.Minute)
 }
 
-// resetCounts leaves a zero for each driver, so that a graph can tell none from no data.
+// resetCounts sets the metric to zero for each driver, so that a graph can tell zero from missing data.
 func (s *Sweeper) resetCounts() {
 	for _, info := range s.env.Drivers.MachineDrivers() {
 		strays.WithLabelValues(info.Name).Set(0)
 	}
 }
 
-// account is one way to ask a driver for its instances.
+// account is one combination of credential and config with which a driver can list instances.
 type account struct{ driver, namespace, secret, config string }
 
-// Sweep reports the strays, and deletes them if the setting says so.
+// Sweep reports stray instances, and deletes them if the setting delete-stray-instances is true.
 func (s *Sweeper) Sweep(ctx context.Context) (err error) {
 	accounts, known := map[account]bool{}, map[drivers.Ref]bool{}
 	for _, info := range s.env.Drivers.MachineDrivers() {
@@ -75,7 +75,8 @@ func (s *Sweeper) Sweep(ctx context.Context) (err error) {
 		}
 	}
 	for _, m := range s.env.Machines.List() {
-		if known[driverargs.Ref(m)] = true; !accounts[account{driver: m.Spec.Driver}] {
+		known[driverargs.Ref(m)] = true
+		if !accounts[account{driver: m.Spec.Driver}] {
 			accounts[account{m.Spec.Driver, m.Namespace, m.Spec.CredentialSecret, string(driverargs.Config(m.Spec.Config))}] = true
 		}
 	}
@@ -107,7 +108,8 @@ func (s *Sweeper) sweepAccount(ctx context.Context, a account, known, found map[
 		if foreign || known[instance.Ref] || found[instance.Ref] {
 			continue
 		}
-		if found[instance.Ref] = true; s.suspects[instance.Ref] {
+		found[instance.Ref] = true
+		if s.suspects[instance.Ref] {
 			instance.Config, instance.Credential = []byte(a.config), credential
 			err = errors.Join(err, s.handle(ctx, driver, instance))
 		}
@@ -117,7 +119,7 @@ func (s *Sweeper) sweepAccount(ctx context.Context, a account, known, found map[
 
 func (s *Sweeper) handle(ctx context.Context, driver drivers.MachineDriver, instance drivers.Machine) error {
 	core := s.env.Client.Kube.CoreV1()
-	// A Machine of that name may have lost its ID, and an orphaned cluster is meant to run on.
+	// A Machine of that name may have lost its ID, and an orphaned cluster is meant to keep running.
 	_, machineErr := s.env.Machines.Fetch(ctx, instance.Namespace, instance.Name)
 	_, orphanErr := core.Secrets(instance.Namespace).Get(ctx, policy.OrphanSecretName(instance.Cluster), metav1.GetOptions{})
 	if orphanErr == nil {
@@ -135,9 +137,9 @@ func (s *Sweeper) handle(ctx context.Context, driver drivers.MachineDriver, inst
 
 	cluster, ok := s.env.Clusters.Get(instance.Namespace, instance.Cluster.Name)
 	ours := ok && cluster.Annotations[v1.AnnotationID] == instance.Cluster.ID
-	// Another server may share a provider's account, so there only this one's clusters lose their strays.
+	// Another server may share a cloud account, so only strays of this server's own clusters are deleted there.
 	certain = certain && (ours || driver.Info().Local)
-	// A cluster in a move or a restore may have only some of its Machines here.
+	// During a move or a restore, only some of a cluster's Machines may exist here.
 	certain = certain && (!ours || !policy.Paused(cluster, nil))
 
 	name := driver.Info().Name

@@ -1,4 +1,4 @@
-// Package conditions sets status conditions and words their messages.
+// Package conditions sets status conditions and formats their messages.
 package conditions
 
 import (
@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// listed is how many items a message names.
-const listed = 3
+// maxListed is how many items List names.
+const maxListed = 3
 
 // Set sets a condition to True or False.
 func Set(list *[]metav1.Condition, generation int64, kind string, holds bool, reason, message string) {
@@ -21,7 +21,7 @@ func Set(list *[]metav1.Condition, generation int64, kind string, holds bool, re
 	meta.SetStatusCondition(list, metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message, ObservedGeneration: generation})
 }
 
-// Raise sets a condition that is there only while it is True.
+// Raise sets a condition to True if holds is true, and removes it otherwise.
 func Raise(list *[]metav1.Condition, generation int64, kind string, holds bool, reason, message string) {
 	if holds {
 		Set(list, generation, kind, true, reason, message)
@@ -32,7 +32,9 @@ func Raise(list *[]metav1.Condition, generation int64, kind string, holds bool, 
 
 // SetUnknown sets a condition to Unknown.
 func SetUnknown(list *[]metav1.Condition, generation int64, kind, reason, message string) {
-	meta.SetStatusCondition(list, metav1.Condition{Type: kind, Status: metav1.ConditionUnknown, Reason: reason, Message: message, ObservedGeneration: generation})
+	meta.SetStatusCondition(list, metav1.Condition{
+		Type: kind, Status: metav1.ConditionUnknown, Reason: reason, Message: message, ObservedGeneration: generation,
+	})
 }
 
 // Get returns a condition, or the zero value.
@@ -48,8 +50,8 @@ func True(list []metav1.Condition, kind string) bool { return meta.IsStatusCondi
 
 // List joins the first few items, and counts the rest.
 func List(items []string, separator string) string {
-	if len(items) <= listed {
+	if len(items) <= maxListed {
 		return strings.Join(items, separator)
 	}
-	return fmt.Sprintf("%s%sand %d more", strings.Join(items[:listed], separator), separator, len(items)-listed)
+	return fmt.Sprintf("%s%sand %d more", strings.Join(items[:maxListed], separator), separator, len(items)-maxListed)
 }

@@ -11,11 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// candidateGrace is how long a candidate that is ready may give wrong answers.
+// candidateGrace is how long a ready candidate pod may give wrong answers before the check fails for good.
 const candidateGrace = 8 * time.Second
 
-// candidateDNS runs a new configuration in a pod that gets no queries but the probe's. A running CoreDNS
-// ignores a Corefile that it cannot load, so applying one shows nothing until the next restart.
+// candidateDNS runs a new DNS configuration in a canary pod that gets only the probe's queries. A running CoreDNS
+// ignores a Corefile that it cannot load, so applying a broken one would go unnoticed until the next restart.
 func (r *run) candidateDNS(ctx context.Context) Finding {
 	template := r.Candidate.Template.Spec
 	if usesHostPorts(template) {
@@ -25,11 +25,11 @@ func (r *run) candidateDNS(ctx context.Context) Finding {
 	if err != nil || node == "" {
 		return unknown("no DNS pod is ready to compare the new configuration with")
 	}
-	// The Service comes first, so that the candidate never caches its absence. If it is refused, the pod must still start.
+	// Create the Service first, so that the candidate never caches a negative answer. If that fails, still test that the pod starts.
 	_, _ = r.service()
 	pod, configMaps := r.Candidate.objects(r.name, node)
 	for _, configMap := range configMaps {
-		err := persist(ctx, func() error {
+		err := retry(ctx, func() error {
 			_, err := r.Kube.CoreV1().ConfigMaps(namespace).Create(ctx, &configMap, metav1.CreateOptions{})
 			return err
 		})
@@ -64,23 +64,24 @@ func (r *run) candidateDNS(ctx context.Context) Finding {
 func (r *run) askCandidate(ctx context.Context, pod *corev1.Pod, last bool) (Finding, error) {
 	address, err := r.service()
 	if err != nil {
-		return unknown(err.Error()).final(), nil //nolint:nilerr // A Service that is refused leaves the answer unknown.
+		return unknown(err.Error()).final(), nil //nolint:nilerr // Without the Service, the outcome is unknown.
 	}
 	port := targetPort(r.Candidate.Service, pod.Spec)
 	if port == 0 {
 		return unknown("the DNS Service has no TCP port").final(), nil
 	}
 	answer, err := r.query(ctx, pod.Name, port, r.host(), address)
-	if answer.turnedAway && restrictsClients(r.Candidate.ConfigMaps...) {
+	if answer.queryRefused && restrictsClients(r.Candidate.ConfigMaps...) {
 		return unknown(restrictedDetail).final(), nil
 	}
 	if answer.Outcome == Failed {
-		answer.Detail, answer.Final = "CoreDNS "+answer.Detail, last
+		answer.Detail = "CoreDNS " + answer.Detail
+		answer.Final = last
 	}
 	return answer, err
 }
 
-// servingNode returns a node on which the present configuration works, or "".
+// servingNode returns a node on which the current configuration works, or "".
 func (r *run) servingNode(ctx context.Context) (string, error) {
 	service, err := r.Kube.CoreV1().Services(namespace).Get(ctx, DNSService, metav1.GetOptions{})
 	if err != nil {
@@ -104,23 +105,28 @@ func usesHostPorts(spec corev1.PodSpec) bool {
 // objects returns a pod of the template on a node, and the copies of the ConfigMaps that it mounts.
 func (c *Candidate) objects(name, node string) (*corev1.Pod, []corev1.ConfigMap) {
 	pod := &corev1.Pod{ObjectMeta: objectMeta(name + "-dns"), Spec: *c.Template.Spec.DeepCopy()}
-	// With the real pods' labels it is under their NetworkPolicies. A readiness gate that nobody sets keeps it out of their Service.
+	// The real pods' labels put it under their NetworkPolicies. A readiness gate that nobody sets keeps it out of their Service.
 	pod.Labels = labels.Merge(c.Template.Labels, pod.Labels)
 	pod.Annotations = c.Template.Annotations
 	pod.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: Label}}
-	// It must fit beside the real pod, and take no other pod's place.
-	pod.Spec.NodeName, pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.PriorityClassName = node, nil, nil, ""
+	// It must fit next to the real pod, and must not preempt any other pod.
+	pod.Spec.NodeName = node
+	pod.Spec.NodeSelector, pod.Spec.Affinity = nil, nil
+	pod.Spec.PriorityClassName = ""
 	for i := range pod.Spec.Containers {
 		container := &pod.Spec.Containers[i]
 		container.Resources = corev1.ResourceRequirements{}
 		for _, probe := range []*corev1.Probe{container.ReadinessProbe, container.StartupProbe} {
 			if probe != nil {
-				probe.InitialDelaySeconds, probe.PeriodSeconds, probe.SuccessThreshold, probe.FailureThreshold = 0, 1, 1, podLifetime
+				probe.InitialDelaySeconds, probe.PeriodSeconds = 0, 1
+				probe.SuccessThreshold, probe.FailureThreshold = 1, podLifetime
 			}
 		}
-		// A liveness probe that fails would show only minutes later.
+		// Run the liveness probe as a startup probe, because its failure would otherwise show only minutes later.
 		if liveness := container.LivenessProbe; liveness != nil {
-			container.StartupProbe = &corev1.Probe{ProbeHandler: liveness.ProbeHandler, PeriodSeconds: 1, TimeoutSeconds: liveness.TimeoutSeconds, FailureThreshold: podLifetime}
+			container.StartupProbe = &corev1.Probe{
+				ProbeHandler: liveness.ProbeHandler, PeriodSeconds: 1, TimeoutSeconds: liveness.TimeoutSeconds, FailureThreshold: podLifetime,
+			}
 		}
 	}
 	var copies []corev1.ConfigMap

@@ -27,7 +27,7 @@ type DNSStatus struct {
 	Available bool
 	// Missing names what has been deleted or scaled to zero.
 	Missing string
-	// CrashingPod names a pod that is crash-looping, and CrashCause has the telling lines of its log.
+	// CrashingPod names a pod that is crash-looping, and CrashCause has the relevant lines of its log.
 	CrashingPod, CrashCause string
 	// Pending says why a pod does not start.
 	Pending string
@@ -81,14 +81,14 @@ func (p Prober) dnsPods(ctx context.Context, service *corev1.Service) ([]corev1.
 	return pods.Items, nil
 }
 
-// crashing leaves out a pod that has exited once, as every pod does when its node reboots.
+// crashing reports whether a pod is crash-looping. A single exit does not count, because every pod exits when its node reboots.
 func crashing(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
 		return c.RestartCount > 0 && c.State.Running == nil && c.LastTerminationState.Terminated != nil
 	})
 }
 
-// pending says why a pod has not started, if the cluster says so.
+// pending returns why a pod has not started, if its status gives a reason.
 func pending(pod *corev1.Pod) string {
 	if pod.Status.Phase != corev1.PodPending {
 		return ""
@@ -101,7 +101,7 @@ func pending(pod *corev1.Pod) string {
 	return podCondition(pod, corev1.PodScheduled).Message
 }
 
-// exitCause returns the telling lines of the log of a pod's container that has exited, or else its exit status.
+// exitCause returns the relevant log lines of a pod's terminated container, or else its exit status.
 func (p Prober) exitCause(ctx context.Context, pod *corev1.Pod) string {
 	for _, container := range pod.Status.ContainerStatuses {
 		exit := container.State.Terminated
@@ -142,7 +142,7 @@ func targetPort(service corev1.ServiceSpec, pod corev1.PodSpec) int32 {
 	return 0
 }
 
-// host is the name of the probe's Service.
+// host is the DNS name of the probe's Service.
 func (r *run) host() string { return r.name + "." + namespace + ".svc." + r.Domain + "." }
 
 func (r *run) dns(ctx context.Context) Finding {
@@ -166,7 +166,7 @@ func (r *run) dns(ctx context.Context) Finding {
 	})
 }
 
-// askPods passes if one pod answers. It fails only if none could.
+// askPods passes if any pod answers correctly. It fails only if every pod is known to have failed.
 func (r *run) askPods(ctx context.Context, service corev1.ServiceSpec, pods []corev1.Pod, address string) Finding {
 	if len(service.Selector) == 0 {
 		return unknown("the DNS Service selects no pods").final()
@@ -192,7 +192,7 @@ func (r *run) askPods(ctx context.Context, service corev1.ServiceSpec, pods []co
 			finding = unknown(err.Error())
 		case answer.Outcome == Passed:
 			return answer
-		case answer.turnedAway && restrictsClients(r.mountedConfigMaps(ctx, &pod)...):
+		case answer.queryRefused && restrictsClients(r.mountedConfigMaps(ctx, &pod)...):
 			return unknown(restrictedDetail).final()
 		case finding.Outcome == Failed:
 			finding = failed("the cluster's DNS " + answer.Detail)
@@ -210,7 +210,7 @@ func (r *run) mountedConfigMaps(ctx context.Context, pod *corev1.Pod) (configMap
 	return configMaps
 }
 
-// podDNS takes the way that a workload does: the node's runtime and pod network, the kubelet's DNS settings, and the DNS Service.
+// podDNS tests the path that a workload uses: the container runtime, the pod network, the kubelet's DNS settings and the DNS Service.
 func (r *run) podDNS(ctx context.Context) Finding {
 	address, err := r.service()
 	if err == nil {

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// parallelKubelets is how many are asked at once, and kubeletTimeout how long one that is down may take.
+	// parallelKubelets is how many kubelets are queried at once, and kubeletTimeout limits the wait for one that is down.
 	parallelKubelets = 32
 	kubeletTimeout   = 3 * time.Second
 )
@@ -30,7 +30,7 @@ type inventory struct {
 	services []corev1.Service
 	slices   []discoveryv1.EndpointSlice
 	pods     []corev1.Pod
-	// running has, for each node whose kubelet has answered, the pods that its runtime runs.
+	// running maps each node whose kubelet answered to the pods that its container runtime runs.
 	running map[string]sets.Set[types.UID]
 }
 
@@ -47,7 +47,8 @@ func (r *run) endpoints(ctx context.Context) Finding {
 	})
 }
 
-// takeInventory asks the kubelets first. A pod that runs by then has been reported as starting, so the status from a snapshot is gone.
+// takeInventory queries the kubelets before listing pods. Any pod that is running by then has had its status updated,
+// so its status is no longer the stale one from a snapshot.
 func (r *run) takeInventory(ctx context.Context) (found inventory, err error) {
 	if found.running, err = r.runningPods(ctx); err != nil {
 		return found, err
@@ -62,7 +63,7 @@ func (r *run) takeInventory(ctx context.Context) (found inventory, err error) {
 	return found, nil
 }
 
-// runningPods leaves out the nodes that do not answer. Their pods are the node controller's to mark, as after any failure.
+// runningPods omits nodes that do not answer. The node lifecycle controller marks their pods, as after any node failure.
 func (r *run) runningPods(ctx context.Context) (map[string]sets.Set[types.UID], error) {
 	nodes, err := r.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -136,7 +137,7 @@ func (in inventory) firstWrong(apiServers []string, awaitStarting bool) string {
 	return ""
 }
 
-// compare holds a Service's ready endpoints against the pods that it selects.
+// compare checks a Service's ready endpoints against the pods that it selects.
 func (in inventory) compare(endpoints []discoveryv1.Endpoint, pods []*corev1.Pod, awaitStarting bool) string {
 	byUID := map[types.UID]*corev1.Pod{}
 	for _, pod := range pods {
@@ -169,7 +170,7 @@ func (in inventory) serves(pod *corev1.Pod, address string) bool {
 	return podReady(pod) && slices.Contains(pod.Status.PodIPs, corev1.PodIP{IP: address}) && (!answered || running.Has(pod.UID))
 }
 
-// starting is true of a pod that is likely to be ready soon.
+// starting reports whether a pod is likely to become ready soon.
 func (in inventory) starting(pod *corev1.Pod) bool {
 	ended := pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 	if ended || podReady(pod) || crashing(pod) {

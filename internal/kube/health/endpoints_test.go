@@ -26,7 +26,10 @@ func consistentInventory() inventory {
 		pods: []corev1.Pod{{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "p", UID: "p", Labels: app},
 			Spec:       corev1.PodSpec{NodeName: "n"},
-			Status:     corev1.PodStatus{PodIPs: []corev1.PodIP{{IP: "10.0.0.2"}}, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
+			Status: corev1.PodStatus{
+				PodIPs:     []corev1.PodIP{{IP: "10.0.0.2"}},
+				Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
+			},
 		}},
 		running: map[string]sets.Set[types.UID]{"n": sets.New[types.UID]("p")},
 	}

@@ -3,31 +3,31 @@ package health
 import "slices"
 
 const (
-	// baselineProbes is how often a check must not pass before a change for the change to be excused from it.
+	// baselineProbes is how many times a check must fail to pass before a change, for the change to be exempt from it.
 	baselineProbes = 2
-	// gateFailures is how many probes a step may fail. Each waits checkTimeout, so a step has a minute.
+	// gateFailures is how many probes a step may fail. Each takes checkTimeout, so a step gets a minute.
 	gateFailures = 4
-	// informerFailures gives the controllers and the scheduler three minutes. After an API server has restarted, client-go backs off
-	// for up to a minute before it watches again, and for another before it lists in place of the expired watch.
+	// informerFailures gives the controllers and the scheduler three minutes. After an API server restart, client-go backs off
+	// for up to a minute before it watches again, and for another minute before it relists because the watch has expired.
 	informerFailures = 12
-	// gateUnknowns is how many probes may be unable to tell before a step goes on unverified.
+	// gateUnknowns is how many probes may be inconclusive before a step proceeds unverified.
 	gateUnknowns = 2
 )
 
-// Gate holds a change to what the cluster could do before it. It is stored with the engine's state.
+// Gate requires that every check which passed before a change still passes after it. It is stored with the engine's state.
 type Gate struct {
-	// Measured are the checks that were tried before the change, and Required those of them that passed.
+	// Measured are the checks that ran before the change, and Required are those that passed.
 	Measured []Check `json:"measured,omitempty"`
 	Required []Check `json:"required,omitempty"`
-	// Step is what the counts are of.
+	// Step names the step that Failures and Unknowns are counted for.
 	Step     string `json:"step,omitempty"`
 	Failures int    `json:"failures,omitempty"`
 	Unknowns int    `json:"unknowns,omitempty"`
-	// LastFailure is what the step's last probe has found.
+	// LastFailure is the detail of the step's last failed probe.
 	LastFailure string `json:"lastFailure,omitempty"`
 }
 
-// Verdict is what follows from a probe.
+// Verdict is the Gate's decision after a probe.
 type Verdict int
 
 // The verdicts.
@@ -35,32 +35,34 @@ const (
 	// Retry asks for another probe.
 	Retry Verdict = iota
 	Verified
-	// Unverified lets the step go on although a check could not tell.
+	// Unverified lets the step proceed although a check was inconclusive.
 	Unverified
 	Rejected
 )
 
-// Begin starts the counts anew if the step is another than before.
+// Begin resets the counts if the step has changed.
 func (g *Gate) Begin(step string) {
 	if g.Step != step {
-		g.Step, g.Failures, g.Unknowns, g.LastFailure = step, 0, 0, ""
+		g.Step = step
+		g.Failures, g.Unknowns = 0, 0
+		g.LastFailure = ""
 	}
 }
 
-// Unmeasured returns those of some checks that have no baseline yet.
+// Unmeasured returns the given checks that have no baseline yet.
 func (g *Gate) Unmeasured(checks []Check) []Check {
 	return slices.DeleteFunc(slices.Clone(checks), func(check Check) bool { return slices.Contains(g.Measured, check) })
 }
 
-// Requires returns those of some checks that the change must pass.
+// Requires returns the given checks that the change must pass.
 func (g *Gate) Requires(checks []Check) []Check {
 	return slices.DeleteFunc(slices.Clone(checks), func(check Check) bool { return !slices.Contains(g.Required, check) })
 }
 
-// Excuse lets the change do without checks that have no baseline yet.
+// Excuse exempts the change from the given checks, unless they already have a baseline.
 func (g *Gate) Excuse(checks ...Check) { g.Measured = append(g.Measured, g.Unmeasured(checks)...) }
 
-// Measure takes in a probe from before the change. A check that has not passed stays unmeasured until it has had its tries.
+// Measure records a probe from before the change. A check that did not pass stays unmeasured until it has had baselineProbes tries.
 func (g *Gate) Measure(checks []Check, report Report) {
 	for _, check := range checks {
 		if report[check].Outcome == Passed {
@@ -75,7 +77,7 @@ func (g *Gate) Measure(checks []Check, report Report) {
 	}
 }
 
-// Judge takes in a probe from after a step. It also returns the first of the checks that stands in the way, if one does.
+// Judge evaluates a probe from after a step. It also returns the first check that blocks the step, if any.
 func (g *Gate) Judge(checks []Check, report Report) (Verdict, Failure) {
 	first := func(match func(Finding) bool) (Failure, bool) {
 		for _, check := range checks {
@@ -87,7 +89,7 @@ func (g *Gate) Judge(checks []Check, report Report) (Verdict, Failure) {
 	}
 	certain, isCertain := first(func(f Finding) bool { return f.Outcome == Failed && f.Final })
 	failure, hasFailed := first(func(f Finding) bool { return f.Outcome == Failed })
-	doubt, isUnknown := first(func(f Finding) bool { return f.Outcome == Unknown })
+	inconclusive, isUnknown := first(func(f Finding) bool { return f.Outcome == Unknown })
 	verdict := Verified
 	switch {
 	case isCertain:
@@ -97,7 +99,7 @@ func (g *Gate) Judge(checks []Check, report Report) (Verdict, Failure) {
 		verdict = after(g.Failures, failureLimit(failure.Check), Rejected)
 	case isUnknown:
 		g.Unknowns++
-		verdict, failure = after(g.Unknowns, gateUnknowns, Unverified), doubt
+		verdict, failure = after(g.Unknowns, gateUnknowns, Unverified), inconclusive
 	}
 	g.LastFailure = failure.Detail
 	if verdict != Retry {

@@ -1,5 +1,5 @@
-// Package health finds out whether a cluster does its job, by giving it a little work: a Deployment for the
-// controllers and the scheduler, a Service for DNS, and a service account token for the API server.
+// Package health checks that a cluster works by giving it a little real work: a Deployment for the controllers
+// and the scheduler, a Service for DNS, and a service account token for the API server.
 package health
 
 import (
@@ -31,10 +31,10 @@ const (
 	Endpoints Check = "Endpoints"
 )
 
-// Outcome is how a check has ended.
+// Outcome is how a check ended.
 type Outcome int
 
-// The outcomes. Unknown is never a failure: the cluster could not be asked, or has refused the probe's objects.
+// The outcomes. Unknown is never a failure: it means that the cluster was unreachable, or rejected the probe's objects.
 const (
 	Unknown Outcome = iota
 	Passed
@@ -48,8 +48,8 @@ type Finding struct {
 	Detail string
 	// Final is true if waiting longer would not change the outcome.
 	Final bool
-	// turnedAway is true if a DNS server has not accepted the query at all.
-	turnedAway bool
+	// queryRefused is true if a DNS server did not accept the query at all.
+	queryRefused bool
 }
 
 // Report has a Finding for each check that was asked for.
@@ -69,13 +69,13 @@ type Request struct {
 	Checks []Check
 	// PauseImage is for the Deployment, whose pod is deleted as soon as it is scheduled.
 	PauseImage string
-	// Domain is that of the cluster's Services.
+	// Domain is the cluster's DNS domain.
 	Domain string
-	// Token is one that was issued earlier. Without it, a new one is checked.
+	// Token is a token that was issued earlier. If it is empty, a new token is issued and checked.
 	Token Token
 	// Server, if set, is the API server that must accept the token.
 	Server *Server
-	// Leadership, if set, names processes that must lead while the checks run.
+	// Leadership, if set, names the processes that must be the leaders while the checks run.
 	Leadership *Leadership
 	// Node and ShellImage, which has busybox, are for PodDNS.
 	Node, ShellImage string
@@ -83,11 +83,11 @@ type Request struct {
 	Candidate *Candidate
 	// APIServers, if set, are the only addresses that Endpoints accepts for the Service kubernetes.
 	APIServers []string
-	// AwaitStartingPods has Endpoints fail too while a Service has a pod that is still starting.
+	// AwaitStartingPods makes Endpoints also fail while a Service has a pod that is still starting.
 	AwaitStartingPods bool
 }
 
-// Token is a service account token of an account that has no rights of its own.
+// Token is a token of a service account that has no permissions of its own.
 type Token struct {
 	Value   string    `json:"value"`
 	Expires time.Time `json:"expires"`
@@ -95,24 +95,24 @@ type Token struct {
 
 // Server is one of a cluster's API servers.
 type Server struct {
-	// Name is its machine's. It is in the server's certificate, so no other server can answer in its place.
+	// Name is the machine's name. It is in the server's certificate, so no other server can answer in its place.
 	Name string
 	// Dial is nil for the only API server of a cluster.
 	Dial func(context.Context) (net.Conn, error)
 }
 
-// Leadership asks for the processes of one machine to hold their leases.
+// Leadership asks that the processes of one machine hold their leader election leases.
 type Leadership struct {
-	// Leases are named as their processes are: kube-controller-manager and kube-scheduler.
+	// Leases are named after their processes: kube-controller-manager and kube-scheduler.
 	Leases  []string
 	Machine string
-	// Hostname is the machine's, which its processes put into a lease.
+	// Hostname is the machine's hostname, which its processes write into a lease.
 	Hostname string
 	// Alone is true if no other machine runs these processes.
 	Alone bool
 }
 
-// Candidate is a configuration of the cluster's DNS server.
+// Candidate is a configuration of the cluster's DNS server that has not been applied yet.
 type Candidate struct {
 	Template corev1.PodTemplateSpec
 	// ConfigMaps are the new versions of those that the template mounts.
@@ -121,7 +121,7 @@ type Candidate struct {
 	Service corev1.ServiceSpec
 }
 
-// Cluster is what a cluster can be asked about its health. Prober is that of a real one.
+// Cluster is the health interface of a cluster. Prober implements it for real clusters.
 type Cluster interface {
 	// Probe runs checks, which takes up to a minute if one fails, and deletes the objects that it has created.
 	// Only one probe at a time may run in a cluster.
@@ -130,6 +130,6 @@ type Cluster interface {
 	IssueToken(ctx context.Context) (Token, error)
 	// DNSStatus reads the state of the DNS server's objects, and changes nothing.
 	DNSStatus(ctx context.Context) (DNSStatus, error)
-	// DeprecatedAPIs maps each deprecated API that one server has been asked for to the minor version that removes it.
+	// DeprecatedAPIs maps each deprecated API that one server has served to the minor version that removes it.
 	DeprecatedAPIs(ctx context.Context, server Server) (map[string]string, error)
 }

@@ -16,21 +16,21 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// A controller manager or a scheduler on standby is healthy whatever its flags, and Kubernetes has no call that makes one the leader.
-// So an admission policy reserves the lease for one machine. A leader elsewhere can no longer renew it, and exits before the lease
-// expires, as it would if it were cut off. There are never two leaders.
+// A standby controller manager or scheduler reports healthy whatever its flags are, and Kubernetes has no API to make it the leader.
+// So an admission policy reserves the lease for one machine. A leader on another machine can no longer renew it, and exits before
+// the lease expires, as it would in a network partition. There are never two leaders.
 
 const (
-	// reservationTime, which counts from the end of the handover, ends a reservation even if its policy is never deleted.
+	// reservationTime limits how long a reservation outlasts the handover, even if its policy is never deleted.
 	reservationTime = time.Minute
-	// policyDelay is how long API servers take to load a policy. They look once a second.
+	// policyDelay is how long API servers take to load a policy. They reload once a second.
 	policyDelay = 1500 * time.Millisecond
-	// A handover takes as long as a lease lasts, up to a limit, and then a little for the lease to be taken.
+	// A handover takes the lease duration, capped at longestLease, plus takeoverTime for the new leader to acquire the lease.
 	defaultLease, longestLease = 15 * time.Second, 3 * time.Minute
 	takeoverTime               = 10 * time.Second
 )
 
-// lead has a machine's processes lead, as far as that can be done. The checks that follow show whether they work.
+// lead tries to make a machine's processes the leaders. The checks that follow show whether they work.
 func (p Prober) lead(ctx context.Context, l Leadership) {
 	timeout := defaultLease
 	for _, name := range l.Leases {
@@ -50,7 +50,7 @@ func (p Prober) lead(ctx context.Context, l Leadership) {
 	leases.Wait()
 }
 
-// leaseTimes returns how long a lease lasts and how long ago it was renewed. Both are zero if that is not known, or if nobody holds it.
+// leaseTimes returns a lease's duration and the time since its last renewal. Both are zero if it is unreadable or has no holder.
 func (p Prober) leaseTimes(ctx context.Context, name string) (duration, age time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -61,7 +61,7 @@ func (p Prober) leaseTimes(ctx context.Context, name string) (duration, age time
 	return time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second, time.Since(lease.Spec.RenewTime.Time)
 }
 
-// unlessFailingOver makes a failure unknown while the candidates must wait out a lease that is longer than a probe allows for.
+// unlessFailingOver turns a failure into Unknown while the standbys wait for a lease that lasts longer than a probe to expire.
 func (p Prober) unlessFailingOver(ctx context.Context, name string, finding Finding) Finding {
 	if finding.Outcome != Failed {
 		return finding
@@ -73,9 +73,9 @@ func (p Prober) unlessFailingOver(ctx context.Context, name string, finding Find
 	return finding
 }
 
-// reserve reports whether only the machine can now take or renew the leases.
+// reserve reserves the leases for one machine, and reports whether the reservation is enforced.
 func (p Prober) reserve(ctx context.Context, l Leadership, until time.Time) bool {
-	// An API server's lease has its machine's host name. A name that is wrong would leave the cluster with no leader at all.
+	// Verify the hostname against the API server's identity lease first. A wrong name would leave the cluster with no leader at all.
 	identity := labels.Set{"apiserver.kubernetes.io/identity": "kube-apiserver", "kubernetes.io/hostname": l.Hostname}
 	servers, err := p.Kube.CoordinationV1().Leases(namespace).List(ctx, metav1.ListOptions{LabelSelector: identity.String()})
 	if err != nil || len(servers.Items) == 0 {
@@ -91,7 +91,7 @@ func (p Prober) reserve(ctx context.Context, l Leadership, until time.Time) bool
 	if _, err := admission.ValidatingAdmissionPolicyBindings().Apply(ctx, binding, options); err != nil {
 		return false
 	}
-	// The admission plugin may be switched off.
+	// Test the policy, because the admission plugin may be disabled.
 	trying, cancel := context.WithTimeout(ctx, 3*policyDelay)
 	defer cancel()
 	loaded := time.After(policyDelay)
@@ -123,10 +123,12 @@ func reservation(l Leadership, until time.Time) *admissionapply.ValidatingAdmiss
 	rule := admissionapply.NamedRuleWithOperations().WithAPIGroups(coordinationv1.GroupName).WithAPIVersions("v1").
 		WithResources("leases").WithResourceNames(l.Leases...).WithOperations(admissionv1.Update)
 	inNamespace := metaapply.LabelSelector().WithMatchLabels(map[string]string{"kubernetes.io/metadata.name": namespace})
-	// An expression cannot read a clock, but every request to take or renew a lease has the time.
-	allowed := fmt.Sprintf(`object.spec.?holderIdentity.orValue("") == "" || object.spec.holderIdentity.startsWith(%q) || timestamp(object.spec.renewTime) > timestamp(%q)`,
+	// CEL cannot read a clock, but every request to acquire or renew a lease carries the current time.
+	allowed := fmt.Sprintf(`object.spec.?holderIdentity.orValue("") == "" || `+
+		`object.spec.holderIdentity.startsWith(%q) || timestamp(object.spec.renewTime) > timestamp(%q)`,
 		l.holderPrefix(), until.UTC().Format(time.RFC3339))
-	validation := admissionapply.Validation().WithExpression(allowed).WithMessage("Slipway is checking a change on machine " + l.Machine + ", which is to lead for now")
+	message := "Slipway is checking a change on machine " + l.Machine + ", which must be the leader for now"
+	validation := admissionapply.Validation().WithExpression(allowed).WithMessage(message)
 	return admissionapply.ValidatingAdmissionPolicy(objectName).WithLabels(map[string]string{Label: objectName}).
 		WithSpec(admissionapply.ValidatingAdmissionPolicySpec().
 			WithFailurePolicy(admissionv1.Ignore).
@@ -136,8 +138,8 @@ func reservation(l Leadership, until time.Time) *admissionapply.ValidatingAdmiss
 
 func (l Leadership) holderPrefix() string { return l.Hostname + "_" }
 
-// handOver returns once no other machine holds a lease. One that the machine itself holds is released: its holder is
-// mostly the process from before the restart, whose successor would else wait for it to expire. A holder that lives takes it again.
+// handOver returns once no other machine holds a lease. If the machine itself holds it, the lease is released: the holder is usually
+// the process from before the restart, whose successor would have to wait for it to expire. A live holder just reacquires it.
 func (p Prober) handOver(ctx context.Context, l Leadership, name string) {
 	leases := p.Kube.CoordinationV1().Leases(namespace)
 	sawOther := false

@@ -14,10 +14,10 @@ import (
 const (
 	// Label is on every object that a probe creates.
 	Label = "slipway.dev/probe"
-	// objectName is the name of the ServiceAccount and of the admission policy, and starts that of all other objects.
+	// objectName is the name of the ServiceAccount and of the admission policy, and the prefix of all other objects' names.
 	objectName = "slipway-probe"
 	namespace  = metav1.NamespaceSystem
-	// podLifetime ends a pod whose probe was cut off, in seconds.
+	// podLifetime, in seconds, terminates the pod of an interrupted probe.
 	podLifetime = 120
 )
 
@@ -60,10 +60,10 @@ func podSpec(image string, command ...string) corev1.PodSpec {
 	}
 }
 
-// ensureAccount creates the one object that stays, since a token is valid only as long as its account exists.
+// ensureAccount creates the only object that outlives a probe, because a token is valid only while its account exists.
 func (p Prober) ensureAccount(ctx context.Context) error {
 	accounts := p.Kube.CoreV1().ServiceAccounts(namespace)
-	return persist(ctx, func() error {
+	return retry(ctx, func() error {
 		_, err := accounts.Get(ctx, objectName, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			account := &corev1.ServiceAccount{ObjectMeta: objectMeta(objectName), AutomountServiceAccountToken: new(false)}
@@ -81,7 +81,7 @@ func (r *run) createService(ctx context.Context) (address string, err error) {
 	}
 	service.Labels["service.kubernetes.io/service-proxy-name"] = objectName
 	services := r.Kube.CoreV1().Services(namespace)
-	err = persist(ctx, func() error {
+	err = retry(ctx, func() error {
 		created, err := services.Create(ctx, service, metav1.CreateOptions{})
 		if apierrors.IsAlreadyExists(err) {
 			created, err = services.Get(ctx, r.name, metav1.GetOptions{})
@@ -99,7 +99,7 @@ func (r *run) createService(ctx context.Context) (address string, err error) {
 
 func (r *run) createDeployment(ctx context.Context) error {
 	spec := podSpec(r.PauseImage)
-	// A kubelet takes a moment to set a volume up, by when the pod is deleted. So it mostly starts no container.
+	// The volume delays the kubelet until the pod is deleted, so usually no container is ever started.
 	spec.Volumes = []corev1.Volume{{Name: "delay", VolumeSource: corev1.VolumeSource{DownwardAPI: &corev1.DownwardAPIVolumeSource{}}}}
 	spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "delay", MountPath: "/delay", ReadOnly: true}}
 	labels := map[string]string{Label: r.name}
@@ -112,7 +112,7 @@ func (r *run) createDeployment(ctx context.Context) error {
 	}
 	err := r.ensureAccount(ctx)
 	if err == nil {
-		err = persist(ctx, func() error {
+		err = retry(ctx, func() error {
 			_, err := r.Kube.AppsV1().Deployments(namespace).Create(ctx, deployment, metav1.CreateOptions{})
 			return err
 		})
@@ -126,7 +126,7 @@ func (r *run) createDeployment(ctx context.Context) error {
 func (r *run) createPod(ctx context.Context, pod *corev1.Pod) error {
 	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
 	pod.Spec.ActiveDeadlineSeconds = new(int64(podLifetime))
-	return persist(ctx, func() error {
+	return retry(ctx, func() error {
 		_, err := r.Kube.CoreV1().Pods(namespace).Create(ctx, pod, metav1.CreateOptions{})
 		return err
 	})
@@ -136,8 +136,8 @@ func (r *run) deleteDeployment(ctx context.Context) {
 	logFailure(r.Kube.AppsV1().Deployments(namespace).Delete(ctx, r.name, atOnce))
 }
 
-// sweep deletes the objects of every probe, and some of their ReplicaSets, pods and EndpointSlices. It does not leave
-// those to the garbage collector, which may be down. What it cannot delete is left to the next probe.
+// sweep deletes the objects of all probes, and the ReplicaSets, pods and EndpointSlices that match dependents.
+// It does not rely on the garbage collector, which may be down. The next probe retries whatever could not be deleted.
 func (p Prober) sweep(ctx context.Context, dependents metav1.ListOptions) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

@@ -16,18 +16,18 @@ import (
 const (
 	// checkTimeout is how long the checks of one probe wait for the cluster.
 	checkTimeout = 15 * time.Second
-	// callTimeout bounds what does not wait.
+	// callTimeout limits a single request.
 	callTimeout = 10 * time.Second
-	// The pause between two looks grows from the first to the longest.
+	// The polling interval grows from firstPause to longestPause, or up to longestRest if polling is expensive.
 	firstPause   = 25 * time.Millisecond
 	longestPause = 500 * time.Millisecond
 	longestRest  = 4 * time.Second
 )
 
-// Prober is the Cluster of a real cluster.
+// Prober implements Cluster for a real cluster.
 type Prober struct {
 	Kube kubernetes.Interface
-	// Config is what Kube was made from.
+	// Config is the config that Kube was created from.
 	Config *rest.Config
 }
 
@@ -35,7 +35,7 @@ type Prober struct {
 type run struct {
 	Prober
 	Request
-	// name is that of its objects. It is new each time, so that no cache can answer for it.
+	// name is the name of its objects. It is unique, so that no cached answer can satisfy a check.
 	name string
 	// service and deployment create those objects for the first check that needs them.
 	service    func() (address string, err error)
@@ -44,7 +44,7 @@ type run struct {
 
 // Probe implements Cluster.
 func (p Prober) Probe(ctx context.Context, request Request) Report {
-	// A probe that was cut off has left its objects.
+	// An interrupted probe may have left objects behind.
 	p.sweep(ctx, everyProbe)
 
 	if request.Leadership != nil {
@@ -54,11 +54,11 @@ func (p Prober) Probe(ctx context.Context, request Request) Report {
 	report := p.check(ctx, name, request)
 	dependents := everyProbe
 	if report[Controllers].Outcome == Passed {
-		// The garbage collector is deleting these, and logs an error for each that it finds gone.
+		// Leave these to the garbage collector, which logs an error for each one that is already gone.
 		dependents.LabelSelector += "," + Label + "!=" + name
 	}
 	p.sweep(context.WithoutCancel(ctx), dependents)
-	// The next probe would only have to take the lease from another machine again.
+	// Keep the reservation if another probe will follow, which would otherwise have to take the lease over again.
 	triesAgain := request.Leadership != nil && report.any(Failed) && ctx.Err() == nil
 	if !triesAgain {
 		p.endReservation(context.WithoutCancel(ctx))
@@ -108,13 +108,13 @@ func (p Prober) check(ctx context.Context, name string, request Request) Report 
 	return report
 }
 
-// await looks until a finding is final or ctx ends, and returns the last. An error makes it unknown.
-func await(ctx context.Context, look func() (Finding, error)) Finding {
+// await polls until a finding is final or ctx is done, and returns the last finding. An error makes the finding Unknown.
+func await(ctx context.Context, poll func() (Finding, error)) Finding {
 	last := unknown("the API server did not answer in time")
 	for pause := firstPause; ; pause = min(pause*3/2, longestPause) {
 		began := time.Now()
-		finding, err := look()
-		// A look that is expensive, as at all the pods of a large cluster, is repeated less often.
+		finding, err := poll()
+		// An expensive poll, such as listing all pods of a large cluster, is repeated less often.
 		rest := max(pause, min(2*time.Since(began), longestRest))
 		switch {
 		case err == nil && finding.Final:
@@ -136,15 +136,16 @@ func await(ctx context.Context, look func() (Finding, error)) Finding {
 	}
 }
 
-// refused is true of an API server's answer that asking again would not change.
+// refused reports whether the API server returned an error that a retry would not change.
 func refused(err error) bool {
 	_, answered := errors.AsType[*apierrors.StatusError](err)
-	passing := apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err) || apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err) || apierrors.IsConflict(err)
-	return answered && !passing
+	transient := apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err) ||
+		apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err) || apierrors.IsConflict(err)
+	return answered && !transient
 }
 
-// persist repeats a request until it succeeds, is refused, or ctx ends. An object that exists was created by an earlier try.
-func persist(ctx context.Context, request func() error) (err error) {
+// retry repeats a request until it succeeds, is refused, or ctx is done. AlreadyExists means that an earlier attempt succeeded.
+func retry(ctx context.Context, request func() error) (err error) {
 	await(ctx, func() (Finding, error) {
 		if err = request(); apierrors.IsAlreadyExists(err) {
 			err = nil

@@ -23,16 +23,16 @@ const (
 	// The channels of a forwarded port. Each starts with the port's number.
 	dataChannel, errorChannel = 0, 1
 	portBytes                 = 2
-	// lengthBytes go before a DNS message over TCP.
+	// lengthBytes is the size of the length prefix of a DNS message over TCP.
 	lengthBytes = 2
-	// maxMessageBytes holds any DNS message.
+	// maxMessageBytes is larger than any DNS message.
 	maxMessageBytes = 1 << 17
 )
 
 var errPortClosed = errors.New("nothing answers on the port")
 
-// query asks the DNS server in a pod for a Service's address. A forwarded port needs no image, and no route to the pod.
-// It returns an error if the pod cannot be reached, which says nothing about its server.
+// query asks the DNS server in a pod for a Service's address. It uses port forwarding, which needs no image and no route to the pod.
+// An error means that the pod could not be reached, which says nothing about its DNS server.
 func (p Prober) query(ctx context.Context, pod string, port int32, host, address string) (Finding, error) {
 	want, err := netip.ParseAddr(address)
 	if err != nil {
@@ -44,7 +44,7 @@ func (p Prober) query(ctx context.Context, pod string, port int32, host, address
 	}
 	reply, err := p.exchange(ctx, pod, port, question)
 	if errors.Is(err, errPortClosed) {
-		return Finding{Outcome: Failed, Detail: fmt.Sprintf("does not listen on TCP port %d", port), turnedAway: true}, nil
+		return Finding{Outcome: Failed, Detail: fmt.Sprintf("does not listen on TCP port %d", port), queryRefused: true}, nil
 	}
 	if err != nil {
 		return Finding{}, fmt.Errorf("forward a port of the pod %s: %w", pod, err)
@@ -83,11 +83,11 @@ func judgeReply(reply []byte, want netip.Addr) Finding {
 		}
 	}
 	finding := failed("does not answer with the address of a new Service (" + strings.TrimPrefix(message.RCode.String(), "RCode") + ")")
-	finding.turnedAway = message.RCode == dnsmessage.RCodeRefused
+	finding.queryRefused = message.RCode == dnsmessage.RCodeRefused
 	return finding
 }
 
-// restrictingPlugin matches the plugins with which CoreDNS may serve pods and yet turn away a query from its own loopback address.
+// restrictingPlugin matches the plugins with which CoreDNS may serve pods but refuse a query from its own loopback address.
 var restrictingPlugin = regexp.MustCompile(`(?m)^\s*(bind|acl|view)\b`)
 
 const restrictedDetail = "the Corefile restricts who may ask, and a forwarded port arrives from the pod's loopback address"
@@ -143,7 +143,7 @@ func (p Prober) exchange(ctx context.Context, pod string, port int32, question [
 	}
 }
 
-// forward dials as the client does, which client-go's own port forwarder would not.
+// forward opens a port-forward stream with the config's own dialer, which client-go's port forwarder would ignore.
 func (p Prober) forward(ctx context.Context, pod string, port int32) (*websocket.Conn, error) {
 	tlsConfig, err := rest.TLSConfigFor(p.Config)
 	if err != nil {

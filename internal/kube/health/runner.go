@@ -10,15 +10,15 @@ import (
 )
 
 const (
-	// monitorEvery is how often a cluster in which nothing happens is probed.
+	// monitorEvery is how often an idle cluster is probed.
 	monitorEvery = 2 * time.Minute
 	// monitorJitter spreads the probes of a server's clusters.
 	monitorJitter = 0.25
-	// monitorFailures is how many probes in a row a check must fail before that is reported. It outlasts a change of leader.
+	// monitorFailures is how many consecutive probes a check must fail before it is reported. That outlasts a leader election.
 	monitorFailures = 3
-	// moment is how long a step waits for a probe, which is enough for most that pass.
-	moment = time.Second
-	// keptFor is how long the report of a step's probe waits for that step to come back.
+	// runWait is how long Run waits for a probe, which is enough for most passing probes.
+	runWait = time.Second
+	// keptFor is how long the report of a step's probe is kept for that step to collect.
 	keptFor = 10 * time.Second
 )
 
@@ -27,22 +27,22 @@ type Runner struct {
 	mu      sync.Mutex
 	current *job
 	streaks map[Check]streak
-	// due is when the next routine probe is, and processes what ran at the last.
+	// due is when the next periodic probe is due. processes identifies the control plane processes at the time of the last one.
 	due       time.Time
 	processes string
 }
 
-// streak counts the probes in a row that a check has failed.
+// streak counts the consecutive probes in which a check has failed.
 type streak struct {
 	count int
-	// unknowns counts the probes since that could not tell.
+	// unknowns counts the inconclusive probes since the last failure.
 	unknowns int
 	detail   string
 }
 
 // job is a probe that has been started.
 type job struct {
-	// step is empty for a routine probe.
+	// step is empty for a periodic probe.
 	step   string
 	cancel context.CancelFunc
 	done   chan struct{}
@@ -66,7 +66,7 @@ type Failure struct {
 	Detail string `json:"detail,omitempty"`
 }
 
-// NewRunner returns a Runner that takes some checks for failing until a probe shows otherwise.
+// NewRunner returns a Runner that treats the given checks as failing until a probe shows otherwise.
 func NewRunner(failing []Failure) *Runner {
 	r := &Runner{streaks: map[Check]streak{}}
 	for _, failure := range failing {
@@ -75,7 +75,7 @@ func NewRunner(failing []Failure) *Runner {
 	return r
 }
 
-// start ends the present job, and has the next begin once that has cleaned up. It needs the lock.
+// start cancels the current job, and starts the next once that has cleaned up. The caller must hold the lock.
 func (r *Runner) start(ctx context.Context, step string, work func(context.Context) Report) *job {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	last, next := r.current, &job{step: step, cancel: cancel, done: make(chan struct{})}
@@ -95,8 +95,8 @@ func (r *Runner) start(ctx context.Context, step string, work func(context.Conte
 	return next
 }
 
-// probe runs one probe and counts its failures. It reports whether one of them is too new to be believed.
-func (r *Runner) probe(ctx context.Context, cluster Cluster, request Request) (report Report, doubtful bool) {
+// probe runs one probe and counts its failures. unconfirmed is true if a check has failed, but not yet often enough to report.
+func (r *Runner) probe(ctx context.Context, cluster Cluster, request Request) (report Report, unconfirmed bool) {
 	report = cluster.Probe(ctx, request)
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -104,7 +104,7 @@ func (r *Runner) probe(ctx context.Context, cluster Cluster, request Request) (r
 		return report, false
 	}
 	for check, finding := range report {
-		// A probe that cannot tell is no recovery, but a failure that can never be seen again must not stand for ever.
+		// An inconclusive probe is not a recovery. But a failure that can no longer be observed must not be reported forever.
 		last, failing := r.streaks[check]
 		if failing && finding.Outcome == Unknown && last.unknowns+1 < monitorFailures {
 			last.unknowns++
@@ -116,12 +116,12 @@ func (r *Runner) probe(ctx context.Context, cluster Cluster, request Request) (r
 			continue
 		}
 		r.streaks[check] = streak{count: r.streaks[check].count + 1, detail: finding.Detail}
-		doubtful = doubtful || r.streaks[check].count < monitorFailures
+		unconfirmed = unconfirmed || r.streaks[check].count < monitorFailures
 	}
-	return report, doubtful
+	return report, unconfirmed
 }
 
-// Run returns the report of a probe for a step of a change, once. It starts the probe unless that runs, and waits only a moment for it.
+// Run starts the probe for a step of a change unless it is running, waits for it briefly, and returns its report once.
 func (r *Runner) Run(ctx context.Context, step string, cluster Cluster, request Request) (report Report, done bool) {
 	r.mu.Lock()
 	j := r.current
@@ -134,17 +134,17 @@ func (r *Runner) Run(ctx context.Context, step string, cluster Cluster, request 
 	r.mu.Unlock()
 	select {
 	case <-j.done:
-	case <-time.After(moment):
+	case <-time.After(runWait):
 		return nil, false
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	// A step that has failed may probe again, and a routine probe must not come between.
+	// A failed step may probe again, and a periodic probe must not run in between.
 	j.step, j.ended = "collected", time.Now()
 	return j.report, true
 }
 
-// Stop ends a step's probe, or the wait for its next, and has a routine probe follow if anything is left to clean up.
+// Stop cancels a step's probe, or stops waiting for its next one. If that leaves objects behind, a periodic probe follows to clean up.
 func (r *Runner) Stop() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -157,7 +157,7 @@ func (r *Runner) Stop() {
 	}
 }
 
-// Close ends any probe.
+// Close cancels any running probe.
 func (r *Runner) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -166,7 +166,7 @@ func (r *Runner) Close() {
 	}
 }
 
-// Failing returns those of some checks that keep failing.
+// Failing returns the given checks that keep failing.
 func (r *Runner) Failing(checks ...Check) (failures []Failure) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -178,8 +178,8 @@ func (r *Runner) Failing(checks ...Check) (failures []Failure) {
 	return failures
 }
 
-// Monitor starts a routine probe if one is due, if a check has failed, or if processes, which identifies
-// those of the control plane, has changed. It never waits.
+// Monitor starts a periodic probe if one is due, if a check has failed, or if processes has changed.
+// processes identifies the running control plane processes. Monitor never blocks.
 func (r *Runner) Monitor(ctx context.Context, now time.Time, processes string, cluster Cluster, request Request) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -190,10 +190,11 @@ func (r *Runner) Monitor(ctx context.Context, now time.Time, processes string, c
 	if busy || !due {
 		return
 	}
-	r.due, r.processes = now.Add(wait.Jitter(monitorEvery, monitorJitter)), processes
+	r.due = now.Add(wait.Jitter(monitorEvery, monitorJitter))
+	r.processes = processes
 	r.start(ctx, "", func(ctx context.Context) Report {
 		for {
-			if report, doubtful := r.probe(ctx, cluster, request); !doubtful {
+			if report, unconfirmed := r.probe(ctx, cluster, request); !unconfirmed {
 				return report
 			}
 		}

@@ -22,7 +22,7 @@ import (
 // tokenLifetime outlasts a long change. An API server may shorten it.
 const tokenLifetime = 24 * time.Hour
 
-// connect returns a client of one API server, and what closes its connections.
+// connect returns a client for one API server, and a function that closes its connections.
 func (p Prober) connect(server Server) (kubernetes.Interface, func(), error) {
 	config := rest.CopyConfig(p.Config)
 	config.ServerName = server.Name
@@ -70,12 +70,12 @@ func (r *run) tokens(ctx context.Context) Finding {
 			return unknown(err.Error())
 		}
 		defer disconnect()
-		// Where the server has no route to single machines, any API server is better than none.
+		// If Slipway has no route to individual machines, fall back to any API server.
 		if _, err := review(ctx, own, token); err == nil {
 			kube = own
 		}
 	}
-	// An API server may not have heard yet of an account that is new.
+	// An API server's cache may not have a newly created account yet.
 	const grace = 3 * time.Second
 	began := time.Now()
 	return await(ctx, func() (Finding, error) {

@@ -31,7 +31,7 @@ func (r *run) controllers(ctx context.Context) Finding {
 		return r.unlessFailingOver(ctx, "kube-controller-manager", finding)
 	}
 	if _, err := r.service(); err != nil {
-		// The Deployment is evidence enough.
+		// The Deployment's pod already proves that the controllers work.
 		return finding
 	}
 	ofService := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + r.name}
@@ -44,7 +44,7 @@ func (r *run) controllers(ctx context.Context) Finding {
 	})
 }
 
-// admissionIsSlow is true if a webhook that does not answer, and not the controller manager, may be what delays a pod.
+// admissionIsSlow reports whether an unresponsive webhook, rather than the controller manager, may be delaying the pod.
 func (r *run) admissionIsSlow(ctx context.Context) bool {
 	const prompt = 5 * time.Second
 	if errors.Is(ctx.Err(), context.Canceled) {
@@ -70,7 +70,7 @@ func (r *run) deployedPod(ctx context.Context) (pod *corev1.Pod, podRefused bool
 	if err != nil {
 		return nil, false, err
 	}
-	// The deployment controller has tried if it reports either.
+	// Either condition shows that the deployment controller has tried to create the pod.
 	podRefused = slices.ContainsFunc(deployment.Status.Conditions, func(c appsv1.DeploymentCondition) bool {
 		return c.Type == appsv1.DeploymentReplicaFailure || c.Reason == "ReplicaSetCreateError"
 	})
@@ -106,7 +106,7 @@ func (r *run) scheduler(ctx context.Context) Finding {
 	return r.unlessFailingOver(ctx, "kube-scheduler", finding)
 }
 
-// constrained is true of a probe's pod that admission has given a reason to stay unscheduled.
+// constrained reports whether admission has changed the probe's pod in a way that could keep it from being scheduled.
 func constrained(spec corev1.PodSpec) bool {
 	placed := len(spec.NodeSelector) > 0 || spec.Affinity != nil || len(spec.TopologySpreadConstraints) > 0
 	diverted := len(spec.SchedulingGates) > 0 || spec.SchedulerName != corev1.DefaultSchedulerName
@@ -115,7 +115,7 @@ func constrained(spec corev1.PodSpec) bool {
 	return placed || diverted || enlarged || !toleratesAll
 }
 
-// hasRoom reports whether one of the first few nodes is below its limit of pods, which is all that a probe's pod needs.
+// hasRoom reports whether one of the first few nodes is below its pod limit, which is all that the probe's pod needs.
 func (r *run) hasRoom(ctx context.Context) (bool, error) {
 	const asked = 5
 	nodes, err := r.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: asked})

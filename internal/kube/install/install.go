@@ -1,9 +1,10 @@
-// Package install puts Slipway's resource definitions and admission policies into a management cluster.
+// Package install installs Slipway's CRDs and admission policies in a management cluster.
 package install
 
 import (
 	"context"
 	"fmt"
+	"path"
 	"strconv"
 	"strings"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/charts"
 	"slipway.dev/slipway/internal/kube/client"
@@ -23,19 +25,19 @@ import (
 
 const annotationRevision = "slipway.dev/definition-revision"
 
-var definitionResource = apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions")
+var crdResource = apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions")
 
-// Ensure installs or updates them, and returns once the resources are served.
+// Ensure installs or updates the CRDs and admission policies, and returns once the API server serves the resources.
 func Ensure(ctx context.Context, c *client.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
-	definitions, err := CRDs()
+	crds, err := CRDs()
 	if err != nil {
 		return err
 	}
-	for _, definition := range definitions {
-		if err := define(ctx, c, definition); err != nil {
-			return fmt.Errorf("install the definition of %s: %w", definition.Name, err)
+	for _, crd := range crds {
+		if err := applyCRD(ctx, c, crd); err != nil {
+			return fmt.Errorf("install CRD %s: %w", crd.Name, err)
 		}
 	}
 	if err := Await(ctx, c); err != nil {
@@ -51,25 +53,25 @@ func Ensure(ctx context.Context, c *client.Client) error {
 	}
 	for _, object := range objects {
 		if err := applier.Apply(ctx, object); err != nil {
-			return fmt.Errorf("install %s, which takes Kubernetes 1.30: %w", workload.RefOf(object), err)
+			return fmt.Errorf("install %s, which requires Kubernetes 1.30 or later: %w", workload.RefOf(object), err)
 		}
 	}
 	return nil
 }
 
-// Await returns once the resources are served, whoever has installed them.
+// Await waits until the API server serves Slipway's resources, no matter who installs the CRDs.
 func Await(ctx context.Context, c *client.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
-	definitions, err := CRDs()
+	crds, err := CRDs()
 	if err != nil {
 		return err
 	}
 	err = wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(context.Context) (bool, error) {
 		served, _ := c.Kube.Discovery().ServerResourcesForGroupVersion(v1.GroupVersion.String())
 		kinds := map[string]bool{}
-		for _, definition := range definitions {
-			kinds[definition.Spec.Names.Plural] = true
+		for _, crd := range crds {
+			kinds[crd.Spec.Names.Plural] = true
 		}
 		if served != nil {
 			for _, resource := range served.APIResources {
@@ -84,38 +86,60 @@ func Await(ctx context.Context, c *client.Client) error {
 	return nil
 }
 
-// Revision returns that of the definitions in a management cluster. It is 0 if there are none.
+// Revision returns the revision of the CRDs in a management cluster, or 0 if they are not installed.
 func Revision(ctx context.Context, c *client.Client) (int, error) {
-	definition, err := c.Dynamic.Resource(definitionResource).Get(ctx, "clusters."+v1.GroupVersion.Group, metav1.GetOptions{})
+	crd, err := c.Dynamic.Resource(crdResource).Get(ctx, "clusters."+v1.GroupVersion.Group, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return 0, nil
 	}
 	if err != nil {
 		return 0, err
 	}
-	revision, _ := strconv.Atoi(definition.GetAnnotations()[annotationRevision])
+	revision, _ := strconv.Atoi(crd.GetAnnotations()[annotationRevision])
 	return max(revision, 1), nil
 }
 
-func define(ctx context.Context, c *client.Client, definition *apiextensionsv1.CustomResourceDefinition) error {
+// applyCRD leaves a CRD alone if a newer Slipway has installed it.
+func applyCRD(ctx context.Context, c *client.Client, crd *apiextensionsv1.CustomResourceDefinition) error {
 	revision, err := strconv.Atoi(strings.TrimSpace(charts.Revision))
 	if err != nil {
 		return err
 	}
-	api := c.Dynamic.Resource(definitionResource)
-	if present, err := api.Get(ctx, definition.Name, metav1.GetOptions{}); err == nil {
+	api := c.Dynamic.Resource(crdResource)
+	if present, err := api.Get(ctx, crd.Name, metav1.GetOptions{}); err == nil {
 		if theirs, _ := strconv.Atoi(present.GetAnnotations()[annotationRevision]); theirs > revision {
 			return nil
 		}
 	} else if !apierrors.IsNotFound(err) {
 		return err
 	}
-	metav1.SetMetaDataAnnotation(&definition.ObjectMeta, annotationRevision, strconv.Itoa(revision))
-	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(definition)
+	metav1.SetMetaDataAnnotation(&crd.ObjectMeta, annotationRevision, strconv.Itoa(revision))
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(crd)
 	if err != nil {
 		return err
 	}
 	delete(content, "status")
-	_, err = api.Apply(ctx, definition.Name, &unstructured.Unstructured{Object: content}, metav1.ApplyOptions{FieldManager: "slipway", Force: true})
+	_, err = api.Apply(ctx, crd.Name, &unstructured.Unstructured{Object: content}, metav1.ApplyOptions{FieldManager: "slipway", Force: true})
 	return err
+}
+
+// CRDs returns a fresh copy of each of Slipway's CRDs, sorted by name.
+func CRDs() ([]*apiextensionsv1.CustomResourceDefinition, error) {
+	entries, err := charts.Definitions.ReadDir(charts.DefinitionsDir)
+	if err != nil {
+		return nil, err
+	}
+	var all []*apiextensionsv1.CustomResourceDefinition
+	for _, entry := range entries {
+		text, err := charts.Definitions.ReadFile(path.Join(charts.DefinitionsDir, entry.Name()))
+		if err != nil {
+			return nil, err
+		}
+		crd := &apiextensionsv1.CustomResourceDefinition{}
+		if err := yaml.UnmarshalStrict(text, crd); err != nil {
+			return nil, fmt.Errorf("%s: %w", entry.Name(), err)
+		}
+		all = append(all, crd)
+	}
+	return all, nil
 }

@@ -19,7 +19,7 @@ import (
 type ConfigMaps struct {
 	runtime  *Runtime
 	informer cache.SharedIndexInformer
-	// Assumed, if set before the first use, stand in for the stored ConfigMaps of their names.
+	// Assumed overrides the stored ConfigMaps of the same names, for a dry run. Set it before the first use.
 	Assumed []*corev1.ConfigMap
 }
 
@@ -29,7 +29,8 @@ func newConfigMaps(r *Runtime) *ConfigMaps {
 	})}
 }
 
-// Get returns a shared ConfigMap that has the label. Any other is ErrNoSecret, since it is waited for as a Secret is.
+// Get returns a ConfigMap that has the config label. The object is shared, so callers must not modify it.
+// A missing or unlabelled ConfigMap is reported as ErrNoSecret, because callers wait for it as they do for a Secret.
 func (c *ConfigMaps) Get(ctx context.Context, namespace, name string) (found *corev1.ConfigMap, err error) {
 	if i := slices.IndexFunc(c.Assumed, func(a *corev1.ConfigMap) bool { return a.Namespace == namespace && a.Name == name }); i >= 0 {
 		found = c.Assumed[i]
@@ -47,7 +48,7 @@ func (c *ConfigMaps) Get(ctx context.Context, namespace, name string) (found *co
 	return found, nil
 }
 
-// Watch starts the cache, and calls changed for each change to it. It is called once, and changed must not block.
+// Watch starts the cache and calls changed for each change. Call it only once. changed must not block.
 func (c *ConfigMaps) Watch(changed func(namespace, name string)) {
 	c.runtime.starts = append(c.runtime.starts, func(ctx context.Context) error {
 		_, err := c.informer.AddEventHandler(eventHandler(func(before, after *corev1.ConfigMap) {

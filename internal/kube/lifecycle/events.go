@@ -13,8 +13,8 @@ import (
 	"slipway.dev/slipway/internal/kube/client"
 )
 
-// Events records events. A broadcaster sends one at a time and drops what it cannot keep
-// up with, so there are several, and each object's events go through one of them in order.
+// Events records Kubernetes events. A broadcaster sends one event at a time and drops events when it falls behind,
+// so there are several. All events of one object go through the same broadcaster, which keeps them in order.
 type Events struct {
 	broadcasters []record.EventBroadcaster
 	recorders    []record.EventRecorder
@@ -24,7 +24,8 @@ func newEvents() *Events {
 	e := &Events{}
 	for range 8 {
 		b := record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{LRUCacheSize: 512}))
-		e.broadcasters, e.recorders = append(e.broadcasters, b), append(e.recorders, b.NewRecorder(client.Scheme, corev1.EventSource{Component: "slipway"}))
+		e.broadcasters = append(e.broadcasters, b)
+		e.recorders = append(e.recorders, b.NewRecorder(client.Scheme, corev1.EventSource{Component: "slipway"}))
 	}
 	return e
 }
@@ -40,18 +41,18 @@ func (e *Events) start(c *client.Client) (stop func()) {
 	}
 }
 
-// Subject is what an event is about.
+// Subject is the object that an event is about.
 type Subject interface {
 	metav1.Object
 	runtime.Object
 }
 
-// Event records one, of the kind Normal or Warning.
+// Event records an event. kind is Normal or Warning.
 func (e *Events) Event(subject Subject, kind, reason, message string) {
 	e.recorders[crc32.ChecksumIEEE([]byte(subject.GetUID()))%uint32(len(e.recorders))].Event(subject, kind, reason, message)
 }
 
-// Eventf is Event with a format.
+// Eventf is like Event but formats the message.
 func (e *Events) Eventf(subject Subject, kind, reason, format string, args ...any) {
 	e.Event(subject, kind, reason, fmt.Sprintf(format, args...))
 }

@@ -16,34 +16,33 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// Handlers are what a controller does with one kind. Each gets a copy of the
-// object. Changes to its status are written afterwards, also after an error;
-// other changes need Kind.Save. An error is logged and brings a retry with backoff.
+// Handlers reconcile one kind of resource. Each handler gets a copy of the object. Changes to its status are
+// written afterwards, even after an error; other changes need Kind.Save. An error is logged and retried with backoff.
 type Handlers[T Object] struct {
-	// Prepare makes the changes to a live object that must be stored before any
-	// side effect. They are written together with the finalizer.
+	// Prepare makes the changes that must be stored before any side effect, such as assigning an ID.
+	// They are written together with the finalizer.
 	Prepare func(T)
-	// Change handles a live object.
+	// Change reconciles an object that is not being deleted.
 	Change func(context.Context, T) (Result, error)
 	// Remove handles an object that is being deleted, until it returns Removed.
 	// Objects get the finalizer only if it is set.
 	Remove func(context.Context, T) (Result, error)
-	// Gone is told of an object that no longer exists.
+	// Gone is called for an object that no longer exists.
 	Gone func(namespace, name string)
-	// Glance is tried first when only time has passed, and gets the cache's own object. If a whole pass would
-	// change nothing it returns when to look again, and else 0.
+	// Glance is a cheap health poll that runs first when only the requeue timer has fired. It gets the cache's own object.
+	// If a full reconcile would change nothing, it returns the time until the next poll. Otherwise it returns 0.
 	Glance func(context.Context, T) time.Duration
-	// Progress is true of a change of status that nothing acts on, which may be written a little later.
+	// Progress reports whether a status change only shows progress. Nothing acts on such a change, so its write may be delayed.
 	Progress func(before, after T) bool
-	// Unbegun is true of an object that can wait for the work which is under way.
+	// Unbegun reports whether work on an object has yet to start, so that it can wait behind the work in progress.
 	Unbegun func(T) bool
 }
 
-// Result says what follows a handler.
+// Result says what happens after a handler returns.
 type Result struct {
-	// After, if positive, is when to run again at the latest.
+	// After, if positive, is the longest time until the next reconcile.
 	After time.Duration
-	// Removed drops the finalizer.
+	// Removed removes the finalizer.
 	Removed bool
 }
 
@@ -53,7 +52,7 @@ func (k *Kind[T]) Handle(h Handlers[T]) {
 		return k.handle(ctx, h, name, timed)
 	}
 	if h.Unbegun != nil {
-		k.worker.unbegun = func(name cache.ObjectName) bool {
+		k.worker.notStarted = func(name cache.ObjectName) bool {
 			object, ok := k.Get(name.Namespace, name.Name)
 			return ok && h.Unbegun(object)
 		}
@@ -68,7 +67,7 @@ func (k *Kind[T]) Handle(h Handlers[T]) {
 	})
 }
 
-// withoutManagedFields drops what no handler reads, and is half of an object.
+// withoutManagedFields drops managedFields from a cached object. No handler reads them, and they are half of its size.
 func withoutManagedFields(item any) (any, error) {
 	if object, ok := item.(metav1.Object); ok {
 		object.SetManagedFields(nil)
@@ -83,17 +82,19 @@ func (k *Kind[T]) handle(ctx context.Context, h Handlers[T], name cache.ObjectNa
 	}
 	stored, ok := k.Get(name.Namespace, name.Name)
 	if !ok {
-		if k.held.Delete(name.String()); h.Gone != nil {
+		k.pendingStatuses.Delete(name.String())
+		if h.Gone != nil {
 			h.Gone(name.Namespace, name.Name)
 		}
 		return Result{}, nil
 	}
-	defer k.made.Delete(name.String())
-	if _, held := k.held.Load(name.String()); timed && !held && !revisited && h.Glance != nil {
-		// One that hangs leaves time for the pass that reports it.
+	defer k.creations.Delete(name.String())
+	if _, pending := k.pendingStatuses.Load(name.String()); timed && !pending && !revisited && h.Glance != nil {
+		// The short timeout leaves time for a full reconcile to report a poll that hangs.
 		brief, cancel := context.WithTimeout(ctx, handlerTimeout/4)
 		after := h.Glance(brief, stored)
-		if cancel(); after > 0 {
+		cancel()
+		if after > 0 {
 			return Result{After: after}, nil
 		}
 	}
@@ -108,14 +109,14 @@ func (k *Kind[T]) handle(ctx context.Context, h Handlers[T], name cache.ObjectNa
 		return Result{}, ignoreGone(err)
 	}
 
-	since := k.resume(object)
+	since := k.restoreStatus(object)
 	result, err := handler(ctx, object)
 	switch {
 	case result.Removed && err == nil && object.GetDeletionTimestamp() != nil:
 		return Result{}, k.dropFinalizer(ctx, object)
 	case sameStatus(stored, object):
-	case err == nil && !revisited && h.Progress != nil && h.Progress(stored, object) && k.holdStatus(object, since):
-		if again := max(holdFor, time.Since(since)); result.After == 0 || again < result.After {
+	case err == nil && !revisited && h.Progress != nil && h.Progress(stored, object) && k.delayStatus(object, since):
+		if again := max(statusDelay, time.Since(since)); result.After == 0 || again < result.After {
 			result.After = again
 		}
 	default:
@@ -166,8 +167,8 @@ func ignoreGone(err error) error {
 	return err
 }
 
-// Revisit has an object's handler run, and returns what tells whether a pass has begun and ended since.
-func (k *Kind[T]) Revisit(namespace, name string) (passed func() bool) {
+// Revisit enqueues an object. The returned function reports whether a full reconcile has started and finished since then.
+func (k *Kind[T]) Revisit(namespace, name string) (reconciled func() bool) {
 	next, _ := k.revisits.LoadOrStore(key(namespace, name), &atomic.Bool{})
 	k.Enqueue(namespace, name)
 	return next.(*atomic.Bool).Load

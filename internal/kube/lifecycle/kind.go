@@ -25,9 +25,8 @@ type Object interface {
 	runtime.Object
 }
 
-// Kind is the cache, the queue and the client of one kind of resource. Reads
-// include every write made through it, however far the watch lags. They return
-// shared objects: copy one before you change it.
+// Kind is the cache, the queue and the client of one kind of resource. Reads include every write made through the Kind,
+// however far the watch lags behind. Reads return shared objects, so copy one before you change it.
 type Kind[T Object] struct {
 	runtime  *Runtime
 	name     string
@@ -37,17 +36,17 @@ type Kind[T Object] struct {
 	informer cache.SharedIndexInformer
 	cluster  func(T) string
 	own      ownWrites[T]
-	// revisits maps a key to the *atomic.Bool that its next pass sets.
+	// revisits maps namespace/name to an *atomic.Bool that the object's next reconcile sets.
 	revisits sync.Map
-	// held maps a key to its heldStatus, and made to its *making.
-	held, made sync.Map
+	// pendingStatuses maps namespace/name to a pendingStatus, and creations maps it to a *creation.
+	pendingStatuses, creations sync.Map
 }
 
 type changes[T Object] interface {
 	OnChange(ctx context.Context, name string, sync generic.ObjectHandler[T])
 }
 
-// newKind takes the function that names an object's cluster, or nil for a kind without namespaces.
+// newKind registers a kind. cluster returns the name of an object's Cluster, and is nil for a cluster-scoped kind.
 func newKind[T Object, L runtime.Object](r *Runtime, name string, api func(string) *gentype.ClientWithList[T, L], cluster func(T) string) *Kind[T] {
 	wrangled := generic.NewController[T, L](v1.GroupVersion.WithKind(name), strings.ToLower(name)+"s", cluster != nil, r.factory)
 	k := &Kind[T]{
@@ -98,8 +97,8 @@ func (k *Kind[T]) InCluster(namespace, cluster string) []T {
 	return merge(items, written)
 }
 
-// merge lays own writes over cached items. The writes are read first: one that
-// is dropped in between has reached the cache by then.
+// merge overlays this process's own writes on cached items. Callers must read the writes first:
+// a write that is pruned between the two reads has reached the cache by then.
 func merge[T Object](items []any, written map[string]write[T]) []T {
 	all := make([]T, 0, len(items))
 	for _, item := range items {
@@ -120,15 +119,15 @@ func merge[T Object](items []any, written map[string]write[T]) []T {
 	return all
 }
 
-// Enqueue has an object's handler run.
+// Enqueue schedules a reconcile of an object.
 func (k *Kind[T]) Enqueue(namespace, name string) {
 	if k.worker.handle != nil {
 		k.runtime.scheduler.add(job{k.worker, cache.NewObjectName(namespace, name)})
 	}
 }
 
-// Watch calls changed for each change to an object. before is nil for a new
-// object and after for one that is gone. It must not block.
+// Watch calls changed for each change to an object. before is nil for a new object, and after is nil for a deleted one.
+// changed must not block.
 func (k *Kind[T]) Watch(changed func(before, after T)) {
 	k.runtime.starts = append(k.runtime.starts, func(context.Context) error {
 		_, err := k.informer.AddEventHandler(eventHandler(changed))
@@ -152,8 +151,8 @@ func eventHandler[T Object](changed func(before, after T)) cache.ResourceEventHa
 	}
 }
 
-// Index is called before Run, and returns what finds the objects of a namespace by the keys that they have. Unlike
-// the other reads it lacks own writes that the watch has not brought yet, each of which brings a pass anyway.
+// Index adds an index and returns a function that looks up a namespace's objects by key. Call it before Run.
+// Unlike other reads, lookups miss this process's writes until the watch delivers them, which triggers a reconcile anyway.
 func (k *Kind[T]) Index(name string, keys func(T) []string) (find func(namespace, value string) []T) {
 	k.runtime.starts = append(k.runtime.starts, func(context.Context) error {
 		return k.informer.AddIndexers(cache.Indexers{name: func(item any) (all []string, _ error) {

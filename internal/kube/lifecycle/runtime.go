@@ -1,6 +1,6 @@
-// Package lifecycle is the one adapter over wrangler. It gives controllers
-// caches that include their own writes, and handlers with a context, a private
-// copy of the object, the finalizer set first and status written also on error.
+// Package lifecycle is the controller runtime, and the only adapter over wrangler. Its caches include the process's own writes.
+// Handlers get a context and a private copy of the object. The finalizer is set before they run, and the status is written
+// even if they fail.
 package lifecycle
 
 import (
@@ -22,7 +22,7 @@ import (
 type Runtime struct {
 	Client *client.Client
 	Events *Events
-	// Namespace is the only one that is served, or empty.
+	// Namespace is the only namespace that is watched, or empty for all namespaces.
 	Namespace string
 
 	Clusters           *Kind[*v1.Cluster]
@@ -39,7 +39,7 @@ type Runtime struct {
 	factory   controller.SharedControllerFactory
 	scheduler *scheduler
 
-	// starts run before the caches fill, tasks after.
+	// starts run before the caches have synced, and tasks run afterwards.
 	starts []func(context.Context) error
 	tasks  []func(context.Context)
 	synced chan struct{}
@@ -52,7 +52,7 @@ type Runtime struct {
 // handlers, watches and tasks, then call Run.
 func New(c *client.Client, namespace string) (*Runtime, error) {
 	config := rest.CopyConfig(c.Config)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return counted{next} })
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return countingTransport{next} })
 	c, err := client.New(config)
 	if err != nil {
 		return nil, err
@@ -71,24 +71,29 @@ func New(c *client.Client, namespace string) (*Runtime, error) {
 	}
 
 	r.Clusters = newKind[*v1.Cluster, *v1.ClusterList](r, "Cluster", c.Clusters, func(o *v1.Cluster) string { return o.Name })
-	r.ControlPlanes = newKind[*v1.ControlPlane, *v1.ControlPlaneList](r, "ControlPlane", c.ControlPlanes, func(o *v1.ControlPlane) string { return o.Spec.ClusterName })
-	r.MachineDeployments = newKind[*v1.MachineDeployment, *v1.MachineDeploymentList](r, "MachineDeployment", c.MachineDeployments, func(o *v1.MachineDeployment) string { return o.Spec.ClusterName })
-	r.MachineSets = newKind[*v1.MachineSet, *v1.MachineSetList](r, "MachineSet", c.MachineSets, func(o *v1.MachineSet) string { return o.Spec.ClusterName })
+	r.ControlPlanes = newKind[*v1.ControlPlane, *v1.ControlPlaneList](r, "ControlPlane", c.ControlPlanes,
+		func(o *v1.ControlPlane) string { return o.Spec.ClusterName })
+	r.MachineDeployments = newKind[*v1.MachineDeployment, *v1.MachineDeploymentList](r, "MachineDeployment", c.MachineDeployments,
+		func(o *v1.MachineDeployment) string { return o.Spec.ClusterName })
+	r.MachineSets = newKind[*v1.MachineSet, *v1.MachineSetList](r, "MachineSet", c.MachineSets,
+		func(o *v1.MachineSet) string { return o.Spec.ClusterName })
 	r.Machines = newKind[*v1.Machine, *v1.MachineList](r, "Machine", c.Machines, func(o *v1.Machine) string { return o.Spec.ClusterName })
-	r.EtcdSnapshots = newKind[*v1.EtcdSnapshot, *v1.EtcdSnapshotList](r, "EtcdSnapshot", c.EtcdSnapshots, func(o *v1.EtcdSnapshot) string { return o.Spec.ClusterName })
+	r.EtcdSnapshots = newKind[*v1.EtcdSnapshot, *v1.EtcdSnapshotList](r, "EtcdSnapshot", c.EtcdSnapshots,
+		func(o *v1.EtcdSnapshot) string { return o.Spec.ClusterName })
 	r.Operations = newKind[*v1.Operation, *v1.OperationList](r, "Operation", c.Operations, func(o *v1.Operation) string { return o.Spec.ClusterName })
-	r.Settings = newKind[*v1.Setting, *v1.SettingList](r, "Setting", func(string) *gentype.ClientWithList[*v1.Setting, *v1.SettingList] { return c.Settings() }, nil)
+	r.Settings = newKind[*v1.Setting, *v1.SettingList](r, "Setting",
+		func(string) *gentype.ClientWithList[*v1.Setting, *v1.SettingList] { return c.Settings() }, nil)
 	r.Secrets, r.ConfigMaps = newSecrets(r), newConfigMaps(r)
 	return r, nil
 }
 
-// Go registers a task that runs once the caches are full, until the Runtime stops.
+// Go registers a task that starts once the caches have synced, and runs until the Runtime stops.
 func (r *Runtime) Go(task func(ctx context.Context)) { r.tasks = append(r.tasks, task) }
 
-// Synced is closed once the caches are full and the handlers run.
+// Synced is closed once the caches have synced and the handlers are running.
 func (r *Runtime) Synced() <-chan struct{} { return r.synced }
 
-// Run works until ctx ends, and returns when no handler or task runs any more.
+// Run runs the controllers until ctx is canceled, and returns when all handlers and tasks have stopped.
 func (r *Runtime) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -120,7 +125,7 @@ func (r *Runtime) start(ctx context.Context) error {
 			return err
 		}
 	}
-	// While the API server is down, Start does not heed ctx.
+	// Start ignores ctx while the API server is down.
 	started := make(chan error, 1)
 	// Wrangler's workers only hand names to the scheduler.
 	go func() { started <- r.factory.Start(ctx, 1) }()
@@ -140,4 +145,11 @@ func (r *Runtime) Setting(name string) string {
 		return setting.Spec.Value
 	}
 	return ""
+}
+
+// NewDrivers adds the Driver kind. Call it before Run.
+// Only the server watches Drivers, so other Runtimes need no RBAC permission for them.
+func (r *Runtime) NewDrivers() *Kind[*v1.Driver] {
+	api := func(string) *gentype.ClientWithList[*v1.Driver, *v1.DriverList] { return r.Client.Drivers() }
+	return newKind[*v1.Driver, *v1.DriverList](r, "Driver", api, nil)
 }

@@ -15,16 +15,16 @@ import (
 	"slipway.dev/slipway/internal/kube/metrics"
 )
 
-// handlerTimeout bounds one pass.
+// handlerTimeout limits one reconcile.
 const handlerTimeout = 2 * time.Minute
 
-// worker is one controller, as the scheduler knows it.
+// worker is the scheduler's view of one controller.
 type worker struct {
 	name string
-	// handle makes one pass. timed is true if nothing but the last pass's Result.After has brought it.
+	// handle reconciles one object. timed is true if the only trigger was the previous Result.After.
 	handle func(ctx context.Context, name cache.ObjectName, timed bool) (Result, error)
-	// unbegun, if set, is true of an object whose first pass would begin much further work.
-	unbegun func(cache.ObjectName) bool
+	// notStarted, if set, reports whether an object's first reconcile is still to come and would start much more work.
+	notStarted func(cache.ObjectName) bool
 }
 
 type job struct {
@@ -32,23 +32,24 @@ type job struct {
 	object cache.ObjectName
 }
 
-// scheduler runs the passes of all controllers, one at a time for each job.
+// scheduler runs the reconciles of all controllers. It never runs the same job twice at once.
 type scheduler struct {
 	queue workqueue.TypedRateLimitingInterface[job]
-	// slots has an element for each pass that is at work.
+	// slots is a semaphore with one element for each active reconcile.
 	slots chan struct{}
 
 	mu sync.Mutex
-	// changed has the jobs that something other than their timer has asked for, and stalled those whose last pass stalled.
+	// changed holds the jobs that were triggered by more than their timer, and stalled those whose last reconcile stalled.
 	changed, stalled map[job]bool
 }
 
 func newScheduler() *scheduler {
-	order := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[job]{Queue: &lanes{}})
+	order := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[job]{Queue: &priorityQueue{}})
+	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[job]{Queue: order})
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[job](50*time.Millisecond, time.Minute)
 	return &scheduler{
-		queue: workqueue.NewTypedRateLimitingQueueWithConfig(workqueue.NewTypedItemExponentialFailureRateLimiter[job](50*time.Millisecond, time.Minute),
-			workqueue.TypedRateLimitingQueueConfig[job]{DelayingQueue: workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[job]{Queue: order})}),
-		// Passes spend most of their time on the API server, so there are more of them than cores.
+		queue: workqueue.NewTypedRateLimitingQueueWithConfig(backoff, workqueue.TypedRateLimitingQueueConfig[job]{DelayingQueue: delaying}),
+		// Reconciles spend most of their time waiting for the API server, so there are more slots than cores.
 		slots:   make(chan struct{}, max(16, 4*runtime.GOMAXPROCS(0))),
 		changed: map[job]bool{}, stalled: map[job]bool{},
 	}
@@ -72,35 +73,35 @@ func (s *scheduler) add(j job) {
 	s.queue.Add(j)
 }
 
-// backlogged reports whether work is waiting for longer than a moment.
+// backlogged reports whether more jobs are queued than can run at once.
 func (s *scheduler) backlogged() bool { return s.queue.Len() > cap(s.slots) }
 
-// run returns once ctx has ended, and every pass with it.
+// run returns once ctx is canceled and all reconciles have finished.
 func (s *scheduler) run(ctx context.Context) {
-	var passes sync.WaitGroup
-	defer passes.Wait()
+	var reconciles sync.WaitGroup
+	defer reconciles.Wait()
 	defer context.AfterFunc(ctx, s.queue.ShutDown)()
 	for {
-		// The slot comes first, so that the job is chosen as late as can be.
+		// Take the slot first, so that the job is chosen as late as possible.
 		s.slots <- struct{}{}
 		j, closed := s.queue.Get()
 		if closed || ctx.Err() != nil {
 			return
 		}
-		passes.Go(func() {
+		reconciles.Go(func() {
 			defer s.queue.Done(j)
 			held := holdSlot(s.slots, s.take(s.stalled, j))
-			result, err := s.pass(held.attach(ctx), j)
+			result, err := s.reconcile(held.attach(ctx), j)
 			if held.release() && (result.After > 0 || err != nil) {
 				s.mark(s.stalled, j)
 			}
-			s.follow(j, result, err)
+			s.requeue(j, result, err)
 		})
 	}
 }
 
-// pass fails alone if its handler panics.
-func (s *scheduler) pass(ctx context.Context, j job) (_ Result, err error) {
+// reconcile runs one job. It turns a panic into an error, so that other jobs are not affected.
+func (s *scheduler) reconcile(ctx context.Context, j job) (_ Result, err error) {
 	defer func(started time.Time) {
 		if cause := recover(); cause != nil {
 			logrus.Errorf("the %s controller panicked: %v\n%s", j.name, cause, debug.Stack())
@@ -109,16 +110,16 @@ func (s *scheduler) pass(ctx context.Context, j job) (_ Result, err error) {
 		if ctx.Err() != nil {
 			err = nil
 		}
-		metrics.ObservePass(j.name, time.Since(started), err)
+		metrics.ObserveReconcile(j.name, time.Since(started), err)
 	}(time.Now())
 	limited, cancel := context.WithTimeout(ctx, handlerTimeout)
 	defer cancel()
 	return j.handle(limited, j.object, !s.take(s.changed, j))
 }
 
-func (s *scheduler) follow(j job, result Result, err error) {
+func (s *scheduler) requeue(j job, result Result, err error) {
 	if after := result.After; after >= 10*time.Second {
-		// Routine looks fall on whole seconds, so that an idle server wakes once for many.
+		// Periodic reconciles are aligned to whole seconds, so that an idle server wakes up once for many of them.
 		s.queue.AddAfter(j, time.Until(time.Now().Add(after+time.Second).Truncate(time.Second)))
 	} else if after > 0 {
 		s.queue.AddAfter(j, after)
@@ -132,36 +133,38 @@ func (s *scheduler) follow(j job, result Result, err error) {
 	s.queue.AddRateLimited(j)
 }
 
-// lanes orders the jobs. New clusters are begun when nothing else waits, so that of ten thousand each is soon done
-// once begun, and a cluster that exists waits for none of them.
-type lanes struct {
-	begun, unbegun []job
-	// passedOver counts the jobs that have gone ahead of the first unbegun one.
-	passedOver int
+// priorityQueue orders the jobs. A new cluster is started only when no other job is queued. So when thousands are
+// created at once, each finishes soon after it starts, and existing clusters never wait behind them.
+type priorityQueue struct {
+	started, notStarted []job
+	// skipped counts the jobs that have overtaken the first job in notStarted.
+	skipped int
 }
 
-// passOverLimit is several times the passes that a creation takes, and keeps a busy server from never beginning one.
-const passOverLimit = 500
+// maxSkipped keeps a busy server from starving new clusters. It is several times the reconciles that one creation takes.
+const maxSkipped = 500
 
-func (l *lanes) Touch(job) {}
+func (l *priorityQueue) Touch(job) {}
 
-func (l *lanes) Len() int { return len(l.begun) + len(l.unbegun) }
+func (l *priorityQueue) Len() int { return len(l.started) + len(l.notStarted) }
 
-func (l *lanes) Push(j job) {
-	if j.unbegun != nil && j.unbegun(j.object) {
-		l.unbegun = append(l.unbegun, j)
+func (l *priorityQueue) Push(j job) {
+	if j.notStarted != nil && j.notStarted(j.object) {
+		l.notStarted = append(l.notStarted, j)
 	} else {
-		l.begun = append(l.begun, j)
+		l.started = append(l.started, j)
 	}
 }
 
-func (l *lanes) Pop() (j job) {
-	if len(l.unbegun) > 0 && (len(l.begun) == 0 || l.passedOver >= passOverLimit) {
-		j, l.unbegun, l.passedOver = l.unbegun[0], l.unbegun[1:], 0
+func (l *priorityQueue) Pop() (j job) {
+	if len(l.notStarted) > 0 && (len(l.started) == 0 || l.skipped >= maxSkipped) {
+		j, l.notStarted = l.notStarted[0], l.notStarted[1:]
+		l.skipped = 0
 		return j
 	}
-	if j, l.begun = l.begun[0], l.begun[1:]; len(l.unbegun) > 0 {
-		l.passedOver++
+	j, l.started = l.started[0], l.started[1:]
+	if len(l.notStarted) > 0 {
+		l.skipped++
 	}
 	return j
 }

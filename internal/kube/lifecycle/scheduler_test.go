@@ -24,7 +24,7 @@ func running(t *testing.T) *scheduler {
 
 func named(w *worker, name any) job { return job{w, cache.ObjectName{Name: fmt.Sprint(name)}} }
 
-func TestPassesThatHangHoldUpNoOther(t *testing.T) {
+func TestHangingReconcilesDoNotBlockOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, served := running(t), make(chan struct{})
 		hanging := &worker{handle: func(ctx context.Context, _ cache.ObjectName, _ bool) (Result, error) {
@@ -38,7 +38,7 @@ func TestPassesThatHangHoldUpNoOther(t *testing.T) {
 		select {
 		case <-served:
 		case <-time.After(handlerTimeout / 2):
-			t.Error("it has waited for those that hang")
+			t.Error("the reconcile waited for the hanging ones")
 		}
 	})
 }
@@ -59,12 +59,12 @@ func (a *slowAPI) RoundTrip(*http.Request) (*http.Response, error) {
 func TestASlowAPIServerGetsNoMoreRequestsThanThereAreSlots(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, api := running(t), &slowAPI{}
-		asking := &worker{handle: func(ctx context.Context, _ cache.ObjectName, _ bool) (Result, error) {
-			_, _ = counted{api}.RoundTrip(new(http.Request).WithContext(ctx)) //nolint:bodyclose // There is no response.
+		caller := &worker{handle: func(ctx context.Context, _ cache.ObjectName, _ bool) (Result, error) {
+			_, _ = countingTransport{api}.RoundTrip(new(http.Request).WithContext(ctx)) //nolint:bodyclose // There is no response.
 			return Result{}, nil
 		}}
 		for i := range 10 * cap(s.slots) {
-			s.add(named(asking, i))
+			s.add(named(caller, i))
 		}
 		if time.Sleep(time.Minute); int(api.most.Load()) != cap(s.slots) {
 			t.Errorf("%d requests were open at once, with %d slots", api.most.Load(), cap(s.slots))
@@ -72,37 +72,37 @@ func TestASlowAPIServerGetsNoMoreRequestsThanThereAreSlots(t *testing.T) {
 	})
 }
 
-func TestOnlyAPassThatItsTimerAloneHasBroughtCountsAsTimed(t *testing.T) {
+func TestAReconcileIsTimedOnlyIfNothingElseTriggeredIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, passes := running(t), make(chan bool, 10)
+		s, reconciles := running(t), make(chan bool, 10)
 		var count atomic.Int64
 		w := &worker{handle: func(_ context.Context, _ cache.ObjectName, timed bool) (Result, error) {
-			if passes <- timed; count.Add(1) == 2 {
+			if reconciles <- timed; count.Add(1) == 2 {
 				return Result{}, errors.New("once")
 			}
 			return Result{After: time.Hour}, nil
 		}}
 		s.add(named(w, "a"))
-		got := []bool{<-passes, <-passes, <-passes}
+		got := []bool{<-reconciles, <-reconciles, <-reconciles}
 		s.add(named(w, "a"))
-		if got = append(got, <-passes); !slices.Equal(got, []bool{false, true, false, false}) {
+		if got = append(got, <-reconciles); !slices.Equal(got, []bool{false, true, false, false}) {
 			t.Errorf("a change, the timer, a retry and a change were timed: %v", got)
 		}
 	})
 }
 
 func TestNewClustersWaitForOtherWorkButNotForEver(t *testing.T) {
-	var l lanes
-	fresh, old := named(&worker{unbegun: func(cache.ObjectName) bool { return true }}, "new"), named(&worker{}, "old")
+	var l priorityQueue
+	fresh, old := named(&worker{notStarted: func(cache.ObjectName) bool { return true }}, "new"), named(&worker{}, "old")
 	l.Push(fresh)
-	for range 2 * passOverLimit {
+	for range 2 * maxSkipped {
 		l.Push(old)
 	}
 	var order []job
 	for l.Len() > 0 {
 		order = append(order, l.Pop())
 	}
-	if at := slices.Index(order, fresh); at != passOverLimit || len(order) != 2*passOverLimit+1 {
+	if at := slices.Index(order, fresh); at != maxSkipped || len(order) != 2*maxSkipped+1 {
 		t.Errorf("it came at place %d of %d", at, len(order))
 	}
 }

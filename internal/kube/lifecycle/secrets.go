@@ -18,7 +18,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// ErrNoSecret means that no Secret has that name and type.
+// ErrNoSecret means that no Secret has the requested name and type.
 var ErrNoSecret = errors.New("no such Secret")
 
 type noSecretError struct{ text string }
@@ -30,17 +30,20 @@ func (e noSecretError) Unwrap() error { return ErrNoSecret }
 type Secrets struct {
 	runtime   *Runtime
 	informers map[corev1.SecretType]cache.SharedIndexInformer
-	// Assumed, if set before the first use, stand in for the stored Secrets of their names.
+	// Assumed overrides the stored Secrets of the same names, for a dry run. Set it before the first use.
 	Assumed []*corev1.Secret
 }
 
 func newSecrets(r *Runtime) *Secrets {
 	s := &Secrets{runtime: r, informers: map[corev1.SecretType]cache.SharedIndexInformer{}}
-	for _, kind := range []corev1.SecretType{v1.SecretTypeCredential, v1.SecretTypeKubeconfig, v1.SecretTypeRegistry, v1.SecretTypeAddon, v1.SecretTypeBootstrap, v1.SecretTypeS3, v1.SecretTypeConfig, v1.SecretTypeSnapshotKey, v1.SecretTypeProxy, v1.SecretTypeCA} {
+	for _, kind := range []corev1.SecretType{
+		v1.SecretTypeCredential, v1.SecretTypeKubeconfig, v1.SecretTypeRegistry, v1.SecretTypeAddon, v1.SecretTypeBootstrap,
+		v1.SecretTypeS3, v1.SecretTypeConfig, v1.SecretTypeSnapshotKey, v1.SecretTypeProxy, v1.SecretTypeCA,
+	} {
 		informer := informers.NewFilteredSecretInformer(r.Client.Kube, r.Namespace, 0, nil, func(o *metav1.ListOptions) {
 			o.FieldSelector = fields.OneTermEqualSelector("type", string(kind)).String()
 		})
-		// The informer has not started, which is all that this could fail for.
+		// SetTransform fails only on an informer that has started.
 		_ = informer.SetTransform(withoutManagedFields)
 		s.informers[kind] = informer
 		r.starts = append(r.starts, func(ctx context.Context) error {
@@ -51,8 +54,8 @@ func newSecrets(r *Runtime) *Secrets {
 	return s
 }
 
-// Get returns a shared Secret of the given type. What the cache lacks is asked
-// of the API server, so ErrNoSecret is never a lagging watch.
+// Get returns a Secret of the given type. The object is shared, so callers must not modify it.
+// A cache miss goes to the API server, so a lagging watch never causes ErrNoSecret.
 func (s *Secrets) Get(ctx context.Context, namespace, name string, kind corev1.SecretType) (*corev1.Secret, error) {
 	if i := slices.IndexFunc(s.Assumed, func(a *corev1.Secret) bool { return a.Namespace == namespace && a.Name == name && a.Type == kind }); i >= 0 {
 		return s.Assumed[i], nil
@@ -65,7 +68,7 @@ func (s *Secrets) Get(ctx context.Context, namespace, name string, kind corev1.S
 	secret, err := s.runtime.Client.Kube.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err), err == nil && secret.Type != kind:
-		// One text for both, so that a spec cannot be used to learn which other Secrets exist.
+		// Both cases give the same message, so that a spec cannot be used to learn which other Secrets exist.
 		return nil, noSecretError{fmt.Sprintf("there is no Secret %q of type %s in namespace %s", name, kind, namespace)}
 	case err != nil:
 		return nil, fmt.Errorf("read Secret %q: %w", name, err)
@@ -73,7 +76,7 @@ func (s *Secrets) Get(ctx context.Context, namespace, name string, kind corev1.S
 	return secret, nil
 }
 
-// Watch calls changed for each change to a cached Secret. It must not block.
+// Watch calls changed for each change to a cached Secret. changed must not block.
 func (s *Secrets) Watch(changed func(namespace, name string)) {
 	handler := eventHandler(func(before, after *corev1.Secret) {
 		secret := cmp.Or(after, before)
@@ -89,8 +92,8 @@ func (s *Secrets) Watch(changed func(namespace, name string)) {
 	})
 }
 
-// WatchState calls changed for each change to a state Secret, of which it keeps only the name and the version.
-// The version is empty for one that is gone. It is called before Run, and changed must not block.
+// WatchState calls changed for each change to a state Secret. Only the name and the resourceVersion are cached.
+// The version is empty for a deleted Secret. Call WatchState before Run. changed must not block.
 func (s *Secrets) WatchState(changed func(namespace, cluster, version string)) {
 	informer := informers.NewFilteredSecretInformer(s.runtime.Client.Kube, s.runtime.Namespace, 0, nil, func(o *metav1.ListOptions) {
 		o.FieldSelector = fields.OneTermEqualSelector("type", string(v1.SecretTypeState)).String()

@@ -9,40 +9,41 @@ import (
 	"time"
 )
 
-// A pass that waits for a driver or a node loads neither this process nor the API server. It gives up its slot after
-// stallAfter, or after stallAgainAfter if the pass before it did, so that any number may hang and hold up no other.
+// A reconcile that waits for a driver or a node puts no load on this process or the API server. It gives up its slot after
+// stallAfter, or after stallAgainAfter if the previous one stalled too. So any number can hang without blocking the others.
 const (
 	stallAfter      = 100 * time.Millisecond
 	stallAgainAfter = 2 * time.Millisecond
 )
 
-// slot is one pass's share of the scheduler.
+// slot is one reconcile's place in the scheduler's semaphore.
 type slot struct {
 	slots <-chan struct{}
 
 	mu    sync.Mutex
 	timer *time.Timer
-	// asking counts its open requests to the API server, and asked is true if there was one since the last check.
-	asking int
-	asked  bool
-	freed  bool
+	// openRequests counts its open requests to the API server. requested is true if there was one since the last check.
+	openRequests int
+	requested    bool
+	freed        bool
 }
 
 func holdSlot(slots <-chan struct{}, stalledBefore bool) *slot {
-	s, patience := &slot{slots: slots}, stallAfter
+	s := &slot{slots: slots}
+	limit := stallAfter
 	if stalledBefore {
-		patience = stallAgainAfter
+		limit = stallAgainAfter
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.timer = time.AfterFunc(patience, func() {
+	s.timer = time.AfterFunc(limit, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		switch {
 		case s.freed:
-		case s.asking > 0 || s.asked || starved():
-			s.asked = false
-			s.timer.Reset(patience)
+		case s.openRequests > 0 || s.requested || starved():
+			s.requested = false
+			s.timer.Reset(limit)
 		default:
 			s.freed = true
 			<-s.slots
@@ -51,18 +52,19 @@ func holdSlot(slots <-chan struct{}, stalledBefore bool) *slot {
 	return s
 }
 
-// starved is true while goroutines wait for a core, when a pass that seems to stall may only be slow.
+// starved reports whether goroutines are waiting for a CPU. If so, a reconcile that seems stalled may just be slow.
 func starved() bool {
 	sample := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}}
 	metrics.Read(sample)
 	return sample[0].Value.Uint64() >= uint64(runtime.GOMAXPROCS(0))
 }
 
-// release ends the pass, and reports whether it had stalled.
+// release frees the slot at the end of a reconcile, and reports whether the reconcile had stalled.
 func (s *slot) release() (stalled bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.timer.Stop(); s.freed {
+	s.timer.Stop()
+	if s.freed {
 		return true
 	}
 	s.freed = true
@@ -79,13 +81,14 @@ func (s *slot) attach(ctx context.Context) context.Context {
 func (s *slot) count(requests int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.asking, s.asked = s.asking+requests, true
+	s.openRequests += requests
+	s.requested = true
 }
 
-// counted tells each pass's slot of its requests to the API server.
-type counted struct{ next http.RoundTripper }
+// countingTransport reports each request to the API server to the slot of the reconcile that makes it.
+type countingTransport struct{ next http.RoundTripper }
 
-func (c counted) RoundTrip(r *http.Request) (*http.Response, error) {
+func (c countingTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if s, ok := r.Context().Value(slotKey{}).(*slot); ok {
 		s.count(1)
 		defer s.count(-1)
@@ -94,4 +97,4 @@ func (c counted) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 // WrappedRoundTripper lets client-go reach the connections.
-func (c counted) WrappedRoundTripper() http.RoundTripper { return c.next }
+func (c countingTransport) WrappedRoundTripper() http.RoundTripper { return c.next }

@@ -9,25 +9,25 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 )
 
-// A status that only tells of progress is mostly overtaken by the next before anyone has read it.
-// It is held back for holdFor, or for up to holdAtMost while the server has a backlog.
+// A status that only shows progress is usually replaced by the next one before anyone reads it.
+// Its write is delayed by statusDelay, or by up to maxStatusDelay while the server has a backlog.
 const (
-	holdFor    = 250 * time.Millisecond
-	holdAtMost = 10 * time.Second
+	statusDelay    = 250 * time.Millisecond
+	maxStatusDelay = 10 * time.Second
 )
 
-// heldStatus is the last of an object's statuses, not yet written. The object's next pass starts from it.
-type heldStatus[T Object] struct {
+// pendingStatus is an object's latest status, which is not written yet. The object's next reconcile starts from it.
+type pendingStatus[T Object] struct {
 	object T
 	since  time.Time
 }
 
 func status[T Object](o T) reflect.Value { return reflect.ValueOf(o).Elem().FieldByName("Status") }
 
-// resume gives an object the status that was held back, and returns since when one has been, or else the present.
-func (k *Kind[T]) resume(object T) time.Time {
-	if found, ok := k.held.LoadAndDelete(key(object.GetNamespace(), object.GetName())); ok {
-		if held := found.(heldStatus[T]); held.object.GetUID() == object.GetUID() {
+// restoreStatus copies the pending status, if any, into an object. It returns when writes were first delayed, or else the current time.
+func (k *Kind[T]) restoreStatus(object T) time.Time {
+	if found, ok := k.pendingStatuses.LoadAndDelete(key(object.GetNamespace(), object.GetName())); ok {
+		if held := found.(pendingStatus[T]); held.object.GetUID() == object.GetUID() {
 			status(object).Set(status(held.object))
 			return held.since
 		}
@@ -35,13 +35,13 @@ func (k *Kind[T]) resume(object T) time.Time {
 	return time.Now()
 }
 
-// holdStatus reports whether a status may wait, and then keeps it.
-func (k *Kind[T]) holdStatus(object T, since time.Time) bool {
+// delayStatus keeps a status as pending, and returns false if it must be written now instead.
+func (k *Kind[T]) delayStatus(object T, since time.Time) bool {
 	age := time.Since(since)
-	if age >= holdAtMost || age >= holdFor && !k.runtime.scheduler.backlogged() {
+	if age >= maxStatusDelay || age >= statusDelay && !k.runtime.scheduler.backlogged() {
 		return false
 	}
-	k.held.Store(key(object.GetNamespace(), object.GetName()), heldStatus[T]{object, since})
+	k.pendingStatuses.Store(key(object.GetNamespace(), object.GetName()), pendingStatus[T]{object, since})
 	return true
 }
 
@@ -49,7 +49,7 @@ func sameStatus[T Object](a, b T) bool {
 	return equality.Semantic.DeepEqual(status(a).Interface(), status(b).Interface())
 }
 
-// writeStatus outlasts the handler's deadline, since running out of time is worth reporting too.
+// writeStatus ignores the handler's deadline, because a timeout is worth reporting too.
 func (k *Kind[T]) writeStatus(ctx context.Context, object T) error {
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return nil

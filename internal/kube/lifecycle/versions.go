@@ -7,7 +7,7 @@ type reportedVersions struct {
 	versions  v1.MachineVersions
 }
 
-// ReportVersions hands what an engine knows of a Machine to the one writer of that Machine's status.
+// ReportVersions passes the versions that an engine sees on a Machine to the Machine controller, which alone writes its status.
 func (r *Runtime) ReportVersions(namespace, name, machineID string, versions v1.MachineVersions) {
 	report := reportedVersions{machineID, versions}
 	if was, _ := r.versions.Swap(key(namespace, name), report); was != report {
@@ -15,12 +15,12 @@ func (r *Runtime) ReportVersions(namespace, name, machineID string, versions v1.
 	}
 }
 
-// Versions returns the last report on a Machine, if this process has had one.
+// Versions returns the versions last reported for a Machine, if this process has received any.
 func (r *Runtime) Versions(m *v1.Machine) (v1.MachineVersions, bool) {
 	found, _ := r.versions.Load(key(m.Namespace, m.Name))
 	report, ok := found.(reportedVersions)
 	return report.versions, ok && report.machineID == m.Annotations[v1.AnnotationID]
 }
 
-// ForgetVersions drops the report on a Machine that is gone.
+// ForgetVersions drops the report for a deleted Machine.
 func (r *Runtime) ForgetVersions(namespace, name string) { r.versions.Delete(key(namespace, name)) }

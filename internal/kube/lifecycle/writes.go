@@ -21,40 +21,40 @@ import (
 // FieldManager is the name under which the server writes.
 const FieldManager = "slipway-server"
 
-// Create makes an object.
+// Create creates an object.
 func (k *Kind[T]) Create(ctx context.Context, o T) (T, error) {
-	name, attempt := key(o.GetNamespace(), o.GetName()), &making{}
+	name, attempt := key(o.GetNamespace(), o.GetName()), &creation{}
 	attempt.Lock()
 	defer attempt.Unlock()
-	k.made.Store(name, attempt)
+	k.creations.Store(name, attempt)
 	created, err := k.remember(k.api(o.GetNamespace()).Create(ctx, o, metav1.CreateOptions{FieldManager: FieldManager}))
 	if err != nil || k.worker.handle == nil {
-		k.made.Delete(name)
+		k.creations.Delete(name)
 	} else {
 		attempt.uid = created.GetUID()
 	}
 	return created, err
 }
 
-// making is locked until the API server has answered, which the watch may get ahead of.
-type making struct {
+// creation is locked until the API server has answered the request, because the watch event may arrive first.
+type creation struct {
 	sync.Mutex
 	uid types.UID
 }
 
-// JustMade reports whether this process has created an object, and this is its first pass.
-func (k *Kind[T]) JustMade(o T) bool {
-	found, ok := k.made.Load(key(o.GetNamespace(), o.GetName()))
+// JustCreated reports whether this process created an object and has not finished its first reconcile.
+func (k *Kind[T]) JustCreated(o T) bool {
+	found, ok := k.creations.Load(key(o.GetNamespace(), o.GetName()))
 	if !ok {
 		return false
 	}
-	attempt := found.(*making)
+	attempt := found.(*creation)
 	attempt.Lock()
 	defer attempt.Unlock()
 	return attempt.uid == o.GetUID()
 }
 
-// Update writes the changes to an object, but for its status. It fails with a conflict if o is out of date.
+// Update writes the changes to an object, except for its status. It fails with a conflict if o is out of date.
 func (k *Kind[T]) Update(ctx context.Context, o T) (T, error) {
 	updated, err := k.writeChanges(ctx, o)
 	if err == nil && o.GetDeletionTimestamp() != nil && len(o.GetFinalizers()) == 0 {
@@ -64,8 +64,8 @@ func (k *Kind[T]) Update(ctx context.Context, o T) (T, error) {
 	return k.remember(updated, err)
 }
 
-// writeChanges sends only the fields that differ. The whole object would come back in Go's spelling, with 5m0s
-// for 5m and without a false, which to a tool that applies it from Git is drift and a field that it has lost.
+// writeChanges sends only the fields that differ. A full update would rewrite the object as Go serializes it, with 5m0s
+// for 5m and without false values. A GitOps tool would see that as drift, and as fields that it no longer owns.
 func (k *Kind[T]) writeChanges(ctx context.Context, o T) (T, error) {
 	base, ok := k.Get(o.GetNamespace(), o.GetName())
 	if !ok || base.GetResourceVersion() != o.GetResourceVersion() {
@@ -74,7 +74,7 @@ func (k *Kind[T]) writeChanges(ctx context.Context, o T) (T, error) {
 			return base, err
 		}
 	}
-	// With the version missing from the base, the patch has it, and the API server makes it a condition.
+	// Clearing the base's resourceVersion puts it into the patch, where the API server treats it as a precondition.
 	base = base.DeepCopyObject().(T)
 	base.SetResourceVersion("")
 	base.SetManagedFields(o.GetManagedFields())
@@ -126,7 +126,7 @@ func (k *Kind[T]) Fetch(ctx context.Context, namespace, name string) (T, error) 
 	return k.remember(k.api(namespace).Get(ctx, name, metav1.GetOptions{}))
 }
 
-// Delete deletes that very object, never a newer one of the same name. One that is gone already is no error.
+// Delete deletes the object with o's UID, never a newer one of the same name. It succeeds if the object is already gone.
 func (k *Kind[T]) Delete(ctx context.Context, o T, propagation metav1.DeletionPropagation) error {
 	err := k.api(o.GetNamespace()).Delete(ctx, o.GetName(), metav1.DeleteOptions{
 		Preconditions:     metav1.NewUIDPreconditions(string(o.GetUID())),
@@ -142,8 +142,8 @@ func (k *Kind[T]) Delete(ctx context.Context, o T, propagation metav1.DeletionPr
 	return err
 }
 
-// Save writes the changes to a handler's own object, but for its status, and
-// leaves the object fit for more changes.
+// Save writes a handler's changes to its own object, except for the status.
+// It updates the object's resourceVersion and generation, so that the handler can save it again.
 func (k *Kind[T]) Save(ctx context.Context, o T) error {
 	saved, err := k.Update(ctx, o)
 	if err != nil {
@@ -168,7 +168,7 @@ type ownWrites[T Object] struct {
 	store  cache.Store
 	mu     sync.Mutex
 	writes map[string]write[T]
-	// pruned is the version that the cache was at when writes were last dropped.
+	// pruned is the cache's resourceVersion when writes were last pruned.
 	pruned string
 }
 
@@ -181,8 +181,9 @@ func (w *ownWrites[T]) put(next write[T]) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.prune()
-	// The cache may have this very write already, or a later one.
-	if w.pruned = ""; w.writes == nil {
+	// The cache may already have this write or a later one, so prune again next time.
+	w.pruned = ""
+	if w.writes == nil {
 		w.writes = map[string]write[T]{}
 	}
 	name := key(next.object.GetNamespace(), next.object.GetName())

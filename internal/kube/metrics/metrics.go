@@ -1,4 +1,4 @@
-// Package metrics holds the registry that the server offers to Prometheus.
+// Package metrics holds the server's Prometheus registry and its cluster metrics.
 package metrics
 
 import (
@@ -9,17 +9,17 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-// Registry has Slipway's own metrics and the process's. It is not Prometheus's
-// default one, which the etcd library fills.
+// Registry holds Slipway's metrics and the process metrics. It is separate from Prometheus's default registry,
+// which the etcd library fills with its own.
 var Registry = prometheus.NewRegistry()
 
-var passes = promauto.With(Registry).NewHistogramVec(prometheus.HistogramOpts{
+var reconcileSeconds = promauto.With(Registry).NewHistogramVec(prometheus.HistogramOpts{
 	Name:    "slipway_controller_pass_seconds",
-	Help:    "How long one pass of a controller over one object took.",
+	Help:    "How long one reconcile of one object took.",
 	Buckets: prometheus.ExponentialBuckets(0.001, 4, 9),
 }, []string{"controller", "result"})
 
-// DriverChanges counts the calls of Create and Update. A restart or an idle fleet makes none.
+// DriverChanges counts calls to a driver's Create and Update. Neither a restart nor an idle fleet causes any.
 var DriverChanges = promauto.With(Registry).NewCounterVec(prometheus.CounterOpts{
 	Name: "slipway_driver_changes_total",
 	Help: "Calls of a driver's Create or Update.",
@@ -29,11 +29,11 @@ func init() {
 	Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 }
 
-// ObservePass records one pass of a controller.
-func ObservePass(controller string, took time.Duration, err error) {
+// ObserveReconcile records the duration and outcome of one reconcile.
+func ObserveReconcile(controller string, took time.Duration, err error) {
 	result := "ok"
 	if err != nil {
 		result = "error"
 	}
-	passes.WithLabelValues(controller, result).Observe(took.Seconds())
+	reconcileSeconds.WithLabelValues(controller, result).Observe(took.Seconds())
 }

@@ -32,7 +32,7 @@ func (c *remote) Drain(ctx context.Context, name string) ([]Obstacle, error) {
 	if len(failures) > 0 {
 		return nil, errors.Join(failures...)
 	}
-	// The kubelet of an unreachable node confirms no pod's end.
+	// The kubelet of an unreachable node never confirms that a pod has terminated.
 	unreachable := ReadyCondition(node).Status == corev1.ConditionUnknown
 	var obstacles []Obstacle
 	for _, pod := range pods.Pods() {
@@ -52,7 +52,7 @@ func (c *remote) Drain(ctx context.Context, name string) ([]Obstacle, error) {
 	return obstacles, nil
 }
 
-// Describe says what a drain waits for, and names first the pods that will not go by themselves.
+// Describe says what a drain is waiting for. Pods that a PodDisruptionBudget blocks come first.
 func Describe(obstacles []Obstacle) string {
 	var held, others []string
 	for _, o := range obstacles {
@@ -65,7 +65,7 @@ func Describe(obstacles []Obstacle) string {
 	return "pods to leave: " + conditions.List(append(held, others...), "; ")
 }
 
-// evict asks once. The typed client would sit out the delay that a refusal names.
+// evict tries to evict a pod once. The typed client would wait out the Retry-After of a rejected eviction.
 func (c *remote) evict(ctx context.Context, pod *corev1.Pod) error {
 	eviction := &policyv1.Eviction{
 		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},

@@ -33,7 +33,8 @@ func TestADrainNamesTheBudgetAndDoesNotWaitForADeadNode(t *testing.T) {
 			object.SetNamespace(e.Namespace)
 		}
 		if e.Must(client.Apply(t.Context(), object)); object.GetKind() == "Pod" {
-			_, err := core.Pods(e.Namespace).Patch(t.Context(), object.GetName(), "application/merge-patch+json", []byte(`{"status":{"phase":"Running"}}`), metav1.PatchOptions{}, "status")
+			running := []byte(`{"status":{"phase":"Running"}}`)
+			_, err := core.Pods(e.Namespace).Patch(t.Context(), object.GetName(), "application/merge-patch+json", running, metav1.PatchOptions{}, "status")
 			e.Must(err)
 		}
 	}

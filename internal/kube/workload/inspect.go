@@ -14,7 +14,7 @@ import (
 // FieldManager is the name under which Slipway applies objects.
 const FieldManager = fieldManager
 
-// Inspector reads what must be known of an object before it is applied or deleted.
+// Inspector reads what callers need to know about an object before they apply or delete it.
 type Inspector interface {
 	// Get returns an object, or nil if it or its kind does not exist.
 	Get(ctx context.Context, object ObjectRef) (*unstructured.Unstructured, error)

@@ -22,14 +22,14 @@ import (
 
 const dialTimeout = 3 * time.Second
 
-// Config reads a kubeconfig that a tenant may have written. It refuses one that
-// would have the server run a program or read a file of its own.
+// Config reads a kubeconfig that a tenant may have written. It rejects one that would make the server
+// run a command or read one of the server's files.
 func Config(kubeconfig []byte) (*rest.Config, error) {
 	config, others, err := readKubeconfig(kubeconfig)
 	if err != nil || len(others) == 0 {
 		return config, err
 	}
-	route := &detour{direct: config.Dial, endpoint: hostPort(config), servers: others}
+	route := &failover{direct: config.Dial, endpoint: hostPort(config), servers: others}
 	config.Dial = route.dial
 	return config, nil
 }
@@ -42,7 +42,7 @@ func readKubeconfig(kubeconfig []byte) (*rest.Config, []string, error) {
 	}
 	file, err := clientcmd.Load(text)
 	if err != nil {
-		// The parser's own words may quote a credential.
+		// Drop the parser's error, because it may quote a credential.
 		return nil, nil, errors.New("the kubeconfig is not valid YAML of kind Config")
 	}
 	if file.CurrentContext == "" && len(file.Contexts) == 1 {
@@ -89,8 +89,7 @@ func hostPort(config *rest.Config) string {
 	return net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "443"))
 }
 
-// otherServers lists the further API servers of the current cluster, which a
-// cluster with no load balancer has a context each for.
+// otherServers lists the current cluster's other API servers. A cluster without a load balancer has a context for each.
 func otherServers(file *clientcmdapi.Config) (addresses []string) {
 	current := file.Contexts[file.CurrentContext]
 	own := file.Clusters[current.Cluster]
@@ -107,7 +106,7 @@ func otherServers(file *clientcmdapi.Config) (addresses []string) {
 	return addresses
 }
 
-// Endpoint returns a config's server, fit for a status: without any user and password.
+// Endpoint returns a config's server URL without any user name or password, so that it is safe to put in a status.
 func Endpoint(config *rest.Config) string {
 	server, err := url.Parse(config.Host)
 	if err != nil {
@@ -117,7 +116,7 @@ func Endpoint(config *rest.Config) string {
 	return server.String()
 }
 
-// Authority returns the certificates that a config trusts, fit for a status: without any key that lay among them.
+// Authority returns the CA certificates that a config trusts, without any private key among them, so that they are safe to put in a status.
 func Authority(config *rest.Config) []byte {
 	config = rest.CopyConfig(config)
 	if rest.LoadTLSFiles(config) != nil {

@@ -19,7 +19,7 @@ import (
 
 var quickLiveness = livenessPolicy{period: 20 * time.Millisecond, timeout: time.Second, failureThreshold: 2}
 
-// fakeAPIServer has one Node. Its watches stay open and silent, whatever becomes of its reads.
+// fakeAPIServer has one Node. Its watches stay open and silent, even when its reads fail.
 type fakeAPIServer struct {
 	*httptest.Server
 	// recovered ends the reads that hang.

@@ -14,7 +14,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// watchLocalData sets up the caches of volumes and pods, which report a change as one to the Node that it concerns.
+// watchLocalData sets up the caches of volumes and pods. A change to either is reported as a change to the affected Node.
 func (c *remote) watchLocalData(life context.Context, changed func(node string)) {
 	volumes, pods := c.kube.CoreV1().PersistentVolumes(), c.kube.CoreV1().Pods(metav1.NamespaceAll)
 	c.volumes = newWatchCache(life, source[*corev1.PersistentVolume, volume]{

@@ -29,13 +29,21 @@ func slim(node *corev1.Node) *corev1.Node {
 	return node
 }
 
-// alike is true across a heartbeat.
+// alike reports whether two versions of a Node differ only in ways that no controller cares about, such as a heartbeat.
 func alike(a, b *corev1.Node) bool {
-	return ReadyCondition(a).Status == ReadyCondition(b).Status && LacksNetworkPlugin(a) == LacksNetworkPlugin(b) && a.Status.NodeInfo == b.Status.NodeInfo && maps.Equal(a.Labels, b.Labels) &&
+	return ReadyCondition(a).Status == ReadyCondition(b).Status && LacksNetworkPlugin(a) == LacksNetworkPlugin(b) &&
+		a.Status.NodeInfo == b.Status.NodeInfo && maps.Equal(a.Labels, b.Labels) &&
 		maps.Equal(a.Annotations, b.Annotations) && equality.Semantic.DeepEqual(a.Spec, b.Spec)
 }
 
-// SortedNodes returns the Nodes of a map, by name.
+// SortedNodes returns the Nodes of a map, sorted by name.
 func SortedNodes(nodes map[string]*corev1.Node) []*corev1.Node {
 	return slices.SortedFunc(maps.Values(nodes), func(a, b *corev1.Node) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// LacksNetworkPlugin reports whether a Node's kubelet is running but reports that its container runtime has no pod network.
+// Kubernetes exposes this only as text in the Ready condition's message.
+func LacksNetworkPlugin(node *corev1.Node) bool {
+	ready := ReadyCondition(node)
+	return ready.Status == corev1.ConditionFalse && strings.Contains(ready.Message, "NetworkReady=false")
 }

@@ -18,7 +18,7 @@ import (
 	"slipway.dev/slipway/internal/text/textfile"
 )
 
-// RefOf names an object.
+// RefOf returns a reference to an object.
 func RefOf(object *unstructured.Unstructured) ObjectRef {
 	return ObjectRef{APIVersion: object.GetAPIVersion(), Kind: object.GetKind(), Namespace: object.GetNamespace(), Name: object.GetName()}
 }
@@ -28,7 +28,7 @@ func (r ObjectRef) String() string {
 	return r.Kind + " " + strings.TrimPrefix(r.Namespace+"/"+r.Name, "/")
 }
 
-// Key is the same for two references to one object, whatever version of its API they name.
+// Key is equal for two references to the same object, regardless of their API versions.
 func (r ObjectRef) Key() string {
 	group := r.APIVersion[:max(0, strings.Index(r.APIVersion, "/"))]
 	if r.Namespace == "" {
@@ -37,7 +37,7 @@ func (r ObjectRef) Key() string {
 	return strings.Join([]string{group, r.Kind, r.Namespace, r.Name}, "/")
 }
 
-// ParseObjects reads YAML documents as kubectl does. Empty ones are passed over, and Lists are opened.
+// ParseObjects reads YAML documents as kubectl does. It skips empty documents and flattens Lists.
 func ParseObjects(manifest string) ([]*unstructured.Unstructured, error) {
 	text, err := textfile.Decode([]byte(manifest))
 	if err != nil {
@@ -59,7 +59,7 @@ func ParseObjects(manifest string) ([]*unstructured.Unstructured, error) {
 	}
 }
 
-// parseMapping tries JSON first: a rendered chart is megabytes of that, and is read in every pass.
+// parseMapping tries JSON first for speed: a rendered chart is megabytes of JSON, and is parsed in every reconcile.
 func parseMapping(document []byte) (*unstructured.Unstructured, error) {
 	object := &unstructured.Unstructured{}
 	if twice, err := strictjson.UnmarshalStrict(bytes.TrimPrefix(document, []byte("---\n")), &object.Object); err == nil && len(twice) == 0 {
@@ -69,7 +69,8 @@ func parseMapping(document []byte) (*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, errors.New(strings.Join(strings.Fields(err.Error()), " "))
 	}
-	if object.Object = nil; json.Unmarshal(text, &object.Object) != nil {
+	object.Object = nil
+	if json.Unmarshal(text, &object.Object) != nil {
 		return nil, errors.New("it is not a mapping")
 	}
 	return object, nil

@@ -12,8 +12,8 @@ import (
 // maxVersionLength leaves room for a distribution's suffix.
 const maxVersionLength = 64
 
-// Observe reports on a cluster whose nodes are someone else's to keep well: it
-// is healthy if its API server is. The nodes are counted if the client may list them.
+// Observe reports on a cluster whose nodes Slipway does not manage. It is healthy if its API server is.
+// The nodes are counted if the client is allowed to list them.
 func Observe(ctx context.Context, client Client) (seen drivers.Observation, err error) {
 	if seen.Version, err = client.Version(ctx); err != nil {
 		return drivers.Observation{Problem: describeProblem(err)}, nil
@@ -26,7 +26,8 @@ func Observe(ctx context.Context, client Client) (seen drivers.Observation, err 
 		seen.Problem = describeProblem(err)
 	}
 	for _, node := range nodes {
-		if seen.TotalNodes++; Ready(node) {
+		seen.TotalNodes++
+		if Ready(node) {
 			seen.ReadyNodes++
 		}
 	}

@@ -1,6 +1,6 @@
 package workload
 
-// Helm's mark on an object of a chart that is never to be deleted.
+// Helm's annotation for a chart's object that must never be deleted.
 const (
 	AnnotationResourcePolicy = "helm.sh/resource-policy"
 	PolicyKeep               = "keep"

@@ -13,7 +13,7 @@ import (
 
 // Pool keeps one client per cluster.
 type Pool struct {
-	// Route, if set before the first use, returns the way to a cluster that is not to be dialled directly, or nil.
+	// Route returns the dialer of a cluster that cannot be dialed directly, or nil. Set it before the first use.
 	Route func(cluster drivers.Ref) func(context.Context) (net.Conn, error)
 
 	simulator Simulator
@@ -33,8 +33,8 @@ func NewPool(simulator Simulator) *Pool {
 	return p
 }
 
-// WatchNodes calls changed for each change to a Node that matters to a Machine.
-// The name is empty when the whole cluster comes into view or drops out of it. It must not block.
+// WatchNodes calls changed for each change to a Node that matters to a Machine. The name is empty when
+// the whole cluster becomes reachable or unreachable. changed must not block.
 func (p *Pool) WatchNodes(changed func(cluster drivers.Ref, node string)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -68,9 +68,9 @@ func (p *Pool) Get(cluster drivers.Ref, kubeconfig []byte) (Client, error) {
 		return nil, err
 	}
 	if direct := config.Dial; p.Route != nil && p.Route(cluster) != nil {
-		// The route ends at a node's balancer, which chooses among the API servers itself.
+		// The route ends at a node's local load balancer, which picks an API server itself.
 		others = nil
-		// Whichever API server answers has this name.
+		// Every API server has this name in its certificate.
 		config.ServerName, config.Proxy = "kubernetes", func(*http.Request) (*url.URL, error) { return nil, nil }
 		config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 			if dial := p.Route(cluster); dial != nil {

@@ -12,8 +12,8 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// registrationRole lists the Nodes that may register. With the names in a role the admission policy
-// never changes, and an administrator can admit other nodes with a role of their own.
+// registrationRole lists the Nodes that may register. Keeping the names in a ClusterRole means that the admission policy
+// never changes, and that an administrator can allow other nodes with a role of their own.
 const registrationRole = "slipway:register-nodes"
 
 //go:embed registration.yaml

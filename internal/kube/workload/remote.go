@@ -23,6 +23,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 	"k8s.io/client-go/util/retry"
+
+	"slipway.dev/slipway/internal/kube/health"
 )
 
 const (
@@ -33,7 +35,7 @@ const (
 // remote is the Client of a real cluster.
 type remote struct {
 	kubeconfig []byte
-	// config is what the clients were made from, for connections of their own.
+	// config is the config that the clients were created from. The health probe uses it to open its own connections.
 	config  *rest.Config
 	http    *http.Client
 	kube    kubernetes.Interface
@@ -41,15 +43,15 @@ type remote struct {
 	nodes   *watchCache[*corev1.Node, corev1.Node]
 	volumes *watchCache[*corev1.PersistentVolume, volume]
 	pods    *watchCache[*corev1.Pod, pod]
-	// connections holds the open ones, if the config has a Dial function.
+	// connections tracks the open connections, if the config has a Dial function.
 	connections *connrotation.ConnectionTracker
-	// monitor starts the liveness probe, the first time that it is called.
+	// monitor starts the liveness probe on its first call.
 	monitor func()
 	end     context.CancelFunc
-	detour
+	failover
 }
 
-// Connect returns a client that is in no Pool and lasts until ctx ends.
+// Connect returns a client outside any Pool, which lasts until ctx is canceled.
 func Connect(ctx context.Context, config *rest.Config) (Client, error) {
 	c, err := connect(config, nil, defaultLiveness, func(string) {})
 	if err != nil {
@@ -59,7 +61,7 @@ func Connect(ctx context.Context, config *rest.Config) (Client, error) {
 	return c, nil
 }
 
-// connect takes, in others, the API servers to use when the config's own fails.
+// connect creates a client. others are the API servers to fall back to when the config's server fails.
 func connect(config *rest.Config, others []string, liveness livenessPolicy, changed func(node string)) (c *remote, err error) {
 	c = &remote{connections: connrotation.NewConnectionTracker()}
 	if config.Dial != nil {
@@ -166,7 +168,7 @@ func ignoreNotFound(err error) error {
 
 var errNoNamespaces = errors.New("its kind has no namespaces")
 
-// resource asks for one group version alone, so that a broken aggregated API elsewhere does not matter.
+// resource discovers only the object's group version, so that a broken aggregated API elsewhere has no effect.
 func (c *remote) resource(ctx context.Context, object ObjectRef) (dynamic.ResourceInterface, error) {
 	groupVersion, err := schema.ParseGroupVersion(object.APIVersion)
 	if err != nil {
@@ -221,3 +223,5 @@ func (c *remote) Delete(ctx context.Context, object ObjectRef) error {
 	}
 	return ignoreNotFound(api.Delete(ctx, object.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}))
 }
+
+func (c *remote) Health() health.Cluster { return health.Prober{Kube: c.kube, Config: c.config} }

@@ -15,12 +15,11 @@ import (
 	"slipway.dev/slipway/internal/security/reply"
 )
 
-// maxErrorBytes bounds the body of an error that is read.
+// maxErrorBytes limits how much of an error's body is read.
 const maxErrorBytes = 1 << 20
 
-// guardReplies keeps the replies of a server that a tenant has named out of the client's errors. The one reply that
-// is passed on is a Kubernetes Status from a server that the kubeconfig's own CA has signed: it says why an add-on
-// or an eviction was refused.
+// guardReplies keeps the responses of a server that a tenant has named out of the client's errors. The only exception is
+// a Kubernetes Status from a server that the kubeconfig's CA has signed, which says why an add-on or an eviction was rejected.
 func guardReplies(config *rest.Config) {
 	verified := rest.IsConfigTransportTLS(*config) && !config.Insecure && len(config.CAData) > 0
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
@@ -31,7 +30,7 @@ func guardReplies(config *rest.Config) {
 	})
 }
 
-// errorFilter refuses redirects, and empties the bodies of errors.
+// errorFilter rejects redirects, and replaces the bodies of error responses.
 type errorFilter struct {
 	next       http.RoundTripper
 	keepStatus bool
@@ -63,7 +62,7 @@ func isStatus(body []byte) bool {
 	return err == nil && ok
 }
 
-// describeProblem says why a cluster cannot be observed, and quotes nothing that its server has sent.
+// describeProblem says why a cluster cannot be observed, without quoting anything that its server sent.
 func describeProblem(err error) string {
 	if !errors.Is(err, ErrUnreachable) {
 		return err.Error()

@@ -17,15 +17,15 @@ import (
 type volume struct {
 	// claim is namespace/name.
 	claim string
-	// hostDisk is true of local and hostPath volumes, whose data is certain to be on some node.
+	// hostDisk is true for local and hostPath volumes, whose data is certainly on some node.
 	hostDisk bool
 	// affinity is nil if the volume has no node affinity.
 	affinity *nodeaffinity.LazyErrorNodeSelector
-	// values are all that the affinity asks for. They identify a node whose Node object has been deleted.
+	// values are the label values that the affinity requires. They identify a node whose Node object has been deleted.
 	values []string
 }
 
-// summarizeVolume returns nil for a volume that nobody claims, or that outlives every node.
+// summarizeVolume returns nil for a volume that is not bound, or whose data does not depend on any node.
 func summarizeVolume(pv *corev1.PersistentVolume) *volume {
 	claim := pv.Spec.ClaimRef
 	if claim == nil || pv.Status.Phase != corev1.VolumeBound {
@@ -44,7 +44,7 @@ func summarizeVolume(pv *corev1.PersistentVolume) *volume {
 			}
 		}
 	}
-	// A cloud's disk belongs to its zone, even if that has only one node.
+	// A cloud disk is tied to its zone and not to a node, even if the zone has only one node.
 	if !v.hostDisk && !narrowerThanZone {
 		return nil
 	}
@@ -60,17 +60,17 @@ func (v *volume) matches(node *corev1.Node) bool {
 	if v.affinity == nil {
 		return false
 	}
-	// An affinity that cannot be parsed may mean this node.
+	// Assume that an invalid affinity matches, to be safe.
 	matches, err := v.affinity.Match(node)
 	return matches || err != nil
 }
 
-// pod is a pod that has no controller or that mounts claims. All names are namespace/name but the node's.
+// pod summarizes a pod that has no controller or that mounts PersistentVolumeClaims. All names except the node's are namespace/name.
 type pod struct {
 	name, node string
 	unmanaged  bool
 	claims     []string
-	// ephemeralClaims are deleted with the pod, so they hold no machine.
+	// ephemeralClaims are deleted with the pod, so they do not block a machine's deletion.
 	ephemeralClaims []string
 }
 
@@ -115,7 +115,7 @@ func usersOf(pods map[string]*pod, node string) claimUsers {
 	return users
 }
 
-// isOn reports whether the volume's data goes with a node.
+// isOn reports whether the volume's data would be lost with a node.
 func (v *volume) isOn(name string, nodes map[string]*corev1.Node, users claimUsers) bool {
 	if users.ephemeral[v.claim] {
 		return false
@@ -124,7 +124,7 @@ func (v *volume) isOn(name string, nodes map[string]*corev1.Node, users claimUse
 		return true
 	}
 	if v.affinity == nil {
-		// The directory may be on any node, unless a pod that mounts it tells on which.
+		// The directory may be on any node, unless a pod mounts it on another one.
 		return !users.elsewhere[v.claim]
 	}
 	node, registered := nodes[name]
@@ -133,14 +133,14 @@ func (v *volume) isOn(name string, nodes map[string]*corev1.Node, users claimUse
 	}
 	for _, other := range nodes {
 		if other.Name != name && v.matches(other) {
-			// A directory is on one of the nodes that match, and only a pod that mounts it tells on which.
+			// The directory is on one of the matching nodes, and only a pod that mounts it shows which.
 			return v.hostDisk && !users.elsewhere[v.claim]
 		}
 	}
 	return true
 }
 
-// localData returns what is lost with a node.
+// localData returns what would be lost with a node.
 func localData(name string, nodes map[string]*corev1.Node, volumes map[string]*volume, pods map[string]*pod) (data v1.LocalData) {
 	users := usersOf(pods, name)
 	claims := map[string]bool{}

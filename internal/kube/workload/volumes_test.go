@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/test/support/testenv"
 )
 
-// applyAll applies objects, of which those with a namespace go to the test's.
+// applyAll applies a manifest, with $NAMESPACE replaced by the test's namespace.
 func applyAll(e *testenv.Env, client workload.Client, manifest string) {
 	e.T.Helper()
 	objects, err := workload.ParseObjects(strings.ReplaceAll(manifest, "$NAMESPACE", e.Namespace))
@@ -58,7 +58,8 @@ spec:
 	for claim, source := range map[string]string{
 		"local": local + on("kubernetes.io/hostname", "one"), "lvm": csi + on("lvm.example/node", "two"), "zonal": csi + on("disk.example/zone", "a"),
 		"network": csi, "replicated": csi + on("rack", "r"), "mounted-path": "hostPath: {path: /data}", "mounted-in-rack": local + on("rack", "r"),
-		"somewhere-in-rack": local + on("rack", "r"), "debug-scratch": local + on("kubernetes.io/hostname", "one"), "no-node": csi + on("lvm.example/node", "deleted"),
+		"somewhere-in-rack": local + on("rack", "r"), "debug-scratch": local + on("kubernetes.io/hostname", "one"),
+		"no-node": csi + on("lvm.example/node", "deleted"),
 	} {
 		applyAll(e, client, fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %s},
   spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, claimRef: {namespace: $NAMESPACE, name: %[1]s}, %s}}`, claim, source))

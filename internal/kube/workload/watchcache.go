@@ -18,21 +18,21 @@ import (
 const (
 	listTimeout = 30 * time.Second
 	pageSize    = 500
-	// firstLook is how long a caller waits for a cache that has only just been started.
-	firstLook = 3 * time.Second
+	// initialSyncWait is how long the first caller waits for the cache to fill.
+	initialSyncWait = 3 * time.Second
 )
 
-// source is one kind of object in a cluster, of which a summary V is kept.
+// source is one kind of object in a cluster. Only a summary V of each object is cached.
 type source[T metav1.Object, V any] struct {
 	list  func(context.Context, metav1.ListOptions) (runtime.Object, error)
 	watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
 	// summarize returns nil for an object that is of no interest.
 	summarize func(T) *V
-	// alike is true across a change that matters to nobody.
+	// alike reports whether two summaries differ only in ways that no controller cares about.
 	alike func(a, b *V) bool
 }
 
-// listAll asks the API server. It returns the summaries by namespace/name, and the resource version that they are of.
+// listAll lists from the API server. It returns the summaries by namespace/name, and the list's resourceVersion.
 func (s source[T, V]) listAll(ctx context.Context) (map[string]*V, string, error) {
 	all := map[string]*V{}
 	options := metav1.ListOptions{Limit: pageSize}
@@ -57,11 +57,11 @@ func (s source[T, V]) listAll(ctx context.Context) (map[string]*V, string, error
 	}
 }
 
-// watchCache follows a source from its first use on. Unlike an informer it knows when it has lost touch.
+// watchCache lists and watches a source, starting on first use. Unlike an informer, it reports when its data may be stale.
 type watchCache[T metav1.Object, V any] struct {
 	source[T, V]
 	life context.Context
-	// changed gets nil for an object that is new or gone, and two nils when anything may have changed.
+	// changed gets a nil for a new or deleted object, and two nils when anything may have changed.
 	changed func(before, after *V)
 	start   sync.Once
 	tried   chan struct{}
@@ -70,7 +70,7 @@ type watchCache[T metav1.Object, V any] struct {
 	items map[string]*V
 	// problem is nil while items is current.
 	problem error
-	// interrupt ends the current list and the watch that follows it. It is nil before the first.
+	// interrupt cancels the current list and the watch that follows it. It is nil before the first list.
 	interrupt context.CancelCauseFunc
 }
 
@@ -84,7 +84,7 @@ func (c *watchCache[T, V]) view(ctx context.Context, read func(map[string]*V)) e
 		select {
 		case <-c.tried:
 		case <-ctx.Done():
-		case <-time.After(firstLook):
+		case <-time.After(initialSyncWait):
 		}
 	})
 	c.mu.Lock()
@@ -124,7 +124,7 @@ func (c *watchCache[T, V]) run() {
 	c.replace(nil, c.life.Err())
 }
 
-// invalidate has the cache answer with the cause until it has listed everything again.
+// invalidate makes the cache return cause until it has relisted.
 func (c *watchCache[T, V]) invalidate(cause error) {
 	c.mu.Lock()
 	interrupt := c.interrupt
@@ -132,7 +132,7 @@ func (c *watchCache[T, V]) invalidate(cause error) {
 	if interrupt == nil {
 		return
 	}
-	// In this order, a cache that is left with the cause always has another list ahead of it.
+	// Set the error before interrupting, so that a relist always follows and clears it.
 	c.replace(nil, cause)
 	interrupt(cause)
 }
@@ -148,7 +148,7 @@ func (c *watchCache[T, V]) replace(items map[string]*V, err error) {
 	}
 }
 
-// follow returns when the watch ends, for whatever reason. The next list tells which.
+// follow returns when the watch ends for any reason. The next list shows whether the cluster is still reachable.
 func (c *watchCache[T, V]) follow(ctx context.Context, from string) {
 	stream, err := c.watch(ctx, metav1.ListOptions{ResourceVersion: from})
 	if err != nil {

@@ -13,14 +13,14 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// ErrUnreachable means that the cluster cannot be seen now. It says nothing about its nodes.
+// ErrUnreachable means that the cluster's API is unreachable. It says nothing about the state of its nodes.
 var ErrUnreachable = errors.New("cannot see the cluster")
 
 // Client is what Slipway does in a managed cluster. Every call is short.
 // Errors of the API server keep their type.
 type Client interface {
 	Inspector
-	// Version returns the API server's version, if it says that it is ready.
+	// Version returns the API server's version, or an error if the server is not ready.
 	Version(ctx context.Context) (string, error)
 	// Nodes returns all Nodes from a cache, sorted by name and shared. It
 	// returns ErrUnreachable rather than a view that may be out of date.
@@ -29,32 +29,31 @@ type Client interface {
 	Node(ctx context.Context, name string) (*corev1.Node, error)
 	// EditNode writes the changes that edit makes to a Node's labels, annotations and spec, if it makes any.
 	EditNode(ctx context.Context, name string, edit func(*corev1.Node)) error
-	// LocalData returns, from a cache, what is lost with a node. Its Node need not exist.
+	// LocalData returns, from a cache, what would be lost with a node. The Node object does not have to exist.
 	LocalData(ctx context.Context, node string) (v1.LocalData, error)
-	// LocalClaims returns the claims of LocalData, and asks the API server for the volumes.
+	// LocalClaims returns the same claims as LocalData, but lists the volumes from the API server.
 	LocalClaims(ctx context.Context, node string) ([]string, error)
-	// AdmitNodes has the API server refuse the registration of every kubelet but those of the named nodes.
+	// AdmitNodes makes the API server reject the registration of every kubelet except those of the named nodes.
 	AdmitNodes(ctx context.Context, names []string) error
 	// DeleteNode deletes a Node, if it exists, and the pods that are bound to its name.
 	DeleteNode(ctx context.Context, name string) error
-	// Drain cordons a Node, asks once for each of its pods to be evicted, and
-	// returns what is still in the way. It does not wait.
+	// Drain cordons a Node, tries once to evict each of its pods, and returns the pods that remain. It does not wait.
 	Drain(ctx context.Context, node string) ([]Obstacle, error)
 	// Apply creates or updates an object by server-side apply. A namespaced one without a namespace goes to default.
 	Apply(ctx context.Context, object *unstructured.Unstructured) error
 	// Delete deletes an object, if it and its kind exist.
 	Delete(ctx context.Context, object ObjectRef) error
-	// RewriteSecrets has a page of Secrets stored again, and returns where the next starts, or "" after the last.
+	// RewriteSecrets rewrites one page of Secrets, and returns the continue token of the next page, or "" after the last.
 	RewriteSecrets(ctx context.Context, from string) (next string, err error)
-	// Health returns what finds out whether the cluster does its job.
+	// Health returns the cluster's health probe.
 	Health() health.Cluster
 }
 
-// Obstacle is a pod that keeps a drain from ending.
+// Obstacle is a pod that blocks a drain.
 type Obstacle struct {
 	// Pod is namespace/name.
 	Pod string
-	// Budget names the PodDisruptionBudget that refuses the eviction, if one does.
+	// Budget names the PodDisruptionBudget that blocks the eviction, if any.
 	Budget string
 	// Reason says why the pod is still there.
 	Reason string
@@ -66,7 +65,7 @@ type ObjectRef struct {
 	Kind       string `json:"kind"`
 	Namespace  string `json:"namespace,omitempty"`
 	Name       string `json:"name"`
-	// IfNamespaced has Delete pass over an object whose kind has no namespaces.
+	// IfNamespaced makes Delete ignore an object whose kind is cluster-scoped.
 	IfNamespaced bool `json:"-"`
 }
 
@@ -80,7 +79,7 @@ type Simulator interface {
 
 // Source hands out clients. *Pool is one.
 type Source interface {
-	// Get returns the cluster's client without dialling. It is the same one for as long as the kubeconfig is.
+	// Get returns the cluster's client without dialing. It returns the same client for as long as the kubeconfig is unchanged.
 	Get(cluster drivers.Ref, kubeconfig []byte) (Client, error)
 }
 

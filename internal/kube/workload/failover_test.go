@@ -23,7 +23,7 @@ func TestAClientGoesRoundAnEndpointThatIsNotThereYet(t *testing.T) {
 		t.Fatal(err)
 	}
 	if _, err := client.Version(t.Context()); err == nil {
-		t.Fatal("it has answered with no way to it")
+		t.Fatal("the request succeeded although the endpoint is down and there is no fallback")
 	}
 	detourer := client.(Detourer)
 	detourer.SetDetour(endpoint, []string{server.Listener.Addr().String()})

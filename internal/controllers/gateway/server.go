@@ -30,7 +30,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// The limits of the gateway. Rates are of requests a second from one address.
+// The gateway's limits. The rate is in requests per second from one address.
 const (
 	requestRate  = 20
 	requestBurst = 200
@@ -40,26 +40,26 @@ const (
 //go:embed join.sh
 var script string
 
-// door is the gateway while it listens.
-type door struct {
+// httpServer serves the gateway's API on one address with one certificate.
+type httpServer struct {
 	Options
 	address, listen, pin, authority string
 	serving                         pki.Pair
 	end                             func()
 	limiters                        *lru.Cache
-	// registering takes one host at a time, since each is checked against the others.
+	// registering serializes registrations, because each host is checked against the others.
 	registering sync.Mutex
 }
 
-func (d *door) close() {
-	if d != nil {
-		d.end()
+func (s *httpServer) close() {
+	if s != nil {
+		s.end()
 	}
 }
 
 type connKey struct{}
 
-func openDoor(ctx context.Context, options Options, address, listen string) (*door, error) {
+func startServer(ctx context.Context, options Options, address, listen string) (*httpServer, error) {
 	authority, serving, err := options.keys(ctx)
 	if err != nil {
 		return nil, err
@@ -69,25 +69,27 @@ func openDoor(ctx context.Context, options Options, address, listen string) (*do
 	if err := errors.Join(chainErr, rootErr); err != nil {
 		return nil, err
 	}
-	// A host's certificate only carries its key, which the handshake proves that it holds.
-	listener, err := tls.Listen("tcp", listen, &tls.Config{Certificates: []tls.Certificate{chain}, ClientAuth: tls.RequestClientCert, MinVersion: tls.VersionTLS12})
+	// A host's certificate is not verified. It only carries the host's key, and the handshake proves that the host has that key.
+	config := &tls.Config{Certificates: []tls.Certificate{chain}, ClientAuth: tls.RequestClientCert, MinVersion: tls.VersionTLS12}
+	listener, err := tls.Listen("tcp", listen, config)
 	if err != nil {
 		return nil, err
 	}
 	pin := sha256.Sum256(chain.Leaf.RawSubjectPublicKeyInfo)
-	d := &door{Options: options, address: address, listen: listen, serving: serving, pin: "sha256//" + base64.StdEncoding.EncodeToString(pin[:]), limiters: lru.New(10000)}
-	d.authority = tunnel.Fingerprint(root)
-	text := strings.NewReplacer("@PIN@", d.pin, "@ADDRESS@", address, "@AUTHORITY@", d.authority).Replace(script)
+	s := &httpServer{Options: options, address: address, listen: listen, serving: serving, limiters: lru.New(10000)}
+	s.pin = "sha256//" + base64.StdEncoding.EncodeToString(pin[:])
+	s.authority = tunnel.Fingerprint(root)
+	text := strings.NewReplacer("@PIN@", s.pin, "@ADDRESS@", address, "@AUTHORITY@", s.authority).Replace(script)
 	mux := http.NewServeMux()
 	for pattern, handler := range map[string]func(http.ResponseWriter, *http.Request) error{
 		"GET " + tunnel.PathScript:    func(w http.ResponseWriter, _ *http.Request) error { _, _ = io.WriteString(w, text); return nil },
-		"GET " + tunnel.PathAgent:     d.sendAgent,
-		"POST " + tunnel.PathOffer:    d.offer,
-		"POST " + tunnel.PathRegister: d.register,
-		"GET " + tunnel.PathConnect:   d.connect,
-		"POST " + tunnel.PathLeft:     d.left,
+		"GET " + tunnel.PathAgent:     s.sendAgent,
+		"POST " + tunnel.PathOffer:    s.offer,
+		"POST " + tunnel.PathRegister: s.register,
+		"GET " + tunnel.PathConnect:   s.connect,
+		"POST " + tunnel.PathLeft:     s.left,
 	} {
-		mux.HandleFunc(pattern, d.guard(handler))
+		mux.HandleFunc(pattern, s.guard(handler))
 	}
 	life, end := context.WithCancel(ctx)
 	server := &http.Server{
@@ -97,22 +99,22 @@ func openDoor(ctx context.Context, options Options, address, listen string) (*do
 			return context.WithValue(ctx, connKey{}, conn)
 		},
 	}
-	d.end = func() { end(); _ = server.Close() }
+	s.end = func() { end(); _ = server.Close() }
 	go func() { _ = server.Serve(listener) }()
 	logrus.Infof("Hosts can join at %s", address)
-	return d, nil
+	return s, nil
 }
 
-// refusal is an error that its cause may be told.
+// refusal is an error whose message may be sent to the client.
 type refusal struct{ error }
 
-func (d *door) guard(handler func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
+func (s *httpServer) guard(handler func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		from, _, _ := net.SplitHostPort(r.RemoteAddr)
-		limiter, known := d.limiters.Get(from)
+		limiter, known := s.limiters.Get(from)
 		if !known {
 			limiter = rate.NewLimiter(requestRate, requestBurst)
-			d.limiters.Add(from, limiter)
+			s.limiters.Add(from, limiter)
 		}
 		if !limiter.(*rate.Limiter).Allow() {
 			http.Error(w, "too many requests", http.StatusTooManyRequests)
@@ -122,18 +124,19 @@ func (d *door) guard(handler func(http.ResponseWriter, *http.Request) error) htt
 		if err := handler(w, r); errors.Is(err, jointoken.ErrNone) || errors.As(err, &refusal{}) {
 			http.Error(w, err.Error(), http.StatusForbidden)
 		} else if err != nil {
-			logrus.WithError(err).Warn("A joining host was not served")
-			http.Error(w, "that failed; the server's log says why", http.StatusServiceUnavailable)
+			logrus.WithError(err).Warn("A request from a joining host failed")
+			http.Error(w, "the request failed; see the server's log for the cause", http.StatusServiceUnavailable)
 		}
 	}
 }
 
-func (d *door) token(r *http.Request) (*jointoken.Record, error) {
-	token, err := d.store().Token(r.Context(), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
+func (s *httpServer) token(r *http.Request) (*jointoken.Record, error) {
+	token, err := s.store().Token(r.Context(), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
 	if err != nil {
 		return nil, err
 	}
-	if cluster, ok := d.Runtime.Clusters.Get(token.Cluster.Namespace, token.Cluster.Name); !ok || cluster.DeletionTimestamp != nil || driverargs.Ref(cluster) != token.Cluster {
+	cluster, ok := s.Runtime.Clusters.Get(token.Cluster.Namespace, token.Cluster.Name)
+	if !ok || cluster.DeletionTimestamp != nil || driverargs.Ref(cluster) != token.Cluster {
 		return nil, jointoken.ErrNone
 	}
 	return token, nil
@@ -146,70 +149,70 @@ func keyOf(r *http.Request) string {
 	return tunnel.Fingerprint(r.TLS.PeerCertificates[0])
 }
 
-func (d *door) host(r *http.Request) (*jointoken.Record, error) {
+func (s *httpServer) host(r *http.Request) (*jointoken.Record, error) {
 	if keyOf(r) == "" {
 		return nil, jointoken.ErrNone
 	}
-	host, err := d.store().Host(r.Context(), r.URL.Query().Get("namespace"), r.URL.Query().Get("machine"))
+	host, err := s.store().Host(r.Context(), r.URL.Query().Get("namespace"), r.URL.Query().Get("machine"))
 	if err == nil && host.SHA256 != keyOf(r) {
 		return nil, jointoken.ErrNone
 	}
 	return host, err
 }
 
-func (d *door) sendAgent(w http.ResponseWriter, r *http.Request) error {
-	if _, err := d.token(r); err != nil {
+func (s *httpServer) sendAgent(w http.ResponseWriter, r *http.Request) error {
+	if _, err := s.token(r); err != nil {
 		return err
 	}
-	agent, err := d.Cache.Agent(d.Agent, preflight.GoArch(r.URL.Query().Get("machine")))
+	agent, err := s.Cache.Agent(s.Agent, preflight.GoArch(r.URL.Query().Get("machine")))
 	if err != nil {
 		return refusal{err}
 	}
-	http.ServeFile(w, r, d.Cache.Blobs().Path(agent.SHA256))
+	http.ServeFile(w, r, s.Cache.Blobs().Path(agent.SHA256))
 	return nil
 }
 
-func (d *door) offer(w http.ResponseWriter, r *http.Request) error {
-	token, err := d.token(r)
+func (s *httpServer) offer(w http.ResponseWriter, r *http.Request) error {
+	token, err := s.token(r)
 	if err != nil {
 		return err
 	}
-	m, exists := d.Runtime.Machines.Get(token.Cluster.Namespace, r.URL.Query().Get("machine"))
+	m, exists := s.Runtime.Machines.Get(token.Cluster.Namespace, r.URL.Query().Get("machine"))
 	member := exists && m.Spec.ClusterName == token.Cluster.Name && configOf(m).Key == cmp.Or(keyOf(r), "none")
 	return json.NewEncoder(w).Encode(tunnel.Offer{Cluster: token.Cluster.Name, Roles: token.Roles, Time: time.Now(), Member: member})
 }
 
-func (d *door) connect(w http.ResponseWriter, r *http.Request) error {
-	host, err := d.host(r)
+func (s *httpServer) connect(w http.ResponseWriter, r *http.Request) error {
+	host, err := s.host(r)
 	if err == nil && !host.Connected {
 		host.Connected = true
-		err = d.store().Save(r.Context(), host)
+		err = s.store().Save(r.Context(), host)
 	}
 	if err != nil {
 		return err
 	}
 	go func() {
-		d.whileAdmitted(r, host.Machine)
+		s.waitUntilRevoked(r, host.Machine)
 		// The HTTP server does not close a connection that has become a tunnel.
 		_ = r.Context().Value(connKey{}).(net.Conn).Close()
 	}()
-	d.Runtime.Clusters.Enqueue(host.Cluster.Namespace, host.Cluster.Name)
-	d.Tunnels.Serve(w, r, host.Machine)
+	s.Runtime.Clusters.Enqueue(host.Cluster.Namespace, host.Cluster.Name)
+	s.Tunnels.Serve(w, r, host.Machine)
 	return nil
 }
 
-// whileAdmitted returns when a request ends, or its key is no longer that machine's. An API server that does not answer revokes nothing.
-func (d *door) whileAdmitted(r *http.Request, machine drivers.Ref) {
-	_ = wait.PollUntilContextCancel(r.Context(), wait.Jitter(cmp.Or(d.Recheck, recheckEvery), 0.5), false, func(context.Context) (revoked bool, _ error) {
-		host, err := d.host(r)
+// waitUntilRevoked returns when the request ends or its key no longer belongs to the machine. An API server outage revokes nothing.
+func (s *httpServer) waitUntilRevoked(r *http.Request, machine drivers.Ref) {
+	_ = wait.PollUntilContextCancel(r.Context(), wait.Jitter(cmp.Or(s.Recheck, recheckEvery), 0.5), false, func(context.Context) (revoked bool, _ error) {
+		host, err := s.host(r)
 		return errors.Is(err, jointoken.ErrNone) || err == nil && host.Machine != machine, nil
 	})
 }
 
-func (d *door) left(w http.ResponseWriter, r *http.Request) error {
-	host, err := d.host(r)
+func (s *httpServer) left(w http.ResponseWriter, r *http.Request) error {
+	host, err := s.host(r)
 	if err == nil {
-		err = d.store().Delete(r.Context(), host)
+		err = s.store().Delete(r.Context(), host)
 	}
 	if err != nil {
 		return err

@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// The reasons of a group's Ready condition while remediation leaves unhealthy machines to a person.
+// Reasons of a group's Ready condition when remediation cannot replace unhealthy machines and a person must act.
 const (
 	// ReasonRemediationStopped means that too many machines are unhealthy, or that too many replacements have failed.
 	ReasonRemediationStopped = "RemediationStopped"
@@ -27,27 +27,27 @@ const (
 // annotationRetries keeps the backoff of failed replacements across restarts.
 const annotationRetries = "slipway.dev/failed-replacements"
 
-// askAgain is how soon a driver is asked again about an instance that may be stopped.
-const askAgain = 30 * time.Second
+// stoppedRecheckInterval is how soon the driver is asked again about an instance that may be stopped.
+const stoppedRecheckInterval = 30 * time.Second
 
 type retries struct {
 	rollout.Retries
-	// Template is the Hash that they were made from. A new template starts afresh.
+	// Template is the Hash of the template that the failed machines used. A new template resets the backoff.
 	Template string `json:"template"`
 }
 
-// Healer runs the health check of one pool or control plane.
-type Healer struct {
+// Remediator decides which unhealthy machines of one pool or control plane to replace.
+type Remediator struct {
 	Env
 	Cluster  *v1.Cluster
 	Owner    *metav1.ObjectMeta
 	Check    *v1.HealthCheck
 	Template v1.MachineTemplate
-	// DuringRestore is true if the machines are described in a way that holds while the API is stopped.
+	// DuringRestore allows remediation during a restore. Set it only if the machines' health does not depend on the API server.
 	DuringRestore bool
 }
 
-func (h Healer) retries() rollout.Retries {
+func (h Remediator) retries() rollout.Retries {
 	var stored retries
 	if json.Unmarshal([]byte(h.Owner.Annotations[annotationRetries]), &stored) != nil || stored.Template != Hash(h.Template) {
 		return rollout.Retries{}
@@ -55,8 +55,8 @@ func (h Healer) retries() rollout.Retries {
 	return stored.Retries
 }
 
-// Judge says which machines to replace.
-func (h Healer) Judge(ctx context.Context, machines []rollout.Machine) rollout.Verdict {
+// Judge decides which machines to replace.
+func (h Remediator) Judge(ctx context.Context, machines []rollout.Machine) rollout.Verdict {
 	var check v1.HealthCheck
 	if h.Check != nil {
 		check = *h.Check
@@ -71,7 +71,7 @@ func (h Healer) Judge(ctx context.Context, machines []rollout.Machine) rollout.V
 	case !enabled || provisioned.Status != metav1.ConditionTrue:
 		return rollout.Verdict{}
 	case Restoring(h.Cluster) && !h.DuringRestore:
-		return rollout.Verdict{Held: "no machine is replaced for its health during a restore"}
+		return rollout.Verdict{Held: "remediation is suspended during a restore"}
 	case h.Cluster.Spec.Network.Plugin == v1.NetworkNone && (h.Cluster.Status.Nodes == nil || h.Cluster.Status.Nodes.Ready == 0):
 		return rollout.Verdict{Held: "no machine is replaced until the cluster has a network plugin"}
 	}
@@ -79,20 +79,22 @@ func (h Healer) Judge(ctx context.Context, machines []rollout.Machine) rollout.V
 	for i, m := range machines {
 		machines[i].Paused = m.Paused || MemberStatus(h.Cluster, m.Name).Restarting
 	}
-	verdict := rollout.Judge(rollout.Health{Check: check, Machines: machines, JoinableSince: provisioned.LastTransitionTime.Time, Retries: h.retries(), Now: h.Clock.Now()})
+	verdict := rollout.Judge(rollout.Health{
+		Check: check, Machines: machines, JoinableSince: provisioned.LastTransitionTime.Time, Retries: h.retries(), Now: h.Clock.Now(),
+	})
 	verdict.Replace = slices.DeleteFunc(verdict.Replace, func(victim rollout.Replacement) bool {
 		if victim.Missing || !h.mayBeStopped(ctx, victim.Name) {
 			return false
 		}
 		verdict.Held = victim.Name + " is not replaced, since its instance may only be stopped"
-		verdict.Recheck = Soonest(verdict.Recheck, askAgain)
+		verdict.Recheck = Soonest(verdict.Recheck, stoppedRecheckInterval)
 		return true
 	})
 	return verdict
 }
 
-// mayBeStopped asks the driver, since a Machine's status may be older than the stop. It is true if the driver cannot say.
-func (h Healer) mayBeStopped(ctx context.Context, name string) bool {
+// mayBeStopped asks the driver, because the Machine's status may predate the stop. It returns true if the driver cannot tell.
+func (h Remediator) mayBeStopped(ctx context.Context, name string) bool {
 	m, ok := h.Machines.Get(h.Cluster.Namespace, name)
 	if !ok || m.Spec.ProviderID == "" {
 		return false
@@ -109,9 +111,9 @@ func (h Healer) mayBeStopped(ctx context.Context, name string) bool {
 	return instance.Stopped() || err != nil && !errors.Is(err, drivers.ErrNotFound)
 }
 
-// Record updates the owner's count of failed replacements, before those machines
-// are deleted, and reports whether the owner must be saved.
-func (h Healer) Record(machines []rollout.Machine, replaced []rollout.Replacement) (changed bool) {
+// Record updates the owner's count of failed replacements, and reports whether the owner must be saved.
+// Call it before deleting the replaced machines.
+func (h Remediator) Record(machines []rollout.Machine, replaced []rollout.Replacement) (changed bool) {
 	if slices.ContainsFunc(replaced, func(r rollout.Replacement) bool { return !r.Joined }) {
 		text, _ := json.Marshal(retries{rollout.Retries{Count: h.retries().Count + 1, Last: h.Clock.Now().UTC()}, Hash(h.Template)})
 		metav1.SetMetaDataAnnotation(h.Owner, annotationRetries, string(text))

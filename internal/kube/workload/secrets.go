@@ -13,7 +13,7 @@ func (c *remote) RewriteSecrets(ctx context.Context, from string) (string, error
 	ctx, cancel := context.WithTimeout(ctx, 6*callTimeout)
 	defer cancel()
 	page, err := c.kube.CoreV1().Secrets("").List(ctx, metav1.ListOptions{Limit: 100, Continue: from})
-	// The token that comes with this error goes on from the same place, in newer data.
+	// The token in this error continues from the same position, at a newer resourceVersion.
 	if expired, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsResourceExpired(err) && expired.ErrStatus.Continue != "" {
 		return expired.ErrStatus.Continue, nil
 	}
@@ -21,8 +21,9 @@ func (c *remote) RewriteSecrets(ctx context.Context, from string) (string, error
 		return from, err
 	}
 	for _, secret := range page.Items {
-		// One that has changed meanwhile was stored under the new key by that.
-		if _, err := c.kube.CoreV1().Secrets(secret.Namespace).Update(ctx, &secret, metav1.UpdateOptions{}); ignoreNotFound(err) != nil && !apierrors.IsConflict(err) {
+		// A conflict is fine: whatever changed the Secret has already stored it with the new key.
+		_, err := c.kube.CoreV1().Secrets(secret.Namespace).Update(ctx, &secret, metav1.UpdateOptions{})
+		if ignoreNotFound(err) != nil && !apierrors.IsConflict(err) {
 			return from, fmt.Errorf("store Secret %s/%s again: %w", secret.Namespace, secret.Name, err)
 		}
 	}
