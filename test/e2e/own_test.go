@@ -150,7 +150,7 @@ func (c *ownCluster) patchTheRest(worker v1.Machine) {
 		c.components["containerd"] = `{configPatch: "[plugins.'io.containerd.grpc.v1.cri'.containerd]\ndefault_runtime_name = 'misspelt'"}`
 		putBack("containerd is crash-looping")
 		c.components["containerd"] = good
-		for path, cause := range map[string]string{"/usr/share/mine": "read-only file system", "/var/tmp": "not a plain file"} {
+		for path, cause := range map[string]string{"/usr/share/mine": "read-only file system", "/var/tmp": "not a regular file"} {
 			c.on(c.machines("dev-control")[0], "mkdir -p /var/tmp")
 			c.rest["files"] = strings.TrimSuffix(files, "]") + ", {path: " + path + "}]"
 			putBack(path, cause)

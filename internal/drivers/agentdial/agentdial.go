@@ -1,4 +1,4 @@
-// Package agentdial reaches a machine's agent, and through that its cluster's API, by way of its machine driver.
+// Package agentdial connects to a machine's agent, and through the agent to its cluster's API server, using the machine driver.
 package agentdial
 
 import (
@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// Modeller is a machine driver whose machines have a model in place of an agent, and so need no programs.
+// Modeller is a machine driver that provides an in-process model of the agent, so its machines need no binaries.
 type Modeller interface {
 	Model(m drivers.Machine) agentapi.Agent
 }
@@ -27,17 +27,17 @@ func Open(driver drivers.MachineDriver, m drivers.Machine, source drivers.AgentS
 	case Modeller:
 		return dialer.Model(m), nil
 	case drivers.AgentDialer:
-		// A tenant can write IDs, so a stream is shared only if all that the driver checks is equal.
+		// A tenant can write IDs, so a connection is shared only if everything that the driver checks is equal.
 		identity := fmt.Sprintf("%p %q %q %q %q", driver, m.Ref, m.ID, m.Cluster, m.Cluster.ID)
 		return agenthttp.NewClient(identity, func(ctx context.Context) (net.Conn, error) { return dialer.DialAgent(ctx, m, source) }), nil
 	}
 	return nil, fmt.Errorf("the machines of the %s driver cannot run Slipway's agent", driver.Info().Name)
 }
 
-// headStart is how long one machine is tried alone before the next is too.
+// headStart is how long to wait for one machine before also dialing the next.
 const headStart = time.Second
 
-// API returns what reaches a cluster's API through its control-plane machines, or nil if their drivers offer no such way.
+// API returns a dialer for a cluster's API through its control-plane machines, or nil if their drivers do not support that.
 func API(registry *drivers.Registry, machines []*v1.Machine) agenthttp.Dial {
 	var joined, others []agenthttp.Dial
 	for _, m := range machines {
@@ -59,6 +59,7 @@ func API(registry *drivers.Registry, machines []*v1.Machine) agenthttp.Dial {
 	return func(ctx context.Context) (net.Conn, error) { return first(ctx, slices.Concat(joined, others)) }
 }
 
+// first returns the first connection that succeeds.
 func first(ctx context.Context, dials []agenthttp.Dial) (_ net.Conn, failures error) {
 	type outcome struct {
 		conn net.Conn
@@ -69,7 +70,8 @@ func first(ctx context.Context, dials []agenthttp.Dial) (_ net.Conn, failures er
 	for running := 0; running > 0 || len(dials) > 0; {
 		if len(dials) > 0 {
 			dial := dials[0]
-			dials, running = dials[1:], running+1
+			dials = dials[1:]
+			running++
 			go func() {
 				conn, err := dial(ctx)
 				select {
@@ -83,13 +85,34 @@ func first(ctx context.Context, dials []agenthttp.Dial) (_ net.Conn, failures er
 		}
 		select {
 		case got := <-outcomes:
-			if running, failures = running-1, errors.Join(failures, got.err); got.err == nil {
+			if got.err == nil {
 				return got.conn, nil
 			}
+			running--
+			failures = errors.Join(failures, got.err)
 		case <-time.After(headStart):
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
 	return nil, failures
+}
+
+// ServerDialer is a machine driver whose clusters are behind a load balancer, but which can also dial one specific API server.
+type ServerDialer interface {
+	DialAPIServer(ctx context.Context, m drivers.Machine) (net.Conn, error)
+}
+
+// APIServer returns a dialer for the API server on one control-plane machine. The connection may go through the machine's
+// local load balancer, which picks another API server only while the local one is unhealthy.
+func APIServer(driver drivers.MachineDriver, m drivers.Machine) agenthttp.Dial {
+	return func(ctx context.Context) (net.Conn, error) {
+		if dialer, ok := driver.(ServerDialer); ok {
+			return dialer.DialAPIServer(ctx, m)
+		}
+		if dialer, ok := drivers.As[drivers.APIDialer](driver); ok {
+			return dialer.DialAPI(ctx, m)
+		}
+		return nil, fmt.Errorf("the driver of machine %s cannot connect to its API server", m.Name)
+	}
 }

@@ -27,7 +27,7 @@ func startDocker(t *testing.T) docker.Options {
 	t.Helper()
 	state, err := sshhosts.New(t).AddDocker("engine", nil).State()
 	cache, cacheErr := release.NewCache(t.TempDir())
-	// The containers need only start, so any program will do for their agent.
+	// The containers only have to start, so any binary can stand in for the agent.
 	agent, agentErr := cache.AddAgent(prereq.Program(t, "busybox"), "test")
 	if err := errors.Join(err, cacheErr, agentErr); err != nil {
 		t.Fatal(err)
@@ -38,5 +38,8 @@ func startDocker(t *testing.T) docker.Options {
 
 func TestConformance(t *testing.T) {
 	options := startDocker(t)
-	conformance.Suite{New: func() drivers.MachineDriver { return docker.New(t.Context(), options) }, InvalidConfig: []byte(`{"image": "a", "baseImage": "b"}`)}.Run(t)
+	conformance.Suite{
+		New:           func() drivers.MachineDriver { return docker.New(t.Context(), options) },
+		InvalidConfig: []byte(`{"image": "a", "baseImage": "b"}`),
+	}.Run(t)
 }

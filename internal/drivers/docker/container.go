@@ -23,7 +23,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// container describes a machine's container, but for its image and address.
+// container describes a machine's container, except for its image and address.
 func (c config) container(m drivers.Machine) (moby.ContainerCreateOptions, error) {
 	host := &container.HostConfig{
 		Privileged: true, CgroupnsMode: container.CgroupnsModePrivate, RestartPolicy: container.RestartPolicy{Name: container.RestartPolicyUnlessStopped},
@@ -31,7 +31,7 @@ func (c config) container(m drivers.Machine) (moby.ContainerCreateOptions, error
 	}
 	options := moby.ContainerCreateOptions{Name: machineName(m), HostConfig: host, Config: &container.Config{
 		Hostname: m.Name, User: "0", Entrypoint: []string{program, "agent", "boot"}, StopSignal: "SIGKILL", ExposedPorts: network.PortSet{},
-		// An overlay file system cannot lie on another.
+		// /var must be a volume, because overlayfs cannot be nested.
 		Volumes: map[string]struct{}{"/var": {}},
 		Labels:  map[string]string{labelMachine: label(m.Ref)},
 	}}
@@ -80,7 +80,7 @@ func start(ctx context.Context, engine *moby.Client, id string, preload []string
 	return err
 }
 
-func lastWords(ctx context.Context, engine *moby.Client, id string) string {
+func logTail(ctx context.Context, engine *moby.Client, id string) string {
 	logs, err := engine.ContainerLogs(ctx, id, moby.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Tail: "5"})
 	if err != nil {
 		return err.Error()
@@ -91,10 +91,10 @@ func lastWords(ctx context.Context, engine *moby.Client, id string) string {
 	return strings.TrimSpace(text.String())
 }
 
-// jobs maps the name of work that outlasts a call to the channel that gets its outcome.
+// jobs maps the name of each background job to the channel that receives its error.
 var jobs sync.Map
 
-// inBackground starts work unless it runs, gives it a moment, and reports its outcome once.
+// inBackground starts work unless it is running, waits briefly for it, and reports its outcome once.
 func (d *driver) inBackground(name string, work func(context.Context) error) (done bool, err error) {
 	found, running := jobs.LoadOrStore(name, make(chan error, 1))
 	outcome := found.(chan error)
@@ -102,7 +102,7 @@ func (d *driver) inBackground(name string, work func(context.Context) error) (do
 		go func() {
 			ctx, cancel := context.WithTimeout(d.life, 30*time.Minute)
 			defer cancel()
-			// Success shows in the engine, where the next call looks first.
+			// A success need not be kept, because the next call sees its result in the Docker engine.
 			if err := work(ctx); err != nil && d.life.Err() == nil {
 				outcome <- err
 				return

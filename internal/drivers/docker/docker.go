@@ -1,5 +1,5 @@
-// Package docker is the machine driver whose hosts are containers of the Docker
-// engine on the server's machine. The server needs the engine's socket, and no root.
+// Package docker is the machine driver whose hosts are Docker containers on the server's machine.
+// The server needs access to the Docker socket, but not root.
 package docker
 
 import (
@@ -41,12 +41,14 @@ const schema = `{
     "baseImage": {"type": "string", "description": "The Debian image that the node image is built on; debian:bookworm-slim if left out."},
     "image": {"type": "string", "description": "A node image of your own, with glibc, mount, nft and iptables. It gets only the agent."},
     "preload": {"type": "array", "maxItems": 100, "items": {"type": "string"}, "description": "Images of the engine that the node has from its start."},
-    "mounts": {"type": "array", "maxItems": 64, "items": {"type": "object", "additionalProperties": false, "required": ["hostPath", "containerPath"], "properties": {
+    "mounts": {"type": "array", "maxItems": 64, "items": {"type": "object", "additionalProperties": false,
+     "required": ["hostPath", "containerPath"], "properties": {
       "hostPath": {"type": "string", "pattern": "^/", "description": "An absolute path on the engine's machine."},
       "containerPath": {"type": "string", "pattern": "^/", "description": "An absolute path on the node."},
       "readOnly": {"type": "boolean"}
     }}},
-    "ports": {"type": "array", "maxItems": 64, "items": {"type": "object", "additionalProperties": false, "required": ["containerPort"], "properties": {
+    "ports": {"type": "array", "maxItems": 64, "items": {"type": "object", "additionalProperties": false,
+     "required": ["containerPort"], "properties": {
       "containerPort": {"type": "integer", "minimum": 1, "maximum": 65535},
       "hostPort": {"type": "integer", "minimum": 1, "maximum": 65535, "description": "A free one if left out."},
       "hostIP": {"type": "string", "description": "127.0.0.1 if left out."},
@@ -72,7 +74,7 @@ type config struct {
 	} `json:"ports"`
 }
 
-// Options are what the driver works with.
+// Options are the driver's dependencies and settings.
 type Options struct {
 	Site     dockersite.Site
 	Releases *release.Supplier
@@ -85,7 +87,7 @@ type driver struct {
 	life context.Context
 	// engine connects at its first use.
 	engine func() (*moby.Client, error)
-	// addressing makes one choice of a subnet or an address at a time.
+	// addressing serializes the allocation of subnets and addresses.
 	addressing sync.Mutex
 }
 
@@ -95,7 +97,10 @@ func New(ctx context.Context, options Options) drivers.MachineDriver {
 }
 
 func (*driver) Info() drivers.Info {
-	return drivers.Info{Name: Name, Description: "Makes hosts as containers of the server's Docker.", ConfigSchema: json.RawMessage(schema), Ranges: []netip.Prefix{addresses}, Local: true}
+	return drivers.Info{
+		Name: Name, Description: "Makes hosts as containers of the server's Docker.",
+		ConfigSchema: json.RawMessage(schema), Ranges: []netip.Prefix{addresses}, Local: true,
+	}
 }
 
 // Labels of containers. The references are JSON.
@@ -110,7 +115,7 @@ func label(ref drivers.Ref) string {
 	return string(text)
 }
 
-// nameOf covers the namespaces too, so an ID that was copied from elsewhere names nothing.
+// nameOf includes the owners' namespaces in the hash, so that an ID copied from another namespace matches nothing.
 func nameOf(name string, owners ...drivers.Ref) string {
 	hash := sha256.New()
 	for _, owner := range owners {
@@ -173,7 +178,7 @@ func (d *driver) Create(ctx context.Context, m drivers.Machine) (drivers.Instanc
 	return d.Update(ctx, m)
 }
 
-// Update starts a container that has never run. One that was stopped stays so, as a server would.
+// Update starts a container that has never run. A stopped container stays stopped, as a real server would.
 func (d *driver) Update(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
 	engine, found, err := d.inspect(ctx, machineName(m))
 	if err == nil && found.State.Status == container.StateCreated {
@@ -205,16 +210,18 @@ func (d *driver) DialAPIServer(ctx context.Context, m drivers.Machine) (net.Conn
 	return d.dial(ctx, m, "api")
 }
 
-// dial opens a stream to what the agent knows by a name.
+// dial opens a stream to a named target of the agent.
 func (d *driver) dial(ctx context.Context, m drivers.Machine, to string) (net.Conn, error) {
 	engine, found, err := d.inspect(ctx, machineName(m))
 	if err != nil {
 		return nil, err
 	}
 	if !found.State.Running || found.State.Restarting {
-		return nil, fmt.Errorf("container %s is %s: %s", machineName(m), found.State.Status, lastWords(ctx, engine, found.ID))
+		return nil, fmt.Errorf("container %s is %s: %s", machineName(m), found.State.Status, logTail(ctx, engine, found.ID))
 	}
-	run, err := engine.ExecCreate(ctx, found.ID, moby.ExecCreateOptions{Cmd: []string{program, "agent", "dial", to}, AttachStdin: true, AttachStdout: true, AttachStderr: true})
+	run, err := engine.ExecCreate(ctx, found.ID, moby.ExecCreateOptions{
+		Cmd: []string{program, "agent", "dial", to}, AttachStdin: true, AttachStdout: true, AttachStderr: true,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -25,14 +25,15 @@ import (
 
 const (
 	defaultBase = "debian:bookworm-slim"
-	// program is the agent that an image was built with.
+	// program is the path of the agent binary in the image.
 	program = "/opt/slipway/slipway"
 
 	installPackages = `command -v nft && command -v iptables && command -v modprobe ||
-{ apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends nftables iptables kmod ca-certificates && rm -rf /var/lib/apt/lists/*; }`
+{ apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ` +
+		`nftables iptables kmod ca-certificates && rm -rf /var/lib/apt/lists/*; }`
 )
 
-// image returns the image with the agent, and with a release's programs too if a version is given.
+// image returns the node image with the agent, and with a release's binaries too if a version is given.
 func (d *driver) image(ctx context.Context, engine *moby.Client, c config, version string) (string, error) {
 	agent, err := d.Releases.Agent(d.Agent, runtime.GOARCH)
 	if err != nil {
@@ -62,7 +63,7 @@ func (d *driver) image(ctx context.Context, engine *moby.Client, c config, versi
 	return d.build(ctx, engine, version, name, "true", slices.Sorted(slices.Values(digests)))
 }
 
-// build adds a layer with blobs, and what a script does, to an image. It needs none of the engine's builders.
+// build adds a layer with the blobs and a script's changes to an image. It commits a container, so it needs no image builder.
 func (d *driver) build(ctx context.Context, engine *moby.Client, tag, base, script string, digests []string) (string, error) {
 	tag = fmt.Sprintf("%s-%.6x", tag, sha256.Sum256(fmt.Append(nil, d.Site.ID(), base, script, digests)))
 	name := "slipway/node:" + tag
@@ -72,7 +73,8 @@ func (d *driver) build(ctx context.Context, engine *moby.Client, tag, base, scri
 	done, err := d.inBackground(name, func(ctx context.Context) error {
 		id, err := ensureImage(ctx, engine, base)
 		if err != nil && base == defaultBase {
-			err = fmt.Errorf("%w; with no registry at hand: sudo debootstrap --variant=minbase --include=nftables,iptables,kmod bookworm base && sudo tar -C base -c . | docker import - %s", err, base)
+			err = fmt.Errorf("%w; with no registry at hand: sudo debootstrap --variant=minbase --include=nftables,iptables,kmod bookworm base && "+
+				"sudo tar -C base -c . | docker import - %s", err, base)
 		}
 		if err != nil {
 			return err
@@ -117,7 +119,7 @@ func (d *driver) commit(ctx context.Context, engine *moby.Client, builder, base,
 	defer func() { _ = r.Close() }()
 	go func() { w.CloseWithError(d.writeLayer(w, digests)) }()
 	if _, err := engine.CopyToContainer(ctx, made.ID, moby.CopyToContainerOptions{DestinationPath: "/", Content: r}); err != nil {
-		return fmt.Errorf("copy the programs into the image: %w", err)
+		return fmt.Errorf("copy the binaries into the image: %w", err)
 	}
 	wait := engine.ContainerWait(ctx, made.ID, moby.ContainerWaitOptions{Condition: container.WaitConditionNextExit})
 	if _, err := engine.ContainerStart(ctx, made.ID, moby.ContainerStartOptions{}); err != nil {
@@ -128,14 +130,14 @@ func (d *driver) commit(ctx context.Context, engine *moby.Client, builder, base,
 		return err
 	case ended := <-wait.Result:
 		if ended.StatusCode != 0 {
-			return fmt.Errorf("install nftables, iptables and kmod in the image: %s", lastWords(ctx, engine, made.ID))
+			return fmt.Errorf("install nftables, iptables and kmod in the image: %s", logTail(ctx, engine, made.ID))
 		}
 	}
 	_, err = engine.ContainerCommit(ctx, made.ID, moby.ContainerCommitOptions{Reference: name})
 	return err
 }
 
-// writeLayer takes a lone blob for the agent.
+// writeLayer writes the blobs as a tar archive. A single blob is the agent, and is also linked at its usual path.
 func (d *driver) writeLayer(w io.Writer, digests []string) error {
 	layer := tar.NewWriter(w)
 	headers := []*tar.Header{{Typeflag: tar.TypeDir, Name: agentapi.PreloadDir[1:] + "/", Mode: 0o755}}

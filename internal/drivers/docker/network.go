@@ -23,18 +23,18 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// addresses holds a /24 for each cluster. It is set aside for benchmarks, and so is seldom one that a host must reach.
+// addresses holds a /24 for each cluster. It is reserved for benchmarking, so it rarely conflicts with an address that a host needs.
 var addresses = netip.MustParsePrefix("198.19.0.0/16")
 
 const (
-	labelPort = "dev.slipway.port"
-	orders    = "/opt/slipway/backends.json"
+	labelPort          = "dev.slipway.port"
+	balancerConfigFile = "/opt/slipway/backends.json"
 )
 
 func networkName(cluster drivers.Ref) string  { return nameOf(cluster.Name, cluster) }
 func balancerName(cluster drivers.Ref) string { return nameOf(cluster.Name+"-lb", cluster) }
 
-// createAtFreeAddress fixes the container's address, since etcd's members know each other by theirs.
+// createAtFreeAddress gives the container a static address, because etcd members know each other by address.
 func (d *driver) createAtFreeAddress(ctx context.Context, engine *moby.Client, cluster drivers.Ref, options moby.ContainerCreateOptions) error {
 	d.addressing.Lock()
 	defer d.addressing.Unlock()
@@ -46,12 +46,14 @@ func (d *driver) createAtFreeAddress(ctx context.Context, engine *moby.Client, c
 	if err != nil {
 		return err
 	}
-	// It goes on from the highest in use, so that a replacement seldom gets the address of the machine before it.
+	// Continue after the highest address in use, so that a replacement rarely reuses its predecessor's address.
 	const first, count = 2, 253
-	used, highest, address := map[int]bool{}, first-1, found.Network.IPAM.Config[0].Subnet.Addr().As4()
+	used, highest := map[int]bool{}, first-1
+	address := found.Network.IPAM.Config[0].Subnet.Addr().As4()
 	for _, other := range others.Items {
 		if theirs, err := netip.ParseAddr(other.Labels[labelAddress]); err == nil && theirs.Is4() {
-			used[int(theirs.As4()[3])], highest = true, max(highest, int(theirs.As4()[3]))
+			used[int(theirs.As4()[3])] = true
+			highest = max(highest, int(theirs.As4()[3]))
 		}
 	}
 	for i := range count {
@@ -62,16 +64,20 @@ func (d *driver) createAtFreeAddress(ctx context.Context, engine *moby.Client, c
 		address[3] = byte(last)
 		own := netip.AddrFrom4(address)
 		maps.Copy(options.Config.Labels, d.Site.Labels())
-		options.Config.Labels[labelCluster], options.Config.Labels[labelAddress], options.Config.Cmd = label(cluster), own.String(), []string{own.String()}
+		options.Config.Labels[labelCluster] = label(cluster)
+		options.Config.Labels[labelAddress] = own.String()
+		options.Config.Cmd = []string{own.String()}
 		options.HostConfig.NetworkMode = container.NetworkMode(networkName(cluster))
-		options.NetworkingConfig = &network.NetworkingConfig{EndpointsConfig: map[string]*network.EndpointSettings{networkName(cluster): {IPAMConfig: &network.EndpointIPAMConfig{IPv4Address: own}}}}
+		options.NetworkingConfig = &network.NetworkingConfig{EndpointsConfig: map[string]*network.EndpointSettings{
+			networkName(cluster): {IPAMConfig: &network.EndpointIPAMConfig{IPv4Address: own}},
+		}}
 		_, err := engine.ContainerCreate(ctx, options)
 		return err
 	}
 	return fmt.Errorf("the cluster's network is full: it holds %d containers", count)
 }
 
-// ensureNetwork returns the load balancer's port, which the network remembers.
+// ensureNetwork creates the cluster's network, and returns the load balancer's port, which is stored in a label of the network.
 func (d *driver) ensureNetwork(ctx context.Context, engine *moby.Client, r drivers.InfrastructureRequest) (port int, err error) {
 	d.addressing.Lock()
 	defer d.addressing.Unlock()
@@ -102,7 +108,8 @@ func (d *driver) ensureNetwork(ctx context.Context, engine *moby.Client, r drive
 		if subnet := netip.PrefixFrom(netip.AddrFrom4(start), 24); !slices.ContainsFunc(taken, subnet.Overlaps) {
 			labels := d.Site.Labels()
 			labels[labelPort] = strconv.Itoa(port)
-			_, err := engine.NetworkCreate(ctx, networkName(r.Cluster), moby.NetworkCreateOptions{Labels: labels, IPAM: &network.IPAM{Config: []network.IPAMConfig{{Subnet: subnet}}}})
+			ipam := &network.IPAM{Config: []network.IPAMConfig{{Subnet: subnet}}}
+			_, err := engine.NetworkCreate(ctx, networkName(r.Cluster), moby.NetworkCreateOptions{Labels: labels, IPAM: ipam})
 			return port, err
 		}
 	}
@@ -127,9 +134,9 @@ func (d *driver) EnsureInfrastructure(ctx context.Context, r drivers.Infrastruct
 		return result, err
 	}
 	var archive bytes.Buffer
-	text, err := json.Marshal(balancer.Orders{Backends: r.Backends, HealthPath: "/readyz"})
+	text, err := json.Marshal(balancer.Config{Backends: r.Backends, HealthPath: "/readyz"})
 	files := tar.NewWriter(&archive)
-	headerErr := files.WriteHeader(&tar.Header{Name: orders[1:], Mode: 0o644, Size: int64(len(text))})
+	headerErr := files.WriteHeader(&tar.Header{Name: balancerConfigFile[1:], Mode: 0o644, Size: int64(len(text))})
 	_, writeErr := files.Write(text)
 	if err = errors.Join(err, headerErr, writeErr, files.Close()); err == nil {
 		_, err = engine.CopyToContainer(ctx, name, moby.CopyToContainerOptions{DestinationPath: "/", Content: &archive})
@@ -146,16 +153,21 @@ func (d *driver) createBalancer(ctx context.Context, engine *moby.Client, cluste
 		return err
 	}
 	options := moby.ContainerCreateOptions{
-		Name:       balancerName(cluster),
-		Config:     &container.Config{Image: image, User: "65534", Entrypoint: []string{program, "agent", "balance", orders}, Labels: map[string]string{}, ExposedPorts: network.PortSet{}},
-		HostConfig: &container.HostConfig{CapDrop: []string{"ALL"}, RestartPolicy: container.RestartPolicy{Name: container.RestartPolicyUnlessStopped}, PortBindings: network.PortMap{}},
+		Name: balancerName(cluster),
+		Config: &container.Config{
+			Image: image, User: "65534", Entrypoint: []string{program, "agent", "balance", balancerConfigFile},
+			Labels: map[string]string{}, ExposedPorts: network.PortSet{},
+		},
+		HostConfig: &container.HostConfig{
+			CapDrop: []string{"ALL"}, RestartPolicy: container.RestartPolicy{Name: container.RestartPolicyUnlessStopped}, PortBindings: network.PortMap{},
+		},
 	}
 	publish(options, network.MustParsePort("6443/tcp"), netip.MustParseAddr("127.0.0.1"), port)
 	return d.createAtFreeAddress(ctx, engine, cluster, options)
 }
 
 func (d *driver) DeleteInfrastructure(ctx context.Context, r drivers.InfrastructureRequest) (drivers.Progress, error) {
-	// A server that never reached an engine has made nothing there.
+	// A server that never reached an engine has created nothing there.
 	engine, err := d.engine()
 	if !d.Site.Used() && r.Endpoint == "" {
 		return drivers.Progress{}, nil

@@ -1,4 +1,4 @@
-// Package driverargs turns resources into what drivers are told about them.
+// Package driverargs converts resources to the arguments of driver calls.
 package driverargs
 
 import (
@@ -65,7 +65,7 @@ func Credential(ctx context.Context, secrets *lifecycle.Secrets, driver drivers.
 
 type namespaceKey struct{}
 
-// WithNamespace says whom a call is for whose arguments name no cluster or machine.
+// WithNamespace records the tenant of a driver call whose arguments name no cluster or machine.
 func WithNamespace(ctx context.Context, namespace string) context.Context {
 	return context.WithValue(ctx, namespaceKey{}, namespace)
 }

@@ -1,5 +1,5 @@
-// Package handover is what a move or a restore asks of a server, and what that answers. Both are
-// annotations on the Cluster, which is paused for as long as it has a request.
+// Package handover defines the requests that a move or a restore sends to a server, and the server's answers.
+// Both are annotations on the Cluster, which is paused for as long as it has a request.
 package handover
 
 import (
@@ -19,28 +19,28 @@ const (
 	AnnotationAnswer  = "slipway.dev/handover-answer"
 )
 
-// FormatVersion is that of a Request.
+// FormatVersion is the format version of a Request.
 const FormatVersion = 1
 
 // Step is how far a handover has come on one side.
 type Step string
 
-// The steps. A cluster that moves goes from Leave to Left, and its copy from Arrive to Take. Only
-// the change to Left gives it away, and only after that is the copy told to Take, so at most one side acts.
+// The steps. A moving cluster goes from Leave to Left on the source, and from Arrive to Take on the target. The source gives
+// it up only with the change to Left, and the target is told to Take only afterwards, so at most one side ever manages it.
 const (
 	// Leave is answered once nothing acts on the cluster any more.
 	Leave Step = "Leave"
-	// Left marks what remains of a cluster that is another plane's.
+	// Left marks the leftover objects of a cluster that now belongs to another management cluster.
 	Left Step = "Left"
-	// Arrive is answered with what keeps the server from managing the cluster.
+	// Arrive is answered with the problems that would keep the server from managing the cluster.
 	Arrive Step = "Arrive"
-	// Take has the server raise the epoch, bind the tunnels to itself, and remove the request.
+	// Take tells the server to raise the epoch, redirect the tunnels to itself, and remove the request.
 	Take Step = "Take"
-	// Copy marks a copy that is not whole: it is being made, or discarded.
+	// Copy marks an incomplete copy, which is being created or discarded.
 	Copy Step = "Copy"
 	// Recall marks a cluster whose copy is being discarded.
 	Recall Step = "Recall"
-	// Stay has the server take back a cluster that has not left, and remove the request.
+	// Stay tells the server to resume managing a cluster that has not left, and to remove the request.
 	Stay Step = "Stay"
 )
 
@@ -48,22 +48,22 @@ const (
 type Request struct {
 	FormatVersion int  `json:"formatVersion"`
 	Step          Step `json:"step"`
-	// ID is that of the move, or of the backup.
+	// ID identifies the move or the backup.
 	ID string `json:"id"`
-	// Peer identifies the other management plane. It is empty in a restore.
+	// Peer identifies the other management cluster. It is empty in a restore.
 	Peer string `json:"peer,omitempty"`
-	// Round is new each time that the server is asked.
+	// Round is unique to each request, so that an Answer can be matched to it.
 	Round string `json:"round"`
-	// Gateway is the target's, if the cluster has hosts that dial out.
+	// Gateway is the target's gateway, if the cluster has hosts that connect to one.
 	Gateway *tunnel.Gateway `json:"gateway,omitempty"`
-	// Epoch is the one to Take the cluster with.
+	// Epoch is the epoch that the server uses after Take.
 	Epoch int64 `json:"epoch,omitempty"`
 }
 
 // OnCopy reports whether the request is the receiving side's.
 func (r *Request) OnCopy() bool { return r.Step == Copy || r.Step == Arrive || r.Step == Take }
 
-// Answer is the server's to one Round.
+// Answer is the server's reply to one Request.
 type Answer struct {
 	Round    string   `json:"round"`
 	Problems []string `json:"problems,omitempty"`
@@ -88,27 +88,28 @@ func AnswerOf(cluster metav1.Object) (a Answer) {
 	return a
 }
 
-// Text returns a Request or an Answer as its annotation has it.
+// Text encodes a Request or an Answer as the value of its annotation.
 func Text[T Request | Answer](value T) string {
 	// Neither holds anything that JSON cannot encode.
 	text, _ := json.Marshal(value)
 	return string(text)
 }
 
-// Patch returns the merge patch that sets annotations, and removes those that are nil, if the Cluster is still as it was read.
+// Patch returns a merge patch that sets annotations and removes those that are nil. It fails if the Cluster changed since it was read.
 func Patch(cluster metav1.Object, annotations map[string]*string) []byte {
 	text, _ := json.Marshal(annotations)
 	return fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"annotations":%s}}`, cluster.GetResourceVersion(), text)
 }
 
-// Surveyor is an engine that can tell, changing nothing, whether it reaches each of a cluster's nodes.
+// Surveyor is an engine that can check, without changing anything, whether it can reach each of a cluster's nodes.
 type Surveyor interface {
-	// Survey names those that it does not. With compare, it also names those that are not as its state has them.
+	// Survey names the unreachable nodes. With compare, it also names the nodes that differ from the engine's state.
 	Survey(ctx context.Context, r drivers.Request, compare bool) (problems []string, err error)
 }
 
-// Redirector is the machine driver that holds the tunnels, also of the hosts that a plugin has made.
+// Redirector is the machine driver that holds the tunnels, including those of hosts that plugins have created.
 type Redirector interface {
-	// Redirect has a host dial a second gateway too. With nil, it has it dial this server's alone. It passes over a machine whose host does not dial out.
+	// Redirect makes a host connect to a second gateway as well. With nil, the host connects only to this server's gateway.
+	// It ignores a machine whose host has no tunnel.
 	Redirect(ctx context.Context, m drivers.Machine, also *tunnel.Gateway) error
 }

@@ -1,5 +1,5 @@
-// Package join is the machine driver for hosts that dial out to the server. A host
-// that runs a join command gets a Machine, and what the driver makes is the admission of its key.
+// Package join is the machine driver for hosts that connect to the server. A host that runs a join command gets a Machine.
+// The driver creates no instance: it only stores the host's public key, which lets the host open a tunnel.
 package join
 
 import (
@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"slipway.dev/slipway/internal/drivers/handover"
 	"slipway.dev/slipway/internal/drivers/join/jointoken"
 	"slipway.dev/slipway/internal/kube/client"
 	"slipway.dev/slipway/internal/node/agentapi"
@@ -32,11 +33,11 @@ const schema = `{
   "required": ["address", "key"],
   "properties": {
     "address": {"type": "string", "description": "The IPv4 address that other nodes reach the host at."},
-    "key": {"type": "string", "pattern": "^[0-9a-f]{64}$", "description": "The SHA-256 of the host's public key. Running what slipway join-command prints sets it."}
+    "key": {"type": "string", "pattern": "^[0-9a-f]{64}$", "description": "The SHA-256 of the host's public key. The join command sets it."}
   }
 }`
 
-// Config is that of a Machine with this driver.
+// Config is the driver config of a joined Machine.
 type Config struct {
 	Address string `json:"address"`
 	Key     string `json:"key"`
@@ -76,7 +77,7 @@ func decode(m drivers.Machine) (c Config, err error) {
 	return c, err
 }
 
-// Get never takes a host that is not connected for gone.
+// Get never reports a disconnected host as gone.
 func (d *driver) Get(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
 	if _, err := d.admitted(ctx, m); err != nil {
 		return drivers.Instance{}, err
@@ -92,7 +93,7 @@ func (d *driver) Create(ctx context.Context, m drivers.Machine) (drivers.Instanc
 	if err != nil {
 		return drivers.Instance{}, err
 	}
-	// What is left of an abandoned machine gives way to the one that has its name now.
+	// Delete the key left by an abandoned machine of the same name.
 	if old, err := d.store().Host(ctx, m.Namespace, m.Name); err == nil && old.Machine != m.Ref {
 		if err := d.store().Delete(ctx, old); err != nil {
 			return drivers.Instance{}, err
@@ -108,7 +109,7 @@ func (d *driver) Update(ctx context.Context, m drivers.Machine) (drivers.Instanc
 	return d.Get(ctx, m)
 }
 
-// Delete tells the host to clean itself. Its report that it has done so ends its admission.
+// Delete tells the host to clean itself up. The gateway deletes the host's key when the host reports that it is done.
 func (d *driver) Delete(ctx context.Context, m drivers.Machine) (drivers.Progress, error) {
 	record, err := d.admitted(ctx, m)
 	switch {
@@ -123,7 +124,8 @@ func (d *driver) Delete(ctx context.Context, m drivers.Machine) (drivers.Progres
 		_ = conn.Close()
 	}
 	abandon := remedy.Command(m.Namespace, "delete", "machine", m.Name, "--abandon")
-	return drivers.Wait(2*time.Second, "its host to report that it is clean (see "+agentapi.DataDir+"/leave.log there); if it is gone for good, use `"+abandon+"`"), nil
+	what := "its host to report that it is clean (see " + agentapi.DataDir + "/leave.log there); if it is gone for good, use `" + abandon + "`"
+	return drivers.Wait(2*time.Second, what), nil
 }
 
 func (d *driver) DialAgent(ctx context.Context, m drivers.Machine, _ drivers.AgentSource) (net.Conn, error) {
@@ -132,4 +134,15 @@ func (d *driver) DialAgent(ctx context.Context, m drivers.Machine, _ drivers.Age
 
 func (d *driver) DialAPI(ctx context.Context, m drivers.Machine) (net.Conn, error) {
 	return d.tunnels.Dial(ctx, m.Ref, "api")
+}
+
+var _ handover.Redirector = (*driver)(nil)
+
+func (d *driver) Redirect(ctx context.Context, m drivers.Machine, also *tunnel.Gateway) error {
+	if _, err := d.admitted(ctx, m); errors.Is(err, drivers.ErrNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return d.tunnels.Redirect(ctx, m.Ref, also)
 }

@@ -19,6 +19,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"slipway.dev/slipway/internal/artifacts/blobs"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
 	"slipway.dev/slipway/internal/node/agentapi"
 	hosts "slipway.dev/slipway/internal/node/sandbox"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -28,7 +29,7 @@ import (
 // Name is what a spec calls the driver.
 const Name = "sandbox"
 
-// agentStart is how long a dial waits for an agent that is on its way up.
+// agentStart is how long a dial waits for an agent that is starting.
 const agentStart = 3 * time.Second
 
 const schema = `{
@@ -47,9 +48,9 @@ type config struct {
 type Options struct {
 	// Dir holds the hosts' files.
 	Dir string
-	// BlobDir holds programs and images by SHA-256. Hosts read them from there.
+	// BlobDir holds binaries and images by SHA-256. Hosts read them directly from there.
 	BlobDir string
-	// Isolated gives the hosts of new clusters no route out.
+	// Isolated cuts the hosts of new clusters off from outside networks.
 	Isolated bool
 }
 
@@ -59,7 +60,10 @@ type driver struct{ Options }
 func New(options Options) drivers.MachineDriver { return &driver{options} }
 
 func (*driver) Info() drivers.Info {
-	return drivers.Info{Name: Name, Description: "Makes hosts in Linux namespaces on the server's machine.", ConfigSchema: json.RawMessage(schema), Ranges: []netip.Prefix{hosts.Range}, Local: true}
+	return drivers.Info{
+		Name: Name, Description: "Makes hosts in Linux namespaces on the server's machine.",
+		ConfigSchema: json.RawMessage(schema), Ranges: []netip.Prefix{hosts.Range}, Local: true,
+	}
 }
 
 func tags(of drivers.Ref) map[string]string {
@@ -70,7 +74,7 @@ func tagged(tags map[string]string, of drivers.Ref) bool {
 	return tags["namespace"] == of.Namespace && tags["name"] == of.Name
 }
 
-// network refuses an ID that was copied from another cluster.
+// network returns a cluster's network. It rejects an ID that was copied from another cluster.
 func (d *driver) network(cluster drivers.Ref) (hosts.Network, error) {
 	network, err := hosts.OpenNetwork(d.Dir, cluster.ID)
 	if err != nil {
@@ -86,7 +90,7 @@ func (d *driver) network(cluster drivers.Ref) (hosts.Network, error) {
 	return network, err
 }
 
-// host returns a machine's host, with ErrNotFound if it has not been made.
+// host returns a machine's host, with ErrNotFound if it has not been created.
 func (d *driver) host(m drivers.Machine) (host hosts.Host, state hosts.HostState, err error) {
 	network, err := d.network(m.Cluster)
 	if err != nil {
@@ -154,7 +158,7 @@ func (d *driver) Create(ctx context.Context, m drivers.Machine) (drivers.Instanc
 		Service: []string{agentapi.Binary, "agent", "run"},
 		Shared:  map[string]string{agentapi.SharedBlobDir: d.BlobDir},
 		Tags:    tags(m.Ref),
-		// Every other host waits for these.
+		// Give the control plane more CPU, because every other host waits for it.
 		Favoured: slices.Contains(m.Roles, v1.RoleEtcd) || slices.Contains(m.Roles, v1.RoleControlPlane),
 	})
 	if err != nil {
@@ -163,7 +167,7 @@ func (d *driver) Create(ctx context.Context, m drivers.Machine) (drivers.Instanc
 	return instance(m, state), nil
 }
 
-// Update finishes a start that was cut short. A host that was killed stays stopped, as a server would.
+// Update finishes an interrupted start. A host that was killed stays stopped, as a real server would.
 func (d *driver) Update(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
 	host, state, err := d.host(m)
 	if err == nil && !state.Booted {
@@ -245,4 +249,17 @@ func (*driver) Zones(_ context.Context, raw json.RawMessage, _ drivers.Credentia
 		return slices.Clone(hosts.Zones), nil
 	}
 	return []string{c.Zone}, checkZone(c.Zone)
+}
+
+// DialAPIServer implements agentdial.ServerDialer.
+func (d *driver) DialAPIServer(ctx context.Context, m drivers.Machine) (net.Conn, error) {
+	_, state, err := d.host(m)
+	if err != nil {
+		return nil, err
+	}
+	network, err := d.network(m.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	return network.Dial(ctx, net.JoinHostPort(state.Address.String(), nodeconfig.APIPort))
 }

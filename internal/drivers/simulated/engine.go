@@ -29,7 +29,10 @@ type engineState struct {
 }
 
 func (engine) Info() drivers.Info {
-	return drivers.Info{Name: Name, Description: "Runs nothing; for tests and for trying things out.", ConfigSchema: fmt.Appendf(nil, schema, ""), Machines: drivers.MachinesOptional, Local: true}
+	return drivers.Info{
+		Name: Name, Description: "Runs nothing; for tests and for trying things out.",
+		ConfigSchema: fmt.Appendf(nil, schema, ""), Machines: drivers.MachinesOptional, Local: true,
+	}
 }
 
 func (e engine) Create(ctx context.Context, r drivers.Request) (drivers.Result, error) {
@@ -67,7 +70,7 @@ func (e engine) Update(ctx context.Context, r drivers.Request) (result drivers.R
 	}))
 }
 
-// advance starts the delay anew for each configuration.
+// advance restarts the delay whenever the configuration changes, and creates the CA on first use.
 func advance(r drivers.Request, delay time.Duration) (engineState, error) {
 	state := engineState{FormatVersion: 1}
 	config, err := json.Marshal(r.Config)

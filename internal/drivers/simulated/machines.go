@@ -33,7 +33,8 @@ const schema = `{
 
 const machineProperties = `,
     "broken": {"type": "boolean", "description": "Makes a machine whose kubelet never stays up."},
-    "instanceType": {"type": "string", "pattern": "^[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?$", "description": "The instance type to report, as a label's value."}`
+    "instanceType": {"type": "string", "pattern": "^[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?$",
+     "description": "The instance type to report, as a label's value."}`
 
 type config struct {
 	Delay        time.Duration `json:"delay"`
@@ -43,7 +44,7 @@ type config struct {
 	InstanceType string        `json:"instanceType"`
 }
 
-// decode also fails or hangs as the config asks.
+// decode decodes a config, and fails or hangs if the config says so.
 func decode(ctx context.Context, raw json.RawMessage) (c config, err error) {
 	if err = drivers.DecodeConfig(raw, &c); err == nil && c.Fail != "" {
 		err = errors.New(c.Fail)
@@ -69,7 +70,7 @@ func (d machines) Model(m drivers.Machine) agentapi.Agent { return d.world.Agent
 
 func (d machines) Get(_ context.Context, m drivers.Machine) (found drivers.Instance, err error) {
 	var c config
-	// The instance is there whatever has become of its config.
+	// Ignore errors, because the instance exists even if its config has become invalid.
 	_ = drivers.DecodeConfig(m.Config, &c)
 	err = d.world.View(m.Cluster, func(cluster *simulation.Cluster) error {
 		machine := cluster.Machines[m.ID]

@@ -18,10 +18,10 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// absent starts the line with which a host that has no agent names its architecture.
+// absent is the prefix of the line in which a host without an agent reports its architecture.
 const absent = "slipway agent absent on "
 
-// Each script takes the machine's ID, and leaves alone a server that is another's.
+// Each script takes the machine's ID, and changes nothing on a host that belongs to another machine.
 const (
 	paths      = "data=" + agentapi.DataDir + " agent=" + agentapi.Binary + " mark=" + agentapi.OwnerFile + "\nowner=$(cat $mark 2>/dev/null)\n"
 	ownOrFree  = paths + `if [ "${owner:-$1}" != "$1" ]; then echo "it belongs to the machine with the ID $owner" >&2; exit 1; fi` + "\n"
@@ -57,7 +57,7 @@ func (d *driver) inService(ctx context.Context, m drivers.Machine) (*v1.Host, er
 	return host, nil
 }
 
-// DialAgent goes through a command, and not a forwarded socket, which only root's login could open.
+// DialAgent runs a command rather than forwarding the agent's socket, which only a root login could open.
 func (d *driver) DialAgent(ctx context.Context, m drivers.Machine, source drivers.AgentSource) (net.Conn, error) {
 	host, err := d.inService(ctx, m)
 	if err != nil {
@@ -123,14 +123,14 @@ func (d *driver) dial(ctx context.Context, host *v1.Host, m drivers.Machine, to 
 
 var errInstalling = drivers.RetryAfter(time.Second, errors.New("the agent is being copied to it"))
 
-// install is the upload of an agent, which takes longer than a caller may wait.
+// install is a background upload of the agent, which takes longer than a call may.
 type install struct {
 	cancel context.CancelFunc
 	done   chan struct{}
 	err    error
 }
 
-// startInstall returns errInstalling, or why there is no upload.
+// startInstall starts the upload. It returns errInstalling, or the reason why the upload cannot start.
 func (d *driver) startInstall(call context.Context, host *v1.Host, m drivers.Machine, agent drivers.AgentBinary) error {
 	ctx, cancel := context.WithTimeout(d.life, time.Hour)
 	job := &install{cancel: cancel, done: make(chan struct{})}
@@ -138,7 +138,7 @@ func (d *driver) startInstall(call context.Context, host *v1.Host, m drivers.Mac
 		cancel()
 		return errInstalling
 	}
-	// Delete marks the Host and then ends the upload that it finds, so this one either sees the mark or is found.
+	// Delete first marks the Host and then cancels any upload, so this upload either sees the mark or is canceled.
 	if _, err := d.inService(call, m); err != nil {
 		cancel()
 		close(job.done)
@@ -148,24 +148,27 @@ func (d *driver) startInstall(call context.Context, host *v1.Host, m drivers.Mac
 	go func() {
 		defer close(job.done)
 		defer cancel()
-		// The server may have been reinstalled, or put to other use, since its preflight. What is there must not become Slipway's to delete.
+		// Repeat the preflight: the host may have been reinstalled or reused since, and Slipway must not later delete someone else's files.
 		survey, err := d.survey(ctx, host)
 		if problems := survey.Problems(m.Roles, host.Annotations[annotationAddress], time.Now()); err == nil && survey.One("owner") != m.ID && len(problems) > 0 {
 			err = unfit(host, problems)
 		}
-		if job.err = err; err != nil {
+		if err != nil {
+			job.err = err
 			return
 		}
-		program, err := os.Open(agent.Path)
-		if job.err = err; err == nil {
-			_, job.err = d.run(ctx, host, asRoot(host, installScript, m.ID, agent.SHA256), program)
-			_ = program.Close()
+		binary, err := os.Open(agent.Path)
+		if err != nil {
+			job.err = err
+			return
 		}
+		_, job.err = d.run(ctx, host, asRoot(host, installScript, m.ID, agent.SHA256), binary)
+		_ = binary.Close()
 	}()
 	return errInstalling
 }
 
-// installing reports on an upload that runs, and once on one that has failed.
+// installing returns errInstalling while an upload is running, and a failed upload's error once.
 func (d *driver) installing(m drivers.Machine) error {
 	found, ok := d.installs.Load(m.Ref)
 	if !ok {

@@ -18,11 +18,11 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// What the driver records on a Host. The host keys outlast a claim.
+// What the driver records on a Host. The host keys are kept when a claim ends.
 const (
 	labelMachine        = "slipway.dev/machine"
 	annotationMachineID = "slipway.dev/machine-id"
-	// annotationAddress is the node's address. Having one means that the preflight has passed.
+	// annotationAddress is the node's address. It is set only after the preflight checks have passed.
 	annotationAddress    = "slipway.dev/node-address"
 	annotationHostname   = "slipway.dev/hostname"
 	annotationReleasing  = "slipway.dev/releasing"
@@ -41,13 +41,13 @@ func (d *driver) claimed(ctx context.Context, m drivers.Machine) (*v1.Host, erro
 	return nil, fmt.Errorf("a Host of machine %s: %w", m.Name, drivers.ErrNotFound)
 }
 
-// place is equal for two Hosts that are written down as the same server.
+// place is equal for two Hosts whose specs point to the same server.
 func place(host v1.Host) string {
 	via := cmp.Or(host.Spec.Bastion, &v1.SSHLogin{})
 	return fmt.Sprint(host.Spec.Address, host.Spec.Port, via.Address, via.Port)
 }
 
-// claim takes the free Host in the zone where the cluster has the fewest machines of that sort.
+// claim claims a free matching Host, in the zone where the cluster has the fewest matching Hosts.
 func (d *driver) claim(ctx context.Context, m drivers.Machine) error {
 	var c config
 	if err := drivers.DecodeConfig(m.Config, &c); err != nil {
@@ -68,14 +68,16 @@ func (d *driver) claim(ctx context.Context, m drivers.Machine) error {
 	taken, inZone := map[string]bool{}, map[string]int{}
 	for _, host := range list.Items {
 		if host.Labels[labelMachine] != "" {
-			if taken[place(host)] = true; host.Labels[v1.LabelCluster] == m.Cluster.Name && fits(host) {
+			taken[place(host)] = true
+			if host.Labels[v1.LabelCluster] == m.Cluster.Name && fits(host) {
 				inZone[host.Spec.Zone]++
 			}
 		}
 	}
 	free := slices.DeleteFunc(list.Items, func(h v1.Host) bool { return taken[place(h)] || h.DeletionTimestamp != nil || !fits(h) })
 	if len(free) == 0 {
-		return drivers.RetryAfter(2*time.Second, errors.New("no free Host fits its config; add one, or let a pool remove before it adds, with maxSurge: 0 and maxUnavailable: 1"))
+		return drivers.RetryAfter(2*time.Second, errors.New("no free Host fits its config; add one, "+
+			"or let a pool remove before it adds, with maxSurge: 0 and maxUnavailable: 1"))
 	}
 	host := slices.MinFunc(free, func(a, b v1.Host) int { return cmp.Compare(inZone[a.Spec.Zone], inZone[b.Spec.Zone]) })
 	metav1.SetMetaDataLabel(&host.ObjectMeta, labelMachine, m.Name)
@@ -84,7 +86,7 @@ func (d *driver) claim(ctx context.Context, m drivers.Machine) error {
 	delete(host.Annotations, annotationAddress)
 	delete(host.Annotations, annotationReleasing)
 	host.Finalizers = append(slices.DeleteFunc(host.Finalizers, isOurs), v1.Finalizer)
-	// The write is conditional, so of two claims on one Host one fails.
+	// The update is conditional on the resourceVersion, so only one of two concurrent claims succeeds.
 	_, err = d.api.Hosts(m.Namespace).Update(ctx, &host, metav1.UpdateOptions{})
 	return err
 }
@@ -104,14 +106,14 @@ func (d *driver) annotate(ctx context.Context, host *v1.Host, annotations map[st
 	return nil
 }
 
-// Delete cleans the Host and frees it. One that never passed its preflight was never changed.
+// Delete cleans up the Host and releases it. A Host that never passed its preflight checks was never changed.
 func (d *driver) Delete(ctx context.Context, m drivers.Machine) (drivers.Progress, error) {
 	host, err := d.claimed(ctx, m)
 	if errors.Is(err, drivers.ErrNotFound) {
 		return drivers.Progress{}, nil
 	}
 	if err == nil && host.Annotations[annotationAddress] != "" {
-		// A dial would start the agent again, so from here on there is none. One under way is stopped on the host, by agentapi.ReleasingFile.
+		// The annotation blocks new dials, which would start the agent again. agentapi.ReleasingFile stops a dial that is under way.
 		if err = d.annotate(ctx, host, map[string]string{annotationReleasing: "true"}); err == nil {
 			d.cancelInstall(m)
 			d.conns.drop(host)

@@ -18,7 +18,7 @@ const maxOutput = 4 << 20
 
 func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
-// asRoot is the command line that runs a script as root. All that varies goes in as its arguments.
+// asRoot returns the command line that runs a script as root. Variable input must be passed in args, never in the script.
 func asRoot(host *v1.Host, script string, args ...string) string {
 	words := []string{"sh", "-c", quote("PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin\n" + script), "slipway"}
 	if host.Spec.User != "root" {
@@ -48,7 +48,7 @@ func (c *capped) String() string {
 	return strings.TrimSpace(c.text.String())
 }
 
-// session drops a connection that does not answer, and tries a new one if that was kept from before.
+// session opens a session. If a reused connection turns out to be dead, it retries on a new one.
 func (d *driver) session(ctx context.Context, host *v1.Host) (*ssh.Session, error) {
 	kept := d.conns.get(host) != nil
 	session, err := d.trySession(ctx, host)

@@ -23,7 +23,7 @@ import (
 
 const (
 	loginTimeout = 15 * time.Second
-	// A connection is asked for a sign of life this often, and closed if it gives none or has not been used for idleTimeout.
+	// A keepalive is sent this often. A connection is closed if it does not answer, or has been unused for idleTimeout.
 	keepAlive   = 15 * time.Second
 	idleTimeout = 10 * time.Minute
 )
@@ -37,8 +37,8 @@ type connections struct {
 
 type connection struct {
 	*ssh.Client
-	// made identifies the spec that it was made by.
-	made     string
+	// version identifies the Host spec that the connection was opened with.
+	version  string
 	used     time.Time
 	sessions int
 }
@@ -47,22 +47,22 @@ func newConnections(ctx context.Context) *connections {
 	return &connections{life: ctx, open: map[string]*connection{}}
 }
 
-func identity(host *v1.Host) (key, made string) {
+func identity(host *v1.Host) (key, version string) {
 	return host.Namespace + "/" + host.Name, fmt.Sprint(host.UID, host.Generation)
 }
 
 func (c *connections) get(host *v1.Host) *ssh.Client {
-	key, made := identity(host)
+	key, version := identity(host)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if conn := c.open[key]; conn != nil && conn.made == made {
+	if conn := c.open[key]; conn != nil && conn.version == version {
 		conn.used = time.Now()
 		return conn.Client
 	}
 	return nil
 }
 
-// use keeps a Host's connection from counting as idle until the session is closed by what it returns.
+// use keeps a Host's connection from counting as idle. The returned function closes the session and ends that.
 func (c *connections) use(host *v1.Host, session *ssh.Session) (end func()) {
 	key, _ := identity(host)
 	c.mu.Lock()
@@ -73,7 +73,8 @@ func (c *connections) use(host *v1.Host, session *ssh.Session) (end func()) {
 		_ = session.Close()
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		conn.sessions, conn.used = conn.sessions-1, time.Now()
+		conn.sessions--
+		conn.used = time.Now()
 	})
 }
 
@@ -87,15 +88,15 @@ func (c *connections) drop(host *v1.Host) {
 	}
 }
 
-// keep watches a connection until it ends, and then closes the bastion's too, if there is one.
-// It returns the connection to use, which is another if that was made meanwhile.
+// keep monitors a connection until it ends, and then also closes the bastion's connection, if any.
+// It returns the connection to use, which is a different one if another call has opened one meanwhile.
 func (c *connections) keep(host *v1.Host, client, bastion *ssh.Client) *ssh.Client {
-	key, made := identity(host)
-	conn := &connection{Client: client, made: made, used: time.Now()}
+	key, version := identity(host)
+	conn := &connection{Client: client, version: version, used: time.Now()}
 	ctx, end := context.WithCancel(c.life)
 	c.mu.Lock()
 	kept := c.open[key]
-	if kept != nil && kept.made == made {
+	if kept != nil && kept.version == version {
 		end()
 	} else {
 		c.open[key], kept = conn, conn
@@ -158,14 +159,16 @@ func (d *driver) connect(ctx context.Context, host *v1.Host) (client *ssh.Client
 	return d.conns.keep(host, client, bastion), nil
 }
 
-// login verifies the server's key before it authenticates, and pins that key before anything is run there.
-func (d *driver) login(ctx context.Context, host *v1.Host, login v1.SSHLogin, field, pin string, dial func(context.Context, string, string) (net.Conn, error)) (*ssh.Client, error) {
+// login verifies the server's key before it authenticates, and records that key on the Host before anything is run there.
+func (d *driver) login(
+	ctx context.Context, host *v1.Host, login v1.SSHLogin, field, keyAnnotation string, dial func(context.Context, string, string) (net.Conn, error),
+) (*ssh.Client, error) {
 	secret := cmp.Or(login.CredentialSecret, host.Spec.CredentialSecret)
 	signers, err := d.signers(ctx, host.Namespace, secret)
 	if err != nil {
 		return nil, err
 	}
-	known, offered := cmp.Or(login.HostKey, host.Annotations[pin]), ssh.PublicKey(nil)
+	known, offered := cmp.Or(login.HostKey, host.Annotations[keyAnnotation]), ssh.PublicKey(nil)
 	config := &ssh.ClientConfig{User: login.User, Auth: []ssh.AuthMethod{ssh.PublicKeys(signers...)}, HostKeyAlgorithms: hostkey.Algorithms(known)}
 	config.HostKeyCallback = func(_ string, _ net.Addr, key ssh.PublicKey) error {
 		if known == "" && !login.TrustFirstHostKey {
@@ -185,32 +188,34 @@ func (d *driver) login(ctx context.Context, host *v1.Host, login v1.SSHLogin, fi
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	transport, channels, requests, err := ssh.NewClientConn(conn, address, config)
-	if stop(); err != nil && offered != nil && ctx.Err() == nil {
+	stop()
+	if err != nil && offered != nil && ctx.Err() == nil {
 		return nil, fmt.Errorf("SSH login as %q refused; check Secret %q or %s.user: %w", login.User, secret, field, err)
 	} else if err != nil {
 		return nil, errors.Join(err, ctx.Err())
 	}
 	client := ssh.NewClient(transport, channels, requests)
-	if text := hostkey.Text(offered); host.Annotations[pin] != text {
-		if err := d.annotate(ctx, host, map[string]string{pin: text}); err != nil {
+	if text := hostkey.Text(offered); host.Annotations[keyAnnotation] != text {
+		if err := d.annotate(ctx, host, map[string]string{keyAnnotation: text}); err != nil {
 			return nil, errors.Join(err, client.Close())
 		}
 	}
 	return client, nil
 }
 
-// unknownKey is the error for a server whose key nobody has vouched for.
+// unknownKey is the error for a server whose host key nobody has confirmed.
 func unknownKey(host *v1.Host, field string, offered ssh.PublicKey) error {
 	fingerprint := ssh.FingerprintSHA256(offered)
 	patch := fmt.Sprintf(`{"hostKey":%q}`, fingerprint)
 	for _, name := range slices.Backward(strings.Split(field, ".")) {
 		patch = fmt.Sprintf(`{%q:%s}`, name, patch)
 	}
-	return fmt.Errorf("%s.hostKey is not set, so Slipway does not log in. It offers the %s key %s; if that is its key, run `kubectl -n %s patch hosts.slipway.dev %s --type merge -p '%s'`",
+	return fmt.Errorf("%s.hostKey is not set, so Slipway does not log in. It offers the %s key %s; "+
+		"if that is its key, run `kubectl -n %s patch hosts.slipway.dev %s --type merge -p '%s'`",
 		field, offered.Type(), fingerprint, host.Namespace, host.Name, patch)
 }
 
-// PinnedKeys returns the keys of a Host and of its bastion as they were at the last login. Either may be empty.
+// PinnedKeys returns the host keys of a Host and of its bastion, as recorded at the last login. Either may be empty.
 func PinnedKeys(host *v1.Host) (own, bastion string) {
 	return host.Annotations[annotationHostKey], host.Annotations[annotationBastionKey]
 }

@@ -18,16 +18,16 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// A plugin's instance is lent to this driver as a Host that is claimed from the start, with a Secret of the same name.
-// annotationLent holds the instance's addresses, whose change means that its login must be asked for again.
+// A plugin's instance is handed to this driver (lent) as a Host that is claimed from the start, with a Secret of the same name.
+// annotationLent holds the instance's addresses. When they change, the plugin is asked for the login again.
 const annotationLent = "slipway.dev/instance-addresses"
 
-// keyFirst is, in that Secret, the key that the instance was created with. An instance does not learn of a later one.
+// keyFirst is the entry in that Secret with the key that the instance was created with. An instance never learns of a later key.
 const keyFirst = "firstPrivateKey"
 
 func lentName(m drivers.Machine) string { return m.Name + "-" + m.ID }
 
-// Lent reports whether an instance's Host is as it should be, and has passed its preflight.
+// Lent reports whether an instance's Host is up to date and has passed its preflight checks.
 func (d *driver) Lent(ctx context.Context, m drivers.Machine, instance drivers.Instance) (bool, error) {
 	host, err := d.claimed(ctx, m)
 	if errors.Is(err, drivers.ErrNotFound) {
@@ -36,7 +36,7 @@ func (d *driver) Lent(ctx context.Context, m drivers.Machine, instance drivers.I
 	return err == nil && host.Annotations[annotationAddress] != "" && host.Annotations[annotationLent] == fmt.Sprint(instance.Addresses), err
 }
 
-// Lend keeps an instance's Host and Secret, and is done once the preflight has passed.
+// Lend creates or updates an instance's Host and Secret. It is done once the preflight checks have passed.
 func (d *driver) Lend(ctx context.Context, m drivers.Machine, instance drivers.Instance, access drivers.SSHAccess) (drivers.Progress, error) {
 	name, key := lentName(m), map[string][]byte{"privateKey": access.PrivateKey}
 	if _, err := sshkey.Signer(key); err != nil {
@@ -61,15 +61,20 @@ func (d *driver) Lend(ctx context.Context, m drivers.Machine, instance drivers.I
 		return drivers.Progress{}, err
 	}
 	before, addresses := host.Spec, fmt.Sprint(instance.Addresses)
-	// A key that a person has accepted stays, unless the driver knows the right one.
-	host.Spec.SSHLogin = v1.SSHLogin{Address: access.Address, Port: cmp.Or(access.Port, 22), User: cmp.Or(access.User, "root"), CredentialSecret: name, HostKey: cmp.Or(access.HostKey, before.HostKey)}
-	// A driver that cannot know the key of the instance that it has just created gives none.
+	// Keep a host key that a person has accepted, unless the plugin reports one.
+	host.Spec.SSHLogin = v1.SSHLogin{
+		Address: access.Address, Port: cmp.Or(access.Port, 22), User: cmp.Or(access.User, "root"),
+		CredentialSecret: name, HostKey: cmp.Or(access.HostKey, before.HostKey),
+	}
+	// A plugin that cannot know the host key of a new instance reports none.
 	host.Spec.TrustFirstHostKey = host.Spec.HostKey == ""
 	if i := slices.IndexFunc(instance.Addresses, func(a v1.Address) bool { return a.Type == corev1.NodeInternalIP }); i >= 0 {
 		host.Spec.InternalAddress = instance.Addresses[i].Address
 	}
-	if err = nil; host.Spec != before || host.Annotations[annotationLent] != addresses {
-		if host.Annotations[annotationLent] = addresses; host.UID == "" {
+	err = nil
+	if host.Spec != before || host.Annotations[annotationLent] != addresses {
+		host.Annotations[annotationLent] = addresses
+		if host.UID == "" {
 			_, err = d.api.Hosts(m.Namespace).Create(ctx, host, metav1.CreateOptions{})
 		} else {
 			_, err = d.api.Hosts(m.Namespace).Update(ctx, host, metav1.UpdateOptions{})
@@ -78,7 +83,7 @@ func (d *driver) Lend(ctx context.Context, m drivers.Machine, instance drivers.I
 	if err != nil {
 		return drivers.Progress{}, fmt.Errorf("write Host %s: %w", name, err)
 	}
-	// A new instance refuses logins for a while, which is no failure.
+	// A new instance refuses logins for a while, so report that as progress and not as an error.
 	checked, err := d.Update(ctx, m)
 	if err != nil {
 		checked.Progress = drivers.Wait(3*time.Second, "its SSH login: "+err.Error())
@@ -100,7 +105,7 @@ func (d *driver) firstKey(ctx context.Context, m drivers.Machine, given []byte) 
 	return secret.Data["privateKey"], nil
 }
 
-// Return deletes what Lend made, once the instance is gone.
+// Return deletes the Host and the Secret that Lend created. Call it once the instance is gone.
 func (d *driver) Return(ctx context.Context, m drivers.Machine) error {
 	d.cancelInstall(m)
 	host, err := d.claimed(ctx, m)
@@ -112,7 +117,7 @@ func (d *driver) Return(ctx context.Context, m drivers.Machine) error {
 		return err
 	}
 	secrets := d.api.Kube.CoreV1().Secrets(m.Namespace)
-	// A tenant can write the ID, and so choose the name.
+	// Check the type and the label, because a tenant can write the ID and so choose the Secret's name.
 	secret, err := secrets.Get(ctx, lentName(m), metav1.GetOptions{})
 	if err == nil && secret.Type == v1.SecretTypeSSH && secret.Labels[v1.LabelCluster] == m.Cluster.Name {
 		err = secrets.Delete(ctx, secret.Name, metav1.DeleteOptions{})

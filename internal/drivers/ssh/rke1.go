@@ -12,7 +12,7 @@ import (
 //go:embed rke1.sh
 var rke1Script string
 
-// CleanRKE1 empties a Host of the RKE1 node that it was. It refuses any other server.
+// CleanRKE1 removes an old RKE1 node from a Host. It refuses to change any other host.
 func CleanRKE1(ctx context.Context, api *client.Client, host *v1.Host) error {
 	d := New(ctx, api).(*driver)
 	survey, err := d.survey(ctx, host)

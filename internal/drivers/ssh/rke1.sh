@@ -1,4 +1,4 @@
-# Empties a server of an RKE1 node. It runs as root, and changes nothing until all its checks have passed.
+# Removes an RKE1 node from a host. It runs as root, and changes nothing until all its checks have passed.
 set -eu
 refuse() { echo "$*" >&2; exit 1; }
 [ ! -e /var/lib/slipway/owner ] || refuse "it is a Slipway machine; delete its Machine instead"
@@ -8,7 +8,7 @@ containers() { docker ps "$@" --format '{{.Names}} {{.Label "io.rancher.rke.cont
 if docker info >/dev/null 2>&1; then
 	others=$(containers | awk 'NF == 1')
 	[ -z "$others" ] || refuse "Docker must be switched off, and runs containers that are not RKE's:" $others
-	# The kubelet goes first, or it would start the pods again.
+	# Remove the kubelet first, or it would start the pods again.
 	docker rm -f kubelet >/dev/null 2>&1 || true
 	containers --all | awk 'NF > 1 {print $1}' | xargs -r docker rm -fv >/dev/null
 fi
@@ -27,8 +27,9 @@ if rules=$(iptables-save 2>/dev/null) && [ -n "$rules" ]; then
 	# Docker has set this to DROP.
 	iptables -P FORWARD ACCEPT
 fi
-# /etc/kubernetes goes last, since it is how a second run knows the node.
-for dir in /var/lib/kubelet /var/lib/etcd /var/lib/cni /var/lib/calico /var/lib/rancher/rke /run/calico /run/flannel /etc/cni /opt/cni /var/log/pods /var/log/containers /etc/kubernetes; do
+# Empty /etc/kubernetes last, because a second run recognizes the node by it.
+for dir in /var/lib/kubelet /var/lib/etcd /var/lib/cni /var/lib/calico /var/lib/rancher/rke /run/calico /run/flannel \
+	/etc/cni /opt/cni /var/log/pods /var/log/containers /etc/kubernetes; do
 	[ -d $dir ] || continue
 	real=$(cd $dir && pwd -P)
 	below() { awk -v dir="$real/" 'index($2, dir) == 1 {print $2}' /proc/self/mounts | sort -r; }

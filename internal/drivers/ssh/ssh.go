@@ -1,5 +1,5 @@
-// Package ssh is the machine driver for people's own servers. A Machine claims a
-// Host, which is checked before anything on it changes, and cleaned when it is released.
+// Package ssh is the machine driver for existing servers. A Machine claims a Host,
+// which must pass preflight checks before anything on it changes, and is cleaned up when it is released.
 package ssh
 
 import (
@@ -29,7 +29,8 @@ const schema = `{
   "additionalProperties": false,
   "properties": {
     "host": {"type": "string", "description": "The name of the Host to claim."},
-    "selector": {"type": "object", "additionalProperties": {"type": "string"}, "description": "Labels that the Host must have. With neither this nor host, any free Host in the namespace will do."}
+    "selector": {"type": "object", "additionalProperties": {"type": "string"},
+     "description": "Labels that the Host must have. With neither this nor host, any free Host in the namespace will do."}
   }
 }`
 
@@ -41,7 +42,7 @@ type config struct {
 type driver struct {
 	api   *client.Client
 	conns *connections
-	// claiming makes one claim or one record of a host name at a time, since each depends on the others.
+	// claiming serializes claims and the recording of hostnames, because each depends on the other Hosts.
 	claiming sync.Mutex
 	// installs maps a machine's drivers.Ref to the *install of its agent.
 	installs sync.Map
@@ -58,14 +59,16 @@ func (*driver) Info() drivers.Info {
 }
 
 func instance(host *v1.Host) drivers.Instance {
-	found := drivers.Instance{ProviderID: "ssh://" + host.Namespace + "/" + host.Name + "/" + host.Annotations[annotationMachineID], State: "Claimed", Zone: host.Spec.Zone}
+	found := drivers.Instance{
+		ProviderID: "ssh://" + host.Namespace + "/" + host.Name + "/" + host.Annotations[annotationMachineID], State: "Claimed", Zone: host.Spec.Zone,
+	}
 	internal := host.Annotations[annotationAddress]
 	if internal == "" {
 		found.Progress = drivers.Wait(time.Second, "the preflight of Host "+host.Name)
 		return found
 	}
 	found.Addresses = []v1.Address{{Type: corev1.NodeInternalIP, Address: internal}}
-	// Behind a bastion, its address is the bastion's name for it.
+	// Behind a bastion, spec.address is only meaningful to the bastion.
 	if _, err := netip.ParseAddr(host.Spec.Address); host.Spec.Address != internal && host.Spec.Bastion == nil {
 		kind := map[bool]corev1.NodeAddressType{true: corev1.NodeExternalIP, false: corev1.NodeExternalDNS}[err == nil]
 		found.Addresses = append(found.Addresses, v1.Address{Type: kind, Address: host.Spec.Address})
@@ -76,7 +79,7 @@ func instance(host *v1.Host) drivers.Instance {
 	return found
 }
 
-// Get asks only who has claimed what. A server that does not answer is never taken for gone.
+// Get only checks the Host's claim, so a server that does not answer is never reported as gone.
 func (d *driver) Get(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
 	host, err := d.claimed(ctx, m)
 	if err != nil {
@@ -95,7 +98,7 @@ func (d *driver) Create(ctx context.Context, m drivers.Machine) (drivers.Instanc
 func (d *driver) survey(ctx context.Context, host *v1.Host) (preflight.Survey, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	// sudo drops the variable, so it is read before.
+	// Read the variable before sudo, which drops it.
 	output, err := d.run(ctx, host, `echo "arrived=$SSH_CONNECTION"; `+asRoot(host, preflight.Script, agentapi.NodeDirs...), nil)
 	return preflight.Parse(output), err
 }
@@ -104,7 +107,7 @@ func unfit(host *v1.Host, problems []string) error {
 	return fmt.Errorf("host %s is not fit for a node: %s", host.Name, strings.Join(problems, "; "))
 }
 
-// Update runs the preflight, until it has passed once.
+// Update runs the preflight checks, until they have passed once.
 func (d *driver) Update(ctx context.Context, m drivers.Machine) (drivers.Instance, error) {
 	host, err := d.claimed(ctx, m)
 	if err != nil {

@@ -26,7 +26,8 @@ func TestMain(m *testing.M) {
 func setUp(t *testing.T, names ...string) (e *testenv.Env, hosts []sshhosts.Host) {
 	site := sshhosts.New(t)
 	e = testenv.Namespace(t)
-	e.PutSecret("key", v1.SecretTypeSSH, map[string]string{"privateKey": strings.ReplaceAll(site.PrivateKey, "\n", "\r\n"), "passphrase": sshhosts.Passphrase + "\n"})
+	e.PutSecret("key", v1.SecretTypeSSH, map[string]string{"privateKey": strings.ReplaceAll(site.PrivateKey, "\n", "\r\n"),
+		"passphrase": sshhosts.Passphrase + "\n"})
 	for _, name := range names {
 		host := site.Add(name, "a")
 		e.Apply("Host", name, fmt.Sprintf("{address: 127.0.0.1, port: %d, credentialSecret: key, trustFirstHostKey: true}", host.Expose("22")))
@@ -37,7 +38,10 @@ func setUp(t *testing.T, names ...string) (e *testenv.Env, hosts []sshhosts.Host
 
 func TestConformance(t *testing.T) {
 	e, _ := setUp(t, "one", "two")
-	conformance.Suite{New: func() drivers.MachineDriver { return ssh.New(context.WithoutCancel(t.Context()), e.API) }, Namespace: e.Namespace, InvalidConfig: []byte(`{"hots": "one"}`)}.Run(t)
+	conformance.Suite{
+		New:       func() drivers.MachineDriver { return ssh.New(context.WithoutCancel(t.Context()), e.API) },
+		Namespace: e.Namespace, InvalidConfig: []byte(`{"hots": "one"}`),
+	}.Run(t)
 }
 
 func TestAHostThatCannotBeTrustedOrReachedIsLeftAlone(t *testing.T) {
@@ -107,7 +111,8 @@ func TestAHostIsMarkedAsReleasingBeforeItIsCleaned(t *testing.T) {
 	m := drivers.Machine{Ref: drivers.Ref{Namespace: e.Namespace, Name: "m", ID: "id"}, Cluster: drivers.Ref{Name: "c"}}
 	_, err := driver.Create(t.Context(), m)
 	e.Must(err)
-	host.Run(fmt.Sprintf("mkdir %s; echo id >%s; printf '#!/bin/sh\\ncp %s /seen' >%s; chmod +x %[4]s", agentapi.DataDir, agentapi.OwnerFile, agentapi.ReleasingFile, agentapi.Binary))
+	host.Run(fmt.Sprintf("mkdir %s; echo id >%s; printf '#!/bin/sh\\ncp %s /seen' >%s; chmod +x %[4]s",
+		agentapi.DataDir, agentapi.OwnerFile, agentapi.ReleasingFile, agentapi.Binary))
 	_, err = driver.Delete(t.Context(), m)
 	e.Must(err)
 	host.Run("test -e /seen; test ! -e " + agentapi.DataDir)

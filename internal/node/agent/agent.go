@@ -1,5 +1,5 @@
-// Package agent is the node agent: it stores the plan that it is given, and
-// keeps its host so whether or not the management server is there.
+// Package agent is the node agent. It stores the node config that the server sends, and keeps the host in that state
+// even while the server is down.
 package agent
 
 import (
@@ -31,12 +31,12 @@ const (
 // Options say where an agent keeps its files.
 type Options struct {
 	DataDir, LogDir string
-	// SharedBlobs need no upload. The directory need not exist.
+	// SharedBlobs holds blobs that need no upload. The directory does not have to exist.
 	SharedBlobs blobs.Dir
-	// SHA256 is the digest of the program that runs.
+	// SHA256 is the digest of the running agent binary.
 	SHA256 string
 	BootID string
-	// Replace runs another agent program in place of this process.
+	// Replace executes another agent binary in place of this process.
 	Replace func(program string) error
 }
 
@@ -44,41 +44,41 @@ type Options struct {
 type Agent struct {
 	options    Options
 	facts      agentapi.Facts
-	blobs      blobs.Dir
+	files      installer
 	supervisor *supervisor.Supervisor
 	wake       chan struct{}
 
-	// Each of these lets one such job run at a time.
+	// Each of these locks serializes one kind of work.
 	scanning, saving, resetting sync.Mutex
-	// defragmentations counts those that are running, during which etcd answers no read.
+	// defragmentations counts the running defragmentations, during which etcd answers no reads.
 	defragmentations atomic.Int32
+	jobs             jobs
 
-	mu   sync.Mutex
-	plan *agentapi.NodeConfig
-	hash string
-	// placed and loaded are the hashes of the plans whose files are in place and whose images are loaded.
+	mu     sync.Mutex
+	config *agentapi.NodeConfig
+	hash   string
+	// placed is the hash of the node config whose files are written, and loaded of the one whose images are loaded.
 	placed, loaded string
-	// failure is why the last try at the plan failed, and networkProblem why the pod network does not work.
+	// failure is why the node config could not be applied, and networkProblem why the pod network does not work.
 	failure, networkProblem string
-	// tries counts the failures in a row.
-	tries int
-	// jobs are by name, until their outcome is reported.
-	jobs            map[string]*job
+	// tries counts consecutive failures.
+	tries           int
 	snapshots       []agentapi.Snapshot
 	snapshotProblem string
 	reset           resetRecord
-	// haltedFor is the restore that the supervisor has been told of.
+	// haltedFor is the ID of the restore for which the supervisor has been told to stop processes.
 	haltedFor string
 	drift     []agentapi.Drift
 }
 
-// New returns an agent with the plan that it last stored.
+// New returns an agent with the node config that it last stored.
 func New(options Options) (*Agent, error) {
-	a := &Agent{options: options, facts: gatherFacts(), blobs: blobs.Dir(filepath.Join(options.DataDir, "blobs")), wake: make(chan struct{}, 1), jobs: map[string]*job{}}
+	a := &Agent{options: options, facts: gatherFacts(), wake: make(chan struct{}, 1)}
+	a.files = installer{dataDir: options.DataDir, blobs: blobs.Dir(filepath.Join(options.DataDir, "blobs")), sharedBlobs: options.SharedBlobs}
 	a.supervisor = supervisor.New(supervisor.Options{
 		StateDir: filepath.Join(options.DataDir, "processes"),
 		LogDir:   options.LogDir,
-		Path:     a.binDir() + ":" + systemPath,
+		Path:     a.files.binDir() + ":" + systemPath,
 	})
 	if err := errors.Join(os.MkdirAll(options.DataDir, 0o755), os.MkdirAll(options.LogDir, 0o700)); err != nil {
 		return nil, err
@@ -88,25 +88,24 @@ func New(options Options) (*Agent, error) {
 		return nil, err
 	}
 	a.scanSnapshots()
-	plan, err := statefile.Read[agentapi.NodeConfig](a.planFile(), stateVersion)
+	config, err := statefile.Read[agentapi.NodeConfig](a.configFile(), stateVersion)
 	if err == nil {
-		a.plan, a.hash = &plan, plan.Hash()
+		a.config, a.hash = &config, config.Hash()
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	return a, nil
 }
 
-func (a *Agent) binDir() string   { return filepath.Join(a.options.DataDir, "bin") }
-func (a *Agent) planFile() string { return filepath.Join(a.options.DataDir, "plan.json") }
+func (a *Agent) configFile() string { return filepath.Join(a.options.DataDir, "plan.json") }
 
-func (a *Agent) current() (plan *agentapi.NodeConfig, hash string) {
+func (a *Agent) current() (config *agentapi.NodeConfig, hash string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.plan, a.hash
+	return a.config, a.hash
 }
 
-func (a *Agent) note(change func()) {
+func (a *Agent) withLock(change func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	change()
@@ -115,26 +114,32 @@ func (a *Agent) note(change func()) {
 // Status implements agentapi.Agent.
 func (a *Agent) Status(context.Context) (agentapi.Status, error) {
 	a.mu.Lock()
-	status := agentapi.Status{Facts: a.facts, AgentSHA256: a.options.SHA256, NodeConfigHash: a.hash, Error: a.failure, BootID: a.options.BootID, Held: a.held()}
-	status.Snapshots, status.SnapshotProblem, status.Restored, status.Drift = a.snapshots, a.snapshotProblem, a.reset.Wiped, slices.Clone(a.drift)
-	plan, placed, loaded, networkProblem := a.plan, a.placed == a.hash, a.loaded == a.hash, a.networkProblem
+	status := agentapi.Status{
+		Facts: a.facts, AgentSHA256: a.options.SHA256, BootID: a.options.BootID,
+		NodeConfigHash: a.hash, Error: a.failure, Held: a.held(), Drift: slices.Clone(a.drift),
+		Snapshots: a.snapshots, SnapshotProblem: a.snapshotProblem, Restored: a.reset.Wiped,
+	}
+	config, networkProblem := a.config, a.networkProblem
+	placed, loaded := a.placed == a.hash, a.loaded == a.hash
 	a.mu.Unlock()
-	status.KeepsOriginals, status.EtcdVersion = true, etcdversion.Version
+	status.EtcdVersion = etcdversion.Version
+	status.KeepsOriginals = true
 	status.EncryptsSnapshots = true
 	status.SuspendsAPIServer = true
 	status.Defragmenting = a.defragmentations.Load() > 0
-	// A name that cannot be read is reported as none.
+	// If the hostname cannot be read, it is left empty.
 	status.Hostname, _ = os.Hostname()
 	var disk syscall.Statfs_t
 	if syscall.Statfs(a.options.DataDir, &disk) == nil {
 		status.FreeBytes = disk.Bavail * uint64(disk.Bsize)
 	}
 	_, absent := os.Stat(filepath.Join(agentapi.EtcdDir, "member", "wal"))
-	if status.HasEtcdData = absent == nil; plan == nil {
+	status.HasEtcdData = absent == nil
+	if config == nil {
 		return status, nil
 	}
-	status.Identities, status.Epoch = plan.Identities(), plan.Epoch
-	// Until the files are in place, the supervisor's word is about an older plan.
+	status.Identities, status.Epoch = config.Identities(), config.Epoch
+	// Until the files are written, the supervisor still reports on an older node config.
 	if !placed {
 		status.WaitingFor = "its files to be written"
 		return status, nil
@@ -152,17 +157,10 @@ func (a *Agent) Status(context.Context) (agentapi.Status, error) {
 	return status, nil
 }
 
-func (a *Agent) blobPath(digest string) (string, bool) {
-	if a.options.SharedBlobs.Has(digest) {
-		return a.options.SharedBlobs.Path(digest), true
-	}
-	return a.blobs.Path(digest), a.blobs.Has(digest)
-}
-
 // MissingBlobs implements agentapi.Agent.
 func (a *Agent) MissingBlobs(_ context.Context, digests []string) ([]string, error) {
 	return slices.DeleteFunc(slices.Clone(digests), func(digest string) bool {
-		_, ok := a.blobPath(digest)
+		_, ok := a.files.blobPath(digest)
 		return ok
 	}), nil
 }
@@ -172,40 +170,40 @@ func (a *Agent) PutBlob(_ context.Context, digest string, content io.Reader) err
 	if !blobs.Valid(digest) {
 		return fmt.Errorf("%q is not a SHA-256", digest)
 	}
-	if _, _, err := a.blobs.Put(content, digest); err != nil {
+	if _, _, err := a.files.blobs.Put(content, digest); err != nil {
 		return err
 	}
-	// It may be a program that the plan has lost.
-	a.nudge()
+	// The blob may be a binary that the current node config needs and that went missing.
+	a.requestReconcile()
 	return nil
 }
 
 // Apply implements agentapi.Agent.
-func (a *Agent) Apply(ctx context.Context, plan agentapi.NodeConfig) error {
-	if missing, _ := a.MissingBlobs(ctx, plan.Blobs()); len(missing) > 0 {
+func (a *Agent) Apply(ctx context.Context, config agentapi.NodeConfig) error {
+	if missing, _ := a.MissingBlobs(ctx, config.Blobs()); len(missing) > 0 {
 		return fmt.Errorf("the host lacks the blob %s", missing[0])
 	}
 	if a.held() {
-		return errors.New("root on the host has put it on hold; `slipway node release` there ends that")
+		return errors.New("root on the host has put it on hold; run `slipway node release` there to end the hold")
 	}
-	if err := supervisor.Validate(plan.Processes); err != nil {
+	if err := supervisor.Validate(config.Processes); err != nil {
 		return err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	plan, err := plan.Admit(a.plan)
+	config, err := config.Admit(a.config)
 	if err != nil {
 		return err
 	}
-	if err := statefile.Write(a.planFile(), stateVersion, plan); err != nil {
+	if err := statefile.Write(a.configFile(), stateVersion, config); err != nil {
 		return err
 	}
-	a.plan, a.hash, a.failure, a.tries = &plan, plan.Hash(), "", 0
-	a.nudge()
+	a.config, a.hash, a.failure, a.tries = &config, config.Hash(), "", 0
+	a.requestReconcile()
 	return nil
 }
 
-func (a *Agent) nudge() {
+func (a *Agent) requestReconcile() {
 	select {
 	case a.wake <- struct{}{}:
 	default:

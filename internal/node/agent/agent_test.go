@@ -26,7 +26,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// serve runs an agent on a directory, and returns a client of it and what ends it.
+// serve runs an agent on a directory, and returns a client and a function that stops the agent.
 func serve(t *testing.T, dir string) (agentapi.Agent, func()) {
 	a, err := New(Options{DataDir: dir, LogDir: dir})
 	must(t, err)
@@ -41,12 +41,12 @@ func serve(t *testing.T, dir string) (agentapi.Agent, func()) {
 	}
 }
 
-func TestAPlanIsKeptGuardedAndReplaced(t *testing.T) {
+func TestANodeConfigIsStoredValidatedAndReplaced(t *testing.T) {
 	dir := t.TempDir()
 	agent, stop := serve(t, dir)
 	key, old, program := filepath.Join(dir, "etc", "key"), filepath.Join(dir, "old"), filepath.Join(dir, "bin", "tool")
 	digest := fmt.Sprintf("%x", sha256.Sum256([]byte("tool")))
-	plan := agentapi.NodeConfig{
+	config := agentapi.NodeConfig{
 		FormatVersion: 1, ClusterID: "c", MachineID: "m", Epoch: 2, Programs: []agentapi.Program{{Path: program, SHA256: digest}},
 		Files: []agentapi.File{{Path: key, Mode: 0o600, Identity: "a", Content: []byte("first")}, {Path: old, Mode: 0o644, Content: []byte("old")}},
 	}
@@ -54,20 +54,20 @@ func TestAPlanIsKeptGuardedAndReplaced(t *testing.T) {
 		t.Helper()
 		await.Nil(t, func() error {
 			status, err := agent.Status(t.Context())
-			if got, _ := os.ReadFile(path); string(got) != content || !status.Applied || status.NodeConfigHash != plan.Hash() {
+			if got, _ := os.ReadFile(path); string(got) != content || !status.Applied || status.NodeConfigHash != config.Hash() {
 				return errors.Join(err, fmt.Errorf("%s holds %q; %+v", path, got, status))
 			}
 			return nil
 		})
 	}
-	if agent.Apply(t.Context(), plan) == nil || agent.PutBlob(t.Context(), digest, strings.NewReader("other")) == nil {
+	if agent.Apply(t.Context(), config) == nil || agent.PutBlob(t.Context(), digest, strings.NewReader("other")) == nil {
 		t.Fatal("a missing or wrong blob was taken")
 	}
-	must(t, errors.Join(agent.PutBlob(t.Context(), digest, strings.NewReader("tool")), agent.Apply(t.Context(), plan)))
+	must(t, errors.Join(agent.PutBlob(t.Context(), digest, strings.NewReader("tool")), agent.Apply(t.Context(), config)))
 	want(program, "tool")
 
-	plan.Files = []agentapi.File{{Path: key, Mode: 0o600, Identity: "a"}}
-	must(t, agent.Apply(t.Context(), plan))
+	config.Files = []agentapi.File{{Path: key, Mode: 0o600, Identity: "a"}}
+	must(t, agent.Apply(t.Context(), config))
 	want(old, "")
 	stop()
 	must(t, os.Remove(key))
@@ -75,10 +75,11 @@ func TestAPlanIsKeptGuardedAndReplaced(t *testing.T) {
 	defer stop()
 	want(key, "first")
 
-	stale, foreign, newer := plan, plan, plan
+	stale, foreign, newer := config, config, config
 	stale.Epoch, foreign.ClusterID, newer.FormatVersion = 1, "other", 2
-	if !errors.Is(agent.Apply(t.Context(), stale), agentapi.ErrStaleEpoch) || !errors.Is(agent.Apply(t.Context(), foreign), agentapi.ErrOtherOwner) || agent.Apply(t.Context(), newer) == nil {
-		t.Error("a plan that must be refused was not")
+	if !errors.Is(agent.Apply(t.Context(), stale), agentapi.ErrStaleEpoch) || !errors.Is(agent.Apply(t.Context(), foreign), agentapi.ErrOtherOwner) ||
+		agent.Apply(t.Context(), newer) == nil {
+		t.Error("an invalid node config was accepted")
 	}
 	want(key, "first")
 }
@@ -89,7 +90,10 @@ func TestBootstrapGoesOnAtTheStepThatFailedAndSucceedsOnce(t *testing.T) {
 	defer stop()
 	log := filepath.Join(dir, "a", "log")
 	run := func(limit time.Duration, script string) (err error) {
-		data := agentapi.Bootstrap{Timeout: limit, Steps: []agentapi.BootstrapStep{{Path: log, Mode: 0o640, Append: true, Content: []byte("once")}, {Command: []string{"sh", "-c", script}}}}
+		data := agentapi.Bootstrap{Timeout: limit, Steps: []agentapi.BootstrapStep{
+			{Path: log, Mode: 0o640, Append: true, Content: []byte("once")},
+			{Command: []string{"sh", "-c", script}},
+		}}
 		for done := false; !done && err == nil; {
 			done, err = agent.Bootstrap(t.Context(), data)
 		}

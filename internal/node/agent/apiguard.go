@@ -16,18 +16,18 @@ import (
 // suspendAfter outlasts a leader election and an ordinary restart of etcd.
 const suspendAfter = 15 * time.Second
 
-// guardAPIServer keeps the host's API server stopped while the etcd member beside it has failed and another API server
-// is ready. Such an API server keeps its watches open and sends nothing on them. Pods, which reach it through the
-// kubernetes Service and not through a balancer, reconnect only when it exits.
-func (a *Agent) guardAPIServer(ctx context.Context) {
+// guardAPIServer keeps the host's API server stopped while the local etcd member has failed and another API server is ready.
+// Such an API server keeps its watches open but sends nothing on them. Pods reach it through the kubernetes Service,
+// which has no health checks, so they reconnect only when it exits.
+func guardAPIServer(ctx context.Context, a *Agent) {
 	var guard apiGuard
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		plan, _ := a.current()
-		if plan == nil || a.defragmentations.Load() > 0 {
+		config, _ := a.current()
+		if config == nil || a.defragmentations.Load() > 0 {
 			guard.failingSince = time.Time{}
 			return
 		}
-		othersServe := func() bool { return AnyAPIServerReady(ctx, *plan) }
+		othersServe := func() bool { return AnyAPIServerReady(ctx, *config) }
 		before := guard.suspended
 		guard.update(a.supervisor.Status(), othersServe, time.Now())
 		switch {
@@ -63,7 +63,7 @@ func (g *apiGuard) update(processes []agentapi.ProcessStatus, othersServe func()
 	case othersServe():
 		g.suspended = true
 	default:
-		// etcd has no quorum. When it has one again, this member gets as long to recover as it had at first.
+		// etcd has no quorum. Restart the clock, so that this member gets the full time to recover once quorum is back.
 		g.failingSince = now
 	}
 }
@@ -76,9 +76,9 @@ func findProcess(processes []agentapi.ProcessStatus, name string) (agentapi.Proc
 	return processes[i], true
 }
 
-// AnyAPIServerReady reports whether any API server that a plan knows is ready, which takes an etcd with a quorum.
-func AnyAPIServerReady(ctx context.Context, plan agentapi.NodeConfig) bool {
-	for _, balancer := range plan.Balancers {
+// AnyAPIServerReady reports whether any API server in a node config is ready, which implies that etcd has quorum.
+func AnyAPIServerReady(ctx context.Context, config agentapi.NodeConfig) bool {
+	for _, balancer := range config.Balancers {
 		if balancer.Listen != agentapi.LocalAPI || balancer.Probe == nil {
 			continue
 		}

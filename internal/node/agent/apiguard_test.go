@@ -23,10 +23,12 @@ func TestAnAPIServerIsSuspendedOnlyWhileItsOwnEtcdMemberHasFailed(t *testing.T) 
 		history   []period
 		suspended bool
 	}{
-		"etcd has failed":                  {[]period{failed}, true},
-		"etcd stays down":                  {[]period{failed, {etcdDown, apiStopped, false, time.Minute}}, true},
-		"etcd recovers":                    {[]period{failed, {etcdUp, apiStopped, true, time.Second}}, false},
-		"etcd restarts twice":              {[]period{{etcdDown, apiFailing, true, 10 * time.Second}, {etcdUp, apiUp, true, time.Second}, {etcdDown, apiFailing, true, 10 * time.Second}}, false},
+		"etcd has failed": {[]period{failed}, true},
+		"etcd stays down": {[]period{failed, {etcdDown, apiStopped, false, time.Minute}}, true},
+		"etcd recovers":   {[]period{failed, {etcdUp, apiStopped, true, time.Second}}, false},
+		"etcd restarts twice": {[]period{
+			{etcdDown, apiFailing, true, 10 * time.Second}, {etcdUp, apiUp, true, time.Second}, {etcdDown, apiFailing, true, 10 * time.Second},
+		}, false},
 		"no other API server is ready":     {[]period{{etcdDown, apiFailing, false, time.Minute}}, false},
 		"the API server alone is failing":  {[]period{{etcdUp, apiFailing, true, time.Minute}}, false},
 		"the API server uses another etcd": {[]period{{etcdDown, apiUp, true, time.Minute}}, false},

@@ -15,7 +15,6 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/kballard/go-shellquote"
 
@@ -25,68 +24,39 @@ import (
 	"slipway.dev/slipway/internal/sys/statefile"
 )
 
-// bootstrapRecord lets a later try start at the step that failed, so that no command runs twice and no file is appended to twice.
+// bootstrapRecord lets a retry start at the step that failed, so that no command runs twice and no file is appended to twice.
 type bootstrapRecord struct {
-	// Taken identifies each step that is done.
+	// Taken holds the hash of each completed step.
 	Taken []string `json:"taken,omitempty"`
 	// Succeeded is the success marker.
 	Succeeded bool `json:"succeeded,omitempty"`
 }
 
-// job is work that takes longer than a call may.
-type job struct {
-	done chan struct{}
-	err  error
-}
-
-// await starts the job with a name unless it runs, and reports its outcome once.
-func (a *Agent) await(name string, work func() error) (done bool, err error) {
-	a.mu.Lock()
-	running := a.jobs[name]
-	if running == nil {
-		running = &job{done: make(chan struct{})}
-		a.jobs[name] = running
-		go func() {
-			defer close(running.done)
-			running.err = work()
-		}()
-	}
-	a.mu.Unlock()
-	select {
-	case <-running.done:
-		a.note(func() {
-			// Another caller may have collected it, and a third started the next.
-			if a.jobs[name] == running {
-				delete(a.jobs, name)
-			}
-		})
-		return running.err == nil, running.err
-	case <-time.After(poll):
-		return false, nil
-	}
-}
-
 // Bootstrap implements agentapi.Agent.
 func (a *Agent) Bootstrap(_ context.Context, data agentapi.Bootstrap) (done bool, err error) {
-	return a.await("bootstrap", func() error {
+	return a.jobs.await("bootstrap", func() error {
 		ctx, cancel := context.WithTimeoutCause(context.Background(), data.Timeout, fmt.Errorf("timed out after %s", data.Timeout))
 		defer cancel()
-		// The steps may change what a plan depends on, such as the name servers.
-		defer a.note(func() { a.facts = gatherFacts() })
-		err := a.bootstrap(ctx, data.Steps)
+		// The steps may change facts that the node config depends on, such as the name servers.
+		defer a.withLock(func() { a.facts = gatherFacts() })
+		b := bootstrapper{dataDir: a.options.DataDir, logDir: a.options.LogDir}
+		err := b.run(ctx, data.Steps)
 		if err != nil {
-			err = errors.Join(err, a.logBootstrapFailure(err))
+			err = errors.Join(err, b.logFailure(err))
 		}
 		return err
 	})
 }
 
-func (a *Agent) openBootstrapLog() (*os.File, error) {
-	return os.OpenFile(filepath.Join(a.options.LogDir, "bootstrap.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+// bootstrapper runs the steps of a machine's bootstrap data.
+type bootstrapper struct{ dataDir, logDir string }
+
+func (b bootstrapper) openLog() (*os.File, error) {
+	return os.OpenFile(filepath.Join(b.logDir, "bootstrap.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
-func (a *Agent) logBootstrapFailure(failure error) error {
-	log, err := a.openBootstrapLog()
+func (b bootstrapper) logFailure(failure error) error {
+	log, err := b.openLog()
 	if err != nil {
 		return err
 	}
@@ -94,8 +64,8 @@ func (a *Agent) logBootstrapFailure(failure error) error {
 	return errors.Join(err, log.Close())
 }
 
-func (a *Agent) bootstrap(ctx context.Context, steps []agentapi.BootstrapStep) error {
-	file := filepath.Join(a.options.DataDir, "bootstrap.json")
+func (b bootstrapper) run(ctx context.Context, steps []agentapi.BootstrapStep) error {
+	file := filepath.Join(b.dataDir, "bootstrap.json")
 	record, err := statefile.Read[bootstrapRecord](file, stateVersion)
 	if record.Succeeded || err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -106,16 +76,18 @@ func (a *Agent) bootstrap(ctx context.Context, steps []agentapi.BootstrapStep) e
 		return errors.New(steps[i].Refusal)
 	}
 	for i, step := range steps {
+		// The hash is stored on the node, and covers the Go names of BootstrapStep and its fields.
 		identity := fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%#v", step)))
 		if i < len(record.Taken) && record.Taken[i] == identity {
 			continue
 		}
 		if len(step.Command) > 0 {
-			err = a.runStep(ctx, step.Command)
+			err = b.runStep(ctx, step.Command)
 		} else {
-			err = a.makePath(step)
+			err = b.makePath(step)
 		}
-		if record.Taken = append(record.Taken[:i], identity); err == nil {
+		record.Taken = append(record.Taken[:i], identity)
+		if err == nil {
 			err = statefile.Write(file, stateVersion, record)
 		}
 		if err != nil {
@@ -125,15 +97,17 @@ func (a *Agent) bootstrap(ctx context.Context, steps []agentapi.BootstrapStep) e
 	return statefile.Write(file, stateVersion, bootstrapRecord{Succeeded: true})
 }
 
-// runStep gives the command a file and not a pipe, which a daemon that it starts would hold open.
-func (a *Agent) runStep(ctx context.Context, command []string) error {
-	log, err := a.openBootstrapLog()
+// runStep sends the command's output to a file. A pipe would be held open by any daemon that the command starts.
+func (b bootstrapper) runStep(ctx context.Context, command []string) error {
+	log, err := b.openLog()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = log.Close() }()
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", []string{"PATH=" + systemPath, "HOME=/root"}, log, log
+	cmd.Dir = "/"
+	cmd.Env = []string{"PATH=" + systemPath, "HOME=/root"}
+	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return process.SignalGroup(cmd.Process.Pid, syscall.SIGKILL) }
 	if err = cmd.Run(); err == nil {
@@ -142,10 +116,10 @@ func (a *Agent) runStep(ctx context.Context, command []string) error {
 	return fmt.Errorf("`%.400s`: %w", shellquote.Join(command...), cmp.Or(context.Cause(ctx), err))
 }
 
-// makePath first records a file that is new to the host, for hostclean.
-func (a *Agent) makePath(step agentapi.BootstrapStep) error {
+// makePath creates a step's file, directory or link. A file that is new to the host is first recorded for hostclean.
+func (b bootstrapper) makePath(step agentapi.BootstrapStep) error {
 	if _, err := os.Lstat(step.Path); errors.Is(err, fs.ErrNotExist) && !step.Directory && step.Link == "" {
-		if err := hostclean.Remember(a.options.DataDir, step.Path, step.Content); err != nil {
+		if err := hostclean.Remember(b.dataDir, step.Path, step.Content); err != nil {
 			return err
 		}
 	}
@@ -160,7 +134,7 @@ func (a *Agent) makePath(step agentapi.BootstrapStep) error {
 	case step.Directory:
 		err = os.MkdirAll(step.Path, 0o700)
 	default:
-		// In place, since a file such as /etc/hosts may be a mount point.
+		// Write in place, because a file such as /etc/hosts may be a mount point.
 		var file *os.File
 		if file, err = os.OpenFile(step.Path, os.O_WRONLY|os.O_CREATE|map[bool]int{true: os.O_APPEND, false: os.O_TRUNC}[step.Append], 0o600); err == nil {
 			_, err = file.Write(step.Content)
@@ -176,7 +150,7 @@ func (a *Agent) makePath(step agentapi.BootstrapStep) error {
 	return nil
 }
 
-// lookUpOwner returns -1 for what is left out.
+// lookUpOwner resolves user:group, and returns -1 for a part that is omitted.
 func lookUpOwner(owner string) (uid, gid int, err error) {
 	name, group, _ := strings.Cut(owner, ":")
 	if uid, err = strconv.Atoi(cmp.Or(name, "-1")); err != nil {

@@ -23,7 +23,7 @@ const (
 // Etcd implements agentapi.Agent.
 func (a *Agent) Etcd(ctx context.Context, r agentapi.EtcdRequest) (agentapi.EtcdStatus, error) {
 	if r.Action == agentapi.EtcdDefragment {
-		// etcd finishes a defragmentation also when the caller has gone, and the agent must know for how long it lasts.
+		// etcd finishes a defragmentation even if the caller disconnects, and the agent must know how long it runs.
 		detached, cancel := context.WithTimeout(context.WithoutCancel(ctx), etcdDefragmentTimeout)
 		defer cancel()
 		ctx = detached
@@ -42,19 +42,19 @@ func (a *Agent) Etcd(ctx context.Context, r agentapi.EtcdRequest) (agentapi.Etcd
 }
 
 func (a *Agent) etcdClient(ctx context.Context) (*clientv3.Client, error) {
-	plan, _ := a.current()
-	if plan == nil || plan.Etcd == nil {
+	config, _ := a.current()
+	if config == nil || config.Etcd == nil {
 		return nil, errors.New("this host runs no etcd")
 	}
-	config, err := probe.TLSConfig(plan.Etcd.CAFile, plan.Etcd.ClientFile)
+	tlsConfig, err := probe.TLSConfig(config.Etcd.CAFile, config.Etcd.ClientFile)
 	if err != nil {
 		return nil, err
 	}
-	return clientv3.New(clientv3.Config{Endpoints: []string{plan.Etcd.URL}, TLS: config, Context: ctx, Logger: zap.NewNop()})
+	return clientv3.New(clientv3.Config{Endpoints: []string{config.Etcd.URL}, TLS: tlsConfig, Context: ctx, Logger: zap.NewNop()})
 }
 
 func changeEtcd(ctx context.Context, client *clientv3.Client, r agentapi.EtcdRequest) (err error) {
-	// These two take as long as the database is large.
+	// These two have no fixed timeout, because their duration grows with the database.
 	switch r.Action {
 	case agentapi.EtcdDefragment:
 		_, err = client.Defragment(ctx, client.Endpoints()[0])
@@ -88,7 +88,10 @@ func changeEtcd(ctx context.Context, client *clientv3.Client, r agentapi.EtcdReq
 	if errors.Is(err, doneAlready) {
 		return nil
 	}
-	for _, early := range []error{rpctypes.ErrMemberLearnerNotReady, rpctypes.ErrUnhealthy, rpctypes.ErrTooManyLearners, rpctypes.ErrMemberNotEnoughStarted, rpctypes.ErrLeaderChanged} {
+	for _, early := range []error{
+		rpctypes.ErrMemberLearnerNotReady, rpctypes.ErrUnhealthy, rpctypes.ErrTooManyLearners,
+		rpctypes.ErrMemberNotEnoughStarted, rpctypes.ErrLeaderChanged,
+	} {
 		if errors.Is(err, early) {
 			return fmt.Errorf("%w: %w", agentapi.ErrEtcdNotYet, err)
 		}
@@ -116,8 +119,11 @@ func etcdStatus(ctx context.Context, client *clientv3.Client, endpoint string) (
 	if err != nil {
 		return agentapi.EtcdStatus{}, fmt.Errorf("ask etcd for its status: %w", err)
 	}
-	status := agentapi.EtcdStatus{ClusterID: own.Header.ClusterId, MemberID: own.Header.MemberId, LeaderID: own.Leader, Learner: own.IsLearner, DatabaseBytes: own.DbSize, Alarms: own.Errors, Version: own.Version}
-	status.InUseBytes, status.QuotaBytes, status.Revision = own.DbSizeInUse, own.DbSizeQuota, own.Header.Revision
+	status := agentapi.EtcdStatus{
+		ClusterID: own.Header.ClusterId, MemberID: own.Header.MemberId, LeaderID: own.Leader, Learner: own.IsLearner,
+		DatabaseBytes: own.DbSize, InUseBytes: own.DbSizeInUse, QuotaBytes: own.DbSizeQuota, Revision: own.Header.Revision,
+		Alarms: own.Errors, Version: own.Version,
+	}
 	if status.Learner || status.LeaderID == 0 {
 		return status, nil
 	}

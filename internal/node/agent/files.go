@@ -11,22 +11,31 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sirupsen/logrus"
+	"github.com/google/renameio/v2"
 	"golang.org/x/sync/errgroup"
 
+	"slipway.dev/slipway/internal/artifacts/blobs"
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/node/hostclean"
 	"slipway.dev/slipway/internal/sys/atomicfile"
 	"slipway.dev/slipway/internal/sys/statefile"
 )
 
-// spareBlobsFor is how long a blob that no plan needs is kept: the plan that needs it may be on its way.
-const spareBlobsFor = 24 * time.Hour
+// unusedBlobTTL is how long an unused blob is kept, because blobs are uploaded before the node config that needs them.
+const unusedBlobTTL = 24 * time.Hour
 
-// placeFiles writes a plan's programs and files, and takes back those that only earlier plans had.
-func (a *Agent) placeFiles(plan *agentapi.NodeConfig) error {
-	// The record maps each path to the digest of the program that was copied there, if any.
-	record := filepath.Join(a.options.DataDir, "owned.json")
+// installer writes the binaries and files of a node config to the host.
+type installer struct {
+	dataDir            string
+	blobs, sharedBlobs blobs.Dir
+}
+
+func (in installer) binDir() string { return filepath.Join(in.dataDir, "bin") }
+
+// placeFiles writes a node config's binaries and files, and removes or restores those that only earlier configs had.
+func (in installer) placeFiles(config *agentapi.NodeConfig) error {
+	// The record maps each path that the agent owns to the digest of the binary that was copied there, if any.
+	record := filepath.Join(in.dataDir, "owned.json")
 	stored, err := statefile.Read[map[string]string](record, stateVersion)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -40,25 +49,25 @@ func (a *Agent) placeFiles(plan *agentapi.NodeConfig) error {
 		stored = maps.Clone(owned)
 		return statefile.Write(record, stateVersion, owned)
 	}
-	originals, err := hostclean.OpenOriginals(a.options.DataDir)
+	originals, err := hostclean.OpenOriginals(in.dataDir)
 	if err != nil {
 		return err
 	}
-	for _, file := range plan.Files {
+	for _, file := range config.Files {
 		if _, known := stored[file.Path]; !known {
 			if err := originals.Keep(file.Path); err != nil {
 				return err
 			}
 		}
 	}
-	paths := plan.Paths()
+	paths := config.Paths()
 	for _, path := range paths {
 		owned[path] = stored[path]
 	}
 	if err := save(); err != nil {
 		return err
 	}
-	// These go first, since one may be where the plan needs a directory.
+	// Remove obsolete files first, because one may be where the new config needs a directory.
 	for path := range owned {
 		if !slices.Contains(paths, path) {
 			if err := originals.Restore(path); err != nil {
@@ -73,19 +82,19 @@ func (a *Agent) placeFiles(plan *agentapi.NodeConfig) error {
 	if err := originals.Forget(func(path string) bool { return slices.Contains(paths, path) }); err != nil {
 		return err
 	}
-	// Files that are synced at once share the disk's waits.
+	// Write concurrently, so that the fsync calls overlap.
 	var writes errgroup.Group
 	writes.SetLimit(16)
-	for _, file := range plan.Files {
+	for _, file := range config.Files {
 		writes.Go(func() error { return placeFile(file) })
 	}
-	for _, program := range plan.Programs {
+	for _, program := range config.Programs {
 		had := owned[program.Path]
-		if filepath.Dir(program.Path) != a.binDir() {
+		if filepath.Dir(program.Path) != in.binDir() {
 			owned[program.Path] = program.SHA256
 		}
 		writes.Go(func() error {
-			if err := a.placeProgram(program, had); err != nil {
+			if err := in.placeProgram(program, had); err != nil {
 				return fmt.Errorf("install %s: %w", program.Path, err)
 			}
 			return nil
@@ -97,14 +106,14 @@ func (a *Agent) placeFiles(plan *agentapi.NodeConfig) error {
 	return save()
 }
 
-// placeProgram links a program into the agent's own directory, and copies it to
-// any other. Those, such as CNI's, are shared: pods mount them and put their own builds there.
-func (a *Agent) placeProgram(program agentapi.Program, had string) error {
-	blob, _ := a.blobPath(program.SHA256)
+// placeProgram links a binary into the agent's own bin directory, and copies it into any other directory.
+// Those directories, such as CNI's, are shared: pods mount them and install their own builds there.
+func (in installer) placeProgram(program agentapi.Program, had string) error {
+	blob, _ := in.blobPath(program.SHA256)
 	if err := os.MkdirAll(filepath.Dir(program.Path), 0o755); err != nil {
 		return err
 	}
-	if filepath.Dir(program.Path) == a.binDir() {
+	if filepath.Dir(program.Path) == in.binDir() {
 		return symlink(blob, program.Path)
 	}
 	if _, err := os.Stat(program.Path); err == nil && had == program.SHA256 {
@@ -122,12 +131,7 @@ func symlink(target, path string) error {
 	if now, err := os.Readlink(path); err == nil && now == target {
 		return nil
 	}
-	next := path + ".next"
-	_ = os.Remove(next)
-	if err := os.Symlink(target, next); err != nil {
-		return err
-	}
-	return os.Rename(next, path)
+	return renameio.Symlink(target, path)
 }
 
 func inPlace(file agentapi.File) bool {
@@ -136,32 +140,6 @@ func inPlace(file agentapi.File) bool {
 	}
 	content, err := os.ReadFile(file.Path)
 	return err == nil && bytes.Equal(content, file.Content)
-}
-
-// noteDrift records what is about to be put back of a plan that has been in place.
-func (a *Agent) noteDrift(plan *agentapi.NodeConfig, hash string) {
-	const kept = 20
-	var paths []string
-	for _, file := range plan.Files {
-		if !inPlace(file) {
-			paths = append(paths, file.Path)
-		}
-	}
-	for _, program := range plan.Programs {
-		blob, _ := a.blobPath(program.SHA256)
-		target, _ := os.Readlink(program.Path)
-		if _, err := os.Stat(program.Path); err != nil || filepath.Dir(program.Path) == a.binDir() && target != blob {
-			paths = append(paths, program.Path)
-		}
-	}
-	a.note(func() {
-		for _, path := range paths {
-			if a.placed == hash {
-				logrus.Warnf("%s was changed or deleted, and is put back", path)
-				a.drift = append(a.drift[max(0, len(a.drift)-kept+1):], agentapi.Drift{Path: path, At: time.Now().UTC()})
-			}
-		}
-	})
 }
 
 func placeFile(file agentapi.File) error {
@@ -174,16 +152,24 @@ func placeFile(file agentapi.File) error {
 	return atomicfile.Write(file.Path, file.Content, file.Mode)
 }
 
-func (a *Agent) collectBlobs(plan *agentapi.NodeConfig) error {
-	entries, err := os.ReadDir(string(a.blobs))
+// collectBlobs deletes the old blobs that neither the node config nor the running agent needs.
+func (in installer) collectBlobs(config *agentapi.NodeConfig, agentDigest string) error {
+	entries, err := os.ReadDir(string(in.blobs))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	needed := append(plan.Blobs(), a.options.SHA256)
+	needed := append(config.Blobs(), agentDigest)
 	for _, entry := range entries {
-		if info, statErr := entry.Info(); statErr == nil && time.Since(info.ModTime()) > spareBlobsFor && !slices.Contains(needed, entry.Name()) {
-			err = errors.Join(err, os.Remove(a.blobs.Path(entry.Name())))
+		if info, statErr := entry.Info(); statErr == nil && time.Since(info.ModTime()) > unusedBlobTTL && !slices.Contains(needed, entry.Name()) {
+			err = errors.Join(err, os.Remove(in.blobs.Path(entry.Name())))
 		}
 	}
 	return err
+}
+
+func (in installer) blobPath(digest string) (string, bool) {
+	if in.sharedBlobs.Has(digest) {
+		return in.sharedBlobs.Path(digest), true
+	}
+	return in.blobs.Path(digest), in.blobs.Has(digest)
 }

@@ -3,6 +3,7 @@ package agent
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/netip"
 	"os"
@@ -15,6 +16,7 @@ import (
 
 	"slipway.dev/slipway/internal/artifacts/blobs"
 	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/security/egress"
 )
 
 func gatherFacts() agentapi.Facts {
@@ -56,29 +58,29 @@ func usableByPods(resolvConf string) (usable bool) {
 	return usable
 }
 
-// labelForSELinux lets systemd run the programs, which would else be mere data under /var/lib.
+// labelForSELinux lets systemd run the binaries, which SELinux would otherwise treat as data under /var/lib.
 func labelForSELinux(ctx context.Context, dir blobs.Dir) error {
 	if _, err := os.Stat("/sys/fs/selinux/enforce"); err != nil || gatherFacts().Contained() {
 		return nil //nolint:nilerr // The host has no SELinux.
 	}
 	if output, err := exec.CommandContext(ctx, "chcon", "-R", "-t", "bin_t", string(dir)).CombinedOutput(); err != nil {
-		return fmt.Errorf("label the programs for SELinux: %w: %s", err, bytes.TrimSpace(output))
+		return fmt.Errorf("label the binaries for SELinux: %w: %s", err, bytes.TrimSpace(output))
 	}
 	return nil
 }
 
-func tuneKernel(ctx context.Context, plan *agentapi.NodeConfig) error {
+func tuneKernel(ctx context.Context, config *agentapi.NodeConfig) error {
 	facts := gatherFacts()
-	for _, module := range plan.KernelModules {
+	for _, module := range config.KernelModules {
 		if _, err := os.Stat(filepath.Join("/sys/module", module)); err == nil || facts.UserNamespace {
 			continue
 		}
-		// A module that is built in may have no entry there. If it is really missing, its sysctls say so.
+		// A built-in module may have no entry in /sys/module. If it is really missing, setting its sysctls fails below.
 		if output, err := exec.CommandContext(ctx, "modprobe", "--", module).CombinedOutput(); err != nil {
 			logrus.Warnf("modprobe %s: %v: %s", module, err, bytes.TrimSpace(output))
 		}
 	}
-	for name, value := range plan.Sysctls {
+	for name, value := range config.Sysctls {
 		path := filepath.Join("/proc/sys", strings.ReplaceAll(name, ".", "/"))
 		if now, err := os.ReadFile(path); err == nil && strings.TrimSpace(string(now)) == value {
 			continue
@@ -88,4 +90,14 @@ func tuneKernel(ctx context.Context, plan *agentapi.NodeConfig) error {
 		}
 	}
 	return nil
+}
+
+// route returns the proxy and the trusted CAs that the node config sets, or the zero Route.
+func route() egress.Route {
+	var given agentapi.Egress
+	text, err := os.ReadFile(agentapi.EgressFile)
+	if err != nil || json.Unmarshal(text, &given) != nil || given.FormatVersion > agentapi.FormatVersion {
+		return egress.Route{}
+	}
+	return given.Route
 }

@@ -30,13 +30,14 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// joinFile holds the tunnel.Client of a host that dials out.
+// joinFile holds the tunnel.Client of a host that joined with a token.
 const joinFile = agentapi.DataDir + "/join.json"
 
-// leaveLog exists once the host has been told to leave, and says what keeps it from that.
+// leaveLog exists once the host has been told to leave, and records any errors in doing so.
 const leaveLog = agentapi.DataDir + "/leave.log"
 
-// Join makes this host a machine by a token, and starts its agent. It changes nothing on a host that is not fit, and may be run again.
+// Join joins this host to a cluster with a token, and starts its agent.
+// It changes nothing on a host that fails the preflight checks, and it is safe to run again.
 func Join(ctx context.Context, gateway, authority, token, proxy, address string) (tunnel.Client, error) {
 	c, err := statefile.Read[tunnel.Client](joinFile, stateVersion)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -57,7 +58,11 @@ func Join(ctx context.Context, gateway, authority, token, proxy, address string)
 		own := blobs.Dir(agentapi.DataDir + "/blobs")
 		digest, _, err := own.PutFile("/proc/self/exe")
 		if err == nil {
-			err = errors.Join(atomicfile.Write(agentapi.OwnerFile, []byte(c.Machine.ID+"\n"), 0o644), labelForSELinux(ctx, own), symlink(own.Path(digest), agentapi.Binary))
+			err = errors.Join(
+				atomicfile.Write(agentapi.OwnerFile, []byte(c.Machine.ID+"\n"), 0o644),
+				labelForSELinux(ctx, own),
+				symlink(own.Path(digest), agentapi.Binary),
+			)
 		}
 		if err != nil {
 			return c, err
@@ -85,7 +90,7 @@ func register(ctx context.Context, c tunnel.Client, token, address string) (tunn
 	if problems := survey.Problems(offer.Roles, address, offer.Time); len(problems) > 0 {
 		return c, fmt.Errorf("this host is not fit for a node:\n  %s", strings.Join(problems, "\n  "))
 	}
-	// The key is stored first, so that a second try finds the Machine of the first.
+	// Store the key first, so that a retry finds the Machine that this attempt creates.
 	if err := errors.Join(os.MkdirAll(agentapi.DataDir, 0o755), statefile.Write(joinFile, stateVersion, c)); err != nil {
 		return c, err
 	}
@@ -100,10 +105,11 @@ func register(ctx context.Context, c tunnel.Client, token, address string) (tunn
 	return c, statefile.Write(joinFile, stateVersion, c)
 }
 
-// keepTunnel returns at once on a host that has not joined by a token.
-func keepTunnel(ctx context.Context) {
+// runTunnel maintains the tunnel to the gateway. It returns at once on a host that did not join with a token.
+func runTunnel(ctx context.Context) {
 	c, err := statefile.Read[tunnel.Client](joinFile, stateVersion)
-	if c.Planned = route; err == nil {
+	c.Configured = route
+	if err == nil {
 		err = c.Follow(ctx, func(to string) (net.Conn, error) {
 			if to != "leave" {
 				return Dial(to)
@@ -112,11 +118,11 @@ func keepTunnel(ctx context.Context) {
 		}, func(moved tunnel.Client) error { return statefile.Write(joinFile, stateVersion, moved) })
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		logrus.WithError(err).Error("There is no tunnel")
+		logrus.WithError(err).Error("Cannot open the tunnel to the server")
 	}
 }
 
-// startLeaving takes another process, since leaving ends this one.
+// startLeaving runs Leave in a separate process, because leaving kills this one.
 func startLeaving() error {
 	log, err := os.OpenFile(leaveLog, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
@@ -124,21 +130,24 @@ func startLeaving() error {
 	}
 	defer func() { _ = log.Close() }()
 	cmd := exec.Command(agentapi.Binary, "agent", "leave")
-	cmd.Dir, cmd.Env, cmd.Stderr, cmd.SysProcAttr = "/", []string{"PATH=" + systemPath}, log, &syscall.SysProcAttr{Setsid: true}
+	cmd.Dir = "/"
+	cmd.Env = []string{"PATH=" + systemPath}
+	cmd.Stderr = log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	err = cmd.Start()
 	go func() { _ = cmd.Wait() }()
 	return err
 }
 
-// Leave cleans a host that has joined by a token, and tells the server so.
+// Leave cleans up a host that joined with a token, and reports that to the server.
 func Leave(ctx context.Context) error {
 	c, err := statefile.Read[tunnel.Client](joinFile, stateVersion)
 	if err != nil {
 		return fmt.Errorf("this host has not joined by a token: %w", err)
 	}
-	// The cleaning takes the plan's files.
+	// Read the proxy settings now, because the cleanup deletes their file.
 	last := route()
-	c.Planned = func() egress.Route { return last }
+	c.Configured = func() egress.Route { return last }
 	lock := flock.New(agentapi.DataDir + "/leave.lock")
 	if locked, err := lock.TryLock(); !locked {
 		return errors.Join(errors.New("this host is leaving already"), err)
@@ -154,14 +163,14 @@ func Leave(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// All else goes before the report, after which the host may be used again at once.
+	// Remove everything before reporting, because the host may be reused immediately afterwards.
 	if err := os.RemoveAll(agentapi.DataDir); err != nil && !errors.Is(err, syscall.EBUSY) {
 		return err
 	}
 	var failure error
 	err = wait.PollUntilContextTimeout(ctx, 5*time.Second, time.Hour, true, func(ctx context.Context) (bool, error) {
 		if _, _, failure = tunnel.Call[drivers.Ref](ctx, c, tunnel.PathLeft, "", ""); failure != nil {
-			logrus.WithError(failure).Warn("This host is clean, and the server has not taken that in")
+			logrus.WithError(failure).Warn("This host is clean, but reporting that to the server failed")
 		}
 		return failure == nil || errors.Is(failure, tunnel.ErrRefused), nil
 	})

@@ -15,11 +15,11 @@ import (
 	"slipway.dev/slipway/internal/sys/statefile"
 )
 
-// command lets root on a host call the agent by Slipway's own name.
+// command is a wrapper script that lets root on a host run the agent as `slipway`.
 const command = "/usr/local/bin/slipway"
 
-// offerCommand leaves alone a file that is there, and a /usr that the host only borrows.
-func offerCommand(facts agentapi.Facts) error {
+// installCommand writes the wrapper script, unless the file exists or the host shares /usr with the machine around it.
+func installCommand(facts agentapi.Facts) error {
 	if _, err := os.Lstat(command); facts.UserNamespace || !errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -30,13 +30,13 @@ func offerCommand(facts agentapi.Facts) error {
 	return atomicfile.Write(command, script, 0o755)
 }
 
-// Local returns the agent of the host that this process runs on, and its plan.
+// Local returns a client for this host's agent, and the host's node config.
 func Local() (agentapi.Agent, agentapi.NodeConfig, error) {
-	plan, err := statefile.Read[agentapi.NodeConfig](filepath.Join(agentapi.DataDir, "plan.json"), stateVersion)
+	config, err := statefile.Read[agentapi.NodeConfig](filepath.Join(agentapi.DataDir, "plan.json"), stateVersion)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 		err = errors.New("this command is for root on a node of a cluster")
 	}
 	return agenthttp.NewClient("local", func(ctx context.Context) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", agentapi.Socket)
-	}), plan, err
+	}), config, err
 }

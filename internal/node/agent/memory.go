@@ -12,9 +12,9 @@ import (
 // span is a range of this process's addresses.
 type span struct{ from, to uint64 }
 
-// shed gives up the memory that starting and applying a plan have touched. Most of that is pages of the program, whose
-// every package is initialized though the agent uses few. They stay in the page cache, and come back when they are used.
-func shed() {
+// releaseMemory frees the memory that starting up and applying a node config have touched. Most of it is pages of the binary,
+// because every package is initialized although the agent uses few. They stay in the page cache, and are mapped again on use.
+func releaseMemory() {
 	debug.FreeOSMemory()
 	mappings, _ := os.ReadFile("/proc/self/smaps")
 	for _, s := range unchangedSpans(string(mappings)) {
@@ -22,8 +22,8 @@ func shed() {
 	}
 }
 
-// unchangedSpans picks from smaps the read-only mappings of files that have no page of their own. A loader's
-// relocations and a debugger's breakpoints are such pages, and would be lost.
+// unchangedSpans returns the read-only file mappings in smaps that have no anonymous pages.
+// Such pages hold a loader's relocations or a debugger's breakpoints, which would be lost.
 func unchangedSpans(smaps string) (spans []span) {
 	var current span
 	for line := range strings.Lines(smaps) {

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestOnlyPagesThatTheirFileCanGiveBackAreShed(t *testing.T) {
+func TestOnlyUnmodifiedFilePagesAreReleased(t *testing.T) {
 	got := unchangedSpans(`00400000-02c35000 r-xp 00000000 fe:00 7 /opt/slipway (deleted)
 Rss: 30996 kB
 Anonymous: 0 kB

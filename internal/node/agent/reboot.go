@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/internal/sys/atomicfile"
 )
 
-// bootFile is under /run, so it is new after every boot, also that of a contained host.
+// bootFile is under /run, so it is recreated after every boot, even on a host that shares its kernel.
 const bootFile = "/run/slipway/boot-id"
 
 func bootID() (string, error) {
@@ -38,7 +38,7 @@ func (a *Agent) Reboot(ctx context.Context, id string) error {
 		if !bytes.Contains(first, []byte("slipway")) {
 			return errors.New("this host cannot reboot itself")
 		}
-		// It has no kernel of its own. All its processes end, and its first starts it again.
+		// The host has no kernel of its own. Kill all its processes, and its init process starts the agent again.
 		time.AfterFunc(time.Second, func() {
 			_, _ = os.Remove(bootFile), syscall.Kill(-1, syscall.SIGKILL) //nolint:forbidigo // It reaches no further than the host's PID namespace.
 			os.Exit(0)

@@ -25,30 +25,34 @@ import (
 	"slipway.dev/slipway/internal/sys/statefile"
 )
 
-// haltedByRestore are the processes that hold or write the cluster's data.
+// haltedByRestore are the processes that a restore stops, because they hold or write the cluster's data.
 var haltedByRestore = []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
 
-// resetRecord is kept across restarts, so that no etcd starts on data that is half replaced.
+// resetRecord survives restarts, so that etcd never starts on partly replaced data.
 type resetRecord struct {
-	// Halted is the ID of the restore that the host has stopped for, and Wiped that of the last whose data is in place.
+	// Halted is the ID of the restore that stopped the processes, and Wiped that of the last restore that replaced the data.
 	Halted string `json:"halted,omitempty"`
 	Wiped  string `json:"wiped,omitempty"`
 }
 
 func (a *Agent) resetFile() string { return filepath.Join(a.options.DataDir, "restore.json") }
 
-func (a *Agent) recordReset(record resetRecord) error {
+// restorer does this host's part of a restore.
+type restorer struct{ agent *Agent }
+
+func (rs restorer) recordReset(record resetRecord) error {
+	a := rs.agent
 	if err := statefile.Write(a.resetFile(), stateVersion, record); err != nil {
 		return err
 	}
-	a.note(func() { a.reset = record })
-	a.nudge()
+	a.withLock(func() { a.reset = record })
+	a.requestReconcile()
 	return nil
 }
 
-// halts says whether a process must not run. A local restore has no plan to restart the kubelet, so that stops too.
-func (r resetRecord) halts(plan *agentapi.NodeConfig, process string) bool {
-	return r.Halted != "" && r.Halted != plan.Restored &&
+// halts reports whether a process must stay stopped. A local restore also stops the kubelet, because no new node config will restart it.
+func (r resetRecord) halts(config *agentapi.NodeConfig, process string) bool {
+	return r.Halted != "" && r.Halted != config.Restored &&
 		(slices.Contains(haltedByRestore, process) || strings.HasPrefix(r.Halted, agentapi.LocalRestore) && process != "containerd")
 }
 
@@ -57,54 +61,60 @@ func (a *Agent) Reset(_ context.Context, r agentapi.Reset) (done bool, err error
 	if !validReset.MatchString(r.ID) {
 		return false, fmt.Errorf("%q is not an ID", r.ID)
 	}
-	return a.await(fmt.Sprint("reset ", r), func() error {
-		a.resetting.Lock()
-		defer a.resetting.Unlock()
-		var record resetRecord
-		if a.note(func() { record = a.reset }); record.Wiped == r.ID {
-			return nil
+	return a.jobs.await(fmt.Sprint("reset ", r), func() error { return restorer{a}.reset(r) })
+}
+
+func (rs restorer) reset(r agentapi.Reset) error {
+	a := rs.agent
+	a.resetting.Lock()
+	defer a.resetting.Unlock()
+	var record resetRecord
+	a.withLock(func() { record = a.reset })
+	if record.Wiped == r.ID {
+		return nil
+	}
+	// Unpack the snapshot before stopping anything, so that a bad snapshot causes no outage.
+	staged := filepath.Join(agentapi.EtcdDir, "restoring")
+	if r.Wipe && r.Snapshot != "" {
+		if err := rs.stage(r, staged); err != nil {
+			return fmt.Errorf("snapshot %s: %w", r.Snapshot, err)
 		}
-		// The snapshot is made into data before anything stops.
-		staged := filepath.Join(agentapi.EtcdDir, "restoring")
-		if r.Wipe && r.Snapshot != "" {
-			if err := a.stage(r, staged); err != nil {
-				return fmt.Errorf("snapshot %s: %w", r.Snapshot, err)
-			}
-		}
-		saved := r.Saved
-		// The server takes the snapshot before a restore of its own.
-		if r.Wipe && strings.HasPrefix(r.ID, agentapi.LocalRestore) {
-			saved = a.saveBeforeRestore()
-		}
-		record.Halted = r.ID
-		if err := cmp.Or(a.recordReset(record), a.awaitHalt(record)); err != nil || !r.Wipe {
+	}
+	saved := r.Saved
+	// For its own restores, the server has already taken a snapshot of the current data.
+	if r.Wipe && strings.HasPrefix(r.ID, agentapi.LocalRestore) {
+		saved = rs.saveBeforeRestore()
+	}
+	record.Halted = r.ID
+	if err := cmp.Or(rs.recordReset(record), rs.awaitHalt(record)); err != nil || !r.Wipe {
+		return err
+	}
+	if err := moveAside(agentapi.EtcdDir, r.ID, saved); err != nil {
+		return err
+	}
+	if r.Snapshot != "" {
+		if err := os.Rename(filepath.Join(staged, "member"), filepath.Join(agentapi.EtcdDir, "member")); err != nil {
 			return err
 		}
-		if err := moveAside(agentapi.EtcdDir, r.ID, saved); err != nil {
-			return err
-		}
-		if r.Snapshot != "" {
-			if err := os.Rename(filepath.Join(staged, "member"), filepath.Join(agentapi.EtcdDir, "member")); err != nil {
-				return err
-			}
-		}
-		_ = os.RemoveAll(staged)
-		syscall.Sync()
-		if record.Wiped = r.ID; strings.HasPrefix(r.ID, agentapi.LocalRestore) {
-			record.Halted = ""
-		}
-		return a.recordReset(record)
-	})
+	}
+	_ = os.RemoveAll(staged)
+	syscall.Sync()
+	record.Wiped = r.ID
+	if strings.HasPrefix(r.ID, agentapi.LocalRestore) {
+		record.Halted = ""
+	}
+	return rs.recordReset(record)
 }
 
 var validReset = regexp.MustCompile(`^[a-zA-Z0-9-]{1,100}$`)
 
-func (a *Agent) awaitHalt(record resetRecord) error {
+func (rs restorer) awaitHalt(record resetRecord) error {
+	a := rs.agent
 	err := wait.PollUntilContextTimeout(context.Background(), poll, 2*time.Minute, true, func(context.Context) (bool, error) {
-		plan, _ := a.current()
+		config, _ := a.current()
 		var told bool
-		a.note(func() { told = a.haltedFor == record.Halted })
-		return plan == nil || told && !slices.ContainsFunc(a.supervisor.Status(), func(p agentapi.ProcessStatus) bool { return record.halts(plan, p.Name) }), nil
+		a.withLock(func() { told = a.haltedFor == record.Halted })
+		return config == nil || told && !slices.ContainsFunc(a.supervisor.Status(), func(p agentapi.ProcessStatus) bool { return record.halts(config, p.Name) }), nil
 	})
 	if err != nil {
 		return fmt.Errorf("stop etcd and the control plane: %w", err)
@@ -112,24 +122,25 @@ func (a *Agent) awaitHalt(record resetRecord) error {
 	return nil
 }
 
-// saveBeforeRestore reports whether the host's member could give a snapshot of the data that is about to be replaced.
-func (a *Agent) saveBeforeRestore() bool {
-	plan, _ := a.current()
-	if plan == nil || plan.Snapshots == nil {
+// saveBeforeRestore takes a snapshot of the data that is about to be replaced, and reports whether that succeeded.
+func (rs restorer) saveBeforeRestore() bool {
+	a := rs.agent
+	config, _ := a.current()
+	if config == nil || config.Snapshots == nil {
 		return false
 	}
-	name := snapshot.NewName(plan.Snapshots.Origin.Cluster+"-before-restore", time.Now())
-	err := a.save(context.Background(), agentapi.SnapshotRequest{Name: name, Trigger: snapshot.Restore, NoUpload: true})
+	name := snapshot.NewName(config.Snapshots.Origin.Cluster+"-before-restore", time.Now())
+	err := snapshotter{a}.save(context.Background(), agentapi.SnapshotRequest{Name: name, Trigger: snapshot.Restore, NoUpload: true})
 	if err != nil {
 		logrus.WithError(err).Warn("No snapshot could be taken before the restore")
 	}
 	return err == nil
 }
 
-// savedMarker is the file in a directory of replaced data which says that a snapshot has the same data.
+// savedMarker is a file in a directory of replaced data. It records that a snapshot holds the same data.
 const savedMarker = "saved-in-a-snapshot"
 
-// moveAside keeps the data that a restore replaces. Of the data from earlier restores, it deletes only what a snapshot has too.
+// moveAside keeps the data that a restore replaces. It deletes data from earlier restores only if a snapshot holds it too.
 func moveAside(etcdDir, id string, saved bool) error {
 	member, aside := filepath.Join(etcdDir, "member"), filepath.Join(etcdDir, "before-restore-"+id)
 	if _, err := os.Stat(aside); err == nil {
@@ -151,8 +162,8 @@ func moveAside(etcdDir, id string, saved bool) error {
 	return err
 }
 
-// revisionBump takes the revision past any that the cluster can have reached, so that every watcher lists anew.
-// It goes by the clock, since an earlier restore may have raised the revision far beyond the snapshot's.
+// revisionBump raises the revision above any that the cluster can have reached, so that every watcher has to relist.
+// It is derived from the clock, because an earlier restore may have raised the revision far beyond the snapshot's.
 func revisionBump(revision int64, now time.Time) uint64 {
 	const perMillisecond, ifClockIsBehind = 100, 1e12
 	if bump := now.UnixMilli()*perMillisecond - revision; bump > 0 {
@@ -161,7 +172,8 @@ func revisionBump(revision int64, now time.Time) uint64 {
 	return ifClockIsBehind
 }
 
-func (a *Agent) stage(r agentapi.Reset, dir string) error {
+func (rs restorer) stage(r agentapi.Reset, dir string) error {
+	a := rs.agent
 	if err := cmp.Or(os.RemoveAll(dir), os.MkdirAll(agentapi.EtcdDir, 0o700)); err != nil {
 		return err
 	}
@@ -184,7 +196,8 @@ func (a *Agent) stage(r agentapi.Reset, dir string) error {
 			return err
 		}
 		return tool.Restore(etcdsnapshot.RestoreConfig{
-			SnapshotPath: database.Name(), OutputDataDir: dir, Name: r.Name, PeerURLs: []string{r.PeerURL}, InitialCluster: r.Name + "=" + r.PeerURL, InitialClusterToken: r.ID,
+			SnapshotPath: database.Name(), OutputDataDir: dir, Name: r.Name,
+			PeerURLs: []string{r.PeerURL}, InitialCluster: r.Name + "=" + r.PeerURL, InitialClusterToken: r.ID,
 			RevisionBump: revisionBump(status.Revision, time.Now()), MarkCompacted: true,
 		})
 	})

@@ -24,20 +24,20 @@ const (
 // to the other members. A member that gets no copy, as when the server is off, takes its own.
 type scheduler struct {
 	agent *Agent
-	// saved names the last snapshot that needs nothing more.
+	// saved is the name of the last snapshot that is complete, including its upload.
 	saved string
-	// dueSince is when the snapshot that is due was first noticed, and retryAt when a failure is tried again.
+	// dueSince is when the due snapshot was first noticed, and retryAt is when a failed one is retried.
 	dueSince, retryAt time.Time
 }
 
-func (a *Agent) keepSchedule(ctx context.Context) {
+func runSchedule(ctx context.Context, a *Agent) {
 	s := &scheduler{agent: a}
 	wait.UntilWithContext(ctx, s.step, scheduleEvery)
 }
 
 func (s *scheduler) step(ctx context.Context) {
-	plan, _ := s.agent.current()
-	if plan == nil || plan.Snapshots == nil || plan.Snapshots.Schedule == "" {
+	config, _ := s.agent.current()
+	if config == nil || config.Snapshots == nil || config.Snapshots.Schedule == "" {
 		s.report(nil)
 		return
 	}
@@ -45,7 +45,7 @@ func (s *scheduler) step(ctx context.Context) {
 	if now.Before(s.retryAt) {
 		return
 	}
-	newest, due, err := s.agent.nextSnapshot(plan, now)
+	newest, due, err := s.nextSnapshot(config, now)
 	if err != nil {
 		s.report(err)
 		return
@@ -58,7 +58,7 @@ func (s *scheduler) step(ctx context.Context) {
 		return
 	}
 	view, err := s.agent.Etcd(ctx, agentapi.EtcdRequest{Action: agentapi.EtcdGetStatus})
-	// A member that is cut off would push the good snapshots out with copies of stale data.
+	// Skip a member without quorum. Its snapshots of stale data would push the good ones out of the retention.
 	if err != nil || !view.Healthy {
 		return
 	}
@@ -68,13 +68,13 @@ func (s *scheduler) step(ctx context.Context) {
 		if s.dueSince.IsZero() {
 			s.dueSince = now
 		}
-		if follower && now.Sub(s.dueSince) < plan.Snapshots.Policy().FollowerDelay(due) {
+		if follower && now.Sub(s.dueSince) < config.Snapshots.Policy().FollowerDelay(due) {
 			return
 		}
-		request.Name = snapshot.NewName(plan.Snapshots.Origin.Cluster, now)
+		request.Name = snapshot.NewName(config.Snapshots.Origin.Cluster, now)
 	}
 	if request.Name != "" {
-		err = s.agent.save(ctx, request)
+		err = snapshotter{s.agent}.save(ctx, request)
 	}
 	if err == nil {
 		s.saved = request.Name
@@ -86,16 +86,18 @@ func (s *scheduler) report(err error) {
 	problem := ""
 	if err != nil {
 		logrus.WithError(err).Error("The scheduled snapshot has failed")
-		problem, s.retryAt = err.Error(), time.Now().Add(scheduleRetry)
+		problem = err.Error()
+		s.retryAt = time.Now().Add(scheduleRetry)
 	}
-	s.agent.note(func() { s.agent.snapshotProblem = problem })
+	s.agent.withLock(func() { s.agent.snapshotProblem = problem })
 }
 
-// nextSnapshot names the newest scheduled snapshot, if there is one, and says when the next is due.
-// It goes by times that are on the disk, so a restart postpones nothing.
-func (a *Agent) nextSnapshot(plan *agentapi.NodeConfig, now time.Time) (newest string, due time.Time, err error) {
+// nextSnapshot returns the name of the newest scheduled snapshot, if any, and when the next one is due.
+// It uses times that are stored on disk, so a restart does not postpone a snapshot.
+func (s *scheduler) nextSnapshot(config *agentapi.NodeConfig, now time.Time) (newest string, due time.Time, err error) {
+	a := s.agent
 	var last snapshot.Manifest
-	a.note(func() { last = snapshot.NewestScheduled(agentapi.Manifests(a.snapshots, plan.ClusterID)) })
+	a.withLock(func() { last = snapshot.NewestScheduled(agentapi.Manifests(a.snapshots, config.ClusterID)) })
 	since := last.TakenAt
 	if last.Name == "" {
 		file := filepath.Join(a.options.DataDir, "scheduled.json")
@@ -107,6 +109,6 @@ func (a *Agent) nextSnapshot(plan *agentapi.NodeConfig, now time.Time) (newest s
 			return "", due, err
 		}
 	}
-	due, err = plan.Snapshots.Policy().Next(since)
+	due, err = config.Snapshots.Policy().Next(since)
 	return last.Name, due, err
 }

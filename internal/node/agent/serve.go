@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -56,8 +57,8 @@ func Serve(ctx context.Context) error {
 	logrus.SetOutput(log)
 	logrus.SetLevel(logrus.InfoLevel)
 
-	if err := offerCommand(a.facts); err != nil {
-		logrus.WithError(err).Warnf("There is no %s; use %s", command, agentapi.Binary)
+	if err := installCommand(a.facts); err != nil {
+		logrus.WithError(err).Warnf("Cannot install %s; run %s instead", command, agentapi.Binary)
 	}
 	dir := filepath.Dir(agentapi.Socket)
 	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o700), os.RemoveAll(agentapi.Socket)); err != nil {
@@ -70,7 +71,7 @@ func Serve(ctx context.Context) error {
 	server := &http.Server{Handler: agenthttp.Handler(a), ReadHeaderTimeout: time.Minute, IdleTimeout: 5 * time.Minute}
 	defer func() { _ = server.Close() }()
 	go func() { _ = server.Serve(listener) }()
-	go keepTunnel(ctx)
+	go runTunnel(ctx)
 	return a.Run(ctx)
 }
 
@@ -84,7 +85,18 @@ func ownDigest() (string, error) {
 	}
 	digest, _, err := blobs.Sum(program)
 	if err != nil {
-		return "", fmt.Errorf("read the agent's own program: %w", err)
+		return "", fmt.Errorf("read the agent's own binary: %w", err)
 	}
 	return digest, nil
+}
+
+// ReadProgram implements agentapi.ProgramReader.
+func (a *Agent) ReadProgram(_ context.Context, use func(io.Reader) error) error {
+	// Read the running binary, not its blob: a sandbox node loses the blob when the server's cache is deleted.
+	program, err := os.Open("/proc/self/exe")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = program.Close() }()
+	return use(program)
 }

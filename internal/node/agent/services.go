@@ -14,13 +14,13 @@ import (
 	"slipway.dev/slipway/internal/node/supervisor/probe"
 )
 
-// services are the parts of a plan that run inside the agent: its balancers and the pod network.
+// services are the parts of a node config that run inside the agent: the load balancers and the pod network.
 type services struct {
 	ctx       context.Context
 	report    func(networkProblem string)
 	balancers map[string]*runningBalancer
 	network   agentapi.PodNetwork
-	// trust identifies the certificates that the network's client was made with.
+	// trust identifies the certificates that the pod network's client was created with.
 	trust string
 	// stopNetwork is nil while there is no pod network.
 	stopNetwork func()
@@ -35,7 +35,7 @@ func newServices(ctx context.Context, report func(string)) *services {
 	return &services{ctx: ctx, report: report, balancers: map[string]*runningBalancer{}}
 }
 
-// start runs a task, and returns what ends it and waits for that.
+// start runs a task, and returns a function that cancels it and waits for it to finish.
 func (s *services) start(task func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(s.ctx)
 	done := make(chan struct{})
@@ -51,14 +51,14 @@ func (s *services) start(task func(context.Context)) (stop func()) {
 
 func (s *services) stop() { _ = s.set(&agentapi.NodeConfig{}) }
 
-func (s *services) set(plan *agentapi.NodeConfig) error {
+func (s *services) set(config *agentapi.NodeConfig) error {
 	for address, running := range s.balancers {
-		if !slices.ContainsFunc(plan.Balancers, func(b agentapi.Balancer) bool { return b.Listen == address }) {
+		if !slices.ContainsFunc(config.Balancers, func(b agentapi.Balancer) bool { return b.Listen == address }) {
 			running.stop()
 			delete(s.balancers, address)
 		}
 	}
-	for _, wanted := range plan.Balancers {
+	for _, wanted := range config.Balancers {
 		if running := s.balancers[wanted.Listen]; running != nil {
 			running.Set(wanted.Backends, backendCheck(wanted.Probe))
 			continue
@@ -72,20 +72,20 @@ func (s *services) set(plan *agentapi.NodeConfig) error {
 		running.stop = s.start(func(ctx context.Context) { running.Serve(ctx, listener) })
 		s.balancers[wanted.Listen] = running
 	}
-	trust := fmt.Sprint(plan.Identities())
-	for _, file := range plan.Files {
+	trust := fmt.Sprint(config.Identities())
+	for _, file := range config.Files {
 		if strings.HasSuffix(file.Path, "/ca.crt") {
 			trust += string(file.Content)
 		}
 	}
-	if s.stopNetwork != nil && (plan.PodNetwork == nil || *plan.PodNetwork != s.network || trust != s.trust) {
+	if s.stopNetwork != nil && (config.PodNetwork == nil || *config.PodNetwork != s.network || trust != s.trust) {
 		s.stopNetwork()
 		s.stopNetwork = nil
 		s.report("")
 	}
-	if s.stopNetwork == nil && plan.PodNetwork != nil {
-		s.network, s.trust = *plan.PodNetwork, trust
-		s.stopNetwork = s.start(func(ctx context.Context) { podnet.Run(ctx, *plan.PodNetwork, s.report) })
+	if s.stopNetwork == nil && config.PodNetwork != nil {
+		s.network, s.trust = *config.PodNetwork, trust
+		s.stopNetwork = s.start(func(ctx context.Context) { podnet.Run(ctx, *config.PodNetwork, s.report) })
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ func (a *Agent) snapshotFile(name string) string {
 	return filepath.Join(a.snapshotDir(), name+snapshot.Suffix)
 }
 
-// scanSnapshots notes what is on the disk, for Status.
+// scanSnapshots lists the snapshots on disk, and caches the list for Status.
 func (a *Agent) scanSnapshots() (manifests []snapshot.Manifest) {
 	a.scanning.Lock()
 	defer a.scanning.Unlock()
@@ -38,12 +38,13 @@ func (a *Agent) scanSnapshots() (manifests []snapshot.Manifest) {
 			r, err := snapshot.Open(content)
 			if _, absent := os.Stat(file + ".uploaded"); err == nil {
 				r.Name = name
-				found, manifests = append(found, agentapi.Snapshot{Manifest: r.Manifest, Uploaded: absent == nil}), append(manifests, r.Manifest)
+				found = append(found, agentapi.Snapshot{Manifest: r.Manifest, Uploaded: absent == nil})
+				manifests = append(manifests, r.Manifest)
 			}
 			return err
 		})
 	}
-	a.note(func() { a.snapshots = found })
+	a.withLock(func() { a.snapshots = found })
 	return manifests
 }
 
@@ -89,39 +90,44 @@ func (a *Agent) DeleteSnapshot(_ context.Context, name string) error {
 
 // Snapshot implements agentapi.Agent.
 func (a *Agent) Snapshot(_ context.Context, r agentapi.SnapshotRequest) (done bool, err error) {
-	return a.await("snapshot "+r.Name, func() error { return a.save(context.Background(), r) })
+	return a.jobs.await("snapshot "+r.Name, func() error { return snapshotter{a}.save(context.Background(), r) })
 }
 
-// save prunes only once the new snapshot is whole, here and then in S3.
-func (a *Agent) save(ctx context.Context, r agentapi.SnapshotRequest) error {
+// snapshotter takes, prunes and uploads this host's etcd snapshots.
+type snapshotter struct{ agent *Agent }
+
+// save takes a snapshot and uploads it. Old snapshots are pruned only once the new one is complete, first locally and then in S3.
+func (s snapshotter) save(ctx context.Context, r agentapi.SnapshotRequest) error {
+	a := s.agent
 	a.saving.Lock()
 	defer a.saving.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, snapshotLimit)
 	defer cancel()
-	plan, _ := a.current()
-	if plan == nil || plan.Snapshots == nil {
+	config, _ := a.current()
+	if config == nil || config.Snapshots == nil {
 		return errors.New("this host runs no etcd")
 	}
 	if err := snapshot.CheckName(r.Name); err != nil {
 		return err
 	}
-	settings, file := plan.Snapshots, a.snapshotFile(r.Name)
+	settings, file := config.Snapshots, a.snapshotFile(r.Name)
 	if _, err := os.Stat(file); err != nil {
-		if err := a.take(ctx, r, settings); err != nil {
+		if err := s.take(ctx, r, settings); err != nil {
 			return fmt.Errorf("take the snapshot: %w", err)
 		}
 	}
 	var err error
-	for _, name := range settings.Policy().Surplus(a.scanSnapshots(), plan.ClusterID, r.Trigger) {
+	for _, name := range settings.Policy().Surplus(a.scanSnapshots(), config.ClusterID, r.Trigger) {
 		err = errors.Join(err, a.DeleteSnapshot(ctx, name))
 	}
 	if _, absent := os.Stat(file + ".uploaded"); r.NoUpload || absent == nil {
 		return err
 	}
-	return errors.Join(err, a.upload(ctx, r.Name, settings))
+	return errors.Join(err, s.upload(ctx, r.Name, settings))
 }
 
-func (a *Agent) upload(ctx context.Context, name string, settings *agentapi.Snapshots) error {
+func (s snapshotter) upload(ctx context.Context, name string, settings *agentapi.Snapshots) error {
+	a := s.agent
 	if settings.Upload == nil && settings.Bucket != nil {
 		return errors.New("this agent uploads only encrypted snapshots, and the server that configured it is too old for that; upgrade the server")
 	}
@@ -133,7 +139,7 @@ func (a *Agent) upload(ctx context.Context, name string, settings *agentapi.Snap
 	defer a.scanSnapshots()
 	return a.ReadSnapshot(ctx, name, func(content io.Reader) error {
 		r, err := snapshot.Open(content)
-		// One with another sealed part may be under another key. The server has that key, and uploads it.
+		// A snapshot with a different sealed part may need a different key. The server has that key, and uploads the snapshot itself.
 		if err != nil || !bytes.Equal(r.Sealed, settings.Sealed) {
 			return err
 		}
@@ -145,7 +151,8 @@ func (a *Agent) upload(ctx context.Context, name string, settings *agentapi.Snap
 	})
 }
 
-func (a *Agent) take(ctx context.Context, r agentapi.SnapshotRequest, settings *agentapi.Snapshots) error {
+func (s snapshotter) take(ctx context.Context, r agentapi.SnapshotRequest, settings *agentapi.Snapshots) error {
+	a := s.agent
 	view, err := a.Etcd(ctx, agentapi.EtcdRequest{Action: agentapi.EtcdGetStatus})
 	if err != nil {
 		return err
@@ -154,7 +161,7 @@ func (a *Agent) take(ctx context.Context, r agentapi.SnapshotRequest, settings *
 	if err != nil {
 		return err
 	}
-	// Nobody watches a scheduled snapshot, so it must not fill the disk that etcd writes to. The database is there twice for a moment.
+	// A scheduled snapshot is unattended, so it must not fill etcd's disk. It briefly needs room for two copies of the database.
 	if needed := 2*uint64(view.DatabaseBytes) + agentapi.SnapshotReserve; r.Trigger == snapshot.Scheduled && status.FreeBytes < needed {
 		return fmt.Errorf("it needs %d MiB free in %s", needed>>20, a.snapshotDir())
 	}
@@ -178,7 +185,7 @@ func (a *Agent) take(ctx context.Context, r agentapi.SnapshotRequest, settings *
 		return err
 	}
 	size, err := io.Copy(copied, stream)
-	// etcd ends a whole database with its SHA-256.
+	// etcd appends a SHA-256 to a complete database, whose size is a multiple of 512 bytes.
 	if err = errors.Join(err, stream.Close()); err == nil && size%512 != sha256.Size {
 		err = snapshot.ErrDamaged
 	}

@@ -1,28 +1,30 @@
 package agentapi
 
 import (
+	"fmt"
 	"io/fs"
+	"path"
 	"slices"
 
+	"slipway.dev/slipway/internal/security/egress"
 	"slipway.dev/slipway/internal/text/jsonhash"
 )
 
 // FormatVersion is the version of the NodeConfig format. An agent refuses a newer one.
 const FormatVersion = 1
 
-// NodeConfig is all that should exist on one node. The agent keeps it so, also
-// across reboots and with the management server off, and removes the files,
-// programs and processes that an earlier plan had and this one lacks.
+// NodeConfig is the desired state of one node. The agent maintains it across reboots and while the server is down.
+// It removes the files, binaries and processes that an earlier config had and this one lacks.
 type NodeConfig struct {
 	FormatVersion int    `json:"formatVersion"`
 	ClusterID     string `json:"clusterID"`
 	MachineID     string `json:"machineID"`
 	Epoch         int64  `json:"epoch"`
 
-	// Agent is the SHA-256 of the agent to run. A different one replaces itself and leaves all processes running.
+	// Agent is the SHA-256 of the agent binary to run. Any other agent replaces itself with it, and leaves all processes running.
 	Agent string `json:"agent,omitempty"`
 	// KernelModules are loaded, and Sysctls set, before any process starts.
-	// In a user namespace, those that the kernel refuses are passed over.
+	// In a user namespace, those that the kernel rejects are ignored.
 	KernelModules []string          `json:"kernelModules,omitempty"`
 	Sysctls       map[string]string `json:"sysctls,omitempty"`
 	Programs      []Program         `json:"programs,omitempty"`
@@ -43,19 +45,18 @@ type Program struct {
 	SHA256 string `json:"sha256"`
 }
 
-// File is a file and its content. Missing directories are made with mode 0755.
+// File is a file and its content. Missing directories are created with mode 0755.
 type File struct {
 	Path    string      `json:"path"`
 	Mode    fs.FileMode `json:"mode"`
 	Content []byte      `json:"content,omitempty"`
-	// Identity stands for content that is made afresh each time, such as a key
-	// and its certificate. The agent keeps the content that it has for as long
-	// as the identity stays the same, so Content is needed only when it is new.
+	// Identity stands in for content that differs each time it is generated, such as a key and its certificate.
+	// The agent keeps the content that it has while the identity is unchanged, so Content is needed only for a new identity.
 	Identity string `json:"identity,omitempty"`
 }
 
-// Process is a program that the agent keeps running. It is restarted when its
-// command, its environment, its program's digest or a file in Reads changes.
+// Process is a process that the agent keeps running. It is restarted when its command, its environment,
+// its binary's digest or a file in Reads changes.
 type Process struct {
 	Name string `json:"name"`
 	// Command starts with an absolute path.
@@ -69,7 +70,7 @@ type Process struct {
 	After []string `json:"after,omitempty"`
 	// AfterURL, if set, delays the start until that probe passes once, for at most a minute.
 	AfterURL *Probe `json:"afterURL,omitempty"`
-	// AfterImages delays the start until the plan's images are loaded.
+	// AfterImages delays the start until the config's images are loaded.
 	AfterImages bool   `json:"afterImages,omitempty"`
 	Probe       *Probe `json:"probe,omitempty"`
 	// NeedsPath, once the process has been healthy on this host, must exist for
@@ -81,7 +82,7 @@ type Process struct {
 type Probe struct {
 	// URL is http://, https:// (either must answer 200) or unix:// (must accept a connection).
 	URL string `json:"url"`
-	// CAFile signs the server's certificate.
+	// CAFile holds the CA that signed the server's certificate.
 	CAFile string `json:"caFile,omitempty"`
 	// ClientFile holds a client certificate and its key.
 	ClientFile string `json:"clientFile,omitempty"`
@@ -94,14 +95,14 @@ type Image struct {
 	SHA256 string `json:"sha256"`
 }
 
-// Balancer forwards TCP connections to a healthy backend. A change of backends
-// closes only the connections to those that left. Those to a backend that keeps failing its probe are closed while another passes.
+// Balancer forwards TCP connections to a healthy backend. Changing the backends closes only the connections to those
+// that were removed. Connections to a backend that keeps failing its probe are closed if another backend passes.
 type Balancer struct {
 	// Listen is a loopback address.
 	Listen string `json:"listen"`
 	// Backends are host:port, tried in order of health and then of this list.
 	Backends []string `json:"backends"`
-	// Probe, if set, is asked of each backend, with the backend in place of the URL's host and port.
+	// Probe, if set, is sent to each backend, with the backend in place of the URL's host and port.
 	Probe *Probe `json:"probe,omitempty"`
 }
 
@@ -123,7 +124,7 @@ type Etcd struct {
 	DataDir    string `json:"dataDir"`
 }
 
-// Hash identifies a plan. Content that an Identity stands for is not part of it.
+// Hash identifies a node config. It ignores the content of files that have an Identity.
 func (p NodeConfig) Hash() string {
 	p.Files = slices.Clone(p.Files)
 	for i := range p.Files {
@@ -134,7 +135,7 @@ func (p NodeConfig) Hash() string {
 	return jsonhash.Of(p).String()
 }
 
-// Blobs lists the digests that a host needs for the plan.
+// Blobs lists the digests of the blobs that a host needs for the config.
 func (p NodeConfig) Blobs() []string {
 	var digests []string
 	if p.Agent != "" {
@@ -148,4 +149,74 @@ func (p NodeConfig) Blobs() []string {
 	}
 	slices.Sort(digests)
 	return slices.Compact(digests)
+}
+
+// EgressFile holds an Egress, on the nodes of a cluster that has a proxy or extra trusted CAs.
+const EgressFile = "/etc/kubernetes/pki/egress.json"
+
+// Egress is the proxy and CA configuration for the agent's own connections, to S3 and to the gateway.
+type Egress struct {
+	FormatVersion int `json:"formatVersion"`
+	egress.Route
+}
+
+// Admit validates p against the current node config, which may be nil, and returns the config to store.
+// Files whose identity is unchanged keep their current content.
+func (p NodeConfig) Admit(current *NodeConfig) (NodeConfig, error) {
+	if p.FormatVersion < 1 || p.FormatVersion > FormatVersion {
+		return p, fmt.Errorf("the node config has format version %d, and this agent reads up to %d", p.FormatVersion, FormatVersion)
+	}
+	kept := map[string]File{}
+	if current != nil {
+		if current.ClusterID != p.ClusterID || current.MachineID != p.MachineID {
+			return p, fmt.Errorf("%w: it is machine %s of cluster %s", ErrOtherOwner, current.MachineID, current.ClusterID)
+		}
+		if p.Epoch < current.Epoch {
+			return p, fmt.Errorf("%w: it has seen epoch %d, and this is %d", ErrStaleEpoch, current.Epoch, p.Epoch)
+		}
+		for _, file := range current.Files {
+			kept[file.Path] = file
+		}
+	}
+	p.Files = slices.Clone(p.Files)
+	for i, file := range p.Files {
+		switch {
+		case file.Identity == "":
+		case file.Identity == kept[file.Path].Identity:
+			p.Files[i].Content = kept[file.Path].Content
+		case len(file.Content) == 0:
+			return p, fmt.Errorf("%s is new to this host but was sent without content", file.Path)
+		}
+	}
+	seen := map[string]bool{}
+	for _, name := range p.Paths() {
+		if !path.IsAbs(name) || path.Clean(name) != name || name == "/" || seen[name] {
+			return p, fmt.Errorf("%q is listed twice or is not a clean absolute path", name)
+		}
+		seen[name] = true
+	}
+	return p, nil
+}
+
+// Paths lists the paths of the config's binaries and files.
+func (p NodeConfig) Paths() []string {
+	var paths []string
+	for _, program := range p.Programs {
+		paths = append(paths, program.Path)
+	}
+	for _, file := range p.Files {
+		paths = append(paths, file.Path)
+	}
+	return paths
+}
+
+// Identities returns what Status.Identities reports for the config.
+func (p NodeConfig) Identities() map[string]string {
+	identities := map[string]string{}
+	for _, file := range p.Files {
+		if file.Identity != "" {
+			identities[file.Path] = file.Identity
+		}
+	}
+	return identities
 }

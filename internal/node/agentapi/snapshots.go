@@ -11,22 +11,22 @@ const (
 	EtcdDir = "/var/lib/etcd"
 	// SnapshotDir holds its snapshots.
 	SnapshotDir = DataDir + "/snapshots"
-	// SnapshotReserve is the room, in bytes, that scheduled snapshots and copies leave free on a host.
+	// SnapshotReserve is the space, in bytes, that scheduled snapshots and their copies leave free on a host.
 	SnapshotReserve = 256 << 20
 	// HoldFile keeps the agent from changing the node's files while it exists.
 	HoldFile = DataDir + "/hold"
-	// LocalRestore starts the ID of a restore that root on the node has made.
+	// LocalRestore is the prefix of the ID of a restore that root has started on the node itself.
 	LocalRestore = "local-"
 )
 
-// Snapshots is what an etcd machine needs to take snapshots with no server.
+// Snapshots is what an etcd machine needs to take snapshots without the server.
 type Snapshots struct {
 	Origin snapshot.Origin `json:"origin"`
-	// Sealed goes into each one. The node has no key to it.
+	// Sealed is the encrypted cluster state that goes into each snapshot. The node cannot decrypt it.
 	Sealed    []byte `json:"sealed"`
 	Schedule  string `json:"schedule,omitempty"`
 	Retention int    `json:"retention,omitempty"`
-	// Bucket is where agents of earlier releases upload to, without encryption. It is no longer sent, and stays so that stored plans keep their hash.
+	// Bucket is where older agents upload to, without encryption. It is no longer sent, and remains so that stored configs keep their hash.
 	Bucket *snapshot.Bucket `json:"bucket,omitempty"`
 	// Upload is sent only to an agent that reports EncryptsSnapshots.
 	Upload *Upload `json:"upload,omitempty"`
@@ -37,16 +37,16 @@ func (s *Snapshots) Policy() snapshot.Policy {
 	return snapshot.Policy{Schedule: s.Schedule, Retention: s.Retention}
 }
 
-// Upload says where the snapshots that an agent takes on its own go, and what their database is encrypted with there.
+// Upload says where an agent uploads the snapshots that it takes itself, and the passphrase that encrypts their database.
 type Upload struct {
 	Bucket     snapshot.Bucket `json:"bucket"`
 	Passphrase string          `json:"passphrase"`
 }
 
-// Snapshot is one that a host has.
+// Snapshot is a snapshot on a host's disk.
 type Snapshot struct {
 	snapshot.Manifest
-	// Uploaded is true once a copy has gone to S3.
+	// Uploaded is true once it has been copied to S3.
 	Uploaded bool `json:"uploaded,omitempty"`
 }
 
@@ -68,20 +68,20 @@ type SnapshotRequest struct {
 	NoUpload bool `json:"noUpload,omitempty"`
 }
 
-// Reset is a host's part in a restore. It stops etcd and the control plane until a plan comes whose Restored is the ID.
+// Reset is a host's part of a restore. It stops etcd and the control plane until a node config arrives whose Restored is the ID.
 type Reset struct {
 	ID string `json:"id"`
 	// Wipe also moves the member's data aside.
 	Wipe bool `json:"wipe,omitempty"`
-	// Saved says that a snapshot has the data which is moved aside, so the next restore may delete it.
+	// Saved is true if a snapshot holds the data that is moved aside, so the next restore may delete that data.
 	Saved bool `json:"saved,omitempty"`
-	// Snapshot then makes that the data of a lone member with this Name and PeerURL.
+	// Snapshot, if set, is restored as a single-member etcd cluster with this Name and PeerURL.
 	Snapshot string `json:"snapshot,omitempty"`
 	Name     string `json:"name,omitempty"`
 	PeerURL  string `json:"peerURL,omitempty"`
 }
 
-// Drift is a file that the agent found changed or missing, and put back.
+// Drift is a file that the agent found changed or missing, and restored.
 type Drift struct {
 	Path string    `json:"path"`
 	At   time.Time `json:"at"`

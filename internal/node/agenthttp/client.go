@@ -28,7 +28,7 @@ type Dial func(context.Context) (net.Conn, error)
 
 type dialKey struct{}
 
-// streams keeps a stream for the next call, since opening one may start a program on the host.
+// streams keeps idle streams for reuse, because opening one may start a process on the host.
 var streams = &http.Transport{
 	DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		limited, cancel := context.WithTimeout(ctx, 2*time.Minute)
@@ -39,18 +39,18 @@ var streams = &http.Transport{
 	IdleConnTimeout:    45 * time.Second,
 }
 
-// NewClient returns a client that dials when it is first used. Clients with one identity share their streams.
+// NewClient returns a client that dials on first use. Clients with the same identity share their streams.
 func NewClient(identity string, dial Dial) *Client {
 	return &Client{host: fmt.Sprintf("%.16x", sha256.Sum256([]byte(identity))), dial: dial}
 }
 
-// exchange posts a body, and hands the answer to use unless it is a refusal.
+// exchange posts a body, and passes the response to use unless it is an error.
 func (c *Client) exchange(ctx context.Context, path string, body io.Reader, use func(io.Reader) error) error {
 	request, err := http.NewRequestWithContext(context.WithValue(ctx, dialKey{}, c.dial), http.MethodPost, "http://"+c.host+"/v1/"+path, body)
 	if err != nil {
 		return err
 	}
-	// The empty header lets the transport repeat a call whose kept stream turns out to be dead.
+	// The empty header lets the transport retry a call if the reused stream turns out to be dead.
 	request.Header["Idempotency-Key"] = nil
 	response, err := streams.RoundTrip(request)
 	if err != nil {
@@ -140,8 +140,8 @@ func (c *Client) Reboot(ctx context.Context, bootID string) error {
 }
 
 // Apply implements agentapi.Agent.
-func (c *Client) Apply(ctx context.Context, plan agentapi.NodeConfig) error {
-	_, err := call[nothing](ctx, c, "apply", plan)
+func (c *Client) Apply(ctx context.Context, config agentapi.NodeConfig) error {
+	_, err := call[nothing](ctx, c, "apply", config)
 	return err
 }
 
@@ -159,4 +159,9 @@ func (c *Client) Logs(ctx context.Context, process string, lines int) (string, e
 // Etcd implements agentapi.Agent.
 func (c *Client) Etcd(ctx context.Context, r agentapi.EtcdRequest) (agentapi.EtcdStatus, error) {
 	return call[agentapi.EtcdStatus](ctx, c, "etcd", r)
+}
+
+// ReadProgram implements agentapi.ProgramReader.
+func (c *Client) ReadProgram(ctx context.Context, use func(io.Reader) error) error {
+	return c.exchange(ctx, "read-program", nil, use)
 }

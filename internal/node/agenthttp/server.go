@@ -12,11 +12,11 @@ import (
 	"slipway.dev/slipway/internal/node/agentapi"
 )
 
-// maxMessageBytes bounds a plan or an answer. Blobs and images are streamed and do not count.
+// maxMessageBytes limits a node config or a response. Blobs and images are streamed, and are not limited.
 const maxMessageBytes = 64 << 20
 
-// refusals keep their identity across the stream.
-var refusals = map[string]error{
+// typedErrors maps codes to the errors that errors.Is still recognizes on the client's side.
+var typedErrors = map[string]error{
 	"StaleEpoch": agentapi.ErrStaleEpoch,
 	"OtherOwner": agentapi.ErrOtherOwner,
 	"EtcdNotYet": agentapi.ErrEtcdNotYet,
@@ -28,7 +28,7 @@ type failure struct {
 }
 
 func (f *failure) Error() string { return f.Message }
-func (f *failure) Unwrap() error { return refusals[f.Code] }
+func (f *failure) Unwrap() error { return typedErrors[f.Code] }
 
 type nothing struct{}
 
@@ -42,8 +42,8 @@ func Handler(agent agentapi.Agent) http.Handler {
 	mux := http.NewServeMux()
 	handle(mux, "status", func(ctx context.Context, _ nothing) (agentapi.Status, error) { return agent.Status(ctx) })
 	handle(mux, "missing-blobs", agent.MissingBlobs)
-	handle(mux, "apply", func(ctx context.Context, plan agentapi.NodeConfig) (nothing, error) {
-		return nothing{}, agent.Apply(ctx, plan)
+	handle(mux, "apply", func(ctx context.Context, config agentapi.NodeConfig) (nothing, error) {
+		return nothing{}, agent.Apply(ctx, config)
 	})
 	handle(mux, "logs", func(ctx context.Context, r logsRequest) (string, error) { return agent.Logs(ctx, r.Process, r.Lines) })
 	handle(mux, "etcd", agent.Etcd)
@@ -60,7 +60,7 @@ func Handler(agent agentapi.Agent) http.Handler {
 	mux.HandleFunc("POST /v1/read-snapshot/{name}", func(w http.ResponseWriter, r *http.Request) {
 		err := agent.ReadSnapshot(r.Context(), r.PathValue("name"), func(content io.Reader) error {
 			if _, err := io.Copy(w, content); err != nil {
-				// The reader must not take this for the snapshot's end.
+				// Abort the response, so that the client does not mistake a truncated snapshot for a whole one.
 				panic(http.ErrAbortHandler)
 			}
 			return nil
@@ -100,11 +100,24 @@ func answer[Out any](w http.ResponseWriter, out Out, err error) {
 		return
 	}
 	report := failure{Message: err.Error()}
-	for code, refusal := range refusals {
-		if errors.Is(err, refusal) {
+	for code, typed := range typedErrors {
+		if errors.Is(err, typed) {
 			report.Code = code
 		}
 	}
 	w.WriteHeader(http.StatusUnprocessableEntity)
 	_ = json.NewEncoder(w).Encode(report)
+}
+
+// serveProgram does not report a truncated copy, because the client verifies the digest.
+func serveProgram(reader agentapi.ProgramReader) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		err := reader.ReadProgram(r.Context(), func(program io.Reader) error {
+			_, _ = io.Copy(w, program)
+			return nil
+		})
+		if err != nil {
+			answer(w, nothing{}, err)
+		}
+	}
 }

@@ -5,7 +5,7 @@ import (
 	"net"
 )
 
-// Stream makes a connection of a program's standard input and output. Closing it calls end, as does the end of either.
+// Stream turns a process's standard input and output into a connection. end is called when it is closed or either side ends.
 func Stream(in io.Writer, out io.Reader, end func()) net.Conn {
 	ours, theirs := net.Pipe()
 	relay := func(to io.Writer, from io.Reader) {

@@ -1,4 +1,5 @@
-// Package balancer forwards TCP connections to the first backend that works, and closes those to one that has stopped working.
+// Package balancer is a TCP load balancer. It forwards connections to the first healthy backend,
+// and closes the connections to a backend that keeps failing.
 package balancer
 
 import (
@@ -14,7 +15,7 @@ import (
 const (
 	dialTimeout = 2 * time.Second
 	checkEvery  = 500 * time.Millisecond
-	// checkTimeout is long, since a busy backend is better than none.
+	// checkTimeout is long, because a busy backend is better than none.
 	checkTimeout = 5 * time.Second
 )
 
@@ -26,7 +27,7 @@ type Balancer struct {
 	// Dial, if set, reaches a backend in place of a plain TCP dial.
 	Dial func(ctx context.Context, backend string) (net.Conn, error)
 
-	// DialTimeout, if set, replaces the usual limit on that.
+	// DialTimeout, if set, overrides the default dial timeout.
 	DialTimeout time.Duration
 
 	mu       sync.Mutex
@@ -39,7 +40,7 @@ type backend struct {
 	healthy  bool
 	checking bool
 	failures failures
-	// life ends when the backend's connections are to be closed.
+	// life is canceled when the backend's connections must be closed.
 	life context.Context
 	end  context.CancelFunc
 }
@@ -51,7 +52,7 @@ func (b *backend) renew() {
 	b.life, b.end = context.WithCancel(context.Background())
 }
 
-// Set replaces the backends, and closes the connections of those that left. check may be nil.
+// Set replaces the backends, and closes the connections to those that were removed. check may be nil.
 func (b *Balancer) Set(addresses []string, check Check) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -72,7 +73,7 @@ func (b *Balancer) Set(addresses []string, check Check) {
 	b.backends, b.check = next, check
 }
 
-// Serve works until ctx ends, and then closes the listener and all connections.
+// Serve runs until ctx is canceled, and then closes the listener and all connections.
 func (b *Balancer) Serve(ctx context.Context, listener net.Listener) {
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -122,14 +123,14 @@ func (b *Balancer) startChecks(ctx context.Context, running *sync.WaitGroup) {
 	}
 }
 
-// record takes in the outcome of a check, and closes the backend's connections if their clients are better off elsewhere.
+// record stores the result of a check. It closes the backend's connections if it keeps failing while another backend is healthy.
 func (b *Balancer) record(target *backend, passed bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	target.checking, target.healthy = false, passed
 	alternative := slices.ContainsFunc(b.backends, func(other *backend) bool { return other.healthy })
 	if passed || !alternative {
-		// When all backends fail, the cause is one that they share, and reconnecting would only add to their load.
+		// If all backends fail, they share the cause, and reconnecting would only add to their load.
 		target.failures = failures{}
 		return
 	}
@@ -140,7 +141,7 @@ func (b *Balancer) record(target *backend, passed bool) {
 	}
 }
 
-// candidates are copies: the healthy backends first, each group in the given order.
+// candidates returns copies of the backends, the healthy ones first and otherwise in the given order.
 func (b *Balancer) candidates() []backend {
 	b.mu.Lock()
 	defer b.mu.Unlock()

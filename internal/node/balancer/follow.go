@@ -10,29 +10,29 @@ import (
 	"time"
 )
 
-// Orders tell a balancer in another process where to forward to.
-type Orders struct {
+// Config configures a balancer that runs in another process.
+type Config struct {
 	Backends []string `json:"backends"`
-	// HealthPath, if set, must answer over HTTPS for a backend to be preferred.
+	// HealthPath, if set, is requested over HTTPS. Backends that answer are preferred.
 	HealthPath string `json:"healthPath"`
 }
 
-// Follow serves a listener by the Orders that read returns as JSON. It keeps the last that it could read.
+// Follow serves a listener with the Config that read returns as JSON. If reading fails, it keeps the previous Config.
 func Follow(ctx context.Context, listener net.Listener, read func() ([]byte, error)) {
-	// A check sends nothing of value, and there is no certificate authority to judge a backend by.
+	// A health check sends nothing secret, and no CA is available to verify the backend with.
 	checks := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
 	var lb Balancer
 	reload := func() {
-		var orders Orders
-		if text, err := read(); err != nil || json.Unmarshal(text, &orders) != nil {
+		var config Config
+		if text, err := read(); err != nil || json.Unmarshal(text, &config) != nil {
 			return
 		}
-		if orders.HealthPath == "" {
-			lb.Set(orders.Backends, nil)
+		if config.HealthPath == "" {
+			lb.Set(config.Backends, nil)
 			return
 		}
-		lb.Set(orders.Backends, func(ctx context.Context, backend string) error {
-			return checkBackend(ctx, checks, "https://"+backend+orders.HealthPath)
+		lb.Set(config.Backends, func(ctx context.Context, backend string) error {
+			return checkBackend(ctx, checks, "https://"+backend+config.HealthPath)
 		})
 	}
 	go func() {
@@ -43,7 +43,7 @@ func Follow(ctx context.Context, listener net.Listener, read func() ([]byte, err
 	lb.Serve(ctx, reloading{listener, reload})
 }
 
-// reloading gives each connection the backends that were set before it was made.
+// reloading reloads the config on every Accept, so that each connection uses the backends that were set before it arrived.
 type reloading struct {
 	net.Listener
 	reload func()
@@ -64,7 +64,7 @@ func checkBackend(ctx context.Context, client *http.Client, url string) error {
 		return err
 	}
 	_ = response.Body.Close()
-	// An API server that refuses anonymous requests is up, which is all that can be known of it.
+	// An API server that rejects anonymous requests is at least running, and nothing more can be learned about it.
 	if response.StatusCode >= http.StatusInternalServerError {
 		return errors.New(response.Status)
 	}

@@ -2,14 +2,14 @@ package balancer
 
 import "time"
 
-// A backend loses its connections after this many failed checks in a row, spread over at least this long. One slow
+// A backend's connections are closed after this many consecutive failed checks, spanning at least this period. One slow
 // answer under load closes nothing, and a kubelet still reconnects well within its Node's grace period.
 const (
 	failureThreshold = 2
 	failurePeriod    = 3 * time.Second
 )
 
-// failures counts the checks in a row that a backend has failed while another was healthy.
+// failures counts the consecutive checks that a backend has failed while another was healthy.
 type failures struct {
 	count int
 	first time.Time

@@ -27,7 +27,7 @@ func (l pipeListener) Close() error {
 	return nil
 }
 
-// behaviour is how a backend answers a check, so long after the fault began.
+// behaviour is how a backend answers a check, given the time since the fault began.
 type behaviour func(ctx context.Context, elapsed time.Duration) error
 
 func passes(context.Context, time.Duration) error { return nil }

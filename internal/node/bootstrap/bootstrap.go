@@ -1,5 +1,5 @@
-// Package bootstrap turns cloud-config and Ignition into the steps that an agent
-// takes before its node joins. What it cannot carry out, it names and refuses.
+// Package bootstrap converts cloud-config and Ignition to the steps that an agent runs before its node joins.
+// Anything that it does not support is rejected with an error that names it.
 package bootstrap
 
 import (
@@ -21,12 +21,13 @@ import (
 // DefaultTimeout is how long a machine's bootstrap data may run if its spec does not say.
 const DefaultTimeout = 3 * time.Minute
 
-// maxFileBytes bounds the content of all files together, once it is unpacked.
+// maxFileBytes limits the total size of all files after decompression.
 const maxFileBytes = 16 << 20
 
 var otherUserData = regexp.MustCompile(`^(#!|## *template|#include|#cloud-boothook|#cloud-config-|#part-handler|Content-Type:)`)
 
-// Parse reads the keys value and format of a Secret. With no format, JSON is Ignition and all else cloud-config.
+// Parse reads the keys value and format of a Secret. Without a format, a document with an ignition key is Ignition,
+// and anything else is cloud-config.
 func Parse(secret map[string][]byte) ([]agentapi.BootstrapStep, error) {
 	text, err := yamltree.Load(bytes.NewReader(secret["value"]))
 	if err != nil {
@@ -84,9 +85,10 @@ func (r *reader) gunzip(at *yamltree.Node, packed []byte) (content []byte) {
 		content, err = io.ReadAll(io.LimitReader(unpacked, int64(r.room)+1))
 	}
 	if err != nil {
-		at.Refuse("is not whole gzip data")
+		at.Refuse("is not valid gzip data")
 	}
-	if r.room -= len(content); r.room < 0 {
+	r.room -= len(content)
+	if r.room < 0 {
 		at.Refuse(fmt.Sprintf("takes the files past the limit of %d MiB", maxFileBytes>>20))
 	}
 	return content

@@ -35,22 +35,32 @@ func zipped(text string) string {
 }
 
 var cases = map[string]string{
-	"\ufeff#cloud-config\r\nruncmd:\r\n- echo $x\r\n- [sleep, 1, '']\r\nbootcmd: [true]":                         "[\"sh\" \"-c\" \"true\"]\n[\"sh\" \"-c\" \"echo $x\"]\n[\"sleep\" \"1\" \"\"]",
+	"\ufeff#cloud-config\r\nruncmd:\r\n- echo $x\r\n- [sleep, 1, '']\r\nbootcmd: [true]": "" +
+		"[\"sh\" \"-c\" \"true\"]\n[\"sh\" \"-c\" \"echo $x\"]\n[\"sleep\" \"1\" \"\"]",
 	"write_files: [{path: /a, content: aGk=, encoding: b64, permissions: 0600, owner: 'a:b', append: yes}]":      `/a 600 a:b "hi" true`,
 	"write_files: [{path: /a, defer: true}, {path: /b, encoding: gzip, content: !!binary " + zipped("hi") + "}]": "/b 644  \"hi\" false\n/a",
 	"write_files: [{path: /a, encoding: gz+b64, content: " + zipped(strings.Repeat("x", maxFileBytes+1)) + "}]":  "past the limit",
-	"write_files: [{path: /a, permissions: 644}]":                                                                "value:1: write_files[0].permissions: must be octal and in quotes",
-	"write_files: [{path: a}]":                        "needs an absolute path",
-	"write_files: [{path: /a, source: {uri: x}}]":     "write_files[0].source: is not supported",
-	"runcmd: [a]\npackages: [vim]\nssh_pwauth: false": "value:2: packages: is not supported; Slipway runs the modules bootcmd, write_files and runcmd\nvalue:3: ssh_pwauth",
-	"runcmd:\n- echo a: b":                            "quote a command",
-	"#!/bin/sh\ntrue":                                 "a script",
-	`{"ignition": {"version": "2.3.0"}, "storage": {"files": [{"filesystem": "root", "path": "/a", "mode": 384, "append": true, "user": {"id": 7}, "contents": {"source": "data:,a%20b+c"}}]}, "passwd": {}}`: `/a 600 7: "a b+c" true`,
-	`{"ignition": {"version": "3.4.0"}, "storage": {"files": [{"path": "/a", "contents": {"compression": "gzip", "source": "data:;base64,` + zipped("a") + `"}, "append": [{"source": "data:,b"}]}]}}`:        `/a 644 : "ab" false`,
-	`{"ignition": {"version": "3.4.0"}, "storage": {"files": [{"path": "/a", "contents": {"source": "https://example.com/a"}}]}}`:                                                                             "nothing is downloaded",
-	`{"ignition": {"version": "3.4.0"}, "passwd": {"users": [{"name": "core"}]}}`:                                                                                                                             "passwd: is not supported",
-	`{"ignition": {"version": "3.4.0"}, "systemd": {"units": [{"name": "../a.service", "contents": "x"}]}}`:                                                                                                   "needs a name",
-	`{"ignition": {"version": "3.4.0"}, "systemd": {"units": [{"name": "a.service", "enabled": true, "contents": "[Service]\nExecStart=/a"}]}}`:                                                               "systemd[\"systemctl\" \"enable\" \"--now\" \"a.service\"]\nno-systemd[]the host has no systemd",
+	"write_files: [{path: /a, permissions: 644}]": "" +
+		"value:1: write_files[0].permissions: must be octal and in quotes",
+	"write_files: [{path: a}]":                    "needs an absolute path",
+	"write_files: [{path: /a, source: {uri: x}}]": "write_files[0].source: is not supported",
+	"runcmd: [a]\npackages: [vim]\nssh_pwauth: false": "value:2: packages: is not supported; " +
+		"Slipway runs the modules bootcmd, write_files and runcmd\nvalue:3: ssh_pwauth",
+	"runcmd:\n- echo a: b": "quote a command",
+	"#!/bin/sh\ntrue":      "a script",
+	`{"ignition": {"version": "2.3.0"}, "storage": {"files": [{"filesystem": "root", "path": "/a", "mode": 384, ` +
+		`"append": true, "user": {"id": 7}, "contents": {"source": "data:,a%20b+c"}}]}, "passwd": {}}`: `/a 600 7: "a b+c" true`,
+	`{"ignition": {"version": "3.4.0"}, "storage": {"files": [{"path": "/a", "contents": {"compression": "gzip", ` +
+		`"source": "data:;base64,` + zipped("a") + `"}, "append": [{"source": "data:,b"}]}]}}`: `/a 644 : "ab" false`,
+	`{"ignition": {"version": "3.4.0"}, "storage": {"files": [{"path": "/a", ` +
+		`"contents": {"source": "https://example.com/a"}}]}}`: "nothing is downloaded",
+	`{"ignition": {"version": "3.4.0"}, ` +
+		`"passwd": {"users": [{"name": "core"}]}}`: "passwd: is not supported",
+	`{"ignition": {"version": "3.4.0"}, "systemd": ` +
+		`{"units": [{"name": "../a.service", "contents": "x"}]}}`: "needs a name",
+	`{"ignition": {"version": "3.4.0"}, "systemd": {"units": [{"name": "a.service", "enabled": true, ` +
+		`"contents": "[Service]\nExecStart=/a"}]}}`: "systemd[\"systemctl\" \"enable\" \"--now\" \"a.service\"]\n" +
+		"no-systemd[]the host has no systemd",
 }
 
 func TestBothFormatsBecomeStepsOrNameWhatCannot(t *testing.T) {

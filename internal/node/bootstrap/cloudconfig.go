@@ -44,7 +44,9 @@ func (r *reader) commands(list *yamltree.Node) {
 
 func (r *reader) writeFile(entry *yamltree.Node) {
 	source, encoding := entry.Get("content"), entry.Get("encoding")
-	step := agentapi.BootstrapStep{Path: path(entry), Content: []byte(source.Text()), Owner: entry.Get("owner").Word(), Append: entry.Get("append").Bool(), Mode: 0o644}
+	step := agentapi.BootstrapStep{
+		Path: path(entry), Content: []byte(source.Text()), Owner: entry.Get("owner").Word(), Append: entry.Get("append").Bool(), Mode: 0o644,
+	}
 	if source.IsBinary() {
 		step.Content = unbase64(source, string(step.Content))
 	}
@@ -62,8 +64,9 @@ func (r *reader) writeFile(entry *yamltree.Node) {
 	if permissions := entry.Get("permissions"); !permissions.Blank() {
 		text := permissions.Word()
 		mode, err := strconv.ParseUint(strings.TrimPrefix(text, "0o"), 8, 12)
-		// To cloud-init a bare 644 is a decimal number, which nobody means.
-		if step.Mode = uint32(mode); err != nil || permissions.IsNumber() && text[0] != '0' {
+		// cloud-init reads an unquoted 644 as a decimal number, which is never what the author meant.
+		step.Mode = uint32(mode)
+		if err != nil || permissions.IsNumber() && text[0] != '0' {
 			permissions.Refuse("must be octal and in quotes, as in '0644'")
 		}
 	}

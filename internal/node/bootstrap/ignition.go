@@ -51,7 +51,7 @@ func (r *reader) ignition(root *yamltree.Node) {
 	}
 	for _, unread := range root.Unread() {
 		if !unread.Zero() {
-			unread.Refuse("is not supported; Slipway carries out storage.files, directories and links, and systemd.units")
+			unread.Refuse("is not supported; Slipway supports storage.files, directories and links, and systemd.units")
 		}
 	}
 }
@@ -105,7 +105,7 @@ func (r *reader) resource(from *yamltree.Node) []byte {
 	}
 	hash := from.Get("verification", "hash")
 	if text := hash.Word(); text != "" && text != fmt.Sprintf("sha512-%x", sha512.Sum512(content)) && text != fmt.Sprintf("sha256-%x", sha256.Sum256(content)) {
-		hash.Refuse("is not that of the content")
+		hash.Refuse("does not match the content")
 	}
 	return content
 }
@@ -114,7 +114,7 @@ func systemctl(args ...string) agentapi.BootstrapStep {
 	return agentapi.BootstrapStep{Command: append([]string{"systemctl"}, args...), Only: agentapi.WithSystemd}
 }
 
-// ignitionUnit adds a unit's files, and returns what is done once all units have theirs.
+// ignitionUnit adds the steps that write a unit's files. It returns the steps to run after all units are written.
 func (r *reader) ignitionUnit(entry *yamltree.Node) []agentapi.BootstrapStep {
 	write := func(dir string, of *yamltree.Node) (name, contents string) {
 		if name, contents = of.Get("name").Word(), of.Get("contents").Text(); !unitName.MatchString(name) {
@@ -133,15 +133,15 @@ func (r *reader) ignitionUnit(entry *yamltree.Node) []agentapi.BootstrapStep {
 	case entry.Get("mask").Bool():
 		return []agentapi.BootstrapStep{systemctl("mask", "--now", name)}
 	case enabled || legacy:
-		return append([]agentapi.BootstrapStep{systemctl("enable", "--now", name)}, byHand(name, contents)...)
+		return append([]agentapi.BootstrapStep{systemctl("enable", "--now", name)}, withoutSystemd(name, contents)...)
 	case !entry.Get("enabled").Blank():
 		return []agentapi.BootstrapStep{systemctl("disable", "--now", name)}
 	}
 	return nil
 }
 
-// byHand is how a host without systemd runs a unit, which it can if that is a plain one-shot.
-func byHand(name, contents string) (steps []agentapi.BootstrapStep) {
+// withoutSystemd returns the steps that run a unit on a host without systemd, which works only for a simple one-shot unit.
+func withoutSystemd(name, contents string) (steps []agentapi.BootstrapStep) {
 	options, err := unit.DeserializeOptions(strings.NewReader(contents))
 	plain, oneShot, commands := err == nil, false, map[string][]agentapi.BootstrapStep{}
 	stages := []string{"ExecStartPre", "ExecStart", "ExecStartPost"}
@@ -160,7 +160,8 @@ func byHand(name, contents string) (steps []agentapi.BootstrapStep) {
 		}
 	}
 	if !plain || !oneShot {
-		return []agentapi.BootstrapStep{{Only: agentapi.WithoutSystemd, Refusal: "the host has no systemd, and the unit " + name + " is more than a one-shot with plain commands"}}
+		refusal := "the host has no systemd, and the unit " + name + " is more than a one-shot with plain commands"
+		return []agentapi.BootstrapStep{{Only: agentapi.WithoutSystemd, Refusal: refusal}}
 	}
 	for _, stage := range stages {
 		steps = append(steps, commands[stage]...)

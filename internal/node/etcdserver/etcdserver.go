@@ -4,8 +4,7 @@ package etcdserver
 
 import "go.etcd.io/etcd/server/v3/etcdmain"
 
-// Main runs etcd with etcd's own flags, which is all that args holds. It takes
-// over the process: it handles signals, and exits when etcd ends.
+// Main runs etcd. args holds only etcd's own flags. Main takes over the process: it handles signals, and exits when etcd stops.
 func Main(args []string) {
 	etcdmain.Main(append([]string{"etcd"}, args...))
 }

@@ -19,18 +19,18 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"slipway.dev/slipway/internal/artifacts/blobs"
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/sys/process"
 )
 
-// Clean does that, if the host is the given machine's. It leaves the agent's own
-// directory for its caller to delete last, so that a run which is cut short can be repeated.
+// Clean removes the node from this host, if the host belongs to the given machine.
+// The caller deletes the agent's own directory afterwards, so that an interrupted run can be repeated.
 func Clean(ctx context.Context, machineID string) error {
 	if owner, err := os.ReadFile(agentapi.OwnerFile); err != nil || strings.TrimSpace(string(owner)) != machineID {
 		return errors.Join(fmt.Errorf("this host is not the machine with the ID %s", machineID), err)
 	}
-	for _, step := range []func(context.Context) error{stopUnit, killProcesses, removeFiles, restoreOriginals, removeMade, removeNetwork, removeCgroups, removeUnit} {
+	steps := []func(context.Context) error{stopUnit, killProcesses, removeFiles, restoreOriginals, removeCreated, removeNetwork, removeCgroups, removeUnit}
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -65,17 +65,9 @@ func restoreOriginals(context.Context) error {
 	return originals.RestoreAll()
 }
 
-func removeMade(context.Context) error {
-	files, err := readMade(agentapi.DataDir)
-	for path, digest := range files {
-		if now, _, _ := blobs.Sum(path); now == digest {
-			err = errors.Join(err, os.Remove(path))
-		}
-	}
-	return err
-}
+func removeCreated(context.Context) error { return removeUnchanged(agentapi.DataDir) }
 
-// removeUnit comes last, so that a host which reboots half-way has an agent to finish with.
+// removeUnit runs last, so that a host that reboots during the cleanup still has an agent to finish it.
 func removeUnit(ctx context.Context) error {
 	if _, err := os.Stat(UnitFile); errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -86,7 +78,7 @@ func removeUnit(ctx context.Context) error {
 	return os.Remove(UnitFile)
 }
 
-// killProcesses ends what runs from the agent's own programs, and the pods. It goes round until a round finds none.
+// killProcesses kills the pods and all processes that run the agent's binaries. It repeats until it finds none.
 func killProcesses(ctx context.Context) error {
 	data, err := filepath.EvalSymlinks(agentapi.DataDir)
 	for found := true; found && err == nil; {
@@ -97,15 +89,17 @@ func killProcesses(ctx context.Context) error {
 			id, ended, inspectErr := process.Inspect(pid)
 			program, _ := os.Readlink(dir + "/exe")
 			cgroups, _ := os.ReadFile(dir + "/cgroup")
-			if inspectErr == nil && !ended && pid > 1 && pid != os.Getpid() && (strings.HasPrefix(program, data+"/") || bytes.Contains(cgroups, []byte(":/kubepods"))) {
-				found, err = true, errors.Join(err, id.End(ctx, syscall.SIGKILL))
+			ours := strings.HasPrefix(program, data+"/") || bytes.Contains(cgroups, []byte(":/kubepods"))
+			if ours && inspectErr == nil && !ended && pid > 1 && pid != os.Getpid() {
+				found = true
+				err = errors.Join(err, id.End(ctx, syscall.SIGKILL))
 			}
 		}
 	}
 	return err
 }
 
-// removeFiles unmounts first, and deletes nothing across a mount: a volume may hold someone's data.
+// removeFiles empties the node's directories. It unmounts first and never deletes across a mount, because a volume may hold user data.
 func removeFiles(context.Context) error {
 	namespaces, _ := filepath.Glob("/run/netns/cni-*")
 	for _, path := range namespaces {
@@ -130,7 +124,7 @@ func removeFiles(context.Context) error {
 		if err != nil {
 			return err
 		}
-		// A disk or a link that someone put at the directory itself stays.
+		// This fails, as intended, if the directory itself is a mount point or a symbolic link.
 		_ = unix.Rmdir(dir)
 	}
 	_, _ = unix.Rmdir("/etc/cni"), unix.Rmdir("/opt/cni")
@@ -148,7 +142,7 @@ func unmountBelow(dir string) error {
 		}
 		last = len(mounts)
 		for _, mount := range slices.Backward(mounts) {
-			// As a slave it passes no unmount on to the place that it was bound from.
+			// Make it a slave mount, so that the unmount does not propagate to the source of a bind mount.
 			_ = unix.Mount("", mount.Mountpoint, "", unix.MS_SLAVE|unix.MS_REC, "")
 			_ = unix.Unmount(mount.Mountpoint, unix.MNT_DETACH)
 		}
@@ -172,7 +166,7 @@ func removeNetwork(ctx context.Context) error {
 			err = errors.Join(err, deleteErr)
 		}
 	}
-	// The kubelet and the port mapper have chains among the host's own.
+	// The kubelet and the portmap plugin add their chains to the host's own tables.
 	for _, program := range []string{"iptables", "ip6tables"} {
 		if rules, _ := run(ctx, "", program+"-save"); ownRule.MatchString(rules) {
 			_, restoreErr := run(ctx, ownRule.ReplaceAllString(rules, ""), program+"-restore")
@@ -195,7 +189,7 @@ func removeCgroups(ctx context.Context) error {
 			return nil
 		})
 	}
-	// An empty cgroup that stays does no harm, and is gone after a reboot.
+	// Errors are ignored: an empty cgroup is harmless, and disappears at the next reboot.
 	for _, dir := range slices.Backward(dirs) {
 		_ = unix.Rmdir(dir)
 	}

@@ -1,4 +1,4 @@
-// Package hostclean takes from a host all that it got as a node, and nothing else.
+// Package hostclean removes everything that was installed on a host to make it a node, and nothing else.
 package hostclean
 
 import (
@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 
+	"slipway.dev/slipway/internal/artifacts/blobs"
 	"slipway.dev/slipway/internal/sys/statefile"
 )
 
@@ -19,23 +21,34 @@ const (
 
 const formatVersion = 1
 
-// made maps the path of each file that bootstrap data made to its SHA-256.
-type made map[string]string
+// createdFiles maps the path of each file that bootstrap data or the agent created to its SHA-256.
+type createdFiles map[string]string
 
-func readMade(dataDir string) (made, error) {
-	files, err := statefile.Read[made](filepath.Join(dataDir, "made.json"), formatVersion)
+func readCreated(dataDir string) (createdFiles, error) {
+	files, err := statefile.Read[createdFiles](filepath.Join(dataDir, "made.json"), formatVersion)
 	if errors.Is(err, fs.ErrNotExist) {
-		return made{}, nil
+		return createdFiles{}, nil
 	}
 	return files, err
 }
 
-// Remember has Clean remove a file, if it still has that content then.
+// Remember records a file for Clean to remove, if it still has this content by then.
 func Remember(dataDir, path string, content []byte) error {
-	files, err := readMade(dataDir)
+	files, err := readCreated(dataDir)
 	if err != nil {
 		return err
 	}
 	files[path] = fmt.Sprintf("%x", sha256.Sum256(content))
 	return statefile.Write(filepath.Join(dataDir, "made.json"), formatVersion, files)
+}
+
+// removeUnchanged deletes the files that were passed to Remember, unless someone has edited them since.
+func removeUnchanged(dataDir string) error {
+	files, err := readCreated(dataDir)
+	for path, digest := range files {
+		if now, _, _ := blobs.Sum(path); now == digest {
+			err = errors.Join(err, os.Remove(path))
+		}
+	}
+	return err
 }

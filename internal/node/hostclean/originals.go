@@ -17,9 +17,9 @@ import (
 
 const maxOriginalBytes = 16 << 20
 
-// original is what a host had at a path before a plan put a file there.
+// original is what a host had at a path before a node config overwrote it.
 type original struct {
-	// Existed is false if it had nothing. Link is the target, if it had a symbolic link.
+	// Existed is false if there was no file. Link is the target, if there was a symbolic link.
 	Existed bool        `json:"existed,omitempty"`
 	Link    string      `json:"link,omitempty"`
 	Content []byte      `json:"content,omitempty"`
@@ -28,7 +28,7 @@ type original struct {
 	GID     int         `json:"gid,omitempty"`
 }
 
-// Originals keeps what a plan's files have replaced.
+// Originals keeps the files that a node config has overwritten.
 type Originals struct {
 	record string
 	byPath map[string]original
@@ -43,7 +43,7 @@ func OpenOriginals(dataDir string) (o *Originals, err error) {
 	return o, err
 }
 
-// Keep records what is at a path that is about to be written for the first time. It refuses what it could not put back.
+// Keep records what is at a path that is about to be written for the first time. It fails if it could not restore that later.
 func (o *Originals) Keep(path string) error {
 	was, err := readOriginal(path)
 	if err != nil || !was.Existed && agentapi.InNodeDirs(path) {
@@ -63,7 +63,7 @@ func readOriginal(path string) (was original, err error) {
 	case info.Mode()&fs.ModeSymlink != 0:
 		was.Link, err = os.Readlink(path)
 	case !info.Mode().IsRegular() || info.Size() > maxOriginalBytes:
-		return was, fmt.Errorf("%s is there already, and is not a plain file of up to %d MiB that could be put back", path, maxOriginalBytes>>20)
+		return was, fmt.Errorf("%s already exists, and could not be restored later because it is not a regular file of up to %d MiB", path, maxOriginalBytes>>20)
 	default:
 		was.Content, err = os.ReadFile(path)
 	}
@@ -74,12 +74,12 @@ func readOriginal(path string) (was original, err error) {
 	return was, err
 }
 
-// Restore makes a path as it was before Keep, or removes the file if there was none. It
-// writes only if it must, since the plan's file may never have got there for that very reason.
+// Restore returns a path to its state before Keep, and removes the file if there was none.
+// It writes only if something differs, because the path may be unwritable and the node config's file never written.
 func (o *Originals) Restore(path string) error {
 	was := o.byPath[path]
 	if _, err := os.Lstat(path); !was.Existed && err != nil {
-		return nil //nolint:nilerr // Whatever keeps it from being seen has kept it from being written.
+		return nil //nolint:nilerr // A path that cannot be read was not written either.
 	} else if !was.Existed {
 		return os.Remove(path)
 	}
@@ -109,16 +109,17 @@ func (was original) write(path string) error {
 	return os.Symlink(was.Link, path)
 }
 
-// Forget drops the records of the paths that are no longer a plan's.
+// Forget drops the records of the paths that the node config no longer owns.
 func (o *Originals) Forget(owned func(path string) bool) error {
 	before := len(o.byPath)
-	if maps.DeleteFunc(o.byPath, func(path string, _ original) bool { return !owned(path) }); len(o.byPath) == before {
+	maps.DeleteFunc(o.byPath, func(path string, _ original) bool { return !owned(path) })
+	if len(o.byPath) == before {
 		return nil
 	}
 	return statefile.Write(o.record, formatVersion, o.byPath)
 }
 
-// RestoreAll takes from a host every file of a plan that lies outside the node's own directories.
+// RestoreAll restores every path outside the node's own directories that a node config has written.
 func (o *Originals) RestoreAll() (err error) {
 	for path := range o.byPath {
 		if !agentapi.InNodeDirs(path) {

@@ -15,7 +15,7 @@ import (
 
 const cniConfigFile = "/etc/cni/net.d/10-slipway.conflist"
 
-// Leases are kept under /run, since no pod outlives a reboot. forceAddress is for a node that gets another range after a restore.
+// IP leases are kept under /run, because no pod survives a reboot. forceAddress handles a node whose pod CIDR changes after a restore.
 const cniConfig = `{
   "cniVersion": "1.0.0",
   "name": "slipway",
@@ -29,7 +29,7 @@ const cniConfig = `{
 }
 `
 
-func keepCNIConfig(pods netip.Prefix, mtu int) error {
+func syncCNIConfig(pods netip.Prefix, mtu int) error {
 	wanted := fmt.Appendf(nil, cniConfig, mtu, pods)
 	if now, err := os.ReadFile(cniConfigFile); err == nil && bytes.Equal(now, wanted) {
 		return nil
@@ -47,7 +47,7 @@ add chain ip slipway postrouting { type nat hook postrouting priority 110; }
 add rule ip slipway postrouting ip saddr %[1]s ip daddr != { %[1]s, 224.0.0.0/4 } masquerade fully-random
 `
 
-func keepMasquerade(ctx context.Context, cluster netip.Prefix) error {
+func syncMasquerade(ctx context.Context, cluster netip.Prefix) error {
 	cmd := exec.CommandContext(ctx, "nft", "-f", "-")
 	cmd.Stdin = strings.NewReader(fmt.Sprintf(masquerade, cluster))
 	if output, err := cmd.CombinedOutput(); err != nil {

@@ -1,6 +1,5 @@
-// Package podnet keeps a node's part of the built-in pod network: a bridge for
-// its own pods, and a VXLAN route to those of every other node. All of it is
-// kernel state, so traffic flows on while the agent or the API server is away.
+// Package podnet maintains a node's part of the built-in pod network: a bridge for its own pods, and a VXLAN route to
+// the pods of every other node. All of it is kernel state, so traffic keeps flowing while the agent or the API server is down.
 package podnet
 
 import (
@@ -42,7 +41,7 @@ func peerOf(node *corev1.Node) (p peer) {
 	return p
 }
 
-// Run keeps the network until ctx ends. It tells report what is wrong, or "" when nothing is.
+// Run maintains the network until ctx is canceled. It calls report with the current problem, or with "" if there is none.
 func Run(ctx context.Context, config agentapi.PodNetwork, report func(problem string)) {
 	client, err := connect(ctx, config.Kubeconfig)
 	for ; err != nil; client, err = connect(ctx, config.Kubeconfig) {
@@ -77,7 +76,7 @@ func Run(ctx context.Context, config agentapi.PodNetwork, report func(problem st
 		},
 	})
 	go nodes.RunWithContext(ctx)
-	// A part of the list would look like nodes that have left.
+	// With a partial list, the missing Nodes would look deleted.
 	if !cache.WaitForCacheSync(ctx.Done(), nodes.HasSynced) {
 		return
 	}
@@ -87,7 +86,7 @@ func Run(ctx context.Context, config agentapi.PodNetwork, report func(problem st
 			peers[item.(*corev1.Node).Name] = peerOf(item.(*corev1.Node))
 		}
 		next, problem := repairEvery, ""
-		if err := keep(ctx, config, peers); err != nil {
+		if err := reconcile(ctx, config, peers); err != nil {
 			logrus.WithError(err).Error("The pod network is not set up")
 			next, problem = retryAfter, "pod network: "+err.Error()
 		}
@@ -100,7 +99,7 @@ func Run(ctx context.Context, config agentapi.PodNetwork, report func(problem st
 	}
 }
 
-// connect waits for the API server, because an informer that fails at first backs off for long.
+// connect waits for the API server, because an informer whose first requests fail backs off for a long time.
 func connect(ctx context.Context, kubeconfig string) (kubernetes.Interface, error) {
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	if err != nil {
@@ -113,7 +112,8 @@ func connect(ctx context.Context, kubeconfig string) (kubernetes.Interface, erro
 	}
 	for pause := 250 * time.Millisecond; ; pause = min(pause+10*time.Millisecond, retryAfter) {
 		try, cancel := context.WithTimeout(ctx, 10*time.Second)
-		err := client.CoreV1().RESTClient().Get().Resource("nodes").VersionedParams(&metav1.ListOptions{Limit: 1}, metav1.ParameterCodec).MaxRetries(0).Do(try).Error()
+		list := client.CoreV1().RESTClient().Get().Resource("nodes").VersionedParams(&metav1.ListOptions{Limit: 1}, metav1.ParameterCodec)
+		err := list.MaxRetries(0).Do(try).Error()
 		cancel()
 		if err == nil {
 			return client, nil
@@ -126,7 +126,7 @@ func connect(ctx context.Context, kubeconfig string) (kubernetes.Interface, erro
 	}
 }
 
-func keep(ctx context.Context, config agentapi.PodNetwork, peers map[string]peer) error {
+func reconcile(ctx context.Context, config agentapi.PodNetwork, peers map[string]peer) error {
 	cluster, err := netip.ParsePrefix(config.ClusterCIDR)
 	if err != nil {
 		return err
@@ -144,13 +144,13 @@ func keep(ctx context.Context, config agentapi.PodNetwork, peers map[string]peer
 			others = append(others, other)
 		}
 	}
-	mtu, err := keepTunnel(self, others)
+	mtu, err := syncTunnel(self, others)
 	if err != nil {
 		return fmt.Errorf("VXLAN: %w", err)
 	}
-	if err := keepMasquerade(ctx, cluster); err != nil {
+	if err := syncMasquerade(ctx, cluster); err != nil {
 		return err
 	}
-	// This goes last: the node turns Ready when it appears.
-	return keepCNIConfig(self.pods, mtu)
+	// Write the CNI config last, because the Node becomes Ready as soon as it exists.
+	return syncCNIConfig(self.pods, mtu)
 }

@@ -18,19 +18,19 @@ const (
 	tunnelOverhead = 50
 )
 
-// mac follows from a node's address, so nodes need to tell each other nothing.
+// mac is derived from a node's IP address, so nodes do not need to exchange their MAC addresses.
 func (p peer) mac() net.HardwareAddr {
 	return append(net.HardwareAddr{0x02, 0x56}, p.address.AsSlice()...)
 }
 
-// gateway is a node's end of the tunnel: the first address of its range, which no pod gets.
+// gateway is a node's end of the tunnel: the first address of its pod CIDR, which no pod gets.
 func (p peer) gateway() net.IP { return p.pods.Masked().Addr().AsSlice() }
 
 func (p peer) network() *net.IPNet {
 	return &net.IPNet{IP: p.gateway(), Mask: net.CIDRMask(p.pods.Bits(), 32)}
 }
 
-func keepTunnel(self peer, others []peer) (mtu int, err error) {
+func syncTunnel(self peer, others []peer) (mtu int, err error) {
 	link, err := ensureTunnel(self)
 	if err != nil {
 		return 0, err
@@ -71,7 +71,7 @@ func keepTunnel(self peer, others []peer) (mtu int, err error) {
 		err = errors.Join(err, netlink.RouteDel(&route))
 	}
 	for _, entry := range staleEntries {
-		// An entry that the kernel made may be gone again by now.
+		// An entry that the kernel created may already be gone.
 		_ = netlink.NeighDel(&entry)
 	}
 	for _, entry := range newEntries {
@@ -96,7 +96,7 @@ func ensureTunnel(self peer) (netlink.Link, error) {
 			_ = netlink.LinkDel(link)
 		}
 		if err := netlink.LinkAdd(wanted); err != nil {
-			return nil, fmt.Errorf("make link %s: %w", tunnelName, err)
+			return nil, fmt.Errorf("create link %s: %w", tunnelName, err)
 		}
 		link = wanted
 	}

@@ -4,4 +4,4 @@ package podnet
 
 import "errors"
 
-func keepTunnel(peer, []peer) (mtu int, err error) { return 0, errors.ErrUnsupported }
+func syncTunnel(peer, []peer) (mtu int, err error) { return 0, errors.ErrUnsupported }

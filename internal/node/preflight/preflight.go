@@ -1,4 +1,4 @@
-// Package preflight judges whether a server can become a node, from one survey that changes nothing.
+// Package preflight checks whether a host can become a node, from the output of one read-only script.
 package preflight
 
 import (
@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	leastFreeKiB = 2 << 20
-	mostSkew     = time.Minute
+	minFreeKiB   = 2 << 20
+	maxClockSkew = time.Minute
 )
 
 // Script prints what Parse reads. Its arguments are the directories that must be empty.
@@ -24,10 +24,10 @@ const (
 //go:embed survey.sh
 var Script string
 
-// Survey is what a server said of itself.
+// Survey is the script's output, as lists of values by name.
 type Survey map[string][]string
 
-// Parse reads the script's output. It passes over anything else, such as a login's greeting.
+// Parse reads the script's output. It ignores other lines, such as a login banner.
 func Parse(output string) Survey {
 	survey := Survey{}
 	for line := range strings.Lines(output) {
@@ -48,19 +48,19 @@ func (s Survey) One(name string) string {
 
 func (s Survey) has(name, value string) bool { return slices.Contains(s[name], value) }
 
-// Addresses lists the server's IPv4 addresses, but for those on loopback.
+// Addresses lists the host's IPv4 addresses, except for loopback addresses.
 func (s Survey) Addresses() []string {
 	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(s["address"]))), func(address string) bool { return strings.HasPrefix(address, "127.") })
 }
 
-// GoArch names the architecture that uname reports as Go does, or returns "" for one that has no release.
+// GoArch converts the output of `uname -m` to a GOARCH, or returns "" for an unsupported architecture.
 func GoArch(machine string) string {
 	return map[string]string{"x86_64": "amd64", "aarch64": "arm64", "arm64": "arm64"}[machine]
 }
 
 var ports = map[v1.Role][]int{"": {6444, 10248, 10249, 10250, 10256}, v1.RoleControlPlane: {2378, 6443, 10257, 10259}, v1.RoleEtcd: {2379, 2380}}
 
-// Lasting lists the problems that only another operating system can mend.
+// Lasting lists the problems that can only be fixed by changing or upgrading the operating system.
 func (s Survey) Lasting() (problems []string) {
 	if s.One("system") != "Linux" || GoArch(s.One("arch")) == "" {
 		problems = append(problems, fmt.Sprintf("it is %s on %s, not Linux on x86_64 or aarch64", s.One("system"), s.One("arch")))
@@ -74,7 +74,7 @@ func (s Survey) Lasting() (problems []string) {
 	return problems
 }
 
-// Problems lists all that keeps the server from being a node with these roles at an address.
+// Problems lists everything that keeps the host from being a node with these roles and this address.
 func (s Survey) Problems(roles []v1.Role, address string, now time.Time) (problems []string) {
 	if s.One("end") == "" {
 		return []string{"its survey was cut short"}
@@ -87,7 +87,9 @@ func (s Survey) Problems(roles []v1.Role, address string, now time.Time) (proble
 	problems = s.Lasting()
 	check(s.One("ufw") != "", "ufw is on, and would block pods and nodes; run `ufw disable`")
 	check(s.One("ufw") == "" && s.One("drops") != "", "it drops forwarded packets, and so pods' traffic; run `iptables -P FORWARD ACCEPT`")
-	check(!slices.Contains(s.Addresses(), address), fmt.Sprintf("%s is no IPv4 address of its own that other nodes could reach; set the Host's internalAddress, or SLIPWAY_NODE_ADDRESS for a join", address))
+	check(!slices.Contains(s.Addresses(), address),
+		fmt.Sprintf("%s is no IPv4 address of its own that other nodes could reach; "+
+			"set the Host's internalAddress, or SLIPWAY_NODE_ADDRESS for a join", address))
 	for _, controller := range []string{"cpu", "cpuset", "memory", "pids"} {
 		check(!s.has("controller", controller), "it lacks the cgroup controller "+controller)
 	}
@@ -97,9 +99,9 @@ func (s Survey) Problems(roles []v1.Role, address string, now time.Time) (proble
 		}
 	}
 	free, _ := strconv.Atoi(s.One("free"))
-	check(free < leastFreeKiB, fmt.Sprintf("/var/lib has %d MiB free, and needs %d", free>>10, leastFreeKiB>>10))
+	check(free < minFreeKiB, fmt.Sprintf("/var/lib has %d MiB free, and needs %d", free>>10, minFreeKiB>>10))
 	seconds, _ := strconv.ParseInt(s.One("time"), 10, 64)
-	check(now.Sub(time.Unix(seconds, 0)).Abs() > mostSkew, "its clock is more than a minute off; switch on time synchronization")
+	check(now.Sub(time.Unix(seconds, 0)).Abs() > maxClockSkew, "its clock is more than a minute off; enable time synchronization")
 	check(len(s["swap"]) > 0 && s.One("cgroup2") == "", "it has swap, which cgroup v1 cannot keep pods out of; run `swapoff -a` and take it out of /etc/fstab")
 	for _, dir := range []string{"/var/lib/slipway", "/var/lib/containerd", "/opt/cni/bin"} {
 		check(s.noexec(dir), dir+" is on a file system that is mounted noexec")
@@ -112,17 +114,22 @@ func (s Survey) Problems(roles []v1.Role, address string, now time.Time) (proble
 		case "firewalld":
 			check(true, "firewalld runs, and would block pods and nodes; run `systemctl disable --now firewalld`")
 		case "NetworkManager":
-			check(s.One("unmanaged") == "", "NetworkManager would take over the pod network; put `[keyfile]` and `unmanaged-devices=interface-name:slipway*;interface-name:veth*` in /etc/NetworkManager/conf.d/slipway.conf and reload it")
+			check(s.One("unmanaged") == "", "NetworkManager would take over the pod network; put `[keyfile]` and "+
+				"`unmanaged-devices=interface-name:slipway*;interface-name:veth*` in /etc/NetworkManager/conf.d/slipway.conf and reload it")
 		default:
 			check(true, program+" runs there already")
 		}
 	}
-	check(len(s["used"]) > 0, "an earlier Kubernetes or container runtime has left files in "+strings.Join(s["used"], ", ")+map[bool]string{true: "; if that was RKE1, `slipway host clean --rke1` empties it"}[s.has("used", "/etc/kubernetes")])
+	hint := ""
+	if s.has("used", "/etc/kubernetes") {
+		hint = "; if that was RKE1, `slipway host clean --rke1` empties it"
+	}
+	check(len(s["used"]) > 0, "an earlier Kubernetes or container runtime has left files in "+strings.Join(s["used"], ", ")+hint)
 	check(s.One("owner") != "", "it belongs to the machine with the ID "+s.One("owner"))
 	return problems
 }
 
-// noexec goes by the last and longest mount point above a directory.
+// noexec checks the options of the mount that contains a directory: the longest match, and the last one among equals.
 func (s Survey) noexec(dir string) (noexec bool) {
 	longest := 0
 	for _, mount := range s["mount"] {

@@ -33,8 +33,10 @@ func TestEveryProblemIsReportedAtOnce(t *testing.T) {
 		t.Fatal(problems)
 	}
 	faults, all := map[string]string{
-		"arch=riscv64": "riscv64", "time=2000": "clock", "free=1024": "1 MiB free", "port=094B": "port 2379", "swap=/s": "swapoff", "mount=/opt rw,noexec": "/opt/cni/bin",
-		"lacks=nft": "nft", "runs=firewalld": "disable --now firewalld", "runs=NetworkManager": "unmanaged-devices", "runs=kubelet": "kubelet runs", "used=/var/lib/etcd": "/var/lib/etcd", "owner=abc": "ID abc",
+		"arch=riscv64": "riscv64", "time=2000": "clock", "free=1024": "1 MiB free", "port=094B": "port 2379",
+		"swap=/s": "swapoff", "mount=/opt rw,noexec": "/opt/cni/bin",
+		"lacks=nft": "nft", "runs=firewalld": "disable --now firewalld", "runs=NetworkManager": "unmanaged-devices",
+		"runs=kubelet": "kubelet runs", "used=/var/lib/etcd": "/var/lib/etcd", "owner=abc": "ID abc",
 	}, fit
 	for line, want := range faults {
 		if problems := judge(fit + line); len(problems) != 1 || !strings.Contains(problems[0], want) {

@@ -20,8 +20,8 @@ import (
 // bootTimeout leaves room for an emulated machine.
 const bootTimeout = 90 * time.Second
 
-// bootOrders tell the two stages of a boot what to build.
-type bootOrders struct {
+// bootConfig tells the two stages of a boot what to build.
+type bootConfig struct {
 	Host        HostState   `json:"host"`
 	Dir         string      `json:"dir"`
 	Isolated    bool        `json:"isolated"`
@@ -30,15 +30,14 @@ type bootOrders struct {
 	Links map[string]string `json:"links"`
 }
 
-// borrowed are the parts of this machine that every host may read, where they exist.
-var borrowed = []string{
+// sharedPaths are the paths of this machine that every host gets read-only, if they exist.
+var sharedPaths = []string{
 	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64",
 	"/etc/alternatives", "/etc/ld.so.cache", "/etc/protocols", "/etc/services", "/etc/ssl/certs", "/etc/ca-certificates", "/etc/pki",
 }
 
-// boot starts a host in two stages. The first is still this machine's root: it
-// joins the host's cgroups, and gathers in a mount namespace of its own what
-// the host may see. It starts the second, the host's init, and leaves.
+// boot starts a host in two stages. The first stage still runs as this machine's root. It joins the host's cgroups, and mounts
+// what the host may see in a mount namespace of its own. Then it starts the second stage, the host's init, and exits.
 func (h Host) boot(ctx context.Context, state HostState) (HostState, error) {
 	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
 	defer cancel()
@@ -53,11 +52,11 @@ func (h Host) boot(ctx context.Context, state HostState) (HostState, error) {
 	staged := make(chan error, 1)
 	go func() { staged <- cmd.Wait() }()
 
-	orders := h.orders(state)
-	if orders.Hierarchies, err = h.contain(ctx, &state, cmd.Process.Pid); err != nil {
+	config := h.config(state)
+	if config.Hierarchies, err = h.contain(ctx, &state, cmd.Process.Pid); err != nil {
 		return state, fmt.Errorf("give it cgroups: %w", err)
 	}
-	reply, err := child.ask(message{Boot: &orders})
+	reply, err := child.ask(message{Boot: &config})
 	if err != nil {
 		return state, err
 	}
@@ -67,38 +66,39 @@ func (h Host) boot(ctx context.Context, state HostState) (HostState, error) {
 	if err := errors.Join(<-staged, h.save(state)); err != nil {
 		return state, err
 	}
-	if orders.Isolated, err = h.join(ctx, state); err != nil {
+	if config.Isolated, err = h.join(ctx, state); err != nil {
 		return state, err
 	}
-	if _, err := child.ask(message{Boot: &orders}); err != nil {
+	if _, err := child.ask(message{Boot: &config}); err != nil {
 		return state, err
 	}
 	state.Booted = true
 	return state, h.save(state)
 }
 
-func (h Host) orders(state HostState) bootOrders {
-	orders := bootOrders{Host: state, Dir: h.dir, Links: map[string]string{}}
-	orders.Host.Shared = map[string]string{}
-	for _, path := range borrowed {
+func (h Host) config(state HostState) bootConfig {
+	config := bootConfig{Host: state, Dir: h.dir, Links: map[string]string{}}
+	config.Host.Shared = map[string]string{}
+	for _, path := range sharedPaths {
 		if target, err := os.Readlink(path); err == nil && filepath.Dir(path) == "/" {
-			orders.Links[path] = target
+			config.Links[path] = target
 		} else if _, err := os.Stat(path); err == nil {
-			orders.Host.Shared[path] = path
+			config.Host.Shared[path] = path
 		}
 	}
-	maps.Copy(orders.Host.Shared, state.Shared)
-	return orders
+	maps.Copy(config.Host.Shared, state.Shared)
+	return config
 }
 
-// contain records the host's cgroups, then makes them and moves a process in.
+// contain records the host's cgroups, and then creates them and moves a process into them.
 func (h Host) contain(ctx context.Context, state *HostState, pid int) ([]hierarchy, error) {
 	name := fmt.Sprintf("%s%.6x", cgroupPrefix, sha256.Sum256([]byte(h.dir)))
 	parents, err := parentCgroups(ctx, name, pid)
 	if err != nil {
 		return nil, err
 	}
-	state.Booted, state.Cgroups = false, nil
+	state.Booted = false
+	state.Cgroups = nil
 	for _, parent := range parents {
 		state.Cgroups = append(state.Cgroups, filepath.Join(parent.own, name))
 	}
@@ -111,12 +111,12 @@ func (h Host) contain(ctx context.Context, state *HostState, pid int) ([]hierarc
 		}
 	}
 	if unified(parents) {
-		if err := handDown(parents[0].own); err != nil {
+		if err := delegateControllers(parents[0].own); err != nil {
 			return nil, err
 		}
 	}
 	if state.Favoured {
-		favour(state.Cgroups)
+		raiseCPUWeight(state.Cgroups)
 	}
 	return parents, nil
 }
@@ -133,7 +133,7 @@ func (h Host) join(ctx context.Context, state HostState) (isolated bool, err err
 	return network.Isolated, err
 }
 
-// Dial connects to a Unix socket in the host. Links in the path cannot lead out of it.
+// Dial connects to a Unix socket in the host. Symbolic links in the path cannot escape the host's root.
 func (h Host) Dial(ctx context.Context, socket string) (net.Conn, error) {
 	state, err := h.State()
 	if err != nil {

@@ -71,7 +71,7 @@ func underSystemd() bool {
 	return err == nil
 }
 
-// CheckCgroups says why hosts cannot get cgroups of their own, or returns nil.
+// CheckCgroups returns an error if hosts cannot get their own cgroups.
 func CheckCgroups(ctx context.Context) error {
 	all, err := hierarchiesOf("self")
 	if err != nil {
@@ -95,7 +95,7 @@ func CheckCgroups(ctx context.Context) error {
 	if unified(all) {
 		file := "cgroup.subtree_control"
 		if _, err := os.Stat(filepath.Join(all[0].own, "cgroup.type")); err != nil {
-			// Only the true root, which has no type, may hand down controllers while it holds processes.
+			// Only the root cgroup, which has no cgroup.type, may delegate controllers while it contains processes.
 			file = "cgroup.controllers"
 		}
 		text, err := os.ReadFile(filepath.Join(all[0].own, file))
@@ -112,8 +112,8 @@ func CheckCgroups(ctx context.Context) error {
 	return nil
 }
 
-// parentCgroups returns the cgroups under which a process's host may have its
-// own: under systemd those of a new scope that is delegated to it, else those that it is in.
+// parentCgroups returns the cgroups under which to create those of a process's host.
+// Under systemd they belong to a new delegated scope. Otherwise they are the process's current cgroups.
 func parentCgroups(ctx context.Context, name string, pid int) ([]hierarchy, error) {
 	if !underSystemd() {
 		return hierarchiesOf(strconv.Itoa(pid))
@@ -123,7 +123,7 @@ func parentCgroups(ctx context.Context, name string, pid int) ([]hierarchy, erro
 		return nil, fmt.Errorf("reach systemd: %w", err)
 	}
 	defer manager.Close()
-	// The pid keeps the name apart from that of a scope which systemd has yet to collect.
+	// The PID keeps the name from colliding with an old scope that systemd has not collected yet.
 	scope, result := fmt.Sprintf("%s-%d.scope", name, pid), make(chan string, 1)
 	_, err = manager.StartTransientUnitContext(ctx, scope, "fail", []dbus.Property{
 		dbus.PropDescription("Slipway sandbox host"),
@@ -146,7 +146,7 @@ func parentCgroups(ctx context.Context, name string, pid int) ([]hierarchy, erro
 	return hierarchiesOf(strconv.Itoa(pid))
 }
 
-// enterCgroup makes a cgroup, gives it to a host's root and moves a process into it.
+// enterCgroup creates a cgroup, gives it to a host's root user, and moves a process into it.
 func enterCgroup(h hierarchy, dir string, owner, pid int) error {
 	if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
@@ -162,7 +162,7 @@ func enterCgroup(h hierarchy, dir string, owner, pid int) error {
 			}
 		}
 	}
-	// The limits of the cgroup itself stay this machine's to set.
+	// The files that set the cgroup's own limits are left out, so that the host cannot raise them.
 	for _, file := range []string{".", "cgroup.procs", "tasks", "cgroup.clone_children", "cgroup.threads", "cgroup.subtree_control"} {
 		if err := os.Chown(filepath.Join(dir, file), owner, owner); ignoreMissing(err) != nil {
 			return err
@@ -171,8 +171,8 @@ func enterCgroup(h hierarchy, dir string, owner, pid int) error {
 	return errors.Join(os.Chmod(dir, 0o755), os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(pid)), 0))
 }
 
-// favour gives a host four times the usual share, in whichever of its cgroups has the CPU controller, if any has.
-func favour(cgroups []string) {
+// raiseCPUWeight gives a host four times the default CPU weight, if one of its cgroups has the CPU controller.
+func raiseCPUWeight(cgroups []string) {
 	for _, dir := range cgroups {
 		for file, share := range map[string]string{"cpu.shares": "4096", "cpu.weight": "400"} {
 			if _, err := os.Stat(filepath.Join(dir, file)); err == nil {
@@ -182,11 +182,11 @@ func favour(cgroups []string) {
 	}
 }
 
-// handDown gives a v2 cgroup's children all the controllers that it can.
-func handDown(dir string) error {
+// delegateControllers enables every available controller for the children of a v2 cgroup.
+func delegateControllers(dir string) error {
 	available, err := os.ReadFile(filepath.Join(dir, "cgroup.controllers"))
 	for controller := range strings.FieldsSeq(string(available)) {
-		// The kubelet names any that it needs and lacks.
+		// Errors are ignored, because the kubelet reports any controller that it needs and lacks.
 		_ = os.WriteFile(filepath.Join(dir, "cgroup.subtree_control"), []byte("+"+controller), 0)
 	}
 	return err
@@ -223,7 +223,7 @@ func removeCgroup(dir string) error {
 	return ignoreMissing(unix.Rmdir(dir))
 }
 
-// thaw lets the processes of a v1 freezer die: frozen, they outlast SIGKILL.
+// thaw unfreezes the processes in v1 freezer cgroups, because frozen processes survive SIGKILL.
 func thaw(dirs []string) {
 	for _, dir := range dirs {
 		if _, err := os.Stat(filepath.Join(dir, "freezer.state")); err != nil {

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A child is this program again, told apart by the name that it is run under.
+// A child process is this same binary, with its role as argv[0].
 const (
 	roleHub   = "slipway-sandbox-hub"
 	roleStage = "slipway-sandbox-stage"
@@ -22,8 +22,8 @@ const (
 	roleProbe = "slipway-sandbox-probe"
 )
 
-// RunIfChild takes over the process if this package started it. Every program
-// that makes hosts or networks, a test too, calls it first.
+// RunIfChild takes over the process if this package started it.
+// Every binary that creates hosts or networks must call it first, including test binaries.
 func RunIfChild() {
 	run, ok := map[string]func(*channel) error{
 		roleHub: runHub, roleStage: runStage, roleInit: runInit,
@@ -43,8 +43,8 @@ func RunIfChild() {
 	os.Exit(0)
 }
 
-// channel joins a child to its maker. A child does nothing lasting until it is
-// told to go on, so if the maker dies before it has recorded the child, the child ends too.
+// channel connects a child to its parent. A child makes no lasting change until the parent tells it to proceed.
+// So if the parent dies before it has recorded the child, the child exits too.
 type channel struct {
 	file    *os.File
 	decoder *json.Decoder
@@ -53,7 +53,7 @@ type channel struct {
 type message struct {
 	Error string      `json:"error,omitempty"`
 	PID   int         `json:"pid,omitempty"`
-	Boot  *bootOrders `json:"boot,omitempty"`
+	Boot  *bootConfig `json:"boot,omitempty"`
 }
 
 func newChannel(file *os.File) *channel { return &channel{file: file, decoder: json.NewDecoder(file)} }
@@ -122,7 +122,7 @@ func hostNamespaces(rootID, ids int) *syscall.SysProcAttr {
 	}
 }
 
-// CheckUserNamespaces says why this process cannot make user namespaces, or returns nil.
+// CheckUserNamespaces returns an error if this process cannot create user namespaces.
 func CheckUserNamespaces() error {
 	rootID, err := chooseIDs("", 1)
 	if err != nil {

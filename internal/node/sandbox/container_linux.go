@@ -18,21 +18,23 @@ import (
 	"slipway.dev/slipway/internal/node/balancer"
 )
 
-// machineWide are the values that a kubelet sets and that no namespace holds.
-var machineWide = []string{"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops", "kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes"}
+// globalSysctls are the sysctls that a kubelet sets and that are not namespaced.
+var globalSysctls = []string{
+	"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops", "kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes",
+}
 
-// dockerDNS is where Docker answers in a container, which is out of its pods' reach.
+// dockerDNS is Docker's embedded DNS server, which pods cannot reach directly.
 const dockerDNS = "127.0.0.11:53"
 
-// InitContainer is the first process of a privileged container that is to be a host. It keeps
-// a service running, and puts in dir a resolv.conf that pods can use. It returns only on an error.
+// InitContainer is the init process of a privileged container that acts as a host. It keeps a service running,
+// and writes a resolv.conf that pods can use into dir. It returns only on an error.
 func InitContainer(dir, address string, service []string) error {
 	if os.Getpid() != 1 {
 		return errors.New("this is for the first process of a container")
 	}
 	failures := []error{os.MkdirAll(dir, 0o755), unix.Mount("", "/", "", unix.MS_SHARED|unix.MS_REC, "")}
-	// The container's root may be the machine's, so the kubelet gets copies to write to.
-	for _, name := range machineWide {
+	// The container's root may be the real root, so mount copies over these sysctls for the kubelet to write to.
+	for _, name := range globalSysctls {
 		if value, err := os.ReadFile("/proc/sys/" + name); err == nil {
 			double := filepath.Join(dir, filepath.Base(name))
 			failures = append(failures, os.WriteFile(double, value, 0o644), bind(double, "/proc/sys/"+name))
@@ -50,11 +52,11 @@ func InitContainer(dir, address string, service []string) error {
 	}
 	ended := make(chan os.Signal, 1)
 	signal.Notify(ended, unix.SIGCHLD)
-	keep(service, ended)
+	supervise(service, ended)
 	return nil
 }
 
-// emptyRootCgroup also moves what `docker exec` has started there meanwhile, which would keep the controllers from being handed down.
+// emptyRootCgroup also moves processes that `docker exec` has started meanwhile, because they would prevent delegating controllers.
 func emptyRootCgroup() error {
 	for range 100 {
 		if err := leaveRootCgroup(); err != nil {
@@ -62,7 +64,7 @@ func emptyRootCgroup() error {
 		}
 		others, err := os.ReadFile(cgroupRoot + "/cgroup.procs")
 		if err != nil || len(others) == 0 {
-			return errors.Join(err, handDown(cgroupRoot))
+			return errors.Join(err, delegateControllers(cgroupRoot))
 		}
 		for pid := range bytes.FieldsSeq(others) {
 			_ = os.WriteFile(cgroupRoot+"/init/cgroup.procs", pid, 0)

@@ -31,31 +31,31 @@ type Host struct {
 	dir     string
 }
 
-// HostSpec is what a host is made from.
+// HostSpec describes a host to create.
 type HostSpec struct {
 	// Name is the host name.
 	Name string `json:"name"`
 	// Zone is one of Zones; the first if empty.
 	Zone string `json:"zone,omitempty"`
-	// Service is a command that the host keeps running, from when its program exists.
+	// Service is a command that the host keeps running, as soon as its binary exists.
 	Service []string `json:"service,omitempty"`
 	// Shared maps paths in the host to files or directories of this machine, which it may only read.
 	Shared map[string]string `json:"shared,omitempty"`
-	// Nested is how many hosts of its own the host has IDs for.
+	// Nested is how many nested hosts the host gets user IDs for.
 	Nested int `json:"nested,omitempty"`
-	// Tun gives the host /dev/net/tun, which a network of its own needs for a way out.
+	// Tun gives the host /dev/net/tun, which a nested network needs for outbound access.
 	Tun bool `json:"tun,omitempty"`
-	// Favoured gives the host several shares of the cores while others want them too.
+	// Favoured gives the host a higher CPU weight.
 	Favoured bool `json:"favoured,omitempty"`
-	// Tags are the maker's own.
+	// Tags are arbitrary labels for the caller's use.
 	Tags map[string]string `json:"tags,omitempty"`
 }
 
-// HostState is a host as it is recorded.
+// HostState is the stored state of a host.
 type HostState struct {
 	HostSpec
 	Address netip.Addr `json:"address"`
-	// RootID is the user and group that the host's root is outside.
+	// RootID is the user and group ID that the host's root maps to on this machine.
 	RootID int `json:"rootID"`
 	// Booted is true once the host has run.
 	Booted  bool             `json:"booted,omitempty"`
@@ -66,7 +66,7 @@ type HostState struct {
 // Running reports whether the host runs.
 func (s HostState) Running() bool { return s.Booted && s.Init.Alive() }
 
-// Host names the host with an ID. It need not exist.
+// Host returns a handle for the host with an ID. The host does not have to exist.
 func (n Network) Host(id string) (Host, error) {
 	if !validID.MatchString(id) {
 		return Host{}, fmt.Errorf("host %q: %w", id, ErrInvalidID)
@@ -74,10 +74,10 @@ func (n Network) Host(id string) (Host, error) {
 	return Host{network: n, dir: filepath.Join(n.dir, "hosts", id)}, nil
 }
 
-// ID is the ID that the host was named with.
+// ID returns the host's ID.
 func (h Host) ID() string { return filepath.Base(h.dir) }
 
-// RootDir is the host's root directory. The host controls its content, so follow no link in it.
+// RootDir is the host's root directory. The host controls its content, so never follow symbolic links in it.
 func (h Host) RootDir() string { return filepath.Join(h.dir, "root") }
 
 // State returns the host's record, or fs.ErrNotExist.
@@ -92,7 +92,7 @@ func (h Host) save(state HostState) error {
 // Create records the host, unless it exists, and starts it. Its network must exist.
 func (h Host) Create(ctx context.Context, spec HostSpec) (HostState, error) {
 	if err := h.record(spec); err != nil {
-		return HostState{}, fmt.Errorf("make host %s: %w", spec.Name, err)
+		return HostState{}, fmt.Errorf("create host %s: %w", spec.Name, err)
 	}
 	return h.Start(ctx)
 }
@@ -123,7 +123,7 @@ func (h Host) record(spec HostSpec) error {
 	return h.save(state)
 }
 
-// freeAddress goes on from the highest address in use, so that a replacement seldom gets that of the host before it.
+// freeAddress continues after the highest address in use, so that a replacement rarely reuses its predecessor's address.
 func (n Network) freeAddress(zone string) (netip.Addr, error) {
 	index := slices.Index(Zones, zone)
 	if index < 0 {
@@ -140,7 +140,8 @@ func (n Network) freeAddress(zone string) (netip.Addr, error) {
 		if ignoreMissing(err) != nil {
 			return netip.Addr{}, err
 		}
-		if used[state.Address] = true; state.Zone == zone {
+		used[state.Address] = true
+		if state.Zone == zone {
 			highest = max(highest, int(state.Address.As4()[3]))
 		}
 	}
@@ -168,7 +169,7 @@ func (h Host) Start(ctx context.Context) (HostState, error) {
 	return state, nil
 }
 
-// Stop ends all the host's processes, as a power cut would, and keeps its files.
+// Stop kills all the host's processes, as a power failure would, and keeps its files.
 func (h Host) Stop(ctx context.Context) error {
 	defer lock(h.dir)()
 	state, err := h.State()
@@ -178,7 +179,7 @@ func (h Host) Stop(ctx context.Context) error {
 	return halt(ctx, state)
 }
 
-// halt kills the first process of the host's PID namespace, on which the kernel kills the rest.
+// halt kills the init process of the host's PID namespace, which makes the kernel kill the rest.
 func halt(ctx context.Context, state HostState) error {
 	thaw(state.Cgroups)
 	if err := state.Init.End(ctx, syscall.SIGKILL); err != nil {
@@ -193,7 +194,7 @@ func (h Host) Remove(ctx context.Context) error {
 		return err
 	}
 	defer lock(h.dir)()
-	// The record goes last, so that a removal that is cut short is found and finished.
+	// Delete the record last, so that an interrupted removal is found and finished later.
 	if err := removeTree(h.RootDir()); err != nil {
 		return err
 	}
@@ -224,12 +225,13 @@ func (h Host) Command(ctx context.Context, args ...string) (*exec.Cmd, error) {
 	if !state.Running() {
 		return nil, fmt.Errorf("host %s is stopped", state.Name)
 	}
-	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"--target", strconv.Itoa(state.Init.PID), "--user", "--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--"}, args...)...)
+	flags := []string{"--target", strconv.Itoa(state.Init.PID), "--user", "--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--"}
+	cmd := exec.CommandContext(ctx, "nsenter", append(flags, args...)...)
 	cmd.Env = []string{"PATH=" + Path, "HOME=/root"}
 	return cmd, nil
 }
 
-// Link makes a symbolic link in the host's files, unless something is at that path.
+// Link creates a symbolic link in the host's file system, unless the path already exists.
 func (h Host) Link(path, target string) error {
 	root, state, err := h.openRoot()
 	if err != nil {

@@ -25,8 +25,8 @@ const (
 	backendsFile = "backends.json"
 )
 
-func (n Network) tellHub(spec NetworkSpec) error {
-	text, err := json.Marshal(balancer.Orders{Backends: spec.Backends, HealthPath: spec.HealthPath})
+func (n Network) writeHubConfig(spec NetworkSpec) error {
+	text, err := json.Marshal(balancer.Config{Backends: spec.Backends, HealthPath: spec.HealthPath})
 	if err != nil {
 		return err
 	}
@@ -36,8 +36,8 @@ func (n Network) tellHub(spec NetworkSpec) error {
 	return atomicfile.Write(filepath.Join(n.hubDir(), backendsFile), text, 0o644)
 }
 
-// startHub starts the hub with a socket that listens in this machine's network
-// namespace. What the hub dials, it dials in its own.
+// startHub starts the hub. Its listening socket is in this machine's network namespace,
+// and its connections to the backends are in its own.
 func (n Network) startHub(ctx context.Context, state NetworkState) (NetworkState, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -51,12 +51,12 @@ func (n Network) startHub(ctx context.Context, state NetworkState) (NetworkState
 		return state, err
 	}
 	defer func() { _ = socket.Close() }()
-	orders, err := os.Open(n.hubDir())
+	config, err := os.Open(n.hubDir())
 	if err != nil {
 		return state, err
 	}
-	defer func() { _ = orders.Close() }()
-	// The hub holds this pipe open, and the uplink ends when it closes.
+	defer func() { _ = config.Close() }()
+	// The hub holds this pipe open, and slirp4netns exits when it closes.
 	hubGone, hubLives, err := os.Pipe()
 	if err != nil {
 		return state, err
@@ -65,7 +65,7 @@ func (n Network) startHub(ctx context.Context, state NetworkState) (NetworkState
 
 	cmd := childCommand(roleHub, n.ID(), &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWNET, Setsid: true, Credential: &syscall.Credential{Uid: nobody, Gid: nobody},
-	}, socket, orders, hubLives)
+	}, socket, config, hubLives)
 	hub, err := startChild(ctx, cmd, n.dir)
 	if err != nil {
 		return state, err
@@ -98,15 +98,15 @@ func (n Network) startHub(ctx context.Context, state NetworkState) (NetworkState
 	return state, err
 }
 
-// detach identifies a started command, and reaps it if it ends before this process does.
+// detach identifies a started command, and reaps it if it exits before this process does.
 func detach(cmd *exec.Cmd) (process.Identity, error) {
 	id, _, err := process.Inspect(cmd.Process.Pid)
 	go func() { _ = cmd.Wait() }()
 	return id, err
 }
 
-// startUplink gives the hub a way out through slirp4netns, which makes each
-// connection anew from this machine and so needs no rule in its firewall.
+// startUplink gives the hub outbound access through slirp4netns. It opens each connection from this machine's own network
+// namespace, so no firewall rule is needed.
 func (n Network) startUplink(ctx context.Context, hub process.Identity, hubGone *os.File) (process.Identity, error) {
 	cmd := exec.Command("slirp4netns", "--configure", "--mtu=65520", "--cidr="+uplinkSubnet, "--disable-host-loopback",
 		"--enable-seccomp", "--ready-fd=3", "--exit-fd=4", strconv.Itoa(hub.PID), uplinkName)

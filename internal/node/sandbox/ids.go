@@ -8,15 +8,15 @@ import (
 	"strings"
 )
 
-// The IDs that hosts take where this machine has them: far above users and the
-// ranges in /etc/subuid, and within those that systemd leaves to containers.
+// The preferred range of user IDs for hosts. It is far above regular users and the ranges in /etc/subuid,
+// and within the range that systemd leaves to containers.
 const (
 	firstID = 1 << 30
 	lastID  = firstID + 8192*idsPerHost
 )
 
-// chooseIDs returns the first of a run of ID ranges. Hosts seldom share one,
-// which keeps per-user kernel quotas apart; two that do still share no namespace.
+// chooseIDs returns the first ID of a block of consecutive ID ranges. Hosts rarely get the same range, which keeps their
+// per-user kernel quotas separate. Two hosts that do get the same range still share no namespace.
 func chooseIDs(seed string, ranges int) (int, error) {
 	text, err := os.ReadFile("/proc/self/uid_map")
 	if err != nil {

@@ -23,12 +23,12 @@ func runStage(parent *channel) error {
 	cmd := childCommand(roleInit, host.Name, hostNamespaces(host.RootID, (1+host.Nested)*idsPerHost), parent.file)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	if err := cmd.Start(); err != nil {
-		return fmt.Errorf("make its namespaces: %w", err)
+		return fmt.Errorf("create its namespaces: %w", err)
 	}
 	return parent.send(message{PID: cmd.Process.Pid})
 }
 
-// runInit is a host's first process.
+// runInit is a host's init process.
 func runInit(parent *channel) error {
 	m, err := parent.receive()
 	if err != nil {
@@ -42,12 +42,12 @@ func runInit(parent *channel) error {
 	if err := errors.Join(parent.send(message{}), parent.file.Close()); err != nil {
 		return err
 	}
-	keep(m.Boot.Host.Service, ended)
+	supervise(m.Boot.Host.Service, ended)
 	return nil
 }
 
-// keep reaps every orphan, and starts the service whenever it does not run.
-func keep(service []string, ended <-chan os.Signal) {
+// supervise reaps orphaned processes, and restarts the service whenever it exits.
+func supervise(service []string, ended <-chan os.Signal) {
 	var due <-chan time.Time
 	if len(service) > 0 {
 		due = time.After(0)

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 )
 
-// Lacks reports whether a running host is known to see no file at a path without symbolic links.
+// Lacks reports whether a file is known to be missing in a running host. The path must have no symbolic links.
 // A shared directory that was deleted and created again outside stays empty in the host until it restarts.
 func (h Host) Lacks(path string) bool {
 	state, err := h.State()
@@ -20,7 +20,7 @@ func (h Host) Lacks(path string) bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// openRoot opens the host's files so that no link in them leads outside.
+// openRoot opens the host's file system so that no symbolic link can escape it.
 func (h Host) openRoot() (*os.Root, HostState, error) {
 	state, err := h.State()
 	if err != nil {
@@ -30,7 +30,7 @@ func (h Host) openRoot() (*os.Root, HostState, error) {
 	return root, state, err
 }
 
-// ReplaceLink puts a copy of a binary in place of a symbolic link in the host's files. It leaves any other file there alone.
+// ReplaceLink replaces a symbolic link in the host with a copy of a binary. It leaves any other kind of file alone.
 func (h Host) ReplaceLink(path, binary string) error {
 	root, state, err := h.openRoot()
 	if err != nil {

@@ -23,7 +23,7 @@ const (
 	hostLink   = "eth0"
 )
 
-// openNetwork opens a process's network namespace, and makes sure that it was that process's.
+// openNetwork opens a process's network namespace, and verifies that the PID has not been reused.
 func openNetwork(of process.Identity) (*os.File, error) {
 	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", of.PID))
 	if err == nil && of.Alive() {
@@ -51,7 +51,7 @@ func inNetwork(of process.Identity, do func() error) error {
 		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
 			err = do()
 		}
-		// A thread that cannot go back stays locked, and so ends with this goroutine.
+		// A thread that cannot return to its namespace stays locked, so it exits with this goroutine.
 		if unix.Setns(int(own.Fd()), unix.CLONE_NEWNET) == nil {
 			runtime.UnlockOSThread()
 		}
@@ -62,12 +62,12 @@ func inNetwork(of process.Identity, do func() error) error {
 
 func bridgeName(zone string) string { return "zone-" + zone }
 
-// hardwareAddress follows from the IP address, so that neighbours' caches hold across a restart.
+// hardwareAddress is derived from the IP address, so that ARP caches stay valid across a restart.
 func hardwareAddress(of netip.Addr) net.HardwareAddr {
 	return append(net.HardwareAddr{0x02, 0x53}, of.AsSlice()...)
 }
 
-func raise(name string, address netip.Addr) error {
+func setLinkUp(name string, address netip.Addr) error {
 	link, err := netlink.LinkByName(name)
 	if err == nil && address.IsValid() {
 		err = netlink.AddrReplace(link, &netlink.Addr{IPNet: &net.IPNet{IP: address.AsSlice(), Mask: net.CIDRMask(24, 32)}})
@@ -82,15 +82,15 @@ func raise(name string, address netip.Addr) error {
 }
 
 func setUpHub() error {
-	if err := raise("lo", netip.Addr{}); err != nil {
+	if err := setLinkUp("lo", netip.Addr{}); err != nil {
 		return err
 	}
 	for i, zone := range Zones {
 		gateway := zoneAddress(i, 1)
 		if err := netlink.LinkAdd(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: bridgeName(zone), HardwareAddr: hardwareAddress(gateway)}}); err != nil {
-			return fmt.Errorf("make a bridge: %w", err)
+			return fmt.Errorf("create a bridge: %w", err)
 		}
-		if err := raise(bridgeName(zone), gateway); err != nil {
+		if err := setLinkUp(bridgeName(zone), gateway); err != nil {
 			return err
 		}
 	}
@@ -106,15 +106,15 @@ func masquerade() error {
 	return nil
 }
 
-// plug joins a host to its zone's bridge. The host gets a default route even
-// where nothing lies beyond the hub, since Service addresses need one.
+// plug connects a host to its zone's bridge. The host gets a default route even in an isolated network,
+// because Service addresses need one.
 func plug(hub process.Identity, host HostState) error {
 	namespace, err := openNetwork(host.Init)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = namespace.Close() }()
-	// The kernel takes its time over the links of a namespace that has ended.
+	// Delete old links first, because the kernel is slow to remove the links of a destroyed namespace.
 	unplug := func(name string) {
 		if old, err := netlink.LinkByName(name); err == nil {
 			_ = netlink.LinkDel(old)
@@ -134,15 +134,15 @@ func plug(hub process.Identity, host HostState) error {
 		pair.Name, pair.MasterIndex = port, bridge.Attrs().Index
 		pair.PeerName, pair.PeerHardwareAddr, pair.PeerNamespace = hostLink, hardwareAddress(host.Address), netlink.NsFd(namespace.Fd())
 		if err := netlink.LinkAdd(pair); err != nil {
-			return fmt.Errorf("make a veth pair: %w", err)
+			return fmt.Errorf("create a veth pair: %w", err)
 		}
-		return raise(port, netip.Addr{})
+		return setLinkUp(port, netip.Addr{})
 	})
 	if err != nil {
 		return err
 	}
 	return inNetwork(host.Init, func() error {
-		if err := errors.Join(raise("lo", netip.Addr{}), raise(hostLink, host.Address)); err != nil {
+		if err := errors.Join(setLinkUp("lo", netip.Addr{}), setLinkUp(hostLink, host.Address)); err != nil {
 			return err
 		}
 		return netlink.RouteReplace(&netlink.Route{Gw: zoneAddress(slices.Index(Zones, host.Zone), 1).AsSlice()})

@@ -29,7 +29,7 @@ func mount(source, target, kind string, flags uintptr, options string) error {
 	return nil
 }
 
-// bind shows a file or a directory, with what is mounted in it, at a second path.
+// bind bind-mounts a file or a directory, including its submounts.
 func bind(source, target string) error {
 	info, err := os.Stat(source)
 	if err != nil {
@@ -49,41 +49,41 @@ func bind(source, target string) error {
 	return nil
 }
 
-// gather leaves the process in a directory with the host's root and its shared
-// paths. The host's root user could not walk to them, and cannot make them writable again.
-func gather(orders *bootOrders) error {
-	stage := filepath.Join(orders.Dir, "stage")
+// gather mounts the host's root and its shared paths in a staging directory, and changes into it. The host's root user
+// could not traverse to the originals, and cannot remount the shared paths as writable.
+func gather(config *bootConfig) error {
+	stage := filepath.Join(config.Dir, "stage")
 	if err := mount("tmpfs", stage, "tmpfs", 0, "mode=755"); err != nil {
 		return err
 	}
-	if err := errors.Join(os.Chdir(stage), bind(filepath.Join(orders.Dir, "root"), "root")); err != nil {
+	if err := errors.Join(os.Chdir(stage), bind(filepath.Join(config.Dir, "root"), "root")); err != nil {
 		return err
 	}
-	if orders.Host.Tun {
-		// A node of its own, since this machine's may be for root alone.
+	if config.Host.Tun {
+		// Create a separate device node, because this machine's may be accessible only to root.
 		if err := errors.Join(unix.Mknod("tun", unix.S_IFCHR, int(unix.Mkdev(10, 200))), os.Chmod("tun", 0o666)); err != nil {
 			return fmt.Errorf("make /dev/net/tun: %w", err)
 		}
 	}
-	for i, path := range slices.Sorted(maps.Keys(orders.Host.Shared)) {
-		if err := bind(orders.Host.Shared[path], strconv.Itoa(i)); err != nil {
+	for i, path := range slices.Sorted(maps.Keys(config.Host.Shared)) {
+		if err := bind(config.Host.Shared[path], strconv.Itoa(i)); err != nil {
 			return err
 		}
 		readOnly := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV}
 		if err := unix.MountSetattr(unix.AT_FDCWD, strconv.Itoa(i), unix.AT_RECURSIVE, readOnly); err != nil {
-			return fmt.Errorf("make %s read-only, which takes Linux 5.12: %w", path, err)
+			return fmt.Errorf("make %s read-only, which requires Linux 5.12: %w", path, err)
 		}
 	}
 	return nil
 }
 
-// enterRoot builds the host's file tree from what gather left, and makes it the only one.
-func enterRoot(orders *bootOrders) error {
-	// pivot_root takes only a mount that this namespace made itself.
+// enterRoot builds the host's file system from the staging directory, and pivots into it.
+func enterRoot(config *bootConfig) error {
+	// pivot_root accepts only a mount that was created in this namespace.
 	if err := bind("root", "root"); err != nil {
 		return err
 	}
-	for i, path := range slices.Sorted(maps.Keys(orders.Host.Shared)) {
+	for i, path := range slices.Sorted(maps.Keys(config.Host.Shared)) {
 		if err := bind(strconv.Itoa(i), "root"+path); err != nil {
 			return err
 		}
@@ -91,12 +91,12 @@ func enterRoot(orders *bootOrders) error {
 	if err := os.Chdir("root"); err != nil {
 		return err
 	}
-	// The kernel mounts proc and sysfs only while the old ones are still in view.
+	// The kernel allows mounting proc and sysfs only while the old mounts are still visible.
 	err := errors.Join(
 		mount("proc", "proc", "proc", noPrivileges, ""),
 		mount("sysfs", "sys", "sysfs", noPrivileges, ""),
 		mount("tmpfs", "run", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755"),
-		mountDevices(orders.Host.Tun),
+		mountDevices(config.Host.Tun),
 	)
 	if err != nil {
 		return err
@@ -105,9 +105,9 @@ func enterRoot(orders *bootOrders) error {
 		return fmt.Errorf("pivot_root: %w", err)
 	}
 	if err := errors.Join(unix.Unmount(".", unix.MNT_DETACH), os.Chdir("/")); err != nil {
-		return fmt.Errorf("let go of this machine's files: %w", err)
+		return fmt.Errorf("unmount the old root: %w", err)
 	}
-	return errors.Join(mountCgroups(orders.Hierarchies), writeEtc(orders), unix.Mount("", "/", "", unix.MS_SHARED|unix.MS_REC, ""))
+	return errors.Join(mountCgroups(config.Hierarchies), writeEtc(config), unix.Mount("", "/", "", unix.MS_SHARED|unix.MS_REC, ""))
 }
 
 func mountDevices(tun bool) error {
@@ -130,10 +130,10 @@ func mountDevices(tun bool) error {
 	return errors.Join(failures...)
 }
 
-// leaveRootCgroup is needed since a v2 cgroup that hands down controllers may hold no process.
+// leaveRootCgroup moves this process into a leaf, because a v2 cgroup that delegates controllers must contain no process.
 func leaveRootCgroup() error {
 	leaf := filepath.Join(cgroupRoot, "init")
-	return errors.Join(os.MkdirAll(leaf, 0o755), os.WriteFile(filepath.Join(leaf, "cgroup.procs"), []byte("0"), 0), handDown(cgroupRoot))
+	return errors.Join(os.MkdirAll(leaf, 0o755), os.WriteFile(filepath.Join(leaf, "cgroup.procs"), []byte("0"), 0), delegateControllers(cgroupRoot))
 }
 
 func mountCgroups(all []hierarchy) error {
@@ -166,28 +166,28 @@ func link(target, path string) error {
 	return nil
 }
 
-// writeEtc gives a new host the few files that programs expect, and leaves those of an old one alone.
-func writeEtc(orders *bootOrders) error {
+// writeEtc creates the few files in /etc that software expects. It leaves existing ones alone.
+func writeEtc(config *bootConfig) error {
 	var failures []error
 	for _, dir := range []string{"/etc", "/root", "/var/lib", "/var/log", "/opt", "/tmp", "/var/tmp"} {
 		failures = append(failures, os.MkdirAll(dir, 0o755))
 	}
 	failures = append(failures, os.Chmod("/tmp", fs.ModeSticky|0o777), os.Chmod("/var/tmp", fs.ModeSticky|0o777),
 		link("/run", "/var/run"), link("/proc/self/mounts", "/etc/mtab"), link("/usr/lib/os-release", "/etc/os-release"))
-	for path, target := range orders.Links {
+	for path, target := range config.Links {
 		failures = append(failures, link(target, path))
 	}
-	host := orders.Host
+	host := config.Host
 	files := map[string]string{
 		"passwd":        "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/usr/sbin/nologin\n",
 		"group":         "root:x:0:\ntty:x:5:\nnogroup:x:65534:\n",
 		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
 		"hostname":      host.Name + "\n",
 		"hosts":         fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n", host.Address, host.Name),
-		"machine-id":    fmt.Sprintf("%.16x\n", sha256.Sum256([]byte(orders.Dir))),
+		"machine-id":    fmt.Sprintf("%.16x\n", sha256.Sum256([]byte(config.Dir))),
 		"resolv.conf":   "",
 	}
-	if !orders.Isolated {
+	if !config.Isolated {
 		files["resolv.conf"] = "nameserver " + nameserver + "\n"
 	}
 	for name, content := range files {

@@ -1,4 +1,4 @@
-// Package sandbox makes contained Linux hosts on this machine, and the networks that join them.
+// Package sandbox creates isolated Linux hosts on this machine, and the networks that connect them.
 //
 // A host is a user namespace, whose root is an unprivileged user outside, with
 // its own mounts, processes, network and cgroups. A network is a hub: a network
@@ -29,7 +29,7 @@ const formatVersion = 1
 // Zones are a network's subnets. The hub routes between them, so hosts in two zones share no layer-2 network.
 var Zones = []string{"a", "b", "c"}
 
-// Range holds every address of a network. It is set aside for benchmarks, and so is seldom one that a host must reach.
+// Range holds every address of a network. It is reserved for benchmarking, so it rarely conflicts with an address that a host needs.
 var Range = netip.MustParsePrefix("198.18.0.0/16")
 
 const (
@@ -44,10 +44,10 @@ func zoneAddress(zone, host int) netip.Addr {
 
 var validID = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9-]{0,62}$`)
 
-// ErrInvalidID means that an ID could not be part of a path, so nothing has it.
+// ErrInvalidID means that an ID is not safe to use in a path, so no host or network can have it.
 var ErrInvalidID = errors.New("an ID has at most 63 letters, digits and dashes")
 
-// locks has a mutex for each network and host directory. A host's is taken before its network's.
+// locks holds a mutex for each network and host directory. Take a host's lock before its network's.
 var locks sync.Map
 
 func lock(dir string) (unlock func()) {
@@ -59,11 +59,11 @@ func lock(dir string) (unlock func()) {
 // Network is the directory of a hub and its hosts. One process at a time may change it.
 type Network struct{ dir string }
 
-// NetworkSpec is what a network is made from.
+// NetworkSpec describes a network to create.
 type NetworkSpec struct {
-	// Isolated leaves the hosts with no route out.
+	// Isolated cuts the hosts off from outside networks.
 	Isolated bool `json:"isolated,omitempty"`
-	// Tags are the maker's own.
+	// Tags are arbitrary labels for the caller's use.
 	Tags map[string]string `json:"tags,omitempty"`
 	// Backends are where the load balancer forwards to, as host:port.
 	Backends []string `json:"backends,omitempty"`
@@ -71,7 +71,7 @@ type NetworkSpec struct {
 	HealthPath string `json:"healthPath,omitempty"`
 }
 
-// NetworkState is a network as it is recorded.
+// NetworkState is the stored state of a network.
 type NetworkState struct {
 	NetworkSpec
 	// Port is the load balancer's, on 127.0.0.1.
@@ -86,7 +86,7 @@ func (s NetworkState) Endpoint() string { return fmt.Sprintf("127.0.0.1:%d", s.P
 // Running reports whether the hub runs.
 func (s NetworkState) Running() bool { return s.Hub.Alive() && (s.Isolated || s.Uplink.Alive()) }
 
-// OpenNetwork names the network with an ID under a directory. It need not exist.
+// OpenNetwork returns a handle for the network with an ID under a directory. The network does not have to exist.
 func OpenNetwork(dir, id string) (Network, error) {
 	if !validID.MatchString(id) {
 		return Network{}, fmt.Errorf("network %q: %w", id, ErrInvalidID)
@@ -132,8 +132,7 @@ func (n Network) save(state NetworkState) error {
 	return statefile.Write(filepath.Join(n.dir, "network.json"), formatVersion, state)
 }
 
-// Ensure makes or starts the network, and gives its load balancer the spec's
-// backends. A network stays as isolated as it was made.
+// Ensure creates or starts the network, and sets its load balancer's backends. Isolated cannot be changed after creation.
 func (n Network) Ensure(ctx context.Context, spec NetworkSpec) (NetworkState, error) {
 	defer lock(n.dir)()
 	state, err := n.State()
@@ -149,8 +148,8 @@ func (n Network) Ensure(ctx context.Context, spec NetworkSpec) (NetworkState, er
 	}
 	if !known || !slices.Equal(state.Backends, spec.Backends) {
 		state.Backends = spec.Backends
-		// The hub's copy goes first, so that the record never claims what the hub was not told.
-		if err := n.tellHub(state.NetworkSpec); err != nil {
+		// Write the hub's config first, so that the record never lists backends that the hub does not have.
+		if err := n.writeHubConfig(state.NetworkSpec); err != nil {
 			return state, err
 		}
 		if err := n.save(state); err != nil {
@@ -160,7 +159,7 @@ func (n Network) Ensure(ctx context.Context, spec NetworkSpec) (NetworkState, er
 	return n.start(ctx, state)
 }
 
-// start needs the lock.
+// start starts the hub unless it is running. The caller must hold the lock.
 func (n Network) start(ctx context.Context, state NetworkState) (NetworkState, error) {
 	if state.Running() {
 		return state, nil
@@ -220,7 +219,7 @@ func (n Network) Start(ctx context.Context) error {
 	})
 }
 
-// Stop ends the hosts and the hub, and keeps their files.
+// Stop stops the hosts and the hub, and keeps their files.
 func (n Network) Stop(ctx context.Context) error {
 	hostErr := n.eachHost(func(h Host) error { return h.Stop(ctx) })
 	defer lock(n.dir)()
@@ -250,7 +249,7 @@ func ignoreMissing(err error) error {
 	return err
 }
 
-// Each calls do for every network under a directory, whatever fails.
+// Each calls do for every network under a directory, and continues after errors.
 func Each(dir string, do func(Network) error) error {
 	networks, err := Networks(dir)
 	for _, network := range networks {

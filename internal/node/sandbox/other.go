@@ -13,10 +13,10 @@ var errNotLinux = errors.New("sandbox hosts need Linux")
 // RunIfChild does nothing where there are no sandbox hosts.
 func RunIfChild() {}
 
-// CheckUserNamespaces says why this process cannot make user namespaces, or returns nil.
+// CheckUserNamespaces returns an error if this process cannot create user namespaces.
 func CheckUserNamespaces() error { return errNotLinux }
 
-// CheckCgroups says why hosts cannot get cgroups of their own, or returns nil.
+// CheckCgroups returns an error if hosts cannot get their own cgroups.
 func CheckCgroups(context.Context) error { return errNotLinux }
 
 // Dial connects to a Unix socket in the host.
@@ -26,7 +26,7 @@ func (Host) Dial(context.Context, string) (net.Conn, error) { return nil, errNot
 func (Network) Dial(context.Context, string) (net.Conn, error) { return nil, errNotLinux }
 
 func (Host) boot(_ context.Context, state HostState) (HostState, error) { return state, errNotLinux }
-func (Network) tellHub(NetworkSpec) error                               { return errNotLinux }
+func (Network) writeHubConfig(NetworkSpec) error                        { return errNotLinux }
 func removeCgroups(context.Context, []string) error                     { return nil }
 
 func (Network) startHub(_ context.Context, state NetworkState) (NetworkState, error) {
@@ -34,5 +34,5 @@ func (Network) startHub(_ context.Context, state NetworkState) (NetworkState, er
 }
 func thaw([]string) {}
 
-// InitContainer is the first process of a privileged container that is to be a host.
+// InitContainer is the init process of a privileged container that acts as a host.
 func InitContainer(string, string, []string) error { return errNotLinux }

@@ -118,7 +118,7 @@ func TestFilesAddressesAndTheEndpointOutliveAStop(t *testing.T) {
 	}
 }
 
-// The way out is tested inside a host, which stands in for a user's machine, so that nothing here can reach beyond it.
+// Outbound access is tested inside a host that stands in for a user's machine, so that the test reaches no real network.
 func TestHostsHaveAWayOutUnlessIsolated(t *testing.T) {
 	if os.Getenv("INSIDE_A_HOST") != "" {
 		for _, isolated := range []bool{false, true} {
@@ -135,7 +135,8 @@ func TestHostsHaveAWayOutUnlessIsolated(t *testing.T) {
 	must(t, err)
 	outer, _ := newHost(t, newNetwork(t, NetworkSpec{Isolated: true}), HostSpec{
 		Name: "outer", Nested: 1, Tun: true, Shared: map[string]string{"/opt/test": self},
-		Service: []string{"/bin/sh", "-c", "busybox ip addr add 192.0.2.1/32 dev eth0; busybox httpd -h /etc; INSIDE_A_HOST=1 /opt/test -test.run '^" + t.Name() + "$' >/root/log 2>&1; mv /root/log /root/result; exec sleep 1d"},
+		Service: []string{"/bin/sh", "-c", "busybox ip addr add 192.0.2.1/32 dev eth0; busybox httpd -h /etc; " +
+			"INSIDE_A_HOST=1 /opt/test -test.run '^" + t.Name() + "$' >/root/log 2>&1; mv /root/log /root/result; exec sleep 1d"},
 	})
 	var result string
 	await.Nil(t, func() (err error) { result, err = shell(t, outer, "cat /root/result"); return err })

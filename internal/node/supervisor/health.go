@@ -9,15 +9,15 @@ import (
 )
 
 const (
-	// settle is how long a process with no probe must last to count as healthy.
-	settle = 500 * time.Millisecond
-	// ranWell is how long a process must last for its earlier crashes to be forgiven.
-	ranWell = 10 * time.Second
-	// eagerFor bounds the fast polling of a process that stays unhealthy.
-	eagerFor = time.Minute
+	// healthyAfter is how long a process without a probe must run to count as healthy.
+	healthyAfter = 500 * time.Millisecond
+	// stableAfter is how long a process must run before its crash count is reset.
+	stableAfter = 10 * time.Second
+	// fastProbeFor limits how long an unhealthy process is probed at the fast rate.
+	fastProbeFor = time.Minute
 )
 
-// health is what probes have shown of the running process.
+// health holds the probe results of the running process.
 type health struct {
 	since      time.Time
 	lastPassed time.Time
@@ -26,32 +26,32 @@ type health struct {
 	problem    string
 }
 
-// probe checks the process if that is due, and returns when it is due next. A
-// failure is only reported: an API server fails its probe when etcd does, and
-// killing it would not help.
+// probe checks the process if a check is due, and returns the time until the next one. A failure is reported but restarts
+// nothing: an API server fails its probe when etcd does, and killing it would not help.
 func (u *unit) probe(ctx context.Context, spec Spec) time.Duration {
 	h := &u.health
 	if wait := time.Until(h.due); wait > 0 {
 		return wait
 	}
 	wasPassing, age := h.passing, time.Since(h.since)
-	h.passing, h.problem = age >= settle, ""
+	h.passing, h.problem = age >= healthyAfter, ""
 	if spec.Probe != nil {
 		err := probe.Check(ctx, *spec.Probe)
-		if h.passing = err == nil; !h.passing {
+		h.passing = err == nil
+		if !h.passing {
 			h.problem = logcause.Printable(err.Error())
 		}
 	}
-	if h.passing || age >= ranWell {
-		u.trial.failure = ""
+	if h.passing || age >= stableAfter {
+		u.attempt.failure = ""
 	}
 
 	wait := slowPoll
 	switch {
 	case h.passing:
 		h.lastPassed = time.Now()
-		if age >= ranWell {
-			u.trial.crashes = 0
+		if age >= stableAfter {
+			u.attempt.crashes = 0
 		}
 		if !wasPassing {
 			u.log.WithField("after", age.Round(time.Millisecond)).Info("Healthy")
@@ -60,7 +60,7 @@ func (u *unit) probe(ctx context.Context, spec Spec) time.Duration {
 			u.record.EverHealthy = true
 			u.save()
 		}
-	case age < eagerFor || time.Since(h.lastPassed) < eagerFor:
+	case age < fastProbeFor || time.Since(h.lastPassed) < fastProbeFor:
 		wait = fastPoll
 		if wasPassing && ctx.Err() == nil {
 			u.log.Warn("No longer healthy: " + h.problem)

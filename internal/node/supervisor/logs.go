@@ -18,14 +18,14 @@ import (
 // maxLogsBytes bounds what Logs returns.
 const maxLogsBytes = 4 << 20
 
-// lastWordsBytes holds the API server's usage text several times over.
-const lastWordsBytes = 512 << 10
+// exitLogBytes is how much of a log is searched for the cause of an exit. It is several times the API server's usage text.
+const exitLogBytes = 512 << 10
 
 func (s *Supervisor) logPath(name string) string {
 	return filepath.Join(s.options.LogDir, name+".log")
 }
 
-// openLog opens for appending, which is what lets a writer carry on after a truncation.
+// openLog opens a log in append mode, so that the process can keep writing after the log is truncated.
 func (s *Supervisor) openLog(name string) (log *os.File, size int64, err error) {
 	if err := os.MkdirAll(s.options.LogDir, 0o700); err != nil {
 		return nil, 0, err
@@ -67,8 +67,8 @@ func (s *Supervisor) Logs(name string, lines int) (string, error) {
 	return string(text[start+1:]), nil
 }
 
-// readEnd reads the last limit bytes of what follows offset. A file shorter
-// than offset has been rotated, and counts from its start.
+// readEnd reads up to limit bytes from the end of a file, but nothing before offset.
+// A file that is shorter than offset has been rotated, so offset is ignored.
 func readEnd(path string, offset, limit int64) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -96,9 +96,8 @@ func (s *Supervisor) rotateLogs(ctx context.Context) {
 	}
 }
 
-// Rotate moves a full log's content to <name>.log.1, and that to .2. Run does
-// it for the processes; a caller may for a log of its own in LogDir. The file
-// stays the same one, because its writer holds it open.
+// Rotate copies a full log to <name>.log.1, moves that to .2, and truncates the log in place, because its writer holds it open.
+// Run rotates the logs of the processes. A caller may use Rotate for its own log in LogDir.
 func (s *Supervisor) Rotate(name string) error {
 	path := s.logPath(name)
 	log, err := os.Open(path)
@@ -118,7 +117,7 @@ func (s *Supervisor) Rotate(name string) error {
 		// On a full disk, losing the log is better than letting it grow.
 		return errors.Join(err, os.Truncate(path, 0))
 	}
-	// What was written during the copy's sync is taken too, just ahead of the truncation.
+	// Also copy what was written while the copy was being synced, just before truncating.
 	late, err := io.ReadAll(io.LimitReader(log, maxLogsBytes))
 	return errors.Join(err, os.Truncate(path, 0), appendTo(path+".1", late))
 }
@@ -132,9 +131,9 @@ func appendTo(path string, content []byte) error {
 	return errors.Join(err, file.Close())
 }
 
-// lastWords says why a run ended, from what it wrote after offset.
-func (s *Supervisor) lastWords(name string, offset int64) string {
-	text, err := readEnd(s.logPath(name), offset, lastWordsBytes)
+// exitCause returns why a process exited, from what it logged after offset.
+func (s *Supervisor) exitCause(name string, offset int64) string {
+	text, err := readEnd(s.logPath(name), offset, exitLogBytes)
 	if err != nil {
 		return ""
 	}

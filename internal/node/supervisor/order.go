@@ -11,25 +11,25 @@ import (
 
 const afterURLWait = time.Minute
 
-// admit reports whether the process may start now, and notes why if not.
+// admit reports whether the process may start now. If not, it records why.
 func (u *unit) admit(ctx context.Context, spec Spec) bool {
-	if !u.trial.admitted {
-		u.trial.waitingFor = u.closedGate(ctx, spec)
-		if u.trial.waitingFor != "" {
+	if !u.attempt.admitted {
+		u.attempt.waitingFor = u.unmetStartCondition(ctx, spec)
+		if u.attempt.waitingFor != "" {
 			return false
 		}
-		u.trial.admitted = true
+		u.attempt.admitted = true
 	}
 	if spec.NeedsPath != "" && u.record.EverHealthy {
 		if _, err := os.Stat(spec.NeedsPath); err != nil {
-			u.trial.failure = fmt.Sprintf("not started, because it has run here before and its data is gone (%v); put the data back or replace the machine", err)
+			u.attempt.failure = fmt.Sprintf("not started, because it has run here before and its data is gone (%v); restore the data or replace the machine", err)
 			return false
 		}
 	}
 	return true
 }
 
-func (u *unit) closedGate(ctx context.Context, spec Spec) string {
+func (u *unit) unmetStartCondition(ctx context.Context, spec Spec) string {
 	if name := u.firstNeverHealthy(spec.After); name != "" {
 		return name + " to be healthy"
 	}
@@ -41,10 +41,10 @@ func (u *unit) closedGate(ctx context.Context, spec Spec) string {
 	if spec.AfterURL == nil {
 		return ""
 	}
-	if u.trial.urlDeadline.IsZero() {
-		u.trial.urlDeadline = time.Now().Add(afterURLWait)
+	if u.attempt.urlDeadline.IsZero() {
+		u.attempt.urlDeadline = time.Now().Add(afterURLWait)
 	}
-	if time.Now().Before(u.trial.urlDeadline) && probe.Check(ctx, *spec.AfterURL) != nil {
+	if time.Now().Before(u.attempt.urlDeadline) && probe.Check(ctx, *spec.AfterURL) != nil {
 		return spec.AfterURL.URL + " to answer"
 	}
 	return ""
@@ -62,7 +62,7 @@ func (u *unit) firstNeverHealthy(names []string) string {
 	return ""
 }
 
-// hasLeavingDependants reports whether a process that started after this one has to stop first.
+// hasLeavingDependants reports whether a process that depends on this one has to stop first.
 func (u *unit) hasLeavingDependants() bool {
 	u.s.mu.Lock()
 	defer u.s.mu.Unlock()
@@ -71,7 +71,7 @@ func (u *unit) hasLeavingDependants() bool {
 		after[name] = other.after
 	}
 	for name := range u.s.units {
-		// Records written under different lists can form a circle, in which nobody waits.
+		// Records from different configs can form a cycle. Processes in a cycle do not wait for each other.
 		if _, wanted := u.s.spec(name); !wanted && waitsFor(after, name, u.name) && !waitsFor(after, u.name, name) {
 			return true
 		}

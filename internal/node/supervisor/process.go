@@ -12,8 +12,8 @@ import (
 	"slipway.dev/slipway/internal/sys/process"
 )
 
-// holdScript becomes the command only when told to on descriptor 3. If the
-// supervisor dies before it has recorded the pid, the pipe closes and nothing runs.
+// holdScript executes the command only after reading a line from descriptor 3.
+// If the supervisor dies before it has recorded the PID, the pipe closes and nothing runs.
 const holdScript = `read -r go <&3 && exec "$@" 3<&-`
 
 // spawn starts a process in a session of its own, but only once remember has succeeded.
@@ -54,8 +54,8 @@ func spawn(spec Spec, path string, log *os.File, remember func(process.Identity)
 	return child.Release()
 }
 
-// watch yields how a process ended. It reaps a child, which an adopted process
-// also is if the supervisor replaced itself by exec, and polls any other.
+// watch reports how a process exited. It waits for a child, and polls any other process.
+// An adopted process is still a child if the supervisor replaced itself with exec.
 func watch(ctx context.Context, id process.Identity) <-chan string {
 	ended := make(chan string, 1)
 	go func() {

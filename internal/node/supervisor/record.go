@@ -16,7 +16,7 @@ const (
 	recordSuffix  = ".process.json"
 )
 
-// record is what the next supervisor needs to know of a process.
+// record is what the next supervisor needs in order to adopt a process.
 type record struct {
 	Version    int              `json:"version"`
 	Process    process.Identity `json:"process"`
@@ -24,7 +24,7 @@ type record struct {
 	After      []string         `json:"after,omitempty"`
 	// LogOffset is where this run's output begins.
 	LogOffset int64 `json:"logOffset"`
-	// EverHealthy outlasts restarts, reboots and StopAll.
+	// EverHealthy survives restarts, reboots and StopAll.
 	EverHealthy bool `json:"everHealthy,omitempty"`
 }
 

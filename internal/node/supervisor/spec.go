@@ -14,17 +14,17 @@ import (
 	"slipway.dev/slipway/internal/node/supervisor/probe"
 )
 
-// Spec is a process to keep running. Reads and AfterImages are the caller's to
-// honour, through Fingerprint and Gate.
+// Spec is a process to keep running. The supervisor ignores Reads and AfterImages:
+// the caller implements them through Fingerprint and Gate.
 type Spec struct {
 	agentapi.Process
-	// Fingerprint is the caller's hash of the program and the files that it reads. A new one restarts the process.
+	// Fingerprint is the caller's hash of the binary and the files that it reads. Changing it restarts the process.
 	Fingerprint string
 	// Gate, if set, names what the first start must wait for, or returns "". It is polled and must be quick.
 	Gate func() string
 }
 
-// definition is equal for two specs if a process started from one will do for the other.
+// definition hashes the fields whose change requires a restart.
 func (s Spec) definition() string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", s.Command, s.Env, s.Fingerprint))
 	return hex.EncodeToString(sum[:])
@@ -33,7 +33,7 @@ func (s Spec) definition() string {
 // A name becomes part of a file name.
 var validName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,62}$`)
 
-// Validate refuses processes that could not all be started.
+// Validate checks that all processes can be started, and that their dependencies exist and have no cycle.
 func Validate(processes []agentapi.Process) error {
 	after := map[string][]string{}
 	for _, p := range processes {

@@ -1,8 +1,8 @@
 // Package supervisor keeps a set of processes running: it starts them in
 // order, probes them, restarts them with backoff and rotates their logs.
 //
-// The processes do not depend on it. They outlive it, however it ends, and the
-// next supervisor on the same state directory adopts them. It needs no privileges.
+// The processes keep running however the supervisor exits, and the next supervisor on the same state directory
+// adopts them. It needs no privileges.
 package supervisor
 
 import (
@@ -26,7 +26,7 @@ import (
 const (
 	fastPoll = 100 * time.Millisecond
 	slowPoll = 2 * time.Second
-	// lockWait gives a supervisor that is on its way out the time to go.
+	// lockWait gives an exiting supervisor time to release the lock.
 	lockWait = 3 * time.Second
 )
 
@@ -49,30 +49,30 @@ type Options struct {
 // Supervisor keeps processes running. It is safe for concurrent use.
 type Supervisor struct {
 	options Options
-	// turn is held by whoever supervises: Run, or a StopAll that found no Run.
+	// turn is a lock held by whichever call supervises: Run, or StopAll if Run is not running.
 	turn chan struct{}
 
 	mu sync.Mutex
 	// changed is closed and replaced whenever something that others wait on changes.
 	changed chan struct{}
-	// told is false until the first Set: no list yet is not an empty list.
-	told  bool
-	specs []Spec
-	// stopping keeps the records of the processes that are no longer wanted.
+	// configured is false until the first Set, so that adopted processes are not stopped before the list is known.
+	configured bool
+	specs      []Spec
+	// stopping is set by StopAll, and keeps the records of stopped processes.
 	stopping bool
-	// units is nil while nobody supervises.
+	// units is nil while no call supervises.
 	units map[string]*unit
 }
 
-// New returns a supervisor that has done nothing yet.
+// New returns a supervisor. Call Set and Run to use it.
 func New(options Options) *Supervisor {
 	options.StopGrace = cmp.Or(options.StopGrace, 10*time.Second)
 	options.MaxLogBytes = cmp.Or(options.MaxLogBytes, 10<<20)
 	return &Supervisor{options: options, turn: make(chan struct{}, 1), changed: make(chan struct{})}
 }
 
-// Set says what should run, before or during Run. Processes that are not
-// listed are stopped and forgotten. An invalid list changes nothing.
+// Set sets the processes that should run, before or during Run. Other processes are stopped and their records removed.
+// An invalid list changes nothing.
 func (s *Supervisor) Set(specs []Spec) error {
 	processes := make([]agentapi.Process, len(specs))
 	for i, spec := range specs {
@@ -81,7 +81,7 @@ func (s *Supervisor) Set(specs []Spec) error {
 	if err := Validate(processes); err != nil {
 		return err
 	}
-	s.update(func() { s.told, s.specs, s.stopping = true, slices.Clone(specs), false })
+	s.update(func() { s.configured, s.specs, s.stopping = true, slices.Clone(specs), false })
 	return nil
 }
 
@@ -119,10 +119,10 @@ func (s *Supervisor) Run(ctx context.Context) error {
 	}
 }
 
-// StopAll ends every process, each before those that it starts After. It works
-// during this supervisor's Run, or on the state directory alone if none runs there.
+// StopAll stops every process, dependents first. It works during this supervisor's Run,
+// and also from the state directory alone if no supervisor is running there.
 func (s *Supervisor) StopAll(ctx context.Context) error {
-	s.update(func() { s.told, s.specs, s.stopping = true, nil, true })
+	s.update(func() { s.configured, s.specs, s.stopping = true, nil, true })
 	for {
 		s.mu.Lock()
 		changed, done := s.changed, s.units != nil && len(s.units) == 0
@@ -141,7 +141,7 @@ func (s *Supervisor) StopAll(ctx context.Context) error {
 	}
 }
 
-// supervise gives each wanted or recorded process a unit. The caller has taken the turn.
+// supervise starts a unit for each wanted or recorded process. The caller must hold turn.
 func (s *Supervisor) supervise(ctx context.Context, untilEmpty bool) error {
 	defer func() { <-s.turn }()
 	lock, err := s.lock(ctx)
@@ -213,7 +213,7 @@ func (s *Supervisor) lock(ctx context.Context) (*flock.Flock, error) {
 	}
 }
 
-// update makes a change under the lock and wakes all who wait for one.
+// update makes a change under the lock and wakes everyone who waits on changed.
 func (s *Supervisor) update(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -222,7 +222,7 @@ func (s *Supervisor) update(change func()) {
 	s.changed = make(chan struct{})
 }
 
-// spec needs the lock.
+// spec looks up a process. The caller must hold the lock.
 func (s *Supervisor) spec(name string) (Spec, bool) {
 	if i := slices.IndexFunc(s.specs, func(spec Spec) bool { return spec.Name == name }); i >= 0 {
 		return s.specs[i], true

@@ -18,7 +18,7 @@ func script(name, text string) Spec {
 	return Spec{Process: agentapi.Process{Name: name, Command: []string{"/bin/sh", "-c", text}}}
 }
 
-// start returns a running supervisor, and what ends it and leaves its processes.
+// start returns a running supervisor, and a function that stops it but leaves its processes running.
 func start(t *testing.T, dir string, specs ...Spec) (*Supervisor, func()) {
 	t.Helper()
 	options := Options{StateDir: dir, LogDir: dir, Path: os.Getenv("PATH")}

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Suspend kills a process without a grace period, and keeps it from starting until Resume is called or it leaves the
-// list. That counts as no crash. Its status says that it waits for until, which must not be empty.
+// Suspend kills a process without a grace period, and keeps it stopped until Resume is called or it is removed from the list.
+// This does not count as a crash. until, which must not be empty, is reported as what the process is waiting for.
 func (s *Supervisor) Suspend(name, until string) {
 	s.update(func() {
 		if u := s.units[name]; u != nil {
@@ -18,11 +18,11 @@ func (s *Supervisor) Suspend(name, until string) {
 // Resume lets a suspended process start again.
 func (s *Supervisor) Resume(name string) { s.Suspend(name, "") }
 
-// stayDown is keep for a suspended process.
+// stayDown replaces reconcile for a suspended process.
 func (u *unit) stayDown(spec Spec, until string) time.Duration {
 	definition := spec.definition()
-	admitted := u.trial.admitted && u.trial.definition == definition
-	u.trial = trial{definition: definition, admitted: admitted, waitingFor: until}
+	admitted := u.attempt.admitted && u.attempt.definition == definition
+	u.attempt = attempt{definition: definition, admitted: admitted, waitingFor: until}
 	if u.ended != nil {
 		u.killAt = time.Now()
 		u.record.Process.SignalGroup(syscall.SIGKILL)

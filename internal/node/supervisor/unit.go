@@ -17,17 +17,17 @@ import (
 
 const (
 	maxBackoff = 30 * time.Second
-	// idle is the wait of a unit that only an event can give work.
+	// idle is the wait of a unit that has nothing to do until an event arrives.
 	idle = time.Hour
 )
 
-// unit looks after one process, in a goroutine of its own.
+// unit supervises one process, in its own goroutine.
 type unit struct {
 	s    *Supervisor
 	name string
 	log  *logrus.Entry
 
-	// What others see of it, under the supervisor's lock.
+	// The published state, guarded by the supervisor's lock. reportedOn is the definition that report describes.
 	report     agentapi.ProcessStatus
 	reportedOn string
 	// passedAs is the definition under which it has been healthy.
@@ -40,15 +40,15 @@ type unit struct {
 	// ended is nil while no process runs.
 	ended <-chan string
 	// killAt is set once the process has been asked to stop.
-	killAt time.Time
-	health health
-	trial  trial
+	killAt  time.Time
+	health  health
+	attempt attempt
 }
 
-// trial is how one definition has fared.
-type trial struct {
+// attempt holds the start and crash history of one definition.
+type attempt struct {
 	definition string
-	// admitted is true once the gates have opened; they do not hold back a restart.
+	// admitted is true once the start conditions have been met. They do not apply to a restart.
 	admitted    bool
 	urlDeadline time.Time
 	waitingFor  string
@@ -57,7 +57,7 @@ type trial struct {
 	retryAt     time.Time
 }
 
-// newUnit adopts the recorded process if that still runs.
+// newUnit adopts the recorded process if it is still running.
 func newUnit(ctx context.Context, s *Supervisor, name string, r record) *unit {
 	u := &unit{s: s, name: name, log: logrus.WithField("process", name), record: r, after: r.After}
 	if !r.Process.Alive() {
@@ -66,7 +66,7 @@ func newUnit(ctx context.Context, s *Supervisor, name string, r record) *unit {
 	}
 	u.ended = watch(ctx, r.Process)
 	u.health = health{since: time.Now()}
-	u.trial = trial{definition: r.Definition, admitted: true}
+	u.attempt = attempt{definition: r.Definition, admitted: true}
 	u.report.PID = r.Process.PID
 	if r.EverHealthy {
 		u.passedAs = r.Definition
@@ -77,7 +77,7 @@ func newUnit(ctx context.Context, s *Supervisor, name string, r record) *unit {
 func (u *unit) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		u.s.mu.Lock()
-		changed, told := u.s.changed, u.s.told
+		changed, configured := u.s.changed, u.s.configured
 		spec, wanted := u.s.spec(u.name)
 		suspendedUntil := u.suspendedUntil
 		u.s.mu.Unlock()
@@ -87,8 +87,8 @@ func (u *unit) run(ctx context.Context) {
 		case wanted && suspendedUntil != "":
 			wait = u.stayDown(spec, suspendedUntil)
 		case wanted:
-			wait = u.keep(ctx, spec)
-		case !told:
+			wait = u.reconcile(ctx, spec)
+		case !configured:
 		case u.ended == nil:
 			u.forget()
 			return
@@ -107,15 +107,15 @@ func (u *unit) run(ctx context.Context) {
 	}
 }
 
-// keep takes one step towards running as spec says, and returns when the next is due.
-func (u *unit) keep(ctx context.Context, spec Spec) time.Duration {
+// reconcile takes one step towards running the process as specified, and returns the time until the next step.
+func (u *unit) reconcile(ctx context.Context, spec Spec) time.Duration {
 	definition := spec.definition()
 	current := u.ended != nil && u.record.Definition == definition
-	if u.trial.definition != definition {
-		u.trial = trial{definition: definition, admitted: current}
+	if u.attempt.definition != definition {
+		u.attempt = attempt{definition: definition, admitted: current}
 	}
-	if u.trial.admitted {
-		u.trial.waitingFor = ""
+	if u.attempt.admitted {
+		u.attempt.waitingFor = ""
 	}
 	if !u.killAt.IsZero() {
 		return u.stop()
@@ -127,14 +127,14 @@ func (u *unit) keep(ctx context.Context, spec Spec) time.Duration {
 		}
 		return u.probe(ctx, spec)
 	}
-	// An outdated process keeps serving for as long as its successor could not start.
+	// An outdated process keeps running until its replacement is allowed to start.
 	if !u.admit(ctx, spec) {
 		return fastPoll
 	}
 	if u.ended != nil {
 		return u.stop()
 	}
-	if wait := time.Until(u.trial.retryAt); wait > 0 {
+	if wait := time.Until(u.attempt.retryAt); wait > 0 {
 		return wait
 	}
 	if err := u.start(ctx, spec); err != nil {
@@ -150,7 +150,7 @@ func (u *unit) start(ctx context.Context, spec Spec) error {
 	}
 	defer func() { _ = log.Close() }()
 	err = spawn(spec, u.s.options.Path, log, func(id process.Identity) error {
-		u.record = record{Process: id, Definition: u.trial.definition, After: spec.After, LogOffset: offset, EverHealthy: u.record.EverHealthy}
+		u.record = record{Process: id, Definition: u.attempt.definition, After: spec.After, LogOffset: offset, EverHealthy: u.record.EverHealthy}
 		return u.s.writeRecord(u.name, u.record)
 	})
 	if err != nil {
@@ -179,24 +179,24 @@ func (u *unit) stop() time.Duration {
 func (u *unit) exited(how string) {
 	asked := !u.killAt.IsZero()
 	u.ended, u.killAt, u.health = nil, time.Time{}, health{}
-	if asked || u.record.Definition != u.trial.definition {
+	if asked || u.record.Definition != u.attempt.definition {
 		return
 	}
-	if lines := u.s.lastWords(u.name, u.record.LogOffset); lines != "" {
+	if lines := u.s.exitCause(u.name, u.record.LogOffset); lines != "" {
 		how += ": " + lines
 	}
 	u.crashed(how)
 }
 
 func (u *unit) crashed(why string) {
-	u.trial.crashes++
-	u.trial.failure = why
-	wait := backoff(u.trial.crashes)
-	u.trial.retryAt = time.Now().Add(wait)
+	u.attempt.crashes++
+	u.attempt.failure = why
+	wait := backoff(u.attempt.crashes)
+	u.attempt.retryAt = time.Now().Add(wait)
 	u.log.WithField("retryIn", wait).Warn(why)
 }
 
-// backoff is the wait after so many crashes in a row.
+// backoff returns the restart delay after a number of consecutive crashes.
 func backoff(crashes int) time.Duration {
 	if crashes <= 1 {
 		return 0
@@ -224,25 +224,25 @@ func (u *unit) forget() {
 
 // publish shows the unit's state to Status and to the other units.
 func (u *unit) publish() {
-	report := agentapi.ProcessStatus{Name: u.name, Crashes: u.trial.crashes, Problem: u.trial.failure, WaitingFor: u.trial.waitingFor}
+	report := agentapi.ProcessStatus{Name: u.name, Crashes: u.attempt.crashes, Problem: u.attempt.failure, WaitingFor: u.attempt.waitingFor}
 	if u.ended != nil {
 		report.PID = u.record.Process.PID
 	}
-	if u.ended != nil && u.killAt.IsZero() && u.record.Definition == u.trial.definition {
+	if u.ended != nil && u.killAt.IsZero() && u.record.Definition == u.attempt.definition {
 		report.Healthy = u.health.passing
-		// A process in a crash loop runs now and then, which must not look like success.
-		report.Current = u.trial.failure == ""
+		// A crash-looping process runs briefly between crashes, which must not look like success.
+		report.Current = u.attempt.failure == ""
 		if report.Current {
 			report.Problem = u.health.problem
 		}
 	}
-	if report == u.report && u.reportedOn == u.trial.definition && slices.Equal(u.after, u.record.After) {
+	if report == u.report && u.reportedOn == u.attempt.definition && slices.Equal(u.after, u.record.After) {
 		return
 	}
 	u.s.update(func() {
-		u.report, u.reportedOn, u.after = report, u.trial.definition, u.record.After
+		u.report, u.reportedOn, u.after = report, u.attempt.definition, u.record.After
 		if report.Healthy {
-			u.passedAs = u.trial.definition
+			u.passedAs = u.attempt.definition
 		}
 	})
 }

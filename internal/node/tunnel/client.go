@@ -24,7 +24,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// Client is a host's side. It is kept on the host, and its key never leaves there.
+// Client is the host's side of the tunnel. It is stored on the host, and its private key never leaves the host.
 type Client struct {
 	// Address is the gateway's host and port, and Authority the Fingerprint of its certificate authority.
 	Address   string      `json:"address"`
@@ -36,18 +36,18 @@ type Client struct {
 	Proxy string `json:"proxy,omitempty"`
 	// Also is the gateway that the host is being moved to.
 	Also *Gateway `json:"also,omitempty"`
-	// Planned, if set, returns the way out that the host's cluster has now.
-	Planned func() egress.Route `json:"-"`
+	// Configured, if set, returns the proxy and CAs from the host's current node config.
+	Configured func() egress.Route `json:"-"`
 }
 
-// ErrRefused means that the gateway has answered, and said no.
+// ErrRefused means that the gateway rejected the request.
 var ErrRefused = errors.New("the server refuses")
 
 func (c Client) tlsConfig() (*tls.Config, error) {
 	identity, err := tls.X509KeyPair([]byte(c.Identity.Cert), []byte(c.Identity.Key))
 	return &tls.Config{
 		Certificates: []tls.Certificate{identity}, MinVersion: tls.VersionTLS13,
-		// The pinned authority comes with the certificate, and takes the place of the system's.
+		// The server sends its CA along with its certificate. It is verified by its fingerprint, not against the system roots.
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
 			roots := x509.NewCertPool()
@@ -64,27 +64,27 @@ func (c Client) tlsConfig() (*tls.Config, error) {
 	}, err
 }
 
-// routes lists the ways to the gateway. The one that the host joined by is never given up,
-// so that a wrong proxy in the spec can still be put right, and the cluster's outlasts its password.
+// routes lists the routes to the gateway, in the order to try them. The route that the host joined with is always included,
+// so that a wrong proxy in the spec can still be fixed. The configured route keeps working after the first one's password changes.
 func (c Client) routes() []egress.Route {
-	var planned egress.Route
-	if c.Planned != nil {
-		planned = c.Planned()
+	var configured egress.Route
+	if c.Configured != nil {
+		configured = c.Configured()
 	}
-	joined := egress.Route{Proxy: c.Proxy, CAs: planned.CAs}
+	joined := egress.Route{Proxy: c.Proxy, CAs: configured.CAs}
 	switch {
-	case planned.Proxy == c.Proxy && len(planned.NoProxy) == 0:
+	case configured.Proxy == c.Proxy && len(configured.NoProxy) == 0:
 		return []egress.Route{joined}
-	case planned.Proxy != "" && c.Proxy != "":
-		return []egress.Route{planned, joined}
+	case configured.Proxy != "" && c.Proxy != "":
+		return []egress.Route{configured, joined}
 	}
-	return []egress.Route{joined, planned}
+	return []egress.Route{joined, configured}
 }
 
-// dialLimit is how long one way is given.
+// dialLimit is the timeout for one route.
 const dialLimit = 15 * time.Second
 
-// dial counts a way as open only once the gateway has proved itself at its end.
+// dial tries each route, and accepts one only after the gateway's certificate has been verified through it.
 func (c Client) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	config, failures := c.tlsConfig()
 	if failures != nil {
@@ -118,7 +118,7 @@ func (c Client) url(scheme, path string) string {
 	return scheme + "://" + c.Address + path + "?" + url.Values{"namespace": {c.Machine.Namespace}, "machine": {c.Machine.Name}}.Encode()
 }
 
-// Call posts to the gateway, and also returns the address that it did so from.
+// Call posts a request to the gateway. It also returns the local address of the connection.
 func Call[Out, In any](ctx context.Context, c Client, path, token string, in In) (out Out, from string, err error) {
 	body, err := json.Marshal(in)
 	if err != nil {
@@ -150,13 +150,13 @@ func Call[Out, In any](ctx context.Context, c Client, path, token string, in In)
 	return out, from, err
 }
 
-// keep keeps one tunnel up until ctx ends.
-func (c Client) keep(ctx context.Context, dial func(to string) (net.Conn, error)) {
+// maintain keeps one tunnel open until ctx is canceled.
+func (c Client) maintain(ctx context.Context, dial func(to string) (net.Conn, error)) {
 	dialer := &websocket.Dialer{NetDialTLSContext: c.dial, HandshakeTimeout: 2 * dialLimit}
 	const shortest, longest = 250 * time.Millisecond, 15 * time.Second
 	for delay := shortest; ctx.Err() == nil; delay = min(2*delay, longest) {
 		started := time.Now()
-		// The library logs why it has ended.
+		// The library logs why the tunnel closed.
 		_ = remotedialer.ConnectToProxyWithDialer(ctx, c.url("wss", PathConnect), nil, func(string, string) bool { return true }, dialer,
 			func(_ context.Context, _, to string) (net.Conn, error) { return dial(to) }, nil)
 		if time.Since(started) > 2*longest {

@@ -20,7 +20,7 @@ func TestAHostReachesTheGatewayByItsClustersProxyOrTheOneItJoinedBy(t *testing.T
 	inspector := company.Root(t)
 	plain, inspecting := proxyTo(authority), proxyTo(inspector)
 	pinned, _ := pki.Parse([]byte(authority.Cert))
-	for name, c := range map[string]struct{ joined, planned, want string }{
+	for name, c := range map[string]struct{ joined, configured, want string }{
 		"a new password":        {"old@" + plain, "right@" + plain, "here"},
 		"a wrong password":      {"right@" + plain, "typo@" + plain, "here"},
 		"a proxy that inspects": {"right@" + plain, "right@" + inspecting, "here"},
@@ -28,7 +28,7 @@ func TestAHostReachesTheGatewayByItsClustersProxyOrTheOneItJoinedBy(t *testing.T
 	} {
 		client := Client{
 			Address: "gateway.test:9443", Authority: Fingerprint(pinned), Identity: company.Root(t), Proxy: "http://host:" + c.joined,
-			Planned: func() egress.Route { return egress.Route{Proxy: "http://host:" + c.planned, CAs: inspector.Cert} },
+			Configured: func() egress.Route { return egress.Route{Proxy: "http://host:" + c.configured, CAs: inspector.Cert} },
 		}
 		got, _, err := Call[string](t.Context(), client, PathOffer, "", "")
 		if err != nil {

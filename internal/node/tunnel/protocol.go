@@ -1,5 +1,5 @@
-// Package tunnel is how a host that Slipway cannot dial joins a cluster and stays within reach: it dials out.
-// Agents outlive the server that admitted them, so the protocol grows by addition only.
+// Package tunnel lets a host that Slipway cannot dial join a cluster and stay reachable, through an outbound connection.
+// Agents outlive the server that they joined, so the protocol may only be extended.
 package tunnel
 
 import (
@@ -14,11 +14,11 @@ import (
 // The gateway's routes.
 const (
 	PathScript = "/join"
-	// These three take a token.
+	// These three require a join token.
 	PathAgent    = "/v1/agent"
 	PathOffer    = "/v1/offer"
 	PathRegister = "/v1/register"
-	// These two take a host's own key, and the query parameters namespace and machine.
+	// These two require the host's client key, and the query parameters namespace and machine.
 	PathConnect = "/v1/connect"
 	PathLeft    = "/v1/left"
 )
@@ -26,16 +26,16 @@ const (
 // ServerName is in the gateway's certificate, whatever address it is reached at.
 const ServerName = "slipway-gateway"
 
-// Offer is what a token admits to.
+// Offer tells a host which cluster and roles its token is for.
 type Offer struct {
 	Cluster string    `json:"cluster"`
 	Roles   []v1.Role `json:"roles"`
 	Time    time.Time `json:"time"`
-	// Member is true if the host that asks is a machine of that cluster already.
+	// Member is true if the requesting host is already a machine of that cluster.
 	Member bool `json:"member,omitempty"`
 }
 
-// Application is what a host says of itself.
+// Application is a host's request to register.
 type Application struct {
 	Hostname string `json:"hostname"`
 	Address  string `json:"address"`

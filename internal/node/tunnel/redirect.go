@@ -13,45 +13,45 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// A host is moved to another server in two orders, so that it is never without one: the
-// old server has it dial the new one too, and the server that keeps it has it drop the other.
+// A host moves to another server in two steps, so that it is always connected to one. First the old server tells it
+// to connect to the new one as well. Then the server that keeps the host tells it to drop the other.
 const (
-	// ordersName is what the server dials to give an order.
-	ordersName   = "gateways"
-	orderTimeout = 15 * time.Second
-	maxOrder     = 4 << 10
+	// redirectTarget is the name that the server dials to send a redirect.
+	redirectTarget   = "gateways"
+	redirectTimeout  = 15 * time.Second
+	maxRedirectBytes = 4 << 10
 )
 
-// Gateway is a server's door: its host and port, and the Fingerprint of its certificate authority.
+// Gateway identifies a server's gateway by its host and port, and the Fingerprint of its CA.
 type Gateway struct {
 	Address   string `json:"address"`
 	Authority string `json:"authority"`
 }
 
-// order has a host keep the gateway that it came through, and Also that one if it is set.
-type order struct {
+// redirectRequest tells a host to keep the gateway that sent it, and to connect to Also as well if that is set.
+type redirectRequest struct {
 	Also *Gateway `json:"also,omitempty"`
 }
 
-type receipt struct {
+type redirectResponse struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-// Redirect has a host dial a second gateway too, or with nil this server's alone. It returns once the host has stored that.
+// Redirect makes a host connect to a second gateway as well, or with nil only to this one. It returns once the host has stored that.
 func (s *Server) Redirect(ctx context.Context, machine drivers.Ref, also *Gateway) error {
-	ctx, cancel := context.WithTimeout(ctx, orderTimeout)
+	ctx, cancel := context.WithTimeout(ctx, redirectTimeout)
 	defer cancel()
-	conn, err := s.Dial(ctx, machine, ordersName)
+	conn, err := s.Dial(ctx, machine, redirectTarget)
 	if err != nil {
 		return err
 	}
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	var got receipt
-	if err = json.NewEncoder(conn).Encode(order{also}); err == nil {
-		err = json.NewDecoder(io.LimitReader(conn, maxOrder)).Decode(&got)
+	var got redirectResponse
+	if err = json.NewEncoder(conn).Encode(redirectRequest{also}); err == nil {
+		err = json.NewDecoder(io.LimitReader(conn, maxRedirectBytes)).Decode(&got)
 	}
 	if err != nil {
-		return fmt.Errorf("its agent has not taken the order; if that is older than this server, set spec.agentVersion: %w", err)
+		return fmt.Errorf("its agent did not accept the redirect: %w", err)
 	}
 	if got.Problem != "" {
 		return errors.New(got.Problem)
@@ -70,22 +70,22 @@ type follower struct {
 	open   map[Gateway]context.CancelFunc
 }
 
-// Follow keeps a host's tunnels up until ctx ends. dial opens what the server asks for
-// by name, and save stores the Client before a move to another gateway takes effect.
+// Follow keeps a host's tunnels open until ctx is canceled. dial opens the target that the server asks for by name,
+// and save stores the Client before a redirect takes effect.
 func (c Client) Follow(ctx context.Context, dial func(to string) (net.Conn, error), save func(Client) error) error {
 	if _, err := c.tlsConfig(); err != nil {
 		return err
 	}
 	f := &follower{life: ctx, dial: dial, save: save, open: map[Gateway]context.CancelFunc{}}
 	f.mu.Lock()
-	f.become(c)
+	f.apply(c)
 	f.mu.Unlock()
 	<-ctx.Done()
 	return nil
 }
 
-// become is called with the lock held.
-func (f *follower) become(c Client) {
+// apply opens and closes tunnels to match a Client. The caller must hold the lock.
+func (f *follower) apply(c Client) {
 	f.client = c
 	wanted := map[Gateway]bool{{c.Address, c.Authority}: true}
 	if c.Also != nil {
@@ -105,23 +105,23 @@ func (f *follower) become(c Client) {
 		f.open[gateway] = end
 		through := c
 		through.Address, through.Authority = gateway.Address, gateway.Authority
-		go through.keep(ctx, func(to string) (net.Conn, error) {
-			if to != ordersName {
+		go through.maintain(ctx, func(to string) (net.Conn, error) {
+			if to != redirectTarget {
 				return f.dial(to)
 			}
 			own, theirs := net.Pipe()
-			go f.obey(own, gateway)
+			go f.serveRedirect(own, gateway)
 			return theirs, nil
 		})
 	}
 }
 
-func (f *follower) obey(conn net.Conn, from Gateway) {
+func (f *follower) serveRedirect(conn net.Conn, from Gateway) {
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(orderTimeout))
-	var given order
-	var answer receipt
-	err := json.NewDecoder(io.LimitReader(conn, maxOrder)).Decode(&given)
+	_ = conn.SetDeadline(time.Now().Add(redirectTimeout))
+	var given redirectRequest
+	var answer redirectResponse
+	err := json.NewDecoder(io.LimitReader(conn, maxRedirectBytes)).Decode(&given)
 	if err == nil {
 		err = f.change(from, given.Also)
 	}
@@ -129,7 +129,7 @@ func (f *follower) obey(conn net.Conn, from Gateway) {
 		answer.Problem = err.Error()
 	}
 	if json.NewEncoder(conn).Encode(answer) == nil {
-		// The server hangs up once it has read that.
+		// Wait for the server to close the connection, which it does after reading the response.
 		_, _ = io.Copy(io.Discard, conn)
 	}
 }
@@ -144,7 +144,7 @@ func (f *follower) change(from Gateway, also *Gateway) error {
 	next.Address, next.Authority, next.Also = from.Address, from.Authority, also
 	err := f.save(next)
 	if err == nil {
-		f.become(next)
+		f.apply(next)
 	}
 	return err
 }

@@ -17,7 +17,7 @@ import (
 // Server holds the tunnels of the hosts that are connected. A host can dial nothing through it.
 type Server struct {
 	sessions *remotedialer.Server
-	// latest maps a machine's drivers.Ref to its newest session. One that was cut may linger for a minute.
+	// latest maps a machine's drivers.Ref to its newest session. A broken session may linger for a minute.
 	latest sync.Map
 }
 
@@ -31,7 +31,7 @@ func NewServer() *Server {
 	}, remotedialer.DefaultErrorWriter)}
 }
 
-// Serve makes a request, which has been found to be a machine's, its tunnel. It returns when that ends.
+// Serve turns an authenticated request into a machine's tunnel. It returns when the tunnel closes.
 func (s *Server) Serve(w http.ResponseWriter, r *http.Request, machine drivers.Ref) {
 	key := machine.String() + "/" + rand.Text()
 	s.latest.Store(machine, key)
@@ -39,7 +39,7 @@ func (s *Server) Serve(w http.ResponseWriter, r *http.Request, machine drivers.R
 	s.sessions.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), sessionKey{}, key)))
 }
 
-// Dial opens a stream to what a machine's agent knows by a name.
+// Dial opens a stream to a named target of a machine's agent.
 func (s *Server) Dial(ctx context.Context, machine drivers.Ref, to string) (net.Conn, error) {
 	key, ok := s.latest.Load(machine)
 	if !ok || !s.sessions.HasSession(key.(string)) {

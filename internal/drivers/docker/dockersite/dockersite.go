@@ -1,4 +1,4 @@
-// Package dockersite finds, stops, starts and removes all that one state directory has in a Docker engine.
+// Package dockersite finds, stops, starts and removes everything that one state directory has created in a Docker engine.
 package dockersite
 
 import (
@@ -30,10 +30,10 @@ type record struct {
 	Host string `json:"host"`
 }
 
-// ID is what the site's containers, networks and images are labelled with.
+// ID is the value of the label on the site's containers, networks and images.
 func (s Site) ID() string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(s))) }
 
-// Labels mark something as the site's.
+// Labels returns the labels that mark something as the site's.
 func (s Site) Labels() map[string]string { return map[string]string{label: s.ID()} }
 
 // Filter selects what has those labels.
@@ -45,7 +45,7 @@ func (s Site) Used() bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// Use is called before anything is made. Another engine would later say of every container that it is gone.
+// Use records the engine. Call it before creating anything, because any other engine would later report every container as gone.
 func (s Site) Use(engine *moby.Client) error {
 	if s.Used() {
 		return nil
@@ -53,7 +53,7 @@ func (s Site) Use(engine *moby.Client) error {
 	return statefile.Write(string(s), formatVersion, record{engine.DaemonHost()})
 }
 
-// Connect returns a client of the recorded engine, else of the one that DOCKER_HOST names. It dials nothing.
+// Connect returns a client for the recorded engine, or else for the one that DOCKER_HOST names. It does not dial.
 func (s Site) Connect() (*moby.Client, error) {
 	last, err := statefile.Read[record](string(s), formatVersion)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -65,7 +65,7 @@ func (s Site) Connect() (*moby.Client, error) {
 	return moby.New(moby.FromEnv, moby.WithHost(last.Host))
 }
 
-// Answers reports whether there is an engine that this user may use.
+// Answers reports whether an engine is running that this user may use.
 func (s Site) Answers(ctx context.Context) bool {
 	engine, err := s.Connect()
 	if err != nil {

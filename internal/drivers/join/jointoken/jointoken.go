@@ -1,4 +1,4 @@
-// Package jointoken keeps, in Secrets, the tokens that let hosts join and the keys of the hosts that have.
+// Package jointoken stores join tokens, and the public keys of joined hosts, in Secrets.
 package jointoken
 
 import (
@@ -35,21 +35,21 @@ const (
 	dataKey       = "value"
 )
 
-// ErrNone stands for every reason why a token or a key is not taken, so that a stranger learns none.
+// ErrNone is returned for every rejected token or key, so that an unauthenticated client cannot learn the reason.
 var ErrNone = errors.New("the token or key is wrong, has expired or was revoked")
 
-// Record is a token or a host. It holds the SHA-256 of the secret or of the public key.
+// Record is a join token or a joined host. It holds the SHA-256 of the token's secret or of the host's public key.
 type Record struct {
 	FormatVersion int         `json:"formatVersion"`
 	SHA256        string      `json:"sha256"`
 	Cluster       drivers.Ref `json:"cluster"`
-	// Roles and Expires are a token's.
+	// Roles and Expires are set for a token.
 	Roles   []v1.Role `json:"roles,omitempty"`
 	Expires time.Time `json:"expires,omitzero"`
-	// Machine is a host's, and Connected is true once its agent has been within reach.
+	// Machine is set for a host, and for a token that is limited to one Machine. Connected is true once the host has opened a tunnel.
 	Machine   drivers.Ref `json:"machine,omitzero"`
 	Connected bool        `json:"connected,omitempty"`
-	// A token that is for one Machine has that too, and the Command that holds its secret.
+	// Command is the join command of a token that is limited to one Machine. It contains the token's secret.
 	Command string `json:"command,omitempty"`
 
 	secret *corev1.Secret
@@ -60,8 +60,9 @@ type Store struct{ Secrets typedcorev1.SecretsGetter }
 
 func decode(secret *corev1.Secret) (*Record, error) {
 	r := &Record{secret: secret}
-	// Whoever can write the Secret has rights in its namespace and in no other.
-	if json.Unmarshal(secret.Data[dataKey], r) != nil || r.Cluster.Namespace != secret.Namespace || secret.Type == TypeHost && r.Machine.Namespace != secret.Namespace {
+	// Someone who can write the Secret must not gain rights in another namespace.
+	err := json.Unmarshal(secret.Data[dataKey], r)
+	if err != nil || r.Cluster.Namespace != secret.Namespace || secret.Type == TypeHost && r.Machine.Namespace != secret.Namespace {
 		return nil, fmt.Errorf("the Secret %s is damaged", secret.Name)
 	}
 	if r.FormatVersion > formatVersion {
@@ -91,7 +92,8 @@ func (s Store) Save(ctx context.Context, r *Record) error {
 	if err != nil {
 		return err
 	}
-	r.secret.Data, r.secret.Labels = map[string][]byte{dataKey: text}, map[string]string{v1.LabelCluster: r.Cluster.Name}
+	r.secret.Data = map[string][]byte{dataKey: text}
+	r.secret.Labels = map[string]string{v1.LabelCluster: r.Cluster.Name}
 	if secrets := s.Secrets.Secrets(r.Cluster.Namespace); r.secret.UID == "" {
 		_, err = secrets.Create(ctx, r.secret, metav1.CreateOptions{})
 	} else {

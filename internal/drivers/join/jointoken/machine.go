@@ -16,8 +16,8 @@ const machineTokenLife = 24 * time.Hour
 
 func machineTokenName(machine string) string { return machine + "-join-token" }
 
-// MachineCommand returns the command by which one host becomes a Machine that exists. It is made
-// once, from a new token, and kept: providers refuse a repeated request whose user data has changed.
+// MachineCommand returns the command that joins one host as an existing Machine. The command is generated once, with a new token,
+// and then stored, because cloud providers reject a repeated request whose user data has changed.
 func (s Store) MachineCommand(ctx context.Context, m drivers.Machine, command func(token string) (string, error)) (string, error) {
 	name := machineTokenName(m.Name)
 	r, err := s.get(ctx, TypeToken, m.Namespace, name)
@@ -37,11 +37,11 @@ func (s Store) MachineCommand(ctx context.Context, m drivers.Machine, command fu
 	return r.Command, s.Save(ctx, r)
 }
 
-// AdmitFirst admits the first key that comes with a machine's token, and refuses every other.
+// AdmitFirst stores the first key that is presented with a machine's token, and rejects any other key.
 func (s Store) AdmitFirst(ctx context.Context, token *Record, key string) error {
 	host, err := s.Host(ctx, token.Machine.Namespace, token.Machine.Name)
 	if err == nil && host.Machine != token.Machine {
-		// It is left of an abandoned machine of that name.
+		// The key was left by an abandoned machine of the same name.
 		if err = s.Delete(ctx, host); err == nil {
 			err = ErrNone
 		}

@@ -15,7 +15,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// CrashFlag is the arg of a component that makes its simulated process end at every start.
+// CrashFlag is a component arg that makes its simulated process crash-loop.
 const CrashFlag = "simulate-crash"
 
 func (m *Machine) process(name string) (agentapi.Process, bool) {
@@ -28,8 +28,8 @@ func (m *Machine) process(name string) (agentapi.Process, bool) {
 }
 
 func (m *Machine) runs(name string) bool {
-	process, planned := m.process(name)
-	if !planned || m.halts(name) || m.Crashes != "" && strings.Contains(definition(m.NodeConfig, process), m.Crashes) {
+	process, configured := m.process(name)
+	if !configured || m.halts(name) || m.Crashes != "" && strings.Contains(definition(m.NodeConfig, process), m.Crashes) {
 		return false
 	}
 	if name == nodeconfig.Etcd && m.EtcdFault != "" {
@@ -40,18 +40,19 @@ func (m *Machine) runs(name string) bool {
 }
 
 func (m *Machine) halts(name string) bool {
-	return m.Halted != "" && m.Halted != m.NodeConfig.Restored && slices.Contains([]string{nodeconfig.Etcd, nodeconfig.APIServer, nodeconfig.ControllerManager, nodeconfig.Scheduler}, name)
+	stopped := []string{nodeconfig.Etcd, nodeconfig.APIServer, nodeconfig.ControllerManager, nodeconfig.Scheduler}
+	return m.Halted != "" && m.Halted != m.NodeConfig.Restored && slices.Contains(stopped, name)
 }
 
 // definition changes when the real agent would restart the process.
-func definition(plan *agentapi.NodeConfig, process agentapi.Process) string {
+func definition(config *agentapi.NodeConfig, process agentapi.Process) string {
 	parts := slices.Concat(process.Command, process.Env)
-	for _, program := range plan.Programs {
+	for _, program := range config.Programs {
 		if program.Path == process.Command[0] {
 			parts = append(parts, program.SHA256)
 		}
 	}
-	for _, file := range plan.Files {
+	for _, file := range config.Files {
 		if slices.Contains(process.Reads, file.Path) {
 			parts = append(parts, string(file.Content))
 		}
@@ -81,7 +82,7 @@ type agent struct {
 // Agent returns the model of a machine's agent.
 func (w *World) Agent(m drivers.Machine) agentapi.Agent { return agent{w, m} }
 
-// on runs do through View or Edit, if the machine is there to answer.
+// on runs do through View or Edit, if the machine exists and is running.
 func (a agent) on(access func(drivers.Ref, func(*Cluster) error) error, do func(*Cluster, *Machine) error) error {
 	return access(a.machine.Cluster, func(c *Cluster) error {
 		m := c.Machines[a.machine.ID]
@@ -99,7 +100,11 @@ func (a agent) Status(ctx context.Context) (status agentapi.Status, err error) {
 	status.Facts = agentapi.Facts{Arch: "amd64", ResolvConf: "/etc/resolv.conf", HasNameservers: true}
 	status.KeepsOriginals = true
 	err = a.on(a.world.View, func(c *Cluster, m *Machine) error {
-		status.HasEtcdData, status.Snapshots, status.Restored, status.BootID, status.FreeBytes = m.EtcdMember != 0, m.snapshots(), m.Restored, strconv.Itoa(m.Boots), 1<<40
+		status.HasEtcdData = m.EtcdMember != 0
+		status.Snapshots = m.snapshots()
+		status.Restored = m.Restored
+		status.BootID = strconv.Itoa(m.Boots)
+		status.FreeBytes = 1 << 40
 		status.EncryptsSnapshots, status.SnapshotProblem = !m.OldAgent, m.SnapshotProblem
 		status.SuspendsAPIServer = !m.OldAgent
 		if m.DiskFull {
@@ -108,10 +113,10 @@ func (a agent) Status(ctx context.Context) (status agentapi.Status, err error) {
 		if m.NodeConfig == nil {
 			return nil
 		}
-		if m.planHash == "" {
-			m.planHash = m.NodeConfig.Hash()
+		if m.configHash == "" {
+			m.configHash = m.NodeConfig.Hash()
 		}
-		status.AgentSHA256, status.NodeConfigHash, status.Identities = m.NodeConfig.Agent, m.planHash, m.NodeConfig.Identities()
+		status.AgentSHA256, status.NodeConfigHash, status.Identities = m.NodeConfig.Agent, m.configHash, m.NodeConfig.Identities()
 		status.Applied, status.Epoch = true, m.NodeConfig.Epoch
 		for i, process := range m.NodeConfig.Processes {
 			if m.halts(process.Name) {
@@ -134,36 +139,38 @@ func (a agent) Status(ctx context.Context) (status agentapi.Status, err error) {
 	return status, err
 }
 
-func (a agent) Apply(_ context.Context, plan agentapi.NodeConfig) error {
+func (a agent) Apply(_ context.Context, config agentapi.NodeConfig) error {
 	only := func(ref drivers.Ref, change func(*Cluster) error) error {
 		return a.world.EditOne(ref, a.machine.Ref, change)
 	}
 	return a.on(only, func(c *Cluster, m *Machine) error {
-		plan, err := plan.Admit(m.NodeConfig)
+		config, err := config.Admit(m.NodeConfig)
 		if err != nil {
 			return err
 		}
-		if plan.Snapshots != nil && m.OldAgent {
+		if config.Snapshots != nil && m.OldAgent {
 			// Such an agent drops the field that it does not know.
-			known := *plan.Snapshots
-			known.Upload, plan.Snapshots = nil, &known
+			known := *config.Snapshots
+			known.Upload, config.Snapshots = nil, &known
 		}
-		if plan.Snapshots != nil && plan.Snapshots.Schedule != "" && m.ScheduledSince.IsZero() {
+		if config.Snapshots != nil && config.Snapshots.Schedule != "" && m.ScheduledSince.IsZero() {
 			m.ScheduledSince = a.world.Clock.Now()
 		}
 		var restarted []string
-		for _, process := range plan.Processes {
-			if old, ran := m.process(process.Name); ran && definition(m.NodeConfig, old) != definition(&plan, process) {
-				m.Restarts, restarted = m.Restarts+1, append(restarted, process.Name)
+		for _, process := range config.Processes {
+			if old, ran := m.process(process.Name); ran && definition(m.NodeConfig, old) != definition(&config, process) {
+				m.Restarts++
+				restarted = append(restarted, process.Name)
 			}
 		}
-		if slices.Sort(restarted); len(restarted) > 0 {
+		slices.Sort(restarted)
+		if len(restarted) > 0 {
 			c.log("Restart " + m.Ref.Name + " " + strings.Join(restarted, ","))
 		}
 		if slices.Contains(restarted, nodeconfig.Kubelet) {
 			m.Registered = false
 		}
-		m.NodeConfig, m.planHash = &plan, ""
+		m.NodeConfig, m.configHash = &config, ""
 		m.Applies++
 		return nil
 	})

@@ -27,7 +27,7 @@ func (m *Machine) version() string {
 	return version
 }
 
-// kubeletVersion finds that of a pin in the digest which stands for its build.
+// kubeletVersion reads a pinned kubelet's version from its placeholder digest, and otherwise returns the release's version.
 func (m *Machine) kubeletVersion() string {
 	for _, program := range m.NodeConfig.Programs {
 		if version, _, pinned := strings.Cut(program.SHA256, "@"); pinned && path.Base(program.Path) == nodeconfig.Kubelet {
@@ -37,9 +37,10 @@ func (m *Machine) kubeletVersion() string {
 	return m.version()
 }
 
-// unplugged is true of a machine with neither the built-in network nor a file that configures another.
+// unplugged reports whether a machine has neither the built-in pod network nor another CNI config.
 func (m *Machine) unplugged() bool {
-	return m.NodeConfig != nil && m.NodeConfig.PodNetwork == nil && !slices.ContainsFunc(m.NodeConfig.Files, func(f agentapi.File) bool { return path.Dir(f.Path) == "/etc/cni/net.d" })
+	return m.NodeConfig != nil && m.NodeConfig.PodNetwork == nil &&
+		!slices.ContainsFunc(m.NodeConfig.Files, func(f agentapi.File) bool { return path.Dir(f.Path) == "/etc/cni/net.d" })
 }
 
 func (c *Cluster) apiUp() bool {
@@ -48,7 +49,7 @@ func (c *Cluster) apiUp() bool {
 
 func (c *Cluster) reachable() bool { return !c.Unreachable && c.apiUp() }
 
-// settle works out what the machines' plans and states lead to.
+// settle computes the state of etcd and the Nodes that follows from the machines' node configs and faults.
 func (c *Cluster) settle() {
 	c.startEtcd()
 	for _, m := range c.named {
@@ -72,7 +73,7 @@ func (c *Cluster) settle() {
 	}
 }
 
-// settleNode needs the API to be up.
+// settleNode updates one Node. The API server must be up.
 func (c *Cluster) settleNode(name string) {
 	m, ready := c.named[name], corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}
 	kubelet := m != nil && m.runs(nodeconfig.Kubelet)
@@ -91,7 +92,7 @@ func (c *Cluster) settleNode(name string) {
 	c.editNode(name, func(node *corev1.Node) { node.Status.Conditions = []corev1.NodeCondition{ready} })
 }
 
-// Register makes a Node, unless there is one, and sets its version.
+// Register creates a Node if it does not exist, and sets its version.
 func (c *Cluster) Register(name, version string) {
 	if c.Nodes[name] == nil {
 		c.Nodes[name] = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
@@ -138,7 +139,7 @@ func (a api) on(access func(drivers.Ref, func(*Cluster) error) error, do func(*C
 	})
 }
 
-// only is the access for a change to one Node.
+// only returns the access function for a change to one Node.
 func (a api) only(name string) func(drivers.Ref, func(*Cluster) error) error {
 	return func(ref drivers.Ref, change func(*Cluster) error) error {
 		return a.world.EditOne(ref, drivers.Ref{Name: name}, change)
@@ -219,7 +220,7 @@ func (a api) Apply(_ context.Context, object *unstructured.Unstructured) error {
 	if same || err != nil {
 		return err
 	}
-	// No machine has a name with a slash.
+	// No machine has a slash in its name, so this edit touches no machine.
 	return a.on(a.only("/"), func(c *Cluster) error {
 		if c.Annotations == nil {
 			c.Annotations = map[string]map[string]string{}

@@ -13,14 +13,14 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// Edit lets change alter a cluster, which it makes if need be, and then works out what follows.
+// Edit lets change modify a cluster, which is created if necessary, and then computes the consequences.
 // A cluster that has no machine and is not Hosted leaves no file.
 func (w *World) Edit(ref drivers.Ref, change func(*Cluster) error) error {
 	return w.EditOne(ref, drivers.Ref{}, change)
 }
 
-// EditOne is Edit for a change to no machine or Node but the given one, whose ID may be left out.
-// For a worker it takes no longer in a large cluster than in a small one.
+// EditOne is like Edit, for a change that affects only the given machine or Node. The ID in one may be empty.
+// For a worker, its cost does not grow with the size of the cluster.
 func (w *World) EditOne(ref, one drivers.Ref, change func(*Cluster) error) error {
 	c, err := w.find(ref, true)
 	if err != nil {
@@ -38,7 +38,7 @@ func (w *World) EditOne(ref, one drivers.Ref, change func(*Cluster) error) error
 	return err
 }
 
-// edit returns the names of the Nodes that have changed, or "" if the cluster has come into view, dropped out of it, or has other workloads.
+// edit returns the names of the changed Nodes, or just "" if the cluster's reachability or its workloads have changed.
 func (w *World) edit(c *guarded, one drivers.Ref, change func(*Cluster) error) (changed []string, err error) {
 	c.Lock()
 	defer c.Unlock()
@@ -68,7 +68,8 @@ func (w *World) edit(c *guarded, one drivers.Ref, change func(*Cluster) error) (
 		}
 		ids = slices.Concat(slices.Collect(maps.Keys(c.Machines)), slices.Collect(maps.Keys(c.written)))
 	} else {
-		if delete(c.named, one.Name); now != nil {
+		delete(c.named, one.Name)
+		if now != nil {
 			c.named[one.Name] = now
 			now.noticeStoppedKubelet()
 		}
@@ -76,7 +77,7 @@ func (w *World) edit(c *guarded, one drivers.Ref, change func(*Cluster) error) (
 			c.settleNode(one.Name)
 		}
 	}
-	// Nodes are replaced, never altered, since readers share them.
+	// Comparing pointers is enough: Nodes are replaced and never modified, because readers share them.
 	for name, node := range before {
 		if c.Nodes[name] != node {
 			changed = append(changed, name)
@@ -89,18 +90,20 @@ func (w *World) edit(c *guarded, one drivers.Ref, change func(*Cluster) error) (
 	return changed, errors.Join(err, w.save(c, slices.DeleteFunc(slices.Compact(ids), func(id string) bool { return id == "" })))
 }
 
-// core is true of a machine that the rest of its cluster depends on.
+// core reports whether a machine runs etcd or an API server, so that the rest of its cluster depends on it.
 func (m *Machine) core() bool {
 	_, etcd := m.process(nodeconfig.Etcd)
 	_, api := m.process(nodeconfig.APIServer)
 	return etcd || api || m.EtcdMember != 0
 }
 
-// index works out what is kept only to be found quickly.
+// index rebuilds the lookup tables.
 func (c *Cluster) index() {
 	c.named, c.cores = map[string]*Machine{}, nil
 	for _, m := range c.sorted() {
-		if c.named[m.Ref.Name], m.planHash = m, ""; m.core() {
+		c.named[m.Ref.Name] = m
+		m.configHash = ""
+		if m.core() {
 			c.cores = append(c.cores, m)
 		}
 	}

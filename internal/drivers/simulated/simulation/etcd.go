@@ -10,8 +10,8 @@ import (
 	"slipway.dev/slipway/internal/node/agentapi"
 )
 
-// Etcd is a cluster's etcd membership. Unlike the real one it carries out
-// changes that cost its quorum, and counts them, so that tests see the engine's own guards.
+// Etcd is a cluster's etcd membership. Unlike real etcd, it accepts changes that lose quorum and counts them,
+// so that tests exercise the engine's own guards.
 type Etcd struct {
 	// Foundings counts how often an empty etcd was started. It is also the cluster's ID.
 	Foundings uint64                `json:"foundings,omitempty"`
@@ -45,7 +45,8 @@ func (c *Cluster) Quorum() bool {
 	voters, up := 0, 0
 	for _, member := range c.Etcd.Members {
 		if !member.Learner {
-			if voters++; c.memberUp(member.ID) {
+			voters++
+			if c.memberUp(member.ID) {
 				up++
 			}
 		}
@@ -57,12 +58,12 @@ func (c *Cluster) voting(m *Machine) bool {
 	return c.memberUp(m.EtcdMember) && !c.Etcd.Members[c.Etcd.index(m.EtcdMember)].Learner && c.Quorum()
 }
 
-// startEtcd gives data to each machine whose plan starts a member that etcd would accept, and elects a leader.
+// startEtcd starts each member that is in a node config and that etcd would accept, and elects a leader.
 func (c *Cluster) startEtcd() {
 	e := &c.Etcd
 	for _, m := range c.cores {
-		process, planned := m.process(nodeconfig.Etcd)
-		if !planned || !m.runs(nodeconfig.Etcd) || m.EtcdMember != 0 {
+		process, configured := m.process(nodeconfig.Etcd)
+		if !configured || !m.runs(nodeconfig.Etcd) || m.EtcdMember != 0 {
 			continue
 		}
 		own := nodeconfig.PeerURL(m.Address)

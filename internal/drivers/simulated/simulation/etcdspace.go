@@ -21,7 +21,7 @@ type EtcdSpace struct {
 	// Changes counts the writes and deletions.
 	Changes int64 `json:"changes,omitempty"`
 	NoSpace bool  `json:"noSpace,omitempty"`
-	// Starved names the machines whose API server has restarted under the alarm, and crash-loops until that is disarmed.
+	// Starved names the machines whose API server restarted during the alarm, and crash-loops until the alarm is disarmed.
 	Starved []string `json:"starved,omitempty"`
 	// Defragmented names the machines in the order of their defragmentations.
 	Defragmented []string `json:"defragmented,omitempty"`
@@ -48,7 +48,7 @@ func (c *Cluster) DeleteFromEtcd(bytes int64) {
 	s.Changes++
 }
 
-// CompactEtcd does what API servers do every five minutes, unless the alarm stands.
+// CompactEtcd does what API servers do every five minutes, unless the NOSPACE alarm is raised.
 func (c *Cluster) CompactEtcd() { c.EtcdSpace.History = 0 }
 
 func (c *Cluster) overQuota() bool {

@@ -6,7 +6,7 @@ import (
 )
 
 // EtcdFault is what is wrong with the etcd member of a machine whose host and agent work.
-// The API server beside it keeps running and is unhealthy. A restore ends the fault, and a new plan does not.
+// The local API server keeps running and is unhealthy. A restore ends the fault, but a new node config does not.
 type EtcdFault string
 
 // The faults of an etcd member.
@@ -57,7 +57,7 @@ func (c *Cluster) DeleteNode(name string) (fired bool) {
 	return true
 }
 
-// report is what a real agent says of a member with the fault.
+// report returns what a real agent reports for a member with the fault.
 func (f EtcdFault) report(pid int) agentapi.ProcessStatus {
 	status := agentapi.ProcessStatus{Name: nodeconfig.Etcd}
 	switch f {
@@ -66,7 +66,7 @@ func (f EtcdFault) report(pid int) agentapi.ProcessStatus {
 		status.Problem = "its readiness probe timed out"
 	case EtcdDataLost:
 		status.Crashes = 1
-		status.Problem = "not started, because it has run here before and its data is gone; put the data back or replace the machine"
+		status.Problem = "not started, because it has run here before and its data is gone; restore the data or replace the machine"
 	case EtcdCorrupt:
 		status.Crashes = 100
 		status.Problem = "exit status 2: failed to open the database: invalid database"

@@ -23,7 +23,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func planWithKubeletEnv(env ...string) agentapi.NodeConfig {
+func configWithKubeletEnv(env ...string) agentapi.NodeConfig {
 	return agentapi.NodeConfig{
 		FormatVersion: agentapi.FormatVersion,
 		Images:        []agentapi.Image{{Name: "x/slipway/pause:v1.34.3"}},
@@ -43,7 +43,7 @@ func singleMachineWorld(t *testing.T, dir string) *World {
 		_, err := c.Add(Machine{Ref: testMachine.Ref})
 		return err
 	}))
-	must(t, w.Agent(testMachine).Apply(t.Context(), planWithKubeletEnv()))
+	must(t, w.Agent(testMachine).Apply(t.Context(), configWithKubeletEnv()))
 	return w
 }
 
@@ -86,7 +86,7 @@ func TestABrokenMemberLeavesItsAPIServerRunningAndUnhealthy(t *testing.T) {
 
 func TestADeletedNodeReturnsOnlyWhenItsKubeletRestarts(t *testing.T) {
 	for name, restart := range map[string]func(*World){
-		"plan":   func(w *World) { must(t, w.Agent(testMachine).Apply(t.Context(), planWithKubeletEnv("A=1"))) },
+		"plan":   func(w *World) { must(t, w.Agent(testMachine).Apply(t.Context(), configWithKubeletEnv("A=1"))) },
 		"reboot": func(w *World) { must(t, w.Agent(testMachine).Reboot(t.Context(), "0")) },
 		"crash": func(w *World) {
 			inject(t, w, func(c *Cluster) bool { return c.Machine("m").Crash() })
@@ -96,7 +96,7 @@ func TestADeletedNodeReturnsOnlyWhenItsKubeletRestarts(t *testing.T) {
 		dir := t.TempDir()
 		inject(t, singleMachineWorld(t, dir), deleteNode)
 		w := NewWorld(dir)
-		must(t, w.Agent(testMachine).Apply(t.Context(), planWithKubeletEnv()))
+		must(t, w.Agent(testMachine).Apply(t.Context(), configWithKubeletEnv()))
 		if hasNode(t, w) {
 			t.Errorf("%s: the Node returned with no restart", name)
 		}

@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/internal/sys/statefile"
 )
 
-// In format 1 a cluster's file has all its Nodes. In format 2 it has only those with no machine, so that it stays small.
+// A cluster's file holds only the Nodes that have no machine, so that it stays small.
 const formatVersion = 2
 
 // machineFile is what a machine's file holds.
@@ -23,7 +23,7 @@ type machineFile struct {
 	Node *corev1.Node `json:"node,omitempty"`
 }
 
-// fingerprint lets the count of plans stand for the plan, which is large.
+// fingerprint skips the node config, which is large. Applies changes whenever the node config does.
 func (f machineFile) fingerprint() jsonhash.Digest {
 	f.NodeConfig = nil
 	return jsonhash.Of(f)
@@ -36,9 +36,11 @@ func (w *World) read() error {
 	})
 	err = errors.Join(err, readAll(filepath.Join(w.dir, "machines"), func(f machineFile) {
 		if c := w.clusters[f.Cluster.ID]; c != nil {
-			if c.Machines[f.Ref.ID], c.written[f.Ref.ID] = &f.Machine, f.fingerprint(); f.Node != nil {
+			c.Machines[f.Ref.ID] = &f.Machine
+			c.written[f.Ref.ID] = f.fingerprint()
+			if f.Node != nil {
 				c.Nodes[f.Ref.Name] = f.Node
-				// Files of earlier releases do not say so.
+				// Files from the first release lack this field.
 				f.Registered = true
 			}
 		}
@@ -66,7 +68,7 @@ func readAll[T any](dir string, use func(T)) error {
 	return err
 }
 
-// save brings up to date the file of a cluster and those of some machines, which may be gone.
+// save updates the files of a cluster and of the given machines, and removes those of deleted machines.
 func (w *World) save(c *guarded, ids []string) (err error) {
 	own := *c.Cluster
 	own.Nodes = map[string]*corev1.Node{}
@@ -76,7 +78,7 @@ func (w *World) save(c *guarded, ids []string) (err error) {
 		}
 	}
 	path, wanted := filepath.Join(w.dir, "clusters", c.Ref.ID+".json"), len(c.Machines) > 0 || c.Hosted
-	// A machine without its cluster would not be read, so that comes first and goes last.
+	// A machine's file is ignored without its cluster's file, so that is written first and removed last.
 	if wanted {
 		err = keep(c, "", path, own, jsonhash.Of(own))
 	}

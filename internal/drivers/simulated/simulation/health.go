@@ -1,6 +1,6 @@
 package simulation
 
-// Health is what decides whether a simulated cluster does its job, beside its processes.
+// Health holds what a health probe finds in a simulated cluster, apart from the state of its processes.
 type Health struct {
 	// Leaders maps the controller manager and the scheduler to the machine that was last given the lease.
 	Leaders map[string]string `json:"leaders,omitempty"`

@@ -14,10 +14,10 @@ import (
 	"slipway.dev/slipway/internal/kube/workload"
 )
 
-// IdleFlag is the arg of a controller manager or a scheduler that passes its own health check and does no work as the leader.
+// IdleFlag is an arg that makes a controller manager or a scheduler report healthy but do no work as the leader.
 const IdleFlag = "simulate-idle"
 
-// WrongDNSFlag is the arg of a kubelet whose new pods cannot resolve names.
+// WrongDNSFlag is an arg that makes a kubelet's new pods unable to resolve names.
 const WrongDNSFlag = "simulate-wrong-dns"
 
 var (
@@ -36,8 +36,8 @@ func (a api) Health() health.Cluster { return prober{a} }
 
 // flag returns the values of a flag of one of the machine's processes.
 func (m *Machine) flag(process, name string) (values []string) {
-	planned, _ := m.process(process)
-	for _, arg := range planned.Command {
+	configured, _ := m.process(process)
+	for _, arg := range configured.Command {
 		if value, ok := strings.CutPrefix(arg, "--"+name+"="); ok {
 			values = append(values, value)
 		}
@@ -45,14 +45,15 @@ func (m *Machine) flag(process, name string) (values []string) {
 	return values
 }
 
-// leader returns the machine that holds a process's lease, or nil. Unless it was given to one, the
-// machine that a change reaches last has it, so that the first machines to be changed are on standby.
+// leader returns the machine that holds a process's lease, or nil. Unless the lease was handed to a machine, the one that
+// a rollout reaches last holds it, so that the first machines to be changed are on standby.
 func (c *Cluster) leader(process string) (leader *Machine) {
 	for _, m := range c.cores {
 		if !m.runs(process) || !c.healthy(m, nodeconfig.APIServer) {
 			continue
 		}
-		if leader = m; m.Ref.Name == c.Health.Leaders[process] {
+		leader = m
+		if m.Ref.Name == c.Health.Leaders[process] {
 			break
 		}
 	}
@@ -64,7 +65,7 @@ func (c *Cluster) works(process string) bool {
 	return leader != nil && c.Health.Idle != process && len(leader.flag(process, IdleFlag)) == 0
 }
 
-// apiServer returns the machine with a name if its API server works, or for no name the one that a balancer picks.
+// apiServer returns the named machine if its API server works. For an empty name, it returns the one that a load balancer picks.
 func (c *Cluster) apiServer(name string) *Machine {
 	for _, m := range c.cores {
 		if (name == "" || m.Ref.Name == name) && c.healthy(m, nodeconfig.APIServer) {
@@ -165,7 +166,7 @@ func (c *Cluster) find(check health.Check, r health.Request) health.Finding {
 	return health.Finding{Outcome: health.Failed, Detail: failure, Final: final}
 }
 
-// BlockDNS is an object that keeps a simulated CoreDNS from its API server for as long as it exists.
+// BlockDNS is an object that cuts a simulated CoreDNS off from its API server for as long as it exists.
 var BlockDNS = workload.ObjectRef{APIVersion: "networking.k8s.io/v1", Kind: "NetworkPolicy", Namespace: nodeconfig.DNSNamespace, Name: "simulate-block-dns"}
 
 // refuseCorefile finds a plugin that does not exist. Plugins are the lines directly inside a server's block.

@@ -13,7 +13,7 @@ func (c *Cluster) MayRegister(name string) bool { return c.admitted == nil || c.
 
 func (a api) AdmitNodes(_ context.Context, names []string) error {
 	var refused []string
-	// No machine has a name with a slash.
+	// No machine has a slash in its name, so this edit touches no machine.
 	err := a.on(a.only("/"), func(c *Cluster) error {
 		c.admitted = sets.New(names...)
 		for _, name := range names {

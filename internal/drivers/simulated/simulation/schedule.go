@@ -9,7 +9,7 @@ import (
 	"slipway.dev/slipway/internal/node/agentapi"
 )
 
-// keepSchedule does what a real agent's scheduler would have done by now. A model has no timer, so it does that when it is asked for its status.
+// keepSchedule does what a real agent's scheduler would have done by now. The model has no timer, so Status calls it.
 func (a agent) keepSchedule(ctx context.Context) error {
 	now := a.world.Clock.Now()
 	var idle bool
@@ -61,7 +61,7 @@ func (m *Machine) dueSnapshot(c *Cluster, now time.Time) (due time.Time, isDue b
 	}
 	var counted []snapshot.Manifest
 	for _, s := range m.snapshots() {
-		// An agent of an earlier release goes by its own snapshots alone.
+		// An old agent counts only its own snapshots.
 		if !m.OldAgent || s.Machine == m.Ref.Name {
 			counted = append(counted, s.Manifest)
 		}

@@ -22,7 +22,7 @@ import (
 	"slipway.dev/slipway/internal/node/agentapi"
 )
 
-// SnapshotState is what a simulated machine's agent has of snapshots, apart from the files.
+// SnapshotState is a simulated agent's snapshot state, apart from the snapshot files.
 type SnapshotState struct {
 	// OldAgent models an agent from before snapshots were encrypted in the bucket.
 	OldAgent bool `json:"oldAgent,omitempty"`
@@ -36,7 +36,7 @@ type SnapshotState struct {
 	SnapshotProblem string `json:"snapshotProblem,omitempty"`
 }
 
-// data is what stands for etcd's database.
+// data stands in for etcd's database.
 type data struct {
 	Nodes   map[string]*corev1.Node       `json:"nodes"`
 	Objects map[string]workload.ObjectRef `json:"objects"`
@@ -78,7 +78,7 @@ func (m *Machine) keep(name string, content []byte) {
 
 var errDiskFull = errors.New("no space left on device")
 
-// take adds a snapshot unless the machine has it, and deletes those that it replaces.
+// take adds a snapshot unless the machine has it, and deletes those beyond the retention.
 func (m *Machine) take(c *Cluster, r agentapi.SnapshotRequest, now time.Time) error {
 	if !m.runs(nodeconfig.Etcd) {
 		return errors.New("this host runs no etcd")
@@ -166,7 +166,8 @@ func (a agent) Reset(_ context.Context, r agentapi.Reset) (done bool, err error)
 		if m.Restored == r.ID {
 			return nil
 		}
-		if m.Halted = r.ID; !r.Wipe {
+		m.Halted = r.ID
+		if !r.Wipe {
 			return nil
 		}
 		m.EtcdMember, m.EtcdFault, m.Restored = 0, "", r.ID
@@ -186,7 +187,9 @@ func (a agent) Reset(_ context.Context, r agentapi.Reset) (done bool, err error)
 		c.Nodes, c.Objects, c.SecretsKey = stored.Nodes, stored.Objects, stored.SecretsKey
 		c.Etcd.Foundings, c.Etcd.Members = c.Etcd.Foundings+1, nil
 		c.Etcd.add(r.PeerURL, false)
-		if c.Etcd.Members[0].Name, m.EtcdMember = r.Name, c.Etcd.LastID; strings.HasPrefix(r.ID, agentapi.LocalRestore) {
+		c.Etcd.Members[0].Name = r.Name
+		m.EtcdMember = c.Etcd.LastID
+		if strings.HasPrefix(r.ID, agentapi.LocalRestore) {
 			m.Halted = ""
 		}
 		return nil
@@ -207,7 +210,7 @@ func (a agent) Reboot(_ context.Context, bootID string) error {
 
 var keyName = regexp.MustCompile(`\{name: ([^,]+),`)
 
-// keys names the encryption keys of a machine's API server, the one that it writes with first.
+// keys names the encryption keys of a machine's API server. It writes with the first.
 func (m *Machine) keys() (names []string) {
 	for _, file := range m.NodeConfig.Files {
 		if strings.HasSuffix(file.Path, "encryption.yaml") {

@@ -43,7 +43,7 @@ type World struct {
 type guarded struct {
 	sync.Mutex
 	*Cluster
-	// written maps the ID of each machine, and "" for the cluster, to what its file holds.
+	// written maps the ID of each machine, and "" for the cluster, to the hash of what its file holds.
 	written map[string]jsonhash.Digest
 }
 
@@ -52,7 +52,7 @@ type Cluster struct {
 	Ref drivers.Ref `json:"ref"`
 	// Machines are by ID.
 	Machines map[string]*Machine `json:"-"`
-	// Made counts the machines that were ever made.
+	// Made counts the machines that were ever created.
 	Made int `json:"made"`
 	// Hosted is true if the simulated engine provides the API, with no machine needed.
 	Hosted bool `json:"hosted,omitempty"`
@@ -66,7 +66,7 @@ type Cluster struct {
 	Objects map[string]workload.ObjectRef `json:"objects"`
 	// Annotations are those of the Objects that Slipway has applied, by the same key.
 	Annotations map[string]map[string]string `json:"annotations,omitempty"`
-	// Obstacles hold up the drain of a Node.
+	// Obstacles block the drain of a Node.
 	Obstacles map[string][]workload.Obstacle `json:"obstacles,omitempty"`
 	// Drained lists the Nodes whose drain was asked for.
 	Drained []string `json:"drained,omitempty"`
@@ -78,10 +78,10 @@ type Cluster struct {
 	DeprecatedAPIs map[string]string `json:"deprecatedAPIs,omitempty"`
 	// EtcdSpace is the size of etcd's database.
 	EtcdSpace EtcdSpace `json:"etcdSpace,omitzero"`
-	// Health decides whether the cluster does its job.
+	// Health holds what a health probe finds.
 	Health Health `json:"health,omitzero"`
 	Workloads
-	// admitted is nil until the server has said which kubelets may register, which it does again when it starts.
+	// admitted is nil until the server has sent the allowlist of kubelets, which it does again after a restart.
 	admitted sets.Set[string]
 
 	named map[string]*Machine
@@ -102,13 +102,13 @@ type Machine struct {
 	// Broken is a host whose kubelet never stays up.
 	Broken bool `json:"broken,omitempty"`
 
-	// Crashes makes a process end at every start if this is in its command, or is the digest of its program.
+	// Crashes makes a process crash-loop if this text is in its command, or is the digest of its binary.
 	Crashes string `json:"crashes,omitempty"`
 
 	NodeConfig *agentapi.NodeConfig `json:"plan,omitempty"`
 	Snapshots  map[string][]byte    `json:"snapshots,omitempty"`
 	SnapshotState
-	// Halted and Restored are the IDs of the restores that it has stopped for and has its data from.
+	// Halted is the ID of the restore that stopped its processes, and Restored that of the restore that its data comes from.
 	Halted   string `json:"halted,omitempty"`
 	Restored string `json:"restored,omitempty"`
 	Boots    int    `json:"boots,omitempty"`
@@ -118,12 +118,12 @@ type Machine struct {
 	EtcdFault EtcdFault `json:"etcdFault,omitempty"`
 	// Registered is true once the kubelet has registered its Node. A kubelet does that once each time it starts.
 	Registered bool `json:"registered,omitempty"`
-	// Applies counts the plans that it was sent, and Restarts the processes that those restarted.
+	// Applies counts the node configs that it received, and Restarts the processes that those restarted.
 	Applies  int `json:"applies,omitempty"`
 	Restarts int `json:"restarts,omitempty"`
 
-	planHash string
-	// manifests spares each status the reading of every snapshot. It is by the snapshot's content.
+	configHash string
+	// manifests caches each snapshot's manifest by its content, so that Status does not parse every snapshot.
 	manifests map[string]snapshot.Manifest
 }
 
@@ -209,7 +209,7 @@ func (c *Cluster) Machine(name string) *Machine {
 	return nil
 }
 
-// Add makes a machine.
+// Add creates a machine.
 func (c *Cluster) Add(m Machine) (*Machine, error) {
 	if !validID.MatchString(m.Ref.ID) {
 		return nil, drivers.InvalidConfig(fmt.Errorf("%q is not an ID", m.Ref.ID))

@@ -26,7 +26,7 @@ const (
 	maxReason    = 300
 )
 
-// Validate refuses a probe that could never pass. No probe is valid.
+// Validate rejects a probe that could never pass. A nil probe is valid.
 func Validate(p *agentapi.Probe) error {
 	if p == nil {
 		return nil
@@ -48,8 +48,7 @@ func Validate(p *agentapi.Probe) error {
 	return nil
 }
 
-// Check runs a probe once. It reads the certificates and connects afresh, so
-// that it sees what a new client would.
+// Check runs a probe once. It rereads the certificates and opens a new connection, so that it sees what a new client would.
 func Check(ctx context.Context, p agentapi.Probe) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

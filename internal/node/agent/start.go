@@ -17,7 +17,7 @@ import (
 	"slipway.dev/slipway/internal/sys/atomicfile"
 )
 
-// KillMode leaves the plan's processes running while the agent restarts.
+// KillMode=process leaves the supervised processes running while the agent restarts.
 const unit = `[Unit]
 Description=Slipway node agent
 Wants=network-online.target
@@ -36,7 +36,7 @@ LimitNOFILE=1048576
 WantedBy=multi-user.target
 `
 
-// Dial connects to this host's "agent", or to its cluster's "api". A manager can reach nothing else.
+// Dial connects to this host's "agent" or to its cluster's "api". These are the only targets that the server can reach.
 func Dial(to string) (net.Conn, error) {
 	switch to {
 	case "agent":
@@ -47,7 +47,7 @@ func Dial(to string) (net.Conn, error) {
 	return nil, fmt.Errorf("%q is not agent or api", to)
 }
 
-// Bridge joins two streams to what Dial reaches, and starts the agent if it does not run.
+// Bridge connects a pair of streams to a target of Dial. It starts the agent if that is not running.
 func Bridge(ctx context.Context, to string, in io.Reader, out io.Writer) error {
 	conn, err := Dial(to)
 	if err != nil && to == "agent" {
@@ -73,13 +73,14 @@ func Bridge(ctx context.Context, to string, in io.Reader, out io.Writer) error {
 	return nil
 }
 
-// Start has systemd run the agent, now and after a reboot. Without systemd it starts it this once. A container's first process does that itself.
+// Start makes systemd run the agent, now and after a reboot. Without systemd, it starts the agent once.
+// In a container it does nothing, because the init process runs the agent.
 func Start(ctx context.Context) error {
 	facts := gatherFacts()
 	if facts.Container {
 		return nil
 	}
-	// In this order, a cleaning that has begun shows in one of the two however far it has come.
+	// A cleanup removes Binary before ReleasingFile, so checking in this order detects it at any stage.
 	if _, err := os.Stat(agentapi.ReleasingFile); err == nil {
 		return errors.New("this host is being released")
 	}
@@ -88,7 +89,9 @@ func Start(ctx context.Context) error {
 	}
 	if !facts.Systemd {
 		cmd := exec.Command(agentapi.Binary, "agent", "run")
-		cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{"PATH=" + systemPath}, &syscall.SysProcAttr{Setsid: true}
+		cmd.Dir = "/"
+		cmd.Env = []string{"PATH=" + systemPath}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 		return cmd.Start()
 	}
 	if present, _ := os.ReadFile(hostclean.UnitFile); string(present) != unit {
@@ -102,7 +105,7 @@ func Start(ctx context.Context) error {
 	return nil
 }
 
-// Boot is the first process of a container that is a node. It returns only on an error.
+// Boot is the init process of a container that is a node. It returns only on an error.
 func Boot(address string) error {
 	self, err := os.Executable()
 	if _, absent := os.Stat(agentapi.Binary); err == nil && absent != nil {
