@@ -1,4 +1,4 @@
-// Package blobs stores files under their SHA-256.
+// Package blobs is a content-addressed store of files, named by their SHA-256.
 package blobs
 
 import (
@@ -12,7 +12,7 @@ import (
 	"regexp"
 )
 
-// ErrMismatch means that content does not have the digest that it should.
+// ErrMismatch means that content does not have the expected digest.
 var ErrMismatch = errors.New("checksum mismatch")
 
 var digestForm = regexp.MustCompile(`^[0-9a-f]{64}$`)
@@ -20,14 +20,14 @@ var digestForm = regexp.MustCompile(`^[0-9a-f]{64}$`)
 // Valid reports whether text is a SHA-256 in lower-case hexadecimal, and so is safe in a path.
 func Valid(digest string) bool { return digestForm.MatchString(digest) }
 
-// Dir is a directory of blobs. They hold nothing secret, and everyone may read
-// and run them, since the root of a sandbox host is nobody in particular.
+// Dir is a directory of blobs. They hold nothing secret, and are readable and executable by everyone,
+// because the root user of a sandbox host is an unprivileged user on this machine.
 type Dir string
 
-// Path is where a blob is, or would be.
+// Path returns the path of a blob, which does not have to exist.
 func (d Dir) Path(digest string) string { return filepath.Join(string(d), digest) }
 
-// Has reports whether a blob is there.
+// Has reports whether a blob exists.
 func (d Dir) Has(digest string) bool {
 	if !Valid(digest) {
 		return false
@@ -36,7 +36,7 @@ func (d Dir) Has(digest string) bool {
 	return err == nil
 }
 
-// Make makes the directory.
+// Make creates the directory, and makes it readable by everyone.
 func (d Dir) Make() error {
 	if err := os.MkdirAll(string(d), 0o755); err != nil {
 		return err
@@ -47,7 +47,7 @@ func (d Dir) Make() error {
 	return os.Chmod(string(d), 0o755)
 }
 
-// Put stores all that r yields. If want is not empty, other content is ErrMismatch and is not stored.
+// Put stores the content of r. If want is set and the content has another digest, it stores nothing and returns ErrMismatch.
 func (d Dir) Put(r io.Reader, want string) (digest string, size int64, err error) {
 	if err := d.Make(); err != nil {
 		return "", 0, err
@@ -69,7 +69,7 @@ func (d Dir) Put(r io.Reader, want string) (digest string, size int64, err error
 	return digest, size, os.Rename(tmp.Name(), d.Path(digest))
 }
 
-// PutFile stores a copy of a file, unless it is there already.
+// PutFile stores a copy of a file, unless the blob already exists.
 func (d Dir) PutFile(path string) (digest string, size int64, err error) {
 	digest, size, err = Sum(path)
 	if err != nil {

@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/internal/sys/atomicfile"
 )
 
-// Agent is a Slipway program for Linux, kept for the nodes that run it.
+// Agent is a Slipway binary for Linux, cached for the nodes that run it.
 type Agent struct {
 	FormatVersion int    `json:"formatVersion"`
 	Version       string `json:"version"`
@@ -24,11 +24,11 @@ type Agent struct {
 	SHA256        string `json:"sha256"`
 }
 
-// AddAgent stores a copy of a Slipway program as the agent of that version.
+// AddAgent stores a copy of a Slipway binary as the agent of that version.
 func (c *Cache) AddAgent(program, version string) (Agent, error) {
 	arch, err := archOf(program)
 	if err != nil {
-		return Agent{}, fmt.Errorf("%s is not a Linux program: %w", program, err)
+		return Agent{}, fmt.Errorf("%s is not a Linux binary: %w", program, err)
 	}
 	if err := CheckArch(arch); err != nil {
 		return Agent{}, fmt.Errorf("%s: %w", program, err)
@@ -40,7 +40,7 @@ func (c *Cache) AddAgent(program, version string) (Agent, error) {
 	return agent, c.recordAgent(agent)
 }
 
-// HasAgent reports whether the cache still has an agent that it was given.
+// HasAgent reports whether the cache still has an agent's record and binary.
 func (c *Cache) HasAgent(agent Agent) bool {
 	_, err := os.Stat(filepath.Join(c.dir, agentPath(agent)))
 	return err == nil && c.Blobs().Has(agent.SHA256)
@@ -106,8 +106,8 @@ func (c *Cache) importAgents(ctx context.Context, from string, isDir bool) error
 	return err
 }
 
-// Agent finds an agent by its version or SHA-256. Given the digest of one
-// architecture's program, it finds that version's program for another.
+// Agent finds an agent by its version or SHA-256. Given the digest of a binary for another architecture,
+// it finds the binary of the same version for arch.
 func (c *Cache) Agent(wanted, arch string) (Agent, error) {
 	entries, err := os.ReadDir(filepath.Join(c.dir, "agents"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -133,5 +133,19 @@ func (c *Cache) Agent(wanted, arch string) (Agent, error) {
 			return agent, nil
 		}
 	}
-	return Agent{}, fmt.Errorf("the agent %s for %s is %w; add Slipway's own program for linux/%[2]s with `slipway release import`", version, arch, ErrNotCached)
+	return Agent{}, fmt.Errorf("the agent %s for %s is %w; add Slipway's own binary for linux/%[2]s with `slipway release import`", version, arch, ErrNotCached)
+}
+
+// ReceiveAgent stores an agent binary that a node has sent, if it has that digest. A node belongs to a tenant,
+// so the binary is recorded only under its digest, and no other cluster can get it by asking for a version.
+func (c *Cache) ReceiveAgent(program io.Reader, digest string) error {
+	if _, _, err := c.Blobs().Put(io.LimitReader(program, maxBlobBytes), digest); err != nil {
+		return err
+	}
+	// The server may have added its own agent meanwhile, whose record has the version.
+	if c.HasAgent(Agent{SHA256: digest}) {
+		return nil
+	}
+	_, err := c.AddAgent(c.Blobs().Path(digest), digest)
+	return err
 }

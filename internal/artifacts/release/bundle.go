@@ -19,7 +19,7 @@ import (
 	"slipway.dev/slipway/internal/sys/atomicfile"
 )
 
-// bundle is a tar file, compressed by gzip or not, of a directory that Export wrote.
+// bundle is a tar archive, optionally gzipped, of a directory that Export wrote.
 type bundle string
 
 func (s bundle) String() string { return string(s) }
@@ -62,7 +62,7 @@ func (s bundle) copyBlobs(ctx context.Context, f *fetcher, m *Manifest) error {
 	return f.complete(m)
 }
 
-// walkTar visits the regular files of an archive. Their names never become paths.
+// walkTar visits the regular files of an archive. Their names are never used as paths on disk.
 func walkTar(ctx context.Context, archive string, visit func(name string, content io.Reader) error) error {
 	file, err := os.Open(archive)
 	if err != nil {
@@ -82,7 +82,7 @@ func walkTar(ctx context.Context, archive string, visit func(name string, conten
 			return nil
 		}
 		if err != nil {
-			return fmt.Errorf("not a whole tar archive: %w", err)
+			return fmt.Errorf("not a complete tar archive: %w", err)
 		}
 		if header.Typeflag == tar.TypeReg {
 			if err := visit(path.Clean(header.Name), entries); err != nil {
@@ -150,8 +150,8 @@ func (c *Cache) importFrom(ctx context.Context, from string, progress Progress) 
 	return all, nil
 }
 
-// Export writes releases and agents to a bundle if the name ends in .tar, .tar.gz or .tgz,
-// and else adds them to a directory, which a web server makes a mirror.
+// Export writes releases and agents to a bundle if the name ends in .tar, .tar.gz or .tgz.
+// Otherwise it adds them to a directory, which any web server can serve as a mirror.
 func (c *Cache) Export(to string, releases []*Manifest, progress Progress, agents ...Agent) error {
 	if progress == nil {
 		progress = silent
@@ -225,7 +225,7 @@ func (c *Cache) writeBundle(w io.Writer, compress bool, releases []*Manifest, ag
 }
 
 func (c *Cache) addBlob(archive *tar.Writer, a namedArtifact, transfer Transfer) error {
-	// Damage is better found here than on the far side of an air gap.
+	// Verify the blob now, because damage is much harder to fix on the other side of an air gap.
 	if digest, _, err := blobs.Sum(c.Blobs().Path(a.SHA256)); err != nil || digest != a.SHA256 {
 		return errors.Join(err, fmt.Errorf("%w: delete %s and pull again", blobs.ErrMismatch, c.Blobs().Path(a.SHA256)))
 	}

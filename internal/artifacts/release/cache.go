@@ -42,19 +42,19 @@ func DefaultCache() (*Cache, error) {
 	return NewCache(dir)
 }
 
-// NewCache returns the cache in a directory, which is made when it is first written.
+// NewCache returns the cache in a directory, which is created on the first write.
 func NewCache(dir string) (*Cache, error) {
 	absolute, err := filepath.Abs(dir)
 	return &Cache{dir: absolute}, err
 }
 
-// Dir is where the cache is.
+// Dir returns the cache's directory.
 func (c *Cache) Dir() string { return c.dir }
 
 // Blobs holds the files of all releases, and the agents.
 func (c *Cache) Blobs() blobs.Dir { return blobs.Dir(filepath.Join(c.dir, "blobs")) }
 
-// Get returns a release whose files are all there, or ErrNotCached.
+// Get returns a release if all its files are cached, or ErrNotCached.
 func (c *Cache) Get(version, arch string) (*Manifest, error) {
 	m, err := readManifest(filepath.Join(c.dir, manifestPath(version, arch)))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -110,7 +110,7 @@ func readManifests(dir string) ([]*Manifest, error) {
 	return all, nil
 }
 
-// Pull returns a release, first fetching from the source whatever the cache lacks of it.
+// Pull returns a release, after fetching any missing files from the source.
 func (c *Cache) Pull(ctx context.Context, source Source, version, arch string, progress Progress) (*Manifest, error) {
 	version, err := SupportedVersion(version)
 	if err != nil {
@@ -143,10 +143,10 @@ func (c *Cache) Pull(ctx context.Context, source Source, version, arch string, p
 	return m, os.RemoveAll(f.scratch)
 }
 
-// startFetch takes the lock that gives one process at a time the scratch directory.
+// startFetch takes the lock that gives one process at a time the use of the scratch directory.
 func (c *Cache) startFetch(ctx context.Context, progress Progress) (*fetcher, func(), error) {
 	if err := os.MkdirAll(c.dir, 0o755); err != nil {
-		return nil, nil, fmt.Errorf("make the release cache: %w", err)
+		return nil, nil, fmt.Errorf("create the release cache: %w", err)
 	}
 	lock := flock.New(filepath.Join(c.dir, "pull.lock"))
 	if _, err := lock.TryLockContext(ctx, 100*time.Millisecond); err != nil {
@@ -164,7 +164,7 @@ func (c *Cache) startFetch(ctx context.Context, progress Progress) (*fetcher, fu
 	return f, unlock, nil
 }
 
-// record writes the manifest last, so that a release is never listed before it is whole.
+// record writes the manifest. Call it last, so that a release is never listed before it is complete.
 func (c *Cache) record(m *Manifest, source Source) error {
 	m.Source = source.String()
 	if err := m.validate(); err != nil {

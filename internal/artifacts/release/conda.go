@@ -16,7 +16,7 @@ import (
 	"strings"
 )
 
-// fromSystem are the programs that conda-forge lacks, or links to libraries in its own prefix.
+// fromSystem are the binaries that conda-forge lacks, or that it links against libraries in its own prefix.
 var fromSystem = slices.Concat(containerdPrograms, []string{"runc", "busybox"})
 
 // conda is conda-forge through micromamba, which checks each package's digest itself.
@@ -83,10 +83,10 @@ func findProgram(prefix, name string) (found string, err error) {
 	return found, err
 }
 
-// assemble makes a release from programs on this machine.
+// assemble builds a release from binaries on this machine.
 func (f *fetcher) assemble(ctx context.Context, version, arch string, find func(name string) (string, error)) (*Manifest, error) {
 	if runtime.GOOS != "linux" || arch != runtime.GOARCH {
-		return nil, fmt.Errorf("%w: loose programs are asked for their versions, so they must run here", ErrUnavailable)
+		return nil, fmt.Errorf("%w: unpackaged binaries are run to read their versions, so they must be built for this machine", ErrUnavailable)
 	}
 	m := &Manifest{FormatVersion: FormatVersion, Version: version, Arch: arch, Programs: map[string]Artifact{}}
 	for _, name := range allPrograms {

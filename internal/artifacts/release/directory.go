@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 )
 
-// directory is one that Export wrote, or one that holds the programs by their names.
+// directory is a directory that Export wrote, or one that holds the binaries under their usual names.
 type directory string
 
 func (s directory) String() string { return string(s) }
@@ -49,7 +49,7 @@ func readManifest(path string) (*Manifest, error) {
 	return parseManifest(path, file)
 }
 
-// missing lists what the cache lacks of a release, each digest once.
+// missing lists a release's files that are not cached, each digest once.
 func (f *fetcher) missing(m *Manifest) (lacking []namedArtifact) {
 	seen := map[string]bool{}
 	for _, a := range m.artifacts() {

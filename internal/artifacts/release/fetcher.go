@@ -18,18 +18,18 @@ import (
 )
 
 const (
-	// stallTimeout ends a transfer that has gone quiet, so that it can be resumed.
+	// stallTimeout cancels a transfer that has stalled, so that it can be resumed.
 	stallTimeout = time.Minute
-	// attempts is how often in a row a download may fail without gaining a byte.
+	// attempts is how many consecutive times a download may fail without making progress.
 	attempts = 3
 )
 
-// Progress is told when work on a file starts. total is 0 if it is unknown.
+// Progress is called when the transfer of a file starts. total is 0 if the size is unknown.
 type Progress func(name string, total int64) Transfer
 
-// Transfer follows the work on one file.
+// Transfer receives the progress of one file.
 type Transfer interface {
-	// At says how many bytes are there.
+	// At reports how many bytes have been transferred.
 	At(bytes int64)
 	// End is called once.
 	End(err error)
@@ -46,7 +46,7 @@ type fetcher struct {
 	cache    *Cache
 	scratch  string
 	progress Progress
-	// client is nil for the sources that the server's admin has chosen. With one, errors quote no reply.
+	// client is set for URLs that a tenant has chosen, in which case errors never quote the server's response.
 	client *http.Client
 }
 
@@ -63,7 +63,7 @@ func (r *countingReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// copyIn stores what r yields, which must have the digest unless that is empty.
+// copyIn stores the content of r, which must have the wanted digest unless that is empty.
 func (f *fetcher) copyIn(name string, r io.Reader, want Artifact) (Artifact, error) {
 	transfer := f.progress(name, want.Size)
 	digest, size, err := f.cache.Blobs().Put(&countingReader{Reader: io.LimitReader(r, maxBlobBytes+1), report: transfer.At}, want.SHA256)
@@ -127,7 +127,7 @@ func (f *fetcher) get(ctx context.Context, from *url.URL, offset int64) (*http.R
 	return nil, fmt.Errorf("%s answered %s", from.Redacted(), reply.Status(response.StatusCode))
 }
 
-// download returns the path of a scratch file with the digest. It carries on from what an earlier try left.
+// download returns the path of a scratch file with the digest. It resumes an earlier partial download.
 func (f *fetcher) download(ctx context.Context, name string, from *url.URL, digest string) (string, error) {
 	path := filepath.Join(f.scratch, digest)
 	var transfer Transfer
@@ -143,7 +143,7 @@ func (f *fetcher) download(ctx context.Context, name string, from *url.URL, dige
 		if err = f.resume(ctx, from, path, start); err == nil {
 			err = verify(path, digest)
 		}
-		// A mismatch after a resume may be the fault of the part that was kept, which is gone now.
+		// Retry a mismatch after a resume. The earlier part may have been at fault, and verify has deleted it.
 		if err == nil || ctx.Err() != nil || errors.Is(err, ErrUnavailable) || errors.Is(err, blobs.ErrMismatch) && had == 0 {
 			break
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 )
 
-// applets are the commands that the check image has.
+// applets are the busybox commands in the check image.
 var applets = []string{
 	"sh", "cat", "cp", "date", "echo", "env", "grep", "hostname", "httpd", "id", "ip", "ls", "mkdir", "nc",
 	"nslookup", "ping", "ps", "rm", "sleep", "tail", "test", "timeout", "touch", "true", "wget",
@@ -72,7 +72,7 @@ func busyboxImage(arch string, busybox []byte) (ociv1.Image, error) {
 	})
 }
 
-// newImage holds no time stamp, so the same programs always give the same digest.
+// newImage builds an image without timestamps, so the same binaries always give the same digest.
 func newImage(arch string, config ociv1.Config, fill func(*tar.Writer) error) (ociv1.Image, error) {
 	var content bytes.Buffer
 	files := tar.NewWriter(&content)
@@ -93,11 +93,11 @@ func newImage(arch string, config ociv1.Config, fill func(*tar.Writer) error) (o
 	return mutate.AppendLayers(base, layer)
 }
 
-// RequireStatic refuses a program that could not be the only file of an image.
+// RequireStatic rejects a binary that is not statically linked, and so cannot be the only file in an image.
 func RequireStatic(path string, content []byte) error {
 	program, err := elf.NewFile(bytes.NewReader(content))
 	if err != nil {
-		return fmt.Errorf("%s is not a Linux program: %w", path, err)
+		return fmt.Errorf("%s is not a Linux binary: %w", path, err)
 	}
 	for _, segment := range program.Progs {
 		if segment.Type == elf.PT_INTERP {

@@ -28,7 +28,7 @@ const (
 	ImageCheck = "check"
 )
 
-// The programs of a release, by where they come from.
+// The binaries of a release, by the project that they come from.
 var (
 	kubernetesPrograms = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy", "kubelet", "kubectl"}
 	containerdPrograms = []string{"containerd", "containerd-shim-runc-v2", "ctr"}
@@ -58,8 +58,8 @@ type Artifact struct {
 	Size   int64  `json:"size"`
 }
 
-// ImageName returns the reference of a system image. Without a prefix it names
-// no registry that a node could ask, since the agent loads the image itself.
+// ImageName returns the reference of a system image. Without a prefix it is under localhost,
+// because the agent loads the image itself and no registry has it.
 func ImageName(prefix, image, version string) string {
 	if prefix == "" {
 		prefix = "localhost"
@@ -157,7 +157,7 @@ func (m *Manifest) validate() error {
 	return nil
 }
 
-// CheckArch refuses an architecture that there are no releases for.
+// CheckArch rejects an unsupported architecture.
 func CheckArch(arch string) error {
 	if arch != "amd64" && arch != "arm64" {
 		return fmt.Errorf("%q is not amd64 or arm64", arch)

@@ -5,8 +5,8 @@ import (
 	"encoding/binary"
 )
 
-// A pod's first process only holds its namespaces. These programs ignore
-// SIGCHLD, which has the kernel reap orphans, and then sleep until they are killed.
+// A pod's pause process only holds its namespaces. These binaries ignore SIGCHLD, which makes the kernel reap orphans,
+// and then sleep until they are killed.
 var (
 	pauseAMD64 = []byte{
 		0x6a, 0, 0x6a, 0, 0x6a, 0, 0x6a, 1, // push a sigaction whose handler is SIG_IGN

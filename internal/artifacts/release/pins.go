@@ -23,20 +23,20 @@ import (
 	"slipway.dev/slipway/internal/sys/statefile"
 )
 
-// CoreDNS is the one pinned program that nodes get as an image.
+// CoreDNS is the only pinned binary that nodes get as an image.
 const CoreDNS = "coredns"
 
 const (
-	// pinTimeout ends a download that a server feeds too slowly to ever finish.
+	// pinTimeout cancels a download that is too slow to ever finish.
 	pinTimeout = 30 * time.Minute
-	// maxPinnedBytes bounds each program that is taken from a download.
+	// maxPinnedBytes limits the size of each binary that is extracted from a download.
 	maxPinnedBytes = 512 << 20
 )
 
-// ErrBadPin means that what is at a pin's URL is not what the pin says, or cannot be used.
+// ErrBadPin means that the file at a pin's URL does not match the pin, or is unusable.
 var ErrBadPin = errors.New("the download is refused")
 
-// Pin is a build of one program that a spec asks for.
+// Pin is a specific build of one binary, with which a spec overrides the release's own.
 type Pin struct {
 	Program, Version, URL, SHA256 string
 }
@@ -44,9 +44,9 @@ type Pin struct {
 // Pinned is a pin whose files are in the cache.
 type Pinned struct {
 	Version string `json:"version"`
-	// SHA256 is that of the download.
+	// SHA256 is the digest of the download.
 	SHA256 string `json:"sha256"`
-	// Programs has the pinned one, and those that came with it.
+	// Programs holds the pinned binary and those that came with it.
 	Programs map[string]Artifact `json:"programs"`
 }
 
@@ -60,7 +60,7 @@ func (p Pinned) Has(digest string) bool {
 	return false
 }
 
-// members lists what is taken from an archive.
+// members lists the binaries to extract from an archive.
 func (p Pin) members() []string {
 	if p.Program == containerdPrograms[0] {
 		return containerdPrograms
@@ -72,12 +72,12 @@ func (p Pin) record(arch string) string {
 	return filepath.Join("pins", p.SHA256+"-"+p.Program+"-"+arch+".json")
 }
 
-// Imagined returns a pin whose files do not exist, for plans and for machines that run nothing.
+// Imagined returns a placeholder whose files do not exist, for `slipway plan` and for simulated machines.
 func (p Pin) Imagined() Pinned {
 	return Pinned{Version: p.Version, SHA256: p.SHA256, Programs: map[string]Artifact{p.Program: {SHA256: p.Version + "@" + p.SHA256, Size: 1}}}
 }
 
-// Pinned returns a pin whose files are all there, or ErrNotCached.
+// Pinned returns a pin if all its files are cached, or ErrNotCached.
 func (c *Cache) Pinned(p Pin, arch string) (Pinned, error) {
 	if !blobs.Valid(p.SHA256) {
 		return Pinned{}, fmt.Errorf("%w: %q is not a SHA-256", ErrBadPin, p.SHA256)
@@ -97,11 +97,11 @@ func (c *Cache) Pinned(p Pin, arch string) (Pinned, error) {
 	return Pinned{Version: p.Version, SHA256: p.SHA256, Programs: programs}, err
 }
 
-// pinTurns bounds the scratch space that downloads take.
-var pinTurns = make(chan struct{}, 4)
+// pinDownloads limits the concurrent downloads, and with them the scratch space.
+var pinDownloads = make(chan struct{}, 4)
 
 // SupplyPin returns a pin from the cache, or starts to download it and returns ErrPulling.
-// route, unless nil, adds the proxy and authorities of the cluster that asks to the transport.
+// route, if not nil, adds the requesting cluster's proxy and trusted CAs to the transport.
 func (s *Supplier) SupplyPin(p Pin, arch, cluster string, route func(*http.Transport)) (Pinned, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -109,7 +109,7 @@ func (s *Supplier) SupplyPin(p Pin, arch, cluster string, route func(*http.Trans
 	if !errors.Is(err, ErrNotCached) {
 		return pinned, err
 	}
-	// One cluster's slow or wrong server, or proxy, decides nothing for another.
+	// The key includes the cluster, so that one cluster's slow or broken server or proxy does not affect another.
 	key := p.record(arch) + " " + p.URL + " " + cluster
 	if err := s.pulls[key]; err != nil {
 		if !errors.Is(err, ErrPulling) {
@@ -124,25 +124,27 @@ func (s *Supplier) SupplyPin(p Pin, arch, cluster string, route func(*http.Trans
 	logrus.Infof("Pulling %s %s for %s from %s", p.Program, p.Version, arch, from.Host)
 	s.pulls[key] = fmt.Errorf("%w from %s", ErrPulling, from.Host)
 	go func() {
-		pinTurns <- struct{}{}
-		defer func() { <-pinTurns }()
-		// A tenant has written the URL, and its server any redirect.
+		pinDownloads <- struct{}{}
+		defer func() { <-pinDownloads }()
+		// The URL comes from a tenant, and any redirect from the tenant's server, so both must pass the dial policy.
 		transport := &http.Transport{DisableCompression: true}
 		defer transport.CloseIdleConnections()
-		if dialpolicy.Guard(transport); route != nil {
+		dialpolicy.Guard(transport)
+		if route != nil {
 			route(transport)
 		}
 		err := s.pullPin(&http.Client{Transport: reply.Transport{Next: transport}}, p, from, arch)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.pulls[key] = err; err == nil {
+		s.pulls[key] = err
+		if err == nil {
 			delete(s.pulls, key)
 		}
 	}()
 	return Pinned{}, s.pulls[key]
 }
 
-// pullPin has a scratch directory of its own, and so needs no turn at the cache's lock.
+// pullPin uses its own scratch directory, so it does not need the cache's lock.
 func (s *Supplier) pullPin(client *http.Client, p Pin, from *url.URL, arch string) error {
 	ctx, cancel := context.WithTimeout(s.life, pinTimeout)
 	defer cancel()
@@ -184,7 +186,7 @@ func (s *Supplier) pullPin(client *http.Client, p Pin, from *url.URL, arch strin
 	return statefile.Write(record, FormatVersion, programs)
 }
 
-// removeStale removes the downloads of a server that was killed.
+// removeStale removes the partial downloads that a killed server left behind.
 func removeStale(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
@@ -194,7 +196,7 @@ func removeStale(dir string) {
 	}
 }
 
-// unpackPin returns the path of each program in a download, which it puts beside that.
+// unpackPin extracts the binaries of a download into its directory, and returns the path of each.
 func unpackPin(ctx context.Context, p Pin, download, arch string) (map[string]string, error) {
 	found := map[string]string{}
 	if _, err := archOf(download); err == nil {
@@ -215,11 +217,11 @@ func unpackPin(ctx context.Context, p Pin, download, arch string) (map[string]st
 		_, err = io.Copy(file, io.LimitReader(content, maxPinnedBytes+1))
 		return errors.Join(err, file.Close())
 	}); err != nil {
-		// The fault of this machine's disk, or of the time, may pass.
+		// A local disk error or a timeout may be temporary, and is not the pin's fault.
 		if _, local := errors.AsType[*fs.PathError](err); local || ctx.Err() != nil {
 			return nil, err
 		}
-		return nil, fmt.Errorf("%w: it must be a Linux program, or a tar archive that holds one, plain or with gzip: %w", ErrBadPin, err)
+		return nil, fmt.Errorf("%w: it must be a Linux binary, or a tar archive that holds one, plain or with gzip: %w", ErrBadPin, err)
 	}
 	if found[p.Program] == "" {
 		return nil, fmt.Errorf("%w: the archive has no file named %s", ErrBadPin, p.Program)
@@ -229,7 +231,7 @@ func unpackPin(ctx context.Context, p Pin, download, arch string) (map[string]st
 		case sizeOf(file) > maxPinnedBytes:
 			return nil, fmt.Errorf("%w: %s is larger than the limit of %d MiB", ErrBadPin, program, maxPinnedBytes>>20)
 		case err != nil:
-			return nil, fmt.Errorf("%w: %s is not a Linux program", ErrBadPin, program)
+			return nil, fmt.Errorf("%w: %s is not a Linux binary", ErrBadPin, program)
 		case built != arch:
 			return nil, fmt.Errorf("%w: %s is built for %s and the machine is %s; add a build for that to the pin's architectures", ErrBadPin, program, built, arch)
 		}

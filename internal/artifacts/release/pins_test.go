@@ -33,7 +33,7 @@ func archiveOf(files map[string][]byte) []byte {
 	return content.Bytes()
 }
 
-// supplyPin serves content, and returns the outcome of a pin of it and how often it was asked for.
+// supplyPin serves content, and returns the result of pinning it and the number of requests.
 func supplyPin(t *testing.T, s *Supplier, pin Pin, content []byte) (pinned Pinned, requests int32, err error) {
 	var asked atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { asked.Add(1); _, _ = w.Write(content) }))
@@ -57,14 +57,15 @@ func TestAPinIsVerifiedBeforeAnyOfItIsKept(t *testing.T) {
 		content []byte
 		want    string
 	}{
-		"a program":       {Pin{Program: "kubelet"}, program, "has kubelet"},
-		"an image":        {Pin{Program: CoreDNS}, archiveOf(map[string][]byte{"coredns": program}), "has coredns"},
-		"an archive":      {Pin{Program: "containerd"}, archiveOf(map[string][]byte{"bin/containerd": program, "../ctr": program, "bin/kubelet": program}), "has containerd ctr"},
+		"a program": {Pin{Program: "kubelet"}, program, "has kubelet"},
+		"an image":  {Pin{Program: CoreDNS}, archiveOf(map[string][]byte{"coredns": program}), "has coredns"},
+		"an archive": {Pin{Program: "containerd"},
+			archiveOf(map[string][]byte{"bin/containerd": program, "../ctr": program, "bin/kubelet": program}), "has containerd ctr"},
 		"other content":   {Pin{Program: "kubelet", SHA256: strings.Repeat("0", 64)}, program, "checksum mismatch"},
-		"a login page":    {Pin{Program: "kubelet"}, []byte("<html>"), "must be a Linux program"},
+		"a login page":    {Pin{Program: "kubelet"}, []byte("<html>"), "must be a Linux binary"},
 		"another program": {Pin{Program: "etcd"}, archiveOf(map[string][]byte{"etcdctl": program}), "no file named etcd"},
 		"two of a name":   {Pin{Program: "etcd"}, archiveOf(map[string][]byte{"a/etcd": program, "b/etcd": program}), "several files named etcd"},
-		"a script":        {Pin{Program: "runc"}, archiveOf(map[string][]byte{"runc": []byte("#!/bin/sh")}), "runc is not a Linux program"},
+		"a script":        {Pin{Program: "runc"}, archiveOf(map[string][]byte{"runc": []byte("#!/bin/sh")}), "runc is not a Linux binary"},
 		"another machine": {Pin{Program: "runc"}, pauseProgram("arm64"), "built for arm64 and the machine is amd64"},
 	} {
 		t.Run(name, func(t *testing.T) {

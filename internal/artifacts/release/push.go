@@ -21,7 +21,7 @@ import (
 
 // Registry is where releases are pushed to, or pulled from.
 type Registry struct {
-	// Prefix is the registry as image names have it, with a path or without.
+	// Prefix is the registry as written in image names, with an optional path.
 	Prefix string
 	// With no Username, the credentials are those of `docker login`.
 	Username, Password string
@@ -35,7 +35,7 @@ func (r Registry) options() ([]remote.Option, error) {
 		return nil, err
 	}
 	if len(r.CACert) > 0 && !roots.AppendCertsFromPEM(r.CACert) {
-		return nil, errors.New("the authority's file holds no PEM certificate")
+		return nil, errors.New("the CA file holds no PEM certificate")
 	}
 	transport := remote.DefaultTransport.(*http.Transport).Clone()
 	transport.TLSClientConfig = &tls.Config{RootCAs: roots}
@@ -43,7 +43,7 @@ func (r Registry) options() ([]remote.Option, error) {
 	if r.Username != "" {
 		login = remote.WithAuth(&authn.Basic{Username: r.Username, Password: r.Password})
 	}
-	return []remote.Option{login, remote.WithTransport(secureUnless{transport, r.PlainHTTP})}, nil
+	return []remote.Option{login, remote.WithTransport(requireHTTPS{transport, r.PlainHTTP})}, nil
 }
 
 func (r Registry) naming() []name.Option {
@@ -70,7 +70,8 @@ func (c *Cache) Push(ctx context.Context, to Registry, releases []*Manifest, pus
 			if indexes[full] == nil {
 				indexes[full] = mutate.IndexMediaType(empty.Index, "application/vnd.docker.distribution.manifest.list.v2+json")
 			}
-			indexes[full] = mutate.AppendManifests(indexes[full], mutate.IndexAddendum{Add: content, Descriptor: ociv1.Descriptor{Platform: &ociv1.Platform{OS: "linux", Architecture: m.Arch}}})
+			platform := ociv1.Descriptor{Platform: &ociv1.Platform{OS: "linux", Architecture: m.Arch}}
+			indexes[full] = mutate.AppendManifests(indexes[full], mutate.IndexAddendum{Add: content, Descriptor: platform})
 		}
 	}
 	for _, full := range slices.Sorted(maps.Keys(indexes)) {
@@ -86,13 +87,13 @@ func (c *Cache) Push(ctx context.Context, to Registry, releases []*Manifest, pus
 	return nil
 }
 
-// secureUnless keeps the library from falling back to HTTP, as it does for private addresses, with the password.
-type secureUnless struct {
+// requireHTTPS keeps the library from falling back to HTTP, and sending the password in clear text, as it does for private addresses.
+type requireHTTPS struct {
 	next      http.RoundTripper
 	plainHTTP bool
 }
 
-func (t secureUnless) RoundTrip(r *http.Request) (*http.Response, error) {
+func (t requireHTTPS) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Scheme != "https" && !t.plainHTTP {
 		return nil, errors.New("plain HTTP was not asked for")
 	}

@@ -22,8 +22,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// In a registry, a release is the artifact <prefix>/slipway/release:<version>-<arch>. Its
-// config is the Manifest, and each file is a layer as it is, so that it keeps its digest.
+// In a registry, a release is the OCI artifact <prefix>/slipway/release:<version>-<arch>. Its config is the Manifest,
+// and each file is an uncompressed layer, so that it keeps its digest.
 const (
 	manifestMediaType types.MediaType = "application/vnd.slipway.release.v1+json"
 	fileMediaType     types.MediaType = "application/vnd.slipway.file.v1"
@@ -124,7 +124,7 @@ type rawManifest []byte
 func (m rawManifest) RawManifest() ([]byte, error)      { return m, nil }
 func (rawManifest) MediaType() (types.MediaType, error) { return types.OCIManifestSchema1, nil }
 
-// PushWhole writes a release under a registry's prefix, which makes that a source of it. It returns the artifact's name.
+// PushWhole pushes a release under a registry's prefix, so that the registry can serve as a source. It returns the artifact's name.
 func (c *Cache) PushWhole(ctx context.Context, to Registry, m *Manifest) (string, error) {
 	tag, tagErr := to.tag(m.Version, m.Arch)
 	options, optionsErr := to.options()

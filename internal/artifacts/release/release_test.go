@@ -34,7 +34,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// programs is a directory of stand-ins that answer --version.
+// programs is a directory of fake binaries that answer --version.
 func programs(t *testing.T) directory {
 	t.Helper()
 	if runtime.GOOS != "linux" {
@@ -170,8 +170,9 @@ func TestUpstreamAgainstAStandIn(t *testing.T) {
 		publish(path, path+".sha256", "%x%.0s", []byte(program))
 	}
 	for path, content := range map[string][]byte{
-		"/containernetworking/plugins/releases/download/v1.8.0/cni-plugins-linux-arm64-v1.8.0.tgz": archive([]byte("cni"), "./bridge", "./host-local", "./loopback", "./portmap", "./vlan"),
-		"/coredns/coredns/releases/download/v1.12.1/coredns_1.12.1_linux_arm64.tgz":                archive(pauseProgram("arm64"), "coredns"),
+		"/containernetworking/plugins/releases/download/v1.8.0/cni-plugins-linux-arm64-v1.8.0.tgz": archive([]byte("cni"),
+			"./bridge", "./host-local", "./loopback", "./portmap", "./vlan"),
+		"/coredns/coredns/releases/download/v1.12.1/coredns_1.12.1_linux_arm64.tgz": archive(pauseProgram("arm64"), "coredns"),
 	} {
 		publish(path, path+".sha256", "%x  %s\n", content)
 	}
@@ -196,7 +197,8 @@ func TestUpstreamAgainstAStandIn(t *testing.T) {
 
 	cache := must(NewCache(t.TempDir()))
 	m := must(cache.Pull(t.Context(), source, DefaultVersion, "arm64", nil))
-	if got := must(os.ReadFile(cache.Blobs().Path(m.Programs["runc"].SHA256))); string(got) != "runc" || len(m.Programs) != len(allPrograms) || m.Source != "upstream" {
+	if got := must(os.ReadFile(cache.Blobs().Path(m.Programs["runc"].SHA256))); string(got) != "runc" || len(m.Programs) != len(allPrograms) ||
+		m.Source != "upstream" {
 		t.Errorf("runc is %q; %+v", got, m)
 	}
 	if _, err := cache.Pull(t.Context(), source, "v1.34.99", "arm64", nil); !errors.Is(err, ErrUnavailable) {

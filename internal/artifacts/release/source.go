@@ -17,7 +17,7 @@ var ErrUnavailable = errors.New("the source does not have that release")
 
 // Source is somewhere to get releases from.
 type Source interface {
-	// String names the source as ParseSource takes it, less any password.
+	// String names the source in the form that ParseSource accepts, without any password.
 	String() string
 	// fetch puts a release's files into the cache and returns its manifest.
 	fetch(ctx context.Context, f *fetcher, version, arch string) (*Manifest, error)
@@ -54,8 +54,8 @@ func ParseSource(text string) (Source, error) {
 	}
 }
 
-// ChooseSource parses text, or else SLIPWAY_RELEASE_SOURCE. With neither it is
-// upstream, or conda-forge for a release that runs on this machine if micromamba is on PATH.
+// ChooseSource parses text, or else SLIPWAY_RELEASE_SOURCE. If both are empty it returns upstream,
+// or conda-forge if the release will run on this machine and micromamba is on PATH.
 func ChooseSource(text string, local bool) (Source, error) {
 	if text == "" {
 		text = os.Getenv("SLIPWAY_RELEASE_SOURCE")
@@ -69,7 +69,7 @@ func ChooseSource(text string, local bool) (Source, error) {
 	return publicUpstream, nil
 }
 
-// SystemPrograms lists what a source takes from this machine's own packages.
+// SystemPrograms lists the binaries that a source needs from this machine's own packages.
 func SystemPrograms(source Source) []string {
 	if _, ok := source.(conda); ok {
 		return append([]string{"micromamba"}, fromSystem...)

@@ -10,7 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 )
 
-// ErrPulling means that a release is on its way into the cache.
+// ErrPulling means that a release is being downloaded into the cache.
 var ErrPulling = errors.New("it is being pulled")
 
 // Supplier gives a server releases without making it wait for a download.
@@ -21,7 +21,7 @@ type Supplier struct {
 	source func() string
 
 	mu sync.Mutex
-	// pulls holds ErrPulling for a pull that runs, and the error of one that failed until that is asked for.
+	// pulls holds ErrPulling for a running pull, and the error of a failed pull until a caller has seen it.
 	pulls map[string]error
 }
 
@@ -61,7 +61,7 @@ func (s *Supplier) Supply(version, arch string, local bool) (*Manifest, error) {
 	return nil, s.pulls[key]
 }
 
-// Imagined returns a manifest whose files do not exist, for machines that run nothing.
+// Imagined returns a placeholder manifest whose files do not exist, for simulated machines.
 func Imagined(version, arch string) *Manifest {
 	m := &Manifest{FormatVersion: FormatVersion, Version: version, Arch: arch, Source: "none", ContainerdVersion: containerdVersion}
 	imagine := func(names []string) map[string]Artifact {

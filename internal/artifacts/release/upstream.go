@@ -26,7 +26,7 @@ const (
 // upstream is the projects' own downloads, each checked against the SHA-256 published beside it.
 type upstream struct {
 	kubernetes, github *url.URL
-	// busybox is an image, since that project publishes no programs for arm64.
+	// busybox is an image reference, because that project publishes no binaries for arm64.
 	busybox string
 }
 
@@ -36,7 +36,7 @@ var publicUpstream = upstream{
 	busybox:    "registry.k8s.io/e2e-test-images/busybox:1.36.1-1",
 }
 
-// upstreamFile is one download. If it has members it is an archive of those programs.
+// upstreamFile is one download. If it has members, it is an archive of those binaries.
 type upstreamFile struct {
 	dir             *url.URL
 	file, checksums string
@@ -61,7 +61,7 @@ func (s upstream) files(version, arch string) []upstreamFile {
 	}
 	for _, program := range kubernetesPrograms {
 		dir := s.kubernetes.JoinPath("release", version, "bin/linux", arch)
-		// Kubernetes goes first: it is what a wrong version lacks.
+		// Download Kubernetes first, so that a version that does not exist fails early.
 		files = slices.Insert(files, 0, upstreamFile{dir: dir, file: program, checksums: program + ".sha256", program: program})
 	}
 	return files

@@ -1,5 +1,5 @@
-// Package release keeps the programs and images of each Kubernetes version in a
-// content-addressed cache, and fills that cache from the sources that it knows.
+// Package release keeps the binaries and images of each Kubernetes version in a content-addressed cache,
+// and fills that cache from upstream, conda-forge, a mirror, a registry, a directory or a bundle.
 package release
 
 import (
@@ -14,7 +14,7 @@ import (
 // DefaultVersion is the default of the kubernetes-version setting.
 const DefaultVersion = "v1.34.3"
 
-// The minor versions whose flags and configuration files the node plans are written for.
+// The range of minor versions whose flags and configuration files the node configs support.
 const (
 	oldestMinor = 32
 	newestMinor = 35
@@ -42,7 +42,7 @@ func SupportedVersion(text string) (string, error) {
 	return normal, nil
 }
 
-// waypoints are the versions at which an upgrade stops on its way through a minor version.
+// waypoints are the patch versions that an upgrade uses when it passes through a minor version.
 var waypoints = map[uint]string{33: "v1.33.4", 34: "v1.34.3"}
 
 // NextHop returns the version that an upgrade goes to next: the wanted one, unless that would skip a minor version.

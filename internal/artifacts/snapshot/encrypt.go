@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// workFactor is scrypt's. It is low because a passphrase is 256 random bits, which need no stretching.
+	// workFactor is scrypt's cost. It is low because the passphrase is 256 random bits, which need no key stretching.
 	workFactor = 10
 	// The age format splits its payload into chunks of this size, and adds a tag to each.
 	ageChunkBytes, ageTagBytes = 64 << 10, 16
@@ -23,13 +23,13 @@ const (
 // ErrEncrypted means that a snapshot's database cannot be read without the snapshot key.
 var ErrEncrypted = errors.New("it is encrypted, as all snapshots in a bucket are; `slipway snapshot decrypt` makes a copy that needs no key")
 
-// Passphrase returns what a cluster's etcd database is encrypted with in the bucket. The etcd machines get it.
-// It opens neither the sealed part of a snapshot nor the database of another cluster that has the same key.
+// Passphrase derives the passphrase that encrypts a cluster's etcd database in the bucket. The etcd machines receive it.
+// It decrypts neither the sealed part of a snapshot nor the database of another cluster that has the same key.
 func Passphrase(key, clusterID string) string {
 	return hex.EncodeToString(derive(key, "database "+clusterID))
 }
 
-// Key returns the one of some keys that the snapshot was taken under.
+// Key returns the given key that the snapshot was sealed with.
 func (r *Reader) Key(keys ...string) (string, error) {
 	for _, key := range keys {
 		if _, err := Unseal[json.RawMessage](key, r.Sealed); err == nil {
@@ -42,7 +42,7 @@ func (r *Reader) Key(keys ...string) (string, error) {
 // Encrypted reports whether the snapshot's database is encrypted.
 func (m Manifest) Encrypted() bool { return m.FormatVersion >= encryptedFormat }
 
-// database returns the content of the archive's last entry, decrypted if need be.
+// database returns the content of the archive's last entry, decrypted if necessary.
 func (r *Reader) database(keys []string) (io.Reader, error) {
 	header, err := r.archive.Next()
 	if err != nil || header.Name != r.databaseEntry() {
@@ -73,7 +73,7 @@ func (r *Reader) database(keys []string) (io.Reader, error) {
 	return plain, nil
 }
 
-// Decrypt writes the snapshot in the form that machines keep, which needs no key. If it fails, what it has written is incomplete.
+// Decrypt writes the snapshot in the unencrypted form that machines store. If it fails, the output is incomplete.
 func (r *Reader) Decrypt(to io.Writer, keys ...string) error {
 	plain := r.Manifest
 	plain.FormatVersion = plainFormat
@@ -87,7 +87,7 @@ func (r *Reader) Decrypt(to io.Writer, keys ...string) error {
 	return archive.Close()
 }
 
-// Decrypted returns what Decrypt writes. The caller must close it.
+// Decrypted is like Decrypt but returns a reader, which the caller must close.
 func (r *Reader) Decrypted(keys ...string) io.ReadCloser {
 	content, w := io.Pipe()
 	go func() { w.CloseWithError(r.Decrypt(w, keys...)) }()
@@ -97,8 +97,8 @@ func (r *Reader) Decrypted(keys ...string) io.ReadCloser {
 // redirect is a Writer whose destination can change.
 type redirect struct{ io.Writer }
 
-// encrypted returns the snapshot in the form that a bucket keeps, and the size of that, which S3 needs in advance.
-// The content fails before its end if the snapshot turns out to be damaged. The caller must close it.
+// encrypted returns the snapshot in the form that a bucket stores, and its size, which S3 needs in advance.
+// If the snapshot turns out to be damaged, reading fails before the end. The caller must close the content.
 func (r *Reader) encrypted(passphrase string) (content io.ReadCloser, size int64, err error) {
 	recipient, err := age.NewScryptRecipient(passphrase)
 	if err != nil {

@@ -1,6 +1,5 @@
-// Package snapshot reads and writes etcd snapshots, in files and in S3. A snapshot is a tar
-// archive of its manifest, the cluster's keys and spec under encryption, and etcd's database,
-// which in a bucket is encrypted too.
+// Package snapshot reads and writes etcd snapshots, in files and in S3. A snapshot is a tar archive of a manifest,
+// the cluster's encrypted keys and spec (the sealed part), and etcd's database. In a bucket, the database is encrypted too.
 package snapshot
 
 import (
@@ -23,7 +22,7 @@ import (
 const (
 	// plainFormat is the format version of the snapshots on machines, and encryptedFormat that of those in a bucket.
 	plainFormat, encryptedFormat = 1, 2
-	// Suffix ends the name of a snapshot's file or object.
+	// Suffix is the extension of a snapshot's file or object.
 	Suffix = ".snapshot"
 
 	maxHeadBytes = 48 << 20
@@ -32,7 +31,7 @@ const (
 // headEntries are the archive's entries before the database.
 var headEntries = [...]string{"manifest.json", "cluster.sealed"}
 
-// Why a snapshot was taken.
+// The triggers, which say why a snapshot was taken.
 const (
 	Manual    = "Manual"
 	Scheduled = "Schedule"
@@ -40,12 +39,12 @@ const (
 	Restore   = "Restore"
 )
 
-// ErrDamaged means that a snapshot is not whole, or is none at all.
+// ErrDamaged means that a file is incomplete, corrupt, or not a snapshot at all.
 var ErrDamaged = errors.New("it is truncated or damaged")
 
 var validName = regexp.MustCompile(`^[a-z0-9][-.a-z0-9]{0,199}$`)
 
-// CheckName refuses a name that could not be both a file's and a resource's.
+// CheckName rejects a name that is not valid both as a file name and as a resource name.
 func CheckName(name string) error {
 	if !validName.MatchString(name) || len(utilvalidation.IsDNS1123Subdomain(name)) > 0 {
 		return fmt.Errorf("%.60q is not a name of lower-case letters, digits, dots and dashes", name)
@@ -53,12 +52,12 @@ func CheckName(name string) error {
 	return nil
 }
 
-// Origin is what a snapshot says of its cluster.
+// Origin identifies the cluster and the machine that a snapshot was taken on.
 type Origin struct {
 	Cluster   string `json:"cluster"`
 	ClusterID string `json:"clusterID"`
 	Machine   string `json:"machine"`
-	// Version is the Kubernetes version that wrote the data, and Keys names the keys that its Secrets may be encrypted under.
+	// Version is the Kubernetes version that wrote the data. Keys names the encryption keys that its Secrets may need.
 	Version string   `json:"version"`
 	Keys    []string `json:"keys"`
 }
@@ -70,10 +69,10 @@ type Manifest struct {
 	Origin
 	Trigger string    `json:"trigger"`
 	TakenAt time.Time `json:"takenAt"`
-	// Size and SHA256 are those of the database.
+	// Size and SHA256 describe the unencrypted database.
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256"`
-	// Object is its key in the bucket, if it comes from the listing of one.
+	// Object is the snapshot's key in the bucket. It is set only by List.
 	Object string `json:"-"`
 }
 
@@ -84,10 +83,11 @@ func (m Manifest) databaseEntry() string {
 	return "etcd.db"
 }
 
-// Status describes a snapshot with the places of its copies.
+// Status returns the status of the snapshot's EtcdSnapshot, with the machine and the URL that have a copy.
 func (m Manifest) Status(machine, url string) v1.EtcdSnapshotStatus {
 	return v1.EtcdSnapshotStatus{
-		Phase: v1.OperationSucceeded, Trigger: m.Trigger, TakenAt: new(metav1.NewTime(m.TakenAt.Local())), Version: m.Version, Size: m.Size, SHA256: m.SHA256, Machine: machine, URL: url,
+		Phase: v1.OperationSucceeded, Trigger: m.Trigger, TakenAt: new(metav1.NewTime(m.TakenAt.Local())),
+		Version: m.Version, Size: m.Size, SHA256: m.SHA256, Machine: machine, URL: url,
 	}
 }
 
@@ -111,7 +111,7 @@ func Write(w io.Writer, m Manifest, sealed []byte, database io.ReadSeeker) (err 
 	return archive.Close()
 }
 
-// writeHead writes all that comes before the content of the database's entry.
+// writeHead writes everything that precedes the content of the database entry.
 func writeHead(archive *tar.Writer, m Manifest, sealed []byte, entrySize int64) error {
 	text, err := json.MarshalIndent(m, "", "  ")
 	if err != nil {
@@ -138,21 +138,21 @@ type Reader struct {
 	archive *tar.Reader
 }
 
-// faulty tells an error of the way that a snapshot comes by from one in the snapshot.
-type faulty struct{ error }
+// ioError marks an error of the underlying reader or writer, as opposed to damage in the snapshot itself.
+type ioError struct{ error }
 
-type watched struct{ io.Reader }
+type watchedReader struct{ io.Reader }
 
-func (w watched) Read(p []byte) (int, error) {
+func (w watchedReader) Read(p []byte) (int, error) {
 	n, err := w.Reader.Read(p)
 	if err != nil && err != io.EOF { //nolint:errorlint // Readers return it bare.
-		err = faulty{err}
+		err = ioError{err}
 	}
 	return n, err
 }
 
 func damaged(err error) error {
-	if cause, ok := errors.AsType[faulty](err); ok {
+	if cause, ok := errors.AsType[ioError](err); ok {
 		return cause.error
 	}
 	return ErrDamaged
@@ -160,7 +160,7 @@ func damaged(err error) error {
 
 // Open reads a snapshot's head.
 func Open(content io.Reader) (*Reader, error) {
-	r := &Reader{archive: tar.NewReader(watched{content})}
+	r := &Reader{archive: tar.NewReader(watchedReader{content})}
 	for i, name := range headEntries {
 		header, err := r.archive.Next()
 		if err != nil || header.Name != name || header.Size > maxHeadBytes {
@@ -176,18 +176,18 @@ func Open(content io.Reader) (*Reader, error) {
 	return r, nil
 }
 
-// watchedWriter marks the errors of a destination, which say nothing about the snapshot.
+// watchedWriter marks the destination's errors as ioErrors.
 type watchedWriter struct{ io.Writer }
 
 func (w watchedWriter) Write(p []byte) (int, error) {
 	n, err := w.Writer.Write(p)
 	if err != nil {
-		err = faulty{err}
+		err = ioError{err}
 	}
 	return n, err
 }
 
-// Extract writes the database, and then reports whether that was whole. An encrypted one needs its snapshot key among keys.
+// Extract writes the database, and then verifies its size and digest. An encrypted database needs its snapshot key among keys.
 func (r *Reader) Extract(to io.Writer, keys ...string) error {
 	database, err := r.database(keys)
 	if err != nil {
@@ -204,7 +204,7 @@ func (r *Reader) Extract(to io.Writer, keys ...string) error {
 	return nil
 }
 
-// Verify reads a whole snapshot. An encrypted one needs its snapshot key among keys.
+// Verify reads and verifies a whole snapshot. An encrypted one needs its snapshot key among keys.
 func Verify(content io.Reader, keys ...string) (*Reader, error) {
 	r, err := Open(content)
 	if err == nil {

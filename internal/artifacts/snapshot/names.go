@@ -9,7 +9,7 @@ import (
 	utilrand "k8s.io/apimachinery/pkg/util/rand"
 )
 
-// TimeFormat is how the names of snapshots spell a time, which is in UTC.
+// TimeFormat is the format of the UTC time in a snapshot's name.
 const TimeFormat = "20060102-150405"
 
 // NewName returns a name for a snapshot. It ends in random characters, so two that are generated within a second differ.
@@ -17,7 +17,7 @@ func NewName(prefix string, now time.Time) string {
 	return prefix + "-" + now.UTC().Format(TimeFormat) + "-" + utilrand.String(5)
 }
 
-// ResourceName names the EtcdSnapshot of a snapshot whose own name another cluster of the namespace has taken.
+// ResourceName names a snapshot's EtcdSnapshot if another cluster in the namespace already uses the snapshot's own name.
 func ResourceName(cluster, name string) string {
 	return fmt.Sprintf("%s-%s-%.3x", cluster, shorten(name), sha256.Sum256([]byte(cluster+"/"+name)))
 }

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// keptFromUpgrades is how many of the snapshots that were taken before upgrades are kept.
+	// keptFromUpgrades is how many pre-upgrade snapshots are kept.
 	keptFromUpgrades = 3
 	// longestFollowerDelay bounds FollowerDelay.
 	longestFollowerDelay = 5 * time.Minute
@@ -44,21 +44,21 @@ func (p Policy) keeps(trigger string) int {
 	}
 }
 
-// Expires reports whether newer snapshots ever replace those with a trigger.
+// Expires reports whether snapshots with a trigger are subject to retention.
 func (p Policy) Expires(trigger string) bool { return p.keeps(trigger) != math.MaxInt }
 
-// Surplus names the snapshots with a trigger that a place which holds them all no longer keeps.
+// Surplus names the snapshots with a trigger that a machine or a bucket holds beyond the retention.
 func (p Policy) Surplus(held []Manifest, clusterID, trigger string) []string {
 	return Surplus(held, clusterID, trigger, p.keeps(trigger))
 }
 
-// Lacks reports whether a place that holds some of a cluster's snapshots should get a copy of another.
-// It should not if it has one already, or if its retention would delete the copy again.
+// Lacks reports whether a machine or a bucket that holds some of a cluster's snapshots should get a copy of m.
+// It should not if it already has one, or if its retention would delete the copy again.
 func (p Policy) Lacks(held []Manifest, m Manifest) bool {
 	if slices.ContainsFunc(held, m.isCopiedAs) {
 		return false
 	}
-	// These are the snapshots with its trigger that are closest to it in time.
+	// previous and next are the snapshots with the same trigger that are closest to m in time.
 	var previous, next Manifest
 	newer := 0
 	for _, other := range held {
@@ -80,8 +80,8 @@ func (m Manifest) isCopiedAs(other Manifest) bool {
 	return m.SHA256 == other.SHA256 && (other.Name == m.Name || other.Name == m.AlternateName())
 }
 
-// sameRun reports whether two members took a snapshot each for one run of the schedule, as they do while no server
-// copies the leader's to them. One stands in for the other, or copies would push the older runs out of the retention.
+// sameRun reports whether two members each took a snapshot for the same scheduled run, as they do while no server copies
+// the leader's snapshot to them. The two count as one, because copying both would push older runs out of the retention.
 func (p Policy) sameRun(earlier, later Manifest) bool {
 	if earlier.Trigger != Scheduled || later.Trigger != Scheduled || earlier.Machine == later.Machine {
 		return false
@@ -90,7 +90,7 @@ func (p Policy) sameRun(earlier, later Manifest) bool {
 	return err == nil && later.TakenAt.Sub(earlier.TakenAt) < next.Sub(earlier.TakenAt)/2
 }
 
-// Next returns the first time after another at which the schedule asks for a snapshot.
+// Next returns the first scheduled time after the given one.
 func (p Policy) Next(after time.Time) (time.Time, error) {
 	schedule, err := ParseSchedule(p.Schedule)
 	if err != nil {
@@ -99,7 +99,7 @@ func (p Policy) Next(after time.Time) (time.Time, error) {
 	return schedule.Next(after.UTC()), nil
 }
 
-// FollowerDelay is how long a member that is not etcd's leader waits for a copy of a snapshot that is due, before it takes its own.
+// FollowerDelay is how long an etcd follower waits for a copy of a due snapshot before it takes its own.
 func (p Policy) FollowerDelay(due time.Time) time.Duration {
 	next, err := p.Next(due)
 	if err != nil {

@@ -36,7 +36,8 @@ func TestAPlaceLacksOnlyWhatItWouldKeep(t *testing.T) {
 		"one that is past the retention":      {two, full, taken(Scheduled, "b", 0), false},
 		"the same, with a longer retention":   {v1.Snapshots{}, full, taken(Scheduled, "b", 0), true},
 		"any, with the schedule disabled":     {v1.Snapshots{Disabled: true}, full, taken(Scheduled, "b", 24.1), true},
-		"a fourth from before an upgrade":     {two, []Manifest{taken(Upgrade, "a", 1), taken(Upgrade, "a", 2), taken(Upgrade, "a", 3)}, taken(Upgrade, "b", 0), false},
+		"a fourth from before an upgrade": {two, []Manifest{taken(Upgrade, "a", 1), taken(Upgrade, "a", 2), taken(Upgrade, "a", 3)},
+			taken(Upgrade, "b", 0), false},
 	} {
 		if got := PolicyOf(c.spec).Lacks(c.held, c.snapshot); got != c.want {
 			t.Errorf("%s: %t, want %t", name, got, c.want)
@@ -46,7 +47,8 @@ func TestAPlaceLacksOnlyWhatItWouldKeep(t *testing.T) {
 
 func TestGeneratedNamesAreValid(t *testing.T) {
 	long := Manifest{Name: fmt.Sprintf("%0159d.%040d", 0, 0)}
-	for _, name := range []string{NewName("dev", time.Now()), ResourceName(fmt.Sprintf("%032d", 0), long.Name), ResourceName(fmt.Sprintf("%032d", 0), fmt.Sprintf("%0200d", 0)), long.AlternateName()} {
+	for _, name := range []string{NewName("dev", time.Now()), ResourceName(fmt.Sprintf("%032d", 0), long.Name),
+		ResourceName(fmt.Sprintf("%032d", 0), fmt.Sprintf("%0200d", 0)), long.AlternateName()} {
 		if err := CheckName(name); err != nil {
 			t.Error(err)
 		}

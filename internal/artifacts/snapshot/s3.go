@@ -27,14 +27,14 @@ type Bucket struct {
 	v1.S3
 	AccessKey string `json:"accessKey"`
 	SecretKey string `json:"secretKey"`
-	// ClusterID names the folder within Folder that has the cluster's snapshots. Earlier releases put them into Folder itself,
-	// where those of the cluster are still found. With no ClusterID, List returns the snapshots of every cluster of that name.
+	// ClusterID names the subfolder of Folder that holds the cluster's snapshots. Snapshots of the cluster that lie directly
+	// in Folder are found too. If ClusterID is empty, List returns the snapshots of every cluster of that name.
 	ClusterID string `json:"clusterID,omitempty"`
-	// Route is no part of a plan. A node has it from a file of its own.
+	// Route is not part of the node config's JSON. A node reads it from a separate file.
 	Route egress.Route `json:"-"`
 }
 
-// Check says what is wrong with the bucket as it is written down.
+// Check validates the bucket's settings, without contacting it.
 func (b Bucket) Check() error {
 	if err := s3utils.CheckValidBucketName(b.Bucket); err != nil {
 		return fmt.Errorf("bucket: %w", err)
@@ -42,7 +42,7 @@ func (b Bucket) Check() error {
 	return b.with(func(*minio.Client) error { return nil })
 }
 
-// with never looks for credentials of the machine's own.
+// with calls do with a client for the bucket. It never falls back to this machine's own credentials.
 func (b Bucket) with(do func(*minio.Client) error) error {
 	transport, err := minio.DefaultTransport(!b.PlainHTTP)
 	if err != nil {
@@ -58,7 +58,8 @@ func (b Bucket) with(do func(*minio.Client) error) error {
 	}
 	b.Route.Configure(transport)
 	client, err := minio.New(cmp.Or(b.Endpoint, "s3.amazonaws.com"), &minio.Options{
-		Creds: credentials.NewStaticV4(b.AccessKey, b.SecretKey, ""), Secure: !b.PlainHTTP, Region: b.Region, Transport: reply.Transport{Next: transport}, MaxRetries: 3,
+		Creds: credentials.NewStaticV4(b.AccessKey, b.SecretKey, ""), Secure: !b.PlainHTTP, Region: b.Region,
+		Transport: reply.Transport{Next: transport}, MaxRetries: 3,
 	})
 	if err != nil || strings.ContainsAny(b.Endpoint, "@/") {
 		return errors.New("endpoint: it must be a host, with a port or without, and no scheme")
@@ -78,13 +79,13 @@ func (b Bucket) ownFolder() string {
 
 func (b Bucket) object(name string) string { return b.key(b.ownFolder(), name+Suffix) }
 
-// URL says where a snapshot is, or where it goes if it does not come from List.
+// URL returns the location of a listed snapshot, or else where a snapshot would be uploaded.
 func (b Bucket) URL(m Manifest) string {
 	return "s3://" + b.Bucket + "/" + cmp.Or(m.Object, b.object(m.Name))
 }
 
-// Put encrypts a snapshot and uploads it, and then deletes those that the policy no longer keeps.
-// The server checks each part, and the object appears only once it is whole.
+// Put encrypts and uploads a snapshot, and then deletes those beyond the policy's retention.
+// The server verifies each part, and the object appears only once it is complete.
 func (b Bucket) Put(ctx context.Context, r *Reader, passphrase string, policy Policy) error {
 	content, size, err := r.encrypted(passphrase)
 	if err != nil {
@@ -109,7 +110,7 @@ func (b Bucket) Put(ctx context.Context, r *Reader, passphrase string, policy Po
 	return err
 }
 
-// ReadObject hands the content of an object to use. One that does not exist is fs.ErrNotExist.
+// ReadObject passes the content of an object to use. It returns fs.ErrNotExist for a missing object.
 func (b Bucket) ReadObject(ctx context.Context, key string, use func(io.Reader) error) error {
 	return b.with(func(client *minio.Client) error {
 		content, _, _, err := minio.Core{Client: client}.GetObject(ctx, b.Bucket, key, minio.GetObjectOptions{})
@@ -146,7 +147,7 @@ func (b Bucket) findShared(ctx context.Context, name string) (Manifest, error) {
 	return m, err
 }
 
-// Read hands the content of one of the cluster's snapshots to use, as it is stored. One that does not exist is fs.ErrNotExist.
+// Read passes the stored content of one of the cluster's snapshots to use. It returns fs.ErrNotExist for a missing snapshot.
 func (b Bucket) Read(ctx context.Context, name string, use func(io.Reader) error) error {
 	err := b.ReadObject(ctx, b.object(name), use)
 	if !errors.Is(err, fs.ErrNotExist) {
@@ -184,7 +185,7 @@ func notASnapshot(err error) bool {
 	return errors.Is(err, ErrDamaged) || errors.Is(err, fs.ErrNotExist)
 }
 
-// List returns the snapshots whose heads can be read. Those that are known are not read again.
+// List returns the snapshots whose manifests can be read. Those in known are not read again.
 func (b Bucket) List(ctx context.Context, known []Manifest) (all []Manifest, err error) {
 	byKey := map[string]Manifest{}
 	for _, m := range known {
@@ -215,7 +216,7 @@ func (b Bucket) List(ctx context.Context, known []Manifest) (all []Manifest, err
 	return all, nil
 }
 
-// keys lists the objects that are named as snapshots are, those in the cluster's own folder first.
+// keys lists the objects that have a snapshot's name, starting with those in the cluster's own folder.
 func (b Bucket) keys(ctx context.Context) (keys []string, err error) {
 	shared := b.key() + "/"
 	listings := []minio.ListObjectsOptions{{Prefix: b.key(b.ownFolder()) + "/"}, {Prefix: shared}}

@@ -13,7 +13,7 @@ import (
 	"slipway.dev/slipway/internal/security/reply"
 )
 
-// s3Causes explains the error codes of S3 that a person can act on. No other code is shown, since the server chooses it.
+// s3Causes explains the S3 error codes that a person can act on. No other code is shown, because the server controls its text.
 var s3Causes = map[string]string{
 	"AccessDenied":                 "the credential lacks a permission",
 	"AuthorizationHeaderMalformed": "the region is wrong",

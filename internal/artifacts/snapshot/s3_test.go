@@ -15,7 +15,8 @@ func TestAnObjectWithoutTheSuffixIsNoSnapshot(t *testing.T) {
 		_, _ = io.WriteString(w, `<ListBucketResult><Contents><Key>dev/a</Key></Contents><Contents><Key>dev/a.snapshot</Key></Contents></ListBucketResult>`)
 	}))
 	defer server.Close()
-	bucket := Bucket{S3: v1.S3{Endpoint: server.Listener.Addr().String(), Bucket: "snapshots", Folder: "dev", Region: "here", PlainHTTP: true}, AccessKey: "a", SecretKey: "b"}
+	bucket := Bucket{S3: v1.S3{Endpoint: server.Listener.Addr().String(), Bucket: "snapshots", Folder: "dev", Region: "here", PlainHTTP: true},
+		AccessKey: "a", SecretKey: "b"}
 	if all, err := bucket.List(t.Context(), []Manifest{{Name: "a"}}); err != nil || len(all) != 1 {
 		t.Errorf("%+v, %v", all, err)
 	}

@@ -27,12 +27,12 @@ func ParseSchedule(text string) (cron.Schedule, error) {
 		return nil, fmt.Errorf(`it is not five cron fields, or as in "@every 12h": %w`, err)
 	}
 	if every, ok := schedule.(cron.ConstantDelaySchedule); ok && every.Delay < 10*time.Second || schedule.Next(time.Now().UTC()).IsZero() {
-		return nil, errors.New("it must come round, and at most every 10 seconds")
+		return nil, errors.New("it must match some future time, and run at most every 10 seconds")
 	}
 	return schedule, nil
 }
 
-// Surplus returns those of a cluster's snapshots with one trigger that are older than the newest few. The newest always stays.
+// Surplus names a cluster's snapshots with one trigger, except for the newest keep. The newest one is always kept.
 func Surplus(all []Manifest, clusterID, trigger string, keep int) (names []string) {
 	for _, m := range slices.SortedFunc(slices.Values(all), func(a, b Manifest) int { return b.TakenAt.Compare(a.TakenAt) }) {
 		if m.ClusterID == clusterID && m.Trigger == trigger {

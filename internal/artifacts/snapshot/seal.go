@@ -15,26 +15,26 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// ShortestKey is the least length of a key. It is not stretched, so it must be random.
+// ShortestKey is the minimum length of a key. There is no key stretching, so the key must be random.
 const ShortestKey = 24
 
-// ErrWrongKey means that a snapshot does not open with a key.
+// ErrWrongKey means that a snapshot cannot be decrypted with a key.
 var ErrWrongKey = errors.New("it was made with another key, or is damaged")
 
 func derive(key, purpose string) []byte {
-	// The length is within what the function allows.
+	// hkdf.Key fails only for an excessive length.
 	derived, _ := hkdf.Key(sha256.New, []byte(key), nil, "slipway snapshot "+purpose, 32)
 	return derived
 }
 
 func sealer(key string) cipher.AEAD {
-	// The key has a length that AES takes.
+	// These fail only for an invalid key length.
 	block, _ := aes.NewCipher(derive(key, "encryption"))
 	gcm, _ := cipher.NewGCM(block)
 	return gcm
 }
 
-// Seal encrypts a value. The nonce follows from the value, so that the same value makes no new plan for a node.
+// Seal encrypts a value. The nonce is derived from the value, so that an unchanged value does not change a node config.
 func Seal[T any](key string, value T) ([]byte, error) {
 	plain, err := json.Marshal(value)
 	mac, gcm := hmac.New(sha256.New, derive(key, "nonce")), sealer(key)
@@ -43,7 +43,7 @@ func Seal[T any](key string, value T) ([]byte, error) {
 	return gcm.Seal(slices.Clone(nonce), nonce, plain, nil), err
 }
 
-// Unseal undoes Seal.
+// Unseal decrypts a value that Seal encrypted.
 func Unseal[T any](key string, sealed []byte) (value T, err error) {
 	gcm := sealer(key)
 	if len(sealed) < gcm.NonceSize() {
@@ -57,7 +57,7 @@ func Unseal[T any](key string, sealed []byte) (value T, err error) {
 	return value, err
 }
 
-// Recovery is the part of what is sealed from which a cluster's resources are made again.
+// Recovery is the sealed data from which a cluster's resources can be recreated.
 type Recovery struct {
 	Spec       v1.ClusterSpec     `json:"spec"`
 	Secrets    []corev1.Secret    `json:"secrets,omitempty"`

@@ -13,7 +13,7 @@ var (
 	untilSunday = regexp.MustCompile(`(?i)^(?:0?7|(\w+)-(?:0?7|sun)(?:/([1-9][0-9]?))?)$`)
 )
 
-// portableSchedule rewrites what cron accepts and the parser in the agents does not: Sunday as day 7, and space around "@daily".
+// portableSchedule rewrites syntax that cron accepts but the agents' parser does not: Sunday as day 7, and spaces around "@daily".
 // It returns every other schedule unchanged, so that no node config changes.
 func portableSchedule(text string) string {
 	if trimmed := strings.TrimSpace(text); strings.HasPrefix(trimmed, "@") {

@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// discover reads the ranges that the management cluster's API knows of.
+// discover reads the management cluster's pod, Service and node ranges from its API.
 func discover(ctx context.Context, kube kubernetes.Interface) (m Management, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
@@ -41,7 +41,7 @@ func discover(ctx context.Context, kube kubernetes.Interface) (m Management, err
 	if !apierrors.IsNotFound(err) {
 		return m, err
 	}
-	// Before Kubernetes 1.33, only the addresses that are in use can be known.
+	// Before Kubernetes 1.33 there are no ServiceCIDRs, so only the addresses in use are known.
 	services, err := kube.CoreV1().Services("").List(ctx, cached)
 	if err != nil {
 		return m, err

@@ -32,11 +32,11 @@ type enforced struct {
 	management Management
 }
 
-// current is the process's own, so that no client can be built without it. It is nil in commands and agents.
+// current is global, so that no client can be built that bypasses the policy. It is nil in CLI commands and agents.
 var current atomic.Pointer[enforced]
 
-// Enforce puts the policy of the environment in force, and keeps the management cluster's
-// ranges current until ctx ends. What it returns lifts the policy.
+// Enforce enforces the policy from the environment, and refreshes the management cluster's ranges until ctx is canceled.
+// The returned function lifts the policy.
 func Enforce(ctx context.Context, kube kubernetes.Interface) (lift func(), err error) {
 	policy, err := Parse(os.Getenv(DenyVariable), os.Getenv(AllowVariable))
 	if err != nil {
@@ -60,7 +60,7 @@ func Enforce(ctx context.Context, kube kubernetes.Interface) (lift func(), err e
 			if management, err := discover(ctx, kube); err == nil {
 				current.Store(&enforced{policy, management})
 			} else if ctx.Err() == nil {
-				logrus.WithError(err).Warn("The dial policy keeps the ranges that it last saw")
+				logrus.WithError(err).Warn("Cannot refresh the management cluster's ranges; the dial policy keeps the previous ones")
 			}
 			return false, nil
 		})
@@ -85,23 +85,23 @@ func Control(_, address string, _ syscall.RawConn) error {
 	return now.Check(resolved.Addr(), now.management)
 }
 
-// Proxy is the http.Transport.Proxy that goes with Control. Behind the environment's proxy, Control sees
-// only that, so the request's host is judged here. A name that only the proxy can resolve is the proxy's to judge.
+// Proxy is the http.Transport.Proxy to use with Control. Behind a proxy, Control sees only the proxy's address,
+// so the request's host is checked here. A name that only the proxy can resolve is left to the proxy's own policy.
 func Proxy(request *http.Request) (*url.URL, error) {
 	return Through(fromEnvironment())(request)
 }
 
-// fromEnvironment chooses as the Kubernetes clients do.
+// fromEnvironment chooses a proxy as the Kubernetes clients do.
 var fromEnvironment = sync.OnceValue(func() func(*http.Request) (*url.URL, error) {
 	return utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 })
 
-// Through is Proxy for another choice of proxy than the environment's.
+// Through is like Proxy, with a function that chooses the proxy in place of the environment.
 func Through(choose func(*http.Request) (*url.URL, error)) func(*http.Request) (*url.URL, error) {
-	return func(request *http.Request) (*url.URL, error) { return judgeProxied(request, choose) }
+	return func(request *http.Request) (*url.URL, error) { return checkProxied(request, choose) }
 }
 
-func judgeProxied(request *http.Request, choose func(*http.Request) (*url.URL, error)) (*url.URL, error) {
+func checkProxied(request *http.Request, choose func(*http.Request) (*url.URL, error)) (*url.URL, error) {
 	proxy, err := choose(request)
 	now := current.Load()
 	if proxy == nil || now == nil || len(now.deny) == 0 {
@@ -116,7 +116,7 @@ func judgeProxied(request *http.Request, choose func(*http.Request) (*url.URL, e
 	return proxy, nil
 }
 
-// Guard puts a transport under the policy.
+// Guard subjects a transport to the policy.
 func Guard(transport *http.Transport) {
 	transport.DialContext = (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second, Control: Control}).DialContext
 	transport.Proxy = Proxy

@@ -1,5 +1,5 @@
-// Package dialpolicy keeps the server from dialling, for a tenant, what only the server can reach.
-// An address is judged after its name is resolved, at the moment that it is connected to.
+// Package dialpolicy prevents server-side request forgery: a tenant must not make the server connect to what only the server
+// can reach. Each address is checked after DNS resolution, at the moment of connecting.
 package dialpolicy
 
 import (
@@ -22,11 +22,11 @@ const (
 	managementNodes    = "management-nodes"
 )
 
-// DefaultDeny is the deny list of a server that is given none, and of the chart.
+// DefaultDeny is the default deny list of the server and of the chart.
 const DefaultDeny = "loopback,link-local," + managementPods + "," + managementServices + "," + managementNodes
 
-// fixed are the other names. A connection to an unspecified address arrives on loopback, and
-// two clouds have their metadata service outside the link-local ranges.
+// fixed are the named ranges that do not depend on the management cluster. A connection to an unspecified address arrives
+// on loopback, and two clouds have their metadata service outside the link-local ranges.
 var fixed = map[string][]netip.Prefix{
 	"loopback":   prefixes("127.0.0.0/8", "0.0.0.0/8", "::1/128", "::/128"),
 	"link-local": prefixes("169.254.0.0/16", "fe80::/10", "fd00:ec2::/32", "100.100.100.200/32"),
@@ -49,7 +49,7 @@ type Management struct{ Pods, Services, Nodes []netip.Prefix }
 // Policy denies what its deny list covers, unless its allow list does too. The zero value denies nothing.
 type Policy struct{ deny, allow []rule }
 
-// rule is an entry as it was written, with its ranges unless those are the management cluster's.
+// rule is one entry of a list. ranges is nil if the entry names ranges of the management cluster.
 type rule struct {
 	text   string
 	ranges []netip.Prefix
@@ -72,7 +72,8 @@ func parseRules(list string) (rules []rule, err error) {
 		if r.ranges == nil && text != managementPods && text != managementServices && text != managementNodes {
 			prefix, ok := parseRange(text)
 			if !ok {
-				return nil, fmt.Errorf("%q is not a CIDR, an address, loopback, link-local, private, %s, %s or %s", text, managementPods, managementServices, managementNodes)
+				return nil, fmt.Errorf("%q is not a CIDR, an address, loopback, link-local, private, %s, %s or %s",
+					text, managementPods, managementServices, managementNodes)
 			}
 			r.ranges = []netip.Prefix{prefix}
 		}
@@ -109,12 +110,13 @@ func (r rule) covers(address netip.Addr, m Management) bool {
 	return slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return slices.ContainsFunc(forms, p.Contains) })
 }
 
-// Check returns nil if an address may be dialled, and else names the entry that denies it.
+// Check returns nil if an address may be dialed, or else an error that names the entry that denies it.
 func (p Policy) Check(address netip.Addr, m Management) error {
 	address = address.Unmap().WithZone("")
 	covers := func(r rule) bool { return r.covers(address, m) }
 	if i := slices.IndexFunc(p.deny, covers); i >= 0 && !slices.ContainsFunc(p.allow, covers) {
-		return reply.Errorf("%s is in %s: %w; an administrator can allow it in %s, or in the chart's dialPolicy.allow", address, p.deny[i].text, ErrDenied, AllowVariable)
+		return reply.Errorf("%s is in %s: %w; an administrator can allow it in %s, or in the chart's dialPolicy.allow",
+			address, p.deny[i].text, ErrDenied, AllowVariable)
 	}
 	return nil
 }

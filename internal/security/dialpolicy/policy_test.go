@@ -12,7 +12,8 @@ import (
 
 // None of these addresses is dialled.
 func TestAnAddressIsDeniedInEveryFormUnlessItIsAllowed(t *testing.T) {
-	policy, err := Parse("loopback, link-local,management-pods management-services,management-nodes,198.51.100.0/24,::ffff:203.0.113.0/120", "198.51.100.7, 10.42.0.128/25")
+	policy, err := Parse("loopback, link-local,management-pods management-services,management-nodes,198.51.100.0/24,::ffff:203.0.113.0/120",
+		"198.51.100.7, 10.42.0.128/25")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -50,7 +51,7 @@ func TestAProxyIsNoWayAround(t *testing.T) {
 	}
 	defer lift()
 	for target, denied := range map[string]bool{"https://192.0.2.1:6443": true, "https://198.51.100.1": false} {
-		proxy, err := judgeProxied(httptest.NewRequest(http.MethodGet, target, nil), http.ProxyURL(&url.URL{Host: "proxy.example"}))
+		proxy, err := checkProxied(httptest.NewRequest(http.MethodGet, target, nil), http.ProxyURL(&url.URL{Host: "proxy.example"}))
 		if errors.Is(err, ErrDenied) != denied || (proxy == nil) != denied {
 			t.Errorf("%s: %v, %v", target, proxy, err)
 		}

@@ -13,13 +13,14 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// privateBlocks are the ranges that no registry hands out.
+// privateBlocks are the address ranges that are not publicly routed.
 var privateBlocks = []netip.Prefix{
 	netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("100.64.0.0/10"), netip.MustParsePrefix("172.16.0.0/12"),
 	netip.MustParsePrefix("192.168.0.0/16"), netip.MustParsePrefix("198.18.0.0/15"), netip.MustParsePrefix("fc00::/7"),
 }
 
-// Networks returns the networks of nodes. They are wide, since a new one restarts programs: the whole private block, else the /24 or /64.
+// Networks returns the networks of node addresses: the whole private block, or else the /24 or /64.
+// They are wide because adding a network to NO_PROXY restarts processes.
 func Networks(addresses ...string) (networks []string) {
 	for _, text := range addresses {
 		address, err := netip.ParseAddr(text)
@@ -36,7 +37,7 @@ func Networks(addresses ...string) (networks []string) {
 	return slices.Compact(slices.Sorted(slices.Values(networks)))
 }
 
-// Of returns a cluster's route. What lies in the cluster is reached directly, as is what the spec and the caller add.
+// Of returns a cluster's route. The cluster's own networks bypass the proxy, as do the spec's noProxy and direct.
 func Of(config drivers.Configuration, direct ...string) Route {
 	route := Route{CAs: config.TrustedCAs}
 	if config.Proxy == nil {
@@ -48,25 +49,27 @@ func Of(config drivers.Configuration, direct ...string) Route {
 		route.Proxy = proxy.String()
 	}
 	network := config.Network
-	all := slices.Concat([]string{"localhost", "127.0.0.0/8", "::1", ".svc", "." + network.Domain}, network.PodCIDRs, network.ServiceCIDRs, direct, config.Proxy.NoProxy)
+	local := []string{"localhost", "127.0.0.0/8", "::1", ".svc", "." + network.Domain}
+	all := slices.Concat(local, network.PodCIDRs, network.ServiceCIDRs, direct, config.Proxy.NoProxy)
 	all = slices.DeleteFunc(all, func(entry string) bool { return entry == "" || entry == "." })
 	route.NoProxy = slices.Compact(slices.Sorted(slices.Values(all)))
 	return route
 }
 
-// CheckURL says what is wrong with a proxy's URL as a spec gives it. It never repeats the text.
+// CheckURL validates a proxy URL from a spec. Its errors never repeat the URL, which may hold a password.
 func CheckURL(text string) error {
 	proxy, err := url.Parse(text)
 	switch {
 	case strings.Contains(text, "@"):
 		return errors.New("must hold no username or password; put them in the Secret that credentialSecret names")
-	case err != nil, proxy.Scheme != "http" && proxy.Scheme != "https", !validHost(proxy.Host), strings.Trim(proxy.Path, "/") != "", strings.ContainsAny(text, "?#"):
+	case err != nil, proxy.Scheme != "http" && proxy.Scheme != "https", !validHost(proxy.Host),
+		strings.Trim(proxy.Path, "/") != "", strings.ContainsAny(text, "?#"):
 		return errors.New("must be http:// or https://, a host and perhaps a port, as in http://proxy.example.com:3128")
 	}
 	return nil
 }
 
-// CheckNoProxy says what is wrong with one entry of the list.
+// CheckNoProxy validates one entry of noProxy.
 func CheckNoProxy(entry string) error {
 	_, rangeErr := netip.ParsePrefix(entry)
 	_, addressErr := netip.ParseAddr(entry)

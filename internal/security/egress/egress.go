@@ -1,4 +1,4 @@
-// Package egress is a way out of a company's network: its proxy, what is reached without that, and its certificate authorities.
+// Package egress configures outbound connections from a corporate network: the HTTP proxy, its exceptions, and extra trusted CAs.
 package egress
 
 import (
@@ -22,19 +22,19 @@ import (
 	"slipway.dev/slipway/internal/security/reply"
 )
 
-// Route is one way out. The zero value changes nothing of a transport, and dials directly.
+// Route is one outbound configuration. The zero value leaves a transport unchanged, and dials directly.
 type Route struct {
 	// Proxy is a URL, which may hold a password.
 	Proxy   string   `json:"proxy,omitempty"`
 	NoProxy []string `json:"noProxy,omitempty"`
-	// CAs are PEM certificates to trust beside the system's.
+	// CAs are PEM certificates to trust in addition to the system's.
 	CAs string `json:"cas,omitempty"`
 }
 
-// IsZero is true of a route with no proxy and no authorities.
+// IsZero reports whether a route has no proxy and no CAs.
 func (r Route) IsZero() bool { return r.Proxy == "" && r.CAs == "" }
 
-// Variables returns the proxy as programs read it from their environment.
+// Variables returns the proxy settings as environment variables.
 func (r Route) Variables() []string {
 	if r.Proxy == "" {
 		return nil
@@ -47,7 +47,7 @@ func (r Route) ProxyFor(to *url.URL) (*url.URL, error) {
 	return (&httpproxy.Config{HTTPProxy: r.Proxy, HTTPSProxy: r.Proxy, NoProxy: strings.Join(r.NoProxy, ",")}).ProxyFunc()(to)
 }
 
-// Configure sends a transport along the route. If that has no proxy, the transport keeps its own.
+// Configure applies the route to a transport. If the route has no proxy, the transport keeps its own.
 func (r Route) Configure(transport *http.Transport) {
 	if r.Proxy != "" {
 		transport.Proxy = dialpolicy.Through(func(request *http.Request) (*url.URL, error) { return r.ProxyFor(request.URL) })
@@ -63,7 +63,7 @@ func (r Route) Configure(transport *http.Transport) {
 	}
 }
 
-// Transport returns one along the route for a tenant's downloads, under the server's dial policy.
+// Transport returns a transport for a tenant's downloads that uses the route and obeys the server's dial policy.
 func (r Route) Transport() *http.Transport {
 	transport := &http.Transport{ForceAttemptHTTP2: true, TLSHandshakeTimeout: 30 * time.Second, ResponseHeaderTimeout: time.Minute, IdleConnTimeout: time.Minute}
 	dialpolicy.Guard(transport)
@@ -91,7 +91,8 @@ func refusal(proxy *url.URL, address string, response *http.Response) error {
 	return reply.Errorf("the proxy %s answered %s when asked for %s", proxy.Host, reply.Status(response.StatusCode), address)
 }
 
-// Dial opens a stream to a server that speaks only when spoken to, for a caller whose own TLS settings would not do for the proxy.
+// Dial opens a connection through the proxy, for a caller whose own TLS settings must not apply to the proxy.
+// The target must not send anything before the client does.
 func (r Route) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	var dialer net.Dialer
 	proxy, err := r.ProxyFor(&url.URL{Scheme: "https", Host: address})

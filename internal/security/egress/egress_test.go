@@ -37,7 +37,8 @@ func TestWhatIsInTheClusterIsReachedDirectly(t *testing.T) {
 func TestAProxyIsPassedWithAnyPasswordAndUnderAPrivateAuthority(t *testing.T) {
 	const username, password = `CORP\ann`, `p@ss:/ wörd%41#`
 	root := company.Root(t)
-	origin := company.Serve(t, company.Secure(t, company.Listen(t), root, "origin.test"), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "hello") }))
+	origin := company.Serve(t, company.Secure(t, company.Listen(t), root, "origin.test"),
+		http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "hello") }))
 	handler := company.Proxy(username, password, origin)
 	for _, proxy := range []string{
 		"http://" + company.Serve(t, company.Listen(t), handler), "https://" + company.Serve(t, company.Secure(t, company.Listen(t), root, "127.0.0.1"), handler),
@@ -45,7 +46,8 @@ func TestAProxyIsPassedWithAnyPasswordAndUnderAPrivateAuthority(t *testing.T) {
 		for _, c := range []struct{ password, cas, want string }{
 			{password, root.Cert, "hello"}, {"wrong-one", root.Cert, "wants a username and password"}, {password, company.Root(t).Cert, "unknown authority"},
 		} {
-			route := egress.Of(drivers.Configuration{TrustedCAs: c.cas, Proxy: &drivers.HTTPProxy{Proxy: v1.Proxy{URL: proxy}, Username: username, Password: c.password}})
+			route := egress.Of(drivers.Configuration{TrustedCAs: c.cas,
+				Proxy: &drivers.HTTPProxy{Proxy: v1.Proxy{URL: proxy}, Username: username, Password: c.password}})
 			configured, dialled := &http.Transport{}, &http.Transport{DialContext: route.Dial}
 			route.Configure(configured)
 			egress.Route{CAs: c.cas}.Configure(dialled)
@@ -72,14 +74,16 @@ func get(transport *http.Transport) string {
 func TestOnlyPlainURLsAndEntriesAreTaken(t *testing.T) {
 	for text, good := range map[string]bool{
 		"http://proxy.test:3128": true, "https://proxy.test/": true, "http://[2001:db8::1]:80": true,
-		"proxy.test:3128": false, "http://a:b@proxy.test": false, "socks5://proxy.test": false, "http://proxy.test/a.pac": false, "http://proxy.test:99999": false, "http://": false, "http://a\nb": false,
+		"proxy.test:3128": false, "http://a:b@proxy.test": false, "socks5://proxy.test": false, "http://proxy.test/a.pac": false,
+		"http://proxy.test:99999": false, "http://": false, "http://a\nb": false,
 	} {
 		if err := egress.CheckURL(text); (err == nil) != good {
 			t.Errorf("URL %q: %v", text, err)
 		}
 	}
 	for text, good := range map[string]bool{
-		".a.test": true, "*.a.test": true, "a.test:8443": true, "192.0.2.0/24": true, "::1": true, "a,b": false, "": false, "*": false, "a b": false, "192.0.2.0/33": false, "http://a": false,
+		".a.test": true, "*.a.test": true, "a.test:8443": true, "192.0.2.0/24": true, "::1": true,
+		"a,b": false, "": false, "*": false, "a b": false, "192.0.2.0/33": false, "http://a": false,
 	} {
 		if err := egress.CheckNoProxy(text); (err == nil) != good {
 			t.Errorf("entry %q: %v", text, err)

@@ -1,4 +1,4 @@
-// Package hostkey finds out which key an SSH server offers, and what the user's known_hosts files say of it.
+// Package hostkey reads the host key that an SSH server offers, and checks it against the user's known_hosts files.
 package hostkey
 
 import (
@@ -26,7 +26,7 @@ func Address(login v1.SSHLogin) string {
 	return net.JoinHostPort(login.Address, strconv.Itoa(int(login.Port)))
 }
 
-// Text returns a key as a Host's hostKey has it.
+// Text formats a key as the value of a Host's hostKey.
 func Text(key ssh.PublicKey) string {
 	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key)))
 }
@@ -37,7 +37,7 @@ func parse(hostKey string) ssh.PublicKey {
 	return key
 }
 
-// Fingerprint returns that of a hostKey, which is either a key or a fingerprint.
+// Fingerprint returns the fingerprint of a hostKey, which is either a key or already a fingerprint.
 func Fingerprint(hostKey string) string {
 	if key := parse(hostKey); key != nil {
 		return ssh.FingerprintSHA256(key)
@@ -45,7 +45,7 @@ func Fingerprint(hostKey string) string {
 	return strings.TrimSpace(hostKey)
 }
 
-// Algorithms asks a server that has several keys for the type of a hostKey, and else for the one that OpenSSH would show.
+// Algorithms returns the host key algorithms to request: that of the hostKey first, and then OpenSSH's order.
 func Algorithms(hostKey string) []string {
 	if key := parse(hostKey); key != nil {
 		return slices.Concat(algorithmsOf(key), algorithms)
@@ -60,7 +60,7 @@ func algorithmsOf(key ssh.PublicKey) []string {
 	return []string{key.Type()}
 }
 
-// plain returns a certificate's own key, or any other key as it is.
+// plain returns the key inside a certificate, or any other key unchanged.
 func plain(key ssh.PublicKey) ssh.PublicKey {
 	if certificate, ok := key.(*ssh.Certificate); ok {
 		return certificate.Key

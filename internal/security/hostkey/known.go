@@ -17,15 +17,15 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 )
 
-// ErrUnknown means that known_hosts says nothing of a server.
+// ErrUnknown means that known_hosts has no entry for a server.
 var ErrUnknown = errors.New("it is not in known_hosts")
 
 // Known is the content of known_hosts files.
 type Known struct {
 	callback ssh.HostKeyCallback
-	// lines has each file's, by its name.
+	// lines holds the lines of each file, by file name.
 	lines map[string][]string
-	// noKey is in no file. Asking about it is the library's way to list the entries of an address.
+	// noKey is a key that no file has. The library lists an address's entries only in the error for a mismatched key.
 	noKey ssh.PublicKey
 }
 
@@ -76,7 +76,7 @@ func (k *Known) entries(address string) (keys, authorities []knownhosts.KnownKey
 		return nil, nil
 	}
 	for _, entry := range listed.Want {
-		// The library lists both kinds alike.
+		// The library does not distinguish CAs from host keys.
 		line := strings.TrimSpace(k.lines[entry.Filename][entry.Line-1])
 		if strings.HasPrefix(line, "@cert-authority") {
 			authorities = append(authorities, entry)
@@ -116,7 +116,7 @@ func (k *Known) Covers(address string) bool {
 	return len(keys)+len(authorities) > 0
 }
 
-// Algorithms asks a server first for what can be verified.
+// Algorithms returns the host key algorithms to request, starting with those that known_hosts can verify.
 func (k *Known) Algorithms(address string) (preferred []string) {
 	keys, authorities := k.entries(address)
 	if len(authorities) > 0 {
@@ -128,7 +128,7 @@ func (k *Known) Algorithms(address string) (preferred []string) {
 	return append(preferred, algorithms...)
 }
 
-// Verify judges the key or certificate that a server has offered, and returns it as a hostKey. It does so with ErrUnknown too.
+// Verify checks the key or certificate that a server has offered, and returns it as a hostKey, even with ErrUnknown.
 func (k *Known) Verify(address string, offered ssh.PublicKey) (hostKey string, err error) {
 	key := plain(offered)
 	if err := k.revoked(address, key); err != nil {
@@ -151,7 +151,8 @@ func (k *Known) Verify(address string, offered ssh.PublicKey) (hostKey string, e
 	case len(keys) == 0:
 		return Text(key), ErrUnknown
 	case !listed(keys, key):
-		return "", fmt.Errorf("it offers the host key %s, but %s has %s; someone may be intercepting the connection. If the server was reinstalled, remove the old key with `ssh-keygen -f %q -R %q`",
+		return "", fmt.Errorf("it offers the host key %s, but %s has %s; someone may be intercepting the connection. "+
+			"If the server was reinstalled, remove the old key with `ssh-keygen -f %q -R %q`",
 			ssh.FingerprintSHA256(key), place(keys[0]), ssh.FingerprintSHA256(keys[0].Key), keys[0].Filename, knownhosts.Normalize(address))
 	}
 	return Text(key), nil
@@ -169,7 +170,7 @@ func (k *Known) CheckRevoked(address, hostKey string) error {
 	return nil
 }
 
-// CheckPinned refuses a hostKey that is revoked, or in whose place known_hosts has another key of the same type.
+// CheckPinned rejects a hostKey that is revoked, or for which known_hosts lists a different key of the same type.
 func (k *Known) CheckPinned(address, hostKey string) error {
 	key := parse(hostKey)
 	if key == nil {

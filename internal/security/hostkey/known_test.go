@@ -53,7 +53,8 @@ func TestAnOfferedKeyIsJudgedByKnownHosts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			server := sshserver.Start(t, c.serves...)
 			host, file := knownhosts.Normalize(server.Address), filepath.Join(t.TempDir(), "known_hosts")
-			fill := strings.NewReplacer("HOST", host, "HASHED", knownhosts.HashHostname(host), "KEY", text(key), "SECOND", text(second), "OTHER", text(other), "SIGNER", text(authority))
+			fill := strings.NewReplacer("HOST", host, "HASHED", knownhosts.HashHostname(host), "KEY", text(key),
+				"SECOND", text(second), "OTHER", text(other), "SIGNER", text(authority))
 			if err := os.WriteFile(file, []byte(fill.Replace(c.file)), 0o600); err != nil {
 				t.Fatal(err)
 			}

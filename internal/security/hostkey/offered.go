@@ -17,13 +17,13 @@ const probeTimeout = 10 * time.Second
 
 var errKeySeen = errors.New("the host key has been seen")
 
-// Bastion is a server to go through. Its HostKey must be set.
+// Bastion is a jump host. Its HostKey must be set.
 type Bastion struct {
 	v1.SSHLogin
 	Signer ssh.Signer
 }
 
-// Offered returns the key or certificate that a server proves to have. It does not log in there. via may be nil.
+// Offered returns the key or certificate that a server authenticates with. It does not log in to the server. via may be nil.
 func Offered(ctx context.Context, address string, algorithms []string, via *Bastion) (offered ssh.PublicKey, err error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()

@@ -10,7 +10,7 @@ type Server struct {
 	// Name names its context.
 	Name string
 	URL  string
-	// TLSName, if set, is asked for in place of the URL's host.
+	// TLSName, if set, is the TLS server name to verify in place of the URL's host.
 	TLSName string
 }
 

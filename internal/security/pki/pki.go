@@ -1,5 +1,4 @@
-// Package pki makes the keys and certificates of a cluster. Keys are ECDSA
-// P-256, which take no noticeable time to make.
+// Package pki generates a cluster's keys and certificates. Keys are ECDSA P-256, which are fast to generate.
 package pki
 
 import (
@@ -36,7 +35,7 @@ type Pair struct {
 	Key  string `json:"key"`
 }
 
-// Bundle returns both in one file, which Kubernetes and etcd take for either.
+// Bundle returns the certificate and the key in one file, which Kubernetes and etcd accept for either.
 func (p Pair) Bundle() []byte { return []byte(p.Cert + p.Key) }
 
 // Subject says whom a certificate is for.
@@ -47,11 +46,11 @@ type Subject struct {
 	Hosts []string `json:"hosts,omitempty"`
 	// Client lets it authenticate to servers.
 	Client bool `json:"client,omitempty"`
-	// Lifetime, if set, replaces the usual one.
+	// Lifetime, if set, overrides the default lifetime.
 	Lifetime time.Duration `json:"lifetime,omitempty"`
 }
 
-// NewAuthority makes a self-signed certificate authority.
+// NewAuthority creates a self-signed certificate authority (CA).
 func NewAuthority(name string, now time.Time) (Pair, error) {
 	return sign(&x509.Certificate{
 		Subject:               pkix.Name{CommonName: name},
@@ -63,7 +62,7 @@ func NewAuthority(name string, now time.Time) (Pair, error) {
 	}, nil, nil)
 }
 
-// Issue makes a key and a certificate for it that the authority p signs.
+// Issue generates a key, and a certificate for it that is signed by the CA p.
 func (p Pair) Issue(subject Subject, now time.Time) (Pair, error) {
 	authority, err := tls.X509KeyPair([]byte(p.Cert), []byte(p.Key))
 	if err != nil {
@@ -111,10 +110,10 @@ func sign(template, parent *x509.Certificate, parentKey crypto.PrivateKey) (Pair
 	return Pair{Cert: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})), Key: string(keyPEM)}, nil
 }
 
-// spare holds a signing key that nobody has been given.
+// spare holds a pre-generated signing key that has not been used.
 var spare = make(chan string, 1)
 
-// PrepareSigningKey makes a key ahead of time, which spares the next caller of NewSigningKey a tenth of a second or more.
+// PrepareSigningKey generates a key in advance, which saves the next caller of NewSigningKey a tenth of a second or more.
 func PrepareSigningKey() {
 	if key, err := makeSigningKey(); err == nil {
 		select {
@@ -124,12 +123,11 @@ func PrepareSigningKey() {
 	}
 }
 
-// NewSigningKey returns a new key for service account tokens, as PEM. It is RSA,
-// which every outside verifier of such tokens accepts.
+// NewSigningKey returns a new key for service account tokens, as PEM. It is RSA, which every external token verifier accepts.
 func NewSigningKey() (string, error) {
 	select {
 	case key := <-spare:
-		// The cluster that takes this one needs the cores first.
+		// Generate the next spare later, because the cluster that takes this one needs the CPU first.
 		time.AfterFunc(time.Minute, PrepareSigningKey)
 		return key, nil
 	default:
@@ -159,13 +157,13 @@ func Parse(text []byte) (*x509.Certificate, error) {
 	}
 }
 
-// Due reports whether a certificate is unreadable or in the last third of its life.
+// Due reports whether a certificate needs renewal, because it is unreadable or in the last third of its lifetime.
 func Due(text []byte, now time.Time) bool {
 	cert, err := Parse(text)
 	return err != nil || now.After(cert.NotAfter.Add(-(cert.NotAfter.Sub(cert.NotBefore)-clockSkew)/3))
 }
 
-// End returns when a certificate ends, or the zero time if it cannot be read.
+// End returns when a certificate expires, or the zero time if it cannot be read.
 func End(text string) time.Time {
 	if cert, err := Parse([]byte(text)); err == nil {
 		return cert.NotAfter
@@ -173,7 +171,7 @@ func End(text string) time.Time {
 	return time.Time{}
 }
 
-// Vouch returns a certificate by which those who trust only the authority p also trust what its successor signs.
+// Vouch cross-signs a successor CA, so that clients that trust only the CA p also trust what the successor signs.
 func (p Pair) Vouch(successor Pair) (string, error) {
 	authority, authorityErr := tls.X509KeyPair([]byte(p.Cert), []byte(p.Key))
 	template, err := Parse([]byte(successor.Cert))

@@ -1,4 +1,4 @@
-// Package redact takes secrets out of text that is bound for a status, an event or a log.
+// Package redact removes secrets from text that goes into a status, an event or a log.
 package redact
 
 import (
@@ -19,7 +19,7 @@ import (
 
 const (
 	mask = "[redacted]"
-	// minLength is the length below which a value, such as "on", would mask ordinary words and protect nothing.
+	// minLength is the length of the shortest value to mask. A value such as "on" would mask ordinary words and protect nothing.
 	minLength = 4
 	// minPartLength is the same for one line or field of a larger value.
 	minPartLength = 8
@@ -27,7 +27,7 @@ const (
 	MaxLength = 2000
 )
 
-// shapes match secrets that nobody told us about. What the groups match is kept.
+// shapes match common forms of credentials that were not added to the Set. The text in their groups is kept.
 var shapes = []*regexp.Regexp{
 	regexp.MustCompile(`()-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|$)`),
 	regexp.MustCompile(`(://[^/\s:@]*:)[^/\s@]+(@)`),
@@ -43,7 +43,7 @@ var fieldValue = regexp.MustCompile(`(?i)(?:password|token|secret|key)[\w-]*["']
 type Set struct {
 	values, files []string
 	mu            sync.Mutex
-	// forms are those of the first formed values, worked out when a text first needs them.
+	// forms caches the encodings of values[:formed]. They are computed when a text first needs them.
 	forms  []string
 	formed int
 }
@@ -53,13 +53,14 @@ func (s *Set) Add(values ...string) { s.values = append(s.values, values...) }
 
 // AddFile adds a file of any format, and each of its longer lines and comma-separated fields, which a parser's error may quote.
 func (s *Set) AddFile(content string) {
-	// No message could hold a larger one whole, and its encodings are dear.
-	if s.files = append(s.files, content); len(content) <= 8*MaxLength {
+	// A larger file cannot appear whole in a message, and its encodings are expensive to compute.
+	s.files = append(s.files, content)
+	if len(content) <= 8*MaxLength {
 		s.Add(content)
 	}
 }
 
-// quotedParts returns the parts of a file that a text has.
+// quotedParts returns the parts of a file that appear in a text.
 func quotedParts(file, text string) (parts []string) {
 	for line := range strings.Lines(file) {
 		for _, part := range append(strings.Split(line, ","), line) {
@@ -110,7 +111,7 @@ func (s *Set) Whole(text string) string {
 	return strings.ToValidUTF8(text, "?")
 }
 
-// Text is Whole, cut to MaxLength.
+// Text is like Whole, but truncates the result to MaxLength.
 func (s *Set) Text(text string) string {
 	if text = s.Whole(text); len(text) > MaxLength {
 		end := MaxLength - len("...")
@@ -122,10 +123,10 @@ func (s *Set) Text(text string) string {
 	return text
 }
 
-// knownForms spares each reconcile of a cluster the encoding and scanning of the same keys.
+// knownForms caches encodings, so that each reconcile of a cluster does not encode and scan the same keys again.
 var knownForms = lru.New(256)
 
-// maxCachedBytes admits a kubeconfig, and bounds the cache's memory.
+// maxCachedBytes is large enough for a kubeconfig, and limits the cache's memory.
 const maxCachedBytes = 16 << 10
 
 func formsOf(value string) []string {
@@ -156,7 +157,7 @@ func appendForms(forms []string, value string) []string {
 			forms = append(forms, match[1])
 		}
 	}
-	// A line without a space in a longer value is a line of a key, or the like.
+	// A long line without spaces is probably one line of a key.
 	for line := range strings.Lines(trimmed) {
 		if line = strings.TrimSpace(line); len(line) >= 4*minPartLength && !strings.Contains(line, " ") {
 			forms = append(forms, line)
@@ -165,7 +166,7 @@ func appendForms(forms []string, value string) []string {
 	return forms
 }
 
-// Error returns an error with masked text that still is err to errors.Is and errors.As.
+// Error returns an error with masked text that still matches err in errors.Is and errors.As.
 func (s *Set) Error(err error) error {
 	if err == nil {
 		return nil

@@ -27,7 +27,7 @@ type safeError struct {
 func (e safeError) Error() string { return e.message }
 func (e safeError) Unwrap() error { return e.cause }
 
-// Errorf returns an error whose message Hide keeps. The arguments must quote no server.
+// Errorf returns an error whose message Hide keeps. The arguments must not contain anything that a server sent.
 func Errorf(format string, args ...any) error {
 	err := fmt.Errorf(format, args...)
 	return safeError{err.Error(), err}
@@ -41,8 +41,8 @@ func Status(code int) string {
 	return strings.TrimSpace(strconv.Itoa(code) + " " + http.StatusText(code))
 }
 
-// Hide replaces the message of an error from an HTTP client. It describes the causes that it knows, and drops
-// every other message, since net/http and the decoders quote status lines, headers, redirects and bodies.
+// Hide replaces the message of an error from an HTTP client. It describes known causes and drops every other message,
+// because net/http and the decoders quote status lines, headers, redirects and bodies.
 func Hide(err error) error {
 	if err == nil {
 		return nil
@@ -84,14 +84,14 @@ func timedOut(err error) bool {
 	return ok && network.Timeout() || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)
 }
 
-// Has reports whether an error's chain holds one of a type.
+// Has reports whether an error's chain contains an error of type E.
 func Has[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
 	return ok
 }
 
-// Transport hides the errors of a transport and of the bodies that it returns, and replaces the text of each status.
-// The bodies themselves, and the errors that an http.Client makes of a redirect, are left to the caller.
+// Transport hides the errors of a transport and of its response bodies, and replaces each status text with the standard one.
+// The caller must still guard the content of the bodies, and the errors that an http.Client returns for a redirect.
 type Transport struct{ Next http.RoundTripper }
 
 // RoundTrip implements http.RoundTripper.

@@ -1,4 +1,4 @@
-// Package sshkey reads SSH keys, from people's files and from the Secrets that those become.
+// Package sshkey reads SSH private keys from files and from Secrets.
 package sshkey
 
 import (
@@ -13,7 +13,7 @@ import (
 
 const maxBytes = 1 << 20
 
-// ErrLocked means that a key needs a passphrase, and has none.
+// ErrLocked means that a key is encrypted and no passphrase was given.
 var ErrLocked = errors.New("it needs a passphrase")
 
 // Signer reads the keys privateKey, passphrase and certificate of a Secret.
@@ -48,7 +48,7 @@ func Signer(data map[string][]byte) (ssh.Signer, error) {
 // ReadFile returns the text of a key or a certificate.
 func ReadFile(path string) ([]byte, error) { return textfile.Read(path, maxBytes) }
 
-// Complete checks a Secret's data, and adds the passphrase that ask gives if the key needs one.
+// Complete validates a Secret's data. If the key needs a passphrase, it calls ask and adds the answer to the data.
 func Complete(data map[string][]byte, ask func() string) error {
 	_, err := Signer(data)
 	if errors.Is(err, ErrLocked) {

@@ -1,4 +1,4 @@
-// Package buildinfo says which build of Slipway a program is.
+// Package buildinfo reports the version of a Slipway binary.
 package buildinfo
 
 import (
@@ -28,7 +28,7 @@ func recorded(info *debug.BuildInfo) string {
 
 var linked = regexp.MustCompile(`buildinfo\.version=(\S+)`)
 
-// VersionOf returns what Version would in another Slipway program, which may be for another architecture.
+// VersionOf returns the Version of another Slipway binary, which may be for another architecture.
 func VersionOf(program string) (string, bool) {
 	info, err := buildinfo.ReadFile(program)
 	if err != nil || info.Path != "slipway.dev/slipway" {

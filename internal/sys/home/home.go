@@ -11,7 +11,7 @@ import (
 type Dir string
 
 // Find returns SLIPWAY_HOME, else /var/lib/slipway-home for root, else
-// ~/.slipway. Root's is outside /root so that it is the same with and without sudo -H.
+// ~/.slipway. Root's directory is outside /root, so that it is the same with and without sudo -H.
 func Find() (Dir, error) {
 	if dir := os.Getenv("SLIPWAY_HOME"); dir != "" {
 		absolute, err := filepath.Abs(dir)
@@ -30,7 +30,7 @@ func Find() (Dir, error) {
 // Plane holds the embedded management plane.
 func (d Dir) Plane() string { return filepath.Join(string(d), "plane") }
 
-// Kubeconfig is the administrator's kubeconfig for the embedded plane.
+// Kubeconfig is the administrator's kubeconfig for the embedded management plane.
 func (d Dir) Kubeconfig() string { return filepath.Join(d.Plane(), "kubeconfig") }
 
 // Sandbox holds the sandbox driver's hosts.
@@ -42,5 +42,5 @@ func (d Dir) Simulated() string { return filepath.Join(string(d), "simulated") }
 // ServerLock is held by the one server that uses the directory.
 func (d Dir) ServerLock() string { return filepath.Join(string(d), "server.lock") }
 
-// Docker records the engine that holds the docker driver's containers.
+// Docker records the Docker engine that holds the docker driver's containers.
 func (d Dir) Docker() string { return filepath.Join(string(d), "docker.json") }

@@ -7,7 +7,7 @@ import (
 	"net"
 )
 
-// These lie below the ports that kernels give to outgoing connections, so a
+// This range is below the ephemeral ports of outgoing connections, so a
 // port is unlikely to be taken while its owner is stopped.
 const (
 	firstPort = 20000
@@ -31,7 +31,7 @@ func Listen(preferred int) (listener *net.TCPListener, err error) {
 // Port returns the port of a TCP listener.
 func Port(listener net.Listener) int { return listener.Addr().(*net.TCPAddr).Port }
 
-// Ports replaces each port that is 0 or taken by a free one. They all differ.
+// Ports replaces each port that is 0 or taken with a free one. The resulting ports are all different.
 func Ports(ports ...*int) error {
 	for _, port := range ports {
 		listener, err := Listen(*port)

@@ -9,8 +9,8 @@ import (
 // stateZombie is SZOMB of sys/proc.h.
 const stateZombie = 5
 
-// Inspect identifies the process that has a pid now, and says whether it only
-// waits to be reaped. Start times are on the wall clock here, so they need no boot ID.
+// Inspect identifies the process that currently has a PID, and reports whether it is a zombie.
+// On macOS, start times use the wall clock, so no boot ID is needed.
 func Inspect(pid int) (id Identity, ended bool, err error) {
 	found, err := unix.SysctlKinfoProcSlice("kern.proc.pid", pid)
 	if err != nil {

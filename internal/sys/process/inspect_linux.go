@@ -15,7 +15,7 @@ const (
 	statStarted = 19
 )
 
-// Inspect identifies the process that has a pid now, and says whether it only waits to be reaped.
+// Inspect identifies the process that currently has a PID, and reports whether it is a zombie.
 func Inspect(pid int) (id Identity, ended bool, err error) {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	if err != nil {
@@ -23,7 +23,7 @@ func Inspect(pid int) (id Identity, ended bool, err error) {
 	}
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 	if len(fields) <= statStarted {
-		return Identity{}, false, fmt.Errorf("/proc/%d/stat is cut short", pid)
+		return Identity{}, false, fmt.Errorf("/proc/%d/stat is truncated", pid)
 	}
 	started, err := strconv.ParseInt(fields[statStarted], 10, 64)
 	if err != nil {
@@ -33,7 +33,7 @@ func Inspect(pid int) (id Identity, ended bool, err error) {
 	if err != nil {
 		return Identity{}, false, err
 	}
-	// The first thread turns zombie while the others may still hold ports and locks.
+	// The main thread becomes a zombie while other threads may still hold ports and locks.
 	ended = fields[statState] == "X" || fields[statState] == "Z" && fields[statThreads] == "1"
 	return Identity{PID: pid, Started: started, Boot: strings.TrimSpace(string(boot))}, ended, nil
 }

@@ -1,4 +1,4 @@
-// Package process names processes so that one which has ended is never taken for a later one with its pid.
+// Package process identifies processes in a way that is safe against PID reuse.
 package process
 
 import (
@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// Identity names one process for good. The zero value names none.
+// Identity identifies one process, even across reboots. The zero value identifies none.
 type Identity struct {
 	PID     int    `json:"pid"`
 	Started int64  `json:"started"`
@@ -29,7 +29,7 @@ func (id Identity) Alive() bool {
 	return now == id && !ended
 }
 
-// SignalGroup reaches the process and its group. Container shims have groups of their own, and are spared.
+// SignalGroup signals the process and its group. Container shims have their own groups, so they are not affected.
 func (id Identity) SignalGroup(signal syscall.Signal) {
 	if id.Alive() {
 		_ = SignalGroup(id.PID, signal)

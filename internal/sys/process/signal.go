@@ -5,12 +5,12 @@ import (
 	"syscall"
 )
 
-// Signal reaches one process. It refuses what a failed look-up leaves in a pid: to the kernel, 0 is the caller's own group.
+// Signal signals one process. It rejects the 0 that a failed lookup leaves, which to the kernel means the caller's own group.
 func Signal(pid int, signal syscall.Signal) error {
 	return send(pid, pid, signal)
 }
 
-// SignalGroup reaches the group that a process leads. It refuses 1, whose negative is every process on the machine.
+// SignalGroup signals the group that a process leads. It rejects 1, because -1 means every process on the machine.
 func SignalGroup(leader int, signal syscall.Signal) error {
 	return send(leader, -leader, signal)
 }
@@ -19,5 +19,5 @@ func send(pid, target int, signal syscall.Signal) error {
 	if pid <= 1 {
 		return fmt.Errorf("%d is not the pid of a process that Slipway has started", pid)
 	}
-	return syscall.Kill(target, signal) //nolint:forbidigo // This is the guarded way.
+	return syscall.Kill(target, signal) //nolint:forbidigo // The PID is checked above.
 }

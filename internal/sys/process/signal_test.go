@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// Signal 0 only asks whether there is such a process, so nothing is harmed if a guard is gone.
+// Signal 0 only checks that a process exists, so this test is harmless even if the guard is broken.
 func TestAPidThatMeansManyProcessesIsRefused(t *testing.T) {
 	for _, pid := range []int{-syscall.Getpgrp(), -1, 0, 1} {
 		if Signal(pid, 0) == nil || SignalGroup(pid, 0) == nil {

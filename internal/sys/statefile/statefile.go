@@ -1,5 +1,5 @@
 // Package statefile reads and writes the JSON files in which Slipway keeps state on disk.
-// Each carries a format version, and one that is newer than its reader is refused.
+// Each file has a format version, and a reader rejects a version that is newer than its own.
 package statefile
 
 import (
@@ -16,7 +16,7 @@ type envelope[T any] struct {
 	State         T   `json:"state"`
 }
 
-// Write replaces a file, which only its owner may read.
+// Write replaces a file atomically and durably. Only its owner may read it.
 func Write[T any](path string, version int, state T) error {
 	text, err := json.MarshalIndent(envelope[T]{version, state}, "", "  ")
 	if err != nil {
@@ -25,8 +25,8 @@ func Write[T any](path string, version int, state T) error {
 	return atomicfile.Write(path, append(text, '\n'), 0o600)
 }
 
-// WriteUnsynced is Write for a file that must outlive the process, and need not outlive a power cut.
-// The caller is its only writer.
+// WriteUnsynced is like Write, for a file that must survive a crash of the process but not a power failure.
+// The caller must be the only writer.
 func WriteUnsynced[T any](path string, version int, state T) error {
 	text, err := json.Marshal(envelope[T]{version, state})
 	next := filepath.Join(filepath.Dir(path), "."+filepath.Base(path))
@@ -39,7 +39,7 @@ func WriteUnsynced[T any](path string, version int, state T) error {
 	return os.Rename(next, path)
 }
 
-// Read returns a file's state. A missing file is fs.ErrNotExist.
+// Read returns a file's state. It returns fs.ErrNotExist for a missing file.
 func Read[T any](path string, version int) (state T, err error) {
 	text, err := os.ReadFile(path)
 	if err != nil {

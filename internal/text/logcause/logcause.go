@@ -77,7 +77,7 @@ func entries(log string) (lines []string) {
 	return lines
 }
 
-// withoutJSON keeps the level, the message and the error of one of etcd's entries, which also hold a stack trace.
+// withoutJSON reduces one of etcd's JSON entries to its level, message and error, which drops its stack trace.
 func withoutJSON(line string) string {
 	var entry struct{ Level, Msg, Error string }
 	if json.Unmarshal([]byte(line), &entry) != nil || entry.Msg == "" {

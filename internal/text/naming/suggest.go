@@ -8,7 +8,7 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// longest bounds the work: no known name is near a word this long.
+// longest limits the work. No known name is close to a word of this length.
 const longest = 100
 
 // Suggest returns `; did you mean "name"?` for the known name nearest to a word, or "" if none is near.

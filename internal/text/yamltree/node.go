@@ -13,21 +13,21 @@ import (
 // Refuse records a problem with the value.
 func (n *Node) Refuse(cause string) { n.file.Refuse(n.Line, n.Path, cause) }
 
-// IsList is true of a list.
+// IsList reports whether the value is a list.
 func (n *Node) IsList() bool { return n != nil && n.kind == yaml.SequenceNode }
 
-// IsMapping is true of a mapping.
+// IsMapping reports whether the value is a mapping.
 func (n *Node) IsMapping() bool { return n != nil && n.kind == yaml.MappingNode }
 
-// IsNumber is true of a whole number without quotes.
+// IsNumber reports whether the value is an unquoted integer.
 func (n *Node) IsNumber() bool { return n != nil && n.tag == "!!int" }
 
-// Blank is true of null, of empty text, and of a list or mapping with nothing but those.
+// Blank reports whether the value is null, an empty string, or a list or mapping that holds only blank values.
 func (n *Node) Blank() bool {
 	return n == nil || n.tag == "!!null" || n.text == "" && !slices.ContainsFunc(n.children, func(c *Node) bool { return !c.Blank() })
 }
 
-// Zero is like Blank, and also passes false and 0, which programs write for what is not set.
+// Zero is like Blank, but also accepts false and 0, which tools write for unset fields.
 func (n *Node) Zero() bool {
 	if n.Blank() || n.tag == "!!bool" && strings.EqualFold(n.text, "false") || n.tag == "!!int" && n.text == "0" {
 		return true
@@ -71,7 +71,7 @@ func (n *Node) Items() []*Node {
 	return slices.DeleteFunc(slices.Clone(n.children), (*Node).Blank)
 }
 
-// Texts reads a list of single values, with the empty ones.
+// Texts reads a list of scalars, including the empty ones.
 func (n *Node) Texts() (texts []string) {
 	if n.is(yaml.SequenceNode, "a list") {
 		for _, item := range n.children {
@@ -81,21 +81,22 @@ func (n *Node) Texts() (texts []string) {
 	return texts
 }
 
-// Text reads a single value as it was written, so that 07 stays 07.
+// Text reads a scalar as it was written, so that 07 stays 07.
 func (n *Node) Text() string {
 	if !n.is(yaml.ScalarNode, "a single value") || n.tag == "!!null" {
 		return ""
 	}
-	if n.read = true; n.tag == "!!bool" {
+	n.read = true
+	if n.tag == "!!bool" {
 		return strings.ToLower(n.text)
 	}
 	return n.text
 }
 
-// IsBinary is true of a value with the tag !!binary, whose Text is base64.
+// IsBinary reports whether the value has the tag !!binary, in which case its Text is base64.
 func (n *Node) IsBinary() bool { return n != nil && n.tag == "!!binary" }
 
-// Word is Text without the space around it.
+// Word is Text without surrounding white space.
 func (n *Node) Word() string { return strings.TrimSpace(n.Text()) }
 
 // Bool reads true or false, in any of YAML's words for them.
@@ -114,7 +115,7 @@ func (n *Node) Bool() bool {
 func (n *Node) Int(limit int32) int32 {
 	text := strings.TrimSuffix(n.Word(), ".0")
 	number, err := strconv.ParseInt(cmp.Or(text, "0"), 10, 32)
-	// A leading zero makes a number octal to some readers and decimal to others.
+	// Some parsers read a leading zero as octal and others as decimal, so it is rejected.
 	if err != nil || number < 0 || int32(number) > limit || len(text) > 1 && text[0] == '0' {
 		n.Refuse(fmt.Sprintf("must be a whole number up to %d with no leading zero, not %.40q", limit, text))
 		return 0
@@ -122,7 +123,7 @@ func (n *Node) Int(limit int32) int32 {
 	return int32(number)
 }
 
-// Map reads a mapping of single values. It is nil if that is empty.
+// Map reads a mapping of scalars. It returns nil for an empty mapping.
 func (n *Node) Map() (all map[string]string) {
 	for _, entry := range n.Entries() {
 		if all == nil {
@@ -133,7 +134,7 @@ func (n *Node) Map() (all map[string]string) {
 	return all
 }
 
-// Skip counts the value, with all that is in it, as read.
+// Skip marks the value and everything in it as read.
 func (n *Node) Skip() {
 	if n != nil {
 		n.read = true
@@ -142,7 +143,7 @@ func (n *Node) Skip() {
 
 func (n *Node) touched() bool { return n.read || slices.ContainsFunc(n.children, (*Node).touched) }
 
-// Unread lists the outermost values of which nothing was read, less the blank ones.
+// Unread lists the outermost values of which nothing was read, except for blank ones.
 func (n *Node) Unread() (unread []*Node) {
 	if n == nil || n.read {
 		return nil
@@ -157,7 +158,7 @@ func (n *Node) Unread() (unread []*Node) {
 	return unread
 }
 
-// Walk visits each single value below the node, and counts none as read. It does not go into a value that skip is true of.
+// Walk visits each scalar below the node without marking it as read. It skips any value for which skip returns true.
 func (n *Node) Walk(skip func(*Node) bool, visit func(n *Node, text string)) {
 	if skip(n) {
 		return
@@ -170,5 +171,5 @@ func (n *Node) Walk(skip func(*Node) bool, visit func(n *Node, text string)) {
 	}
 }
 
-// IsNull is true of a key that has no value, not even empty text.
+// IsNull reports whether a key has no value, not even an empty string.
 func (n *Node) IsNull() bool { return n == nil || n.tag == "!!null" }

@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/internal/text/textfile"
 )
 
-// MaxBytes is the limit of one file.
+// MaxBytes is the size limit of one file.
 const MaxBytes = 8 << 20
 
 // Problem is one thing that is wrong in a file.
@@ -50,14 +50,14 @@ func Load(content io.Reader) ([]byte, error) {
 
 var yamlLine = regexp.MustCompile(`^yaml: (?:line ([0-9]+): )?`)
 
-// Explain words the YAML parser's error for the person who wrote the text.
+// Explain rewrites the YAML parser's error for the person who wrote the text.
 func Explain(text []byte, err error) (line int, cause string) {
 	cause = err.Error()
 	if found := yamlLine.FindStringSubmatch(cause); found != nil {
 		line, _ = strconv.Atoi(found[1])
 		cause = cause[len(found[0]):]
 	}
-	// The name may be a password that starts with *.
+	// Do not repeat the alias's name, which may be a password that starts with *.
 	if strings.HasPrefix(cause, "unknown anchor") {
 		cause = "an alias names no anchor; quote a value that starts with *"
 	}
@@ -78,7 +78,7 @@ var notForYAML = regexp.MustCompile(`[\x{7f}-\x{9f}\x{2028}\x{2029}\x{feff}\x{ff
 
 var jsonEscape = regexp.MustCompile(`\\u[dD][89abAB][0-9a-fA-F]{2}\\u[0-9a-fA-F]{4}|\\.`)
 
-// forYAML writes out the two escapes that JSON has and the YAML parser lacks: \/ and surrogate pairs.
+// forYAML expands the two escapes that JSON has and the YAML parser lacks: \/ and surrogate pairs.
 func forYAML(escape []byte) []byte {
 	var plain string
 	if len(escape) == 2 && escape[1] != '/' || json.Unmarshal(slices.Concat([]byte(`"`), escape, []byte(`"`)), &plain) != nil {
@@ -87,11 +87,12 @@ func forYAML(escape []byte) []byte {
 	return []byte(plain)
 }
 
-// pasteHint names what an editor or a web page left near the line that the parser names, which is often one off.
+// pasteHint looks for common copy-and-paste mistakes within one line of the parser's error, which is often off by one.
 func pasteHint(text []byte, line int) string {
 	number := 0
 	for content := range bytes.Lines(text) {
-		if number++; number < line-1 || number > line+1 {
+		number++
+		if number < line-1 || number > line+1 {
 			continue
 		}
 		switch trimmed := bytes.TrimLeft(content, " "); {

@@ -1,5 +1,5 @@
-// Package yamltree reads YAML in other programs' formats. It keeps each value as it
-// was written, with its place, and remembers which were read, so that none is lost in silence.
+// Package yamltree reads YAML in other tools' formats. It keeps each value as it was written, with its line and path,
+// and tracks which values were read, so that none is silently ignored.
 package yamltree
 
 import (
@@ -14,7 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// The limits of one file, with its aliases written out.
+// The limits of one file, after its aliases are expanded.
 const (
 	maxDepth    = 64
 	maxValues   = 200_000
@@ -73,17 +73,19 @@ func (f *File) Err() (err error) {
 	return err
 }
 
-func (f *File) spent() bool { return f.values > maxValues || f.bytes > 4*MaxBytes }
+func (f *File) overLimit() bool { return f.values > maxValues || f.bytes > 4*MaxBytes }
 
 func (f *File) build(from *yaml.Node, key, path string, depth int) *Node {
 	n := &Node{Key: key, Path: path, Line: from.Line, file: f, tag: "!!null", kind: yaml.ScalarNode}
 	if from.Kind == yaml.AliasNode {
 		from = from.Alias
 	}
-	if f.spent() {
+	if f.overLimit() {
 		return n
 	}
-	if f.values, f.bytes = f.values+1, f.bytes+len(from.Value)+len(path); depth > maxDepth || f.spent() {
+	f.values++
+	f.bytes += len(from.Value) + len(path)
+	if depth > maxDepth || f.overLimit() {
 		f.values = maxValues + 1
 		n.Refuse(fmt.Sprintf("with its aliases written out, the file is past the limit of %d levels, %d values or %d MiB", maxDepth, maxValues, 4*MaxBytes>>20))
 		return n
@@ -105,7 +107,7 @@ func (f *File) build(from *yaml.Node, key, path string, depth int) *Node {
 func (f *File) buildEntries(n *Node, from *yaml.Node, depth int) {
 	lines := map[string]int{}
 	var merged []*Node
-	for i := 0; i+1 < len(from.Content) && !f.spent(); i += 2 {
+	for i := 0; i+1 < len(from.Content) && !f.overLimit(); i += 2 {
 		key, value := from.Content[i], from.Content[i+1]
 		path := strings.TrimPrefix(n.Path+"."+key.Value, ".")
 		switch first, twice := lines[key.Value]; {
@@ -123,13 +125,15 @@ func (f *File) buildEntries(n *Node, from *yaml.Node, depth int) {
 			}
 		default:
 			child := f.build(value, key.Value, path, depth+1)
-			child.Line, n.children = key.Line, append(n.children, child)
+			child.Line = key.Line
+			n.children = append(n.children, child)
 		}
 		lines[key.Value] = key.Line
 	}
 	for _, child := range merged {
 		if _, overridden := lines[child.Key]; !overridden {
-			lines[child.Key], n.children = child.Line, append(n.children, child)
+			lines[child.Key] = child.Line
+			n.children = append(n.children, child)
 		}
 	}
 }

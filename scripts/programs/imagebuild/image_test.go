@@ -80,7 +80,7 @@ func TestEachArchitectureRunsItsOwnProgramAndHasTheOthers(t *testing.T) {
 			}
 		}
 	}
-	for want, program := range map[string][]byte{"not a Linux program": []byte("#!/bin/sh\n and so on"), "neither amd64 nor arm64": standIn(elf.EM_RISCV)} {
+	for want, program := range map[string][]byte{"not a Linux binary": []byte("#!/bin/sh\n and so on"), "neither amd64 nor arm64": standIn(elf.EM_RISCV)} {
 		if err := run(t.Context(), append(args, write("bad", program))); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q: %v", want, err)
 		}

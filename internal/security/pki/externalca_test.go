@@ -19,14 +19,17 @@ func TestAnAuthorityIsReadAsPeopleSaveIt(t *testing.T) {
 		"from Windows": "\ufeff" + strings.ReplaceAll(chain, "\n", "\r\n"), "with comments": "# ours\n" + issuer.Cert + "subject=CN = x\n" + root.Cert,
 		"indented": "  " + strings.ReplaceAll(chain, "\n", "\n  "), "no last line end": strings.TrimSpace(chain),
 	} {
-		if got, err := pki.ReadAuthority([]byte(text), []byte(strings.ReplaceAll(issuer.Key, "\n", "\r\n"))); err != nil || got != (pki.Pair{Cert: chain, Key: issuer.Key}) {
+		got, err := pki.ReadAuthority([]byte(text), []byte(strings.ReplaceAll(issuer.Key, "\n", "\r\n")))
+		if err != nil || got != (pki.Pair{Cert: chain, Key: issuer.Key}) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
 	leaf, _ := issuer.Issue(pki.Subject{CommonName: "leaf"}, time.Now())
 	for want, given := range map[string]pki.Pair{
-		"no PEM certificate": {Key: issuer.Key}, "only 1 are whole": {Cert: chain[:len(chain)-40], Key: issuer.Key}, "holds a private key": {Cert: chain + issuer.Key, Key: issuer.Key},
-		"not the key": {Cert: issuer.Cert, Key: root.Key}, "no passphrase": {Cert: chain, Key: strings.ReplaceAll(issuer.Key, "RSA PRIVATE", "ENCRYPTED PRIVATE")},
+		"no PEM certificate": {Key: issuer.Key}, "only 1 are whole": {Cert: chain[:len(chain)-40], Key: issuer.Key},
+		"holds a private key":         {Cert: chain + issuer.Key, Key: issuer.Key},
+		"not the key":                 {Cert: issuer.Cert, Key: root.Key},
+		"no passphrase":               {Cert: chain, Key: strings.ReplaceAll(issuer.Key, "RSA PRIVATE", "ENCRYPTED PRIVATE")},
 		"not a certificate authority": leaf, "-inform der": {Cert: "0\x82\x01\x00", Key: issuer.Key},
 	} {
 		if _, err := pki.ReadAuthority([]byte(given.Cert), []byte(given.Key)); err == nil || !strings.Contains(err.Error(), want) {

@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/internal/text/textfile"
 )
 
-// ParseAll reads certificates as people save them. It refuses a key, and a block that is cut short.
+// ParseAll reads PEM certificates, and tolerates indentation and comments. It rejects a private key and a truncated block.
 func ParseAll(raw []byte) (certs []*x509.Certificate, err error) {
 	text, err := textfile.Decode(raw)
 	if err != nil {
@@ -57,7 +57,7 @@ func Encode(certs ...*x509.Certificate) string {
 	return text.String()
 }
 
-// ReadAuthority reads someone else's authority. Its certificate and those above it may come in any order, and are returned from it upwards.
+// ReadAuthority reads a CA that the user provides. Its certificate and chain may be in any order, and are returned leaf to root.
 func ReadAuthority(certificates, key []byte) (Pair, error) {
 	certs, err := ParseAll(certificates)
 	if err != nil {
@@ -79,14 +79,15 @@ func ReadAuthority(certificates, key []byte) (Pair, error) {
 	var chain []*x509.Certificate
 	for next := own; next >= 0; {
 		last := certs[next]
-		chain, certs = append(chain, last), slices.DeleteFunc(certs, func(cert *x509.Certificate) bool { return cert == last })
+		chain = append(chain, last)
+		certs = slices.DeleteFunc(certs, func(cert *x509.Certificate) bool { return cert == last })
 		certs = slices.DeleteFunc(certs, last.Equal)
 		next = slices.IndexFunc(certs, func(cert *x509.Certificate) bool { return last.CheckSignatureFrom(cert) == nil })
 	}
 	return Pair{Cert: Encode(chain...), Key: string(key)}, nil
 }
 
-// Ends returns when the first of an authority's certificates ends.
+// Ends returns the earliest expiry in a CA's chain.
 func (p Pair) Ends() (end time.Time) {
 	chain, _ := ParseAll([]byte(p.Cert))
 	for _, cert := range chain {
@@ -97,7 +98,7 @@ func (p Pair) Ends() (end time.Time) {
 	return end
 }
 
-// Endorses reports whether an authority may sign another for any names. It may not with a path length that is used up, or with name constraints.
+// Endorses reports whether a CA may sign another CA for any names. It may not if its path length is used up or it has name constraints.
 func (p Pair) Endorses() bool {
 	chain, err := ParseAll([]byte(p.Cert))
 	for below, cert := range chain {
@@ -109,8 +110,8 @@ func (p Pair) Endorses() bool {
 	return err == nil
 }
 
-// Endorse returns the certificates by which those who trust p's root trust a server's certificate from another authority.
-// They are good for that server's names and lifetime alone, so the other authority gains no say over anything else.
+// Endorse cross-signs another CA, and returns the chain with which clients that trust p's root accept a server certificate from it.
+// The cross-certificate is limited to that server's names and lifetime, so the other CA is trusted for nothing else.
 func (p Pair) Endorse(authority, server Pair) (string, error) {
 	signer, signerErr := tls.X509KeyPair([]byte(p.Cert), []byte(p.Key))
 	endorsed, authorityErr := Parse([]byte(authority.Cert))
@@ -131,12 +132,12 @@ func (p Pair) Endorse(authority, server Pair) (string, error) {
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, signer.Leaf, endorsed.PublicKey, signer.PrivateKey)
 	if err != nil {
-		return "", fmt.Errorf("have %q sign the cluster's authority: %w", signer.Leaf.Subject, err)
+		return "", fmt.Errorf("have %q sign the cluster's CA: %w", signer.Leaf.Subject, err)
 	}
 	return Encode(&x509.Certificate{Raw: der}) + p.Cert, nil
 }
 
-// CanServe says why a server's certificate for some names from the authority p would be refused now.
+// CanServe returns an error if clients would now reject a server certificate that the CA p issues for the given names.
 func (p Pair) CanServe(names []string, now time.Time) error {
 	trial, issueErr := p.Issue(Subject{CommonName: "trial", Hosts: names}, now)
 	chain, err := ParseAll([]byte(trial.Cert + p.Cert))
