@@ -3,6 +3,8 @@ package logging
 
 import (
 	"fmt"
+	"sync"
+	"sync/atomic"
 
 	"github.com/go-logr/logr/funcr"
 	lasso "github.com/rancher/lasso/pkg/log"
@@ -10,11 +12,23 @@ import (
 	"k8s.io/klog/v2"
 )
 
+var (
+	// klog's and lasso's loggers are plain variables, which must not be written while a client is in use.
+	installLoggers sync.Once
+	klogLevel      atomic.Uint32
+)
+
 // Route sends klog's and lasso's lines to logrus at a level, and lasso's reports of failed handlers as warnings.
+// The first call must come before any client is used. Later calls only change the level, and are safe at any time.
 func Route(level logrus.Level) {
-	klog.SetLogger(funcr.New(func(prefix, args string) { logrus.StandardLogger().Log(level, prefix, args) }, funcr.Options{}))
-	lasso.Infof, lasso.Debugf = logrus.Debugf, logrus.Tracef
-	lasso.Errorf = logrus.Warnf
+	klogLevel.Store(uint32(level))
+	installLoggers.Do(func() {
+		write := func(prefix, args string) { logrus.StandardLogger().Log(logrus.Level(klogLevel.Load()), prefix, args) }
+		klog.SetLogger(funcr.New(write, funcr.Options{}))
+		lasso.Infof = logrus.Debugf
+		lasso.Debugf = logrus.Tracef
+		lasso.Errorf = logrus.Warnf
+	})
 }
 
 // Configure sets the level and the format, which is text or json.
