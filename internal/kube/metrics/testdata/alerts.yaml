@@ -1,5 +1,5 @@
 # For `promtool test rules`. Each test compares all alerts that fire, so a series that it does not expect must stay quiet.
-rule_files: [../../../charts/slipway/files/alerts.yaml]
+rule_files: [../../../../charts/slipway/files/alerts.yaml]
 tests:
   - name: a leader that goes
     interval: 1m
@@ -13,7 +13,7 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: "No Slipway server leads, so no cluster is repaired and no other alert can fire."}
+            exp_annotations: {summary: "No Slipway server is the leader, so clusters are not repaired and no other alert can fire."}
   - name: failures that last, across a change of leader
     interval: 1m
     input_series:
@@ -44,7 +44,7 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: warning, namespace: "n", cluster: quota}
-            exp_annotations: {summary: The cluster n/quota waits for a person. `slipway why quota -n n` has the cause and the remedy.}
+            exp_annotations: {summary: The cluster n/quota needs attention. `slipway why quota -n n` shows the cause and the remedy.}
   - name: quorums
     interval: 1m
     input_series:
@@ -103,4 +103,4 @@ tests:
         eval_time: 70m
         exp_alerts:
           - exp_labels: {severity: warning, namespace: n, cluster: stuck, kind: Machine, name: m}
-            exp_annotations: {summary: The Machine n/m has been deleting for over an hour. `slipway why stuck -n n` says what it waits for.}
+            exp_annotations: {summary: The Machine n/m has been deleting for over an hour. `slipway why stuck -n n` shows what it is waiting for.}
