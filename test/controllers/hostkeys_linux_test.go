@@ -69,7 +69,7 @@ func TestTheCLIVerifiesHostKeys(t *testing.T) {
 	write(".ssh/known_hosts", knownhosts.Line([]string{server.Address}, gateKey.PublicKey()))
 	run(2, "known_hosts:1 has", "apply", "-f", hostFile("changed", direct), "--accept-new-host-keys")
 	wantKey("changed", "")
-	run(2, "is pinned to the key", "apply", "-f", hostFile("accepted", direct))
+	run(2, "the Host expects the key", "apply", "-f", hostFile("accepted", direct))
 
 	write(".ssh/known_hosts", knownhosts.Line([]string{server.Address}, key.PublicKey())+"\n"+knownhosts.Line([]string{gate.Address}, gateKey.PublicKey()))
 	run(0, "created", "apply", "-f", hostFile("known", direct))

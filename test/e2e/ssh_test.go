@@ -63,7 +63,7 @@ nodes:
 	s.refused([]string{"host/shared", "not in known_hosts"}, "up", "-f", file, "--known-hosts", known)
 	s.refused([]string{"host shared is not fit", "host clean --rke1", "port 10250 is in use"}, "up", "-f", file, "--known-hosts", known, "--accept-new-host-keys")
 	plane.Run("test ! -e /var/lib/slipway")
-	s.refused([]string{"no RKE1 node"}, "host", "clean", "--rke1", "far", "--yes")
+	s.refused([]string{"not an RKE1 node"}, "host", "clean", "--rke1", "far", "--yes")
 	s.refused([]string{"--yes"}, "host", "clean", "--rke1", "shared")
 	s.slipway("host", "clean", "--rke1", "shared", "--yes")
 	shared.Run("grep precious /srv/data")

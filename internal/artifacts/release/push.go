@@ -95,7 +95,7 @@ type requireHTTPS struct {
 
 func (t requireHTTPS) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Scheme != "https" && !t.plainHTTP {
-		return nil, errors.New("plain HTTP was not asked for")
+		return nil, errors.New("refusing to fall back to plain HTTP")
 	}
 	return t.next.RoundTrip(r)
 }

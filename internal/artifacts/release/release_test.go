@@ -38,7 +38,7 @@ func must[T any](value T, err error) T {
 func programs(t *testing.T) directory {
 	t.Helper()
 	if runtime.GOOS != "linux" {
-		t.Skip("loose programs must run on this machine")
+		t.Skip("unpackaged binaries must run on this machine")
 	}
 	dir := t.TempDir()
 	files := map[string][]byte{"coredns": pauseProgram("amd64"), "busybox": pauseProgram("amd64")}

@@ -52,7 +52,7 @@ func (s *httpServer) register(w http.ResponseWriter, r *http.Request) error {
 	err = json.NewDecoder(r.Body).Decode(&application)
 	address, _ := netip.ParseAddr(application.Address)
 	if err != nil || keyOf(r) == "" || !address.Is4() || !address.IsGlobalUnicast() {
-		return refusal{errors.New("a host needs a key, and an IPv4 address that other nodes can reach")}
+		return refusal{errors.New("a host needs a client key, and an IPv4 address that other nodes can reach")}
 	}
 	if token.Machine != (drivers.Ref{}) {
 		return s.attach(w, r, token)

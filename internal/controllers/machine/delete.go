@@ -38,7 +38,7 @@ func reconcileDelete(ctx context.Context, s *scope) error {
 		return err
 	}
 	if cluster != nil && cluster.Annotations[v1.AnnotationID] == "" && m.Spec.ProviderID != "" {
-		s.setCondition(v1.ConditionReady, false, "Deleting", "waiting for its Cluster to have its ID back")
+		s.setCondition(v1.ConditionReady, false, "Deleting", "waiting for its Cluster's ID annotation to be restored")
 		return nil
 	}
 	if id := m.Annotations[v1.AnnotationClusterID]; cluster != nil && id != "" && id != cluster.Annotations[v1.AnnotationID] {

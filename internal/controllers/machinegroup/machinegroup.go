@@ -51,7 +51,7 @@ func (e Env) Hold(part metav1.Object, clusterName string) (cluster *v1.Cluster, 
 // AwaitInfrastructure returns what must happen before a driver can create machines for a cluster, or "".
 func (e Env) AwaitInfrastructure(cluster *v1.Cluster, driver string) string {
 	if engine, err := e.Drivers.Engine(cluster.Spec.Engine.Driver); err == nil && engine.Info().Machines == drivers.MachinesNone {
-		return fmt.Sprintf("waiting for a Cluster that takes machines: the %s engine does not", cluster.Spec.Engine.Driver)
+		return fmt.Sprintf("waiting for a Cluster that uses Machines: the %s engine does not", cluster.Spec.Engine.Driver)
 	}
 	found, _ := e.Drivers.MachineDriver(driver)
 	if _, needs := drivers.As[drivers.Infrastructure](found); needs && !slices.Contains(cluster.Status.Infrastructure, driver) {

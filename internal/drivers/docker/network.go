@@ -40,7 +40,7 @@ func (d *driver) createAtFreeAddress(ctx context.Context, engine *moby.Client, c
 	defer d.addressing.Unlock()
 	found, err := engine.NetworkInspect(ctx, networkName(cluster), moby.NetworkInspectOptions{})
 	if err != nil || len(found.Network.IPAM.Config) == 0 {
-		return errors.Join(errors.New("the cluster's network is not there"), err)
+		return errors.Join(errors.New("the cluster's Docker network does not exist"), err)
 	}
 	others, err := engine.ContainerList(ctx, moby.ContainerListOptions{All: true, Filters: moby.Filters{}.Add("label", labelCluster+"="+label(cluster))})
 	if err != nil {

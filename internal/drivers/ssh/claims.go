@@ -77,7 +77,7 @@ func (d *driver) claim(ctx context.Context, m drivers.Machine) error {
 	free := slices.DeleteFunc(list.Items, func(h v1.Host) bool { return taken[place(h)] || h.DeletionTimestamp != nil || !fits(h) })
 	if len(free) == 0 {
 		return drivers.RetryAfter(2*time.Second, errors.New("no free Host fits its config; add one, "+
-			"or let a pool remove before it adds, with maxSurge: 0 and maxUnavailable: 1"))
+			"or let the pool delete a machine before it creates one, with maxSurge: 0 and maxUnavailable: 1"))
 	}
 	host := slices.MinFunc(free, func(a, b v1.Host) int { return cmp.Compare(inZone[a.Spec.Zone], inZone[b.Spec.Zone]) })
 	metav1.SetMetaDataLabel(&host.ObjectMeta, labelMachine, m.Name)

@@ -17,7 +17,7 @@ func CleanRKE1(ctx context.Context, api *client.Client, host *v1.Host) error {
 	d := New(ctx, api).(*driver)
 	survey, err := d.survey(ctx, host)
 	if problems := survey.Lasting(); err == nil && len(problems) > 0 {
-		err = fmt.Errorf("nothing was changed, since even when empty, %w", unfit(host, problems))
+		err = fmt.Errorf("nothing was changed, because even after a cleanup, %w", unfit(host, problems))
 	}
 	if err == nil {
 		_, err = d.run(ctx, host, asRoot(host, rke1Script), nil)

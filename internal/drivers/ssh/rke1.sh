@@ -2,7 +2,7 @@
 set -eu
 refuse() { echo "$*" >&2; exit 1; }
 [ ! -e /var/lib/slipway/owner ] || refuse "it is a Slipway machine; delete its Machine instead"
-[ -d /etc/kubernetes/ssl ] || refuse "it has no /etc/kubernetes/ssl, so it is no RKE1 node"
+[ -d /etc/kubernetes/ssl ] || refuse "it has no /etc/kubernetes/ssl, so it is not an RKE1 node"
 # RKE and the kubelet label their containers.
 containers() { docker ps "$@" --format '{{.Names}} {{.Label "io.rancher.rke.container.name"}}{{.Label "io.kubernetes.pod.name"}}'; }
 if docker info >/dev/null 2>&1; then

@@ -121,7 +121,7 @@ func (in inventory) firstWrong(apiServers []string, awaitStarting bool) string {
 	}
 	for _, endpoint := range ready["default/kubernetes"] {
 		if len(apiServers) > 0 && !slices.Contains(apiServers, endpoint.Addresses[0]) {
-			return fmt.Sprintf("the Service default/kubernetes has the endpoint %s, which is no API server", endpoint.Addresses[0])
+			return fmt.Sprintf("the Service default/kubernetes has the endpoint %s, which is not an API server", endpoint.Addresses[0])
 		}
 	}
 	for _, service := range in.services {

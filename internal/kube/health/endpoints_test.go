@@ -48,7 +48,7 @@ func TestEndpointsFromASnapshotAreFoundWrong(t *testing.T) {
 		"the pod has another address": {edit: func(in *inventory) { in.pods[0].Status.PodIPs[0].IP = "10.0.0.9" }, want: "has the endpoint 10.0.0.2"},
 		"the pod is deleted":          {edit: func(in *inventory) { in.pods = nil }, want: "its pod p does not run"},
 		"the endpoint is missing":     {edit: func(in *inventory) { in.slices = nil }, want: "lacks an endpoint"},
-		"an API server is gone":       {edit: func(in *inventory) { in.slices[1].Endpoints[0].Addresses[0] = "192.0.2.7" }, want: "no API server"},
+		"an API server is gone":       {edit: func(in *inventory) { in.slices[1].Endpoints[0].Addresses[0] = "192.0.2.7" }, want: "not an API server"},
 		"the pod is starting":         {edit: starting, patient: true, want: "waits for its pod p"},
 		"the pod never gets ready":    {edit: starting},
 	} {

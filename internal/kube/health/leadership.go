@@ -68,7 +68,7 @@ func (p Prober) unlessFailingOver(ctx context.Context, name string, finding Find
 	}
 	duration, age := p.leaseTimes(context.WithoutCancel(ctx), name)
 	if duration > defaultLease && age > takeoverTime && age < duration+takeoverTime {
-		return unknown("the lease of " + name + " has yet to pass to a new leader")
+		return unknown("the lease of " + name + " has not passed to a new leader yet")
 	}
 	return finding
 }

@@ -90,7 +90,7 @@ func judgeReply(reply []byte, want netip.Addr) Finding {
 // restrictingPlugin matches the plugins with which CoreDNS may serve pods but refuse a query from its own loopback address.
 var restrictingPlugin = regexp.MustCompile(`(?m)^\s*(bind|acl|view)\b`)
 
-const restrictedDetail = "the Corefile restricts who may ask, and a forwarded port arrives from the pod's loopback address"
+const restrictedDetail = "the Corefile restricts its clients, and a port-forwarded query comes from the pod's loopback address"
 
 func restrictsClients(configMaps ...corev1.ConfigMap) bool {
 	for _, configMap := range configMaps {

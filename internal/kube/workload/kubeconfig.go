@@ -58,7 +58,8 @@ func readKubeconfig(kubeconfig []byte) (*rest.Config, []string, error) {
 	}
 	switch {
 	case user.Exec != nil || user.AuthProvider != nil:
-		return nil, nil, errors.New("the kubeconfig gets its credentials from a program, which the server does not run; give it a token or a client certificate")
+		return nil, nil, errors.New("the kubeconfig gets its credentials from a program (an exec plugin or auth provider), " +
+			"which the server does not run; give it a token or a client certificate")
 	case cluster.CertificateAuthority != "" || user.ClientCertificate != "" || user.ClientKey != "" || user.TokenFile != "":
 		return nil, nil, errors.New("the kubeconfig names files; put their content in it with `kubectl config view --flatten --minify`")
 	}

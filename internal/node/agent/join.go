@@ -80,7 +80,7 @@ func register(ctx context.Context, c tunnel.Client, token, address string) (tunn
 	cmd.Env = []string{"PATH=" + systemPath}
 	output, err := cmd.Output()
 	if err != nil {
-		return c, fmt.Errorf("survey this host: %w", err)
+		return c, fmt.Errorf("run the preflight checks: %w", err)
 	}
 	survey := preflight.Parse(string(output))
 	if own := survey.Addresses(); address == "" && len(own) == 1 {
@@ -150,7 +150,7 @@ func Leave(ctx context.Context) error {
 	c.Configured = func() egress.Route { return last }
 	lock := flock.New(agentapi.DataDir + "/leave.lock")
 	if locked, err := lock.TryLock(); !locked {
-		return errors.Join(errors.New("this host is leaving already"), err)
+		return errors.Join(errors.New("this host is already leaving"), err)
 	}
 	defer func() { _ = lock.Unlock() }()
 	err = wait.PollUntilContextCancel(ctx, 30*time.Second, true, func(ctx context.Context) (bool, error) {

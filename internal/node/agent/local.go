@@ -34,7 +34,7 @@ func installCommand(facts agentapi.Facts) error {
 func Local() (agentapi.Agent, agentapi.NodeConfig, error) {
 	config, err := statefile.Read[agentapi.NodeConfig](filepath.Join(agentapi.DataDir, "plan.json"), stateVersion)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
-		err = errors.New("this command is for root on a node of a cluster")
+		err = errors.New("this command must run as root on a node of a cluster")
 	}
 	return agenthttp.NewClient("local", func(ctx context.Context) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", agentapi.Socket)

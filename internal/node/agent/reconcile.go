@@ -116,7 +116,7 @@ func (r reconciler) place(ctx context.Context, config *agentapi.NodeConfig, hash
 			return err
 		}
 		logrus.Infof("Switching to agent %s", config.Agent)
-		return fmt.Errorf("become agent %s: %w", config.Agent, a.options.Replace(self))
+		return fmt.Errorf("switch to agent %s: %w", config.Agent, a.options.Replace(self))
 	}
 	if err := errors.Join(tuneKernel(ctx, config), labelForSELinux(ctx, a.files.blobs)); err != nil {
 		return err

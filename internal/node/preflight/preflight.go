@@ -77,7 +77,7 @@ func (s Survey) Lasting() (problems []string) {
 // Problems lists everything that keeps the host from being a node with these roles and this address.
 func (s Survey) Problems(roles []v1.Role, address string, now time.Time) (problems []string) {
 	if s.One("end") == "" {
-		return []string{"its survey was cut short"}
+		return []string{"the output of its preflight script is incomplete"}
 	}
 	check := func(bad bool, problem string) {
 		if bad {
@@ -88,7 +88,7 @@ func (s Survey) Problems(roles []v1.Role, address string, now time.Time) (proble
 	check(s.One("ufw") != "", "ufw is on, and would block pods and nodes; run `ufw disable`")
 	check(s.One("ufw") == "" && s.One("drops") != "", "it drops forwarded packets, and so pods' traffic; run `iptables -P FORWARD ACCEPT`")
 	check(!slices.Contains(s.Addresses(), address),
-		fmt.Sprintf("%s is no IPv4 address of its own that other nodes could reach; "+
+		fmt.Sprintf("%s is not an IPv4 address of this host that other nodes could reach; "+
 			"set the Host's internalAddress, or SLIPWAY_NODE_ADDRESS for a join", address))
 	for _, controller := range []string{"cpu", "cpuset", "memory", "pids"} {
 		check(!s.has("controller", controller), "it lacks the cgroup controller "+controller)
@@ -107,17 +107,17 @@ func (s Survey) Problems(roles []v1.Role, address string, now time.Time) (proble
 		check(s.noexec(dir), dir+" is on a file system that is mounted noexec")
 	}
 	for _, program := range s["lacks"] {
-		check(true, "it lacks the program "+program)
+		check(true, "it lacks the binary "+program)
 	}
 	for _, program := range s["runs"] {
 		switch program {
 		case "firewalld":
-			check(true, "firewalld runs, and would block pods and nodes; run `systemctl disable --now firewalld`")
+			check(true, "firewalld is running, and would block pods and nodes; run `systemctl disable --now firewalld`")
 		case "NetworkManager":
 			check(s.One("unmanaged") == "", "NetworkManager would take over the pod network; put `[keyfile]` and "+
 				"`unmanaged-devices=interface-name:slipway*;interface-name:veth*` in /etc/NetworkManager/conf.d/slipway.conf and reload it")
 		default:
-			check(true, program+" runs there already")
+			check(true, program+" is already running")
 		}
 	}
 	hint := ""

@@ -30,7 +30,7 @@ const dockerDNS = "127.0.0.11:53"
 // and writes a resolv.conf that pods can use into dir. It returns only on an error.
 func InitContainer(dir, address string, service []string) error {
 	if os.Getpid() != 1 {
-		return errors.New("this is for the first process of a container")
+		return errors.New("this command must run as the init process of a container")
 	}
 	failures := []error{os.MkdirAll(dir, 0o755), unix.Mount("", "/", "", unix.MS_SHARED|unix.MS_REC, "")}
 	// The container's root may be the real root, so mount copies over these sysctls for the kubelet to write to.

@@ -86,7 +86,7 @@ func refusal(proxy *url.URL, address string, response *http.Response) error {
 	case http.StatusOK:
 		return nil
 	case http.StatusProxyAuthRequired, http.StatusUnauthorized:
-		return reply.Errorf("the proxy %s wants a username and password that it knows (%s)", proxy.Host, reply.Status(response.StatusCode))
+		return reply.Errorf("the proxy %s wants a username and password, and rejected the request (%s)", proxy.Host, reply.Status(response.StatusCode))
 	}
 	return reply.Errorf("the proxy %s answered %s when asked for %s", proxy.Host, reply.Status(response.StatusCode), address)
 }

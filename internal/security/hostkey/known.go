@@ -179,7 +179,7 @@ func (k *Known) CheckPinned(address, hostKey string) error {
 	keys, _ := k.entries(address)
 	keys = slices.DeleteFunc(keys, func(entry knownhosts.KnownKey) bool { return entry.Key.Type() != key.Type() })
 	if len(keys) > 0 && !listed(keys, key) {
-		return fmt.Errorf("the Host is pinned to the key %s, but %s has %s; set hostKey to the right one",
+		return fmt.Errorf("the Host expects the key %s, but %s has %s; set hostKey to the right one",
 			ssh.FingerprintSHA256(key), place(keys[0]), ssh.FingerprintSHA256(keys[0].Key))
 	}
 	return k.revoked(address, key)

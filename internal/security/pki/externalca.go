@@ -43,7 +43,7 @@ func ParseAll(raw []byte) (certs []*x509.Certificate, err error) {
 	case begun == 0:
 		return nil, errors.New("holds no PEM certificate")
 	case begun != len(certs):
-		return nil, fmt.Errorf("has %d PEM blocks, of which only %d are whole", begun, len(certs))
+		return nil, fmt.Errorf("has %d PEM blocks, of which only %d are complete", begun, len(certs))
 	}
 	return certs, nil
 }

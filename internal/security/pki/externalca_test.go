@@ -26,7 +26,7 @@ func TestAnAuthorityIsReadAsPeopleSaveIt(t *testing.T) {
 	}
 	leaf, _ := issuer.Issue(pki.Subject{CommonName: "leaf"}, time.Now())
 	for want, given := range map[string]pki.Pair{
-		"no PEM certificate": {Key: issuer.Key}, "only 1 are whole": {Cert: chain[:len(chain)-40], Key: issuer.Key},
+		"no PEM certificate": {Key: issuer.Key}, "only 1 are complete": {Cert: chain[:len(chain)-40], Key: issuer.Key},
 		"holds a private key":         {Cert: chain + issuer.Key, Key: issuer.Key},
 		"not the key":                 {Cert: issuer.Cert, Key: root.Key},
 		"no passphrase":               {Cert: chain, Key: strings.ReplaceAll(issuer.Key, "RSA PRIVATE", "ENCRYPTED PRIVATE")},

@@ -28,7 +28,7 @@ func Signer(data map[string][]byte) (ssh.Signer, error) {
 	} else if locked {
 		err = ErrLocked
 	} else if _, _, _, _, private := ssh.ParseAuthorizedKey(text); err != nil && private == nil {
-		err = errors.New("it is the public half; give the file without .pub")
+		err = errors.New("it is a public key; give the file without .pub")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("privateKey: %w", err)

@@ -87,7 +87,7 @@ func (f *File) build(from *yaml.Node, key, path string, depth int) *Node {
 	f.bytes += len(from.Value) + len(path)
 	if depth > maxDepth || f.overLimit() {
 		f.values = maxValues + 1
-		n.Refuse(fmt.Sprintf("with its aliases written out, the file is past the limit of %d levels, %d values or %d MiB", maxDepth, maxValues, 4*MaxBytes>>20))
+		n.Refuse(fmt.Sprintf("with its aliases expanded, the file is past the limit of %d levels, %d values or %d MiB", maxDepth, maxValues, 4*MaxBytes>>20))
 		return n
 	}
 	n.kind, n.tag, n.text = from.Kind, from.ShortTag(), from.Value
