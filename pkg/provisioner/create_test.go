@@ -161,7 +161,7 @@ func TestTheEngineDriverCannotChange(t *testing.T) {
 	e.Start()
 	e.Await("a", v1.ClusterPending, "holds the state of an earlier cluster")
 	e.Patch("Cluster", "a", fmt.Sprintf("metadata: {annotations: {%s: %q}}", v1.AnnotationID, id))
-	if got := e.Await("a", v1.ClusterFailed, "made by simulated").Status.Failure.Reason; got != "DriverChanged" || len(spy.changes()) != 1 {
+	if got := e.Await("a", v1.ClusterFailed, "created by simulated").Status.Failure.Reason; got != "DriverChanged" || len(spy.changes()) != 1 {
 		t.Errorf("reason %s; calls: %v", got, spy.changes())
 	}
 }
@@ -230,7 +230,7 @@ func TestAPoolsFieldIsCopiedOnlyWhenItChanges(t *testing.T) {
 		t.Errorf("%d machines", len(got))
 	}
 	e.Apply("Cluster", "a", strings.Replace(native, "name: w,", "name: taken,", 1))
-	e.Await("a", v1.ClusterUpdating, "MachineDeployment a-taken, which this Cluster did not make")
+	e.Await("a", v1.ClusterUpdating, "MachineDeployment a-taken, which this Cluster did not create")
 	if e.Settle(); len(e.Machines("a-w")) != 3 {
 		t.Errorf("the old pool has %v, although the new one cannot be created", e.Names("a-w"))
 	}

@@ -18,45 +18,44 @@ import (
 	"slipway.dev/slipway/internal/node/tunnel"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/provisioner/scope"
 )
 
 // listedProblems keeps an answer within the size of an annotation.
 const listedProblems = 20
 
-// barrier tells when each part of a cluster has had a pass that knew of a round's pause.
-type barrier struct {
-	round  string
-	passed []func() bool
-}
-
-func revisit[T lifecycle.Object](s *pass, parts *lifecycle.Kind[T]) (passed []func() bool) {
-	for _, part := range parts.InCluster(s.cluster.Namespace, s.cluster.Name) {
-		passed = append(passed, parts.Revisit(part.GetNamespace(), part.GetName()))
-	}
-	return passed
-}
-
-// handOver does a paused cluster's part in a move or a restore, if it is in one.
-func (s *pass) handOver(ctx context.Context) error {
-	request, err := handover.RequestOf(s.cluster)
+// serveHandover does this server's share of a move or of a restore from a backup, if a paused cluster is in one.
+func serveHandover(ctx context.Context, s *scope.Scope, memory *memory) (scope.Outcome, error) {
+	request, err := handover.RequestOf(s.Cluster)
 	if request == nil {
-		return err
+		return scope.Outcome{}, err
 	}
-	what, err := s.serveHandover(ctx, request)
-	// What was loaded served the request, and says nothing of the cluster's health.
-	s.state, s.invalid, s.waits = nil, nil, []wait{{reason: "Handover", what: what}}
-	return err
+	// The state that is loaded for the request says nothing of the cluster's health, so the status must not see it.
+	private := *s
+	h := handoverStep{scope: &private, memory: memory, request: request}
+	what, err := h.serve(ctx)
+	h.out.Wait("Handover", what)
+	return h.out, err
 }
 
-// serveHandover returns what the cluster waits for.
-func (s *pass) serveHandover(ctx context.Context, request *handover.Request) (string, error) {
-	what := "`slipway move` to finish; if that was cut short, run it again, or with --abort"
+// handoverStep answers one request of a move or a restore.
+type handoverStep struct {
+	scope   *scope.Scope
+	memory  *memory
+	request *handover.Request
+	out     scope.Outcome
+}
+
+// serve returns what the cluster waits for.
+func (h *handoverStep) serve(ctx context.Context) (what string, err error) {
+	request := h.request
+	what = "`slipway move` to finish; if that was cut short, run it again, or with --abort"
 	if request.Peer == "" {
 		what = "`slipway backup restore` to finish; if that was cut short, run it again"
 	}
-	switch answer := handover.AnswerOf(s.cluster); {
+	switch answer := handover.AnswerOf(h.scope.Cluster); {
 	case request.Step == handover.Take, request.Step == handover.Stay:
-		return s.take(ctx, request)
+		return h.take(ctx)
 	case request.Step != handover.Leave && request.Step != handover.Arrive:
 		return what, nil
 	case answer.Round == request.Round && len(answer.Problems) > 0:
@@ -64,80 +63,71 @@ func (s *pass) serveHandover(ctx context.Context, request *handover.Request) (st
 	case answer.Round == request.Round:
 		return what, nil
 	}
-	if still, err := s.standsStill(ctx, request.Round); !still {
-		s.again(50 * time.Millisecond)
+	if passed, err := h.memory.barrier.passed(ctx, h.scope, request.Round); !passed {
+		h.out.Requeue(50 * time.Millisecond)
 		return what, err
 	}
 	var problems []string
 	if request.Step == handover.Arrive {
-		problems = s.vet(ctx, request.Peer == "")
+		problems = h.check(ctx)
 	} else if request.Gateway != nil {
-		problems = s.redirect(ctx, request.Gateway)
+		problems = h.redirect(ctx, request.Gateway)
 	}
+	return what, h.answer(ctx, problems)
+}
+
+func (h *handoverStep) answer(ctx context.Context, problems []string) error {
 	if len(problems) > listedProblems {
 		problems = append(problems[:listedProblems], fmt.Sprintf("and %d more", len(problems)-listedProblems))
 	}
 	for i, problem := range problems {
-		problems[i] = fmt.Sprintf("%.1000s", s.secrets.Text(problem))
+		problems[i] = fmt.Sprintf("%.1000s", h.scope.Redactor.Text(problem))
 	}
-	return what, s.annotateHandover(ctx, map[string]*string{handover.AnnotationAnswer: new(handover.Text(handover.Answer{Round: request.Round, Problems: problems}))})
+	answer := handover.Text(handover.Answer{Round: h.request.Round, Problems: problems})
+	return h.annotate(ctx, map[string]*string{handover.AnnotationAnswer: &answer})
 }
 
-func (s *pass) annotateHandover(ctx context.Context, annotations map[string]*string) error {
-	patched, err := s.runtime.Clusters.Patch(ctx, s.cluster.Namespace, s.cluster.Name, handover.Patch(s.cluster, annotations))
+func (h *handoverStep) annotate(ctx context.Context, annotations map[string]*string) error {
+	cluster := h.scope.Cluster
+	patched, err := h.scope.Runtime.Clusters.Patch(ctx, cluster.Namespace, cluster.Name, handover.Patch(cluster, annotations))
 	if err == nil {
-		s.cluster.ObjectMeta = patched.ObjectMeta
+		cluster.ObjectMeta = patched.ObjectMeta
 	}
-	return s.unlessOvertaken(err)
+	return h.out.RequeueOnConflict(err)
 }
 
-// standsStill is true once the cache has all of the cluster's Machines, and no handler that began before the pause runs.
-func (s *pass) standsStill(ctx context.Context, round string) (bool, error) {
-	if r := s.runtime; s.memo.barrier.round != round {
-		stored, err := r.Client.Machines(s.cluster.Namespace).List(ctx, metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + s.cluster.Name})
-		if err != nil || slices.ContainsFunc(stored.Items, func(m v1.Machine) bool {
-			cached, ok := r.Machines.Get(m.Namespace, m.Name)
-			return !ok || cached.UID != m.UID
-		}) {
-			return false, err
-		}
-		s.memo.barrier = barrier{round, slices.Concat(revisit(s, r.ControlPlanes), revisit(s, r.MachineDeployments), revisit(s, r.MachineSets),
-			revisit(s, r.Machines), revisit(s, r.EtcdSnapshots), revisit(s, r.Operations))}
+// check says what would keep this server from managing the cluster. It changes nothing.
+func (h *handoverStep) check(ctx context.Context) (problems []string) {
+	s, fromBackup := h.scope, h.request.Peer == ""
+	var in input
+	out, err := s.LoadState(ctx)
+	if err == nil && s.State != nil {
+		in, err = resolve(ctx, s, h.memory, &h.memory.charts)
+		out = in.earlier.outcome
 	}
-	return !slices.ContainsFunc(s.memo.barrier.passed, func(passed func() bool) bool { return !passed() }), nil
-}
-
-// vet says what would keep this server from managing the cluster. It changes nothing.
-func (s *pass) vet(ctx context.Context, compare bool) (problems []string) {
-	err := s.load(ctx)
-	if err == nil && s.state != nil {
-		err = s.resolve(ctx)
-	}
-	for _, w := range s.waits {
-		problems = append(problems, "it would wait for "+w.what)
+	h.out.RequeueAfter = out.RequeueAfter
+	for _, w := range out.Waits {
+		problems = append(problems, "it would wait for "+w.What)
 	}
 	switch {
 	case err != nil:
 		return append(problems, err.Error())
-	case s.invalid != nil:
-		return append(problems, s.invalid.Message)
-	case s.state != nil && !s.state.Stored() && policy.Initialized(s.cluster):
-		return append(problems, "its Secret "+v1.StateSecretName(s.cluster.Name)+" is missing")
-	case compare && s.engine != nil && s.engine.Info().Machines != drivers.MachinesNone && s.running() == nil:
-		// There is nothing to hold the nodes against, and they may have become a cluster since.
+	case s.State == nil:
+		return problems
+	case in.spec.Refusal != nil:
+		return append(problems, in.spec.Refusal.Message)
+	case !s.State.Stored() && policy.Initialized(s.Cluster):
+		return append(problems, "its Secret "+v1.StateSecretName(s.Cluster.Name)+" is missing")
+	case fromBackup && in.spec.EngineInfo().Machines != drivers.MachinesNone && s.State.Running() == nil:
+		// There is nothing to compare the nodes with, and they may have become a cluster since.
 		return append(problems, "it was still being created when the backup was taken, so managing it would build it anew, over whatever it has become")
-	case len(problems) > 0 || s.engine == nil || s.running() == nil:
+	case len(problems) > 0 || in.spec.Engine == nil || s.State.Running() == nil:
 		return problems
 	}
-	s.gatherMembers()
-	request, err := s.changeRequest(ctx, s.running())
-	if surveyor, ok := s.engine.(handover.Surveyor); ok && err == nil {
-		problems, err = surveyor.Survey(ctx, request, compare)
-	} else if err == nil {
-		var seen drivers.Observation
-		if seen, err = s.engine.Observe(ctx, request); seen.Problem != "" {
-			problems = append(problems, seen.Problem)
-		}
+	request, err := in.client().ChangeRequest(ctx, s.State.Running(), "")
+	if err == nil {
+		request.Fallback = s.State.Attempt != nil
+		problems, err = survey(ctx, in.spec.Engine, request, fromBackup)
 	}
 	if err != nil {
 		problems = append(problems, err.Error())
@@ -145,16 +135,28 @@ func (s *pass) vet(ctx context.Context, compare bool) (problems []string) {
 	return problems
 }
 
-// redirect names the hosts that dial out and have not confirmed the order.
-func (s *pass) redirect(ctx context.Context, also *tunnel.Gateway) []string {
+// survey asks an engine whether it reaches the cluster's nodes, or else whether it finds the cluster healthy.
+func survey(ctx context.Context, engine drivers.Engine, request drivers.Request, compare bool) (problems []string, err error) {
+	if surveyor, ok := engine.(handover.Surveyor); ok {
+		return surveyor.Survey(ctx, request, compare)
+	}
+	seen, err := engine.Observe(ctx, request)
+	if seen.Problem != "" {
+		problems = append(problems, seen.Problem)
+	}
+	return problems, err
+}
+
+// redirect tells the hosts that dial out to dial a second gateway too, or with nil only this server's. It names those that have not confirmed.
+func (h *handoverStep) redirect(ctx context.Context, also *tunnel.Gateway) []string {
 	var redirectors []handover.Redirector
-	for _, info := range s.drivers.MachineDrivers() {
-		driver, _ := s.drivers.MachineDriver(info.Name)
+	for _, info := range h.scope.Drivers.MachineDrivers() {
+		driver, _ := h.scope.Drivers.MachineDriver(info.Name)
 		if redirector, ok := driver.(handover.Redirector); ok {
 			redirectors = append(redirectors, redirector)
 		}
 	}
-	machines := s.machines()
+	machines := h.scope.Machines()
 	problems := make([]string, len(machines))
 	var group errgroup.Group
 	group.SetLimit(32)
@@ -173,22 +175,59 @@ func (s *pass) redirect(ctx context.Context, also *tunnel.Gateway) []string {
 }
 
 // take ends a handover with the cluster on this side.
-func (s *pass) take(ctx context.Context, request *handover.Request) (string, error) {
+func (h *handoverStep) take(ctx context.Context) (string, error) {
 	const what = "its handover to end"
-	state, err := s.store.Load(ctx, s.cluster.Namespace, s.cluster.Name)
+	s, request := h.scope, h.request
+	state, err := s.Store.Load(ctx, s.Cluster.Namespace, s.Cluster.Name)
 	if err == nil && state.Stored() && state.Epoch < request.Epoch {
 		state.Epoch = request.Epoch
-		err = s.store.Save(ctx, state)
+		err = s.Store.Save(ctx, state)
 	}
 	if err != nil {
 		return what, err
 	}
-	// A host that misses the end of an aborted move only keeps trying a gateway that refuses it.
 	if request.Gateway != nil {
-		if problems := s.redirect(ctx, nil); len(problems) > 0 && request.Step == handover.Take {
-			s.again(time.Second)
+		problems := h.redirect(ctx, nil)
+		// A host that misses the end of an aborted move only keeps trying a gateway that refuses it.
+		if len(problems) > 0 && request.Step == handover.Take {
+			h.out.Requeue(time.Second)
 			return "its hosts to give up the old gateway: " + strings.Join(problems[:min(len(problems), 3)], "; "), nil
 		}
 	}
-	return what, s.annotateHandover(ctx, map[string]*string{handover.AnnotationRequest: nil, handover.AnnotationAnswer: nil})
+	return what, h.annotate(ctx, map[string]*string{handover.AnnotationRequest: nil, handover.AnnotationAnswer: nil})
+}
+
+// barrier tells when each of a cluster's objects has had a reconcile that knew of the pause for one round of a handover.
+type barrier struct {
+	round      string
+	reconciled []func() bool
+}
+
+// passed is true once the cache has all of the cluster's Machines, and no handler runs that began before the pause.
+func (b *barrier) passed(ctx context.Context, s *scope.Scope, round string) (bool, error) {
+	r, cluster := s.Runtime, s.Cluster
+	if b.round != round {
+		stored, err := r.Client.Machines(cluster.Namespace).List(ctx, metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + cluster.Name})
+		if err != nil {
+			return false, err
+		}
+		for _, m := range stored.Items {
+			if cached, ok := r.Machines.Get(m.Namespace, m.Name); !ok || cached.UID != m.UID {
+				return false, nil
+			}
+		}
+		b.round = round
+		b.reconciled = slices.Concat(
+			revisit(cluster, r.ControlPlanes), revisit(cluster, r.MachineDeployments), revisit(cluster, r.MachineSets),
+			revisit(cluster, r.Machines), revisit(cluster, r.EtcdSnapshots), revisit(cluster, r.Operations),
+		)
+	}
+	return !slices.ContainsFunc(b.reconciled, func(reconciled func() bool) bool { return !reconciled() }), nil
+}
+
+func revisit[T lifecycle.Object](cluster *v1.Cluster, kind *lifecycle.Kind[T]) (reconciled []func() bool) {
+	for _, object := range kind.InCluster(cluster.Namespace, cluster.Name) {
+		reconciled = append(reconciled, kind.Revisit(object.GetNamespace(), object.GetName()))
+	}
+	return reconciled
 }

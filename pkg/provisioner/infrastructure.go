@@ -8,98 +8,121 @@ import (
 	"net"
 	"slices"
 	"strconv"
-
-	corev1 "k8s.io/api/core/v1"
+	"time"
 
 	"slipway.dev/slipway/internal/drivers/driverargs"
 	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/provisioner/effective"
+	"slipway.dev/slipway/pkg/provisioner/engine"
+	"slipway.dev/slipway/pkg/provisioner/scope"
 	"slipway.dev/slipway/pkg/store"
 )
 
-func (s *pass) balancerEndpoint() string {
-	return s.state.Infrastructure[s.state.LoadBalancer].Endpoint
+// How often infrastructure that is ready is checked again. A broken load balancer looks like an unhealthy cluster, which is checked more often.
+const (
+	recheckHealthyInfrastructure   = 10 * time.Minute
+	recheckUnhealthyInfrastructure = 5 * time.Second
+)
+
+// infrastructure is the phase that has machine drivers create what a cluster's machines share, such as a network and a load balancer.
+type infrastructure struct {
+	scope   *scope.Scope
+	members []drivers.Member
 }
 
-// wantedInfrastructure maps each driver that the cluster uses to the first of its machine configs.
-// It also chooses the load balancer: that of the first control plane's driver, for good.
-func (s *pass) wantedInfrastructure() map[string]v1.MachineConfig {
-	var configs, controlPlanes []v1.MachineConfig
-	if spec := &s.cluster.Spec; s.invalid == nil {
-		if configs = spec.Machines(); spec.ControlPlane != nil {
-			controlPlanes = configs[:1:1]
+// ensure also updates checked, which is when all of the infrastructure was last checked.
+func (i infrastructure) ensure(ctx context.Context, spec effective.Spec, checked *time.Time) (out scope.Outcome, err error) {
+	s := i.scope
+	if spec.EngineInfo().Machines == drivers.MachinesNone {
+		return out, nil
+	}
+	configs, balancer := i.machineConfigs(spec)
+	// Once the cluster holds data, its endpoint must not change.
+	if balancer != "" && (s.State.LoadBalancer == "" || !s.State.Initialized) {
+		s.State.LoadBalancer = balancer
+	}
+	interval := recheckUnhealthyInfrastructure
+	if conditions.True(s.Cluster.Status.Conditions, v1.ConditionReady) {
+		interval = recheckHealthyInfrastructure
+	}
+	recheck := s.Now.Sub(*checked) > interval
+	if recheck {
+		*checked = s.Now
+	}
+	for _, name := range slices.Sorted(maps.Keys(configs)) {
+		// An unknown driver is reported by its Machines.
+		driver, _ := s.Drivers.MachineDriver(name)
+		if _, ok := drivers.As[drivers.Infrastructure](driver); !ok {
+			continue
+		}
+		entry := s.State.Infrastructure[name]
+		backends := backends(i.members, s.State.Members, name, 6443)
+		if recheck || !entry.Ready || !slices.Equal(entry.Backends, backends) {
+			err = errors.Join(err, i.ensureDriver(ctx, driver, configs[name], backends, &out))
 		}
 	}
-	for _, plane := range s.runtime.ControlPlanes.InCluster(s.cluster.Namespace, s.cluster.Name) {
-		configs = append(configs, plane.Spec.Template.Spec.MachineConfig)
-	}
-	for _, m := range s.machines() {
-		if configs = append(configs, m.Spec.MachineConfig); m.Spec.HasRole(v1.RoleControlPlane) {
-			controlPlanes = append(controlPlanes, m.Spec.MachineConfig)
-		}
-	}
-	wanted := map[string]v1.MachineConfig{}
-	for _, config := range slices.Backward(configs) {
-		wanted[config.Driver] = config
-	}
-	if len(controlPlanes) > 0 && (s.state.LoadBalancer == "" || !s.state.Initialized) {
-		s.state.LoadBalancer = controlPlanes[0].Driver
-	}
-	return wanted
+	return out, err
 }
 
-// backends leaves out a member from the moment that the engine may stop it, which is once one that stays has joined.
-func (s *pass) backends(driver string) (backends []string) {
+// machineConfigs maps each driver that the cluster uses to the first of its machine configs.
+// balancer is the driver of the first control plane, whose load balancer the cluster uses.
+func (i infrastructure) machineConfigs(spec effective.Spec) (configs map[string]v1.MachineConfig, balancer string) {
+	var all []v1.MachineConfig
+	if spec.Refusal == nil {
+		all = spec.Declared.Machines()
+		if plane := spec.Declared.ControlPlane; plane != nil {
+			balancer = plane.Machine.Driver
+		}
+	}
+	for _, plane := range i.scope.ControlPlanes() {
+		all = append(all, plane.Spec.Template.Spec.MachineConfig)
+	}
+	for _, m := range i.scope.Machines() {
+		all = append(all, m.Spec.MachineConfig)
+		if balancer == "" && m.Spec.HasRole(v1.RoleControlPlane) {
+			balancer = m.Spec.Driver
+		}
+	}
+	configs = map[string]v1.MachineConfig{}
+	for _, config := range slices.Backward(all) {
+		configs[config.Driver] = config
+	}
+	return configs, balancer
+}
+
+// backends returns the API servers on one driver's machines.
+// It leaves out a drained member from the moment that the engine may stop it, which is once a member that stays has joined.
+func backends(members []drivers.Member, stored map[string]store.Member, driver string, port int32) (addresses []string) {
 	serves := func(m drivers.Member) bool { return m.HasRole(v1.RoleControlPlane) && !m.Lost }
-	relieved := slices.ContainsFunc(s.members, func(m drivers.Member) bool { return serves(m) && !m.Drained && s.state.Members[m.Name].Joined })
-	for _, member := range s.members {
-		i := slices.IndexFunc(member.Addresses, func(a v1.Address) bool { return a.Type == corev1.NodeInternalIP })
-		if i >= 0 && member.Driver == driver && serves(member) && (!member.Drained || !relieved) {
-			backends = append(backends, net.JoinHostPort(member.Addresses[i].Address, strconv.Itoa(defaultAPIPort)))
+	replaced := slices.ContainsFunc(members, func(m drivers.Member) bool { return serves(m) && !m.Drained && stored[m.Name].Joined })
+	for _, member := range members {
+		ip := engine.InternalIP(member)
+		if ip != "" && member.Driver == driver && serves(member) && (!member.Drained || !replaced) {
+			addresses = append(addresses, net.JoinHostPort(ip, strconv.Itoa(int(port))))
 		}
 	}
-	return backends
+	return addresses
 }
 
-func (s *pass) ensureInfrastructure(ctx context.Context) (err error) {
-	if s.engine == nil || s.engine.Info().Machines == drivers.MachinesNone {
-		return nil
-	}
-	// A broken load balancer looks like an unhealthy cluster, so it is checked more often then.
-	wanted, since := s.wantedInfrastructure(), s.now.Sub(s.memo.infrastructureChecked)
-	doubt := since > maintainEvery || since > recheck/3 && !conditions.True(s.cluster.Status.Conditions, v1.ConditionReady)
-	if doubt {
-		s.memo.infrastructureChecked = s.now
-	}
-	for _, name := range slices.Sorted(maps.Keys(wanted)) {
-		// An unknown driver is its Machine's to report.
-		driver, _ := s.drivers.MachineDriver(name)
-		if _, ok := drivers.As[drivers.Infrastructure](driver); ok {
-			err = errors.Join(err, s.ensureDriverInfrastructure(ctx, driver, wanted[name], doubt))
-		}
-	}
-	return err
-}
-
-func (s *pass) ensureDriverInfrastructure(ctx context.Context, driver drivers.MachineDriver, config v1.MachineConfig, doubt bool) error {
-	name := driver.Info().Name
-	entry, backends := s.state.Infrastructure[name], s.backends(name)
-	if entry.Ready && slices.Equal(entry.Backends, backends) && !doubt {
-		return nil
-	}
-	if entry.CredentialSecret = config.CredentialSecret; !entry.Ready {
+func (i infrastructure) ensureDriver(ctx context.Context, driver drivers.MachineDriver, config v1.MachineConfig, backends []string, out *scope.Outcome) error {
+	s, name := i.scope, driver.Info().Name
+	entry := s.State.Infrastructure[name]
+	entry.CredentialSecret = config.CredentialSecret
+	if !entry.Ready {
 		entry.Config = driverargs.Config(config.Config)
 	}
-	if s.state.Infrastructure == nil {
-		s.state.Infrastructure = map[string]store.Infrastructure{}
+	if s.State.Infrastructure == nil {
+		s.State.Infrastructure = map[string]store.Infrastructure{}
 	}
-	s.state.Infrastructure[name] = entry
-	if err := s.save(ctx); err != nil {
+	// The entry is stored first, so that the deletion of the Cluster finds whatever the call creates.
+	s.State.Infrastructure[name] = entry
+	if err := s.SaveState(ctx); err != nil {
 		return err
 	}
-	request, err := s.infrastructureRequest(ctx, driver, entry)
+	request, err := infrastructureRequest(ctx, s, driver)
 	var result drivers.InfrastructureResult
 	if err == nil {
 		request.Backends = backends
@@ -108,34 +131,30 @@ func (s *pass) ensureDriverInfrastructure(ctx context.Context, driver drivers.Ma
 	what := fmt.Sprintf("its infrastructure (driver %s): ", name)
 	switch later, throttled := errors.AsType[*drivers.RetryAfterError](err); {
 	case throttled:
-		s.pend("Infrastructure", what+err.Error())
-		s.again(later.After)
+		out.WaitForPrerequisite("Infrastructure", what+err.Error())
+		out.Requeue(later.After)
 	case errors.Is(err, lifecycle.ErrNoSecret):
-		s.pend("Configuration", what+err.Error())
-		s.again(recheck)
+		out.WaitForPrerequisite("Configuration", what+err.Error())
+		out.Requeue(scope.Recheck)
 	case err != nil:
-		s.pend("InfrastructureFailed", what+err.Error())
-		s.runtime.Events.Event(s.cluster, corev1.EventTypeWarning, "InfrastructureFailed", s.secrets.Text(err.Error()))
+		out.WaitForPrerequisite(scope.ReasonInfrastructureFailed, what+err.Error())
+		s.Warn(scope.ReasonInfrastructureFailed, s.Redactor.Text(err.Error()))
 		return fmt.Errorf("infrastructure of driver %s: %w", name, err)
 	case !result.Progress.Done():
-		s.pend("Infrastructure", what+result.Progress.WaitingFor)
-		s.againFor(result.Progress)
+		out.WaitForPrerequisite("Infrastructure", what+result.Progress.WaitingFor)
+		out.RequeueForProgress(result.Progress)
 	default:
-		entry.Ready, entry.Backends, entry.Endpoint = true, backends, result.Endpoint
-		s.state.Infrastructure[name] = entry
-		return s.save(ctx)
+		entry.Ready = true
+		entry.Backends = backends
+		entry.Endpoint = result.Endpoint
+		s.State.Infrastructure[name] = entry
+		return s.SaveState(ctx)
 	}
 	return nil
 }
 
-func (s *pass) infrastructureRequest(ctx context.Context, driver drivers.MachineDriver, entry store.Infrastructure) (drivers.InfrastructureRequest, error) {
-	credential, err := s.credential(ctx, driver.Info(), entry.CredentialSecret)
-	return drivers.InfrastructureRequest{Cluster: s.ref(), Config: entry.Config, Credential: credential, Endpoint: entry.Endpoint}, err
-}
-
-// infrastructureReady reports whether a driver's machines may be made.
-func (s *pass) infrastructureReady(name string) bool {
-	driver, _ := s.drivers.MachineDriver(name)
-	_, needs := drivers.As[drivers.Infrastructure](driver)
-	return !needs || s.state.Infrastructure[name].Ready
+func infrastructureRequest(ctx context.Context, s *scope.Scope, driver drivers.MachineDriver) (drivers.InfrastructureRequest, error) {
+	entry := s.State.Infrastructure[driver.Info().Name]
+	credential, err := s.Credential(ctx, driver.Info(), entry.CredentialSecret)
+	return drivers.InfrastructureRequest{Cluster: s.Ref(), Config: entry.Config, Credential: credential, Endpoint: entry.Endpoint}, err
 }

@@ -2,7 +2,7 @@ package references
 
 import v1 "slipway.dev/slipway/pkg/apis/v1"
 
-// The groups of machines that are no pool. No pool may have these names.
+// The groups of machines that are not pools. No pool may have these names.
 const (
 	ControlPlaneGroup = "control-plane"
 	EtcdGroup         = "etcd"
@@ -22,6 +22,24 @@ func Groups(spec *v1.ClusterSpec) map[string]*v1.NodeConfig {
 	return groups
 }
 
+// GroupOf returns the name under which an engine knows a Machine's group, or "".
+// It goes by labels, which a Machine has from its creation to its deletion.
+func GroupOf(cluster string, m *v1.Machine) string {
+	switch m.Labels[v1.LabelControlPlane] {
+	case v1.ControlPlaneName(cluster):
+		return ControlPlaneGroup
+	case v1.EtcdName(cluster):
+		return EtcdGroup
+	}
+	if pool := m.Labels[v1.LabelPool]; pool != ControlPlaneGroup && pool != EtcdGroup {
+		return pool
+	}
+	return ""
+}
+
+// FromSecret reports whether a value is read from a Secret. The source may be nil.
+func FromSecret(from *v1.ValueSource) bool { return from != nil && from.SecretKeyRef != nil }
+
 // Components lists the settings of each of a cluster's components.
 func Components(c *v1.Components) []*v1.Component {
 	return []*v1.Component{&c.APIServer, &c.ControllerManager, &c.Scheduler, &c.Etcd, &c.Kubelet, &c.KubeProxy, &c.Containerd, &c.DNS}
@@ -36,7 +54,7 @@ func NodeComponents(c *v1.NodeComponents) []*v1.Component {
 func Values(spec *v1.ClusterSpec) Set {
 	var s Set
 	add := func(from *v1.ValueSource) {
-		if from != nil && from.SecretKeyRef != nil {
+		if FromSecret(from) {
 			s.Secrets = append(s.Secrets, from.SecretKeyRef.Name)
 		}
 		if from != nil && from.ConfigMapKeyRef != nil {

@@ -1,0 +1,185 @@
+package effective
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/kube/workload"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/provisioner/scope"
+	"slipway.dev/slipway/pkg/settings"
+	"slipway.dev/slipway/pkg/store"
+)
+
+// desired resolves a valid spec into the engine's configuration.
+func (r *resolver) desired(ctx context.Context) (desired *store.Spec, err error) {
+	s, info := r.scope, r.spec.Engine.Info()
+	// The steps below sort lists and fill in values, so they work on a copy.
+	spec := r.spec.Declared.DeepCopy()
+	desired = &store.Spec{CredentialSecret: spec.Engine.CredentialSecret, DefaultRegistry: r.locked.DefaultRegistry}
+	desired.Config = drivers.Configuration{
+		Driver:        spec.Engine.Driver,
+		DriverConfig:  driverargs.Config(spec.Engine.Config),
+		Network:       spec.Network,
+		PKI:           spec.PKI,
+		CloudProvider: spec.CloudProvider,
+	}
+	config := &desired.Config
+	if info.PoolSchema != nil {
+		config.Pools = enginePools(spec.Pools)
+	}
+	if !info.Adopts && !info.VersionInConfig {
+		if config.Version, desired.Target, err = r.version(); err != nil {
+			return nil, err
+		}
+		desired.DefaultRegistry = r.defaultRegistry()
+		config.ImagePrefix = desired.DefaultRegistry
+		if len(spec.Registries) > 0 {
+			config.ImagePrefix = spec.Registries[0].Host
+		}
+	}
+	if endpoint := spec.Endpoint; endpoint != nil {
+		config.ExtraSANs = slices.Sorted(slices.Values(endpoint.ExtraSANs))
+		if endpoint.Host != "" {
+			port := cmp.Or(endpoint.Port, 6443)
+			desired.Endpoint = net.JoinHostPort(endpoint.Host, strconv.Itoa(int(port)))
+		}
+	}
+	if pinner, ok := drivers.As[drivers.Pinner](r.spec.Engine); ok {
+		if config.Pins, err = pinner.Pins(*spec, r.locked.Config.Pins); err != nil {
+			return nil, err
+		}
+	}
+	if err := r.resolveNodeConfig(ctx, spec, desired); err != nil {
+		return nil, err
+	}
+	if config.Registries, err = readRegistries(ctx, s, spec.Registries); err != nil {
+		return nil, err
+	}
+	if config.Addons, err = readAddons(ctx, s, spec.Addons); err != nil {
+		return nil, err
+	}
+	if _, ok := drivers.As[drivers.Snapshotter](r.spec.Engine); ok {
+		if config.Snapshots, err = readSnapshots(ctx, s, spec.Snapshots); err != nil {
+			return nil, err
+		}
+	}
+	credential, err := s.Credential(ctx, info, desired.CredentialSecret)
+	if err != nil {
+		return nil, err
+	}
+	if err := resolveTrust(ctx, s, spec, config); err != nil {
+		return nil, err
+	}
+	if err := r.resolveCharts(ctx, spec.Addons, desired); err != nil {
+		return nil, err
+	}
+	s.RedactSpec(desired)
+	desired.Hash = hash(s.State.Salt, desired, credential)
+	return desired, nil
+}
+
+// hash covers the credential too, so that a corrected one is tried at once.
+func hash(salt []byte, spec *store.Spec, credential drivers.Credential) string {
+	return scope.Digest(salt, struct {
+		Config     drivers.Configuration `json:"config"`
+		Target     string                `json:"target,omitempty"`
+		Endpoint   string                `json:"endpoint,omitempty"`
+		Secret     string                `json:"secret,omitempty"`
+		Credential drivers.Credential    `json:"credential,omitempty"`
+	}{Identifying(spec.Config), spec.Target, spec.Endpoint, spec.CredentialSecret, credential})
+}
+
+// version returns the version to run next. If that is only a step of a longer upgrade, target is the last version.
+func (r *resolver) version() (next, target string, err error) {
+	asked := cmp.Or(r.spec.Declared.Version, r.locked.Config.Version, settings.KubernetesVersion.Get(r.scope.Runtime.Setting))
+	if next, err = release.NormalizeVersion(asked); err != nil {
+		return "", "", drivers.InvalidConfig(err)
+	}
+	r.spec.versionResolved = true
+	if hold := currentVersionHold(&r.scope.State.State, r.scope.Cluster, r.scope.Now); hold != nil {
+		r.spec.versionHold = hold
+		next = hold.Version
+	}
+	_, upgradesInSteps := drivers.As[drivers.Planner](r.spec.Engine)
+	if !upgradesInSteps || r.scope.State.Applied == nil {
+		return next, "", nil
+	}
+	if step := release.NextHop(r.locked.Config.Version, next); step != next {
+		return step, next, nil
+	}
+	return next, "", nil
+}
+
+// defaultRegistry is locked at the first apply.
+func (r *resolver) defaultRegistry() string {
+	if r.locked.Hash != "" {
+		return r.locked.DefaultRegistry
+	}
+	return settings.SystemDefaultRegistry.Get(r.scope.Runtime.Setting)
+}
+
+// enginePools describes the pools to an engine that runs them itself.
+func enginePools(pools []v1.Pool) (described []drivers.Pool) {
+	for _, pool := range pools {
+		described = append(described, drivers.Pool{
+			Name:      pool.Name,
+			Replicas:  *pool.Replicas,
+			Autoscale: pool.Autoscale,
+			Labels:    pool.Labels,
+			Taints:    pool.Taints,
+			Config:    driverargs.Config(pool.Machine.Config),
+		})
+	}
+	slices.SortFunc(described, func(a, b drivers.Pool) int { return cmp.Compare(a.Name, b.Name) })
+	return described
+}
+
+func readRegistries(ctx context.Context, s *scope.Scope, registries []v1.Registry) (resolved []drivers.ImageRegistry, err error) {
+	for _, registry := range registries {
+		entry := drivers.ImageRegistry{Registry: registry}
+		if entry.Username, entry.Password, err = readLogin(ctx, s, registry.CredentialSecret, v1.SecretTypeRegistry); err != nil {
+			return nil, err
+		}
+		resolved = append(resolved, entry)
+	}
+	return resolved, nil
+}
+
+func readAddons(ctx context.Context, s *scope.Scope, addons []v1.Addon) (resolved []drivers.Addon, err error) {
+	for _, addon := range addons {
+		entry := drivers.Addon{Name: addon.Name, Manifest: addon.Manifest}
+		if addon.Secret != "" {
+			secret, err := s.Secret(ctx, addon.Secret, v1.SecretTypeAddon)
+			if err != nil {
+				return nil, err
+			}
+			for _, key := range slices.Sorted(maps.Keys(secret.Data)) {
+				objects, err := workload.ParseObjects(string(secret.Data[key]))
+				if err != nil {
+					// The parser's error may quote the Secret.
+					const message = "key %s of the Secret %q is not YAML documents that each have apiVersion, kind and metadata.name"
+					return nil, drivers.InvalidConfig(fmt.Errorf(message, key, addon.Secret))
+				}
+				for _, object := range objects {
+					text, err := json.Marshal(object.Object)
+					if err != nil {
+						return nil, err
+					}
+					entry.Manifest += "---\n" + string(text) + "\n"
+				}
+			}
+		}
+		resolved = append(resolved, entry)
+	}
+	return resolved, nil
+}

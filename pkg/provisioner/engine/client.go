@@ -1,0 +1,137 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/controllers/references"
+	"slipway.dev/slipway/internal/kube/lifecycle"
+	"slipway.dev/slipway/internal/node/bootstrap"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/provisioner/effective"
+	"slipway.dev/slipway/pkg/provisioner/scope"
+	"slipway.dev/slipway/pkg/provisioner/topology"
+	"slipway.dev/slipway/pkg/store"
+)
+
+// Client builds the requests to one cluster's engine.
+type Client struct {
+	Scope *scope.Scope
+	// Engine is nil if the driver is not known. No request can be built then.
+	Engine  drivers.Engine
+	Members []drivers.Member
+}
+
+// Request returns the request for a call with a spec.
+func (c Client) Request(ctx context.Context, spec *store.Spec) (request drivers.Request, err error) {
+	state := c.Scope.State
+	request = drivers.Request{
+		Cluster:     c.Scope.Ref(),
+		Config:      spec.EngineConfig(),
+		Endpoint:    cmp.Or(spec.Endpoint, state.BalancerEndpoint()),
+		OwnEndpoint: spec.Endpoint != "",
+		State:       state.Engine,
+		Initialized: state.Initialized,
+		Epoch:       state.Epoch,
+		Retries:     state.Retries,
+		Fallback:    state.Attempt != nil && (spec != state.Attempt || state.Failure != nil),
+	}
+	if request.Credential, err = c.Scope.Credential(ctx, c.Engine.Info(), spec.CredentialSecret); err != nil {
+		return request, err
+	}
+	for _, member := range c.Members {
+		if member, err = c.withSecrets(ctx, member); err != nil {
+			return request, err
+		}
+		if failure := state.Members[member.Name].Failure; failure != nil && failure.Blocks(memberHash(&state.State, member, spec), c.Scope.Now) {
+			member.Hold = true
+		}
+		request.Members = append(request.Members, member)
+	}
+	return request, nil
+}
+
+// ChangeRequest is Request for a call that may change nodes. closedWindow names the next maintenance window while none is open.
+func (c Client) ChangeRequest(ctx context.Context, spec *store.Spec, closedWindow string) (drivers.Request, error) {
+	s := c.Scope
+	request, err := c.Request(ctx, spec)
+	if err != nil {
+		return request, err
+	}
+	forced, _ := release.NormalizeVersion(s.Cluster.Annotations[v1.AnnotationForceUpgrade])
+	request.Force = forced != "" && forced == spec.FinalVersion()
+	request.Hold = closedWindow
+	if spec.Config.Snapshots.Key == "" || s.State.Written == nil {
+		return request, nil
+	}
+	recovery, err := references.Recovery(ctx, s.Runtime, s.Drivers, s.Cluster.Namespace, &s.State.State)
+	if err == nil {
+		request.Recovery, err = json.Marshal(recovery)
+	}
+	return request, err
+}
+
+// withSecrets adds a member's bootstrap data and its driver's credential. The engine reports a missing one for that member alone.
+func (c Client) withSecrets(ctx context.Context, member drivers.Member) (drivers.Member, error) {
+	s := c.Scope
+	m, ok := s.Runtime.Machines.Get(s.Cluster.Namespace, member.Name)
+	if !ok {
+		return member, nil
+	}
+	if given := m.Spec.Bootstrap; given.Secret != "" && !s.State.Members[member.Name].Joined {
+		member.Bootstrap = &drivers.Bootstrap{Secret: given.Secret, Timeout: bootstrap.DefaultTimeout}
+		if given.Timeout != nil && given.Timeout.Duration > 0 {
+			member.Bootstrap.Timeout = given.Timeout.Duration
+		}
+		secret, err := s.Secret(ctx, given.Secret, v1.SecretTypeBootstrap)
+		if err == nil {
+			member.Bootstrap.Data = secret.Data
+		} else if !errors.Is(err, lifecycle.ErrNoSecret) {
+			return member, err
+		}
+	}
+	if driver, unknown := s.Drivers.MachineDriver(member.Driver); unknown == nil {
+		credential, err := s.Credential(ctx, driver.Info(), m.Spec.CredentialSecret)
+		if err != nil && !errors.Is(err, lifecycle.ErrNoSecret) {
+			return member, err
+		}
+		member.Credential = credential
+	}
+	return member, nil
+}
+
+// Plan lists what the engine would do to take the cluster to the desired spec, through all the steps of an upgrade.
+func (c Client) Plan(ctx context.Context, desired *store.Spec) ([]v1.Action, error) {
+	state, info := c.Scope.State, c.Engine.Info()
+	only := func(verb v1.Verb, reason string, disruptive bool) []v1.Action {
+		return []v1.Action{{Verb: verb, Target: "cluster/" + c.Scope.Cluster.Name, Reason: reason, Disruptive: disruptive}}
+	}
+	planner, plans := drivers.As[drivers.Planner](c.Engine)
+	switch {
+	case state.HasReached(desired):
+		return nil, nil
+	case state.Applied == nil && info.Adopts:
+		return only(v1.VerbCreate, "it is watched, and nothing in it is changed", false), nil
+	case state.Applied == nil:
+		return only(v1.VerbCreate, fmt.Sprintf("the %s engine builds Kubernetes %s", info.Name, desired.Config.Version), false), nil
+	case !plans:
+		return only(v1.VerbUpdate, fmt.Sprintf("the %s engine takes on the spec, and cannot say how", info.Name), !info.Adopts), nil
+	}
+	request, err := c.Request(ctx, desired)
+	if err != nil {
+		return nil, err
+	}
+	request.Config.Version = desired.FinalVersion()
+	actions, err := planner.Plan(ctx, request)
+	actions = append(actions, effective.ChartActions(state.Applied, desired)...)
+	if err == nil && len(actions) == 0 {
+		return only(v1.VerbUpdate, "its settings change, and nothing restarts", false), nil
+	}
+	topology.NoteLocalData(c.Scope, actions)
+	return actions, err
+}
