@@ -59,7 +59,7 @@ func (i infrastructure) ensure(ctx context.Context, spec effective.Spec, checked
 			continue
 		}
 		entry := s.State.Infrastructure[name]
-		backends := backends(i.members, s.State.Members, name, 6443)
+		backends := backends(i.members, s.State.Members, name, spec.EngineInfo().EffectiveAPIPort())
 		if recheck || !entry.Ready || !slices.Equal(entry.Backends, backends) {
 			err = errors.Join(err, i.ensureDriver(ctx, driver, configs[name], backends, &out))
 		}

@@ -15,7 +15,12 @@ import (
 // validate returns the problems that refuse a spec, and those that are only warnings.
 func validate(cluster *v1.Cluster, state *store.State, registry *drivers.Registry, defaultRegistry string) (refused, tolerated field.ErrorList) {
 	refused, tolerated = ratchet(cluster, state, registry, defaultRegistry)
-	return refused, append(tolerated, validation.Risks(&cluster.Spec)...)
+	var running *store.Spec
+	if locked := state.Locked(); locked.Hash != "" || state.Initialized || policy.Initialized(cluster) {
+		running = &locked
+	}
+	unsupported, ignored := validation.Features(&cluster.Spec, registry, running)
+	return append(refused, unsupported...), slices.Concat(tolerated, ignored, validation.Risks(&cluster.Spec))
 }
 
 // ratchet separates a spec's new problems from those that the cluster has been running with.

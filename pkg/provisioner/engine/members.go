@@ -135,7 +135,7 @@ func awaitFirstMachines(c Client, spec *v1.ClusterSpec) (out scope.Outcome) {
 	if info.Machines == drivers.MachinesNone || info.Machines == drivers.MachinesOptional && len(machines) == 0 && len(spec.Machines()) == 0 {
 		return out
 	}
-	required := []v1.Role{v1.RoleEtcd, v1.RoleControlPlane}
+	required := info.EffectiveRoles()
 	missing := slices.Clone(required)
 	var provisioning []string
 	for _, m := range machines {

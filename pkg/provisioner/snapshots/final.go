@@ -63,7 +63,8 @@ func TakeFinal(ctx context.Context, s *scope.Scope) (out scope.Outcome, err erro
 
 // etcdIsGone reports whether an engine that keeps its data on etcd machines has none left.
 func etcdIsGone(c engine.Client) bool {
-	needsEtcd := c.Engine.Info().Machines == drivers.MachinesRequired
+	info := c.Engine.Info()
+	needsEtcd := info.Machines == drivers.MachinesRequired && slices.Contains(info.EffectiveRoles(), v1.RoleEtcd)
 	return needsEtcd && !slices.ContainsFunc(c.Members, func(m drivers.Member) bool { return m.HasRole(v1.RoleEtcd) && !m.Lost })
 }
 

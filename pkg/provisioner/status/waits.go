@@ -24,6 +24,10 @@ func (r Reporter) reportWaits() (recheck time.Duration) {
 	for i := range reports {
 		reports[i].Message = s.Redactor.Text(reports[i].Message)
 		reports[i].Remedy = s.Redactor.Text(reports[i].Remedy)
+		// Slipway's own commands hold only names, and must work when pasted even if a credential has such a name in it.
+		if _, plugin := r.Found.Spec.Engine.(drivers.Forwarder); plugin {
+			reports[i].Command = s.Redactor.Text(reports[i].Command)
+		}
 	}
 	status.Waits, recheck = waits.Merge(reports, r.Recent.Recall(status.Waits, s.Now), s.Now)
 	if len(status.Waits) == 0 || !status.Waits[0].NeedsAttention {
