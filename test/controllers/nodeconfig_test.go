@@ -21,7 +21,7 @@ import (
 	"slipway.dev/slipway/test/support/testenv"
 )
 
-// configured is the cluster a, with more in its spec and in its pool of two.
+// configured returns cluster a, with extra fields in its spec and in its pool of two workers.
 func configured(more, pool string) string {
 	return document("a", fmt.Sprintf("{controlPlane: {machine: {driver: simulated}}, pools: [{name: w, %s, %s}], %s}", twoWorkers, pool, more))
 }
@@ -30,7 +30,7 @@ func pin(version, digit string) string {
 	return fmt.Sprintf("pin: {version: %s, url: 'https://downloads.example.com/x', sha256: '%s'}", version, strings.Repeat(digit, 64))
 }
 
-// does applies a file, which must do what its plan says. The steps name machines c and w, by their kind.
+// does applies a file, and checks that the result matches its plan. In the steps, c is a control plane machine and w a worker.
 func (e *env) does(file string, want ...string) {
 	e.T.Helper()
 	var plan struct{ Changes []preview.Change }
@@ -52,7 +52,7 @@ func (e *env) does(file string, want ...string) {
 	}
 }
 
-// contents lists what the machines have at a path, in the order of their names.
+// contents lists the contents of a path on each machine, in the order of the machines' names.
 func (e *env) contents(path string) (all []string) {
 	names := e.Names("a-")
 	e.Simulate("a", func(c *simulation.Cluster) {
@@ -90,12 +90,13 @@ func (e *env) awaitVersions(prefix string, holds func(v1.MachineVersions) bool) 
 
 func (e *env) refuses(file string, texts ...string) {
 	e.T.Helper()
-	if output, code := e.try(file, "apply", "-f", "-", "--yes", "--wait"); code == 0 || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(output, text) }) {
+	if output, code := e.try(file, "apply", "-f", "-", "--yes", "--wait"); code == 0 ||
+		slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(output, text) }) {
 		e.T.Fatalf("exit status %d, want a failure with %q:\n%s", code, texts, output)
 	}
 }
 
-func TestFilesAndVariablesRestartWhatUsesThemAndArePutBack(t *testing.T) {
+func TestFilesAndVariablesRestartWhatUsesThemAndAreRolledBack(t *testing.T) {
 	t.Parallel()
 	e := &env{Env: testenv.New(t, nil)}
 	const (
@@ -108,7 +109,8 @@ func TestFilesAndVariablesRestartWhatUsesThemAndArePutBack(t *testing.T) {
 		return "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: policy, labels: {slipway.dev/config: 'true'}}, data: {text: " + text + "}}\n"
 	}
 	e.Apply("Cluster", "a", spec(1, twoWorkers+", "+pool)+strings.ReplaceAll(shared, "], components", "]\ncomponents"))
-	_, err := e.API.Kube.CoreV1().ConfigMaps(e.Namespace).Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "policy"}, Data: map[string]string{"text": "not for specs"}}, metav1.CreateOptions{})
+	_, err := e.API.Kube.CoreV1().ConfigMaps(e.Namespace).Create(t.Context(),
+		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "policy"}, Data: map[string]string{"text": "not for specs"}}, metav1.CreateOptions{})
 	e.Must(err)
 	e.PutSecret("login", corev1.SecretTypeOpaque, map[string]string{"text": "not for specs"})
 	e.Await("a", v1.ClusterPending, `there is no ConfigMap "policy" with the label slipway.dev/config=true`)
@@ -146,7 +148,7 @@ func TestFilesAndVariablesRestartWhatUsesThemAndArePutBack(t *testing.T) {
 	e.Patch("Cluster", "a", "spec: {approval: Automatic}")
 	e.awaitContents("/etc/motd", "hello", "hello", "hello")
 
-	// The machines of a pool that leaves keep its settings while they are drained.
+	// The machines of a removed pool keep its settings while they are drained.
 	e.Await("a", v1.ClusterReady, "")
 	e.Simulate("a", func(c *simulation.Cluster) {
 		c.Obstacles = map[string][]workload.Obstacle{second: {{Pod: "default/slow", Reason: "it is slow"}}}
@@ -163,10 +165,12 @@ func TestPinsRollLikeAnUpgradeAndAreReported(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, at("v1.33.4", 1, twoWorkers))
 	e.awaitVersions("a-control", func(v v1.MachineVersions) bool {
-		return v.APIServer == "v1.33.4" && v.Scheduler == "v1.33.4" && v.KubeProxy == "v1.33.4" && strings.HasPrefix(v.Etcd, "v3.") && v.Containerd != "" && v.Agent != ""
+		return v.APIServer == "v1.33.4" && v.Scheduler == "v1.33.4" && v.KubeProxy == "v1.33.4" &&
+			strings.HasPrefix(v.Etcd, "v3.") && v.Containerd != "" && v.Agent != ""
 	})
 	pins := func(version, server, kubelet string) string {
-		return configured(fmt.Sprintf("version: %s, components: {etcd: {%s}, apiServer: {%s}, containerd: {%s}}", version, pin("3.7.9", "e"), server, pin("v2.9.9", "c")), "components: {kubelet: {"+kubelet+"}}")
+		return configured(fmt.Sprintf("version: %s, components: {etcd: {%s}, apiServer: {%s}, containerd: {%s}}", version,
+			pin("3.7.9", "e"), server, pin("v2.9.9", "c")), "components: {kubelet: {"+kubelet+"}}")
 	}
 	held := pin("v1.33.9", "b")
 	e.does(pins("v1.33.4", pin("v1.33.9", "a"), held),
@@ -187,10 +191,11 @@ func TestPinsRollLikeAnUpgradeAndAreReported(t *testing.T) {
 
 	e.refuses(pins("v1.34.3", pin("v1.33.9", "a"), held), "apiServer.pin.version", "change or remove the pin together with spec.version")
 	e.says(2, "upgrade a --to v1.34.3", "apiServer.pin.version")
-	// The new API server starts in the trial, after the snapshot, and the workers' kubelet stays behind.
+	// The new API server starts in the trial stage, after the snapshot, and the workers keep their pinned kubelet.
 	servers := "Restart c kube-apiserver,kube-controller-manager,kube-scheduler"
 	e.does(pins("v1.34.3", pin("v1.34.9", "f"), held),
-		"Snapshot", servers, servers, "Restart c containerd,kube-proxy,kubelet", "Drain w", "Restart w containerd,kube-proxy", "Drain w", "Restart w containerd,kube-proxy")
+		"Snapshot", servers, servers, "Restart c containerd,kube-proxy,kubelet", "Drain w",
+		"Restart w containerd,kube-proxy", "Drain w", "Restart w containerd,kube-proxy")
 	e.awaitVersions("a-w", func(v v1.MachineVersions) bool { return v.Kubelet == "v1.33.9" && v.KubeProxy == "v1.34.3" })
 	e.does(configured("version: v1.34.3, components: {etcd: {}}", "components: {}"),
 		"Snapshot", "Restart c containerd,etcd,kube-apiserver", "Drain w", "Restart w containerd,kubelet", "Drain w", "Restart w containerd,kubelet")
@@ -230,7 +235,7 @@ func TestAMissingNetworkPluginIsWaitedForAndReplacesNoMachine(t *testing.T) {
 	}
 	e.Advance(24 * time.Hour)
 	e.wantUntouched("a-", names)
-	// An upgrade waits for Nodes that are Ready, so the add-on which comes with it must not wait for the upgrade.
+	// An upgrade waits for Ready Nodes, so an add-on in the same edit must not wait for the upgrade.
 	e.Patch("Cluster", "a", "spec: {version: v1.34.9, addons: [{name: cni, manifest: '{apiVersion: v1, kind: ConfigMap, metadata: {name: cni}}'}]}")
 	await.Nil(t, func() (err error) {
 		e.Simulate("a", func(c *simulation.Cluster) {
