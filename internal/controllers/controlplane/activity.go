@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"slipway.dev/slipway/internal/controllers/rollout"
+	"slipway.dev/slipway/internal/drivers/rollout"
 )
 
 // activity records since when this server has been reconciling each ControlPlane without interruption.

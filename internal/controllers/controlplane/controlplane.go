@@ -16,9 +16,9 @@ import (
 
 	"slipway.dev/slipway/internal/controllers/machinegroup"
 	"slipway.dev/slipway/internal/controllers/policy"
-	"slipway.dev/slipway/internal/controllers/rollout"
 	"slipway.dev/slipway/internal/controllers/validation"
 	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/drivers/rollout"
 	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/kube/lifecycle"
 	"slipway.dev/slipway/internal/security/redact"

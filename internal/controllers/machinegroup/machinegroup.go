@@ -15,7 +15,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"slipway.dev/slipway/internal/controllers/policy"
-	"slipway.dev/slipway/internal/controllers/rollout"
+	"slipway.dev/slipway/internal/drivers/rollout"
 	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/kube/lifecycle"
 	"slipway.dev/slipway/internal/kube/workload"

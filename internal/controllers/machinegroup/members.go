@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"slipway.dev/slipway/internal/controllers/guards"
-	"slipway.dev/slipway/internal/controllers/rollout"
+	"slipway.dev/slipway/internal/drivers/rollout"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/internal/controllers/rollout"
 	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/drivers/rollout"
 	"slipway.dev/slipway/internal/kube/conditions"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clocktesting "k8s.io/utils/clock/testing"
 
-	"slipway.dev/slipway/internal/controllers/rollout"
+	"slipway.dev/slipway/internal/drivers/rollout"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/test/support/stubapi"

@@ -14,8 +14,8 @@ import (
 
 	"slipway.dev/slipway/internal/controllers/machinegroup"
 	"slipway.dev/slipway/internal/controllers/policy"
-	"slipway.dev/slipway/internal/controllers/rollout"
 	"slipway.dev/slipway/internal/controllers/validation"
+	"slipway.dev/slipway/internal/drivers/rollout"
 	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"

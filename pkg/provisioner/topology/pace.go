@@ -10,7 +10,7 @@ import (
 
 	"slipway.dev/slipway/internal/controllers/machinegroup"
 	"slipway.dev/slipway/internal/controllers/references"
-	"slipway.dev/slipway/internal/controllers/rollout"
+	"slipway.dev/slipway/internal/drivers/rollout"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/provisioner/scope"
 	"slipway.dev/slipway/pkg/store"

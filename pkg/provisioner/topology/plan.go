@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/controllers/machinegroup"
-	"slipway.dev/slipway/internal/controllers/rollout"
+	"slipway.dev/slipway/internal/drivers/rollout"
 	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/provisioner/effective"

@@ -115,6 +115,9 @@ func (b Builder) Build(input nodeconfig.Cluster, n *model.Node, retiring bool) (
 			wanted.OtherNames = append(wanted.OtherNames, address.Address)
 		}
 	}
+	if !n.Core() {
+		input = forWorker(input)
+	}
 	n.ConfigPins = wanted.Pins
 	config = nodeconfig.Build(input, wanted)
 	if refusal := config.Refusal(); refusal != nil {

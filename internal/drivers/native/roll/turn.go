@@ -7,8 +7,8 @@ import (
 
 	"slipway.dev/slipway/internal/drivers/native/model"
 	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/drivers/rollout"
 	"slipway.dev/slipway/internal/kube/conditions"
-	"slipway.dev/slipway/internal/kube/rollout"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

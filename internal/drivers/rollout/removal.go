@@ -23,14 +23,14 @@ func (r Removal) NextSize() int {
 		leaving += len(victims) - size
 	}
 	_, unavailable := Limits(r.Strategy, r.Replicas)
-	room := max(unavailable, 1) - leaving
+	left := room(unavailable, leaving)
 	for _, victim := range victims[len(victims)-size:] {
 		// A machine that never joined runs no pods.
-		if victim.Joined && room <= 0 {
+		if victim.Joined && left <= 0 {
 			break
 		}
 		if victim.Joined {
-			room--
+			left--
 		}
 		size--
 	}

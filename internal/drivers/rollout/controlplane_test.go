@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"slipway.dev/slipway/internal/controllers/rollout"
 	"slipway.dev/slipway/internal/drivers/native/quorum"
+	"slipway.dev/slipway/internal/drivers/rollout"
 )
 
 // member is a control-plane machine as it is, and as the ControlPlane last heard of it.

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"slipway.dev/slipway/internal/controllers/rollout"
+	"slipway.dev/slipway/internal/drivers/rollout"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 

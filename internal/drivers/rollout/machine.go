@@ -1,5 +1,5 @@
-// Package rollout decides which machines are made and which go. Its functions
-// are pure, and each decision comes with its reason.
+// Package rollout decides which machines are created, deleted or restarted in place. Its functions are pure, and each decision
+// comes with its reason. The controllers and the native engine both use it, so that they draw on one disruption budget.
 package rollout
 
 import (
@@ -18,15 +18,15 @@ type Machine struct {
 	Zone    string
 	// Deleting machines count for nothing but the surge.
 	Deleting bool
-	// Marked machines go first.
+	// Marked machines are deleted first.
 	Marked bool
-	// HoldsData machines have claimed volumes on their nodes. They go last, and only a person deletes them.
+	// HoldsData machines have claimed volumes on their nodes. They are deleted last, and only a person deletes them.
 	HoldsData bool
 	// Stopped is true if someone has stopped its instance. It is not remediated.
 	Stopped bool
 	// Started is when its instance was started again after a stop, or zero.
 	Started time.Time
-	// Paused machines are not replaced for their health.
+	// Paused machines are not remediated.
 	Paused bool
 	// Unplugged machines lack only a network plugin, as their replacements would.
 	Unplugged bool
@@ -72,7 +72,7 @@ func first(a, b bool) int {
 	return 1
 }
 
-// Victims returns the active machines in the order in which they go when a pool shrinks: those that
+// Victims returns the active machines in the order in which they are deleted when a pool shrinks: those that
 // are marked, then those that hold no data; of each, those that serve least, and then by the policy.
 func Victims(machines []Machine, policy v1.DeletePolicy) []Machine {
 	order := Active(machines)

@@ -24,7 +24,7 @@ type Member struct {
 	Leader bool
 	// FailedSince is set while the engine says that a replacement would repair it.
 	FailedSince time.Time
-	// Condemned is why the health check wants it replaced, or "".
+	// Condemned is why remediation is to replace it, or "".
 	Condemned string
 }
 
@@ -44,7 +44,7 @@ type ControlPlane struct {
 	Members []Member
 }
 
-// Move is what a ControlPlane does next: make so many machines, delete one, or wait.
+// Move is what a ControlPlane does next: create so many machines, delete one, or wait.
 type Move struct {
 	Create int
 	Delete string

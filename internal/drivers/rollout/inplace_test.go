@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"slipway.dev/slipway/internal/kube/quorum"
-	"slipway.dev/slipway/internal/kube/rollout"
+	"slipway.dev/slipway/internal/drivers/native/quorum"
+	"slipway.dev/slipway/internal/drivers/rollout"
 )
 
 type nodeTrait func(*rollout.Node)

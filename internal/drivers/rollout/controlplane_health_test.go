@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"slipway.dev/slipway/internal/controllers/rollout"
+	"slipway.dev/slipway/internal/drivers/rollout"
 )
 
 // remediate runs the health check and the control plane's decision as its controller does.

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/util/intstr"
-
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
@@ -37,17 +35,6 @@ func (p Pool) rolls() bool {
 type Set struct {
 	Replicas int
 	Machines []Machine
-}
-
-// Limits resolves a strategy's numbers and percentages for a size.
-func Limits(strategy v1.Strategy, replicas int) (surge, unavailable int) {
-	// Validation has refused what cannot be resolved.
-	surge, _ = intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(strategy.MaxSurge, intstr.FromInt32(1)), replicas, true)
-	unavailable, _ = intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(strategy.MaxUnavailable, intstr.FromInt32(0)), replicas, false)
-	if surge == 0 && unavailable == 0 {
-		unavailable = 1
-	}
-	return surge, min(unavailable, replicas)
 }
 
 // Sizes returns the size that each set should have now. If machines are left
@@ -104,11 +91,11 @@ func inUse(sizes []int) int { return count(sizes, func(size int) bool { return s
 // scaleOnly follows the pool's size and moves no machine from one set to another.
 func scaleOnly(pool Pool, sizes []int) []int {
 	surge, _ := Limits(pool.Strategy, pool.Replicas)
-	room := pool.Replicas + surge - footprint(pool.Sets, sizes)
+	spare := pool.Replicas + surge - footprint(pool.Sets, sizes)
 	newResize(pool, sizes).trim(pool.Replicas + surge)
 	// Growth goes to the newest set that is in use, whose template is known to have been wanted.
 	slices.Reverse(sizes)
-	sizes[max(0, slices.IndexFunc(sizes, func(size int) bool { return size > 0 }))] += max(0, min(room, pool.Replicas-sum(sizes)))
+	sizes[max(0, slices.IndexFunc(sizes, func(size int) bool { return size > 0 }))] += max(0, min(spare, pool.Replicas-sum(sizes)))
 	slices.Reverse(sizes)
 	return sizes
 }

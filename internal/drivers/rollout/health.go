@@ -68,7 +68,8 @@ func (h Health) diagnose(m Machine, verdict *Verdict) string {
 		limit = h.Check.NotReadyTimeout.Duration
 	}
 	if !m.Joined {
-		if since, limit, what = m.Created, defaultJoinTimeout, "it has not joined in %s"; since.Before(h.JoinableSince) {
+		since, limit, what = m.Created, defaultJoinTimeout, "it has not joined in %s"
+		if since.Before(h.JoinableSince) {
 			since = h.JoinableSince
 		}
 		if h.Check.JoinTimeout != nil {
@@ -127,10 +128,12 @@ func Judge(h Health) (verdict Verdict) {
 	leaving := count(h.Machines, func(m Machine) bool { return m.Deleting && !m.Ready && !m.HoldsData })
 	joining := count(active, func(m Machine) bool { return !m.Joined && !m.Invalid && !m.Stopped && h.diagnose(m, &Verdict{}) == "" })
 	slots -= max(leaving, joining)
+	wait := h.Retries.Last.Add(firstRetry << min(h.Retries.Count, maxRetries) / 2).Sub(h.Now)
 	for _, candidate := range unhealthy {
-		switch wait := h.Retries.Last.Add(firstRetry << min(h.Retries.Count, maxRetries) / 2).Sub(h.Now); {
+		switch {
 		case !candidate.Joined && h.Retries.Count >= maxRetries:
-			verdict.Held = fmt.Sprintf("%d replacements in a row did not join, so no more are tried; correct the machine's config, or delete %s", h.Retries.Count, candidate.Name)
+			verdict.Held = fmt.Sprintf("%d replacements in a row did not join, so no more are tried; correct the machine's config, or delete %s",
+				h.Retries.Count, candidate.Name)
 			verdict.Stalled = true
 		case !candidate.Joined && h.Retries.Count > 0 && wait > 0:
 			verdict.Held = fmt.Sprintf("the last replacement did not join either, so %s is replaced after a pause", candidate.Name)
