@@ -64,7 +64,8 @@ func TestAControlPlaneJudgesItsMembersByEtcd(t *testing.T) {
 		"without a quorum nothing goes": {
 			replicas: 3, members: []rollout.Member{member("a", corrupt), member("b", corrupt), member("c")}},
 		"a replacement that cannot join holds up no removal": {
-			replicas: 3, members: []rollout.Member{member("a", deleted, noNode), member("b", corrupt), member("c"), member("new", outside)}, want: rollout.Move{Delete: "b"}},
+			replicas: 3, members: []rollout.Member{member("a", deleted, noNode), member("b", corrupt), member("c"), member("new", outside)},
+			want: rollout.Move{Delete: "b"}},
 		"a dead learner with a Node is no voter": {
 			replicas: 3, members: []rollout.Member{member("a", leads), member("b", deadLearner)}, want: rollout.Move{Delete: "b"}},
 		"deleted members with dead API servers still have the data": {
@@ -76,7 +77,8 @@ func TestAControlPlaneJudgesItsMembersByEtcd(t *testing.T) {
 		"unless the template has changed": {
 			replicas: 1, members: []rollout.Member{member("a", noNode, outdated)}, want: rollout.Move{Create: 1}},
 		"a restore gives up on a dead machine": {
-			replicas: 3, restoring: true, members: []rollout.Member{member("a", unseen), member("b", unseen, corrupt), member("c", unseen)}, want: rollout.Move{Delete: "b"}},
+			replicas: 3, restoring: true, members: []rollout.Member{member("a", unseen), member("b", unseen, corrupt), member("c", unseen)},
+			want: rollout.Move{Delete: "b"}},
 		"and on no other": {
 			replicas: 3, restoring: true, members: []rollout.Member{member("a", noNode), member("b"), member("c")}},
 	} {

@@ -84,7 +84,8 @@ func (w *planeWorld) engine() error {
 		return nil
 	}
 	switch m := w.find(step.Member); {
-	case step.Action == quorum.AddLearner && m.Seat == quorum.Outside && !slices.ContainsFunc(view, func(o quorum.Member) bool { return o.Seat == quorum.Learner }):
+	case step.Action == quorum.AddLearner && m.Seat == quorum.Outside &&
+		!slices.ContainsFunc(view, func(o quorum.Member) bool { return o.Seat == quorum.Learner }):
 		m.Seat = quorum.Learner
 	case step.Action == quorum.Promote && m.Seat == quorum.Learner && m.Up:
 		m.Seat = quorum.Voter
@@ -156,7 +157,8 @@ func TestRandomHistoriesOfAControlPlaneKeepQuorumAndConverge(t *testing.T) {
 				t.Fatalf("seed %d: the engine failed", seed)
 			}
 		}
-		if len(w.members) != w.replicas || slices.ContainsFunc(w.members, func(m *member) bool { return !m.Up || m.Leave || m.Seat != quorum.Voter || m.template != w.template }) {
+		if len(w.members) != w.replicas ||
+			slices.ContainsFunc(w.members, func(m *member) bool { return !m.Up || m.Leave || m.Seat != quorum.Voter || m.template != w.template }) {
 			for _, m := range w.members {
 				t.Logf("%+v", *m)
 			}

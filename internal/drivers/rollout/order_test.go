@@ -98,8 +98,10 @@ func TestAPoolIsRemovedWithinItsLimits(t *testing.T) {
 		removal rollout.Removal
 		want    int
 	}{
-		"one at a time by default":       {rollout.Removal{Replicas: 4, Machines: machines(4, well)}, 3},
-		"as many as maxUnavailable":      {rollout.Removal{Replicas: 4, Machines: machines(4, well), Strategy: v1.Strategy{MaxUnavailable: new(intstr.FromInt32(2))}}, 2},
+		"one at a time by default": {rollout.Removal{Replicas: 4, Machines: machines(4, well)}, 3},
+		"as many as maxUnavailable": {
+			rollout.Removal{Replicas: 4, Machines: machines(4, well), Strategy: v1.Strategy{MaxUnavailable: new(intstr.FromInt32(2))}}, 2,
+		},
 		"not before the last has begun":  {rollout.Removal{Replicas: 3, Machines: machines(4, well), Begun: true}, 3},
 		"not before the last is gone":    {rollout.Removal{Replicas: 3, Machines: append(machines(3, well), draining), Begun: true}, 3},
 		"a rollout's surge is no excuse": {rollout.Removal{Replicas: 3, Machines: machines(4, well)}, 2},

@@ -193,7 +193,8 @@ func newPoolWorld(seed uint64) *poolWorld {
 	amounts := []intstr.IntOrString{intstr.FromInt32(0), intstr.FromInt32(1), intstr.FromInt32(2), intstr.FromString("25%"), intstr.FromString("100%")}
 	r := rand.New(rand.NewPCG(seed, 1))
 	w := &poolWorld{random: r, pool: rollout.Pool{Replicas: 1 + r.IntN(6), Strategy: v1.Strategy{
-		MaxSurge: &amounts[r.IntN(5)], MaxUnavailable: &amounts[r.IntN(5)], DeletePolicy: []v1.DeletePolicy{v1.DeleteNewest, v1.DeleteOldest, v1.DeleteRandom}[r.IntN(3)],
+		MaxSurge: &amounts[r.IntN(5)], MaxUnavailable: &amounts[r.IntN(5)],
+		DeletePolicy: []v1.DeletePolicy{v1.DeleteNewest, v1.DeleteOldest, v1.DeleteRandom}[r.IntN(3)],
 	}}}
 	w.settle()
 	return w
@@ -237,11 +238,21 @@ func TestSizes(t *testing.T) {
 		pool rollout.Pool
 		want []int
 	}{
-		"the surge comes first":                      {rollout.Pool{Replicas: 3, Sets: []rollout.Set{{Replicas: 3, Machines: machines(3, well)}, {}}}, []int{3, 1}},
-		"new machines that do not join keep the old": {rollout.Pool{Replicas: 3, Sets: []rollout.Set{{Replicas: 3, Machines: machines(3, well)}, {Replicas: 1, Machines: machines(1, rollout.Machine{})}}}, []int{3, 1}},
-		"nothing moves while the cluster is unseen":  {rollout.Pool{Replicas: 2, Sets: []rollout.Set{{Replicas: 2, Machines: machines(2, rollout.Machine{Unseen: true})}, {}}}, []int{2, 0}},
-		"paused scales and does not roll":            {rollout.Pool{Replicas: 5, Paused: true, Sets: []rollout.Set{{Replicas: 3, Machines: machines(3, well)}, {}}}, []int{5, 0}},
-		"OnDelete replaces what was deleted":         {rollout.Pool{Replicas: 3, Strategy: v1.Strategy{Type: v1.StrategyOnDelete}, Sets: []rollout.Set{{Replicas: 3, Machines: machines(2, well)}, {}}}, []int{2, 1}},
+		"the surge comes first": {rollout.Pool{Replicas: 3, Sets: []rollout.Set{{Replicas: 3, Machines: machines(3, well)}, {}}}, []int{3, 1}},
+		"new machines that do not join keep the old": {
+			rollout.Pool{Replicas: 3,
+				Sets: []rollout.Set{{Replicas: 3, Machines: machines(3, well)}, {Replicas: 1, Machines: machines(1, rollout.Machine{})}}}, []int{3, 1},
+		},
+		"nothing moves while the cluster is unseen": {
+			rollout.Pool{Replicas: 2, Sets: []rollout.Set{{Replicas: 2, Machines: machines(2, rollout.Machine{Unseen: true})}, {}}}, []int{2, 0},
+		},
+		"paused scales and does not roll": {
+			rollout.Pool{Replicas: 5, Paused: true, Sets: []rollout.Set{{Replicas: 3, Machines: machines(3, well)}, {}}}, []int{5, 0},
+		},
+		"OnDelete replaces what was deleted": {
+			rollout.Pool{Replicas: 3, Strategy: v1.Strategy{Type: v1.StrategyOnDelete},
+				Sets: []rollout.Set{{Replicas: 3, Machines: machines(2, well)}, {}}}, []int{2, 1},
+		},
 	} {
 		if got, _ := rollout.Sizes(c.pool); !slices.Equal(got, c.want) {
 			t.Errorf("%s: %v, want %v", name, got, c.want)

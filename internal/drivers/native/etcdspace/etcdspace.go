@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// WarnPercent is how much of its quota a database may use before a person is told.
+	// WarnPercent is how much of its quota a database may use before Slipway warns.
 	WarnPercent = 80
 	// headroom is more than etcd's largest request, so that a disarmed etcd takes at least one write.
 	headroom = 2 << 20
