@@ -33,7 +33,8 @@ func TestCreateStoresFinalizerAndAttemptBeforeTheEngineIsCalled(t *testing.T) {
 		t.Errorf("guarded: %v; calls: %v", guarded.Load(), spy.changes())
 	}
 	wantConditions(t, cluster, v1.ConditionProvisioned, v1.ConditionUpdated, v1.ConditionReady)
-	if s := cluster.Status; s.Driver != "simulated" || s.Version != "v1.34.3" || s.APIEndpoint == "" || !strings.Contains(s.CACert, "CERTIFICATE") || s.AppliedSpecHash == "" {
+	s := cluster.Status
+	if s.Driver != "simulated" || s.Version != "v1.34.3" || s.APIEndpoint == "" || !strings.Contains(s.CACert, "CERTIFICATE") || s.AppliedSpecHash == "" {
 		t.Errorf("status: %+v", s)
 	}
 	if got := e.SecretNames(); !slices.Equal(got, []string{"a-kubeconfig", "a-state"}) {
@@ -63,7 +64,7 @@ func TestAnUnchangedSpecOrANewServerTouchesNothing(t *testing.T) {
 		t.Errorf("%d more calls of Create or Update", got-calls)
 	}
 	if got := fmt.Sprint(counts(e.Instances())); got != nodes {
-		t.Errorf("plans and restarts were %s and are %s", nodes, got)
+		t.Errorf("node configs and restarts were %s and are %s", nodes, got)
 	}
 }
 
@@ -153,7 +154,7 @@ func TestTheEngineDriverCannotChange(t *testing.T) {
 	if err := e.TryApply("Cluster", "a", "engine: {driver: native}"); err == nil || !strings.Contains(err.Error(), "cannot change") {
 		t.Errorf("the API server answered %v", err)
 	}
-	// A Cluster that is put back from a backup has no old value for the schema to compare with.
+	// A Cluster that is restored from a backup has no old value for the schema to compare with.
 	e.Stop()
 	e.Patch("Cluster", "a", "metadata: {finalizers: null}")
 	e.Delete("Cluster", "a")
@@ -166,8 +167,8 @@ func TestTheEngineDriverCannotChange(t *testing.T) {
 	}
 }
 
-// Settings are the whole plane's, so this test runs alone.
-func TestSettingsAreLiveAndPinnedAtTheFirstApply(t *testing.T) {
+// Settings apply to the whole management cluster, so this test runs alone.
+func TestSettingsAreLiveAndLockedAtTheFirstApply(t *testing.T) {
 	e, spy := setUp(t)
 	set := func(name, value, inForce string) {
 		e.Apply("Setting", name, fmt.Sprintf("value: %q", value))
@@ -201,7 +202,7 @@ func TestSettingsAreLiveAndPinnedAtTheFirstApply(t *testing.T) {
 	set("system-default-registry", "", "")
 }
 
-func TestMissingStateIsWaitedForAndNeverMadeAnew(t *testing.T) {
+func TestMissingStateIsWaitedForAndNeverCreatedAgain(t *testing.T) {
 	t.Parallel()
 	e, spy := setUp(t)
 	e.Apply("Cluster", "a", native)
@@ -220,7 +221,8 @@ func TestMissingStateIsWaitedForAndNeverMadeAnew(t *testing.T) {
 func TestAPoolsFieldIsCopiedOnlyWhenItChanges(t *testing.T) {
 	t.Parallel()
 	e, _ := setUp(t)
-	e.Apply("MachineDeployment", "a-taken", "{clusterName: other, replicas: 0, selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {driver: simulated}}}")
+	e.Apply("MachineDeployment", "a-taken", "{clusterName: other, replicas: 0, selector: {matchLabels: {a: b}}, "+
+		"template: {metadata: {labels: {a: b}}, spec: {driver: simulated}}}")
 	e.Apply("Cluster", "a", native)
 	e.Await("a", v1.ClusterReady, "")
 	e.Patch("MachineDeployment", "a-w", "spec: {replicas: 3}", "scale")

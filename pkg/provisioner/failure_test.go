@@ -71,7 +71,8 @@ func TestAnInvalidSpecIsRefusedAndNotTriedAgain(t *testing.T) {
 	t.Parallel()
 	e, spy := setUp(t)
 	e.Apply("Cluster", "a", native+"network: {serviceCIDRs: [10.42.1.0/24]}")
-	if failure := e.Await("a", v1.ClusterFailed, "spec.network.serviceCIDRs[0]: 10.42.1.0/24 overlaps").Status.Failure; failure.NextRetry != nil || len(e.Names("")) > 0 {
+	failure := e.Await("a", v1.ClusterFailed, "spec.network.serviceCIDRs[0]: 10.42.1.0/24 overlaps").Status.Failure
+	if failure.NextRetry != nil || len(e.Names("")) > 0 {
 		t.Errorf("%+v; machines: %v", failure, e.Names(""))
 	}
 	e.Apply("Cluster", "a", native)
@@ -117,7 +118,7 @@ func TestGoingBackFromAHalfAppliedSpecBringsEveryNodeBack(t *testing.T) {
 		t.Errorf("still changed: %v", withFlag("max-pods"))
 	}
 
-	// A change that takes a node down stops there, is undone, and is not tried again.
+	// A change that takes a node down stops there, is rolled back, and is not tried again.
 	before := counts(e.Instances())
 	broken := fmt.Sprintf("components: {kubeProxy: {args: {%s: x}}}", simulation.CrashFlag)
 	e.Apply("Cluster", "a", native+broken)
@@ -129,7 +130,7 @@ func TestGoingBackFromAHalfAppliedSpecBringsEveryNodeBack(t *testing.T) {
 		return nil
 	})
 	if after := counts(e.Instances()); len(withFlag(simulation.CrashFlag)) > 0 || after[0][1] != before[0][1]+2 || !slices.Equal(after[1:], before[1:]) {
-		t.Errorf("plans and restarts were %v and are %v", before, after)
+		t.Errorf("node configs and restarts were %v and are %v", before, after)
 	}
 
 	// While the spec is failed, machines join under the applied one.
@@ -149,7 +150,8 @@ func TestAFailingMachineIsBackedOffAlone(t *testing.T) {
 	e.Await("a", v1.ClusterReady, "")
 	e.Apply("Machine", "bad", "{clusterName: a, driver: simulated, config: {broken: true}}")
 	e.Await("a", v1.ClusterUpdating, "bad (failed: kubelet is crash-looping")
-	e.Apply("Cluster", "a", native+"components: {kubelet: {args: {max-pods: '50'}}}\naddons: [{name: x, manifest: '{apiVersion: v1, kind: ConfigMap, metadata: {name: x}}'}]")
+	e.Apply("Cluster", "a", native+"components: {kubelet: {args: {max-pods: '50'}}}\n"+
+		"addons: [{name: x, manifest: '{apiVersion: v1, kind: ConfigMap, metadata: {name: x}}'}]")
 	await.Nil(t, func() error {
 		if s := e.State("a"); s.Attempt != nil || s.Failure != nil || s.Applied.Config.Components.Kubelet.Args == nil || s.Members["bad"].Failure == nil {
 			return fmt.Errorf("%s", e.Cluster("a").Status.Message)
@@ -172,7 +174,8 @@ func TestNoSecretReachesAResourceAnEventOrTheLog(t *testing.T) {
 	values := []string{"engine-t0ken-9f2c", `registry pa$$"word/7`, "addon-s3cret-41aa", "machine-k3y-5d1e"}
 	e.PutSecret("engine", v1.SecretTypeCredential, map[string]string{"token": values[0]})
 	e.PutSecret("registry", v1.SecretTypeRegistry, map[string]string{"username": "robot", "password": values[1] + "\n"})
-	e.PutSecret("addon", v1.SecretTypeAddon, map[string]string{"a.yaml": "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {k: " + values[2] + "}}"})
+	manifest := "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {k: " + values[2] + "}}"
+	e.PutSecret("addon", v1.SecretTypeAddon, map[string]string{"a.yaml": manifest})
 	e.PutSecret("machine", v1.SecretTypeCredential, map[string]string{"key": values[3]})
 	spec := "engine: {credentialSecret: engine}\ncontrolPlane: {machine: {driver: simulated, credentialSecret: machine}}\n" +
 		"registries: [{host: r.example.com, credentialSecret: registry}]\naddons: [{name: s, secret: addon}]\n"

@@ -6,9 +6,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// tools lists, for each, the labels or annotations that it puts on what it applies, and the annotation that
-// it reads from the live object before it prunes that.
-var tools = []struct {
+// gitOpsTools lists, for Flux and Argo CD, the labels or annotations that the tool puts on the objects which it applies,
+// and the annotation that keeps it from pruning one.
+var gitOpsTools = []struct {
 	marks             []string
 	annotation, value string
 }{
@@ -19,7 +19,7 @@ var tools = []struct {
 // disableGitOpsPruning annotates an object that one of the tools has applied, unless its manifest says how it is to be pruned.
 func disableGitOpsPruning(object *metav1.ObjectMeta) {
 	has := func(key string) bool { return metav1.HasLabel(*object, key) || metav1.HasAnnotation(*object, key) }
-	for _, tool := range tools {
+	for _, tool := range gitOpsTools {
 		if slices.ContainsFunc(tool.marks, has) && !has(tool.annotation) {
 			metav1.SetMetaDataAnnotation(object, tool.annotation, tool.value)
 		}

@@ -120,7 +120,8 @@ func (h *handoverStep) check(ctx context.Context) (problems []string) {
 		return append(problems, "its Secret "+v1.StateSecretName(s.Cluster.Name)+" is missing")
 	case fromBackup && in.spec.EngineInfo().Machines != drivers.MachinesNone && s.State.Running() == nil:
 		// There is nothing to compare the nodes with, and they may have become a cluster since.
-		return append(problems, "it was still being created when the backup was taken, so managing it would build it anew, over whatever it has become")
+		return append(problems, "it was still being created when the backup was taken, "+
+			"so managing it would create it from scratch, overwriting whatever it has become")
 	case len(problems) > 0 || in.spec.Engine == nil || s.State.Running() == nil:
 		return problems
 	}

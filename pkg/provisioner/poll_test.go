@@ -45,13 +45,13 @@ func idle(t *testing.T) (*testenv.Env, *record, *atomic.Int64) {
 	return e, o, requests
 }
 
-func TestALookAtAnIdleClusterAsksTheAPIServerNothing(t *testing.T) {
+func TestAHealthPollOfAnIdleClusterAsksTheAPIServerNothing(t *testing.T) {
 	t.Parallel()
 	_, o, requests := idle(t)
-	looks, before := o.looks.Load(), requests.Load()
+	observations, before := o.observations.Load(), requests.Load()
 	await.Nil(t, func() error {
-		if o.looks.Load() == looks {
-			return errors.New("it has not been looked at")
+		if o.observations.Load() == observations {
+			return errors.New("it has not been observed")
 		}
 		return nil
 	})
@@ -60,7 +60,7 @@ func TestALookAtAnIdleClusterAsksTheAPIServerNothing(t *testing.T) {
 	}
 }
 
-func TestAnIdleClusterThatGoesOutOfSightIsReported(t *testing.T) {
+func TestAnIdleClusterThatBecomesUnreachableIsReported(t *testing.T) {
 	t.Parallel()
 	e, o, _ := idle(t)
 	o.blind.Store(true)

@@ -137,7 +137,7 @@ func TestAProtectedClusterSurvivesAPruneAndItsNamespace(t *testing.T) {
 	}
 }
 
-func TestOrphanLetsGoWithoutTouchingANode(t *testing.T) {
+func TestOrphaningAClusterTouchesNoNode(t *testing.T) {
 	t.Parallel()
 	e, spy := setUp(t)
 	e.Apply("Cluster", "a", native+"deletionPolicy: Orphan")
@@ -158,7 +158,8 @@ func TestImportedAndLocalReportAndTouchNothing(t *testing.T) {
 	e, _ := setUp(t)
 	kubeconfig, err := os.ReadFile(e.Kubeconfig)
 	e.Must(err)
-	e.PutSecret("theirs-kubeconfig", v1.SecretTypeKubeconfig, map[string]string{"value": strings.Replace(string(kubeconfig), "  user:\n", "  user:\n    exec: {command: id}\n", 2)})
+	withExec := strings.Replace(string(kubeconfig), "  user:\n", "  user:\n    exec: {command: id}\n", 2)
+	e.PutSecret("theirs-kubeconfig", v1.SecretTypeKubeconfig, map[string]string{"value": withExec})
 	e.Apply("Cluster", "theirs", "engine: {driver: imported, credentialSecret: theirs-kubeconfig}")
 	e.Await("theirs", v1.ClusterFailed, "gets its credentials from a program")
 	e.PutSecret("theirs-kubeconfig", v1.SecretTypeKubeconfig, map[string]string{"value": "\ufeff" + strings.ReplaceAll(string(kubeconfig), "\n", "\r\n")})
@@ -171,7 +172,8 @@ func TestImportedAndLocalReportAndTouchNothing(t *testing.T) {
 	if slices.Contains(e.SecretNames(), "self-kubeconfig") {
 		t.Error("the server's own credentials were handed out")
 	}
-	e.PutSecret("theirs-kubeconfig", v1.SecretTypeKubeconfig, map[string]string{"value": strings.Replace(string(kubeconfig), e.API.Config.Host, "https://127.0.0.1:1", 1)})
+	unreachable := strings.Replace(string(kubeconfig), e.API.Config.Host, "https://127.0.0.1:1", 1)
+	e.PutSecret("theirs-kubeconfig", v1.SecretTypeKubeconfig, map[string]string{"value": unreachable})
 	e.Await("theirs", v1.ClusterDegraded, "cannot see the cluster")
 	for _, name := range []string{"theirs", "self"} {
 		e.Delete("Cluster", name)

@@ -37,9 +37,9 @@ type record struct {
 	mu     sync.Mutex
 	calls  []call
 	script script
-	// looks counts the calls of Observe, which fail while it is blind.
-	looks atomic.Int64
-	blind atomic.Bool
+	// observations counts the calls of Observe, which fail while it is blind.
+	observations atomic.Int64
+	blind        atomic.Bool
 }
 
 func (r *record) play(s script) {
@@ -57,7 +57,9 @@ func (r *record) of(methods ...string) []call {
 func (r *record) changes() []call { return r.of("Create", "Update") }
 func (r *record) last() call      { return r.changes()[len(r.changes())-1] }
 
-func (s spy) call(ctx context.Context, method string, r drivers.Request, engine func(context.Context, drivers.Request) (drivers.Result, error)) (drivers.Result, error) {
+type engineMethod func(context.Context, drivers.Request) (drivers.Result, error)
+
+func (s spy) call(ctx context.Context, method string, r drivers.Request, engine engineMethod) (drivers.Result, error) {
 	s.mu.Lock()
 	s.calls = append(s.calls, call{method, r})
 	script := s.script
@@ -83,7 +85,8 @@ func (s spy) Remove(ctx context.Context, r drivers.Request) (drivers.Result, err
 }
 
 func (s spy) Observe(ctx context.Context, r drivers.Request) (drivers.Observation, error) {
-	if s.looks.Add(1); s.blind.Load() {
+	s.observations.Add(1)
+	if s.blind.Load() {
 		return drivers.Observation{}, errors.New("out of sight")
 	}
 	return s.Engine.Observe(ctx, r)

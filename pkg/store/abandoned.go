@@ -15,12 +15,12 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// AbandonedLabel marks the ConfigMaps that hold such records. Its value is the format's version.
+// AbandonedLabel marks the ConfigMaps that list what may remain of an abandoned cluster. Its value is the format's version.
 const AbandonedLabel = "slipway.dev/abandoned"
 
 // RecordAbandoned notes one thing that may remain of a cluster, in the ConfigMap
 // <cluster>-abandoned-<id>. If the cluster's namespace is being deleted, the
-// record goes to kube-system, where it outlives it.
+// record is stored in kube-system, so that it outlives the namespace.
 func RecordAbandoned(ctx context.Context, kube kubernetes.Interface, cluster drivers.Ref, key, text string) error {
 	space, err := kube.CoreV1().Namespaces().Get(ctx, cluster.Namespace, metav1.GetOptions{})
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// DeleteHeldSecret releases and deletes that very Secret. One that is gone already is no error.
+// DeleteHeldSecret removes Slipway's finalizer from a Secret and deletes it, but never a newer one of that name. One that is already gone is not an error.
 func DeleteHeldSecret(ctx context.Context, secrets typedcorev1.SecretInterface, secret *corev1.Secret) (err error) {
 	if slices.Contains(secret.Finalizers, v1.Finalizer) {
 		released := secret.DeepCopy()

@@ -16,8 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// State that does not fit in one Secret is compressed and split. The parts are
-// written first, under new names; the one write of the head that lists them is the commit.
+// State that does not fit in one Secret is compressed and split. The parts are written first, under new names.
+// The cluster's state Secret, called the head, lists them, and the one write of the head is the commit.
 const (
 	partBytes     = 768 << 10
 	maxStateBytes = 64 << 20
@@ -30,7 +30,7 @@ const (
 
 func (s *Store) writeParts(ctx context.Context, r *Record, text []byte) (index []byte, err error) {
 	if len(text) > maxStateBytes {
-		return nil, fmt.Errorf("the state has %d MiB, past the limit of %d", len(text)>>20, maxStateBytes>>20)
+		return nil, fmt.Errorf("the state has %d MiB, which exceeds the limit of %d", len(text)>>20, maxStateBytes>>20)
 	}
 	var packed bytes.Buffer
 	zipper := gzip.NewWriter(&packed)
@@ -43,7 +43,8 @@ func (s *Store) writeParts(ctx context.Context, r *Record, text []byte) (index [
 	for content := range slices.Chunk(packed.Bytes(), partBytes) {
 		// A cluster's name has no dot, so this is never the head of another.
 		part := r.newSecret(fmt.Sprintf("%s.%s-%d", r.name, batch, len(names)))
-		part.Labels[labelPartOf], part.Data = r.name, map[string][]byte{keyPart: content}
+		part.Labels[labelPartOf] = r.name
+		part.Data = map[string][]byte{keyPart: content}
 		if r.head != nil {
 			part.Annotations = map[string]string{annotationBase: r.head.ResourceVersion}
 		}
@@ -66,8 +67,9 @@ func (s *Store) readParts(ctx context.Context, r *Record, index []byte) ([]byte,
 		if err != nil {
 			return nil, err
 		}
-		if packed.Write(part.Data[keyPart]); packed.Len() > maxStateBytes {
-			return nil, errors.New("its parts are past the limit of size")
+		packed.Write(part.Data[keyPart])
+		if packed.Len() > maxStateBytes {
+			return nil, errors.New("its parts exceed the size limit")
 		}
 	}
 	var text []byte
@@ -82,10 +84,9 @@ func (s *Store) readParts(ctx context.Context, r *Record, index []byte) ([]byte,
 	return text, nil
 }
 
-// collect deletes the parts that the head does not list and never can: their
-// writer's commit is conditional on a head that is gone. The head is read after
-// the parts, so that it is no older than any that their writers saw.
-func (s *Store) collect(ctx context.Context, r *Record) error {
+// collectGarbage deletes the parts that the head does not list and never will, because their writer's commit is conditional on
+// a version of the head that has been replaced. The head is read after the parts, so that it is no older than any that their writers saw.
+func (s *Store) collectGarbage(ctx context.Context, r *Record) error {
 	secrets := s.secrets.Secrets(r.namespace)
 	parts, err := secrets.List(ctx, metav1.ListOptions{LabelSelector: labelPartOf + "=" + r.name})
 	if err != nil {

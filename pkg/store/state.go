@@ -1,5 +1,5 @@
-// Package store keeps what Slipway must remember of each cluster in Secrets:
-// the applied spec, the failed spec, and its engine's state with the PKI.
+// Package store keeps each cluster's state in Secrets: the applied spec, the attempted spec,
+// and the engine's own state, which includes the PKI.
 package store
 
 import (
@@ -13,12 +13,12 @@ import (
 // FormatVersion is the version of the stored format. A newer one is refused.
 const FormatVersion = 1
 
-// State is all that is remembered of one cluster.
+// State is everything that is stored for one cluster.
 type State struct {
 	// ClusterID and ClusterUID say whose state this is. Only the first survives a move or a restore.
 	ClusterID  string `json:"clusterID"`
 	ClusterUID string `json:"clusterUID,omitempty"`
-	// Salt keys the hashes that appear in status, which would else let a reader test guesses at a password.
+	// Salt keys the hashes that appear in status, which would otherwise let a reader test guesses at a password.
 	Salt []byte `json:"salt"`
 	// Epoch rises when the management state is moved or restored.
 	Epoch int64 `json:"epoch"`
@@ -36,20 +36,23 @@ type State struct {
 	Applied *Spec `json:"applied,omitempty"`
 	// Attempt is a spec that the engine has been given and has not finished.
 	Attempt *Spec `json:"attempt,omitempty"`
-	// Failure is the record of the spec that failed, until one succeeds.
+	// Failure describes the last spec that failed. It is kept until a spec succeeds.
 	Failure *Failure `json:"failure,omitempty"`
 
-	// Approvals counts the approved plans that were carried out, so that no approval serves twice. Approved is true while one is.
-	Approvals int  `json:"approvals,omitempty"`
-	Approved  bool `json:"approved,omitempty"`
-	// Guards are those of the applied spec. LiftedGuards describes those that the approved plan has lifted, which its hash covers until it is carried out.
-	Guards       *Guards  `json:"guards,omitempty"`
+	// Approvals counts the approved plans that were carried out, so that no approval can be used twice.
+	Approvals int `json:"approvals,omitempty"`
+	// Approved is true while an approved plan is being carried out.
+	Approved bool `json:"approved,omitempty"`
+	// Guards are those of the applied spec.
+	Guards *Guards `json:"guards,omitempty"`
+	// LiftedGuards describes the guards that the approved plan has lifted. The plan's hash covers them until it is carried out.
 	LiftedGuards []string `json:"liftedGuards,omitempty"`
-	// Retries counts the failures that a person has ended.
+	// Retries counts how often a person has cleared a failure with `slipway retry`.
 	Retries int64 `json:"retries,omitempty"`
-	// Busy is the operation that the engine is in, and OperationFailure the record of the last failed step of one.
-	Busy             v1.OperationType `json:"busy,omitempty"`
-	OperationFailure *Failure         `json:"operationFailure,omitempty"`
+	// Busy is the operation that the engine is in the middle of.
+	Busy v1.OperationType `json:"busy,omitempty"`
+	// OperationFailure describes the last step of an operation that failed.
+	OperationFailure *Failure `json:"operationFailure,omitempty"`
 	// Restored is how earlier releases marked the end of a restore. It becomes a VersionHold.
 	Restored bool `json:"restored,omitempty"`
 	// VersionHold is set while the cluster stays on the version of a restored snapshot.
@@ -85,7 +88,7 @@ type State struct {
 type Spec struct {
 	Hash   string                `json:"hash"`
 	Config drivers.Configuration `json:"config"`
-	// Target is the version that the spec asks for, if the configuration has one on the way to it.
+	// Target is the version that the spec asks for, if the configuration's version is only a step of the upgrade to it.
 	Target string `json:"target,omitempty"`
 	// Endpoint is the one that the spec names, as host:port.
 	Endpoint         string `json:"endpoint,omitempty"`
@@ -100,11 +103,11 @@ type Spec struct {
 type Guards struct {
 	v1.Guards
 	Maintenance *v1.Maintenance `json:"maintenance,omitempty"`
-	// OtherFields identifies the rest of the last spec that had them all.
+	// OtherFields is a hash of the other fields of the last spec that had exactly these guards.
 	OtherFields string `json:"otherFields,omitempty"`
 }
 
-// Failure records that something with a hash failed.
+// Failure records that a spec, a change of members, a member or an operation has failed. Hash identifies what was tried.
 type Failure struct {
 	Hash     string `json:"hash"`
 	Reason   string `json:"reason"`
@@ -119,10 +122,10 @@ type Failure struct {
 	NextRetry time.Time `json:"nextRetry,omitzero"`
 }
 
-// Member is what is remembered of one Machine.
+// Member is what is stored for one Machine.
 type Member struct {
 	ID string `json:"id"`
-	// Addresses stand in while the Machine's status is being rebuilt.
+	// Addresses are used while the Machine's status is being rebuilt.
 	Addresses []v1.Address `json:"addresses"`
 	Joined    bool         `json:"joined,omitempty"`
 	Failure   *Failure     `json:"failure,omitempty"`

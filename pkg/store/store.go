@@ -112,9 +112,11 @@ func (s *Store) Save(ctx context.Context, r *Record) error {
 	if r.head != nil && bytes.Equal(text, r.stored) {
 		return nil
 	}
-	if err := s.write(ctx, r, text); apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
-		return fmt.Errorf("write Secret %s: %w", r.name, ErrConflict)
-	} else if err != nil {
+	err = s.write(ctx, r, text)
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
+		err = ErrConflict
+	}
+	if err != nil {
 		return fmt.Errorf("write Secret %s: %w", r.name, err)
 	}
 	return nil
@@ -125,9 +127,10 @@ func (r *Record) newSecret(name string) *corev1.Secret {
 		ObjectMeta: metav1.ObjectMeta{Namespace: r.namespace, Name: name, Labels: map[string]string{}},
 		Type:       v1.SecretTypeState,
 	}
-	// A copy for an orphaned cluster belongs to no Cluster, and nothing holds it.
+	// A copy for an orphaned cluster belongs to no Cluster, and has no finalizer.
 	if r.cluster != "" {
-		secret.Labels[v1.LabelCluster], secret.Finalizers = r.cluster, []string{v1.Finalizer}
+		secret.Labels[v1.LabelCluster] = r.cluster
+		secret.Finalizers = []string{v1.Finalizer}
 	}
 	return secret
 }
@@ -157,14 +160,14 @@ func (s *Store) write(ctx context.Context, r *Record, text []byte) (err error) {
 		r.head, r.stored = head, text
 	}
 	if split || hadParts {
-		// What this misses, the next write or Delete collects.
-		_ = s.collect(ctx, r)
+		// Parts that this misses are deleted by the next write or by Delete.
+		_ = s.collectGarbage(ctx, r)
 	}
 	return err
 }
 
 // Keep stores a copy of a Record under another name, with the kubeconfig as a
-// key of its own. No finalizer holds the copy. One that exists is left as it is.
+// key of its own. The copy has no finalizer. One that exists is left as it is.
 func (s *Store) Keep(ctx context.Context, r *Record, name string) error {
 	if err := s.Save(ctx, &Record{State: r.State, namespace: r.namespace, name: name}); !errors.Is(err, ErrConflict) {
 		return err
@@ -179,7 +182,7 @@ func (s *Store) Delete(ctx context.Context, namespace, cluster string) error {
 	if err != nil {
 		return fmt.Errorf("list the state Secrets of %s: %w", cluster, err)
 	}
-	// The head goes first: parts without one are litter, but a head without its parts is damage.
+	// The head is deleted first. Parts without a head are harmless, but a head without its parts cannot be read.
 	if i := slices.IndexFunc(list.Items, func(s corev1.Secret) bool { return s.Name == v1.StateSecretName(cluster) }); i > 0 {
 		list.Items[0], list.Items[i] = list.Items[i], list.Items[0]
 	}

@@ -25,16 +25,19 @@ func inSpec(cluster *v1.Cluster) store.Guards {
 	return guards
 }
 
-// otherFields identifies a spec without its guards.
+// otherFields hashes a spec without its guards.
 func otherFields(spec v1.ClusterSpec) string {
-	spec.Approval, spec.DeletionProtection, spec.DeletionPolicy = "", false, ""
-	spec.Maintenance, spec.Paused = nil, false
+	spec.Approval = ""
+	spec.DeletionProtection = false
+	spec.DeletionPolicy = ""
+	spec.Maintenance = nil
+	spec.Paused = false
 	// A spec holds nothing that JSON cannot encode.
 	text, _ := json.Marshal(spec)
 	return fmt.Sprintf("%.8x", sha256.Sum256(text))
 }
 
-// Change is the way from the applied guards to those of a Cluster's spec.
+// Change is the difference between the applied guards and those of a Cluster's spec.
 type Change struct {
 	cluster         *v1.Cluster
 	applied, wanted store.Guards
@@ -92,7 +95,7 @@ func same(a, b store.Guards) bool {
 	return a.Guards == b.Guards && (a.Maintenance == nil) == (b.Maintenance == nil)
 }
 
-// Progress is how far the spec has come.
+// Progress says how much of the spec has been approved and applied.
 type Progress struct {
 	// Approved is true if a person has approved its plan.
 	Approved bool
@@ -131,7 +134,7 @@ func settle[T comparable](applied, wanted T, mayAdd, mayLift bool) T {
 	return applied
 }
 
-// Windows returns the maintenance windows that hold: the spec's, or else the applied ones.
+// Windows returns the maintenance windows in force: the spec's, or else the applied ones.
 func (c Change) Windows() *v1.Maintenance { return cmp.Or(c.wanted.Maintenance, c.applied.Maintenance) }
 
 // Status returns the value of status.appliedGuards: the applied guards, if an edit of the spec would not be enough to lift them.

@@ -3,7 +3,7 @@ package guards
 import (
 	"slices"
 	"time"
-	_ "time/tzdata" // Not every machine has the zones.
+	_ "time/tzdata" // Not every machine has the time zone database.
 
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -13,7 +13,7 @@ func WindowOpens(m *v1.Maintenance, now time.Time) (next time.Time) {
 	if m == nil {
 		return next
 	}
-	// Validation has refused what cannot be read.
+	// Validation refuses a time zone or a start that cannot be parsed.
 	zone, err := time.LoadLocation(m.TimeZone)
 	if err != nil {
 		zone = time.UTC
@@ -35,7 +35,7 @@ func WindowOpens(m *v1.Maintenance, now time.Time) (next time.Time) {
 	return next
 }
 
-// WindowWait completes "waiting for" while no window is open, and is else empty.
+// WindowWait completes "waiting for" while no window is open, and is otherwise empty.
 func WindowWait(m *v1.Maintenance, now time.Time) string {
 	if next := WindowOpens(m, now); !next.IsZero() {
 		return "the maintenance window that opens " + next.Format("Mon 2 Jan 15:04 MST")

@@ -1,4 +1,4 @@
-// Package policy says whether the parts of a cluster may be changed or destroyed.
+// Package policy says whether a cluster and its objects may be changed or destroyed.
 package policy
 
 import (
@@ -23,18 +23,18 @@ type Fate int
 const (
 	// Lives means that the cluster stays, so a machine must leave it in good order.
 	Lives Fate = iota
-	// Held means that the cluster is protected but terminating all the same. Nothing of it may be touched.
+	// Held means that the cluster is being deleted although it is protected. Nothing of it may be touched.
 	Held
-	// Orphaned means that its resources go and its nodes stay as they are.
+	// Orphaned means that its resources are deleted and its nodes stay as they are.
 	Orphaned
-	// Destroyed means that all of it goes, so nothing needs a drain.
+	// Destroyed means that all of it is deleted, so no node needs to be drained.
 	Destroyed
 	// Absent means that there is no such Cluster.
 	Absent
 )
 
-// Of reads a cluster's fate from the API server. The caches will not do: when a
-// namespace or an owner is deleted, a Machine's deletion may be seen first.
+// Of reads a cluster's fate from the API server. A cache is not enough: when a namespace or an owner
+// is deleted, the cache may show a Machine's deletion first.
 func Of(ctx context.Context, r *lifecycle.Runtime, namespace, name string) (Fate, *v1.Cluster, error) {
 	cluster, err := r.Clusters.Fetch(ctx, namespace, name)
 	if apierrors.IsNotFound(err) {
@@ -73,15 +73,15 @@ func OrphanRequested(object metav1.Object) bool {
 	return slices.Contains(object.GetFinalizers(), metav1.FinalizerOrphanDependents) || Marked(object, v1.AnnotationOrphan)
 }
 
-// Paused reports whether a Cluster, or the given part of it, is paused. Either may be nil.
-func Paused(cluster *v1.Cluster, part metav1.Object) bool {
+// Paused reports whether a Cluster, or one of its objects, is paused. Either may be nil.
+func Paused(cluster *v1.Cluster, object metav1.Object) bool {
 	if cluster != nil && (cluster.Spec.Paused || Marked(cluster, v1.AnnotationPaused) || metav1.HasAnnotation(cluster.ObjectMeta, handover.AnnotationRequest)) {
 		return true
 	}
-	return part != nil && Marked(part, v1.AnnotationPaused)
+	return object != nil && Marked(object, v1.AnnotationPaused)
 }
 
-// Initialized reports whether a Cluster has held data. Its status vouches for it if its annotations were replaced.
+// Initialized reports whether a Cluster has held data. If its annotations were replaced, its status still shows that.
 func Initialized(cluster *v1.Cluster) bool {
 	return Marked(cluster, v1.AnnotationInitialized) || cluster.Status.AppliedSpecHash != "" && cluster.Annotations[v1.AnnotationID] == ""
 }
@@ -97,7 +97,7 @@ func OrphanRecordKey(machine drivers.Ref) string {
 	return fmt.Sprintf("orphaned-%s-%.4x", machine.Name, sha256.Sum256([]byte(machine.ID)))
 }
 
-// OrphanSecretName names the Secret that keeps the state and the kubeconfig of a cluster that was let go.
+// OrphanSecretName names the Secret that keeps the state and the kubeconfig of an orphaned cluster.
 func OrphanSecretName(cluster drivers.Ref) string {
 	return fmt.Sprintf("%s-orphaned-%.4x", cluster.Name, sha256.Sum256([]byte(cluster.ID)))
 }

@@ -1,5 +1,5 @@
 // Package references lists the Secrets and ConfigMaps that a Cluster refers to. A change
-// to one of them wakes the Cluster, and a move or a backup takes them along.
+// to one of them has the Cluster reconciled, and a move or a backup takes them along.
 package references
 
 import (
@@ -25,19 +25,20 @@ func Of(cluster *v1.Cluster) Set {
 		s.Secrets = append(s.Secrets, registry.CredentialSecret)
 	}
 	for _, addon := range spec.Addons {
-		if s.Secrets = append(s.Secrets, addon.Secret); addon.Chart != nil {
+		s.Secrets = append(s.Secrets, addon.Secret)
+		if addon.Chart != nil {
 			s.Secrets = append(s.Secrets, addon.Chart.Secret, addon.Chart.ValuesSecret, addon.Chart.CredentialSecret)
 		}
 	}
-	if s.Secrets = append(s.Secrets, spec.PKI.CASecret); spec.Proxy != nil {
+	s.Secrets = append(s.Secrets, spec.PKI.CASecret)
+	if spec.Proxy != nil {
 		s.Secrets = append(s.Secrets, spec.Proxy.CredentialSecret)
 	}
 	for _, machine := range spec.Machines() {
 		s.Secrets = append(s.Secrets, machine.CredentialSecret, machine.Bootstrap.Secret)
 	}
 	values := Values(spec)
-	s.Secrets, s.ConfigMaps = append(s.Secrets, values.Secrets...), append(s.ConfigMaps, values.ConfigMaps...)
-	return Set{Secrets: tidy(s.Secrets), ConfigMaps: tidy(s.ConfigMaps)}
+	return Set{Secrets: sortedSet(append(s.Secrets, values.Secrets...)), ConfigMaps: values.ConfigMaps}
 }
 
 // SnapshotKey names the Secret with the key of a Cluster's snapshots.
@@ -48,7 +49,7 @@ func SnapshotKey(cluster *v1.Cluster) string {
 	return v1.SnapshotKeySecretName(cluster.Name)
 }
 
-func tidy(names []string) []string {
+func sortedSet(names []string) []string {
 	slices.Sort(names)
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" })
 }

@@ -75,5 +75,5 @@ func Values(spec *v1.ClusterSpec) Set {
 	for _, group := range Groups(spec) {
 		addAll(group.Files, NodeComponents(&group.Components))
 	}
-	return Set{Secrets: tidy(s.Secrets), ConfigMaps: tidy(s.ConfigMaps)}
+	return Set{Secrets: sortedSet(s.Secrets), ConfigMaps: sortedSet(s.ConfigMaps)}
 }

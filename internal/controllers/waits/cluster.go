@@ -28,7 +28,7 @@ func Of(cluster *v1.Cluster, reason, message string) Report {
 	case "StateMissing":
 		needs("Restore the Secret from a backup, or restore a snapshot of the cluster.", "")
 	case "LastControlPlane":
-		needs("Put the control plane back in the spec, or add machines with its roles.", "")
+		needs("Add the control plane to the spec again, or add machines with its roles.", "")
 	case "DeletionProtection":
 		needs("Set spec.deletionProtection as the message says.", "")
 	case "InfrastructureFailed", "MembersFailed", "OperationFailed", "MaintenanceFailed":
@@ -68,7 +68,8 @@ func OfPause(cluster *v1.Cluster) Report {
 // OfHold returns the report for a plan that waits for its approval, or else for a maintenance window.
 func OfHold(cluster *v1.Cluster, plan *v1.Plan, approved bool) Report {
 	if approved {
-		return Report{Wait: v1.Wait{Reason: "MaintenanceWindow", Message: "the change is held until " + plan.Held, Remedy: "Nothing. The change starts when the window opens."}}
+		const todo = "Nothing. The change starts when the window opens."
+		return Report{Wait: v1.Wait{Reason: "MaintenanceWindow", Message: "the change is held until " + plan.Held, Remedy: todo}}
 	}
 	return Report{Step: true, Wait: v1.Wait{
 		Reason: "Approval", Message: "the change with the plan " + plan.Hash + " is held until it is approved", NeedsAttention: true,
@@ -112,7 +113,8 @@ func (r Report) WithFailure(failure *store.Failure) Report {
 // OfProblem returns the report for an unhealthy cluster whose engine gives no typed cause.
 func OfProblem(cluster *v1.Cluster, problem string) Report {
 	check := remedy.Command(cluster.Namespace, "check", cluster.Name)
-	return Report{Patience: errorPatience, Wait: v1.Wait{Reason: "Unhealthy", Message: problem, Remedy: "Fix what the message names. `" + check + "` tests the cluster from where you run it."}}
+	todo := "Fix what the message names. `" + check + "` tests the cluster from where you run it."
+	return Report{Patience: errorPatience, Wait: v1.Wait{Reason: "Unhealthy", Message: problem, Remedy: todo}}
 }
 
 // OfWarning returns the report for an engine's untyped warning.

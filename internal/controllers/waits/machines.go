@@ -16,7 +16,7 @@ import (
 )
 
 // OfMachine returns what holds a Machine up where its engine cannot see: at its driver, or in its deletion.
-// heldByGroup is true if its pool or control plane would delete it, but for its volumes.
+// heldByGroup is true if its pool or control plane would delete it if it had no local volumes.
 func OfMachine(m *v1.Machine, heldByGroup bool) (Report, bool) {
 	get := func(kind string) metav1.Condition { return conditions.Get(m.Status.Conditions, kind) }
 	ready, exists, stopped := get(v1.ConditionReady), get(v1.ConditionInstanceExists), get(v1.ConditionInstanceStopped)
@@ -64,7 +64,8 @@ func ofDeletion(m *v1.Machine) (Report, bool) {
 			report = heldByVolumes(m, hold.Message)
 			report.Remedy = "See that Slipway can list the cluster's PersistentVolumes, or delete the machine with any data that it has."
 		case hold.Reason == v1.ReasonDeletionProtection:
-			report = about(m, "ProtectedCapacity", hold.Message, "Nothing while its replacement starts. If that does not, correct the pool, or set deletionProtection to false.", "")
+			const todo = "Nothing while its replacement starts. If that does not, correct the pool, or set deletionProtection to false."
+			report = about(m, "ProtectedCapacity", hold.Message, todo, "")
 		case hold.Reason == "Draining":
 			skip := remedy.Kubectl(m.Namespace, "annotate", "machines.slipway.dev", m.Name, v1.AnnotationExcludeDrain+"=true")
 			report = about(m, "DrainBlocked", hold.Message, "Let the pods be evicted, or skip the drain, which kills them.", skip)
@@ -88,12 +89,13 @@ const persistentFailures = 3
 
 // OfMemberFailure returns the report for a machine on which the engine has failed.
 func OfMemberFailure(m *v1.Machine, failure *store.Failure) Report {
-	report := about(m, "MachineFailed", failure.Message, "Fix the host or the spec and retry, or delete the Machine to have it replaced.", remedy.Command(m.Namespace, "retry", m.Spec.ClusterName))
+	const todo = "Fix the host or the spec and retry, or delete the Machine to have it replaced."
+	report := about(m, "MachineFailed", failure.Message, todo, remedy.Command(m.Namespace, "retry", m.Spec.ClusterName))
 	report.NeedsAttention = failure.Attempts >= persistentFailures
 	return report.WithFailure(failure)
 }
 
-// OfHealth returns what a Machine's own status says against its health, for when the engine says nothing of it.
+// OfHealth returns the health problem in a Machine's own status, for when the engine reports none.
 func OfHealth(m *v1.Machine) (Report, bool) {
 	node := conditions.Get(m.Status.Conditions, v1.ConditionNodeReady)
 	const replace = "Fix the host, or delete the Machine to have it replaced. Remediation does that by itself where it is enabled."
@@ -101,7 +103,8 @@ func OfHealth(m *v1.Machine) (Report, bool) {
 	case m.DeletionTimestamp != nil:
 		return Report{}, false
 	case m.Status.FailureReason != "":
-		return about(m, m.Status.FailureReason, m.Status.FailureMessage, "Delete the Machine to have it replaced. Remediation does that by itself where it is enabled.", deleteCommand(m)), true
+		const todo = "Delete the Machine to have it replaced. Remediation does that by itself where it is enabled."
+		return about(m, m.Status.FailureReason, m.Status.FailureMessage, todo, deleteCommand(m)), true
 	case m.Status.NodeRef != nil && node.Status == metav1.ConditionFalse && node.Reason != v1.ReasonNoNetworkPlugin:
 		message := cmp.Or(node.Message, "its Node is not Ready")
 		return about(m, node.Reason, message, replace, deleteCommand(m)).since(node.LastTransitionTime), true
@@ -109,7 +112,7 @@ func OfHealth(m *v1.Machine) (Report, bool) {
 	return Report{}, false
 }
 
-// stepCount starts the message of a Machine's Ready condition, and is no part of a cause.
+// stepCount starts the message of a Machine's Ready condition, and is left out of a cause.
 var stepCount = regexp.MustCompile(`^\d of \d: `)
 
 func about(m *v1.Machine, reason, cause, todo, command string) Report {

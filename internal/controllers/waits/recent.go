@@ -11,20 +11,20 @@ import (
 const gap = 10 * time.Second
 
 // Recent remembers the waits that have just left a status, so that one which returns keeps its start. The zero value is empty.
-type Recent struct{ seen []sighting }
+type Recent struct{ seen []entry }
 
-type sighting struct {
+type entry struct {
 	wait v1.Wait
 	at   time.Time
 }
 
 // Recall notes the waits of the last status, and returns them with the earlier ones that are still recent.
 func (r *Recent) Recall(last []v1.Wait, now time.Time) (waits []v1.Wait) {
-	r.seen = slices.DeleteFunc(r.seen, func(s sighting) bool {
+	r.seen = slices.DeleteFunc(r.seen, func(s entry) bool {
 		return now.Sub(s.at) > gap || slices.ContainsFunc(last, Report{Wait: s.wait, Step: true}.is)
 	})
 	for _, wait := range last {
-		r.seen = append(r.seen, sighting{wait, now})
+		r.seen = append(r.seen, entry{wait, now})
 	}
 	for _, s := range slices.Backward(r.seen) {
 		waits = append(waits, s.wait)

@@ -17,17 +17,17 @@ const (
 	errorPatience = time.Minute
 	// machinePatience is twice the time after which remediation replaces a machine by default.
 	machinePatience = 10 * time.Minute
-	// stepPatience is above what a provider takes to create a cluster.
+	// stepPatience is longer than a provider takes to create a cluster.
 	stepPatience = 30 * time.Minute
 )
 
-// The limits keep the size of a status apart from that of its cluster.
+// The limits keep a status from growing with its cluster.
 const (
 	maxWaits     = 10
 	maxPerReason = 3
 )
 
-// Report is a wait as its source gives it.
+// Report is a wait as a controller or an engine reports it.
 type Report struct {
 	v1.Wait
 	// Patience, if positive, is how long it may last before it needs attention.
