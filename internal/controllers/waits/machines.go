@@ -34,7 +34,8 @@ func OfMachine(m *v1.Machine, heldByGroup bool) (Report, bool) {
 	case deleting:
 		return ofDeletion(m)
 	case stopped.Status == metav1.ConditionTrue:
-		report := needs(m, v1.ConditionInstanceStopped, "", "Start the instance, or delete the machine to have it replaced.", deleteCommand(m))
+		const todo = "Start the instance, or delete the machine to have it replaced."
+		report := needs(m, v1.ConditionInstanceStopped, "", todo, remedy.DeleteMachine(m.Namespace, m.Name))
 		report.Message = "the instance of machine " + m.Name + " is stopped, and remediation leaves it alone"
 		return report.since(stopped.LastTransitionTime), true
 	case m.Status.FailureReason == v1.ReasonInvalidConfiguration:
@@ -67,10 +68,9 @@ func ofDeletion(m *v1.Machine) (Report, bool) {
 			const todo = "Nothing while its replacement starts. If that does not, correct the pool, or set deletionProtection to false."
 			report = about(m, "ProtectedCapacity", hold.Message, todo, "")
 		case hold.Reason == "Draining":
-			skip := remedy.Kubectl(m.Namespace, "annotate", "machines.slipway.dev", m.Name, v1.AnnotationExcludeDrain+"=true")
-			report = about(m, "DrainBlocked", hold.Message, "Let the pods be evicted, or skip the drain, which kills them.", skip)
+			report = Report{Wait: remedy.DrainBlocked(m.Namespace, m.Name, describe(m, hold.Message), "kills them"), Patience: machinePatience}
 		case hasForeignHook(m):
-			report = about(m, "LifecycleHook", hold.Message, "Have the hook's owner finish, or remove the hook from the Machine's spec.lifecycleHooks.", "")
+			report = Report{Wait: remedy.LifecycleHook(m.Name, describe(m, hold.Message)), Patience: machinePatience}
 		default:
 			continue
 		}
@@ -104,10 +104,10 @@ func OfHealth(m *v1.Machine) (Report, bool) {
 		return Report{}, false
 	case m.Status.FailureReason != "":
 		const todo = "Delete the Machine to have it replaced. Remediation does that by itself where it is enabled."
-		return about(m, m.Status.FailureReason, m.Status.FailureMessage, todo, deleteCommand(m)), true
+		return about(m, m.Status.FailureReason, m.Status.FailureMessage, todo, remedy.DeleteMachine(m.Namespace, m.Name)), true
 	case m.Status.NodeRef != nil && node.Status == metav1.ConditionFalse && node.Reason != v1.ReasonNoNetworkPlugin:
 		message := cmp.Or(node.Message, "its Node is not Ready")
-		return about(m, node.Reason, message, replace, deleteCommand(m)).since(node.LastTransitionTime), true
+		return about(m, node.Reason, message, replace, remedy.DeleteMachine(m.Namespace, m.Name)).since(node.LastTransitionTime), true
 	}
 	return Report{}, false
 }
@@ -115,9 +115,12 @@ func OfHealth(m *v1.Machine) (Report, bool) {
 // stepCount starts the message of a Machine's Ready condition, and is left out of a cause.
 var stepCount = regexp.MustCompile(`^\d of \d: `)
 
+func describe(m *v1.Machine, cause string) string {
+	return "machine " + m.Name + ": " + stepCount.ReplaceAllString(cause, "")
+}
+
 func about(m *v1.Machine, reason, cause, todo, command string) Report {
-	cause = stepCount.ReplaceAllString(cause, "")
-	wait := v1.Wait{Reason: reason, Message: "machine " + m.Name + ": " + cause, Machine: m.Name, Remedy: todo, Command: command}
+	wait := v1.Wait{Reason: reason, Message: describe(m, cause), Machine: m.Name, Remedy: todo, Command: command}
 	return Report{Wait: wait, Patience: machinePatience}
 }
 
@@ -128,14 +131,10 @@ func needs(m *v1.Machine, reason, cause, todo, command string) Report {
 }
 
 func heldByVolumes(m *v1.Machine, message string) Report {
-	discard := remedy.Command(m.Namespace, "delete", "machine", m.Name, "--discard-data")
+	discard := remedy.DeleteMachine(m.Namespace, m.Name, "--discard-data")
 	report := needs(m, v1.ReasonLocalVolumes, "", "Move the data and delete the claims, or destroy the data with the machine.", discard)
 	report.Message = message
 	return report
-}
-
-func deleteCommand(m *v1.Machine) string {
-	return remedy.Command(m.Namespace, "delete", "machine", m.Name)
 }
 
 func (r Report) since(start metav1.Time) Report {
