@@ -21,7 +21,6 @@ import (
 	"slipway.dev/slipway/internal/controllers/sweep"
 	"slipway.dev/slipway/internal/drivers/agentdial"
 	"slipway.dev/slipway/internal/drivers/builtin"
-	"slipway.dev/slipway/internal/drivers/simulated/simulation"
 	"slipway.dev/slipway/internal/kube/client"
 	"slipway.dev/slipway/internal/kube/lifecycle"
 	"slipway.dev/slipway/internal/node/tunnel"
@@ -55,7 +54,6 @@ type Options struct {
 // Controllers are all controllers, ready to Run.
 type Controllers struct {
 	machinegroup.Env
-	World       *simulation.World
 	provisioner *provisioner.Provisioner
 	tunnels     *tunnel.Server
 }
@@ -69,12 +67,11 @@ func Assemble(ctx context.Context, options Options) (*Controllers, error) {
 	set := builtin.New(ctx, builtin.Options{
 		Home: options.Home, Management: options.Client, Agent: options.Agent, Clock: options.Clock,
 		Releases: release.NewSupplier(ctx, options.Cache, func() string { return settings.ReleaseSource.Get(runtime.Setting) }),
+		Route: func(registry *drivers.Registry, cluster drivers.Ref) func(context.Context) (net.Conn, error) {
+			return agentdial.API(registry, runtime.Machines.InCluster(cluster.Namespace, cluster.Name))
+		},
 	})
-	set.Workloads.Route = func(cluster drivers.Ref) func(context.Context) (net.Conn, error) {
-		return agentdial.API(set.Registry, runtime.Machines.InCluster(cluster.Namespace, cluster.Name))
-	}
 	c := &Controllers{
-		World:   set.World,
 		tunnels: set.Tunnels,
 		Env:     machinegroup.Env{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock},
 	}

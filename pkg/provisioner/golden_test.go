@@ -92,7 +92,7 @@ func hashesOf(t *testing.T, spec v1.ClusterSpec, apply bool) map[string]string {
 	registry.AddMachineDriver(idleMachineDriver{})
 	options := provisioner.Options{Runtime: runtime, Drivers: registry, Clock: clock.RealClock{}}
 	if apply {
-		options.Workloads = workload.NewPool(nil)
+		options.Workloads = workload.NewPool()
 		provisioner.Register(options)
 	}
 	stopped := make(chan error)

@@ -31,7 +31,7 @@ import (
 type Options struct {
 	Runtime   *lifecycle.Runtime
 	Drivers   *drivers.Registry
-	Workloads *workload.Pool
+	Workloads workload.Clients
 	// Clock times backoff and maintenance.
 	Clock clock.PassiveClock
 }

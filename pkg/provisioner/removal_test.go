@@ -18,6 +18,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/test/support/await"
+	"slipway.dev/slipway/test/support/testenv"
 )
 
 func TestRemoveRetriesAndCleansUpACreateThatNeverFinished(t *testing.T) {
@@ -49,13 +50,14 @@ func TestDeletionTakesWorkersThenControlPlaneThenInfrastructure(t *testing.T) {
 	for _, propagation := range []metav1.DeletionPropagation{metav1.DeletePropagationBackground, metav1.DeletePropagationForeground} {
 		var atTheEnd atomic.Int32
 		atTheEnd.Store(-1)
-		e, _ := setUp(t, func(c *server.Controllers) {
+		var e *testenv.Env
+		e, _ = setUp(t, func(c *server.Controllers) {
 			simulated, _ := c.Drivers.MachineDriver("simulated")
 			c.Drivers.AddMachineDriver(cloud{simulated,
 				func(drivers.InfrastructureRequest) (drivers.InfrastructureResult, error) {
 					return drivers.InfrastructureResult{}, nil
 				},
-				func() { left, _ := c.World.Machines(); atTheEnd.Store(int32(len(left))) },
+				func() { left, _ := e.World.Machines(); atTheEnd.Store(int32(len(left))) },
 			})
 		})
 		e.Apply("Cluster", "a", bare+strings.ReplaceAll(native, "simulated", "cloud"))

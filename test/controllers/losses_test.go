@@ -136,7 +136,7 @@ func (h *history) deletePart() (step string, workers int) {
 
 // countWorkers tracks the number of workers in service, for as long as the current server runs.
 func (h *history) countWorkers() {
-	world, cluster := h.Server.World, driverargs.Ref(h.Cluster("a"))
+	world, cluster := h.World, driverargs.Ref(h.Cluster("a"))
 	world.WatchNodes(func(drivers.Ref, string) {
 		_ = world.View(cluster, func(c *simulation.Cluster) error {
 			h.mu.Lock()

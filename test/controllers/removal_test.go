@@ -140,7 +140,7 @@ type census struct {
 }
 
 func (e *env) takeCensus(prefix string, size int) *census {
-	seen, world, cluster := &census{fewest: size, most: size}, e.Server.World, driverargs.Ref(e.Cluster("a"))
+	seen, world, cluster := &census{fewest: size, most: size}, e.World, driverargs.Ref(e.Cluster("a"))
 	world.WatchNodes(func(drivers.Ref, string) {
 		_ = world.View(cluster, func(c *simulation.Cluster) error {
 			inService, existing := 0, 0

@@ -110,7 +110,7 @@ func TestAManualRestoreWipesNoMembersThatCouldHaveAQuorum(t *testing.T) {
 	_, keeper := e.snapshotFile("a", "first")
 	others := slices.DeleteFunc(e.Names("a-control-plane"), func(name string) bool { return name == keeper })
 	m := e.machine(keeper)
-	_, err := e.Server.World.Agent(driverargs.Machine(m, nil)).Reset(t.Context(), agentapi.Reset{
+	_, err := e.World.Agent(driverargs.Machine(m, nil)).Reset(t.Context(), agentapi.Reset{
 		ID: agentapi.LocalRestore + "x", Wipe: true, Snapshot: "first", Name: keeper, PeerURL: nodeconfig.PeerURL(m.Status.Addresses[0].Address),
 	})
 	e.Must(err)

@@ -27,7 +27,7 @@ func controlPlaneOf(replicas int, instanceType string) string {
 func (e *env) storedSnapshots(prefix string) map[string][]string {
 	stored := map[string][]string{}
 	for _, m := range e.Instances() {
-		e.Must(e.Server.World.View(m.Cluster, func(*simulation.Cluster) error {
+		e.Must(e.World.View(m.Cluster, func(*simulation.Cluster) error {
 			for name := range m.Snapshots {
 				if m.Cluster.Name == "a" && strings.HasPrefix(name, prefix) {
 					stored[name] = append(stored[name], m.Ref.Name)

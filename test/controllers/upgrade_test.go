@@ -331,7 +331,7 @@ func TestWhyNamesTheFailingProcess(t *testing.T) {
 	parts, err := why.Read(t.Context(), e.API, e.Cluster("a"))
 	e.Must(err)
 	report := why.Explain(t.Context(), parts, func(m *v1.Machine) (agentapi.Agent, error) {
-		return e.Server.World.Agent(driverargs.Machine(m, nil)), nil
+		return e.World.Agent(driverargs.Machine(m, nil)), nil
 	}, &redact.Set{})
 	var chain []string
 	for _, link := range report.Chain {

@@ -21,6 +21,7 @@ import (
 
 	"slipway.dev/slipway/internal/artifacts/release"
 	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/drivers/simulated"
 	"slipway.dev/slipway/internal/drivers/simulated/simulation"
 	"slipway.dev/slipway/internal/kube/client"
 	"slipway.dev/slipway/internal/server"
@@ -82,11 +83,12 @@ func (r *trial) start() {
 	r.Must(err)
 	c, err := server.Assemble(ctx, server.Options{Client: api, Namespace: r.Namespace, Home: r.Home(), Cache: cache, Agent: r.Agent, Clock: r.Clock()})
 	r.Must(err)
+	r.World = simulated.WorldOf(c.Drivers)
 	r.Must(r.observer.Observe(c))
 	native, _ := c.Drivers.Engine("native")
-	simulated, _ := c.Drivers.MachineDriver("simulated")
+	driver, _ := c.Drivers.MachineDriver("simulated")
 	c.Drivers.AddEngine(engine{native.(nativeEngine), l})
-	c.Drivers.AddMachineDriver(machines{simulated.(simulatedDriver), l})
+	c.Drivers.AddMachineDriver(machines{driver.(simulatedDriver), l})
 	r.Server, r.life, r.ended = c, l, make(chan error, 1)
 	go func(ended chan error) { ended <- c.Run(ctx) }(r.ended)
 }
@@ -198,7 +200,7 @@ func (r *trial) verify(s scenario, w *witness) {
 		return
 	}
 	cluster := r.Cluster("a")
-	r.Must(r.Server.World.View(driverargs.Ref(cluster), func(c *simulation.Cluster) error {
+	r.Must(r.World.View(driverargs.Ref(cluster), func(c *simulation.Cluster) error {
 		if c.Made != s.made || c.Etcd.Foundings != 1 || c.Etcd.Harms != 0 || len(c.Etcd.Members) != s.to.controlPlanes || len(c.Nodes) != len(wanted) {
 			t.Errorf("%d instances were made, not %d; there are %d Nodes, and etcd is %+v", c.Made, s.made, len(c.Nodes), c.Etcd)
 		}

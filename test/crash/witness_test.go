@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"slipway.dev/slipway/internal/drivers/simulated"
 	"slipway.dev/slipway/internal/drivers/simulated/simulation"
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/server"
@@ -61,14 +62,14 @@ func (w *witness) checkAuthorities(plan agentapi.NodeConfig) {
 func (*witness) Transport(next http.RoundTripper) http.RoundTripper { return next }
 
 func (w *witness) Observe(c *server.Controllers) error {
-	simulated, err := c.Drivers.MachineDriver("simulated")
+	driver, err := c.Drivers.MachineDriver("simulated")
 	if err != nil {
 		return err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.world = c.World
-	c.Drivers.AddMachineDriver(witnessedMachines{simulated.(simulatedDriver), w})
+	w.world = simulated.WorldOf(c.Drivers)
+	c.Drivers.AddMachineDriver(witnessedMachines{driver.(simulatedDriver), w})
 	return nil
 }
 

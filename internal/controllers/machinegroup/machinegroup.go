@@ -30,7 +30,7 @@ const ReasonUnreachable = "ClusterUnreachable"
 type Env struct {
 	*lifecycle.Runtime
 	Drivers   *drivers.Registry
-	Workloads *workload.Pool
+	Workloads workload.Clients
 	Clock     clock.PassiveClock
 }
 

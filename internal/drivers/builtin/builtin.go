@@ -1,9 +1,10 @@
-// Package builtin assembles the drivers that are part of the Slipway program.
+// Package builtin assembles the drivers that are compiled into the Slipway binary.
 package builtin
 
 import (
 	"cmp"
 	"context"
+	"net"
 	"os"
 	"strconv"
 
@@ -36,18 +37,19 @@ type Options struct {
 	// Agent is the version or SHA-256 of the agent that new clusters get.
 	Agent string
 	Clock clock.PassiveClock
+	// Route, if set, returns the dialer of a cluster whose API is not to be dialed directly, or nil.
+	Route func(registry *drivers.Registry, cluster drivers.Ref) func(context.Context) (net.Conn, error)
 }
 
 // Set is the drivers and what they share.
 type Set struct {
 	Registry  *drivers.Registry
-	Workloads *workload.Pool
-	World     *simulation.World
+	Workloads workload.Clients
 	Tunnels   *tunnel.Server
 }
 
 // Isolated reports whether SLIPWAY_ISOLATED asks for sandbox hosts with no route out.
-// Anything but a plain no counts as yes, which is the safe way to misread it.
+// A value that cannot be parsed counts as true, which is the safer choice.
 func Isolated() bool {
 	text := os.Getenv("SLIPWAY_ISOLATED")
 	value, err := strconv.ParseBool(text)
@@ -56,25 +58,40 @@ func Isolated() bool {
 
 // New returns the drivers. It touches nothing; their clients last until ctx ends.
 func New(ctx context.Context, options Options) Set {
-	set := Set{Registry: drivers.NewRegistry(), Tunnels: tunnel.NewServer(), World: simulation.NewWorld(options.Home.Simulated())}
-	set.World.Clock = cmp.Or(options.Clock, set.World.Clock)
-	set.Workloads = workload.NewPool(set.World)
-	context.AfterFunc(ctx, set.Workloads.Close)
+	registry := drivers.NewRegistry()
+	pool := workload.NewPool()
+	context.AfterFunc(ctx, pool.Close)
+	if options.Route != nil {
+		pool.Route = func(cluster drivers.Ref) func(context.Context) (net.Conn, error) {
+			return options.Route(registry, cluster)
+		}
+	}
+	world := simulation.NewWorld(options.Home.Simulated())
+	world.Clock = cmp.Or(options.Clock, world.Clock)
+	set := Set{Registry: registry, Workloads: world.Over(pool), Tunnels: tunnel.NewServer()}
+
 	hosts := sandbox.Options{Dir: options.Home.Sandbox(), Isolated: Isolated()}
 	if options.Releases != nil {
 		hosts.BlobDir = string(options.Releases.Blobs())
 	}
-	offer(set.Registry, set.Registry.AddMachineDriver, sandbox.New(hosts))
-	offer(set.Registry, set.Registry.AddMachineDriver, simulated.NewMachineDriver(set.World))
-	set.Registry.AddMachineDriver(ssh.New(ctx, options.Management))
-	set.Registry.AddMachineDriver(join.New(options.Management, set.Tunnels))
-	offer(set.Registry, set.Registry.AddMachineDriver, docker.New(ctx, docker.Options{Site: dockersite.Site(options.Home.Docker()), Releases: options.Releases, Agent: options.Agent}))
-	set.Registry.AddEngine(native.New(native.Options{Drivers: set.Registry, Releases: options.Releases, Workloads: set.Workloads, Agent: options.Agent, Clock: options.Clock}))
-	set.Registry.AddEngine(imported.New(set.Workloads))
-	offer(set.Registry, set.Registry.AddEngine, local.New(ctx, cmp.Or(options.Management, &client.Client{}).Config))
-	offer(set.Registry, set.Registry.AddEngine, simulated.NewEngine(set.World))
+	offer(registry, registry.AddMachineDriver, sandbox.New(hosts))
+	offer(registry, registry.AddMachineDriver, simulated.NewMachineDriver(world))
+	registry.AddMachineDriver(ssh.New(ctx, options.Management))
+	registry.AddMachineDriver(join.New(options.Management, set.Tunnels))
+	containers := docker.Options{Site: dockersite.Site(options.Home.Docker()), Releases: options.Releases, Agent: options.Agent}
+	offer(registry, registry.AddMachineDriver, docker.New(ctx, containers))
+
+	registry.AddEngine(native.New(native.Options{
+		Drivers: registry, Releases: options.Releases, Workloads: set.Workloads, Agent: options.Agent, Clock: options.Clock,
+	}))
+	registry.AddEngine(imported.New(set.Workloads))
+	offer(registry, registry.AddEngine, local.New(ctx, cmp.Or(options.Management, &client.Client{}).Config))
+	offer(registry, registry.AddEngine, simulated.NewEngine(world))
 	return set
 }
+
+// RunsPods reports whether clusters that use a driver can run pods.
+func RunsPods(driver string) bool { return driver != simulated.Name }
 
 // Catalog returns the drivers for checking specs against. They must not be called.
 func Catalog() *drivers.Registry { return New(context.Background(), Options{}).Registry }

@@ -16,7 +16,7 @@ import (
 // DisabledVariable lists the drivers that a server does not offer.
 const DisabledVariable = "SLIPWAY_DISABLED_DRIVERS"
 
-// Optional returns the drivers that give a tenant something of the server's own.
+// Optional returns the drivers that give a tenant access to the server's own machine or cluster.
 func Optional() []string { return []string{docker.Name, local.Name, sandbox.Name, simulated.Name} }
 
 // Disabled returns those that the environment switches off.

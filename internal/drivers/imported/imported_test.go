@@ -19,7 +19,7 @@ func kubeconfig(server, caCert string) []byte {
 
 func TestAnObservationQuotesNoReplyOfTheServer(t *testing.T) {
 	talkative.Each(t, func(t *testing.T, server talkative.Server) string {
-		pool := workload.NewPool(nil)
+		pool := workload.NewPool()
 		defer pool.Close()
 		request := drivers.Request{Credential: drivers.Credential{v1.KubeconfigKey: kubeconfig(server.URL, server.CACert)}}
 		seen, err := imported.New(pool).Observe(t.Context(), request)

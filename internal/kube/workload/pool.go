@@ -16,21 +16,16 @@ type Pool struct {
 	// Route returns the dialer of a cluster that cannot be dialed directly, or nil. Set it before the first use.
 	Route func(cluster drivers.Ref) func(context.Context) (net.Conn, error)
 
-	simulator Simulator
-	liveness  livenessPolicy
+	liveness livenessPolicy
 
 	mu       sync.Mutex
 	clients  map[string]*remote
 	watchers []func(cluster drivers.Ref, node string)
 }
 
-// NewPool returns an empty Pool. simulator may be nil.
-func NewPool(simulator Simulator) *Pool {
-	p := &Pool{simulator: simulator, liveness: defaultLiveness, clients: map[string]*remote{}}
-	if simulator != nil {
-		simulator.WatchNodes(p.notify)
-	}
-	return p
+// NewPool returns an empty Pool.
+func NewPool() *Pool {
+	return &Pool{liveness: defaultLiveness, clients: map[string]*remote{}}
 }
 
 // WatchNodes calls changed for each change to a Node that matters to a Machine. The name is empty when
@@ -52,11 +47,6 @@ func (p *Pool) notify(cluster drivers.Ref, node string) {
 
 // Get implements Source.
 func (p *Pool) Get(cluster drivers.Ref, kubeconfig []byte) (Client, error) {
-	if p.simulator != nil {
-		if client, ok := p.simulator.Workload(cluster); ok {
-			return client, nil
-		}
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	old := p.clients[cluster.String()]

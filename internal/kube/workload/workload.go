@@ -69,12 +69,13 @@ type ObjectRef struct {
 	IfNamespaced bool `json:"-"`
 }
 
-// Simulator stands in for the clusters that are made of simulated machines.
-type Simulator interface {
-	// Workload returns the client of a simulated cluster, or false for any other.
-	Workload(cluster drivers.Ref) (Client, bool)
-	// WatchNodes calls changed for each change to a simulated Node.
+// Clients keeps the clients of all managed clusters. *Pool implements it.
+type Clients interface {
+	Source
+	// WatchNodes calls changed for each change to a Node that matters to a Machine.
 	WatchNodes(changed func(cluster drivers.Ref, node string))
+	// Forget closes a cluster's client.
+	Forget(namespace, name string)
 }
 
 // Source hands out clients. *Pool is one.

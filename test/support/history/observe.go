@@ -56,7 +56,7 @@ func (r *Run) Observe(controllers *server.Controllers) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.world = controllers.World
+	r.world = simulated.WorldOf(controllers.Drivers)
 	controllers.Drivers.AddMachineDriver(observedDriver{driver.(simulatedDriver), r})
 	controllers.Clusters.Watch(func(before, after *v1.Cluster) {
 		if before != nil && after != nil && before.Status.Message != after.Status.Message {

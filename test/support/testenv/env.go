@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/drivers/simulated"
+	"slipway.dev/slipway/internal/drivers/simulated/simulation"
 	"slipway.dev/slipway/internal/kube/client"
 	"slipway.dev/slipway/internal/kube/lifecycle"
 	"slipway.dev/slipway/internal/server"
@@ -26,6 +28,8 @@ type Env struct {
 	Namespace  string
 	// Server is the currently running set of controllers.
 	Server *server.Controllers
+	// World holds the simulated machines and clusters of those controllers.
+	World *simulation.World
 	// Agent is the agent that the next server gives new clusters.
 	Agent string
 
@@ -83,6 +87,7 @@ func (e *Env) Start() {
 		cancel()
 		e.T.Fatal(err)
 	}
+	e.World = simulated.WorldOf(e.Server.Drivers)
 	if e.extend != nil {
 		e.extend(e.Server)
 	}

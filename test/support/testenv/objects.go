@@ -173,7 +173,7 @@ func (e *Env) AwaitEvent(text string) {
 // Simulate inspects or changes a cluster's simulated machines.
 func (e *Env) Simulate(name string, edit func(*simulation.Cluster)) {
 	e.T.Helper()
-	e.Must(e.Server.World.Edit(driverargs.Ref(e.Cluster(name)), func(c *simulation.Cluster) error {
+	e.Must(e.World.Edit(driverargs.Ref(e.Cluster(name)), func(c *simulation.Cluster) error {
 		edit(c)
 		return nil
 	}))
@@ -182,7 +182,7 @@ func (e *Env) Simulate(name string, edit func(*simulation.Cluster)) {
 // Instances lists all simulated machines.
 func (e *Env) Instances() []simulation.Machine {
 	e.T.Helper()
-	all, err := e.Server.World.Machines()
+	all, err := e.World.Machines()
 	e.Must(err)
 	return all
 }

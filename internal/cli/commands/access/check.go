@@ -13,6 +13,7 @@ import (
 	"slipway.dev/slipway/internal/cli/await"
 	"slipway.dev/slipway/internal/cli/check"
 	"slipway.dev/slipway/internal/drivers/agentdial"
+	"slipway.dev/slipway/internal/drivers/builtin"
 	"slipway.dev/slipway/internal/drivers/join"
 	"slipway.dev/slipway/internal/kube/workload"
 	"slipway.dev/slipway/internal/node/balancer"
@@ -77,8 +78,8 @@ func (c commands) check() *cobra.Command {
 			return err
 		}
 		for _, config := range append(cluster.Spec.Machines(), v1.MachineConfig{Driver: cluster.Spec.Engine.Driver}) {
-			if config.Driver == "simulated" {
-				return fmt.Errorf("cluster %s is simulated, and so runs no pod", cluster.Name)
+			if !builtin.RunsPods(config.Driver) {
+				return fmt.Errorf("cluster %s uses the %s driver, and so runs no pod", cluster.Name, config.Driver)
 			}
 		}
 		config, err := workload.Config(kubeconfig)

@@ -107,23 +107,6 @@ func (c *Cluster) editNode(name string, edit func(*corev1.Node)) {
 	}
 }
 
-// WatchNodes implements workload.Simulator.
-func (w *World) WatchNodes(changed func(cluster drivers.Ref, node string)) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.watchers = append(w.watchers, changed)
-}
-
-// Workload implements workload.Simulator.
-func (w *World) Workload(cluster drivers.Ref) (workload.Client, bool) {
-	simulated := false
-	_ = w.View(cluster, func(c *Cluster) error {
-		simulated = c.Hosted || c.Etcd.Foundings > 0
-		return nil
-	})
-	return api{w, cluster}, simulated
-}
-
 // api is the model of a cluster's API server.
 type api struct {
 	world   *World
