@@ -168,7 +168,7 @@ func TestNoRoleGivesAKubeconfigByAccident(t *testing.T) {
 	s.call(reader, "GET", s.in+"/clusters/a/why", "").want(http.StatusOK)
 	s.call(reader, "POST", s.in+"/clusters/a/kubeconfig", "").want(http.StatusForbidden, "create clusters/kubeconfig")
 
-	// A right that is taken away is gone at once, whatever the API remembers of the caller.
+	// A permission that is revoked stops working at once, whatever the API has cached about the caller.
 	s.Must(s.API.Kube.RbacV1().RoleBindings(s.Namespace).Delete(ctx, "editor", metav1.DeleteOptions{}))
 	await.Nil(t, func() error {
 		if allowed, err := (&service.Service{Caller: clientWith(s.Env, s.editor)}).May(ctx, service.RightKubeconfig, s.Namespace, ""); allowed || err != nil {

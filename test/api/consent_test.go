@@ -75,7 +75,7 @@ func TestTheAPIStoresNoSpecThatPlanRefuses(t *testing.T) {
 		for _, query := range []string{"", "?dryRun=true"} {
 			put(query, more).want(http.StatusUnprocessableEntity).blames(field)
 		}
-		// With an editor's own rights there is no plan, since the state is in a Secret.
+		// With an editor's own permissions there is no plan, since the state is in a Secret.
 		s.says(2, resource("Cluster", "a", sized(1, more)), []string{"apply", "--yes", "-f", "-", "--kubeconfig", s.kubeconfigOf(s.editor)}, field)
 	}
 	s.says(2, resource("Cluster", "a", sized(0, "")), []string{"apply", "-f", "-", "--kubeconfig", s.kubeconfigOf(s.editor)}, "no complete plan", "--yes")

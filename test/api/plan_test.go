@@ -56,7 +56,7 @@ func TestAPipelineThatMayOnlyReadGetsThePlan(t *testing.T) {
 	s.says(1, resource("Cluster", "a", "{engine: {driver: simulated}}"), plan(), "standard input:4: spec.engine.driver:")
 	s.says(1, resource("Cluster", "a, namespace: default", small), plan(), "you may not get clusters/plan in namespace default")
 
-	// A field that the files leave out goes only if it is their own manager's.
+	// A field that the files leave out is removed only if their own field manager owns it.
 	less := resource("Cluster", "a", strings.Replace(spec, "approval: Manual, ", "", 1))
 	s.says(0, less, plan(), "Nothing would change")
 	s.says(2, less, plan("--field-manager", "test"), `- spec.approval: "Manual"`, "!Warning")

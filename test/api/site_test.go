@@ -62,7 +62,7 @@ var chart struct {
 	router   routers.Router
 }
 
-// install applies the chart's RBAC, and returns a client with the rights that it gives the server.
+// install applies the chart's RBAC, and returns a client with the permissions that it gives the server.
 func install(e *testenv.Env) *client.Client {
 	helm, ctx := prereq.Program(e.T, "helm"), e.T.Context()
 	chart.Do(func() {

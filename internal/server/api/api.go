@@ -115,7 +115,7 @@ func New(ctx context.Context, options Options, namespace string) (a *API, err er
 	}
 	a.sessions = &sessions{core: options.Client.Kube.CoreV1(), namespace: namespace, key: a.keys.session, open: map[*openRequest]bool{}}
 	a.peers = a.keys.peerClient()
-	a.certificates = &certificates{authority: a.keys.authority, names: a.names(), certFile: options.CertFile, keyFile: options.KeyFile}
+	a.certificates = &certificates{ca: a.keys.ca, names: a.names(), certFile: options.CertFile, keyFile: options.KeyFile}
 	return a, a.certificates.refresh()
 }
 

@@ -31,9 +31,9 @@ const (
 
 // keys are what the replicas share.
 type keys struct {
-	authority pki.Pair
-	session   []byte
-	seal      cipher.AEAD
+	ca      pki.Pair
+	session []byte
+	seal    cipher.AEAD
 }
 
 func loadKeys(ctx context.Context, c *client.Client, namespace string) (*keys, error) {
@@ -50,7 +50,7 @@ func loadKeys(ctx context.Context, c *client.Client, namespace string) (*keys, e
 	if err != nil {
 		return nil, fmt.Errorf("the API's keys: %w", err)
 	}
-	k := &keys{authority: pki.Pair{Cert: string(secret.Data["ca.crt"]), Key: string(secret.Data["ca.key"])}, session: secret.Data[sessionKey]}
+	k := &keys{ca: pki.Pair{Cert: string(secret.Data["ca.crt"]), Key: string(secret.Data["ca.key"])}, session: secret.Data[sessionKey]}
 	block, err := aes.NewCipher(k.session)
 	if err == nil {
 		k.seal, err = cipher.NewGCMWithRandomNonce(block)
@@ -65,18 +65,18 @@ func loadKeys(ctx context.Context, c *client.Client, namespace string) (*keys, e
 }
 
 func newKeys() (*corev1.Secret, error) {
-	authority, err := pki.NewAuthority("slipway-api-ca", time.Now())
+	ca, err := pki.NewAuthority("slipway-api-ca", time.Now())
 	key := make([]byte, 32)
 	_, _ = rand.Read(key)
 	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: KeysSecret}, Data: map[string][]byte{
-		"formatVersion": []byte("1"), "ca.crt": []byte(authority.Cert), "ca.key": []byte(authority.Key), sessionKey: key,
+		"formatVersion": []byte("1"), "ca.crt": []byte(ca.Cert), "ca.key": []byte(ca.Key), sessionKey: key,
 	}}, err
 }
 
 // peerClient trusts only replicas, so that no user's token is sent to a wrong address in the Lease.
 func (k *keys) peerClient() *http.Client {
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(k.authority.Cert))
+	roots.AppendCertsFromPEM([]byte(k.ca.Cert))
 	return &http.Client{Transport: &http.Transport{
 		DialContext: (&net.Dialer{Timeout: 3 * time.Second}).DialContext, TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: peerName},
 		TLSHandshakeTimeout: 5 * time.Second, IdleConnTimeout: time.Minute,

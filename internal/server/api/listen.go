@@ -53,7 +53,7 @@ func (a *API) Serve(ctx context.Context, listener net.Listener) error {
 
 // certificates are read again, or renewed, while the server runs.
 type certificates struct {
-	authority         pki.Pair
+	ca                pki.Pair
 	names             []string
 	certFile, keyFile string
 
@@ -65,7 +65,7 @@ type certificates struct {
 
 func (c *certificates) refresh() (err error) {
 	if c.checked = time.Now(); c.own == nil || pki.Due([]byte(c.issued.Cert), c.checked) {
-		issued, err := c.authority.Issue(pki.Subject{CommonName: "slipway", Hosts: slices.Concat(c.names, []string{"127.0.0.1", "::1", peerName})}, c.checked)
+		issued, err := c.ca.Issue(pki.Subject{CommonName: "slipway", Hosts: slices.Concat(c.names, []string{"127.0.0.1", "::1", peerName})}, c.checked)
 		if err != nil {
 			return fmt.Errorf("make the API's certificate: %w", err)
 		}

@@ -115,9 +115,9 @@ func (p Plane) writeFiles(state *State) error {
 		return err
 	}
 	// The links give the processes their usual names.
-	for name, program := range state.Programs {
-		if now, _ := os.Readlink(p.path("bin", name)); now != program {
-			if err := errors.Join(os.RemoveAll(p.path("bin", name)), os.Symlink(program, p.path("bin", name))); err != nil {
+	for name, binary := range state.Programs {
+		if now, _ := os.Readlink(p.path("bin", name)); now != binary {
+			if err := errors.Join(os.RemoveAll(p.path("bin", name)), os.Symlink(binary, p.path("bin", name))); err != nil {
 				return err
 			}
 		}

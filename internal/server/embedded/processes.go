@@ -114,8 +114,8 @@ func (p Plane) specs(state State, names ...string) []supervisor.Spec {
 	for _, process := range all {
 		if slices.Contains(names, process.Name) {
 			process.After = slices.DeleteFunc(process.After, func(name string) bool { return !slices.Contains(names, name) })
-			program, _ := os.Readlink(process.Command[0])
-			specs = append(specs, supervisor.Spec{Process: process, Fingerprint: fmt.Sprintf("%s %x", program, sha256.Sum256(admin))})
+			binary, _ := os.Readlink(process.Command[0])
+			specs = append(specs, supervisor.Spec{Process: process, Fingerprint: fmt.Sprintf("%s %x", binary, sha256.Sum256(admin))})
 		}
 	}
 	return specs

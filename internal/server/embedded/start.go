@@ -38,7 +38,7 @@ func (p Plane) Lock(ctx context.Context) (unlock func(), err error) {
 
 // Start runs the management plane with these binaries, and returns once its server has
 // reconciled every cluster. Processes that already run as they should are left alone. The caller holds the Lock.
-func (p Plane) Start(ctx context.Context, version string, programs map[string]string, waiting func(what string)) error {
+func (p Plane) Start(ctx context.Context, version string, binaries map[string]string, waiting func(what string)) error {
 	state, err := p.State()
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -51,14 +51,15 @@ func (p Plane) Start(ctx context.Context, version string, programs map[string]st
 		if err := state.Supervisor.End(ctx, syscall.SIGTERM); err != nil {
 			return err
 		}
-		state.Version, state.Programs = version, programs
+		state.Version, state.Programs = version, binaries
 		if err := p.encryptSecrets(ctx, &state); err != nil {
 			return fmt.Errorf("encrypt the management plane's Secrets: %w; nothing is lost, and `slipway up` tries again", err)
 		}
 	}
 	running := state.Supervisor.Alive()
-	if !running || !maps.Equal(state.Programs, programs) || state.Environment != p.environmentDigest() {
-		state.Version, state.Programs, state.Environment = version, programs, p.environmentDigest()
+	if !running || !maps.Equal(state.Programs, binaries) || state.Environment != p.environmentDigest() {
+		state.Version, state.Programs = version, binaries
+		state.Environment = p.environmentDigest()
 		if running {
 			// The next supervisor adopts the processes, and restarts those that have changed.
 			err = errors.Join(state.Supervisor.End(ctx, syscall.SIGTERM), p.writeFiles(&state))

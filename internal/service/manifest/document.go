@@ -216,11 +216,12 @@ func checkNewCluster(cluster *v1.Cluster, registry *drivers.Registry) field.Erro
 
 func checkSetting(setting *v1.Setting, _ *drivers.Registry) field.ErrorList {
 	var names []string
-	for _, definition := range settings.All() {
-		if names = append(names, definition.Name); definition.Name != setting.Name {
+	for _, known := range settings.All() {
+		names = append(names, known.Name)
+		if known.Name != setting.Name {
 			continue
 		}
-		if err := definition.Check(setting.Spec.Value); err != nil {
+		if err := known.Check(setting.Spec.Value); err != nil {
 			return field.ErrorList{field.Invalid(field.NewPath("spec", "value"), nil, err.Error())}
 		}
 		return nil

@@ -73,11 +73,11 @@ var Kinds = sync.OnceValues(func() (map[string]Kind, error) {
 			"type": text, "data": texts, "stringData": texts, "immutable": {Type: "boolean"},
 		})},
 	}
-	definitions, err := install.CRDs()
-	for _, definition := range definitions {
-		root := definition.Spec.Versions[0].Schema.OpenAPIV3Schema
-		kinds[definition.Spec.Names.Kind] = Kind{
-			Resource: v1.GroupVersion.WithResource(definition.Spec.Names.Plural), Namespaced: definition.Spec.Scope == apiextensionsv1.NamespaceScoped,
+	crds, err := install.CRDs()
+	for _, crd := range crds {
+		root := crd.Spec.Versions[0].Schema.OpenAPIV3Schema
+		kinds[crd.Spec.Names.Kind] = Kind{
+			Resource: v1.GroupVersion.WithResource(crd.Spec.Names.Plural), Namespaced: crd.Spec.Scope == apiextensionsv1.NamespaceScoped,
 			written: resource(map[string]props{"spec": root.Properties["spec"]}),
 			rules:   sync.OnceValues(func() (*rules, error) { return compile(root) }),
 		}

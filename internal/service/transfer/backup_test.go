@@ -21,7 +21,7 @@ import (
 	"slipway.dev/slipway/test/support/testenv"
 )
 
-// backup has the test's own namespace alone, since the plane is shared.
+// backup has the test's own namespace alone, since the management cluster is shared.
 func (p *planes) backup() *transfer.Backup {
 	b, err := transfer.Take(p.t.Context(), p.here.API)
 	p.here.Must(err)
@@ -63,7 +63,7 @@ func TestAStaleBackupIsHeldAndACurrentOneTakesOverWithNoRestart(t *testing.T) {
 		t.Fatal(outcome, err)
 	}
 
-	// The plane that was thought lost comes back, and its orders are refused.
+	// The management cluster that was thought lost comes back, and the nodes refuse its node configs.
 	p.there.Stop()
 	p.here.Start()
 	p.here.Patch("Cluster", "a", "{spec: {components: {kubelet: {args: {max-pods: '71'}}}}}")

@@ -80,7 +80,7 @@ func TestAMoveIsAbortedWithoutItsTarget(t *testing.T) {
 		t.Fatal(err)
 	}
 	if p.wantManaged(p.here); !policy.Paused(p.there.Cluster("a"), nil) {
-		t.Fatal("both planes manage the cluster")
+		t.Fatal("both management clusters manage the cluster")
 	}
 	p.here.Must(p.mover().Abort(t.Context(), p.here.Namespace, "a"))
 	p.wantGone(p.there, "")

@@ -64,7 +64,7 @@ func machines(e *testenv.Env) string {
 	return fmt.Sprint(slices.Sorted(slices.Values(all)), e.Names(""))
 }
 
-// mover takes no driver for local, since both planes see the simulated machines.
+// mover takes no driver for local, since both management clusters see the simulated machines.
 func (p *planes) mover() transfer.Mover {
 	return transfer.Mover{From: p.here.API, To: p.there.API, Drivers: drivers.NewRegistry(), Progress: quiet{}}
 }
@@ -82,7 +82,7 @@ func want(t *testing.T, err error, text string) {
 	}
 }
 
-// wantManaged checks that a plane runs the cluster on the machines that it had, and that these obey it.
+// wantManaged checks that a management cluster runs the cluster on the machines that it had, and that these obey it.
 func (p *planes) wantManaged(e *testenv.Env) {
 	p.t.Helper()
 	e.Await("a", v1.ClusterReady, "")
@@ -156,7 +156,7 @@ func (p *planes) moveFor(writes int32) (step handover.Step, done bool) {
 		}
 	}
 	if active > 1 {
-		p.t.Fatalf("after %d writes both planes manage the cluster", writes)
+		p.t.Fatalf("after %d writes both management clusters manage the cluster", writes)
 	}
 	return step, err == nil
 }
