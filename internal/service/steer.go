@@ -13,7 +13,7 @@ import (
 	"slipway.dev/slipway/internal/controllers/machinegroup"
 	"slipway.dev/slipway/internal/service/preview"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/provisioner"
+	"slipway.dev/slipway/pkg/provisioner/topology"
 )
 
 // Scale proposes a number of machines. It edits the Cluster, and so waits for approval and maintenance windows like any other edit.
@@ -77,7 +77,7 @@ func throughCluster[T int32 | bool](
 	}
 	p.Again = func(ctx context.Context) (*Proposal, error) { return throughCluster(ctx, s, g, field, value, edit) }
 	part, err := resourceOf(s.Caller, g.Object).Get(ctx, g.Object.GetName(), metav1.GetOptions{})
-	if err != nil || !provisioner.IsCopied(part, field, value) {
+	if err != nil || !topology.IsCopied(part, field, value) {
 		return p, err
 	}
 	outcome := s.mergePatch(fmt.Sprintf(`{"spec":{%q:%v}}`, field, value))
@@ -86,7 +86,7 @@ func throughCluster[T int32 | bool](
 		if len(dryRun) > 0 {
 			return outcome(ctx, stored, dryRun...)
 		}
-		return s.mergePatch(patchOf(stored, provisioner.Recopy(stored, field), nil))(ctx, stored)
+		return s.mergePatch(patchOf(stored, topology.Recopy(stored, field), nil))(ctx, stored)
 	})
 	if err != nil {
 		return nil, err

@@ -19,6 +19,7 @@ import (
 	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/cli/target"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
 )
 
 // recreate creates the Cluster and its Secrets from a snapshot. The Cluster is marked as initialized, so it waits for the restore.
@@ -33,7 +34,7 @@ func (c commands) recreate(ctx context.Context, request v1.OperationSpec, from *
 		return nil, err
 	}
 	var read *snapshot.Reader
-	var sealed struct{ Recovery snapshot.Recovery }
+	var sealed struct{ Recovery drivers.Recovery }
 	present, presentErr := to.Clusters(to.Namespace).Get(ctx, name, metav1.GetOptions{})
 	presentID := ""
 	if presentErr == nil {
@@ -49,7 +50,7 @@ func (c commands) recreate(ctx context.Context, request v1.OperationSpec, from *
 			return err
 		})
 		if err == nil {
-			sealed, err = snapshot.Unseal[struct{ Recovery snapshot.Recovery }](key, read.Sealed)
+			sealed, err = snapshot.Unseal[struct{ Recovery drivers.Recovery }](key, read.Sealed)
 		}
 		return err
 	})
@@ -88,7 +89,7 @@ func samePlace(spec *v1.Snapshots, place v1.S3) bool {
 }
 
 func createRecovered(
-	ctx context.Context, to *target.Target, origin snapshot.Origin, saved snapshot.Recovery, place v1.S3, bucket snapshot.Bucket, key string,
+	ctx context.Context, to *target.Target, origin snapshot.Origin, saved drivers.Recovery, place v1.S3, bucket snapshot.Bucket, key string,
 ) error {
 	cluster := &v1.Cluster{Spec: saved.Spec, ObjectMeta: metav1.ObjectMeta{
 		Name: origin.Cluster, Annotations: map[string]string{v1.AnnotationID: origin.ClusterID, v1.AnnotationInitialized: "true"},
