@@ -67,12 +67,12 @@ type memory struct {
 func Register(options Options) *Provisioner {
 	p := &Provisioner{options: options}
 	options.Runtime.Clusters.Handle(lifecycle.Handlers[*v1.Cluster]{
-		Prepare:  prepare,
-		Change:   p.change,
-		Remove:   p.remove,
-		Glance:   p.pollHealth,
-		Progress: onlyProgress,
-		Unbegun:  isNew,
+		Prepare:    prepare,
+		Change:     p.change,
+		Remove:     p.remove,
+		HealthPoll: p.pollHealth,
+		Progress:   onlyProgress,
+		NotStarted: isNew,
 		Gone: func(namespace, name string) {
 			p.memories.Delete(namespace + "/" + name)
 			options.Workloads.Forget(namespace, name)

@@ -95,7 +95,7 @@ func sshServers(ctx context.Context, to *target.Target, documents []*manifest.Do
 		} else if err != nil {
 			return nil, nil, err
 		}
-		hostKey, bastionKey := sshdriver.PinnedKeys(stored)
+		hostKey, bastionKey := sshdriver.RecordedKeys(stored)
 		server := &sshServer{SSHLogin: host.Spec.SSHLogin, document: d, path: []string{"spec"}, stored: stored.Spec.SSHLogin, recorded: hostKey}
 		if login := host.Spec.Bastion; login != nil {
 			login.CredentialSecret = cmp.Or(login.CredentialSecret, host.Spec.CredentialSecret)

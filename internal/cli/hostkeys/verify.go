@@ -101,7 +101,7 @@ func (v hostKeyVerifier) verify(server *sshServer) error {
 	case server.HostKey != "":
 		return v.known.CheckRevoked(address, server.HostKey)
 	case server.trusted() != "":
-		return errors.Join(v.known.CheckPinned(address, server.trusted()), server.keepStored())
+		return errors.Join(v.known.CheckRecorded(address, server.trusted()), server.keepStored())
 	case server.offered != nil:
 		return v.verifyOffered(server)
 	case v.known.HostKey(address) != "":

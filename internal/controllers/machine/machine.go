@@ -68,10 +68,10 @@ func Register(env machinegroup.Env) {
 	c.protector = newProtector(env)
 	c.registrar = newRegistrar(c)
 	env.Machines.Handle(lifecycle.Handlers[*v1.Machine]{
-		Prepare: env.Prepare,
-		Glance:  c.pollInstance,
-		Change:  c.handler(reconcileMachine),
-		Remove:  c.handler(reconcileDelete),
+		Prepare:    env.Prepare,
+		HealthPoll: c.pollInstance,
+		Change:     c.handler(reconcileMachine),
+		Remove:     c.handler(reconcileDelete),
 		Gone: func(namespace, name string) {
 			c.driverStates.Delete(namespace + "/" + name)
 			c.drains.forget(namespace, name)

@@ -215,8 +215,8 @@ func unknownKey(host *v1.Host, field string, offered ssh.PublicKey) error {
 		field, offered.Type(), fingerprint, host.Namespace, host.Name, patch)
 }
 
-// PinnedKeys returns the host keys of a Host and of its bastion, as recorded at the last login. Either may be empty.
-func PinnedKeys(host *v1.Host) (own, bastion string) {
+// RecordedKeys returns the host keys of a Host and of its bastion, as recorded at the last login. Either may be empty.
+func RecordedKeys(host *v1.Host) (own, bastion string) {
 	return host.Annotations[annotationHostKey], host.Annotations[annotationBastionKey]
 }
 

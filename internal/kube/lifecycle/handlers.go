@@ -29,13 +29,13 @@ type Handlers[T Object] struct {
 	Remove func(context.Context, T) (Result, error)
 	// Gone is called for an object that no longer exists.
 	Gone func(namespace, name string)
-	// Glance is a cheap health poll that runs first when only the requeue timer has fired. It gets the cache's own object.
+	// HealthPoll is a cheap check that runs first when only the requeue timer has fired. It gets the cache's own object.
 	// If a full reconcile would change nothing, it returns the time until the next poll. Otherwise it returns 0.
-	Glance func(context.Context, T) time.Duration
+	HealthPoll func(context.Context, T) time.Duration
 	// Progress reports whether a status change only shows progress. Nothing acts on such a change, so its write may be delayed.
 	Progress func(before, after T) bool
-	// Unbegun reports whether work on an object has yet to start, so that it can wait behind the work in progress.
-	Unbegun func(T) bool
+	// NotStarted reports whether work on an object has yet to start, so that it can wait behind the work in progress.
+	NotStarted func(T) bool
 }
 
 // Result says what happens after a handler returns.
@@ -51,10 +51,10 @@ func (k *Kind[T]) Handle(h Handlers[T]) {
 	k.worker.handle = func(ctx context.Context, name cache.ObjectName, timed bool) (Result, error) {
 		return k.handle(ctx, h, name, timed)
 	}
-	if h.Unbegun != nil {
+	if h.NotStarted != nil {
 		k.worker.notStarted = func(name cache.ObjectName) bool {
 			object, ok := k.Get(name.Namespace, name.Name)
-			return ok && h.Unbegun(object)
+			return ok && h.NotStarted(object)
 		}
 	}
 	k.runtime.starts = append(k.runtime.starts, func(ctx context.Context) error {
@@ -89,10 +89,10 @@ func (k *Kind[T]) handle(ctx context.Context, h Handlers[T], name cache.ObjectNa
 		return Result{}, nil
 	}
 	defer k.creations.Delete(name.String())
-	if _, pending := k.pendingStatuses.Load(name.String()); timed && !pending && !revisited && h.Glance != nil {
+	if _, pending := k.pendingStatuses.Load(name.String()); timed && !pending && !revisited && h.HealthPoll != nil {
 		// The short timeout leaves time for a full reconcile to report a poll that hangs.
 		brief, cancel := context.WithTimeout(ctx, handlerTimeout/4)
-		after := h.Glance(brief, stored)
+		after := h.HealthPoll(brief, stored)
 		cancel()
 		if after > 0 {
 			return Result{After: after}, nil

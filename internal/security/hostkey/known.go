@@ -170,8 +170,8 @@ func (k *Known) CheckRevoked(address, hostKey string) error {
 	return nil
 }
 
-// CheckPinned rejects a hostKey that is revoked, or for which known_hosts lists a different key of the same type.
-func (k *Known) CheckPinned(address, hostKey string) error {
+// CheckRecorded rejects a hostKey that is revoked, or for which known_hosts lists a different key of the same type.
+func (k *Known) CheckRecorded(address, hostKey string) error {
 	key := parse(hostKey)
 	if key == nil {
 		return nil
