@@ -42,7 +42,7 @@ func (in input) change() gates.Change {
 
 // carriedOut reports whether the spec is applied, and no machine is left to be replaced or removed for it.
 func (in input) carriedOut() bool {
-	return in.scope.State.HasReached(in.spec.Desired) && len(topology.Plan(in.scope, in.spec).Deferred) == 0
+	return in.spec.Reached(&in.scope.State.State) && len(topology.Plan(in.scope, in.spec).Deferred) == 0
 }
 
 // decideHold records the guards and approvals that are in force, and puts the work that is due before the gates.

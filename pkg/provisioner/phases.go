@@ -29,6 +29,8 @@ var phases = []phase{
 	{name: "snapshot keys", run: publishSnapshotKeys},
 	{name: "snapshot requests", run: serveSnapshots},
 	{name: "health", run: observeHealth},
+	// Add-ons follow the observation, which says whether the Nodes still lack something that an add-on may bring.
+	{name: "add-ons", run: applyAddons, plan: planAddons, appliesConfig: true},
 	{name: "snapshot copies", run: replicateSnapshots},
 	{name: "snapshot list", run: listSnapshots},
 	{name: "rollouts", run: awaitRollouts, plan: planRollouts},

@@ -14,13 +14,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/clock"
 
+	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/internal/controllers/waits"
 	"slipway.dev/slipway/internal/drivers/driverargs"
 	"slipway.dev/slipway/internal/kube/lifecycle"
 	"slipway.dev/slipway/internal/kube/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
-	"slipway.dev/slipway/pkg/provisioner/effective"
 	"slipway.dev/slipway/pkg/provisioner/engine"
 	"slipway.dev/slipway/pkg/provisioner/scope"
 	"slipway.dev/slipway/pkg/provisioner/status"
@@ -37,7 +37,9 @@ type Options struct {
 }
 
 func (o Options) scope(cluster *v1.Cluster) *scope.Scope {
-	return scope.New(o.Runtime, o.Drivers, o.Clock, cluster)
+	s := scope.New(o.Runtime, o.Drivers, o.Clock, cluster)
+	s.Workloads = o.Workloads
+	return s
 }
 
 // Provisioner handles Clusters.
@@ -49,7 +51,7 @@ type Provisioner struct {
 
 // memory is what this process remembers of a cluster between reconciles. Losing it costs one round of checks.
 type memory struct {
-	charts                effective.Charts
+	charts                addons.Renderer
 	infrastructureChecked time.Time
 	engine                engine.Memory
 	recentWaits           waits.Recent

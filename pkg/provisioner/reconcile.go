@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/internal/controllers/policy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/provisioner/effective"
@@ -78,10 +79,13 @@ func loadState(ctx context.Context, s *scope.Scope) (scope.Outcome, error) {
 }
 
 // resolve returns the input of the gates and the phases: the effective spec and the members. See effective.Resolve for charts.
-func resolve(ctx context.Context, s *scope.Scope, memory *memory, charts *effective.Charts) (in input, err error) {
+func resolve(ctx context.Context, s *scope.Scope, memory *memory, charts *addons.Renderer) (in input, err error) {
 	in = input{scope: s, memory: memory, earlier: result{engine: &engine.Result{}}}
 	in.spec, in.earlier.outcome, err = effective.Resolve(ctx, s, charts)
 	in.spec.RecordVersionHold(&s.State.State)
+	if err == nil && in.spec.Engine != nil {
+		err = addons.Prepare(&s.State.State, in.spec.EngineInfo(), in.spec.RequestedAddons)
+	}
 	if err == nil {
 		in.earlier.engine.Members = engine.Members(s, in.spec.Declared)
 	}

@@ -79,6 +79,9 @@ type State struct {
 	// LoadBalancer names the driver whose infrastructure gives the endpoint.
 	LoadBalancer string `json:"loadBalancer,omitempty"`
 
+	// Addons is nil for a cluster that has never had add-ons.
+	Addons *Addons `json:"addons,omitempty"`
+
 	// Engine is the engine's own state.
 	Engine json.RawMessage `json:"engine,omitempty"`
 	Access *Access         `json:"access,omitempty"`

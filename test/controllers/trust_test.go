@@ -91,7 +91,7 @@ func TestAChartIsRenderedOnceForItsInputs(t *testing.T) {
 	hash, before := e.Await("a", v1.ClusterUpdating, "slipway approve").Status.Plan.Hash, downloads.Load()
 	if output, _ := e.try("apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: a}\nspec:\n  "+strings.ReplaceAll(held, "\n", "\n  "),
 		"plan", "-f", "-", "-o", "json"); !strings.Contains(output, hash) ||
-		!strings.Contains(output, "rendered anew") || downloads.Load() != before {
+		!strings.Contains(output, "rendered again") || downloads.Load() != before {
 		t.Errorf("want the hash %s: %s", hash, output)
 	}
 

@@ -140,16 +140,8 @@ func (p *problems) engineSupport(path *field.Path, spec *v1.ClusterSpec, engine 
 			}
 		}
 	}
-	p.addonSupport(path.Child("addons"), spec.Addons, info)
-}
-
-func (p *problems) addonSupport(path *field.Path, addons []v1.Addon, engine drivers.Info) {
-	if len(addons) > 0 && engine.Adopts {
-		p.unsupported(path, engine)
-	}
-	for i, addon := range addons {
-		if addon.Chart != nil && engine.VersionInConfig {
-			p.add(path.Index(i).Child("chart"), fmt.Sprintf("a chart is rendered for spec.version, which the %s engine does not take", engine.Name))
-		}
+	// Add-ons need a kubeconfig. An engine that watches a cluster without being given a credential has only the server's own access.
+	if len(spec.Addons) > 0 && info.Adopts && !info.NeedsCredential {
+		p.unsupported(path.Child("addons"), info)
 	}
 }

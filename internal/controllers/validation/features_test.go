@@ -133,7 +133,8 @@ func TestWhatAnEngineSupportsFollowsFromItsKind(t *testing.T) {
 		{drivers.Info{Machines: drivers.MachinesOptional}, "{files: [{path: /a}], pools: [{}]}", ""},
 		{drivers.Info{Adopts: true}, "{proxy: {url: a}, trustedCAs: a}", "spec.proxy spec.trustedCAs"},
 		{drivers.Info{Adopts: true}, "addons: [{name: a}]", "spec.addons"},
-		{drivers.Info{VersionInConfig: true}, "addons: [{name: a}, {name: b, chart: {}}]", "spec.addons[1].chart"},
+		{drivers.Info{VersionInConfig: true}, "addons: [{name: a}, {name: b, chart: {}}]", ""},
+		{drivers.Info{Adopts: true, NeedsCredential: true}, "addons: [{name: a}]", ""},
 	} {
 		if refused, _ := checkSupport(t, c.engine, c.spec, nil); refused != c.want {
 			t.Errorf("%s: refused %q, want %q", c.spec, refused, c.want)

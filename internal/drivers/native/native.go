@@ -19,6 +19,7 @@ import (
 	"slipway.dev/slipway/internal/drivers/native/controlplane"
 	"slipway.dev/slipway/internal/drivers/native/model"
 	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/drivers/native/objects"
 	"slipway.dev/slipway/internal/drivers/native/observe"
 	"slipway.dev/slipway/internal/drivers/native/operations/snapshots"
 	"slipway.dev/slipway/internal/drivers/native/verify"
@@ -67,7 +68,13 @@ func New(options Options) drivers.Engine {
 }
 
 func (*engine) Info() drivers.Info {
-	return drivers.Info{Name: Name, Description: "Builds Kubernetes on Machines.", Machines: drivers.MachinesRequired, Features: drivers.AllFeatures()}
+	return drivers.Info{
+		Name:          Name,
+		Description:   "Builds Kubernetes on Machines.",
+		Machines:      drivers.MachinesRequired,
+		Features:      drivers.AllFeatures(),
+		SystemObjects: objects.Keys,
+	}
 }
 
 func (e *engine) Pins(spec v1.ClusterSpec, applied map[string]string) (map[string]string, error) {

@@ -55,7 +55,7 @@ var phases = []phase{
 	// This comes after the roll, so that a higher quota always gets through first.
 	{name: "reclaim etcd's space", run: reclaimSpace},
 	{name: "catch up on scheduled snapshots", when: maintaining, run: catchUpSnapshots},
-	{name: "apply add-ons early", run: applyAddonsEarly},
+	{name: "ask for add-ons early", run: askForAddonsEarly},
 
 	// Each of these three ends the step while its work is in progress.
 	{name: "finish the restore", when: restoring, run: finishRestore},
@@ -63,7 +63,7 @@ var phases = []phase{
 	{name: "upgrade", when: upgrading, run: advanceUpgrade, plan: planUpgrade},
 
 	{name: "keep system objects", when: fallingBack, run: keepSystemObjects},
-	{name: "apply objects", run: applyObjects, plan: planObjects},
+	{name: "apply system objects, and await add-ons", run: applyObjects, plan: planObjects},
 	{name: "verify the change", run: verifyChange},
 	{name: "record what is applied", run: recordApplied},
 	{name: "await changed nodes", when: maintaining, run: awaitChangedNodes},
@@ -187,11 +187,11 @@ func catchUpSnapshots(ctx context.Context, s *step, _ model.Outcome) (out model.
 	return out, nil
 }
 
-// applyAddonsEarly is for a step that will not get as far as applying objects.
-func applyAddonsEarly(ctx context.Context, s *step, earlier model.Outcome) (out model.Outcome, err error) {
+// askForAddonsEarly is for a step that will not get as far as applying objects.
+func askForAddonsEarly(ctx context.Context, s *step, earlier model.Outcome) (out model.Outcome, err error) {
 	delayed := s.cluster.State.Upgrade != nil || !earlier.Done()
 	if delayed && !restoring(s) && !earlier.OnHold {
-		s.objects.ApplyEarly(ctx)
+		out = s.objects.AskForAddonsEarly(ctx)
 	}
 	return out, nil
 }

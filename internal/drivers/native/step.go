@@ -75,6 +75,8 @@ func resultOf(c *model.Cluster, out model.Outcome, clients controlplane.Clients)
 		NodeVersion:     c.WantedVersions(&model.Node{NodeState: &model.NodeState{}}).Version,
 		RestoredVersion: out.RestoredVersion,
 		MaintainAfter:   out.MaintainAfter,
+		Addons:          out.Addons,
+		AddonsExcept:    out.AddonsExcept,
 		Waits:           out.Waits,
 		Warnings:        out.Warnings,
 		Events:          out.Events,

@@ -3,16 +3,13 @@ package effective
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
-	"maps"
 	"net"
 	"slices"
 	"strconv"
 
 	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/internal/drivers/driverargs"
-	"slipway.dev/slipway/internal/kube/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/provisioner/scope"
@@ -65,9 +62,6 @@ func (r *resolver) desired(ctx context.Context) (desired *store.Spec, err error)
 	if config.Registries, err = readRegistries(ctx, s, spec.Registries); err != nil {
 		return nil, err
 	}
-	if config.Addons, err = readAddons(ctx, s, spec.Addons); err != nil {
-		return nil, err
-	}
 	if _, ok := drivers.As[drivers.Snapshotter](r.spec.Engine); ok {
 		if config.Snapshots, err = readSnapshots(ctx, s, spec.Snapshots); err != nil {
 			return nil, err
@@ -80,7 +74,7 @@ func (r *resolver) desired(ctx context.Context) (desired *store.Spec, err error)
 	if err := resolveTrust(ctx, s, spec, config); err != nil {
 		return nil, err
 	}
-	if err := r.resolveCharts(ctx, spec.Addons, desired); err != nil {
+	if err := r.resolveAddons(ctx, spec.Addons, desired); err != nil {
 		return nil, err
 	}
 	s.RedactSpec(desired)
@@ -90,13 +84,15 @@ func (r *resolver) desired(ctx context.Context) (desired *store.Spec, err error)
 
 // hash covers the credential too, so that a corrected one is tried at once.
 func hash(salt []byte, spec *store.Spec, credential drivers.Credential) string {
+	config := spec.Config
+	config.Addons = addons.Identity(config.Addons)
 	return scope.Digest(salt, struct {
 		Config     drivers.Configuration `json:"config"`
 		Target     string                `json:"target,omitempty"`
 		Endpoint   string                `json:"endpoint,omitempty"`
 		Secret     string                `json:"secret,omitempty"`
 		Credential drivers.Credential    `json:"credential,omitempty"`
-	}{Identifying(spec.Config), spec.Target, spec.Endpoint, spec.CredentialSecret, credential})
+	}{config, spec.Target, spec.Endpoint, spec.CredentialSecret, credential})
 }
 
 // version returns the version to run next. If that is only a step of a longer upgrade, target is the last version.
@@ -149,35 +145,6 @@ func readRegistries(ctx context.Context, s *scope.Scope, registries []v1.Registr
 		entry := drivers.ImageRegistry{Registry: registry}
 		if entry.Username, entry.Password, err = readLogin(ctx, s, registry.CredentialSecret, v1.SecretTypeRegistry); err != nil {
 			return nil, err
-		}
-		resolved = append(resolved, entry)
-	}
-	return resolved, nil
-}
-
-func readAddons(ctx context.Context, s *scope.Scope, addons []v1.Addon) (resolved []drivers.Addon, err error) {
-	for _, addon := range addons {
-		entry := drivers.Addon{Name: addon.Name, Manifest: addon.Manifest}
-		if addon.Secret != "" {
-			secret, err := s.Secret(ctx, addon.Secret, v1.SecretTypeAddon)
-			if err != nil {
-				return nil, err
-			}
-			for _, key := range slices.Sorted(maps.Keys(secret.Data)) {
-				objects, err := workload.ParseObjects(string(secret.Data[key]))
-				if err != nil {
-					// The parser's error may quote the Secret.
-					const message = "key %s of the Secret %q is not YAML documents that each have apiVersion, kind and metadata.name"
-					return nil, drivers.InvalidConfig(fmt.Errorf(message, key, addon.Secret))
-				}
-				for _, object := range objects {
-					text, err := json.Marshal(object.Object)
-					if err != nil {
-						return nil, err
-					}
-					entry.Manifest += "---\n" + string(text) + "\n"
-				}
-			}
 		}
 		resolved = append(resolved, entry)
 	}

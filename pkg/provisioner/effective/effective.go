@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/internal/controllers/validation"
 	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -27,6 +28,10 @@ type Spec struct {
 	Engine drivers.Engine
 	// Desired is the engine's configuration. It is nil if the spec is refused, or names something that does not exist yet.
 	Desired *store.Spec
+	// RequestedAddons are the add-ons that plans and approvals are about. They differ from those in Desired while awaitsChart is true.
+	RequestedAddons []drivers.Addon
+	// awaitsChart is true while a chart is not rendered yet, and Desired has its previous objects.
+	awaitsChart bool
 	// Refusal says why the spec is refused. It is not stored, since every reconcile works it out again.
 	Refusal *store.Failure
 	// Problems are the fields at fault, if validation is what refuses the spec.
@@ -42,10 +47,18 @@ func (s Spec) Failure(state *store.Record) *store.Failure {
 	if s.Refusal != nil || state == nil {
 		return s.Refusal
 	}
-	if state.Failure != nil && s.Desired != nil && state.Failure.Hash != s.Desired.Hash {
-		return nil
+	if state.Failure != nil && (s.Desired == nil || state.Failure.Hash == s.Desired.Hash) {
+		return state.Failure
 	}
-	return state.Failure
+	if current := cmp.Or(s.Desired, state.Applied); current != nil {
+		return addons.Failure(&state.State, current)
+	}
+	return nil
+}
+
+// Reached reports whether all of the spec is applied, including its charts and other add-ons.
+func (s Spec) Reached(state *store.State) bool {
+	return state.HasReached(s.Desired) && !s.awaitsChart && addons.Applied(state, s.Desired.Config.Addons)
 }
 
 // EngineInfo describes the engine. It is the zero Info if the driver is not known.
@@ -60,7 +73,7 @@ func (s Spec) EngineInfo() drivers.Info {
 //
 // charts keeps the renderings between reconciles. With nil, no chart is fetched or rendered. That is for a spec
 // which is only planned, since its author may have no right to the Secrets that it names.
-func Resolve(ctx context.Context, s *scope.Scope, charts *Charts) (Spec, scope.Outcome, error) {
+func Resolve(ctx context.Context, s *scope.Scope, charts *addons.Renderer) (Spec, scope.Outcome, error) {
 	r := resolver{scope: s, charts: charts, locked: s.State.Locked(), spec: Spec{Declared: s.Cluster.Spec.DeepCopy()}}
 	err := r.resolve(ctx)
 	return r.spec, r.out, err
@@ -69,7 +82,7 @@ func Resolve(ctx context.Context, s *scope.Scope, charts *Charts) (Spec, scope.O
 // resolver builds one Spec.
 type resolver struct {
 	scope  *scope.Scope
-	charts *Charts
+	charts *addons.Renderer
 	// locked is the spec whose defaults still hold.
 	locked store.Spec
 
@@ -107,8 +120,6 @@ func (r *resolver) resolve(ctx context.Context) error {
 	switch {
 	case errors.Is(err, lifecycle.ErrNoSecret):
 		r.out.WaitForPrerequisite("Configuration", "its configuration: "+err.Error())
-	case errors.As(err, &notYet{}):
-		r.out.WaitForPrerequisite("Chart", err.Error())
 	case errors.Is(err, drivers.ErrInvalidConfig):
 		r.refuse(v1.ReasonInvalidConfiguration, err.Error())
 	case err != nil:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"slipway.dev/slipway/internal/controllers/addons"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/provisioner/scope"
@@ -20,12 +21,16 @@ type Input struct {
 	LacksPrerequisite bool
 }
 
-// Result is what a reconcile's call has shown of the members.
+// Result is what a reconcile's call to the engine has shown.
 type Result struct {
 	// Members are those of the input, without the ones that have left.
 	Members []drivers.Member
 	// ByMember is what the engine has said of each.
 	ByMember map[string]drivers.MemberResult
+	// Addons is set if the engine has asked for the add-ons of the attempted spec.
+	Addons addons.Timing
+	// Maintained is true if a round of maintenance has ended, so that the add-ons are due for one too.
+	Maintained bool
 }
 
 // Apply makes the call to the engine that is due, if any is. A failure of the engine is stored, and is no error.
@@ -36,7 +41,7 @@ func Apply(ctx context.Context, in Input, memory *Memory) (Result, scope.Outcome
 		err = apply(ctx, c, in)
 		requeueForBackoffs(&c.out, in.Goal)
 	}
-	return Result{Members: c.client.Members, ByMember: c.byMember}, c.out, err
+	return Result{Members: c.client.Members, ByMember: c.byMember, Addons: c.addons, Maintained: c.maintained}, c.out, err
 }
 
 func apply(ctx context.Context, c *caller, in Input) error {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/kube/lifecycle"
 	"slipway.dev/slipway/internal/kube/metrics"
@@ -35,8 +36,10 @@ type caller struct {
 	memory *Memory
 	goal   Goal
 
-	out      scope.Outcome
-	byMember map[string]drivers.MemberResult
+	out        scope.Outcome
+	byMember   map[string]drivers.MemberResult
+	addons     addons.Timing
+	maintained bool
 }
 
 func newCaller(client Client, goal Goal, memory *Memory) *caller {
@@ -72,6 +75,7 @@ func (c *caller) step(ctx context.Context, call method, spec *store.Spec, why pu
 		return false, err
 	}
 	request.Fallback = why == underRunningSpec && state.Attempt != nil
+	request.AddonsPending = why == towardsSpec && spec == state.Attempt && addons.Pending(state, spec)
 	state.Membership = ""
 	if err := s.SaveState(ctx); err != nil {
 		return false, err
@@ -86,6 +90,9 @@ func (c *caller) step(ctx context.Context, call method, spec *store.Spec, why pu
 	if later, ok := errors.AsType[*drivers.RetryAfterError](err); ok {
 		result.Progress = drivers.Wait(later.After, "the driver to take requests again: "+err.Error())
 		err = nil
+	}
+	if err == nil && request.AddonsPending {
+		c.addons = addons.Timing{When: result.Addons, Except: result.AddonsExcept}
 	}
 	done = err == nil && result.Progress.Done()
 	if err == nil && !done {

@@ -6,14 +6,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"slipway.dev/slipway/internal/artifacts/release"
+	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/internal/controllers/references"
 	"slipway.dev/slipway/internal/kube/lifecycle"
 	"slipway.dev/slipway/internal/node/bootstrap"
+	"slipway.dev/slipway/internal/text/jsonhash"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
-	"slipway.dev/slipway/pkg/provisioner/effective"
 	"slipway.dev/slipway/pkg/provisioner/scope"
 	"slipway.dev/slipway/pkg/provisioner/topology"
 	"slipway.dev/slipway/pkg/store"
@@ -41,6 +43,7 @@ func (c Client) Request(ctx context.Context, spec *store.Spec) (request drivers.
 		Retries:     state.Retries,
 		Fallback:    state.Attempt != nil && (spec != state.Attempt || state.Failure != nil),
 	}
+	request.Config.Addons = addons.ForEngine(&state.State, c.Engine.Info(), spec.Config.Addons)
 	if request.Credential, err = c.Scope.Credential(ctx, c.Engine.Info(), spec.CredentialSecret); err != nil {
 		return request, err
 	}
@@ -112,11 +115,12 @@ func (c Client) Plan(ctx context.Context, desired *store.Spec) ([]v1.Action, err
 		return []v1.Action{{Verb: verb, Target: "cluster/" + c.Scope.Cluster.Name, Reason: reason, Disruptive: disruptive}}
 	}
 	planner, plans := drivers.As[drivers.Planner](c.Engine)
+	onlyAddons := differOnlyInAddons(state.Applied, desired)
 	switch {
-	case state.HasReached(desired):
+	case state.HasReached(desired), onlyAddons && !plans:
 		return nil, nil
 	case state.Applied == nil && info.Adopts:
-		return only(v1.VerbCreate, "it is watched, and nothing in it is changed", false), nil
+		return only(v1.VerbCreate, "it is watched, and nothing in it is changed except by spec.addons", false), nil
 	case state.Applied == nil:
 		return only(v1.VerbCreate, fmt.Sprintf("the %s engine builds Kubernetes %s", info.Name, desired.Config.Version), false), nil
 	case !plans:
@@ -128,10 +132,19 @@ func (c Client) Plan(ctx context.Context, desired *store.Spec) ([]v1.Action, err
 	}
 	request.Config.Version = desired.FinalVersion()
 	actions, err := planner.Plan(ctx, request)
-	actions = append(actions, effective.ChartActions(state.Applied, desired)...)
-	if err == nil && len(actions) == 0 {
+	if err == nil && len(actions) == 0 && !onlyAddons {
 		return only(v1.VerbUpdate, "its settings change, and nothing restarts", false), nil
 	}
 	topology.NoteLocalData(c.Scope, actions)
 	return actions, err
+}
+
+// differOnlyInAddons reports whether a change leaves the engine nothing to do. applied may be nil.
+func differOnlyInAddons(applied, desired *store.Spec) bool {
+	if applied == nil || slices.Equal(applied.Config.Addons, desired.Config.Addons) {
+		return false
+	}
+	rest := *desired
+	rest.Hash, rest.Config.Addons = applied.Hash, applied.Config.Addons
+	return jsonhash.Of(rest) == jsonhash.Of(*applied)
 }

@@ -116,6 +116,10 @@ func ClearFailures(state *store.State, desired *store.Spec) (cleared bool) {
 	cleared = cleared || state.MembershipFailure != nil || state.OperationFailure != nil
 	state.MembershipFailure = nil
 	state.OperationFailure = nil
+	if state.Addons != nil && state.Addons.Failure != nil {
+		state.Addons.Failure = nil
+		cleared = true
+	}
 	for name, member := range state.Members {
 		cleared = cleared || member.Failure != nil
 		member.Failure = nil

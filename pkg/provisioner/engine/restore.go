@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"slipway.dev/slipway/internal/controllers/addons"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/provisioner/effective"
 	"slipway.dev/slipway/pkg/provisioner/scope"
@@ -64,6 +65,7 @@ func (c *caller) recordRestore(version string) {
 	applied.Config.Version = version
 	state.Applied = &applied
 	state.Attempt = nil
+	addons.Invalidate(&state.State)
 	state.VersionHold = effective.NewVersionHold(s.Cluster, version, s.Now)
 	if desired := c.goal.Desired; desired != nil && desired.Config.Version != version {
 		// The failure is that of the upgrade, which the restore has undone.

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/internal/controllers/guards"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/provisioner/effective"
@@ -45,7 +46,8 @@ func (c Change) planHash() string {
 	approvals := strconv.Itoa(c.State.Approvals)
 	covered := []string{approvals}
 	if desired, declared := c.Spec.Desired, c.Spec.Declared; desired != nil {
-		config := effective.Identifying(desired.Config)
+		config := desired.Config
+		config.Addons = addons.Identity(c.Spec.RequestedAddons)
 		config.Version = desired.FinalVersion()
 		topology := v1.ClusterSpec{ControlPlane: declared.ControlPlane, Etcd: declared.Etcd, Pools: declared.Pools}
 		covered = []string{scope.Digest(nil, config), desired.Endpoint, approvals, scope.Digest(nil, topology)}

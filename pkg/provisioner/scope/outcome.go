@@ -17,6 +17,7 @@ const Recheck = 15 * time.Second
 
 // The reasons of the waits that the status treats specially.
 const (
+	ReasonAddons               = "Addons"
 	ReasonConflict             = "Conflict"
 	ReasonDeletionProtection   = "DeletionProtection"
 	ReasonInfrastructureFailed = "InfrastructureFailed"

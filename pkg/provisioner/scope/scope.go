@@ -13,6 +13,7 @@ import (
 	"slipway.dev/slipway/internal/controllers/machinegroup"
 	"slipway.dev/slipway/internal/drivers/driverargs"
 	"slipway.dev/slipway/internal/kube/lifecycle"
+	"slipway.dev/slipway/internal/kube/workload"
 	"slipway.dev/slipway/internal/security/redact"
 	"slipway.dev/slipway/internal/text/jsonhash"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -26,6 +27,8 @@ type Scope struct {
 	Drivers *drivers.Registry
 	Clock   clock.PassiveClock
 	Store   *store.Store
+	// Workloads has the clients of the managed clusters.
+	Workloads workload.Source
 
 	Cluster *v1.Cluster
 	// State is nil until LoadState has found state that is this cluster's, or has found none.

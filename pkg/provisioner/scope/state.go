@@ -5,20 +5,16 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/internal/controllers/policy"
 	"slipway.dev/slipway/internal/controllers/references"
 	"slipway.dev/slipway/internal/drivers/driverargs"
-	"slipway.dev/slipway/internal/kube/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -115,9 +111,7 @@ func (s *Scope) RedactSpec(spec *store.Spec) {
 	for _, registry := range config.Registries {
 		s.RedactLogin(registry.Username, registry.Password)
 	}
-	for _, addon := range config.Addons {
-		s.redactManifest(addon.Manifest)
-	}
+	s.Redactor.Add(addons.SecretValues(config.Addons)...)
 }
 
 // RedactLogin adds a password to the Redactor, also in the form that basic authentication encodes.
@@ -139,22 +133,6 @@ func (s *Scope) redactValues(files []drivers.File, components []*v1.Component) {
 			if references.FromSecret(variable.ValueFrom) {
 				s.Redactor.Add(variable.Value)
 			}
-		}
-	}
-}
-
-func (s *Scope) redactManifest(manifest string) {
-	if !strings.Contains(manifest, "Secret") {
-		return
-	}
-	objects, _ := workload.ParseObjects(manifest)
-	for _, object := range objects {
-		if object.GetKind() != "Secret" {
-			continue
-		}
-		for _, field := range []string{"data", "stringData"} {
-			values, _, _ := unstructured.NestedStringMap(object.Object, field)
-			s.Redactor.Add(slices.Collect(maps.Values(values))...)
 		}
 	}
 }

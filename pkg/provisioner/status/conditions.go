@@ -49,7 +49,7 @@ func (r Reporter) summary() summary {
 		sum.provisioned = state.Applied != nil
 		sum.settled = state.Settled
 		sum.ready = sum.provisioned && sum.settled && found.Health.Healthy()
-		specDone := state.HasReached(found.Spec.Desired) && found.HeldPlan == nil
+		specDone := found.Spec.Reached(&state.State) && found.HeldPlan == nil
 		sum.updated = specDone && state.Membership == engine.MembershipHash(&state.State, found.Engine.Members)
 	}
 	sum.pending = !sum.provisioned && !initialized && found.Outcome.LacksPrerequisite()
@@ -57,8 +57,11 @@ func (r Reporter) summary() summary {
 		sum.problem = s.Redactor.Text(seen.Problem)
 	}
 	if all := found.Outcome.Waits; len(all) > 0 {
-		// A conflict, or else the first wait, is the cause, and most of the others are its effects.
-		main := all[max(0, slices.IndexFunc(all, func(w scope.Wait) bool { return w.Reason == scope.ReasonConflict }))]
+		// A conflict, a refused add-on, or else the first wait is the cause, and most of the others are its effects.
+		isCause := func(w scope.Wait) bool {
+			return w.Reason == scope.ReasonConflict || w.Reason == scope.ReasonAddons && w.Report != nil
+		}
+		main := all[max(0, slices.IndexFunc(all, isCause))]
 		sum.waiting = s.Redactor.Text("waiting for " + main.What)
 		sum.waitReason = main.Reason
 	} else if found.Paused {

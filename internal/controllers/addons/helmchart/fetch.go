@@ -28,12 +28,12 @@ const chartLayer = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
 // Source is where a chart is downloaded from.
 type Source struct {
 	v1.Chart
-	// The login goes only to the host of the repository or URL, and to whom a registry names for its tokens.
+	// Username and Password are sent only to the host of the repository or URL, and to the token service that a registry names.
 	Username, Password string
 	Transport          http.RoundTripper
 }
 
-// Fetch returns the chart's archive. A tenant has named its server, so no error quotes a reply.
+// Fetch returns the chart's archive. A tenant chooses the server, so no error quotes its response.
 func (s Source) Fetch(ctx context.Context) ([]byte, error) {
 	if strings.HasPrefix(s.Repository, "oci://") {
 		return s.pull(ctx)
@@ -52,7 +52,7 @@ func (s Source) Fetch(ctx context.Context) ([]byte, error) {
 	var found entry
 	text, err := isolated(ctx, task{Search: &search{index, s.Name, s.Version}})
 	if err != nil {
-		// The repository may have it later, so this is no refusal.
+		// The repository may have it later, so this is not ErrRefused.
 		return nil, errors.New(base.String() + ": " + err.Error())
 	}
 	if err := json.Unmarshal([]byte(text), &found); err != nil {
@@ -80,17 +80,17 @@ func Verify(content []byte, want string) error {
 
 var errPlainHTTP = reply.Errorf("charts are fetched over HTTPS only")
 
-// secure keeps redirects, and the registry library with its private addresses, from going on without TLS.
-type secure struct{ next http.RoundTripper }
+// httpsOnly refuses plain HTTP, which a redirect could ask for, and which the registry library tries for private addresses.
+type httpsOnly struct{ next http.RoundTripper }
 
-func (t secure) RoundTrip(r *http.Request) (*http.Response, error) {
+func (t httpsOnly) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Scheme != "https" {
 		return nil, errPlainHTTP
 	}
 	return reply.Transport{Next: t.next}.RoundTrip(r)
 }
 
-// get names the address in its errors, or what, if the address comes from a reply.
+// get downloads a file. Its errors name the address, unless what is set: that describes an address which came from a response.
 func (s Source) get(ctx context.Context, address, what string, limit int64) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
@@ -102,7 +102,8 @@ func (s Source) get(ctx context.Context, address, what string, limit int64) ([]b
 		return nil, err
 	}
 	login := func(r *http.Request, before []*http.Request) error {
-		if r.Header.Del("Authorization"); s.Username != "" && r.URL.Host == own.Host {
+		r.Header.Del("Authorization")
+		if s.Username != "" && r.URL.Host == own.Host {
 			r.SetBasicAuth(s.Username, s.Password)
 		}
 		if len(before) >= 10 {
@@ -111,7 +112,7 @@ func (s Source) get(ctx context.Context, address, what string, limit int64) ([]b
 		return nil
 	}
 	_ = login(request, nil)
-	response, err := (&http.Client{Transport: secure{s.Transport}, CheckRedirect: login}).Do(request)
+	response, err := (&http.Client{Transport: httpsOnly{s.Transport}, CheckRedirect: login}).Do(request)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", what, reply.Hide(err))
 	}
@@ -135,7 +136,9 @@ func readUpTo(r io.Reader, limit int64, what string) ([]byte, error) {
 
 func (s Source) pull(ctx context.Context) ([]byte, error) {
 	// A tag cannot hold a plus sign, so Helm pushes it as an underscore.
-	tag, err := name.NewTag(strings.TrimRight(strings.TrimPrefix(s.Repository, "oci://"), "/") + "/" + s.Name + ":" + strings.ReplaceAll(s.Version, "+", "_"))
+	version := strings.ReplaceAll(s.Version, "+", "_")
+	repository := strings.TrimRight(strings.TrimPrefix(s.Repository, "oci://"), "/")
+	tag, err := name.NewTag(repository + "/" + s.Name + ":" + version)
 	if err != nil {
 		return nil, refusal(err.Error())
 	}
@@ -154,7 +157,7 @@ func (s Source) pullTag(ctx context.Context, tag name.Tag) ([]byte, error) {
 	if s.Username != "" {
 		login = &authn.Basic{Username: s.Username, Password: s.Password}
 	}
-	image, err := remote.Image(tag, remote.WithContext(ctx), remote.WithAuth(login), remote.WithTransport(secure{s.Transport}))
+	image, err := remote.Image(tag, remote.WithContext(ctx), remote.WithAuth(login), remote.WithTransport(httpsOnly{s.Transport}))
 	if err != nil {
 		return nil, err
 	}

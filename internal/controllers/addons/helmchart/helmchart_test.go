@@ -28,13 +28,18 @@ func release(t *testing.T, files map[string]string, values ...string) Release {
 
 func TestAChartBecomesItsObjectsInHelmsOrder(t *testing.T) {
 	hook := func(name, events string) string {
-		return fmt.Sprintf("---\n{apiVersion: batch/v1, kind: Job, metadata: {name: %s, annotations: {helm.sh/hook: %q}}, spec: {ttlSecondsAfterFinished: 1}}\n", name, events)
+		const job = "---\n{apiVersion: batch/v1, kind: Job, metadata: {name: %s, annotations: {helm.sh/hook: %q}}, spec: {ttlSecondsAfterFinished: 1}}\n"
+		return fmt.Sprintf(job, name, events)
 	}
 	text, err := Render(t.Context(), release(t, map[string]string{
-		"Chart.yaml":  "{apiVersion: v2, name: app, version: 1.0.0, dependencies: [{name: extra, version: 1.0.0, condition: extra.enabled}]}",
-		"values.yaml": "{a: chart, b: chart, c: chart, extra: {enabled: false}}", "templates/NOTES.txt": "Hello", "templates/empty.yaml": "# nothing\n---\n",
-		"charts/extra/Chart.yaml": "{apiVersion: v2, name: extra, version: 1.0.0}", "charts/extra/templates/a.yaml": "{apiVersion: v1, kind: Service, metadata: {name: extra}}",
-		"crds/a.yaml":          "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: zones.a.test}, spec: {group: a.test, scope: Cluster, names: {kind: Zone}}}",
+		"Chart.yaml":                    "{apiVersion: v2, name: app, version: 1.0.0, dependencies: [{name: extra, version: 1.0.0, condition: extra.enabled}]}",
+		"values.yaml":                   "{a: chart, b: chart, c: chart, extra: {enabled: false}}",
+		"templates/NOTES.txt":           "Hello",
+		"templates/empty.yaml":          "# nothing\n---\n",
+		"charts/extra/Chart.yaml":       "{apiVersion: v2, name: extra, version: 1.0.0}",
+		"charts/extra/templates/a.yaml": "{apiVersion: v1, kind: Service, metadata: {name: extra}}",
+		"crds/a.yaml": "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: zones.a.test}, " +
+			"spec: {group: a.test, scope: Cluster, names: {kind: Zone}}}",
 		"templates/hooks.yaml": hook("after", "post-install,post-upgrade") + hook("before", "pre-install") + hook("test", "test") + hook("last", "pre-delete"),
 		"templates/a.yaml": `{apiVersion: a.test/v1, kind: Zone, metadata: {name: z}}
 ---
@@ -46,7 +51,8 @@ metadata: {name: twice, name: "{{ .Release.Name }}"}
 data:
   values: {{ .Values.a }} {{ .Values.b }} {{ .Values.c }}
   outside: {{ lookup "v1" "Secret" "" "" | len }}/{{ getHostByName "localhost" }}/
-  apis: {{ .Capabilities.KubeVersion.Minor }}{{ range list "policy/v1/PodDisruptionBudget" "policy/v1beta1" "extra.test/v1" }} {{ $.Capabilities.APIVersions.Has . }}{{ end }}`,
+  apis: {{ .Capabilities.KubeVersion.Minor }}
+    {{- range list "policy/v1/PodDisruptionBudget" "policy/v1beta1" "extra.test/v1" }} {{ $.Capabilities.APIVersions.Has . }}{{ end }}`,
 	}, `{"b": "spec", "c": "spec"}`, "\ufeffc: secret\r\n"))
 	objects, parseErr := workload.ParseObjects(text)
 	if err = errors.Join(err, parseErr); err != nil {
@@ -57,10 +63,13 @@ data:
 		name, _, _ := strings.Cut(workload.RefOf(object).String(), "-")
 		got = append(got, name)
 	}
-	if want := []string{"CustomResourceDefinition zones.a.test", "Job apps/before", "ConfigMap apps/rel", "ClusterRole r", "Zone z", "Job apps/after"}; !slices.Equal(got, want) {
+	want := []string{"CustomResourceDefinition zones.a.test", "Job apps/before", "ConfigMap apps/rel", "ClusterRole r", "Zone z", "Job apps/after"}
+	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	for want, present := range map[string]bool{"chart spec secret": true, `"0//"`: true, "34 true false true": true, `"helm.sh/resource-policy":"keep"`: true, "ttlSeconds": false} {
+	for want, present := range map[string]bool{
+		"chart spec secret": true, `"0//"`: true, "34 true false true": true, `"helm.sh/resource-policy":"keep"`: true, "ttlSeconds": false,
+	} {
 		if strings.Contains(text, want) != present {
 			t.Errorf("want %q to be there: %t\n%s", want, present, text)
 		}
@@ -73,9 +82,11 @@ func TestABadChartIsRefusedWithItsCause(t *testing.T) {
 		"a.yaml:1:3): set it":   release(t, map[string]string{"templates/a.yaml": `{{ required "set it" .Values.x }}`}),
 		"a.yaml: document 1":    release(t, map[string]string{"templates/a.yaml": "kind: ConfigMap"}),
 		"needs Kubernetes <1.3": release(t, map[string]string{"Chart.yaml": "{apiVersion: v2, name: app, version: 1.0.0, kubeVersion: <1.30}"}),
-		"lacks the chart db":    release(t, map[string]string{"Chart.yaml": "{apiVersion: v2, name: app, version: 1.0.0, dependencies: [{name: db, version: 1.0.0}]}"}),
-		"'/size': got string":   release(t, map[string]string{"values.schema.json": `{"properties": {"size": {"type": "integer"}}}`}, "size: big"),
-		"MiB of memory":         release(t, map[string]string{"templates/a.yaml": `{{ range 700 }}{{ repeat 1000000 "x" }}{{ end }}`}),
+		"lacks the chart db": release(t, map[string]string{
+			"Chart.yaml": "{apiVersion: v2, name: app, version: 1.0.0, dependencies: [{name: db, version: 1.0.0}]}",
+		}),
+		"'/size': got string": release(t, map[string]string{"values.schema.json": `{"properties": {"size": {"type": "integer"}}}`}, "size: big"),
+		"MiB of memory":       release(t, map[string]string{"templates/a.yaml": `{{ range 700 }}{{ repeat 1000000 "x" }}{{ end }}`}),
 	} {
 		if _, err := Render(t.Context(), r); !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q: %v", want, err)
@@ -101,7 +112,8 @@ func TestChartsComeFromRepositoriesURLsAndRegistries(t *testing.T) {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
 			w.WriteHeader(http.StatusUnauthorized)
 		case r.URL.Path == "/repo/index.yaml":
-			_, _ = fmt.Fprintf(w, "entries:\n  app:\n  - {version: v1.0.0, digest: %x, urls: [app.tgz]}\n  - {version: 2.0.0, urls: ['https://%s/a']}\n  - {version: 3.0.0, digest: abc, urls: [app.tgz]}",
+			_, _ = fmt.Fprintf(w, "entries:\n  app:\n  - {version: v1.0.0, digest: %x, urls: [app.tgz]}\n"+
+				"  - {version: 2.0.0, urls: ['https://%s/a']}\n  - {version: 3.0.0, digest: abc, urls: [app.tgz]}",
 				sha256.Sum256(chart), elsewhere)
 		case r.URL.Path == "/repo/app.tgz":
 			_, _ = w.Write(chart)
@@ -123,9 +135,16 @@ func TestChartsComeFromRepositoriesURLsAndRegistries(t *testing.T) {
 		chart   v1.Chart
 		problem string
 	}{
-		{in(web+"/repo/", "1.0.0"), ""}, {in(web+"/repo", "2.0.0"), ""}, {v1.Chart{URL: web + "/https"}, ""}, {in(oci, "1.0.0+b"), ""},
-		{in(web+"/repo", "3.0.0"), "does not have the SHA-256"}, {in(web+"/repo", "4.0.0"), "no version 4.0.0 of app, but among others v1.0.0"}, {in(web+"/none", "1.0.0"), "404"},
-		{v1.Chart{URL: web + "/http"}, "HTTPS only"}, {v1.Chart{URL: web + "/huge"}, "larger than 20 MiB"}, {in(oci, "2.0.0"), "not a Helm chart"},
+		{in(web+"/repo/", "1.0.0"), ""},
+		{in(web+"/repo", "2.0.0"), ""},
+		{v1.Chart{URL: web + "/https"}, ""},
+		{in(oci, "1.0.0+b"), ""},
+		{in(web+"/repo", "3.0.0"), "does not have the SHA-256"},
+		{in(web+"/repo", "4.0.0"), "no version 4.0.0 of app, but among others v1.0.0"},
+		{in(web+"/none", "1.0.0"), "404"},
+		{v1.Chart{URL: web + "/http"}, "HTTPS only"},
+		{v1.Chart{URL: web + "/huge"}, "larger than 20 MiB"},
+		{in(oci, "2.0.0"), "not a Helm chart"},
 	} {
 		got, err := Source{Chart: c.chart, Username: "u", Password: "right", Transport: transport}.Fetch(t.Context())
 		if c.problem == "" && (err != nil || !slices.Equal(got, chart)) || c.problem != "" && !strings.Contains(fmt.Sprint(err), c.problem) {

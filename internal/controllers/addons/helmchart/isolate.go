@@ -15,17 +15,17 @@ import (
 	"time"
 )
 
-// A chart is a tenant's program, and may never end or never stop growing. So it runs in a process of its own, within these limits.
+// A chart is a tenant's code, which may loop forever or use any amount of memory. So it runs in a child process, within these limits.
 const (
-	timeLimit   = 2 * time.Minute
-	memoryLimit = 512 << 20
-	childMark   = "SLIPWAY_RENDER_CHART"
-	// outOfMemory is the exit status of a process that has passed the limit.
+	timeLimit     = 2 * time.Minute
+	memoryLimit   = 512 << 20
+	childVariable = "SLIPWAY_RENDER_CHART"
+	// outOfMemory is the exit status of a process that has exceeded the memory limit.
 	outOfMemory = 3
 )
 
-// turns bounds how many such processes run at a time.
-var turns = make(chan struct{}, 2)
+// childSlots limits how many child processes run at a time.
+var childSlots = make(chan struct{}, 2)
 
 // ErrRefused means that trying again would not help.
 var ErrRefused = errors.New("the chart is refused")
@@ -42,12 +42,12 @@ type task struct {
 
 type outcome struct{ Text, Problem string }
 
-// The process is whichever program has this package, so that one which embeds the provisioner needs no line for it.
+// The child process is the running binary itself, so a program that embeds the provisioner needs no code to support it.
 func init() {
-	if os.Getenv(childMark) == "" {
+	if os.Getenv(childVariable) == "" {
 		return
 	}
-	go watch()
+	go enforceLimits()
 	var t task
 	var out outcome
 	err := json.NewDecoder(os.Stdin).Decode(&t)
@@ -63,12 +63,14 @@ func init() {
 	os.Exit(0)
 }
 
-// watch also ends a process whose parent has gone.
-func watch() {
-	heap, started := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}, time.Now()
+// enforceLimits exits when the memory limit is exceeded. It also exits well after the time limit, in case the parent process has died.
+func enforceLimits() {
+	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	started := time.Now()
 	debug.SetMemoryLimit(memoryLimit * 3 / 4)
 	for range time.Tick(10 * time.Millisecond) {
-		if metrics.Read(heap); heap[0].Value.Uint64()+heap[1].Value.Uint64() > memoryLimit {
+		metrics.Read(heap)
+		if heap[0].Value.Uint64()+heap[1].Value.Uint64() > memoryLimit {
 			os.Exit(outOfMemory)
 		}
 		if time.Since(started) > 2*timeLimit {
@@ -77,6 +79,7 @@ func watch() {
 	}
 }
 
+// isolated runs a task in a child process, and returns its output.
 func isolated(ctx context.Context, t task) (string, error) {
 	input, err := json.Marshal(t)
 	program := "/proc/self/exe"
@@ -87,15 +90,16 @@ func isolated(ctx context.Context, t task) (string, error) {
 		return "", err
 	}
 	select {
-	case turns <- struct{}{}:
-		defer func() { <-turns }()
+	case childSlots <- struct{}{}:
+		defer func() { <-childSlots }()
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}
 	limited, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	cmd := exec.CommandContext(limited, program)
-	cmd.Env, cmd.Stdin = []string{childMark + "=1"}, bytes.NewReader(input)
+	cmd.Env = []string{childVariable + "=1"}
+	cmd.Stdin = bytes.NewReader(input)
 	output, err := cmd.Output()
 	var out outcome
 	switch {
@@ -106,7 +110,7 @@ func isolated(ctx context.Context, t task) (string, error) {
 	case cmd.ProcessState.ExitCode() == outOfMemory:
 		return "", refusal(fmt.Sprintf("reading it takes more than %d MiB of memory", memoryLimit>>20))
 	case err != nil:
-		return "", fmt.Errorf("the process that reads it has ended: %w", err)
+		return "", fmt.Errorf("the process that reads it has exited: %w", err)
 	}
 	if err := json.Unmarshal(output, &out); err != nil {
 		return "", err

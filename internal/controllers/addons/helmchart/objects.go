@@ -18,14 +18,14 @@ import (
 	"slipway.dev/slipway/internal/kube/workload"
 )
 
-// clusterScoped are the kinds of Kubernetes' own that live in no namespace.
+// clusterScoped are the built-in kinds that have no namespace.
 var clusterScoped = strings.Fields(`APIService CSIDriver CSINode CertificateSigningRequest ClusterRole ClusterRoleBinding ClusterTrustBundle
 	CustomResourceDefinition DeviceClass FlowSchema IPAddress IngressClass MutatingAdmissionPolicy MutatingAdmissionPolicyBinding
 	MutatingWebhookConfiguration Namespace Node PersistentVolume PriorityClass PriorityLevelConfiguration RuntimeClass ServiceCIDR StorageClass
 	ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration VolumeAttributesClass`)
 
-// assemble lists the definitions, the hooks that come before an install, the other objects, and the hooks that come after it.
-func assemble(namespace string, definitions []chartv2.CRD, files map[string]string) (string, error) {
+// assemble lists the CRDs, the pre-install hooks, the other objects and the post-install hooks, in that order.
+func assemble(namespace string, crds []chartv2.CRD, files map[string]string) (string, error) {
 	hooks, manifests, err := releaseutil.SortManifests(files, nil, releaseutil.InstallOrder)
 	if err != nil {
 		return "", err
@@ -33,7 +33,7 @@ func assemble(namespace string, definitions []chartv2.CRD, files map[string]stri
 	slices.SortStableFunc(hooks, func(a, b *releasev1.Hook) int { return cmp.Compare(a.Weight, b.Weight) })
 	var objects []*unstructured.Unstructured
 	add := func(file, document string, edit func(*unstructured.Unstructured)) {
-		// Helm takes a key that is given twice, which many charts rely on.
+		// Helm accepts duplicate keys, which many charts rely on.
 		text, parseErr := yaml.YAMLToJSON([]byte(document))
 		parsed, objectErr := workload.ParseObjects(string(text))
 		if problem := cmp.Or(parseErr, objectErr); problem != nil && err == nil {
@@ -51,10 +51,10 @@ func assemble(namespace string, definitions []chartv2.CRD, files map[string]stri
 			}
 		}
 	}
-	for _, definition := range definitions {
-		documents := releaseutil.SplitManifests(string(definition.File.Data))
+	for _, crd := range crds {
+		documents := releaseutil.SplitManifests(string(crd.File.Data))
 		for _, name := range slices.Sorted(maps.Keys(documents)) {
-			add(definition.Filename, documents[name], keep)
+			add(crd.Filename, documents[name], keep)
 		}
 	}
 	addHooks(releasev1.HookPreInstall)
@@ -65,7 +65,7 @@ func assemble(namespace string, definitions []chartv2.CRD, files map[string]stri
 	if err != nil {
 		return "", err
 	}
-	place(objects, namespace)
+	setNamespaces(objects, namespace)
 	return encode(objects)
 }
 
@@ -76,7 +76,8 @@ func keep(object *unstructured.Unstructured) {
 	object.SetAnnotations(annotations)
 }
 
-// runOnce has a hook's Job stay, since it would be made again if it went, and be a new one when it changes, since it cannot.
+// runOnce makes a hook's Job or Pod run once for each change. It removes the TTL, because a deleted Job would be created again.
+// It adds a hash of the content to the name, because such an object cannot be updated.
 func runOnce(object *unstructured.Unstructured) {
 	if kind := object.GetKind(); kind == "Job" || kind == "Pod" {
 		unstructured.RemoveNestedField(object.Object, "spec", "ttlSecondsAfterFinished")
@@ -86,8 +87,8 @@ func runOnce(object *unstructured.Unstructured) {
 	}
 }
 
-// place puts into the release's namespace all that names none and may live in one.
-func place(objects []*unstructured.Unstructured, namespace string) {
+// setNamespaces puts each namespaced object that names no namespace into that of the release.
+func setNamespaces(objects []*unstructured.Unstructured, namespace string) {
 	scopes := map[string]string{}
 	for _, object := range objects {
 		if object.GetKind() == "CustomResourceDefinition" {
@@ -107,21 +108,24 @@ func place(objects []*unstructured.Unstructured, namespace string) {
 	}
 }
 
-// encode keeps the last of two objects with one name, in the place of the first.
+// encode returns the objects as YAML documents. If two have the same name, the later one takes the place of the earlier one.
 func encode(objects []*unstructured.Unstructured) (string, error) {
 	var documents []string
-	at, size := map[string]int{}, 0
+	at := map[string]int{}
+	size := 0
 	for _, object := range objects {
 		text, err := json.Marshal(object.Object)
 		if err != nil {
 			return "", err
 		}
-		if size += len(text); size > maxManifestBytes {
+		size += len(text)
+		if size > maxManifestBytes {
 			return "", fmt.Errorf("its objects take more than %d MiB", maxManifestBytes>>20)
 		}
 		key := workload.RefOf(object).Key()
 		if _, twice := at[key]; !twice {
-			at[key], documents = len(documents), append(documents, "")
+			at[key] = len(documents)
+			documents = append(documents, "")
 		}
 		documents[at[key]] = "---\n" + string(text) + "\n"
 	}

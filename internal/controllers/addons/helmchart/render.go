@@ -1,4 +1,4 @@
-// Package helmchart fetches Helm charts and renders them to plain objects, as `helm template` would: with no look at a cluster or at DNS.
+// Package helmchart fetches Helm charts and renders them to plain objects. Like `helm template`, it queries no cluster and no DNS server.
 package helmchart
 
 import (
@@ -31,17 +31,17 @@ const (
 	maxIndexBytes    = 64 << 20
 )
 
-// Release is a chart with all that its templates see.
+// Release is a chart with everything that its templates can see. Its JSON encoding is part of a spec's hash, so its fields must not change.
 type Release struct {
 	Archive         []byte
 	Name, Namespace string
-	// Values are YAML files, of which the later win.
+	// Values are YAML files. The later ones override the earlier ones.
 	Values      [][]byte
 	KubeVersion string
 	APIVersions []string
 }
 
-// Render returns a release's objects as YAML documents, in the order in which Helm would make them.
+// Render returns a release's objects as YAML documents, in the order in which Helm would create them.
 func Render(ctx context.Context, release Release) (string, error) {
 	return isolated(ctx, task{Render: &release})
 }
@@ -66,11 +66,16 @@ func (r Release) render() (string, error) {
 	if wanted := chart.Metadata.KubeVersion; wanted != "" && !chartutil.IsCompatibleRange(wanted, kube.String()) {
 		return "", fmt.Errorf("it needs Kubernetes %s, and the cluster has %s", wanted, kube)
 	}
-	capabilities := &common.Capabilities{KubeVersion: *kube, APIVersions: append(stableAPIs(), r.APIVersions...), HelmVersion: common.DefaultCapabilities.HelmVersion}
+	capabilities := &common.Capabilities{
+		KubeVersion: *kube,
+		APIVersions: append(stableAPIs(), r.APIVersions...),
+		HelmVersion: common.DefaultCapabilities.HelmVersion,
+	}
 	if err := chartutil.ProcessDependencies(chart, values); err != nil {
 		return "", err
 	}
-	scope, err := commonutil.ToRenderValues(chart, values, common.ReleaseOptions{Name: r.Name, Namespace: r.Namespace, Revision: 1, IsInstall: true}, capabilities)
+	options := common.ReleaseOptions{Name: r.Name, Namespace: r.Namespace, Revision: 1, IsInstall: true}
+	scope, err := commonutil.ToRenderValues(chart, values, options, capabilities)
 	if err != nil {
 		return "", err
 	}
@@ -86,14 +91,14 @@ func load(content []byte) (*chartv2.Chart, error) {
 	budget := archive.NewBudgetedReader(maxUnpackedBytes, maxFiles)
 	files, err := archive.LoadArchiveFilesWithBudget(bytes.NewReader(content), budget)
 	if err != nil {
-		return nil, fmt.Errorf("it is not an archive as `helm package` makes them: %w", err)
+		return nil, fmt.Errorf("it is not an archive created by `helm package`: %w", err)
 	}
 	chart, err := loader.LoadFilesWithBudget(files, budget)
 	if err != nil {
 		return nil, err
 	}
 	if chart.Metadata.Type == "library" {
-		return nil, errors.New("it is a library, which has no objects of its own")
+		return nil, errors.New("it is a library chart, which has no objects of its own")
 	}
 	for _, wanted := range chart.Metadata.Dependencies {
 		if !slices.ContainsFunc(chart.Dependencies(), func(has *chartv2.Chart) bool { return has.Name() == wanted.Name }) {
@@ -103,7 +108,7 @@ func load(content []byte) (*chartv2.Chart, error) {
 	return chart, nil
 }
 
-// stableAPIs leaves out the betas that Helm lists, since a chart would take one that was removed for one that is served.
+// stableAPIs leaves out the beta APIs that Helm lists, because a chart would assume that a removed one is still served.
 func stableAPIs() []string {
 	stable := regexp.MustCompile(`^v[0-9]+$`)
 	apis := []string{"apiregistration.k8s.io/v1", "apiregistration.k8s.io/v1/APIService"}

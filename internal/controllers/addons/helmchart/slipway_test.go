@@ -53,10 +53,14 @@ monitoring: {serviceMonitor: {enabled: true}, rules: {enabled: true}, dashboard:
 			}
 		}
 	}
-	if plain, err := Render(t.Context(), release(t, files)); err != nil || strings.Contains(plain, "monitoring.coreos.com/v1\",\"kind") || strings.Contains(plain, `"HTTPS_PROXY"`) {
+	plain, err := Render(t.Context(), release(t, files))
+	if err != nil || strings.Contains(plain, "monitoring.coreos.com/v1\",\"kind") || strings.Contains(plain, `"HTTPS_PROXY"`) {
 		t.Errorf("want neither unasked: %v", err)
 	}
-	for values, want := range map[string]string{"proxy: {url: 'http://a:b@proxy.test'}": "/proxy/url", fmt.Sprintf("trustedCAs: %q", root.Bundle()): "holds a private key"} {
+	for values, want := range map[string]string{
+		"proxy: {url: 'http://a:b@proxy.test'}":      "/proxy/url",
+		fmt.Sprintf("trustedCAs: %q", root.Bundle()): "holds a private key",
+	} {
 		if _, err := Render(t.Context(), release(t, files, values)); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("want %q: %v", want, err)
 		}

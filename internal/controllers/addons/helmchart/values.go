@@ -21,7 +21,8 @@ func loadValues(file []byte) (map[string]value, error) {
 		return nil, err
 	}
 	values := map[string]value{}
-	for documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(append(text, '\n')))); ; {
+	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(append(text, '\n'))))
+	for {
 		document, err := documents.Read()
 		if errors.Is(err, io.EOF) {
 			return values, nil
@@ -41,7 +42,7 @@ func loadValues(file []byte) (map[string]value, error) {
 // value is a JSON value.
 type value = any
 
-// useFloats turns each integer that a float64 holds exactly into one, since that is the type that templates get from Helm.
+// useFloats converts to float64 each integer that fits exactly, because that is the type that templates get from Helm.
 func useFloats(v value) value {
 	switch v := v.(type) {
 	case map[string]value:
@@ -60,8 +61,8 @@ func useFloats(v value) value {
 	return v
 }
 
-// Texts lists the strings in a values file, which an error might quote. It reports whether the file is one.
-func Texts(file []byte) (texts []string, ok bool) {
+// Strings lists the string values in a values file, which an error might quote. ok is false if it is not a values file.
+func Strings(file []byte) (texts []string, ok bool) {
 	text, err := textfile.Decode(file)
 	if err != nil {
 		return nil, false
@@ -77,7 +78,8 @@ func Texts(file []byte) (texts []string, ok bool) {
 			}
 		}
 	}
-	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
+	documents := yaml.NewDecoder(bytes.NewReader(text))
+	for {
 		var document yaml.Node
 		if err := documents.Decode(&document); err != nil {
 			return texts, errors.Is(err, io.EOF)

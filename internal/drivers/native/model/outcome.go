@@ -40,6 +40,8 @@ type Outcome struct {
 	Warnings        []string
 	MaintainAfter   time.Duration
 	RestoredVersion string
+	Addons          drivers.AddonTiming
+	AddonsExcept    []string
 
 	// Actions are what the phase would do. Only a plan has them.
 	Actions []v1.Action
@@ -109,4 +111,7 @@ func (o *Outcome) Merge(later Outcome) {
 	o.Actions = append(o.Actions, later.Actions...)
 	o.MaintainAfter = cmp.Or(later.MaintainAfter, o.MaintainAfter)
 	o.RestoredVersion = cmp.Or(later.RestoredVersion, o.RestoredVersion)
+	if later.Addons != "" {
+		o.Addons, o.AddonsExcept = later.Addons, later.AddonsExcept
+	}
 }

@@ -8,8 +8,8 @@ import (
 	"slipway.dev/slipway/internal/artifacts/release"
 	"slipway.dev/slipway/internal/drivers/native/etcdspace"
 	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/kube/applyset"
 	"slipway.dev/slipway/internal/kube/health"
-	"slipway.dev/slipway/internal/kube/workload"
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/security/pki"
 	"slipway.dev/slipway/internal/text/jsonhash"
@@ -68,14 +68,10 @@ type State struct {
 	// Releases are those that nodes use, by digest.
 	Releases map[string]*release.Manifest `json:"releases,omitempty"`
 
-	// Objects lists all that may have been applied in the cluster, so that none is forgotten when it leaves the spec.
-	Objects []workload.ObjectRef `json:"objects,omitempty"`
-	// Retained says, by the key of each of those that is not to be pruned, why it is not.
-	Retained map[string]string `json:"retained,omitempty"`
+	// Inventory lists the system objects that may have been applied in the cluster.
+	applyset.Inventory
 	// ObjectsApplied identifies the manifests that were last applied in full.
 	ObjectsApplied string `json:"objectsApplied,omitempty"`
-	// ObjectsSupplied identifies those whose add-ons were last applied ahead of their turn.
-	ObjectsSupplied string `json:"objectsSupplied,omitempty"`
 	// DNSApplied identifies the DNS configuration that was last applied.
 	DNSApplied string `json:"dnsApplied,omitempty"`
 	// RevertSystem is true while Slipway's own objects are those of a change that has failed its health checks.

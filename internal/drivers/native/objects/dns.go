@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/kube/applyset"
 	"slipway.dev/slipway/internal/kube/health"
 	"slipway.dev/slipway/internal/kube/workload"
 	"slipway.dev/slipway/pkg/drivers"
@@ -30,19 +31,21 @@ type dnsConfig struct {
 }
 
 // read converts the object of a kind and name in the DNS server's namespace, and notes its key. It returns nil if there is none that fits.
-func read[T appsv1.Deployment | corev1.Service | corev1.ConfigMap](config *dnsConfig, objects []object, ref workload.ObjectRef) (*T, object) {
+func read[T appsv1.Deployment | corev1.Service | corev1.ConfigMap](config *dnsConfig, objects []applyset.Object, ref workload.ObjectRef) (*T, applyset.Object) {
 	ref.Namespace = nodeconfig.DNSNamespace
 	i := indexOf(objects, ref)
 	var typed T
 	if i < 0 || runtime.DefaultUnstructuredConverter.FromUnstructured(objects[i].Content.Object, &typed) != nil {
-		return nil, object{}
+		return nil, applyset.Object{}
 	}
 	config.keys = append(config.keys, ref.Key())
 	return &typed, objects[i]
 }
 
 // dnsConfigOf returns nil if the objects have no DNS server, or one that the API server is going to refuse.
-func dnsConfigOf(objects []object) *dnsConfig {
+// A Deployment from an add-on may mount other ConfigMaps of the add-ons.
+func dnsConfigOf(system, addons []applyset.Object) *dnsConfig {
+	objects := slices.Concat(system, addons)
 	config := &dnsConfig{}
 	deployment, source := read[appsv1.Deployment](config, objects, workload.ObjectRef{APIVersion: "apps/v1", Kind: "Deployment", Name: health.DNSDeployment})
 	service, _ := read[corev1.Service](config, objects, workload.ObjectRef{APIVersion: "v1", Kind: "Service", Name: health.DNSService})
@@ -67,23 +70,24 @@ func (d *dnsConfig) digest() string {
 }
 
 // admit waits until a change may apply its objects. A new DNS configuration is tried in a pod of its own first.
-func (s *Set) admit(ctx context.Context, change *verify.Change, client workload.Client, objects []object) (model.Outcome, error) {
+func (s *Set) admit(ctx context.Context, change *verify.Change, client workload.Client, dns *dnsConfig) (model.Outcome, error) {
 	out := change.Measure(ctx, nil)
 	if !out.Done() {
 		return out, nil
 	}
-	state, dns := s.Cluster.State, dnsConfigOf(objects)
+	state := s.Cluster.State
 	wanted := dns.digest()
 	if dns == nil || wanted == state.DNSApplied || wanted == change.DNS || !s.dnsServes(ctx, change, client) {
 		return out, nil
 	}
 	const step = "dns"
-	if dns.ownDeployment && change.Step != step {
-		for _, o := range objects {
-			if !slices.Contains(dns.keys, workload.RefOf(o.Content).Key()) {
-				// What is refused now is reported when all objects are applied.
-				_ = applyObject(ctx, client, state, o)
-			}
+	if dns.ownDeployment {
+		out.Addons, out.AddonsExcept = drivers.AddonsEarly, dns.keys
+		if change.Step != step {
+			change.Begin(step)
+			s.applyDependencies(ctx, client, dns)
+			out.Advance("the objects that the new DNS server may need")
+			return out, nil
 		}
 	}
 	request := s.Prober.Request(health.CandidateDNS)
@@ -103,6 +107,13 @@ func (s *Set) admit(ctx context.Context, change *verify.Change, client workload.
 		change.DNS = wanted
 	}
 	return out, nil
+}
+
+// applyDependencies applies the system objects that a DNS server's pod may need, such as its ServiceAccount.
+func (s *Set) applyDependencies(ctx context.Context, client workload.Client, dns *dnsConfig) {
+	others := slices.DeleteFunc(slices.Clone(s.loaded), func(o applyset.Object) bool { return slices.Contains(dns.keys, o.Ref().Key()) })
+	// What is refused now is reported when all objects are applied.
+	_ = s.Cluster.State.Apply(ctx, client, others)
 }
 
 // dnsServes is false of a DNS server that was failing before the change, which may be its correction.
@@ -126,13 +137,11 @@ func (s *Set) KeepSystem(ctx context.Context, maintain bool) (out model.Outcome)
 	if err != nil {
 		return out
 	}
-	own, err := s.parse(drivers.Addon{Manifest: nodeconfig.SystemManifest(c.Request.Config, false, 0)})
-	for _, content := range own {
-		ref := workload.RefOf(content)
-		live, getErr := client.Get(ctx, ref)
+	for _, object := range s.loaded {
+		live, getErr := client.Get(ctx, object.Ref())
 		err = errors.Join(err, getErr)
 		if getErr == nil && (live == nil || revert) {
-			err = errors.Join(err, applyObject(ctx, client, c.State, s.loaded[indexOf(s.loaded, ref)]))
+			err = errors.Join(err, c.State.Apply(ctx, client, []applyset.Object{object}))
 		}
 	}
 	switch {
@@ -140,7 +149,7 @@ func (s *Set) KeepSystem(ctx context.Context, maintain bool) (out model.Outcome)
 		out.Wait("the cluster's DNS to be rolled back: " + err.Error())
 	case revert:
 		c.State.RevertSystem = false
-		c.State.DNSApplied = dnsConfigOf(s.loaded).digest()
+		c.State.DNSApplied = dnsConfigOf(s.loaded, s.addons).digest()
 	}
 	return out
 }

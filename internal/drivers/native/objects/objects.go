@@ -1,156 +1,126 @@
-// Package objects keeps Slipway's own objects, such as the DNS server, and those of the add-ons applied in a cluster.
+// Package objects keeps the system objects of a native cluster applied: CoreDNS and Slipway's RBAC bindings.
+// An add-on's object with the name of one replaces it. All other add-on objects are applied by the provisioner, when this package asks for them.
 package objects
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/utils/lru"
 
-	"slipway.dev/slipway/internal/controllers/addons/prune"
 	"slipway.dev/slipway/internal/drivers/native/model"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
 	"slipway.dev/slipway/internal/drivers/native/verify"
 	"slipway.dev/slipway/internal/drivers/native/workers"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
-	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
+	"slipway.dev/slipway/internal/kube/applyset"
 	"slipway.dev/slipway/internal/kube/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// objectPatience is how long an object may be refused for a reason that could
-// pass, such as a CRD that is not served yet or a webhook that is starting.
-const objectPatience = 2 * time.Minute
-
-// object is something to keep applied in the cluster.
-type object struct {
-	// Addon is empty for Slipway's own objects.
-	Addon   string
-	Content *unstructured.Unstructured
+// Keys lists the system objects. It includes those of CoreDNS even if that is disabled,
+// so that no edit of a spec moves an object between the engine's inventory and that of the add-ons.
+var Keys = []string{
+	"rbac.authorization.k8s.io/ClusterRoleBinding/default/slipway:kubelet-client",
+	"rbac.authorization.k8s.io/ClusterRoleBinding/default/slipway:admins",
+	"/ServiceAccount/kube-system/coredns",
+	"rbac.authorization.k8s.io/ClusterRole/default/slipway:coredns",
+	"rbac.authorization.k8s.io/ClusterRoleBinding/default/slipway:coredns",
+	"/ConfigMap/kube-system/coredns",
+	"/Service/kube-system/kube-dns",
+	"policy/PodDisruptionBudget/kube-system/coredns",
+	"apps/Deployment/kube-system/coredns",
 }
 
-// Set is one step's view of the objects that a cluster is to have.
+func isAddonKey(key string) bool { return !slices.Contains(Keys, key) }
+
+// Set is one step's view of the system objects.
 type Set struct {
 	Cluster *model.Cluster
 	API     model.API
 	Prober  verify.Prober
-	// Manifests outlasts the step, and spares it the YAML of Slipway's own objects.
+	// Manifests outlasts the step, and saves parsing the system manifest, which most clusters have in common.
 	Manifests *lru.Cache
-	// loaded are the objects as they were wanted at the start of the step.
-	loaded []object
+
+	// addons are the objects of the add-ons, and loaded the system objects as they were wanted at the start of the step.
+	addons, loaded []applyset.Object
 }
 
 // Load parses the objects, and refuses a configuration in which that fails.
 func (s *Set) Load() (err error) {
-	if s.loaded, err = s.wanted(); err != nil {
+	if s.addons, err = applyset.Parse(s.Cluster.Request.Config.Addons...); err == nil {
+		s.loaded, err = s.wanted()
+	}
+	if err != nil {
 		return drivers.InvalidConfig(err)
 	}
 	return nil
 }
 
-func indexOf(objects []object, ref workload.ObjectRef) int {
-	return slices.IndexFunc(objects, func(o object) bool { return workload.RefOf(o.Content).Key() == ref.Key() })
-}
-
-// order puts first what other objects live in or are defined by.
-func order(kind string) int {
-	if kind == "Namespace" || kind == "CustomResourceDefinition" {
-		return 0
-	}
-	return 1
-}
-
-// parse remembers Slipway's own manifest, which most clusters have in common.
-func (s *Set) parse(addon drivers.Addon) ([]*unstructured.Unstructured, error) {
-	if addon.Name != "" {
-		return workload.ParseObjects(addon.Manifest)
-	}
-	shared, known := s.Manifests.Get(addon.Manifest)
-	if !known {
-		parsed, err := workload.ParseObjects(addon.Manifest)
-		if err != nil {
-			return nil, err
-		}
-		shared = parsed
-		s.Manifests.Add(addon.Manifest, parsed)
-	}
-	var copies []*unstructured.Unstructured
-	for _, content := range shared.([]*unstructured.Unstructured) {
-		copies = append(copies, content.DeepCopy())
-	}
-	return copies, nil
-}
-
-// wanted lists Slipway's own objects and the addons'. An addon's replaces one of Slipway's with its name.
-func (s *Set) wanted() ([]object, error) {
+// wanted returns the system objects, with the add-ons' replacements.
+func (s *Set) wanted() ([]applyset.Object, error) {
 	c := s.Cluster
 	forward := !c.Nodes.Some(func(n *model.Node) bool { return n.Facts != nil && !n.Facts.HasNameservers })
 	untainted := c.Nodes.Where(func(n *model.Node) bool {
 		return !n.Lost() && !n.Member.Leaving && len(n.Member.Taints) == 0 && (n.Has(v1.RoleWorker) || n.Has(v1.RoleControlPlane))
 	})
-	var objects []object
-	at := map[string]int{}
-	system := drivers.Addon{Manifest: nodeconfig.SystemManifest(c.Request.Config, forward, len(untainted))}
-	for _, addon := range append([]drivers.Addon{system}, c.Request.Config.Addons...) {
-		parsed, err := s.parse(addon)
+	manifest := nodeconfig.SystemManifest(c.Request.Config, forward, len(untainted))
+	cached, known := s.Manifests.Get(manifest)
+	if !known {
+		parsed, err := applyset.Parse(drivers.Addon{Manifest: manifest})
 		if err != nil {
-			return nil, fmt.Errorf("addon %s: %w", addon.Name, err)
+			return nil, err
 		}
-		for _, content := range parsed {
-			ref := workload.RefOf(content)
-			switch i, twice := at[ref.Key()]; {
-			case !twice:
-				at[ref.Key()] = len(objects)
-				objects = append(objects, object{Addon: addon.Name, Content: content})
-			case objects[i].Addon == "":
-				objects[i] = object{Addon: addon.Name, Content: content}
-			default:
-				return nil, fmt.Errorf("addon %s: %s is also in addon %s", addon.Name, ref, objects[i].Addon)
-			}
+		cached = parsed
+		s.Manifests.Add(manifest, parsed)
+	}
+	return withReplacements(cached.([]applyset.Object), s.addons), nil
+}
+
+// withReplacements returns the system objects with those of the add-ons that have a system object's name. It changes neither list.
+func withReplacements(system, addons []applyset.Object) []applyset.Object {
+	objects := slices.Clone(system)
+	for _, object := range addons {
+		if isAddonKey(object.Ref().Key()) {
+			continue
+		}
+		if i := indexOf(objects, object.Ref()); i >= 0 {
+			objects[i] = object
+		} else {
+			objects = append(objects, object)
 		}
 	}
-	objects = forCharts(c.Request.Config.Addons, objects)
-	slices.SortStableFunc(objects, func(a, b object) int { return cmp.Compare(order(a.Content.GetKind()), order(b.Content.GetKind())) })
-	return objects, nil
+	return objects
+}
+
+func indexOf(objects []applyset.Object, ref workload.ObjectRef) int {
+	key := ref.Key()
+	return slices.IndexFunc(objects, func(o applyset.Object) bool { return o.Ref().Key() == key })
 }
 
 // Record adds the objects to the stored list before any is applied, so that none is forgotten when it leaves the spec.
 func (s *Set) Record() {
 	state := s.Cluster.State
-	if state.ObjectsApplied == model.Digest(s.loaded) {
-		return
-	}
-	state.ObjectsApplied = ""
-	recorded := map[string]bool{}
-	for _, ref := range state.Objects {
-		recorded[ref.Key()] = true
-	}
-	for _, wanted := range s.loaded {
-		if ref := workload.RefOf(wanted.Content); !recorded[ref.Key()] {
-			state.Objects = append(state.Objects, ref)
-		}
+	// The first release listed the add-ons' objects here too. The provisioner has taken those over.
+	state.Forget(isAddonKey)
+	if state.ObjectsApplied != model.Digest(s.loaded) {
+		state.ObjectsApplied = ""
+		state.Record(s.loaded)
 	}
 }
 
-// Apply applies what is wanted, and then deletes what no longer is. It does nothing while an earlier phase is waiting,
-// so that a new image is on every node before an object names it.
+// Apply applies and prunes the system objects, and then waits for the add-ons, so that the change's last health check covers them.
+// It does nothing while an earlier phase is waiting, so that a new image is on every node before an object names it.
 func (s *Set) Apply(ctx context.Context, waiting bool) (out model.Outcome, err error) {
-	c, state := s.Cluster, s.Cluster.State
-	// The nodes' facts may have changed the list, though never which objects are in it.
+	request, state := s.Cluster.Request, s.Cluster.State
+	// The nodes' facts may have changed the objects, though never which there are.
 	objects, err := s.wanted()
-	if err != nil || c.Request.Fallback || waiting {
+	if err != nil || request.Fallback || waiting {
 		return out, err
 	}
 	wanted := model.Digest(objects)
-	if state.ObjectsApplied == wanted {
+	if state.ObjectsApplied == wanted && !request.AddonsPending {
 		return out, nil
 	}
 	client, err := s.API.Ready(ctx)
@@ -158,39 +128,55 @@ func (s *Set) Apply(ctx context.Context, waiting bool) (out model.Outcome, err e
 		out.Wait("the API server: " + err.Error())
 		return out, nil //nolint:nilerr // An API server that is away is waited for.
 	}
+	dns := dnsConfigOf(objects, s.addons)
 	if change := s.Prober.Change(); change != nil {
-		if out, err = s.admit(ctx, change, client, objects); err != nil || !out.Done() {
+		if out, err = s.admit(ctx, change, client, dns); err != nil || !out.Done() {
 			return out, err
 		}
 		change.Pending = true
 	}
-	for _, o := range objects {
-		if applyErr := applyObject(ctx, client, state, o); applyErr != nil && err == nil {
-			err = fmt.Errorf("addon %s: %s: %w", cmp.Or(o.Addon, "system"), workload.RefOf(o.Content), applyErr)
-		}
-	}
-	if err == nil {
+	if state.ObjectsApplied != wanted {
 		var retained []drivers.Event
-		retained, err = pruneObjects(ctx, client, state, objects)
+		if err = state.Apply(ctx, client, objects); err == nil {
+			retained, err = state.Prune(ctx, client, objects)
+		}
+		if err != nil {
+			return s.refused(ctx, client, err, out)
+		}
 		out.Events = append(out.Events, retained...)
 	}
-	if err == nil {
-		state.ObjectsApplied, state.ObjectsSupplied, state.ObjectsStuck = wanted, "", time.Time{}
-		state.DNSApplied, state.RevertSystem = dnsConfigOf(objects).digest(), false
-		return out, nil
+	state.ObjectsApplied = wanted
+	state.ObjectsStuck = time.Time{}
+	state.DNSApplied = dns.digest()
+	state.RevertSystem = false
+	if request.AddonsPending {
+		out.Addons = drivers.AddonsDue
+		out.WaitInstead(time.Second, "its add-ons to be applied")
 	}
+	return out, nil
+}
+
+// refused adds to an outcome the wait for a refusal to go away, or returns the refusal as a failure.
+func (s *Set) refused(ctx context.Context, client workload.Client, refusal error, out model.Outcome) (model.Outcome, error) {
+	c, missing := s.Cluster, s.missingPrerequisites(ctx, client)
 	// An object may need a webhook whose pod cannot start yet.
-	if state.ObjectsStuck.IsZero() || s.missingPrerequisites(ctx, client) != "" {
-		state.ObjectsStuck = c.Now
+	if c.State.ObjectsStuck.IsZero() || missing != "" {
+		c.State.ObjectsStuck = c.Now
 	}
-	final := apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || c.Now.Sub(state.ObjectsStuck) > objectPatience
 	// A failure would back off the machines that are still joining, too.
-	if final && !c.Nodes.Some(func(n *model.Node) bool { return !n.SentAt.IsZero() && n.Result.WaitingFor != "" }) {
-		state.ObjectsStuck = time.Time{}
-		return out, drivers.Explain(err, objectRefused(err, objects, true))
+	joining := c.Nodes.Some(func(n *model.Node) bool { return !n.SentAt.IsZero() && n.Result.WaitingFor != "" })
+	if applyset.IsFinal(refusal, c.Now.Sub(c.State.ObjectsStuck)) && !joining {
+		c.State.ObjectsStuck = time.Time{}
+		return out, drivers.Explain(refusal, applyset.Explain(refusal, s.addons, true))
 	}
-	out.Explain(objectRefused(err, objects, false))
-	out.WaitInstead(time.Second, strings.TrimSuffix(err.Error()+", and for "+s.missingPrerequisites(ctx, client), ", and for "))
+	what := refusal.Error()
+	if missing != "" {
+		what += ", and for " + missing
+	}
+	out.Explain(applyset.Explain(refusal, s.addons, false))
+	out.WaitInstead(time.Second, what)
+	// The add-ons may be what corrects that webhook, or what lets its pod start.
+	out.Addons = drivers.AddonsEarly
 	return out, nil
 }
 
@@ -200,48 +186,31 @@ func (s *Set) missingPrerequisites(ctx context.Context, client workload.Client) 
 	return what
 }
 
-// ApplyEarly applies the add-ons ahead of their turn while the cluster lacks a prerequisite that they may bring.
-// Otherwise an upgrade or a drain would wait for Nodes that wait for it. It deletes nothing, and leaves failures to Apply.
-func (s *Set) ApplyEarly(ctx context.Context) {
-	c, config := s.Cluster, s.Cluster.Request.Config
-	if config.Network.Plugin != v1.NetworkNone && config.CloudProvider == "" || c.Request.Fallback {
-		return
+// AskForAddonsEarly asks for the add-ons ahead of their turn while the Nodes lack a network plugin or a cloud controller manager.
+// Otherwise an upgrade or a drain would wait for Nodes that wait for an add-on.
+func (s *Set) AskForAddonsEarly(ctx context.Context) (out model.Outcome) {
+	request := s.Cluster.Request
+	mayLack := request.Config.Network.Plugin == v1.NetworkNone || request.Config.CloudProvider != ""
+	if !mayLack || !request.AddonsPending {
+		return out
 	}
-	wanted := model.Digest(s.loaded)
-	if c.State.ObjectsApplied == wanted || c.State.ObjectsSupplied == wanted {
-		return
+	if client, err := s.API(); err == nil && s.missingPrerequisites(ctx, client) != "" {
+		out.Addons = drivers.AddonsEarly
 	}
-	client, err := s.API()
-	if err != nil || s.missingPrerequisites(ctx, client) == "" {
-		return
-	}
-	for _, o := range s.loaded {
-		if o.Addon != "" {
-			err = errors.Join(err, applyObject(ctx, client, c.State, o))
-		}
-	}
-	if err == nil {
-		c.State.ObjectsSupplied = wanted
-	}
+	return out
 }
 
-// Plan lists what Apply would do.
+// Plan lists what Apply would do to the system objects.
 func (s *Set) Plan() (out model.Outcome, err error) {
 	if err := s.Load(); err != nil {
 		return out, err
 	}
+	s.Record()
 	c := s.Cluster
-	if model.Digest(s.loaded) != c.State.ObjectsApplied {
-		out.Actions = []v1.Action{{Verb: v1.VerbUpdate, Target: "cluster/" + c.Request.Cluster.Name, Reason: "its DNS and add-ons are applied"}}
+	if c.State.ObjectsApplied == "" {
+		const reason = "its system objects, such as DNS, are applied"
+		out.Actions = []v1.Action{{Verb: v1.VerbUpdate, Target: "cluster/" + c.Request.Cluster.Name, Reason: reason}}
 	}
-	candidates := unwanted(c.State, s.loaded)
-	prune.RetainContainers(candidates, refsOf(s.loaded))
-	for _, candidate := range candidates {
-		action := v1.Action{Verb: v1.VerbDelete, Target: candidate.Ref.String(), Reason: "it has left the add-ons", Disruptive: true}
-		if candidate.Retained != "" {
-			action = v1.Action{Verb: v1.VerbKeep, Target: candidate.Ref.String(), Reason: "it has left the add-ons, and stays because " + candidate.Retained}
-		}
-		out.Actions = append(out.Actions, action)
-	}
+	out.Actions = append(out.Actions, c.State.PlanPrune(s.loaded)...)
 	return out, nil
 }

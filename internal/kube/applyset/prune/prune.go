@@ -1,4 +1,4 @@
-// Package prune deletes the objects that have left a cluster's add-ons. It leaves
+// Package prune deletes the objects that have left a cluster's add-ons. It keeps
 // those that hold data and those that Slipway did not create, and says why.
 package prune
 
@@ -45,8 +45,8 @@ func RetainContainers(candidates []Candidate, wanted []workload.ObjectRef) {
 	}
 }
 
-// Run deletes the candidates in order, and returns those that stay. What it finds in the cluster
-// can keep an object that was to be deleted, and never the reverse, so it deletes no more than a plan has shown.
+// Run deletes the candidates in order, and returns those that stay. The live object can be a reason
+// to keep a candidate but never a reason to delete one, so Run deletes no more than a plan has shown.
 func Run(ctx context.Context, client Client, candidates []Candidate, wanted []workload.ObjectRef) (retained []Candidate, err error) {
 	if len(candidates) == 0 {
 		return nil, nil

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/internal/controllers/addons/prune"
+	"slipway.dev/slipway/internal/kube/applyset/prune"
 	"slipway.dev/slipway/internal/kube/workload"
 	"slipway.dev/slipway/test/support/testenv"
 )
@@ -67,7 +67,8 @@ func configMap(name, metadata string) string {
 }
 
 func claim(name, metadata string) string {
-	return fmt.Sprintf("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: %s, namespace: $NS, %s}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}", name, metadata)
+	const spec = "{accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}"
+	return fmt.Sprintf("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: %s, namespace: $NS, %s}, spec: %s}", name, metadata, spec)
 }
 
 const optIn = `annotations: {slipway.dev/prune: "true"}`
@@ -83,8 +84,9 @@ func TestWhatHoldsDataIsPrunedOnlyIfItOptsIn(t *testing.T) {
 	c.want("", c.apply(claim("scratch", optIn)))
 	c.want("data", c.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NS-kept}}"))
 	c.want("", c.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NS-scratch, "+optIn+"}}"))
-	c.want("data", c.apply("{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: things.$NS.example.com}, spec: {group: $NS.example.com, "+
-		"scope: Namespaced, names: {plural: things, kind: Thing}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}"))
+	c.want("data", c.apply("{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: things.$NS.example.com}, "+
+		"spec: {group: $NS.example.com, scope: Namespaced, names: {plural: things, kind: Thing}, "+
+		"versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}"))
 }
 
 func TestANamespaceThatOptsInStaysForAClaimThatDoesNot(t *testing.T) {
@@ -148,7 +150,8 @@ func TestTheOwnerOfAClaimAndASecretWithGeneratedDataStay(t *testing.T) {
 	}
 	c.want("", c.apply(secret("written")))
 	generated := c.apply(secret("generated"))
-	_, err := c.API.Kube.CoreV1().Secrets(c.Namespace).Patch(t.Context(), "generated", types.MergePatchType, []byte(`{"data":{"key":"a2V5"}}`), metav1.PatchOptions{FieldManager: "operator"})
+	patch := []byte(`{"data":{"key":"a2V5"}}`)
+	_, err := c.API.Kube.CoreV1().Secrets(c.Namespace).Patch(t.Context(), "generated", types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "operator"})
 	c.Must(err)
 	c.want("another program", generated)
 }

@@ -49,7 +49,7 @@ func appliedBySlipway(entry metav1.ManagedFieldsEntry) bool {
 	return entry.Manager == workload.FieldManager && entry.Operation == metav1.ManagedFieldsOperationApply
 }
 
-// createdBySlipway is false when in doubt.
+// createdBySlipway reports whether Slipway created an object. It is false if that is not certain.
 func createdBySlipway(live *unstructured.Unstructured) bool {
 	managers := live.GetManagedFields()
 	own := slices.IndexFunc(managers, appliedBySlipway)

@@ -1,11 +1,13 @@
-package objects
+package applyset
 
 import (
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -14,19 +16,31 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// The reasons of the waits that are about the objects in the cluster.
+// refusalTimeout is how long an object may be refused for a reason that can go away by itself,
+// such as a CRD that is not served yet or a webhook that is starting.
+const refusalTimeout = 2 * time.Minute
+
+// The reasons of the waits for an object that the API server refuses.
 const (
-	reasonUnknownKind  = "AddonKindUnknown"
-	reasonAddonRefused = "AddonRefused"
+	reasonUnknownKind = "AddonKindUnknown"
+	reasonRefused     = "AddonRefused"
 )
 
-// objectRefused explains why an object could not be applied. final is true once Slipway has given up waiting.
-func objectRefused(err error, objects []object, final bool) v1.Wait {
+// IsFinal reports whether a refusal that has lasted for some time is a failure, rather than something to wait for.
+func IsFinal(err error, lasted time.Duration) bool {
+	return apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || lasted > refusalTimeout
+}
+
+// Explain returns the wait for an error of Apply or Prune. final is true if the error counts as a failure.
+func Explain(err error, objects []Object, final bool) v1.Wait {
 	unknown, isUnknown := errors.AsType[*meta.NoKindMatchError](err)
 	if !isUnknown {
-		wait := v1.Wait{Reason: reasonAddonRefused, Message: err.Error(), NeedsAttention: final}
-		wait.Remedy = "Slipway keeps trying. If it lasts, correct the object in spec.addons, or fix the webhook or policy that refuses it."
-		return wait
+		return v1.Wait{
+			Reason:         reasonRefused,
+			Message:        err.Error(),
+			NeedsAttention: final,
+			Remedy:         "Slipway keeps trying. If it lasts, correct the object in spec.addons, or fix the webhook or policy that refuses it.",
+		}
 	}
 	return v1.Wait{
 		Reason:         reasonUnknownKind,
@@ -36,8 +50,8 @@ func objectRefused(err error, objects []object, final bool) v1.Wait {
 	}
 }
 
-// mayBeDefined is true if the add-ons hold a kind's CRD, or a workload that may be an operator which creates that.
-func mayBeDefined(kind schema.GroupKind, objects []object) bool {
+// mayBeDefined reports whether the add-ons hold a kind's CRD, or a workload that may be an operator which creates the CRD.
+func mayBeDefined(kind schema.GroupKind, objects []Object) bool {
 	if !strings.Contains(kind.Group, ".") || scheme.Scheme.IsGroupRegistered(kind.Group) {
 		return false
 	}

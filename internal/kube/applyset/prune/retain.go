@@ -53,7 +53,7 @@ func optsIn(object *unstructured.Unstructured) bool {
 	return object.GetAnnotations()[Annotation] == "true"
 }
 
-// byManifest says why an object stays, by its annotations and its kind, or returns "".
+// byManifest says why an object stays, judging by its annotations and its kind, or returns "".
 func byManifest(object *unstructured.Unstructured) string {
 	annotations := object.GetAnnotations()
 	_, annotated := annotations[Annotation]
@@ -69,7 +69,7 @@ func byManifest(object *unstructured.Unstructured) string {
 	return ByKind(workload.RefOf(object))
 }
 
-// byLiveObject says why an object stays, by what the cluster has of it, or returns "".
+// byLiveObject says why an object stays, judging by its state in the cluster, or returns "".
 func byLiveObject(live *unstructured.Unstructured, claimOwners map[types.UID]string) string {
 	switch {
 	case !createdBySlipway(live):
@@ -84,7 +84,7 @@ func byLiveObject(live *unstructured.Unstructured, claimOwners map[types.UID]str
 	return ""
 }
 
-// hasGeneratedData is true of a Secret with values that are in no manifest, such as a key that an operator has generated.
+// hasGeneratedData reports whether an object is a Secret with values that are in no manifest, such as a key that an operator has generated.
 // A service account's token does not count, since deleting its Secret is how it is revoked.
 func hasGeneratedData(live *unstructured.Unstructured) bool {
 	secretType, _, _ := unstructured.NestedString(live.Object, "type")

@@ -1,0 +1,249 @@
+package addons
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"slipway.dev/slipway/internal/kube/applyset/prune"
+	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/store"
+	"slipway.dev/slipway/test/support/fakeobjects"
+)
+
+// native is an engine that applies the ConfigMap coredns itself.
+var native = drivers.Info{SystemObjects: []string{"/ConfigMap/default/coredns"}}
+
+var (
+	early = Timing{When: drivers.AddonsEarly}
+	due   = Timing{When: drivers.AddonsDue}
+)
+
+func TestAddonsComeLastUnlessTheEngineMayNeedThem(t *testing.T) {
+	old, next := specWith(plain("a", "x")), specWith(plain("a", "y"))
+	access, failure := &store.Access{}, &store.Failure{}
+	for name, c := range map[string]struct {
+		state     store.State
+		record    store.Addons
+		engine    drivers.Info
+		asked     Timing
+		changeDue bool
+		want      Work
+	}{
+		"nothing has changed":          {state: store.State{Applied: old}},
+		"maintenance":                  {state: store.State{Applied: old}, record: store.Addons{Reapply: true}, want: Work{old, due}},
+		"the engine is done":           {state: store.State{Applied: next}, want: Work{next, due}},
+		"a newer spec is due":          {state: store.State{Applied: next}, changeDue: true},
+		"an operation is running":      {state: store.State{Applied: next, Busy: "Restore"}},
+		"the engine is at work":        {state: store.State{Applied: old, Attempt: next, Access: access}},
+		"the change has failed":        {state: store.State{Applied: old, Attempt: next, Failure: failure}, record: store.Addons{Reapply: true}},
+		"the engine asks":              {state: store.State{Applied: old, Attempt: next}, asked: due, want: Work{next, due}},
+		"the engine asks early":        {state: store.State{Applied: old, Attempt: next}, asked: early, want: Work{next, early}},
+		"they were applied early":      {state: store.State{Attempt: next}, record: store.Addons{AppliedEarly: digest(next.Config.Addons)}, asked: early},
+		"a new cluster has an API":     {state: store.State{Attempt: next, Access: access}, want: Work{next, early}},
+		"a new cluster has no API":     {state: store.State{Attempt: next}},
+		"a new cluster has failed":     {state: store.State{Attempt: next, Access: access, Failure: failure}},
+		"system objects have priority": {state: store.State{Attempt: next, Access: access}, engine: native},
+	} {
+		c.record.Applied, c.state.Addons = digest(old.Config.Addons), &c.record
+		got, isDue := Next(&c.state, c.engine, c.asked, c.changeDue)
+		if isDue != (c.want.Spec != nil) || isDue && !reflect.DeepEqual(got, c.want) {
+			t.Errorf("%s: got %+v, due: %t", name, got, isDue)
+		}
+	}
+}
+
+// fixture is a Syncer whose saves are logged among the writes to its cluster.
+type fixture struct {
+	Syncer
+	t       *testing.T
+	cluster fakeobjects.Cluster
+}
+
+func newFixture(t *testing.T) *fixture {
+	f := &fixture{t: t, Syncer: Syncer{State: &store.State{Addons: &store.Addons{}}, Engine: native, Now: time.Now()}}
+	f.Connect = func(context.Context) (prune.Client, error) { return &f.cluster, nil }
+	f.Save = func(context.Context) error {
+		f.cluster.Log = append(f.cluster.Log, fmt.Sprint("save ", len(f.State.Addons.Objects)))
+		return nil
+	}
+	return f
+}
+
+// sync checks what one Sync does, and whether the add-ons then count as applied.
+func (f *fixture) sync(timing Timing, spec *store.Spec, want string, applied bool) Result {
+	f.t.Helper()
+	f.cluster.Log = nil
+	result, err := f.Sync(f.t.Context(), Work{Spec: spec, Timing: timing})
+	if got := strings.Join(f.cluster.Log, ", "); err != nil || got != want || Applied(f.State, spec.Config.Addons) != applied {
+		f.t.Fatalf("it did %q, want %q; want them applied: %t; the result is %+v: %v", got, want, applied, result, err)
+	}
+	return result
+}
+
+func TestObjectsAreStoredThenAppliedInOrderThenPruned(t *testing.T) {
+	f := newFixture(t)
+	chart := rendered("app", "v1", "y")
+	chart.Namespace = "apps"
+	first, second := specWith(plain("a", "x", "coredns"), chart), specWith(plain("a", "z"))
+	f.sync(due, first, "save 3, apply apps, apply x, apply y", true)
+	RequestReapply(f.State)
+	f.sync(due, first, "apply apps, apply x, apply y", true)
+	f.sync(Timing{When: drivers.AddonsEarly, Except: []string{"/ConfigMap/default/z"}}, second, "save 4", false)
+	if _, isDue := Next(&store.State{Attempt: second, Addons: f.State.Addons}, native, early, false); !isDue {
+		t.Error("the object that was left out counts as applied early")
+	}
+	f.sync(early, second, "save 4, apply z", false)
+	if Applied(f.State, first.Config.Addons) {
+		t.Error("going back to the first add-ons would do nothing")
+	}
+	if result := f.sync(due, second, "save 4, apply z, delete y, delete x", true); len(result.Events) != 1 {
+		t.Errorf("want an event for the Namespace: %+v", result)
+	}
+	Invalidate(f.State)
+	f.sync(due, second, "save 1, apply z", true)
+	f.sync(due, specWith(), "save 1, delete z", true)
+}
+
+func TestNothingIsAppliedUnlessItWasStored(t *testing.T) {
+	f := newFixture(t)
+	f.Save = func(context.Context) error { return errors.New("conflict") }
+	if _, err := f.Sync(t.Context(), Work{specWith(plain("a", "x")), due}); err == nil || len(f.cluster.Log) > 0 {
+		t.Errorf("it did %q: %v", f.cluster.Log, err)
+	}
+}
+
+func TestAnAPIServerIsWaitedForOnlyIfThereAreObjects(t *testing.T) {
+	f := newFixture(t)
+	f.Connect = func(context.Context) (prune.Client, error) { return nil, errors.New("it is down") }
+	f.sync(due, specWith(plain("a", "coredns")), "", true)
+	if result := f.sync(due, specWith(plain("a", "x")), "", false); result.Progress.Done() || result.Failure != nil {
+		t.Errorf("got %+v", result)
+	}
+}
+
+func TestARefusalPrunesNothingAndFailsOnlyOnceNodesCouldRunAWebhook(t *testing.T) {
+	f := newFixture(t)
+	f.sync(due, specWith(plain("a", "old")), "save 1, apply old", true)
+	f.cluster.Refuse = map[string]error{"x": errors.New("the webhook does not answer")}
+	spec := specWith(plain("a", "x", "y"))
+	for _, step := range []struct {
+		after   time.Duration
+		lacking string
+		fails   bool
+	}{{0, "", false}, {time.Hour, "the pod network", false}, {time.Minute, "", false}, {2 * time.Minute, "", true}} {
+		f.Now, f.Lacking = f.Now.Add(step.after), step.lacking
+		result := f.sync(due, spec, "save 3, apply y", false)
+		if (result.Failure != nil) != step.fails || (result.Wait == nil) != step.fails || !strings.HasSuffix(result.Progress.WaitingFor, step.lacking) {
+			t.Errorf("%+v: got %+v", step, result)
+		}
+	}
+	if !Pending(f.State, spec) {
+		t.Error("the engine does not wait for the add-ons")
+	}
+	f.State.Addons.Failure = &store.Failure{Hash: spec.Hash}
+	if Pending(f.State, spec) || !Pending(f.State, specWith(plain("a", "y"))) {
+		t.Error("the engine must wait for the corrected add-ons, and not for the failed ones")
+	}
+	f.cluster.Refuse = nil
+	f.sync(due, spec, "save 3, apply x, apply y, delete old", true)
+	if f.State.Addons.Failure != nil {
+		t.Error("the failure is still recorded")
+	}
+}
+
+func planOf(t *testing.T, state *store.State, requested ...drivers.Addon) (lines []string) {
+	t.Helper()
+	actions, err := Plan(state, native, "c", requested)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, action := range actions {
+		lines = append(lines, fmt.Sprint(action.Verb, " ", action.Target, map[bool]string{true: "!"}[action.Disruptive]))
+	}
+	return lines
+}
+
+func TestAPlanMarksDeletionsAndChangedChartsAsDisruptive(t *testing.T) {
+	f := newFixture(t)
+	manifest, chart := plain("a", "x", "coredns"), rendered("app", "v1", "y")
+	f.State.Applied = specWith(manifest, chart)
+	f.sync(due, f.State.Applied, "save 2, apply x, apply y", true)
+	for _, c := range []struct {
+		requested []drivers.Addon
+		want      []string
+	}{
+		{[]drivers.Addon{manifest, chart}, nil},
+		{[]drivers.Addon{chart}, []string{"Update cluster/c", "Delete ConfigMap x!"}},
+		{[]drivers.Addon{manifest, rendered("app", "v2", "y")}, []string{"Update cluster/c", "Update addon/app!"}},
+		{[]drivers.Addon{manifest, chart, rendered("new", "v1")}, []string{"Update cluster/c", "Create addon/new"}},
+		{nil, []string{"Delete ConfigMap y!", "Delete ConfigMap x!"}},
+	} {
+		if got := planOf(t, f.State, c.requested...); !slices.Equal(got, c.want) {
+			t.Errorf("%s: got %q, want %q", describe(c.requested), got, c.want)
+		}
+	}
+}
+
+func TestTheNativeEnginesInventoryIsCarriedOverWithoutItsSystemObjects(t *testing.T) {
+	ref := func(name string) string { return `{"apiVersion":"v1","kind":"ConfigMap","name":"` + name + `"}` }
+	inventory := `"objects":[` + ref("coredns") + `,` + ref("x") + `,` + ref("theirs") + `],"retained":{"/ConfigMap/default/theirs":"it is theirs"}`
+	applied := specWith(plain("a", "x", "theirs"))
+	for name, c := range map[string]struct {
+		engine  string
+		attempt *store.Spec
+		applied bool
+	}{
+		"at rest":         {engine: `{` + inventory + `,"objectsApplied":"1"}`, applied: true},
+		"after a restore": {engine: `{` + inventory + `}`},
+		"during a change": {engine: `{` + inventory + `,"objectsApplied":"2"}`, attempt: specWith()},
+	} {
+		state := &store.State{Driver: "native", Engine: []byte(c.engine), Applied: applied, Attempt: c.attempt}
+		if err := errors.Join(Prepare(state, native, nil), Prepare(state, native, nil)); err != nil {
+			t.Fatal(err)
+		}
+		if got := planOf(t, state); !slices.Equal(got, []string{"Keep ConfigMap theirs", "Delete ConfigMap x!"}) {
+			t.Errorf("%s: removing the add-on would do %q", name, got)
+		}
+		if Applied(state, applied.Config.Addons) != c.applied || state.Addons.SentToEngine {
+			t.Errorf("%s: the record is %+v", name, state.Addons)
+		}
+	}
+	bare := &store.State{Driver: "native", Engine: []byte(`{"objects":[` + ref("coredns") + `]}`), Applied: specWith()}
+	if err := Prepare(bare, native, nil); err != nil || bare.Addons != nil {
+		t.Errorf("a cluster without add-ons got the record %+v: %v", bare.Addons, err)
+	}
+}
+
+func TestAPluginGetsAddonsOnlyIfItHasHadThemBefore(t *testing.T) {
+	spec, plugin := specWith(plain("a", "x")), drivers.Info{}
+	gets := func(state *store.State, engine drivers.Info) bool {
+		if err := Prepare(state, engine, spec.Config.Addons); err != nil {
+			t.Fatal(err)
+		}
+		return ForEngine(state, engine, spec.Config.Addons) != nil
+	}
+	fresh := &store.State{}
+	before := gets(fresh, plugin)
+	fresh.Applied = spec
+	if before || gets(fresh, plugin) || !gets(fresh, native) {
+		t.Error("in a new cluster, only an engine with system objects must get add-ons")
+	}
+
+	f := newFixture(t)
+	f.State, f.Engine = &store.State{Driver: "plugin", Applied: spec}, plugin
+	before = gets(f.State, plugin)
+	f.sync(due, spec, "save 1, apply x", true)
+	if !before || !gets(f.State, plugin) {
+		t.Error("the add-ons have vanished from the configuration of a plugin that may prune them")
+	}
+	f.sync(due, specWith(), "save 1, delete x", true)
+	if gets(f.State, plugin) {
+		t.Error("the plugin still gets add-ons after it has seen the last one removed")
+	}
+}

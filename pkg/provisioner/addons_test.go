@@ -1,0 +1,74 @@
+package provisioner
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"slipway.dev/slipway/internal/kube/workload"
+	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/test/support/fakeobjects"
+	"slipway.dev/slipway/test/support/scopetest"
+)
+
+// objectsOnly is a managed cluster that has objects and a version, and nothing else.
+type objectsOnly struct {
+	*fakeobjects.Cluster
+	otherCalls
+}
+
+// otherCalls is nested, so that the methods of fakeobjects.Cluster take precedence.
+type otherCalls struct{ workload.Client }
+
+func (objectsOnly) Version(context.Context) (string, error) { return "v1.34.3", nil }
+
+type oneCluster struct{ client workload.Client }
+
+func (o oneCluster) Get(drivers.Ref, []byte) (workload.Client, error) { return o.client, nil }
+
+func TestTheAddonsPhaseFollowsTheEngine(t *testing.T) {
+	const spec = "addons: [{name: a, manifest: '{apiVersion: v1, kind: ConfigMap, metadata: {name: x}}'}]"
+	access, atWork := &drivers.Access{Kubeconfig: []byte("kubeconfig")}, drivers.Wait(time.Second, "something")
+	for name, c := range map[string]struct {
+		systemObjects            []string
+		result                   drivers.Result
+		refusal                  error
+		writes, waits            string
+		applied, reached, failed bool
+	}{
+		"the engine is done":       {result: drivers.Result{Access: access}, writes: "apply x", applied: true, reached: true},
+		"it gives no kubeconfig":   {waits: "Addons", applied: true},
+		"it is still creating":     {result: drivers.Result{Access: access, Progress: atWork}, writes: "apply x", waits: "Engine"},
+		"an object is invalid":     {result: drivers.Result{Access: access}, refusal: apierrors.NewBadRequest("no"), applied: true, failed: true},
+		"a webhook is down":        {result: drivers.Result{Access: access}, refusal: apierrors.NewServiceUnavailable("no"), waits: "Addons", applied: true},
+		"its own objects go first": {systemObjects: []string{"own"}, result: drivers.Result{Access: access, Progress: atWork}, waits: "Engine"},
+		"it asks for the add-ons": {
+			systemObjects: []string{"own"}, result: drivers.Result{Access: access, Progress: atWork, Addons: drivers.AddonsDue}, writes: "apply x", waits: "Engine",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := scopetest.New(t, spec)
+			f.Engine.Description.Machines, f.Engine.Description.SystemObjects = drivers.MachinesNone, c.systemObjects
+			f.Engine.Result = c.result
+			cluster := &fakeobjects.Cluster{Refuse: map[string]error{"x": c.refusal}}
+			f.Scope.Workloads = oneCluster{objectsOnly{Cluster: cluster}}
+			found, err := reconcile(t.Context(), f.Scope, &memory{})
+			f.Must(err)
+
+			state := f.Scope.State
+			if writes, waits := strings.Join(cluster.Log, ", "), scopetest.Reasons(found.Outcome); writes != c.writes || waits != c.waits {
+				t.Errorf("it did %q, and waits for %+v", writes, found.Outcome.Waits)
+			}
+			reached, failure := found.Spec.Reached(&state.State), found.Spec.Failure(state)
+			if (state.Applied != nil) != c.applied || reached != c.reached || (failure != nil) != c.failed {
+				t.Errorf("the applied spec is %+v, reached is %t, and the failure is %+v", state.Applied, reached, failure)
+			}
+			if request := f.Engine.Last; !request.AddonsPending || len(request.Config.Addons) != len(c.systemObjects) {
+				t.Errorf("the engine got the add-ons %v, with pending %t", request.Config.Addons, request.AddonsPending)
+			}
+		})
+	}
+}

@@ -1,0 +1,24 @@
+package store
+
+import (
+	"time"
+
+	"slipway.dev/slipway/internal/kube/applyset"
+)
+
+// Addons is the record of a cluster's add-ons. Their manifests are in the Spec.
+type Addons struct {
+	applyset.Inventory
+	// Applied identifies the add-ons that were last applied and pruned in full. It is empty while the cluster may hold others.
+	Applied string `json:"applied,omitempty"`
+	// AppliedEarly identifies the add-ons that were applied, and not pruned, while the engine was still at work.
+	AppliedEarly string `json:"appliedEarly,omitempty"`
+	// Reapply is true from when maintenance asks for drift to be repaired until that is done.
+	Reapply bool `json:"reapply,omitempty"`
+	// RefusedSince is when the API server began to refuse an object for a reason that can go away by itself.
+	RefusedSince time.Time `json:"refusedSince,omitzero"`
+	// Failure is the record of the spec whose add-ons could not be applied. They are backed off separately from the rest of the spec.
+	Failure *Failure `json:"failure,omitempty"`
+	// SentToEngine is true if the engine has been given add-ons in the past, and may have applied them itself.
+	SentToEngine bool `json:"sentToEngine,omitempty"`
+}

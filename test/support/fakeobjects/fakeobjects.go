@@ -1,0 +1,53 @@
+// Package fakeobjects is an in-memory stand-in for the objects in a managed cluster, for tests of applying and pruning.
+package fakeobjects
+
+import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"slipway.dev/slipway/internal/kube/workload"
+)
+
+// Cluster implements prune.Client. The zero value is an empty cluster.
+type Cluster struct {
+	// Refuse maps the name of an object to the error with which applying or deleting it fails.
+	Refuse map[string]error
+	// Log has an entry such as "apply web" or "delete web" for each write that has succeeded.
+	Log     []string
+	objects map[string]*unstructured.Unstructured
+}
+
+// Get returns an object, or nil.
+func (c *Cluster) Get(_ context.Context, ref workload.ObjectRef) (*unstructured.Unstructured, error) {
+	return c.objects[ref.Key()], nil
+}
+
+// ClaimOwners finds none.
+func (*Cluster) ClaimOwners(context.Context) (map[types.UID]string, error) { return nil, nil }
+
+// Apply stores an object, with Slipway as its field manager.
+func (c *Cluster) Apply(_ context.Context, object *unstructured.Unstructured) error {
+	if err := c.Refuse[object.GetName()]; err != nil {
+		return err
+	}
+	if c.objects == nil {
+		c.objects = map[string]*unstructured.Unstructured{}
+	}
+	object.SetManagedFields([]metav1.ManagedFieldsEntry{{Manager: workload.FieldManager, Operation: metav1.ManagedFieldsOperationApply}})
+	c.objects[workload.RefOf(object).Key()] = object
+	c.Log = append(c.Log, "apply "+object.GetName())
+	return nil
+}
+
+// Delete removes an object.
+func (c *Cluster) Delete(_ context.Context, ref workload.ObjectRef) error {
+	if err := c.Refuse[ref.Name]; err != nil {
+		return err
+	}
+	delete(c.objects, ref.Key())
+	c.Log = append(c.Log, "delete "+ref.Name)
+	return nil
+}
