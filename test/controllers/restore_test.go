@@ -17,6 +17,7 @@ import (
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/security/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/test/support/await"
 )
 
@@ -132,7 +133,7 @@ func TestASnapshotHoldsTheAppliedSpecAndNoOther(t *testing.T) {
 	read, err := snapshot.Verify(bytes.NewReader(content))
 	e.Must(err)
 	key := e.State("a").Applied.Config.Snapshots.Key
-	sealed, err := snapshot.Unseal[struct{ Recovery snapshot.Recovery }](key, read.Sealed)
+	sealed, err := snapshot.Unseal[struct{ Recovery drivers.Recovery }](key, read.Sealed)
 	if e.Must(err); *sealed.Recovery.Spec.Pools[0].Replicas != 3 || bytes.Contains(content, []byte("PRIVATE KEY")) {
 		t.Errorf("it holds %+v, or a key in the clear", sealed.Recovery.Spec)
 	}

@@ -24,7 +24,7 @@ import (
 type deletion struct {
 	*scope
 	// outcome is what happens to the Machine's cluster. The other fields are set only if the cluster stays.
-	outcome policy.Fate
+	outcome policy.Disposition
 	node    nodeView
 	// volumeHold says why local volumes block the deletion of the instance.
 	volumeHold string
@@ -63,7 +63,7 @@ func reconcileDelete(ctx context.Context, s *scope) error {
 // run performs the steps of a deletion in order. Each await method reports whether the next step may start.
 func (s *deletion) run(ctx context.Context) error {
 	m, outcome := s.machine, s.outcome
-	if outcome == policy.Lives {
+	if outcome == policy.Active {
 		if err := s.unblockOwner(ctx); err != nil {
 			return err
 		}
@@ -82,7 +82,7 @@ func (s *deletion) run(ctx context.Context) error {
 		hooks = slices.DeleteFunc(slices.Clone(hooks), machinegroup.IsLeaveHook)
 	}
 	// A patch that removes someone else's hook can remove Slipway's along with it.
-	if outcome == policy.Lives && len(hooks) == 0 && slices.ContainsFunc(s.cluster.Status.Members, func(s v1.MemberStatus) bool { return s.Name == m.Name }) {
+	if outcome == policy.Active && len(hooks) == 0 && slices.ContainsFunc(s.cluster.Status.Members, func(s v1.MemberStatus) bool { return s.Name == m.Name }) {
 		hooks = []v1.LifecycleHook{{Name: v1.LeaveHookName, Owner: v1.LeaveHookOwner}}
 	}
 	if !s.awaitHooks(v1.ConditionTerminable, "preTerminate", hooks) {
@@ -93,7 +93,7 @@ func (s *deletion) run(ctx context.Context) error {
 		return nil
 	}
 	s.setCondition(v1.ConditionTerminable, true, "NoHooks", "")
-	if outcome == policy.Lives && !wasDrained {
+	if outcome == policy.Active && !wasDrained {
 		// Store the Drained condition first, because the allowlist of kubelets is computed from the stored status.
 		s.requeueAfter(0)
 		return nil
@@ -104,7 +104,7 @@ func (s *deletion) run(ctx context.Context) error {
 	if gone, err := s.deleteInstance(ctx); !gone || err != nil {
 		return err
 	}
-	if outcome == policy.Lives && m.Spec.ProviderID != "" {
+	if outcome == policy.Active && m.Spec.ProviderID != "" {
 		return s.deleteNode(ctx)
 	}
 	s.result.Removed = true
@@ -150,7 +150,7 @@ func (s *deletion) awaitDrainable() bool {
 	if !s.awaitHooks(v1.ConditionDrainable, "preDrain", m.Spec.LifecycleHooks.PreDrain) {
 		return false
 	}
-	if s.outcome == policy.Lives && !conditions.True(m.Status.Conditions, v1.ConditionDrained) {
+	if s.outcome == policy.Active && !conditions.True(m.Status.Conditions, v1.ConditionDrained) {
 		if s.volumeHold != "" && !s.failedMember() {
 			s.holdForVolumes(v1.ConditionDrainable, s.volumeHold)
 			return false
@@ -214,7 +214,7 @@ func (s *deletion) awaitDrain() bool {
 	switch {
 	case conditions.True(m.Status.Conditions, v1.ConditionDrained):
 		return true
-	case s.outcome != policy.Lives:
+	case s.outcome != policy.Active:
 		return done("NotNeeded", "the whole cluster is being deleted")
 	case policy.Marked(m, v1.AnnotationExcludeDrain) || s.abandoned():
 		return done("Excluded", "")

@@ -16,13 +16,13 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// Fate is what is to become of a cluster.
-type Fate int
+// Disposition says whether a cluster is being deleted, and what happens to its nodes if it is.
+type Disposition int
 
-// The fates.
+// The dispositions.
 const (
-	// Lives means that the cluster stays, so a machine must leave it in good order.
-	Lives Fate = iota
+	// Active means that the cluster stays, so a machine must leave it in good order.
+	Active Disposition = iota
 	// Held means that the cluster is being deleted although it is protected. Nothing of it may be touched.
 	Held
 	// Orphaned means that its resources are deleted and its nodes stay as they are.
@@ -33,9 +33,9 @@ const (
 	Absent
 )
 
-// Of reads a cluster's fate from the API server. A cache is not enough: when a namespace or an owner
+// Of reads a cluster's disposition from the API server. A cache is not enough: when a namespace or an owner
 // is deleted, the cache may show a Machine's deletion first.
-func Of(ctx context.Context, r *lifecycle.Runtime, namespace, name string) (Fate, *v1.Cluster, error) {
+func Of(ctx context.Context, r *lifecycle.Runtime, namespace, name string) (Disposition, *v1.Cluster, error) {
 	cluster, err := r.Clusters.Fetch(ctx, namespace, name)
 	if apierrors.IsNotFound(err) {
 		return Absent, nil, nil
@@ -49,14 +49,14 @@ func Of(ctx context.Context, r *lifecycle.Runtime, namespace, name string) (Fate
 			return Held, nil, fmt.Errorf("read namespace %s: %w", namespace, err)
 		}
 		if space.DeletionTimestamp == nil {
-			return Lives, cluster, nil
+			return Active, cluster, nil
 		}
 	}
 	return OfTerminating(cluster), cluster, nil
 }
 
-// OfTerminating returns the fate of a Cluster that is being deleted.
-func OfTerminating(cluster *v1.Cluster) Fate {
+// OfTerminating returns the disposition of a Cluster that is being deleted.
+func OfTerminating(cluster *v1.Cluster) Disposition {
 	switch {
 	case cluster.Protected():
 		return Held

@@ -14,7 +14,7 @@ func TestADeletedClusterIsDestroyedOnlyIfNothingSaysOtherwise(t *testing.T) {
 	applied := func(guards v1.Guards) v1.ClusterStatus { return v1.ClusterStatus{AppliedGuards: &guards} }
 	for name, c := range map[string]struct {
 		cluster v1.Cluster
-		want    Fate
+		want    Disposition
 	}{
 		"no guard":                      {v1.Cluster{}, Destroyed},
 		"protected":                     {v1.Cluster{ObjectMeta: orphan, Spec: v1.ClusterSpec{DeletionProtection: true}}, Held},
