@@ -48,6 +48,8 @@ func TestARancherDriverCreatesUpdatesAndRemoves(t *testing.T) {
 
 	e.Apply("Cluster", "versioned", "{version: v1.34.3, engine: {driver: fixture}}")
 	e.Await("versioned", v1.ClusterFailed, "takes the version in spec.engine.config")
+	e.Apply("Cluster", "ignored", "{engine: {driver: fixture}, registries: [{host: registry.test}]}")
+	e.Await("ignored", v1.ClusterFailed, "spec.registries: the fixture engine does not support this field")
 	e.Apply("Cluster", "anonymous", "{engine: {driver: fixture}}")
 	e.Await("anonymous", v1.ClusterFailed, "credentialSecret")
 

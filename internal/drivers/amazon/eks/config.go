@@ -2,16 +2,13 @@ package eks
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"slipway.dev/slipway/internal/drivers/amazon"
-	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
 
@@ -61,11 +58,8 @@ const poolSchema = `{
   }
 }`
 
-// Every Cluster has these unless it says otherwise, so they ask nothing of a cluster that exists.
-const (
-	defaultPodCIDR     = "10.42.0.0/16"
-	defaultServiceCIDR = "10.43.0.0/16"
-)
+// defaultServiceCIDR is the CRD's default, so it asks nothing of a cluster that exists.
+const defaultServiceCIDR = "10.43.0.0/16"
 
 var nameForm = regexp.MustCompile(namePattern)
 
@@ -122,7 +116,7 @@ func decode(r drivers.Request) (s spec, err error) {
 		return s, err
 	}
 	s.Name = cmp.Or(s.Name, r.Cluster.Name)
-	if err := cmp.Or(amazon.CheckRegion(s.Region), amazon.CheckTags(s.Tags), unsupported(r.Config)); err != nil {
+	if err := cmp.Or(amazon.CheckRegion(s.Region), amazon.CheckTags(s.Tags)); err != nil {
 		return s, err
 	}
 	switch s.minor = minorOf(r.Config.Version); {
@@ -153,26 +147,6 @@ func decode(r drivers.Request) (s spec, err error) {
 		s.pools = append(s.pools, p)
 	}
 	return s, nil
-}
-
-// unsupported refuses what would else be passed over in silence.
-func unsupported(c drivers.Configuration) error {
-	given := map[string]bool{
-		"endpoint.extraSANs": len(c.ExtraSANs) > 0, "network.podCIDRs": differs(c.Network.PodCIDRs, []string{defaultPodCIDR}), "network.serviceCIDRs[1]": len(c.Network.ServiceCIDRs) > 1,
-		"network.plugin": c.Network.Plugin == v1.NetworkNone, "network.domain": c.Network.Domain != "" && c.Network.Domain != "cluster.local",
-	}
-	var set map[string]json.RawMessage
-	_ = json.Unmarshal([]byte(amazon.Text(c)), &set)
-	for _, field := range []string{"addons", "cloudProvider", "components", "files", "pki", "proxy", "registries", "trustedCAs"} {
-		given[field] = set[field] != nil
-	}
-	given["pools[].files"] = set["groups"] != nil
-	for _, field := range slices.Sorted(maps.Keys(given)) {
-		if given[field] {
-			return amazon.Invalid("spec.%s: the eks engine cannot set this; take it out", field)
-		}
-	}
-	return nil
 }
 
 // minorOf returns 34 for v1.34.3 and for 1.34, and 0 for what is no version. EKS chooses the patch itself.

@@ -234,8 +234,6 @@ func TestRefusalsAreToldApart(t *testing.T) {
 	if all := s.cloud.Requests("UpdateClusterVersion"); !strings.Contains(all[len(all)-1].Body, `"force":true`) {
 		t.Errorf("not forced: %v", all)
 	}
-	s.request.Config.Addons = []drivers.Addon{{Name: "a"}}
-	s.wantError(s.finish(drivers.Engine.Update), true, "spec.addons")
 	s.request.Credential["accessKey"] = []byte("REVOKED")
 	s.wantError(s.finish(drivers.Engine.Remove), false, "mistyped, revoked or expired")
 }
