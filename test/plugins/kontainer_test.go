@@ -50,6 +50,8 @@ func TestARancherDriverCreatesUpdatesAndRemoves(t *testing.T) {
 	e.Await("versioned", v1.ClusterFailed, "takes the version in spec.engine.config")
 	e.Apply("Cluster", "ignored", "{engine: {driver: fixture}, registries: [{host: registry.test}]}")
 	e.Await("ignored", v1.ClusterFailed, "spec.registries: the fixture engine does not support this field")
+	e.Delete("Cluster", "ignored")
+	e.AwaitGone("Cluster", "ignored")
 	e.Apply("Cluster", "anonymous", "{engine: {driver: fixture}}")
 	e.Await("anonymous", v1.ClusterFailed, "credentialSecret")
 
