@@ -11,8 +11,8 @@ import (
 
 const registryDir = "/etc/containerd/certs.d"
 
-// Both layouts take the pause image, whether the host is contained, whether
-// systemd keeps its cgroups, and the directory of the registries.
+// The configuration of containerd 1 and 2. The arguments of both are the pause image, whether the host
+// is in a container, whether systemd manages its cgroups, and the directory of the registry configuration.
 const (
 	containerd1 = `version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -52,11 +52,13 @@ func (b *builder) runtime() {
 		b.Images = append(b.Images, agentapi.Image{Name: Image(config, image), SHA256: b.node.Release.Images[image].SHA256})
 	}
 	if other := b.node.OtherRelease; other != nil && other.Version != config.Version {
-		b.Images = append(b.Images, agentapi.Image{Name: release.ImageName(config.ImagePrefix, release.ImageDNS, other.Version), SHA256: other.Images[release.ImageDNS].SHA256})
+		name := release.ImageName(config.ImagePrefix, release.ImageDNS, other.Version)
+		b.Images = append(b.Images, agentapi.Image{Name: name, SHA256: other.Images[release.ImageDNS].SHA256})
 	}
-	// slipway check knows only the version that a node runs.
+	// `slipway check` knows a node's version and not the cluster's registry, so its image also gets a name without one.
 	if config.ImagePrefix != "" {
-		b.Images = append(b.Images, agentapi.Image{Name: release.ImageName("", release.ImageCheck, config.Version), SHA256: b.node.Release.Images[release.ImageCheck].SHA256})
+		name := release.ImageName("", release.ImageCheck, config.Version)
+		b.Images = append(b.Images, agentapi.Image{Name: name, SHA256: b.node.Release.Images[release.ImageCheck].SHA256})
 	}
 	b.pinnedDNS()
 	for _, helper := range []string{"containerd-shim-runc-v2", "ctr", "runc"} {
@@ -68,8 +70,10 @@ func (b *builder) runtime() {
 	}
 	text := fmt.Sprintf(layout, quote(Image(config, release.ImagePause)), b.node.Facts.Contained(), b.systemdCgroups(), quote(registryDir))
 	for _, registry := range config.Registries {
-		if server := b.registry(registry); registry.Password != "" {
-			text += fmt.Sprintf("[plugins.%s.registry.configs.%s.auth]\n  username = %s\n  password = %s\n", quote(plugin), quote(server), quote(registry.Username), quote(registry.Password))
+		server := b.registry(registry)
+		if registry.Password != "" {
+			text += fmt.Sprintf("[plugins.%s.registry.configs.%s.auth]\n", quote(plugin), quote(server))
+			text += fmt.Sprintf("  username = %s\n  password = %s\n", quote(registry.Username), quote(registry.Password))
 		}
 	}
 	b.process(agentapi.Process{
@@ -78,16 +82,18 @@ func (b *builder) runtime() {
 	}, map[string]string{"config": b.file("/etc/containerd/config.toml", 0o600, b.patchContainerd(text))}, config.Components.Containerd)
 }
 
-// registry adds a registry's hosts.toml, and returns the host that containerd asks for it.
+// registry adds a registry's hosts.toml, and returns the host that containerd pulls from.
 func (b *builder) registry(registry drivers.ImageRegistry) (server string) {
 	name, _, _ := strings.Cut(registry.Host, "/")
-	if server = name; name == "docker.io" {
+	server = name
+	if name == "docker.io" {
 		server = "registry-1.docker.io"
 	}
-	scheme, trust := "https://", ""
+	scheme := "https://"
 	if registry.PlainHTTP {
 		scheme = "http://"
 	}
+	trust := ""
 	if registry.CACert != "" {
 		trust = "ca = " + quote(b.file(registryDir+"/"+name+"/ca.crt", 0o644, registry.CACert)) + "\n"
 	}

@@ -16,10 +16,10 @@ import (
 
 const (
 	localAPI = "127.0.0.1:" + APIPort
-	// kubeletClient is who the API server is to kubelets.
+	// kubeletClient is the user name with which the API server calls kubelets.
 	kubeletClient    = "kube-apiserver-kubelet-client"
 	frontProxyClient = "front-proxy-client"
-	// nodeRestriction is the admission plugin that keeps a kubelet to its own Node and pods.
+	// nodeRestriction is the admission plugin that limits a kubelet to its own Node and pods.
 	nodeRestriction = "NodeRestriction"
 )
 
@@ -32,7 +32,7 @@ resources:
       - identity: {}
 `
 
-// encryptionConfig puts first the key that is written with.
+// encryptionConfig lists the current key first, since the API server encrypts with the first key.
 func encryptionConfig(keys *PKI) string {
 	var entries []string
 	all := keys.EncryptionKeys()
@@ -46,15 +46,15 @@ func encryptionConfig(keys *PKI) string {
 	return fmt.Sprintf(encryption, strings.Join(entries, ", "))
 }
 
-// alone returns the path of a file with one key, which is another than that with all only while a rotation has two.
-func (b *builder) alone(path, all, name, one string, mode fs.FileMode) string {
+// signerFile returns the path of a file that has only the signing key or CA. That is the bundle at path, except during a rotation.
+func (b *builder) signerFile(path, all, name, one string, mode fs.FileMode) string {
 	if all == one {
 		return path
 	}
 	return b.file(pkiDir+"/"+name, mode, one)
 }
 
-// server adds a program of the control plane, which is upgraded before the rest of its node.
+// server adds a binary of the control plane, which is upgraded before the rest of its node.
 func (b *builder) server(name string, flags map[string]string) []string {
 	if b.node.Emulated != "" {
 		flags["emulated-version"] = b.node.Emulated
@@ -79,10 +79,11 @@ func serviceAddress(network v1.Network, n int) string {
 func DNSAddress(network v1.Network) string { return serviceAddress(network, 10) }
 
 func (b *builder) controlPlane() {
-	keys, config := b.cluster.PKI, b.cluster.Config
+	keys := b.cluster.PKI
+	config := b.cluster.Config
 	allSigningKeys := keys.trust(func(k *PKI) string { return k.SigningKey })
 	verifyingKeys := b.file(pkiDir+"/service-account.key", 0o600, allSigningKeys)
-	signingKey := b.alone(verifyingKeys, allSigningKeys, "service-account-signing.key", keys.SigningKey, 0o600)
+	signingKey := b.signerFile(verifyingKeys, allSigningKeys, "service-account-signing.key", keys.SigningKey, 0o600)
 	frontProxyCA := b.file(pkiDir+"/front-proxy-ca.crt", 0o644, keys.trust(func(k *PKI) string { return k.FrontProxy.Cert }))
 	b.apiServer(signingKey, verifyingKeys, frontProxyCA)
 	caKey := b.file(pkiDir+"/ca.key", 0o600, keys.Cluster.Key)
@@ -91,7 +92,7 @@ func (b *builder) controlPlane() {
 		"cluster-cidr":                     strings.Join(config.Network.PodCIDRs, ","),
 		"service-cluster-ip-range":         strings.Join(config.Network.ServiceCIDRs, ","),
 		"cluster-name":                     b.cluster.Ref.Name,
-		"cluster-signing-cert-file":        b.alone(caFile, keys.ClusterAuthorities(), "signing-ca.crt", keys.Cluster.Cert, 0o644),
+		"cluster-signing-cert-file":        b.signerFile(caFile, keys.ClusterAuthorities(), "signing-ca.crt", keys.Cluster.Cert, 0o644),
 		"cluster-signing-key-file":         caKey,
 		"root-ca-file":                     caFile,
 		"requestheader-client-ca-file":     frontProxyCA,
@@ -105,13 +106,16 @@ func (b *builder) controlPlane() {
 }
 
 func (b *builder) apiServer(signingKey, verifyingKeys, frontProxyCA string) {
-	keys, config, node := b.cluster.PKI, b.cluster.Config, b.node
+	keys := b.cluster.PKI
+	config := b.cluster.Config
+	node := b.node
 	service := "kubernetes.default.svc." + config.Network.Domain
 	names := slices.Concat(config.ExtraSANs, node.OtherNames, []string{
 		"kubernetes", "kubernetes.default", "kubernetes.default.svc", service, serviceAddress(config.Network, 1),
 		"localhost", "127.0.0.1", node.Name, node.Address, b.cluster.EndpointHost,
 	})
-	serving := b.certificate("apiserver", keys.Cluster, pki.Subject{CommonName: "kube-apiserver", Hosts: slices.DeleteFunc(names, func(n string) bool { return n == "" })})
+	names = slices.DeleteFunc(names, func(name string) bool { return name == "" })
+	serving := b.certificate("apiserver", keys.Cluster, pki.Subject{CommonName: "kube-apiserver", Hosts: names})
 	toKubelets := b.certificate("apiserver-kubelet-client", keys.Cluster, pki.Subject{CommonName: kubeletClient, Client: true})
 	toExtensions := b.certificate(frontProxyClient, keys.FrontProxy, pki.Subject{CommonName: frontProxyClient, Client: true})
 	flags, after := b.reachEtcd()
@@ -141,11 +145,11 @@ func (b *builder) apiServer(signingKey, verifyingKeys, frontProxyCA string) {
 		"requestheader-username-headers":     "X-Remote-User",
 		"requestheader-group-headers":        "X-Remote-Group",
 		"requestheader-extra-headers-prefix": "X-Remote-Extra-",
-		// Open watches would else hold a stopping API server for a minute.
+		// Open watches would otherwise delay the API server's shutdown by a minute.
 		"shutdown-watch-termination-grace-period": "2s",
 	})
 	if config.Components.KubeProxy.Disabled {
-		// Without kube-proxy a host may have no way to a Service's address, so webhooks and aggregated APIs are called at their pods.
+		// Without kube-proxy a host may have no route to a Service's address, so webhooks and aggregated APIs are called at their pod IPs.
 		flags["enable-aggregator-routing"] = "true"
 	}
 	b.process(agentapi.Process{
@@ -154,7 +158,7 @@ func (b *builder) apiServer(signingKey, verifyingKeys, frontProxyCA string) {
 }
 
 // controller adds the controller manager or the scheduler. Each talks to the
-// API server beside it, which is never older than it is.
+// API server on its own machine, which is never older than it is.
 func (b *builder) controller(name, port string, component v1.Component, flags map[string]string) {
 	cert := b.certificate(name, b.cluster.PKI.Cluster, pki.Subject{CommonName: "system:" + name, Hosts: []string{"127.0.0.1"}, Client: true})
 	kubeconfig := b.kubeconfig(name, localAPI, cert)

@@ -11,20 +11,25 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// fullest are plans that between them have every flag and path which Slipway sets of its own accord.
-var fullest = sync.OnceValue(func() (plans []Config) {
-	node := Node{Roles: []v1.Role{v1.RoleEtcd, v1.RoleControlPlane}, Facts: agentapi.Facts{UserNamespace: true}, Release: release.Imagined(release.DefaultVersion, "amd64")}
+// fullest are node configs that between them have every flag and path that Slipway sets by default.
+var fullest = sync.OnceValue(func() (all []Config) {
+	node := Node{
+		Revision: CurrentRevision,
+		Roles:    []v1.Role{v1.RoleEtcd, v1.RoleControlPlane},
+		Facts:    agentapi.Facts{UserNamespace: true},
+		Release:  release.Imagined(release.DefaultVersion, "amd64"),
+	}
 	for _, disabled := range []bool{false, true} {
 		config := drivers.Configuration{CloudProvider: v1.CloudProviderExternal, Components: v1.Components{KubeProxy: v1.Component{Disabled: disabled}}}
-		plans = append(plans, Build(Cluster{Config: config, PKI: &PKI{}}, node))
+		all = append(all, Build(Cluster{Config: config, PKI: &PKI{}}, node))
 	}
-	return plans
+	return all
 })
 
 // DefaultFlags lists the flags that Slipway may give a component.
 func DefaultFlags(component string) (names []string) {
-	for _, plan := range fullest() {
-		for _, process := range plan.Processes {
+	for _, config := range fullest() {
+		for _, process := range config.Processes {
 			for _, arg := range process.Command {
 				if flag, ok := strings.CutPrefix(arg, "--"); ok && string(componentOf[process.Name]) == component {
 					name, _, _ := strings.Cut(flag, "=")
@@ -37,18 +42,20 @@ func DefaultFlags(component string) (names []string) {
 	return slices.Compact(names)
 }
 
-// reservedDirs hold keys, data or the kernel's state, and nothing that a spec may replace.
+// reservedDirs hold keys, data or the kernel's state, so a spec may put no file there.
 var reservedDirs = []string{
-	pkiDir, agentapi.DataDir, agentapi.EtcdDir, agentapi.LogDir, "/opt/slipway", "/run/slipway", "/run/containerd", "/var/lib/containerd", "/var/lib/kubelet/pods",
+	pkiDir, agentapi.DataDir, agentapi.EtcdDir, agentapi.LogDir, "/opt/slipway", "/run/slipway",
+	"/run/containerd", "/var/lib/containerd", "/var/lib/kubelet/pods",
 	"/etc/systemd/system/slipway-agent.service", "/proc", "/sys", "/dev",
 }
 
-// Reserved returns the path of Slipway's or the kernel's own that a file would be in the way of, or "".
+// Reserved returns the path of Slipway's or the kernel's that a file would conflict with, or "".
 func Reserved(file string, registries []v1.Registry) string {
 	taken := slices.Concat(reservedDirs, fullest()[0].Paths())
 	for _, registry := range registries {
 		name, _, _ := strings.Cut(registry.Host, "/")
-		if taken = append(taken, registryDir+"/"+name+"/hosts.toml"); registry.CACert != "" {
+		taken = append(taken, registryDir+"/"+name+"/hosts.toml")
+		if registry.CACert != "" {
 			taken = append(taken, registryDir+"/"+name+"/ca.crt")
 		}
 	}

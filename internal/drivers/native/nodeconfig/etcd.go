@@ -12,25 +12,27 @@ const (
 	etcdPort    = "2379"
 	localEtcd   = "https://127.0.0.1:" + etcdPort
 	etcdDataDir = agentapi.EtcdDir
-	// etcdBalancer is where an API server reaches an etcd that has machines of its own.
+	// etcdBalancer is where an API server reaches etcd if that runs on separate machines.
 	etcdBalancer = "127.0.0.1:2378"
 )
 
-// PeerURL is how etcd's members know the one at an address.
+// PeerURL returns the peer URL of the etcd member at an address.
 func PeerURL(address string) string { return "https://" + net.JoinHostPort(address, "2380") }
 
 func (b *builder) etcd() {
-	node, authority := b.node, b.cluster.PKI.Etcd
+	node := b.node
+	authority := b.cluster.PKI.Etcd
 	ca := b.file(etcdCAFile, 0o644, b.cluster.PKI.etcdAuthorities())
 	cert := b.certificate("etcd", authority, pki.Subject{CommonName: node.Name, Hosts: []string{node.Address, "127.0.0.1"}, Client: true})
-	// Unless it is pinned, etcd is the library inside the agent's program.
+	// Unless it is pinned, etcd is the library inside the agent's binary.
 	program := agentapi.BinDir + "/slipway"
 	b.Programs = append(b.Programs, agentapi.Program{Path: program, SHA256: node.Agent})
 	command := []string{program, "etcd"}
 	if _, pinned := node.Pins[Etcd]; pinned {
 		command = []string{b.program(agentapi.BinDir, Etcd)}
 	}
-	clients, state := "https://"+net.JoinHostPort(node.Address, etcdPort), "existing"
+	clients := "https://" + net.JoinHostPort(node.Address, etcdPort)
+	state := "existing"
 	if node.Founder {
 		state = "new"
 	}
@@ -56,7 +58,7 @@ func (b *builder) etcd() {
 		"peer-trusted-ca-file":        ca,
 		"peer-client-cert-auth":       "true",
 		EtcdQuotaFlag:                 defaultEtcdQuota,
-		// The API server serves consistent reads from its cache only as fast as these come.
+		// The API server serves consistent reads from its cache only as often as these notifications arrive.
 		"watch-progress-notify-interval": "5s",
 	}, b.cluster.Config.Components.Etcd)
 	b.Etcd = &agentapi.Etcd{URL: localEtcd, CAFile: ca, ClientFile: cert, DataDir: etcdDataDir}

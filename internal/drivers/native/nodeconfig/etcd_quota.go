@@ -11,7 +11,7 @@ const EtcdQuotaFlag = "quota-backend-bytes"
 
 const (
 	defaultEtcdQuota = "8589934592"
-	// upstreamEtcdQuota is what etcd takes if the flag is absent or 0.
+	// upstreamEtcdQuota is etcd's own default, which applies if the flag is absent or 0.
 	upstreamEtcdQuota = 2 << 30
 )
 
@@ -21,7 +21,7 @@ func EtcdQuota(config drivers.Configuration) int64 {
 	if len(values) == 0 {
 		return upstreamEtcdQuota
 	}
-	// etcd does not start with a value that is no number, so no member runs with one.
+	// etcd does not start with a value that is not a number, so no member runs with one.
 	quota, _ := strconv.ParseInt(values[len(values)-1], 0, 64)
 	if quota == 0 {
 		return upstreamEtcdQuota

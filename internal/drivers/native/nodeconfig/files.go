@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// FilesDefinition is the key in a plan's Definitions that stands for the spec's files.
+// FilesDefinition is the key in Definitions that stands for the spec's files.
 const FilesDefinition = "files"
 
 // Files returns the spec's files that a machine gets, sorted by path.
@@ -45,7 +45,7 @@ func secretsOfOtherRoles(config drivers.Configuration, group string, roles []v1.
 		Etcd: all.Etcd, APIServer: all.APIServer, ControllerManager: all.ControllerManager, Scheduler: all.Scheduler,
 		Containerd: all.Containerd, Kubelet: all.Kubelet, KubeProxy: all.KubeProxy,
 	}
-	// A file of the control plane's own may be what names one of the cluster's.
+	// A file that only the control plane gets may be the one that refers to a cluster-wide file.
 	everywhere := slices.Clone(config.Files)
 	for _, other := range config.Groups {
 		everywhere = append(everywhere, other.Files...)
@@ -73,25 +73,28 @@ func Collide(a, b string) bool {
 	return a == b || strings.HasPrefix(a, b+"/") || strings.HasPrefix(b, a+"/")
 }
 
-// addFiles comes last, when all of Slipway's own paths are known.
+// addFiles adds the spec's files. It runs last, when all of Slipway's own paths are known.
 func (b *builder) addFiles() {
 	if len(b.files) == 0 {
 		return
 	}
-	taken, sum := b.Paths(), sha256.New()
+	taken := b.Paths()
+	sum := sha256.New()
 	for _, file := range b.files {
 		if i := slices.IndexFunc(taken, func(other string) bool { return Collide(file.Path, other) }); i >= 0 {
-			b.refuse(fmt.Errorf("the file %s is in the way of %s, which the machine has too", file.Path, taken[i]))
+			b.refuse(fmt.Errorf("the file %s conflicts with %s, which the machine also has", file.Path, taken[i]))
 			continue
 		}
-		b.Files, taken = append(b.Files, agentapi.File{Path: file.Path, Mode: file.Mode, Content: file.Content}), append(taken, file.Path)
+		b.Files = append(b.Files, agentapi.File{Path: file.Path, Mode: file.Mode, Content: file.Content})
+		taken = append(taken, file.Path)
 		_, _ = fmt.Fprintf(sum, "%q %o %x\n", file.Path, file.Mode, sha256.Sum256(file.Content))
 	}
-	// A file that restarts nothing can still break a host, so it too goes to one node at a time.
+	// A file that restarts nothing can still break a host, so it is also rolled out one node at a time.
 	b.passive[FilesDefinition] = fmt.Sprintf("%.6x", sum.Sum(nil))
 }
 
-// usedFiles lists the spec's files that say they are a process's, those that its settings name, and those that these name in turn.
+// usedFiles lists the spec's files that a process uses: those whose usedBy names it, those that its settings refer to,
+// and those that these files refer to in turn.
 func usedFiles(files []drivers.File, process string, component v1.Component, patches []string) (paths []string) {
 	if len(files) == 0 {
 		return nil
@@ -103,7 +106,10 @@ func usedFiles(files []drivers.File, process string, component v1.Component, pat
 	for _, variable := range component.Env {
 		texts = append(texts, variable.Value)
 	}
-	use := func(file drivers.File) { paths, texts = append(paths, file.Path), append(texts, string(file.Content)) }
+	use := func(file drivers.File) {
+		paths = append(paths, file.Path)
+		texts = append(texts, string(file.Content))
+	}
 	for _, file := range files {
 		if slices.Contains(file.UsedBy, componentOf[process]) {
 			use(file)
@@ -112,7 +118,7 @@ func usedFiles(files []drivers.File, process string, component v1.Component, pat
 	for i := 0; i < len(texts); i++ {
 		named := mentions(texts[i])
 		for _, file := range files {
-			if !slices.Contains(paths, file.Path) && slices.ContainsFunc(named, func(name string) bool { return names(name, file.Path) }) {
+			if !slices.Contains(paths, file.Path) && slices.ContainsFunc(named, func(name string) bool { return refersTo(name, file.Path) }) {
 				use(file)
 			}
 		}
@@ -123,7 +129,7 @@ func usedFiles(files []drivers.File, process string, component v1.Component, pat
 // mentions finds what could be absolute paths in a flag, a variable or a configuration file of any format.
 func mentions(text string) (paths []string) {
 	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return r <= ' ' || strings.ContainsRune(`"',;=[]{}()<>`, r) }) {
-		// A colon may be part of a path, or stand between two.
+		// A colon may be part of a path, or separate two paths.
 		for _, part := range append(strings.Split(word, ":"), word) {
 			if strings.HasPrefix(part, "/") {
 				paths = append(paths, path.Clean(part))
@@ -134,8 +140,8 @@ func mentions(text string) (paths []string) {
 	return slices.Compact(paths)
 }
 
-// names is true of a file's own path, of its directory, and of a pattern that matches it.
-func names(mention, file string) bool {
+// refersTo reports whether a mention is a file's path, its directory, or a glob pattern that matches it.
+func refersTo(mention, file string) bool {
 	if mention == file || mention == path.Dir(file) && mention != "/" {
 		return true
 	}

@@ -16,7 +16,7 @@ import (
 
 const (
 	cniDir = "/opt/cni/bin"
-	// volumePlugins is by default under /usr, which a host may be unable to write.
+	// volumePlugins replaces the default under /usr, which is read-only on some hosts.
 	volumePlugins = "/var/lib/kubelet/volume-plugins"
 )
 
@@ -40,7 +40,7 @@ serializeImagePulls: false
 failSwapOn: false
 `
 
-// A contained host shares its disk and memory with the machine around it, whose state is no reason to evict.
+// A host in a container shares disk and memory with the machine around it, and pressure there is no reason to evict pods.
 const containedKubelet = `featureGates: {KubeletInUserNamespace: true}
 evictionHard: {nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%}
 imageGCHighThresholdPercent: 100
@@ -50,7 +50,7 @@ const serverKubelet = `evictionHard: {memory.available: 100Mi, nodefs.available:
 kubeReserved: {cpu: 100m, memory: 256Mi}
 `
 
-// RoleTaints are the taints that keep ordinary pods off a machine which is no worker.
+// RoleTaints are the taints that keep ordinary pods off a machine that is not a worker.
 func RoleTaints(roles []v1.Role) []v1.Taint {
 	switch {
 	case slices.Contains(roles, v1.RoleWorker):
@@ -76,7 +76,8 @@ const restartsVariable = "SLIPWAY_KUBELET_RESTARTS="
 func countsRestarts(variable string) bool { return strings.HasPrefix(variable, restartsVariable) }
 
 func (b *builder) nodeCertificate() string {
-	return b.certificate("kubelet-client", b.cluster.PKI.Cluster, pki.Subject{CommonName: "system:node:" + b.node.Name, Groups: []string{"system:nodes"}, Client: true})
+	subject := pki.Subject{CommonName: "system:node:" + b.node.Name, Groups: []string{"system:nodes"}, Client: true}
+	return b.certificate("kubelet-client", b.cluster.PKI.Cluster, subject)
 }
 
 // apiProbe authenticates, so that it also works with anonymous requests switched off.
@@ -90,11 +91,13 @@ func (b *builder) kubeletCertificate() string {
 
 // kubeletConfiguration returns the text of the kubelet's configuration file, with the spec's patches.
 func (b *builder) kubeletConfiguration() string {
-	node, network := b.node, b.cluster.Config.Network
-	driver, tuning := "cgroupfs", serverKubelet
+	node := b.node
+	network := b.cluster.Config.Network
+	driver := "cgroupfs"
 	if b.systemdCgroups() {
 		driver = "systemd"
 	}
+	tuning := serverKubelet
 	if node.Facts.Contained() {
 		tuning = containedKubelet
 	}
@@ -103,8 +106,8 @@ func (b *builder) kubeletConfiguration() string {
 	return b.patchKubelet(text + tuning)
 }
 
-// registrationTaints returns the taints of the machine's roles and of its pool, and beside them those in the spec's
-// flag, which they would else replace. It returns none if that flag is all there is.
+// registrationTaints returns the taints of the machine's roles and pool, followed by those in the spec's register-with-taints
+// flag, which they would otherwise replace. It returns none if only that flag has taints.
 func (b *builder) registrationTaints() (taints []string) {
 	for _, taint := range slices.Concat(RoleTaints(b.node.Roles), b.node.Taints) {
 		taints = append(taints, fmt.Sprintf("%s=%s:%s", taint.Key, taint.Value, taint.Effect))
@@ -124,15 +127,19 @@ func (b *builder) registrationTaints() (taints []string) {
 }
 
 func (b *builder) kubelet() {
-	node, config := b.node, b.cluster.Config
-	b.Balancers = append(b.Balancers, agentapi.Balancer{Listen: apiBalancer, Backends: b.backends(b.cluster.APIServers, APIPort), Probe: b.apiProbe(apiBalancer)})
+	node := b.node
+	b.Balancers = append(b.Balancers, agentapi.Balancer{
+		Listen:   apiBalancer,
+		Backends: b.backends(b.cluster.APIServers, APIPort),
+		Probe:    b.apiProbe(apiBalancer),
+	})
 	serving := b.kubeletCertificate()
 	file := b.file(configDir+"/kubelet.yaml", 0o600, b.kubeletConfiguration())
 	process := agentapi.Process{
 		Name: Kubelet, Command: []string{b.program(agentapi.BinDir, Kubelet)}, Env: b.generation(),
 		Reads: []string{caFile, serving, b.nodeCertificate()},
 		After: []string{Containerd}, AfterImages: true,
-		// A kubelet that starts before the API server backs off for longer than that takes.
+		// A kubelet that starts before the API server backs off for longer than the API server takes to start.
 		AfterURL: b.apiProbe(apiBalancer),
 		Probe:    &agentapi.Probe{URL: "http://127.0.0.1:10248/healthz"},
 	}
@@ -148,7 +155,7 @@ func (b *builder) kubelet() {
 		"kubeconfig":        b.kubeconfig(Kubelet, apiBalancer, b.nodeCertificate()),
 		"hostname-override": node.Name,
 		"node-ip":           node.Address,
-	}), config.Components.Kubelet)
+	}), b.cluster.Config.Components.Kubelet)
 }
 
 // withCloudProvider adds the flag for the kubelet and the controller manager. The API server has none since 1.33.
@@ -160,11 +167,13 @@ func (b *builder) withCloudProvider(flags map[string]string) map[string]string {
 }
 
 func (b *builder) network() {
-	node, config := b.node, b.cluster.Config
+	node := b.node
+	config := b.cluster.Config
 	b.KernelModules = []string{"br_netfilter", "nf_conntrack", "overlay", "vxlan"}
 	b.Sysctls = map[string]string{"net.ipv4.ip_forward": "1", "net.bridge.bridge-nf-call-iptables": "1"}
 	if slices.ContainsFunc(config.Network.PodCIDRs, func(cidr string) bool { return strings.Contains(cidr, ":") }) {
-		b.Sysctls["net.ipv6.conf.all.forwarding"], b.Sysctls["net.bridge.bridge-nf-call-ip6tables"] = "1", "1"
+		b.Sysctls["net.ipv6.conf.all.forwarding"] = "1"
+		b.Sysctls["net.bridge.bridge-nf-call-ip6tables"] = "1"
 	}
 	for _, plugin := range release.CNIPlugins {
 		b.program(cniDir, plugin)
@@ -178,14 +187,20 @@ func (b *builder) network() {
 		"nodeport-addresses": "primary",
 	}
 	if node.Facts.Contained() {
-		// Zero leaves these alone: they are the whole machine's.
-		flags["conntrack-max-per-core"], flags["conntrack-tcp-timeout-established"], flags["conntrack-tcp-timeout-close-wait"] = "0", "0s", "0s"
+		// Zero leaves these sysctls alone, since they apply to the whole machine.
+		flags["conntrack-max-per-core"] = "0"
+		flags["conntrack-tcp-timeout-established"] = "0s"
+		flags["conntrack-tcp-timeout-close-wait"] = "0s"
 	}
-	// The built-in network watches Nodes as kube-proxy, whether that runs or not.
+	// The built-in network watches Nodes with kube-proxy's kubeconfig, also if kube-proxy is disabled.
 	if !config.Components.KubeProxy.Disabled {
 		b.process(agentapi.Process{
-			Name: KubeProxy, Command: []string{b.program(agentapi.BinDir, KubeProxy)}, Reads: []string{caFile, cert}, After: []string{Kubelet}, Env: b.generation(),
-			Probe: &agentapi.Probe{URL: "http://127.0.0.1:10256/livez"},
+			Name:    KubeProxy,
+			Command: []string{b.program(agentapi.BinDir, KubeProxy)},
+			Reads:   []string{caFile, cert},
+			After:   []string{Kubelet},
+			Env:     b.generation(),
+			Probe:   &agentapi.Probe{URL: "http://127.0.0.1:10256/livez"},
 		}, flags, config.Components.KubeProxy)
 	}
 	if config.Network.Plugin != v1.NetworkNone && len(config.Network.PodCIDRs) > 0 {

@@ -10,7 +10,7 @@ import (
 )
 
 // listFlag is a flag that holds a list, with the entries that keep a cluster safe or working.
-// A value from the spec gets those that it lacks.
+// Those entries are added to a value from the spec that lacks them.
 type listFlag struct {
 	name string
 	// leading entries go before the spec's, and trailing ones after them.
@@ -19,11 +19,11 @@ type listFlag struct {
 	repeated bool
 	// mayBeEmpty is true of a flag whose empty value has a meaning of its own.
 	mayBeEmpty bool
-	// urgent is true if a process that runs without the entries is restarted to get them.
+	// urgent is true if a process that runs without the entries is restarted to get them even in revision 1.
 	urgent bool
 }
 
-// listFlags returns a process's. own holds the flags that Slipway gives it, and flags what the spec makes of those.
+// listFlags returns a process's list flags. own holds Slipway's default flags, and flags the result of merging in the spec's.
 func (b *builder) listFlags(process string, own map[string]string, flags map[string][]string) []listFlag {
 	switch process {
 	case APIServer:
@@ -89,7 +89,7 @@ func entriesOf(values []string) []string {
 	return strings.FieldsFunc(strings.Join(values, ","), func(r rune) bool { return r == ',' })
 }
 
-// entryKey is what an entry is about: all of it, or what stands before the value in cpu=100m or memory.available<1Gi.
+// entryKey returns the key of an entry such as cpu=100m or memory.available<1Gi, or the whole entry if it has no value.
 func entryKey(entry string) string {
 	if end := strings.IndexAny(entry, "<="); end >= 0 {
 		entry = entry[:end]
@@ -126,17 +126,6 @@ func (b *builder) completeLists(process string, own map[string]string, flags map
 		flags[list.name] = list.complete(values)
 		if !slices.Equal(flags[list.name], values) {
 			b.completedLists = true
-		}
-	}
-}
-
-// spareRunning puts back each process that runs as it does in the lenient plan, whose lists are as the spec gives them.
-// Such a process gets its entries when it next restarts for another reason.
-func (p *Config) spareRunning(lenient Config, running map[string]string) {
-	definitions := lenient.Definitions()
-	for i, process := range lenient.Processes {
-		if definitions[process.Name] == running[process.Name] {
-			p.Processes[i] = process
 		}
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"slipway.dev/slipway/test/support/testrelease"
 )
 
-func valuesOf(plan Config, process, flag string) (values []string) {
-	found := processOf(plan, process)
+func valuesOf(built Config, process, flag string) (values []string) {
+	found := processOf(built, process)
 	for _, arg := range slices.Concat(found.Command, found.StartArgs) {
 		if value, ok := strings.CutPrefix(arg, "--"+flag+"="); ok {
 			values = append(values, value)
@@ -26,7 +26,8 @@ func stacked(process string, component v1.Component) (Cluster, Node) {
 	cluster, node := sample()
 	node.Roles = []v1.Role{v1.RoleEtcd, v1.RoleControlPlane}
 	all := &cluster.Config.Components
-	*map[string]*v1.Component{APIServer: &all.APIServer, ControllerManager: &all.ControllerManager, Etcd: &all.Etcd, Kubelet: &all.Kubelet}[process] = component
+	byProcess := map[string]*v1.Component{APIServer: &all.APIServer, ControllerManager: &all.ControllerManager, Etcd: &all.Etcd, Kubelet: &all.Kubelet}
+	*byProcess[process] = component
 	return cluster, node
 }
 
@@ -52,8 +53,8 @@ func TestAListInAFlagKeepsTheEntriesThatAClusterNeeds(t *testing.T) {
 		{Kubelet, "eviction-hard", "memory.available<1Gi", "memory.available<1Gi,imagefs.available<15%,nodefs.available<10%,nodefs.inodesFree<5%"},
 		{Kubelet, "kube-reserved", "memory=1Gi", "memory=1Gi,cpu=100m"},
 	} {
-		plan := Build(stacked(c.process, v1.Component{Args: map[string]string{c.flag: c.given}}))
-		if got := strings.Join(valuesOf(plan, c.process, c.flag), " "); got != c.want {
+		built := Build(stacked(c.process, v1.Component{Args: map[string]string{c.flag: c.given}}))
+		if got := strings.Join(valuesOf(built, c.process, c.flag), " "); got != c.want {
 			t.Errorf("%s=%s: got %q, want %q", c.flag, c.given, got, c.want)
 		}
 	}
@@ -73,9 +74,10 @@ func TestRepeatedArgsKeepNodeRestrictionAndOnlyAnExplicitChoiceDropsIt(t *testin
 }
 
 func TestTaintsInAFlagJoinThoseOfTheMachine(t *testing.T) {
-	plan := Build(stacked(Kubelet, v1.Component{Args: map[string]string{"register-with-taints": "new=1:NoExecute,node-role.kubernetes.io/control-plane:NoSchedule"}}))
+	args := map[string]string{"register-with-taints": "new=1:NoExecute,node-role.kubernetes.io/control-plane:NoSchedule"}
+	built := Build(stacked(Kubelet, v1.Component{Args: args}))
 	// The kubelet takes the last value.
-	values := valuesOf(plan, Kubelet, "register-with-taints")
+	values := valuesOf(built, Kubelet, "register-with-taints")
 	if got := values[len(values)-1]; got != "node-role.kubernetes.io/control-plane=:NoSchedule,new=1:NoExecute" {
 		t.Errorf("the Node registers with %q", got)
 	}
@@ -83,23 +85,33 @@ func TestTaintsInAFlagJoinThoseOfTheMachine(t *testing.T) {
 
 // asGiven returns the definitions of a node whose API server runs with one flag exactly as the spec has it.
 func asGiven(cluster Cluster, node Node, flag string) map[string]string {
-	plan := Build(cluster, node)
-	server := processOf(plan, APIServer)
+	built := Build(cluster, node)
+	server := processOf(built, APIServer)
 	at := slices.IndexFunc(server.Command, func(arg string) bool { return strings.HasPrefix(arg, "--"+flag+"=") })
 	server.Command[at] = "--" + flag + "=" + cluster.Config.Components.APIServer.Args[flag]
-	return plan.Definitions()
+	return built.Definitions()
 }
 
-func TestOnlyNodeRestrictionRestartsARunningAPIServer(t *testing.T) {
-	for flag, restarts := range map[string]bool{"enable-admission-plugins": true, "kubelet-preferred-address-types": false} {
-		cluster, node := stacked(APIServer, v1.Component{Args: map[string]string{flag: "Own"}})
-		node.Running = asGiven(cluster, node, flag)
-		if changed := Build(cluster, node).Definitions()[APIServer] != node.Running[APIServer]; changed != restarts {
-			t.Errorf("%s: restart is %t", flag, changed)
+func TestWhetherAMissingEntryRestartsARunningAPIServerDependsOnTheRevision(t *testing.T) {
+	for _, c := range []struct {
+		revision Revision
+		flag     string
+		restarts bool
+	}{
+		{Revision1, "enable-admission-plugins", true},
+		{Revision1, "kubelet-preferred-address-types", false},
+		{Revision2, "enable-admission-plugins", true},
+		{Revision2, "kubelet-preferred-address-types", true},
+	} {
+		cluster, node := stacked(APIServer, v1.Component{Args: map[string]string{c.flag: "Own"}})
+		node.Revision = c.revision
+		node.Running = asGiven(cluster, node, c.flag)
+		if restarts := Build(cluster, node).Definitions()[APIServer] != node.Running[APIServer]; restarts != c.restarts {
+			t.Errorf("%s in revision %d: restart is %t", c.flag, c.revision, restarts)
 		}
 		cluster.Config.Components.APIServer.Args["v"] = "2"
-		if got := valuesOf(Build(cluster, node), APIServer, flag); !strings.Contains(got[0], ",") {
-			t.Errorf("%s is %q after a restart for another reason", flag, got)
+		if got := valuesOf(Build(cluster, node), APIServer, c.flag); !strings.Contains(got[0], ",") {
+			t.Errorf("%s in revision %d is %q after a restart for another reason", c.flag, c.revision, got)
 		}
 	}
 }
@@ -135,7 +147,9 @@ func TestEveryDefaultFlagThatHoldsAListHasARule(t *testing.T) {
 func TestAFileFromASecretGoesOnlyWhereItIsUsed(t *testing.T) {
 	cluster, _ := sample()
 	config := cluster.Config
-	config.Components.APIServer.Args = map[string]string{"audit-webhook-config-file": "/etc/a/audit", "admission-control-config-file": "/etc/b/admission", "a": "/etc/c/shared", "b": "/etc/d/everywhere"}
+	config.Components.APIServer.Args = map[string]string{
+		"audit-webhook-config-file": "/etc/a/audit", "admission-control-config-file": "/etc/b/admission", "a": "/etc/c/shared", "b": "/etc/d/everywhere",
+	}
 	config.Components.Kubelet.ConfigPatch = "resolvConf: /etc/c/shared"
 	config.Files = []drivers.File{
 		{Path: "/etc/a/audit", Secret: true},

@@ -1,5 +1,5 @@
-// Package nodeconfig works out what runs on one node of a native cluster. It is
-// pure: the same input gives the same plan, and golden tests freeze each revision.
+// Package nodeconfig builds the node config of a machine in a native cluster: its files, binaries, processes and images.
+// It is pure, so the same input gives the same node config, and golden files freeze each revision.
 package nodeconfig
 
 import (
@@ -21,10 +21,6 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// Revision is what new clusters are pinned to. A change to any plan needs a
-// new one, so that a newer Slipway touches no node of an older cluster.
-const Revision = "1"
-
 // The names of a node's processes.
 const (
 	Etcd              = agentapi.EtcdProcess
@@ -45,12 +41,12 @@ const (
 	apiBalancer = agentapi.LocalAPI
 )
 
-// Cluster is what all of a cluster's plans are made from.
+// Cluster is the input that all of a cluster's node configs share. The engine stores a digest of its JSON.
 type Cluster struct {
 	Ref    drivers.Ref
 	Epoch  int64
 	Config drivers.Configuration
-	// EndpointHost goes into the API server's certificate.
+	// EndpointHost is added to the API server's certificate.
 	EndpointHost string
 	PKI          *PKI
 	// APIServers and EtcdServers are the addresses of the machines with those roles.
@@ -59,88 +55,105 @@ type Cluster struct {
 	Generation int
 	// Restored is the ID of the last restore.
 	Restored string
-	// NodeNetworks hold every node, in a cluster with a proxy.
+	// NodeNetworks are CIDRs that contain every node. They are set in a cluster with a proxy.
 	NodeNetworks []string `json:",omitempty"`
 }
 
-// Node is what one plan is made from.
+// Node is the input for one machine's node config.
 type Node struct {
+	// Revision is the revision to build. The nodes of a cluster have different ones while it moves to another.
+	Revision             Revision
 	ID, Name, ProviderID string
-	// Address is the one that other nodes reach it at. OtherNames are its further addresses and DNS names.
+	// Address is where other nodes reach this one. OtherNames are its further addresses and DNS names.
 	Address    string
 	OtherNames []string
 	Roles      []v1.Role
 	Taints     []v1.Taint
-	// Group is the key of its own settings in the configuration, and Pins are by program.
-	Group   string
+	// Group is the key of the machine's pool in the configuration's Groups.
+	Group string
+	// Pins are the binaries that the spec overrides, by name.
 	Pins    map[string]release.Pinned
 	Facts   agentapi.Facts
 	Release *release.Manifest
-	// During an upgrade, ServerRelease is that of the control plane, which may be told to behave as the minor
-	// version Emulated. OtherRelease is the one at the upgrade's other end, whose DNS image the node needs too.
-	ServerRelease, OtherRelease *release.Manifest
-	Emulated                    string
-	Snapshots                   *agentapi.Snapshots
-	// Agent is the SHA-256 of its agent.
+	// ServerRelease is the control plane's release, which is ahead of Release during an upgrade.
+	ServerRelease *release.Manifest
+	// OtherRelease is the release at the other end of an upgrade. The node needs its DNS image too.
+	OtherRelease *release.Manifest
+	// Emulated is the minor version that the control plane behaves as, if that is not its own.
+	Emulated  string
+	Snapshots *agentapi.Snapshots
+	// Agent is the SHA-256 of the agent's binary.
 	Agent string
-	// IssuedAt stands for its certificates: a new value renews them.
+	// IssuedAt identifies the node's certificates, so a new value renews them.
 	IssuedAt time.Time
 	Lifetime time.Duration
-	// EtcdPeers is etcd's --initial-cluster for this member, and Founder is true for the one that starts etcd.
+	// EtcdPeers is etcd's --initial-cluster for this member.
 	EtcdPeers string
-	Founder   bool
-	// Retiring leaves out the API server, so that it takes itself out of the kubernetes Service.
+	// Founder is true for the member that bootstraps etcd.
+	Founder bool
+	// Retiring leaves out the API server, so that it removes itself from the kubernetes Service.
 	Retiring bool
-	// KubeletRestarts restarts the kubelet when it changes. That disturbs nothing, so it is no part of the Definitions.
+	// KubeletRestarts restarts the kubelet when it changes. That disrupts nothing, so Definitions ignores it.
 	KubeletRestarts int
-	// Running holds the Definitions of the last plan that worked on the node.
+	// Running holds the Definitions of the last node config that worked on the node.
 	Running map[string]string
 }
 
 func (n Node) has(role v1.Role) bool { return slices.Contains(n.Roles, role) }
 
-// Config is a node's plan, less the content of its certificates.
+// Config is a node config without the content of its certificates, which Issue adds.
 type Config struct {
 	agentapi.NodeConfig
 	certificates map[string]certificate
-	// passive defines what goes to one node at a time although no process restarts for it.
+	// passive has the digests of what is rolled out one node at a time although no process restarts for it.
 	passive map[string]string
 	refusal error
 }
 
-// Refusal says why the spec cannot be carried out on this node, if it cannot.
-func (p Config) Refusal() error { return p.refusal }
+// Refusal says why the spec cannot be applied to this node, or is nil.
+func (c Config) Refusal() error { return c.refusal }
 
 type builder struct {
 	Config
 	cluster Cluster
 	node    Node
-	// files are the spec's.
+	// files are those from the spec that this node gets.
 	files []drivers.File
-	// onlyUrgentLists leaves the other lists in flags as the spec gives them. completedLists is true once one got an entry.
-	onlyUrgentLists, completedLists bool
+	// onlyUrgentLists leaves all other list flags as the spec gives them.
+	onlyUrgentLists bool
+	// completedLists is true once an entry has been added to a list flag.
+	completedLists bool
 }
 
 func (b *builder) refuse(err error) { b.refusal = cmp.Or(b.refusal, err) }
 
-// Build returns a node's plan.
+// Build returns a machine's node config in the revision that node.Revision names.
 func Build(cluster Cluster, node Node) Config {
 	b := newBuilder(cluster, node)
-	plan := b.build()
-	if b.completedLists {
-		lenient := newBuilder(cluster, node)
-		lenient.onlyUrgentLists = true
-		plan.spareRunning(lenient.build(), node.Running)
+	config := b.build()
+	if node.Revision < Revision2 && b.completedLists {
+		config.keepRunningLists(cluster, node)
 	}
-	return plan
+	return config
 }
 
 func newBuilder(cluster Cluster, node Node) *builder {
 	cluster.Config.Version = cmp.Or(node.Release.Version, cluster.Config.Version)
 	cluster.Config.Components = Components(cluster.Config, node.Group)
-	return &builder{cluster: cluster, node: node, files: Files(cluster.Config, node.Group, node.Roles), Config: Config{certificates: map[string]certificate{}, passive: map[string]string{}, NodeConfig: agentapi.NodeConfig{
-		FormatVersion: agentapi.FormatVersion, ClusterID: cluster.Ref.ID, MachineID: node.ID, Epoch: cluster.Epoch, Agent: node.Agent, Restored: cluster.Restored,
-	}}}
+	header := agentapi.NodeConfig{
+		FormatVersion: agentapi.FormatVersion,
+		ClusterID:     cluster.Ref.ID,
+		MachineID:     node.ID,
+		Epoch:         cluster.Epoch,
+		Agent:         node.Agent,
+		Restored:      cluster.Restored,
+	}
+	return &builder{
+		Config:  Config{NodeConfig: header, certificates: map[string]certificate{}, passive: map[string]string{}},
+		cluster: cluster,
+		node:    node,
+		files:   Files(cluster.Config, node.Group, node.Roles),
+	}
 }
 
 func (b *builder) build() Config {
@@ -156,24 +169,27 @@ func (b *builder) build() Config {
 	b.kubelet()
 	b.network()
 	b.egress()
-	b.underIssuer()
+	b.useCompanyCA()
 	b.addFiles()
 	return b.Config
 }
 
+// AgentDefinition is the key in Definitions that stands for the agent.
+const AgentDefinition = "agent"
+
 // Definitions maps each process, and the agent, to a digest that changes if and only if it must restart.
-// It has one too for the spec's files, and for each pinned program that is no process.
-func (p Config) Definitions() map[string]string {
-	all := map[string]string{"agent": fmt.Sprintf("%.6x", sha256.Sum256([]byte(p.Agent)))}
-	maps.Copy(all, p.passive)
-	for _, process := range p.Processes {
+// It also has a digest for the spec's files, and for each pinned binary that is not a process.
+func (c Config) Definitions() map[string]string {
+	all := map[string]string{AgentDefinition: fmt.Sprintf("%.6x", sha256.Sum256([]byte(c.Agent)))}
+	maps.Copy(all, c.passive)
+	for _, process := range c.Processes {
 		parts := slices.Concat(process.Command, slices.DeleteFunc(slices.Clone(process.Env), countsRestarts))
-		for _, program := range p.Programs {
+		for _, program := range c.Programs {
 			if program.Path == process.Command[0] {
 				parts = append(parts, program.SHA256)
 			}
 		}
-		for _, file := range p.Files {
+		for _, file := range c.Files {
 			if slices.Contains(process.Reads, file.Path) {
 				parts = append(parts, file.Identity, string(file.Content))
 			}
@@ -183,9 +199,9 @@ func (p Config) Definitions() map[string]string {
 	return all
 }
 
-// Shape is equal for two plans if going from one to the other can disturb nothing.
-func (p Config) Shape() string {
-	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, p.Definitions())))
+// Shape is equal for two node configs if changing from one to the other disrupts nothing.
+func (c Config) Shape() string {
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, c.Definitions())))
 }
 
 // file adds a file, once, and returns its path.
@@ -196,13 +212,13 @@ func (b *builder) file(path string, mode fs.FileMode, content string) string {
 	return path
 }
 
-// program adds one of the release's programs and returns its path.
+// program adds one of the release's binaries and returns its path.
 func (b *builder) program(dir, name string) string {
 	return b.programOf(b.node.Release, dir, name)
 }
 
-// process adds a process with Slipway's flags and variables and the spec's, which win. It reads
-// every file of the plan that a flag names, beside those that the caller lists.
+// process adds a process with Slipway's default flags and variables, which those in the spec override.
+// The process restarts when a file changes that a flag names or that the caller lists in Reads.
 func (b *builder) process(process agentapi.Process, own map[string]string, component v1.Component) {
 	flags := flagValues(own, component)
 	b.completeLists(process.Name, own, flags)
@@ -214,7 +230,8 @@ func (b *builder) process(process agentapi.Process, own map[string]string, compo
 			}
 		}
 	}
-	process.Env, process.Reads = environment(process.Env, component), append(process.Reads, usedFiles(b.files, process.Name, component, b.patches(process.Name))...)
+	process.Env = environment(process.Env, component)
+	process.Reads = append(process.Reads, usedFiles(b.files, process.Name, component, b.patches(process.Name))...)
 	slices.Sort(process.Reads)
 	process.Reads = slices.Compact(process.Reads)
 	b.Processes = append(b.Processes, process)
@@ -232,7 +249,7 @@ func (b *builder) kubeconfig(name, server, client string) string {
 	return b.file(configDir+"/"+name+".conf", 0o600, fmt.Sprintf(kubeconfig, server, caFile, client))
 }
 
-// backends puts the node's own address first.
+// backends returns a load balancer's backends, with the node's own address first.
 func (b *builder) backends(addresses []string, port string) (backends []string) {
 	for _, address := range addresses {
 		at := len(backends)
@@ -244,7 +261,7 @@ func (b *builder) backends(addresses []string, port string) (backends []string) 
 	return backends
 }
 
-// quote makes a string of any text, for YAML and for TOML.
+// quote returns text as a quoted string that is valid in both YAML and TOML.
 func quote(text string) string {
 	var quoted bytes.Buffer
 	encoder := json.NewEncoder(&quoted)

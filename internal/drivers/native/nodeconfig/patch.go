@@ -31,7 +31,8 @@ func (b *builder) patches(process string) []string {
 }
 
 func patchesOf(config drivers.Configuration, group, process string) []string {
-	all, own := config.Components, config.Groups[group].Components
+	all := config.Components
+	own := config.Groups[group].Components
 	texts := map[string][]string{
 		Kubelet:    {all.Kubelet.ConfigPatch, own.Kubelet.ConfigPatch},
 		Containerd: {all.Containerd.ConfigPatch, own.Containerd.ConfigPatch},
@@ -43,7 +44,7 @@ func patchesOf(config drivers.Configuration, group, process string) []string {
 var ownKubeletFields = []string{"clusterDomain", "containerRuntimeEndpoint", "healthzBindAddress", "healthzPort", "providerID"}
 
 // KubeletPatch checks a patch of the kubelet's configuration, and returns it as JSON.
-// The kubelet itself would pass over a field that it does not know.
+// The kubelet itself would ignore a field that it does not know.
 func KubeletPatch(patch string) ([]byte, error) {
 	text, err := textfile.Decode([]byte(patch))
 	if err != nil {
@@ -62,7 +63,7 @@ func KubeletPatch(patch string) ([]byte, error) {
 		err = unknown[0]
 	}
 	if err != nil {
-		return nil, fmt.Errorf("is no part of a KubeletConfiguration: %w", err)
+		return nil, fmt.Errorf("is not a valid KubeletConfiguration: %w", err)
 	}
 	for name, want := range map[string]string{"apiVersion": kubeletv1beta1.SchemeGroupVersion.String(), "kind": "KubeletConfiguration"} {
 		if given, ok := fields[name]; ok && string(given) != quote(want) {
@@ -186,9 +187,10 @@ func ContainerdPatch(patch string) (layout int64, err error) {
 	}
 }
 
-// oldContainerdLayout follows the patches, since containerd would pass over what is written in the other layout.
+// oldContainerdLayout follows the patches, since containerd would ignore settings that are written in the other layout.
 func (b *builder) oldContainerdLayout() bool {
-	version, asked := b.containerdVersion(), map[int64]bool{}
+	version := b.containerdVersion()
+	asked := map[int64]bool{}
 	for _, patch := range b.patches(Containerd) {
 		layout, _ := ContainerdPatch(patch)
 		asked[layout] = true
@@ -196,7 +198,8 @@ func (b *builder) oldContainerdLayout() bool {
 	old := strings.HasPrefix(strings.TrimPrefix(version, "v"), "1.")
 	switch {
 	case asked[layout3] && old:
-		b.refuse(fmt.Errorf(`containerd's configPatch is in version 3 of its format, which containerd %s cannot read; use [plugins."io.containerd.grpc.v1.cri"], which every containerd can`, version))
+		b.refuse(fmt.Errorf(`containerd's configPatch is in version 3 of its format, which containerd %s cannot read; `+
+			`use [plugins."io.containerd.grpc.v1.cri"], which every containerd can`, version))
 	case asked[layout3] && asked[layout2]:
 		b.refuse(errors.New("containerd's configPatch of the cluster and that of the pool are in different versions of its format; write both in one"))
 	}

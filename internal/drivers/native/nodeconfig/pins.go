@@ -13,7 +13,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// The programs that can be pinned and are no process of a node.
+// The binaries that can be pinned and that the agent does not run as processes.
 const (
 	Runc    = "runc"
 	CoreDNS = release.CoreDNS
@@ -22,9 +22,10 @@ const (
 // kubeletSkew is how many minor versions a kubelet or kube-proxy may be behind the API server.
 const kubeletSkew = 3
 
-// Pins returns, by program, the pins that bear on a machine.
+// Pins returns, by binary, the pins that apply to a machine.
 func Pins(config drivers.Configuration, group string, roles []v1.Role) map[string]*v1.Pin {
-	c, node := Components(config, group), Node{Roles: roles}
+	c := Components(config, group)
+	node := Node{Roles: roles}
 	pins := map[string]*v1.Pin{Containerd: c.Containerd.Pin, Runc: c.Runc.Pin, Kubelet: c.Kubelet.Pin}
 	if !c.KubeProxy.Disabled {
 		pins[KubeProxy] = c.KubeProxy.Pin
@@ -36,13 +37,15 @@ func Pins(config drivers.Configuration, group string, roles []v1.Role) map[strin
 		pins[Etcd] = c.Etcd.Pin
 	}
 	if node.has(v1.RoleControlPlane) {
-		pins[APIServer], pins[ControllerManager], pins[Scheduler] = c.APIServer.Pin, c.ControllerManager.Pin, c.Scheduler.Pin
+		pins[APIServer] = c.APIServer.Pin
+		pins[ControllerManager] = c.ControllerManager.Pin
+		pins[Scheduler] = c.Scheduler.Pin
 	}
 	maps.DeleteFunc(pins, func(_ string, pin *v1.Pin) bool { return pin == nil })
 	return pins
 }
 
-// RefuseSkew says why a version of a program cannot run in a cluster of a Kubernetes version, or "".
+// RefuseSkew says why a version of a binary cannot run in a cluster of a Kubernetes version, or "".
 func RefuseSkew(program, pinned, kubernetes string) string {
 	pin, pinErr := version.ParseSemantic(pinned)
 	cluster, clusterErr := version.ParseSemantic(kubernetes)
@@ -53,7 +56,8 @@ func RefuseSkew(program, pinned, kubernetes string) string {
 	switch program {
 	case APIServer, ControllerManager, Scheduler:
 		if pin.Major() != cluster.Major() || behind != 0 {
-			return fmt.Sprintf("%s is not of the same minor version as the cluster's %s; change or remove the pin together with spec.version", pinned, kubernetes)
+			return fmt.Sprintf("%s is not of the same minor version as the cluster's %s; change or remove the pin together with spec.version",
+				pinned, kubernetes)
 		}
 	case Kubelet, KubeProxy:
 		if pin.Major() != cluster.Major() || behind < 0 || behind > kubeletSkew {
@@ -63,7 +67,7 @@ func RefuseSkew(program, pinned, kubernetes string) string {
 	return ""
 }
 
-// pinned returns the digest of a program that a pin supplies. Its own pin comes before containerd's archive.
+// pinned returns the digest of a binary that a pin supplies. Its own pin takes precedence over a copy in containerd's archive.
 func (b *builder) pinned(program string) (digest string, ok bool) {
 	for _, pin := range []string{program, Containerd} {
 		if artifact, ok := b.node.Pins[pin].Programs[program]; ok {
@@ -73,7 +77,7 @@ func (b *builder) pinned(program string) (digest string, ok bool) {
 	return "", false
 }
 
-// programOf adds a program, which is a release's unless it is pinned, and returns its path.
+// programOf adds a binary, which comes from a release unless it is pinned, and returns its path.
 func (b *builder) programOf(from *release.Manifest, dir, name string) string {
 	digest, ok := b.pinned(name)
 	if !ok {

@@ -27,7 +27,7 @@ const (
 // PKI holds the keys that a cluster keeps until they are rotated.
 type PKI struct {
 	Cluster pki.Pair `json:"cluster"`
-	// Etcd has an authority of its own, so that no client of the API server is one of etcd.
+	// Etcd has its own CA, so that etcd accepts no client certificate that is meant for the API server.
 	Etcd       pki.Pair `json:"etcd"`
 	FrontProxy pki.Pair `json:"frontProxy"`
 	// SigningKey signs service account tokens, and EncryptionKey encrypts Secrets in etcd.
@@ -36,11 +36,11 @@ type PKI struct {
 	// EncryptionKeyName is stored with each Secret. It is empty for the first key.
 	EncryptionKeyName string `json:"encryptionKeyName,omitempty"`
 
-	// Trusted are the keys that a rotation is going to or coming from. They are accepted, and not used.
+	// Trusted are the keys that a rotation is going to or coming from. They verify and decrypt, but do not sign or encrypt.
 	Trusted *PKI `json:"trusted,omitempty"`
 	// ReadKeys are, by name, further keys that Secrets may be encrypted under.
 	ReadKeys map[string]string `json:"readKeys,omitempty"`
-	// Vouchers follow the API server's certificate, newest first, for pods that have only ever read an older authority.
+	// Vouchers are cross-signed CA certificates, newest first. The API server sends them for pods that have read only an older CA.
 	Vouchers []string `json:"vouchers,omitempty"`
 }
 
@@ -49,7 +49,8 @@ func (k *PKI) encryptionKeyName() string { return cmp.Or(k.EncryptionKeyName, "k
 // EncryptionKeys returns, by name, all keys that Secrets can be read with.
 func (k *PKI) EncryptionKeys() map[string]string {
 	all := map[string]string{k.encryptionKeyName(): k.EncryptionKey}
-	if maps.Copy(all, k.ReadKeys); k.Trusted != nil {
+	maps.Copy(all, k.ReadKeys)
+	if k.Trusted != nil {
 		all[k.Trusted.encryptionKeyName()] = k.Trusted.EncryptionKey
 	}
 	return all
@@ -69,7 +70,7 @@ func (k *PKI) ClusterAuthorities() string {
 }
 func (k *PKI) etcdAuthorities() string { return k.trust(func(k *PKI) string { return k.Etcd.Cert }) }
 
-// Successor returns the keys with some made anew.
+// Successor returns a copy in which the rotated keys are replaced by new ones.
 func (k *PKI) Successor(cluster string, rotated []v1.Key, now time.Time) (*PKI, error) {
 	stamp := strconv.FormatInt(now.Unix(), 10)
 	fresh, err := NewPKI(cluster+"-"+stamp, now)
@@ -84,12 +85,13 @@ func (k *PKI) Successor(cluster string, rotated []v1.Key, now time.Time) (*PKI, 
 		next.SigningKey = fresh.SigningKey
 	}
 	if slices.Contains(rotated, v1.KeyEncryption) {
-		next.EncryptionKey, next.EncryptionKeyName = fresh.EncryptionKey, fmt.Sprintf("key-%.6x", sha256.Sum256([]byte(fresh.EncryptionKey)))
+		next.EncryptionKey = fresh.EncryptionKey
+		next.EncryptionKeyName = fmt.Sprintf("key-%.6x", sha256.Sum256([]byte(fresh.EncryptionKey)))
 	}
 	return &next, err
 }
 
-// NewPKI makes the keys of a new cluster.
+// NewPKI generates the keys of a new cluster.
 func NewPKI(cluster string, now time.Time) (*PKI, error) {
 	key := make([]byte, 32)
 	_, _ = rand.Read(key)
@@ -107,14 +109,15 @@ func (k *PKI) Secrets() []string {
 	if k == nil {
 		return nil
 	}
-	return slices.Concat([]string{k.Cluster.Key, k.Etcd.Key, k.FrontProxy.Key, k.SigningKey}, slices.Collect(maps.Values(k.EncryptionKeys())), k.Trusted.Secrets())
+	private := []string{k.Cluster.Key, k.Etcd.Key, k.FrontProxy.Key, k.SigningKey}
+	return slices.Concat(private, slices.Collect(maps.Values(k.EncryptionKeys())), k.Trusted.Secrets())
 }
 
 type certificate struct {
 	authority pki.Pair
 	subject   pki.Subject
 	chain     string
-	// endorser, if set, vouches for the authority as far as this certificate goes.
+	// endorser, if set, cross-signs the CA for this one certificate.
 	endorser *pki.Pair
 }
 
@@ -123,7 +126,8 @@ func (b *builder) certificate(name string, authority pki.Pair, subject pki.Subje
 	path := pkiDir + "/" + name + ".pem"
 	if _, added := b.certificates[path]; !added {
 		subject.Hosts = slices.Compact(slices.Sorted(slices.Values(subject.Hosts)))
-		identity := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %t %q %d", subject.CommonName, subject.Groups, subject.Hosts, subject.Client, authority.Cert, b.node.IssuedAt.Unix()))
+		identity := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %t %q %d",
+			subject.CommonName, subject.Groups, subject.Hosts, subject.Client, authority.Cert, b.node.IssuedAt.Unix()))
 		subject.Lifetime = b.node.Lifetime
 		b.certificates[path] = certificate{authority: authority, subject: subject}
 		if name == "apiserver" {
@@ -134,24 +138,24 @@ func (b *builder) certificate(name string, authority pki.Pair, subject pki.Subje
 	return path
 }
 
-// Issue returns the plan to send to an agent that has some identities already:
-// one with a new key and certificate for each that it lacks. The server keeps none of them.
-func (p Config) Issue(has map[string]string, now time.Time) (agentapi.NodeConfig, error) {
-	plan := p.NodeConfig
-	plan.Files = slices.Clone(plan.Files)
-	for i, file := range plan.Files {
-		if wanted, ok := p.certificates[file.Path]; ok && has[file.Path] != file.Identity {
+// Issue returns the node config to send to an agent. It has a new key and certificate for each
+// identity that the agent does not have yet. The server keeps none of them.
+func (c Config) Issue(has map[string]string, now time.Time) (agentapi.NodeConfig, error) {
+	issued := c.NodeConfig
+	issued.Files = slices.Clone(issued.Files)
+	for i, file := range issued.Files {
+		if wanted, ok := c.certificates[file.Path]; ok && has[file.Path] != file.Identity {
 			pair, err := wanted.authority.Issue(wanted.subject, now)
 			var endorsement string
 			if err == nil && wanted.endorser != nil {
 				endorsement, err = wanted.endorser.Endorse(wanted.authority, pair)
 			}
 			if err != nil {
-				return plan, err
+				return issued, err
 			}
 			pair.Cert += endorsement + wanted.chain
-			plan.Files[i].Content = pair.Bundle()
+			issued.Files[i].Content = pair.Bundle()
 		}
 	}
-	return plan, nil
+	return issued, nil
 }

@@ -12,27 +12,36 @@ import (
 
 // componentOf maps a process to its name in a spec.
 var componentOf = map[string]v1.ComponentName{
-	Etcd: v1.ComponentEtcd, APIServer: v1.ComponentAPIServer, ControllerManager: v1.ComponentControllerManager, Scheduler: v1.ComponentScheduler,
-	Containerd: v1.ComponentContainerd, Kubelet: v1.ComponentKubelet, KubeProxy: v1.ComponentKubeProxy,
+	Etcd:              v1.ComponentEtcd,
+	APIServer:         v1.ComponentAPIServer,
+	ControllerManager: v1.ComponentControllerManager,
+	Scheduler:         v1.ComponentScheduler,
+	Containerd:        v1.ComponentContainerd,
+	Kubelet:           v1.ComponentKubelet,
+	KubeProxy:         v1.ComponentKubeProxy,
 }
 
-// Components returns what the machines of a group run with: the cluster's settings, under the group's.
-// Patches of configuration files stay the cluster's, since they are applied one after the other.
+// Components returns the component settings of a group's machines: the cluster's, overridden by the group's.
+// ConfigPatch stays the cluster's, since the group's patch is applied after it and does not replace it.
 func Components(config drivers.Configuration, group string) v1.Components {
-	all, own := config.Components, config.Groups[group].Components
-	all.Kubelet, all.KubeProxy, all.Containerd = Overlay(all.Kubelet, own.Kubelet), Overlay(all.KubeProxy, own.KubeProxy), Overlay(all.Containerd, own.Containerd)
+	all := config.Components
+	own := config.Groups[group].Components
+	all.Kubelet = Overlay(all.Kubelet, own.Kubelet)
+	all.KubeProxy = Overlay(all.KubeProxy, own.KubeProxy)
+	all.Containerd = Overlay(all.Containerd, own.Containerd)
 	all.Runc.Pin = cmp.Or(own.Runc.Pin, all.Runc.Pin)
 	return all
 }
 
-// Overlay lays a pool's settings of a component over the cluster's. Whatever the pool says of a flag is all that counts.
+// Overlay merges a pool's settings for a component into the cluster's. If the pool names a flag, the cluster's values for it are dropped.
 func Overlay(base, over v1.Component) v1.Component {
 	named := slices.Concat(FlagNames(over), over.RemoveArgs)
 	args := map[string]string{}
 	maps.Copy(args, base.Args)
 	maps.DeleteFunc(args, func(name, _ string) bool { return slices.Contains(named, name) })
 	maps.Copy(args, over.Args)
-	base.Args, base.Pin = args, cmp.Or(over.Pin, base.Pin)
+	base.Args = args
+	base.Pin = cmp.Or(over.Pin, base.Pin)
 	base.RepeatedArgs = append(without(base.RepeatedArgs, func(a v1.RepeatedArg) bool { return slices.Contains(named, a.Name) }), over.RepeatedArgs...)
 	base.RemoveArgs = append(without(base.RemoveArgs, func(name string) bool { return slices.Contains(named, name) }), over.RemoveArgs...)
 	base.Env = append(without(base.Env, func(v v1.EnvVar) bool { return setsVariable(over, v.Name) }), over.Env...)
@@ -73,7 +82,7 @@ func flagValues(own map[string]string, component v1.Component) map[string][]stri
 	return flags
 }
 
-// environment lays a component's variables over Slipway's own.
+// environment returns Slipway's default variables, overridden by the component's.
 func environment(own []string, component v1.Component) []string {
 	env := without(own, func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
@@ -85,5 +94,7 @@ func environment(own []string, component v1.Component) []string {
 	return env
 }
 
-// Runs reports whether a key of a plan's Definitions stands for a process or the agent.
-func Runs(definition string) bool { return definition == "agent" || componentOf[definition] != "" }
+// Runs reports whether a key of Definitions stands for a process or the agent.
+func Runs(definition string) bool {
+	return definition == AgentDefinition || componentOf[definition] != ""
+}

@@ -12,23 +12,25 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-func processOf(plan Config, name string) agentapi.Process {
-	return plan.Processes[slices.IndexFunc(plan.Processes, func(p agentapi.Process) bool { return p.Name == name })]
+func processOf(built Config, name string) agentapi.Process {
+	return built.Processes[slices.IndexFunc(built.Processes, func(p agentapi.Process) bool { return p.Name == name })]
 }
 
-func contentOf(plan Config, path string) string {
-	return string(plan.Files[slices.IndexFunc(plan.Files, func(f agentapi.File) bool { return f.Path == path })].Content)
+func contentOf(built Config, path string) string {
+	return string(built.Files[slices.IndexFunc(built.Files, func(f agentapi.File) bool { return f.Path == path })].Content)
 }
 
-func TestAPoolHasTheLastWordOnAFlagOrAVariable(t *testing.T) {
+func TestAPoolOverridesTheClustersFlagsAndVariables(t *testing.T) {
 	cluster, node := sample()
 	node.Group, cluster.Generation = "w", 1
 	cluster.Config.Components.Kubelet = v1.Component{
-		Args: map[string]string{"a": "1", "b": "1", "c": "1"}, RepeatedArgs: []v1.RepeatedArg{{Name: "d", Values: []string{"1", "2"}}}, RemoveArgs: []string{"node-ip"},
+		Args:         map[string]string{"a": "1", "b": "1", "c": "1"},
+		RepeatedArgs: []v1.RepeatedArg{{Name: "d", Values: []string{"1", "2"}}}, RemoveArgs: []string{"node-ip"},
 		Env: []v1.EnvVar{{Name: "A", Value: "1"}, {Name: "B", Value: "1"}},
 	}
 	cluster.Config.Groups = map[string]drivers.NodeConfig{"w": {Components: v1.NodeComponents{Kubelet: v1.Component{
-		Args: map[string]string{"d": "3"}, RepeatedArgs: []v1.RepeatedArg{{Name: "a", Values: []string{"z", "y"}}}, RemoveArgs: []string{"b"}, Env: []v1.EnvVar{{Name: "A", Value: "2 $x"}},
+		Args: map[string]string{"d": "3"}, RepeatedArgs: []v1.RepeatedArg{{Name: "a", Values: []string{"z", "y"}}},
+		RemoveArgs: []string{"b"}, Env: []v1.EnvVar{{Name: "A", Value: "2 $x"}},
 	}}}}
 	const own = "--config=/etc/kubernetes/kubelet.yaml"
 	for group, want := range map[string]string{
@@ -47,12 +49,17 @@ func TestAFileRestartsOnlyWhatUsesIt(t *testing.T) {
 	cluster, node := sample()
 	node.Roles = []v1.Role{v1.RoleEtcd, v1.RoleControlPlane}
 	c := &cluster.Config.Components
-	c.APIServer = v1.Component{Args: map[string]string{"admission-control-config-file": "/etc/a/admission.yaml", "tls-sni-cert-key": "/etc/a/sni.crt,/etc/a/sni.key:example.com"}}
+	c.APIServer = v1.Component{Args: map[string]string{
+		"admission-control-config-file": "/etc/a/admission.yaml",
+		"tls-sni-cert-key":              "/etc/a/sni.crt,/etc/a/sni.key:example.com",
+	}}
 	c.Scheduler.Env = []v1.EnvVar{{Name: "SSL_CERT_DIR", Value: "/etc/ssl:/etc/certs/"}}
 	c.Kubelet.ConfigPatch, c.Containerd.ConfigPatch = "resolvConf: /etc/a/resolv", `imports = ["/etc/containerd/conf.d/*.toml"]`
 	want := map[string]string{
-		"/etc/a/admission.yaml": APIServer, "/etc/a/webhook.conf": APIServer, "/etc/a/sni.key": APIServer, "/etc/certs/ca.pem": Scheduler, "/etc/a/resolv": Kubelet,
-		"/etc/containerd/conf.d/x.toml": Containerd, "/etc/said": Etcd, "/etc/a/resolv.conf": "", "/etc/containerd/conf.d/x.txt": "", "/etc/certs/deeper/x": "",
+		"/etc/a/admission.yaml": APIServer, "/etc/a/webhook.conf": APIServer, "/etc/a/sni.key": APIServer,
+		"/etc/certs/ca.pem": Scheduler, "/etc/a/resolv": Kubelet,
+		"/etc/containerd/conf.d/x.toml": Containerd, "/etc/said": Etcd,
+		"/etc/a/resolv.conf": "", "/etc/containerd/conf.d/x.txt": "", "/etc/certs/deeper/x": "",
 	}
 	build := func(changed string) map[string]string {
 		cluster.Config.Files = nil
@@ -90,11 +97,14 @@ func TestPatchesAreMergedInOrderAndHoweverTheyAreSaved(t *testing.T) {
 		Kubelet:    v1.Component{ConfigPatch: "maxPods: 60\nmaxOpenFiles: 2000000"},
 		Containerd: v1.Component{ConfigPatch: "[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc.options]\nBinaryName = 'crun'"},
 	}}}
-	plan := Build(cluster, node)
-	kubelet, containerd := contentOf(plan, "/etc/kubernetes/kubelet.yaml"), contentOf(plan, "/etc/containerd/config.toml")
-	for _, want := range []string{"maxPods: 60\n", "maxOpenFiles: 2000000\n", "memory.available: 1Gi", "nodefs.available: 10%", "version = 2", "oom_score = -5\n", "BinaryName = 'crun'", "SystemdCgroup = true", "sandbox_image", `password = "a\"b\n[c]"`} {
-		if !strings.Contains(kubelet+containerd, want) || strings.Contains(kubelet, "kubeReserved") || plan.Refusal() != nil {
-			t.Fatalf("want %q (%v):\n%s\n%s", want, plan.Refusal(), kubelet, containerd)
+	built := Build(cluster, node)
+	kubelet, containerd := contentOf(built, "/etc/kubernetes/kubelet.yaml"), contentOf(built, "/etc/containerd/config.toml")
+	for _, want := range []string{
+		"maxPods: 60\n", "maxOpenFiles: 2000000\n", "memory.available: 1Gi", "nodefs.available: 10%",
+		"version = 2", "oom_score = -5\n", "BinaryName = 'crun'", "SystemdCgroup = true", "sandbox_image", `password = "a\"b\n[c]"`,
+	} {
+		if !strings.Contains(kubelet+containerd, want) || strings.Contains(kubelet, "kubeReserved") || built.Refusal() != nil {
+			t.Fatalf("want %q (%v):\n%s\n%s", want, built.Refusal(), kubelet, containerd)
 		}
 	}
 	cluster.Config.Components.Containerd.ConfigPatch = "[plugins.'io.containerd.cri.v1.images']\nsnapshotter = 'native'"
@@ -106,6 +116,6 @@ func TestPatchesAreMergedInOrderAndHoweverTheyAreSaved(t *testing.T) {
 	}
 	node.Pins = map[string]release.Pinned{Containerd: release.Pin{Program: Containerd, Version: "v1.7.28"}.Imagined()}
 	if Build(cluster, node).Refusal() == nil {
-		t.Error("containerd 1 was given a layout that it passes over")
+		t.Error("containerd 1 was given a layout that it ignores")
 	}
 }

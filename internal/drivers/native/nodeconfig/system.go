@@ -10,7 +10,7 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// Where the cluster's DNS server is.
+// The namespace and name of the cluster's DNS Deployment.
 const (
 	DNSNamespace  = "kube-system"
 	DNSDeployment = "coredns"
@@ -22,11 +22,12 @@ var system string
 //go:embed dns.yaml
 var systemDNS string
 
-// SystemManifest returns the objects that a native cluster has: DNS unless that is disabled, and the
-// API server's right to reach kubelets. CoreDNS refuses to start if it is to forward and has nowhere to.
-// nodes counts those that could run it: it has a pod on each of two.
+// SystemManifest returns the objects that every native cluster has: Slipway's RBAC bindings, and CoreDNS unless it is disabled.
+// forward must be false if a node has no name server, since CoreDNS would not start there.
+// nodes counts the nodes that can run CoreDNS, which gets a replica on up to two of them.
 func SystemManifest(config drivers.Configuration, forward bool, nodes int) string {
-	dns, text := config.Components.DNS, system
+	dns := config.Components.DNS
+	text := system
 	if !dns.Disabled {
 		text += "---\n" + systemDNS
 	}
@@ -61,5 +62,5 @@ func SystemManifest(config drivers.Configuration, forward bool, nodes int) strin
 	).Replace(text)
 }
 
-// AdminGroup may do everything in a cluster. Unlike system:masters, it goes through RBAC, and so can lose that right.
+// AdminGroup may do everything in a cluster. Unlike system:masters, it is authorized by RBAC, so its access can be revoked.
 const AdminGroup = "slipway:admins"

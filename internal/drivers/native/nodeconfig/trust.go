@@ -16,25 +16,27 @@ import (
 
 const (
 	trustedDir = pkiDir + "/trusted"
-	// certDirs keeps the directories that Go would read by itself. The system's bundle is read in any case.
+	// certDirs includes the directories that Go reads by default. The system's bundle is read in any case.
 	certDirs = trustedDir + ":/etc/ssl/certs:/etc/pki/tls/certs"
 )
 
-// egress gives the cluster's proxy and authorities to the programs that dial out.
+// egress gives the cluster's proxy and trusted CAs to the processes that make outbound connections.
 func (b *builder) egress() {
-	config, own := b.cluster.Config, append(egress.Networks(b.node.Address), b.cluster.EndpointHost)
+	config := b.cluster.Config
+	own := append(egress.Networks(b.node.Address), b.cluster.EndpointHost)
 	route := egress.Of(config, own...)
 	if route.IsZero() {
 		return
 	}
-	// The agent reads a file, and no field of the plan, so that an older agent takes the plan too.
+	// This is a file and not a field of the node config, so that an older agent accepts the node config too.
 	text, _ := json.Marshal(agentapi.Egress{FormatVersion: agentapi.FormatVersion, Route: route})
 	b.file(agentapi.EgressFile, 0o600, string(text))
 	for i := range b.Processes {
-		process, variables := &b.Processes[i], route.Variables()
+		process := &b.Processes[i]
+		variables := route.Variables()
 		switch process.Name {
 		case APIServer:
-			// It alone dials other nodes.
+			// Only the API server connects to other nodes.
 			variables = egress.Of(config, slices.Concat(own, b.cluster.NodeNetworks)...).Variables()
 		case Containerd, Kubelet:
 		default:
@@ -60,14 +62,15 @@ func PublicNames(config drivers.Configuration, endpointHost string) []string {
 	})
 }
 
-// underIssuer makes the API server one that the company's root is enough to trust. The
-// company's key stays with the server, and nothing on a node comes to trust its authority.
-func (b *builder) underIssuer() {
+// useCompanyCA lets clients that trust only the company's root CA verify the API server.
+// The company's key stays on the management server, and nothing on a node trusts the company's CA.
+func (b *builder) useCompanyCA() {
 	at := slices.IndexFunc(b.Processes, func(p agentapi.Process) bool { return p.Name == APIServer })
 	if at < 0 || b.cluster.Config.Authority == nil {
 		return
 	}
-	issuer, path := pki.Pair(*b.cluster.Config.Authority), pkiDir+"/apiserver.pem"
+	issuer := pki.Pair(*b.cluster.Config.Authority)
+	path := pkiDir + "/apiserver.pem"
 	if issuer.Endorses() {
 		serving := b.certificates[path]
 		serving.endorser = &issuer
@@ -76,10 +79,12 @@ func (b *builder) underIssuer() {
 		file.Identity = fmt.Sprintf("%.12x", sha256.Sum256([]byte(file.Identity+issuer.Cert)))
 		return
 	}
-	// It may sign only servers, or only some names, so it signs a second certificate for the names that people use.
+	// This CA may sign only leaf certificates, or only some names, so it signs a second certificate for the names that people use.
 	path = b.certificate("apiserver-public", issuer, pki.Subject{CommonName: "kube-apiserver", Hosts: PublicNames(b.cluster.Config, b.cluster.EndpointHost)})
-	public, process := b.certificates[path], &b.Processes[at]
+	public := b.certificates[path]
 	public.chain = issuer.Cert
 	b.certificates[path] = public
-	process.Command, process.Reads = append(process.Command, "--tls-sni-cert-key="+path+","+path), append(process.Reads, path)
+	process := &b.Processes[at]
+	process.Command = append(process.Command, "--tls-sni-cert-key="+path+","+path)
+	process.Reads = append(process.Reads, path)
 }

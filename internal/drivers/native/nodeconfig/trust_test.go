@@ -37,20 +37,20 @@ func TestAProxyRestartsOnlyWhatDialsOut(t *testing.T) {
 		{func() { cluster.NodeNetworks = []string{"10.0.0.0/8", "192.0.2.0/24"} }, "kube-apiserver"},
 	} {
 		step.change()
-		plan := Build(cluster, node)
-		if got := restarted(last, plan); got != step.want {
+		built := Build(cluster, node)
+		if got := restarted(last, built); got != step.want {
 			t.Errorf("restarted %q, want %q", got, step.want)
 		}
-		for _, process := range plan.Processes {
+		for _, process := range built.Processes {
 			if strings.Contains(strings.Join(process.Command, " "), "hush") {
 				t.Errorf("%s has the password in its arguments", process.Name)
 			}
 		}
-		last = plan
+		last = built
 	}
 }
 
-// verify checks a chain as a peer does who trusts one authority alone.
+// verify checks a chain as a peer that trusts only one CA does.
 func verify(chain, trusted, name string, usage x509.ExtKeyUsage) error {
 	options := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(), DNSName: name, KeyUsages: []x509.ExtKeyUsage{usage}}
 	options.Roots.AppendCertsFromPEM([]byte(trusted))
@@ -83,12 +83,12 @@ func TestTheCompanysRootIsEnoughToTrustTheAPIServerAndForNothingElse(t *testing.
 			if got := restarted(before, Build(cluster, node)); got != APIServer {
 				t.Errorf("it restarts %q", got)
 			}
-			plan, err := Build(cluster, node).Issue(nil, time.Now())
+			built, err := Build(cluster, node).Issue(nil, time.Now())
 			if err != nil {
 				t.Fatal(err)
 			}
 			files := map[string]string{}
-			for _, file := range plan.Files {
+			for _, file := range built.Files {
 				if files[strings.TrimPrefix(file.Path, pkiDir+"/")] = string(file.Content); strings.Contains(string(file.Content), issuer.Key) {
 					t.Errorf("%s has the company's key", file.Path)
 				}
@@ -99,7 +99,7 @@ func TestTheCompanysRootIsEnoughToTrustTheAPIServerAndForNothingElse(t *testing.
 				}
 			}
 			if err := verify(files["apiserver.pem"], files["ca.crt"], "kubernetes", x509.ExtKeyUsageServerAuth); err != nil {
-				t.Errorf("by the cluster's authority: %v", err)
+				t.Errorf("by the cluster's CA: %v", err)
 			}
 			served := files[c.file]
 			employee, _ := issuer.Issue(pki.Subject{CommonName: "ann", Client: true}, time.Now())
@@ -108,7 +108,8 @@ func TestTheCompanysRootIsEnoughToTrustTheAPIServerAndForNothingElse(t *testing.
 			}
 			other, _ := cluster.PKI.Cluster.Issue(pki.Subject{CommonName: "other", Hosts: []string{"payroll.example.com"}}, time.Now())
 			user, _ := cluster.PKI.Cluster.Issue(pki.Subject{CommonName: "ann", Client: true}, time.Now())
-			if verify(other.Cert+served, root.Cert, "", x509.ExtKeyUsageServerAuth) == nil || verify(user.Cert+served, root.Cert, "", x509.ExtKeyUsageClientAuth) == nil {
+			if verify(other.Cert+served, root.Cert, "", x509.ExtKeyUsageServerAuth) == nil ||
+				verify(user.Cert+served, root.Cert, "", x509.ExtKeyUsageClientAuth) == nil {
 				t.Error("the company trusts what else the cluster signs")
 			}
 		})
