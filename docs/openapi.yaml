@@ -210,8 +210,9 @@ components:
               - name
               x-kubernetes-list-type: map
             agentVersion:
-              description: The version or SHA-256 of the node agent. If empty, an
-                existing cluster keeps its applied agent and a new one uses the server's.
+              description: |-
+                The version or SHA-256 of the node agent. If empty, a cluster gets the server's agent when it is created, upgraded or refreshed,
+                and keeps it in between.
               maxLength: 128
               type: string
             approval:
@@ -5175,9 +5176,9 @@ components:
               format: date-time
               type: string
             conditions:
-              description: Pending, Provisioned, Updated, Waiting, NeedsAttention
-                and Ready. Reconciling and Stalled are present only while they are
-                True.
+              description: Pending, Provisioned, Updated, Waiting, NeedsAttention,
+                Outdated and Ready. Reconciling and Stalled are present only while
+                they are True.
               items:
                 description: Condition contains details for one aspect of the current
                   state of this API Resource.
@@ -5236,6 +5237,26 @@ components:
               x-kubernetes-list-map-keys:
               - type
               x-kubernetes-list-type: map
+            defaults:
+              description: The defaults that the cluster is locked to, such as its
+                agent, and the server's current ones.
+              properties:
+                current:
+                  additionalProperties:
+                    type: string
+                  description: The server's values. An upgrade or a refresh moves
+                    the cluster to them, except where the spec sets its own.
+                  type: object
+                locked:
+                  additionalProperties:
+                    type: string
+                  description: The values that the cluster runs with.
+                  type: object
+                refreshID:
+                  description: Set while the cluster is outdated. The annotation slipway.dev/refresh
+                    with this value starts a refresh.
+                  type: string
+              type: object
             driver:
               description: The engine driver that created the cluster.
               type: string
@@ -7875,6 +7896,8 @@ components:
           items:
             $ref: '#/components/schemas/Cause'
           type: array
+        outdated:
+          type: string
         plan:
           $ref: '#/components/schemas/ActionPlan'
       required:
@@ -8017,13 +8040,19 @@ components:
       type: object
     Upgrade:
       properties:
+        cancelRefresh:
+          description: Cancel a refresh that is waiting, is running or has failed.
+          type: boolean
         force:
           description: Go on although APIs that the version removes have been used.
           type: boolean
+        refresh:
+          description: Move an outdated cluster to the server's node config revision
+            and agent.
+          type: boolean
         version:
+          description: Required unless refresh or cancelRefresh is set.
           type: string
-      required:
-      - version
       type: object
   securitySchemes:
     bearer:
@@ -9105,7 +9134,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/Failure'
           description: A refusal or a failure.
-      summary: Upgrade a cluster's Kubernetes
+      summary: Upgrade or refresh a cluster
   /v1/namespaces/{namespace}/clusters/{name}/why:
     get:
       operationId: explainCluster

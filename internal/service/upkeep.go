@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -14,40 +13,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"slipway.dev/slipway/internal/artifacts/release"
 	"slipway.dev/slipway/internal/artifacts/snapshot"
 	"slipway.dev/slipway/internal/controllers/policy"
 	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/text/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
-
-// Upgrade proposes a version. With force it goes on although APIs that the version removes have been used.
-func (s *Service) Upgrade(ctx context.Context, cluster *v1.Cluster, version string, force bool) (*Proposal, error) {
-	version, err := release.NormalizeVersion(version)
-	if err != nil {
-		return nil, Invalid("version", err.Error())
-	}
-	// Ending a version hold starts the upgrade, so unlike the other annotations it is part of the plan.
-	planned := map[string]string{}
-	if hold := cluster.Status.VersionHold; hold != nil && version == hold.SpecVersion {
-		planned[v1.AnnotationResumeUpgrade] = hold.ID
-	}
-	annotations := maps.Clone(planned)
-	if force {
-		annotations[v1.AnnotationForceUpgrade] = version
-	}
-	if cluster.Status.Failure != nil {
-		annotations[v1.AnnotationRetry] = "true"
-	}
-	spec := map[string]string{"version": version}
-	return s.propose(ctx, "Cluster", cluster.Namespace, cluster.Name, func(ctx context.Context, stored *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
-		if len(dryRun) > 0 {
-			return s.mergePatch(patchOf(cluster, planned, spec))(ctx, stored, dryRun...)
-		}
-		return s.mergePatch(patchOf(cluster, annotations, spec))(ctx, stored)
-	})
-}
 
 // HeldPlan returns the plan that waits for approval. If a hash is given, it must be that plan's.
 func HeldPlan(cluster *v1.Cluster, hash string) (*v1.Plan, error) {

@@ -150,7 +150,7 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 
 type nativeEngine interface {
 	drivers.Engine
-	drivers.Pinner
+	drivers.Refresher
 	drivers.Planner
 	drivers.Snapshotter
 	drivers.SnapshotReplicator

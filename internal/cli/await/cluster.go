@@ -92,7 +92,17 @@ func answered(cluster *v1.Cluster) bool {
 	status := cluster.Status
 	retrying := cluster.Annotations[v1.AnnotationRetry] != ""
 	resuming := status.VersionHold != nil && cluster.Annotations[v1.AnnotationResumeUpgrade] == status.VersionHold.ID && status.Phase == v1.ClusterReady
-	return status.ObservedGeneration >= cluster.Generation && (status.Phase == v1.ClusterPaused || !retrying && !resuming)
+	return status.ObservedGeneration >= cluster.Generation && (status.Phase == v1.ClusterPaused || !retrying && !resuming && !refreshUnseen(cluster))
+}
+
+// refreshUnseen is true until the status shows that a refresh has been requested or canceled.
+func refreshUnseen(cluster *v1.Cluster) bool {
+	request := cluster.Annotations[v1.AnnotationRefresh]
+	if request == "" {
+		return cluster.RefreshRequested()
+	}
+	offered := conditions.Get(cluster.Status.Conditions, v1.ConditionOutdated).Reason == v1.ReasonRefreshAvailable
+	return offered && cluster.Status.Defaults != nil && request == cluster.Status.Defaults.RefreshID
 }
 
 // stuck says why a cluster will not become ready while a person watches, or returns nil.

@@ -62,6 +62,7 @@ func Cluster(cluster *v1.Cluster, registry *drivers.Registry) field.ErrorList {
 		p.engineSupport(path, spec, found)
 	}
 	p.version(path.Child("version"), spec.Version, engine)
+	p.refreshRequest(cluster)
 	p.controlPlanes(path, spec, registry)
 	for i, pool := range spec.Pools {
 		at := path.Child("pools").Index(i)

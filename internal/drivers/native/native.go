@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 
 	"k8s.io/utils/clock"
@@ -55,7 +54,7 @@ type engine struct {
 	states *lru.Cache
 }
 
-// New returns the engine. It is also a Pinner, a Planner, an Operator, a Snapshotter, a SnapshotReplicator and an Issuer.
+// New returns the engine. It is also a Refresher, a Planner, an Operator, a Snapshotter, a SnapshotReplicator and an Issuer.
 func New(options Options) drivers.Engine {
 	return &engine{
 		Options:   options,
@@ -77,13 +76,6 @@ func (*engine) Info() drivers.Info {
 	}
 }
 
-func (e *engine) Pins(spec v1.ClusterSpec, applied map[string]string) (map[string]string, error) {
-	return map[string]string{
-		model.RevisionKey: cmp.Or(applied[model.RevisionKey], nodeconfig.Revision),
-		model.AgentKey:    cmp.Or(spec.AgentVersion, applied[model.AgentKey], e.Agent),
-	}, nil
-}
-
 func (e *engine) Create(ctx context.Context, r drivers.Request) (drivers.Result, error) {
 	return e.Update(ctx, r)
 }
@@ -101,8 +93,8 @@ func (e *engine) Operate(ctx context.Context, r drivers.Request, operation drive
 }
 
 func (e *engine) run(ctx context.Context, r drivers.Request, operation *drivers.Operation, maintain bool) (drivers.Result, error) {
-	if revision := r.Config.Pins[model.RevisionKey]; revision != nodeconfig.Revision {
-		return drivers.Result{}, fmt.Errorf("the cluster has node configs of revision %q, which this Slipway lacks; run a newer one", revision)
+	if _, err := nodeconfig.ParseRevision(r.Config.Pins[model.RevisionKey]); err != nil {
+		return drivers.Result{}, err
 	}
 	s, err := e.open(r)
 	if err != nil {

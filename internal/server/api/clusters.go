@@ -3,6 +3,7 @@ package api
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -119,12 +120,32 @@ func upgrade(c *call, cluster *v1.Cluster) error {
 	if err != nil {
 		return err
 	}
-	c.detail = ask.Version + map[bool]string{true: " force"}[ask.Force]
-	p, err := c.service.Upgrade(c.ctx, cluster, ask.Version, ask.Force)
+	if ask.CancelRefresh {
+		return cancelRefresh(c, cluster, ask)
+	}
+	c.detail = ask.Version
+	if ask.Force {
+		c.detail += " force"
+	}
+	if ask.Refresh {
+		c.detail = strings.TrimSpace(c.detail + " refresh")
+	}
+	p, err := c.service.Upgrade(c.ctx, cluster, service.UpgradeRequest{Version: ask.Version, Force: ask.Force, Refresh: ask.Refresh})
 	if err != nil {
 		return err
 	}
+	if ask.Version == "" {
+		return blame("refresh", c.conclude(p, nil))
+	}
 	return blame("version", c.conclude(p, nil))
+}
+
+func cancelRefresh(c *call, cluster *v1.Cluster, ask wire.Upgrade) error {
+	if ask != (wire.Upgrade{CancelRefresh: true}) {
+		return service.Invalid("cancelRefresh", "cannot be combined with another field")
+	}
+	c.detail = "cancel refresh"
+	return c.conclude(c.service.CancelRefresh(c.ctx, cluster))
 }
 
 func approve(c *call, cluster *v1.Cluster) error {

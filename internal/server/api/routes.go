@@ -137,7 +137,7 @@ func routes() []route {
 			handle: withCluster(scale), query: planned, in: typed[wire.Scale](), out: cluster, audited: true,
 		},
 		{
-			method: post, path: ofCluster + "/upgrade", id: "upgradeCluster", summary: "Upgrade a cluster's Kubernetes", handle: withCluster(upgrade),
+			method: post, path: ofCluster + "/upgrade", id: "upgradeCluster", summary: "Upgrade or refresh a cluster", handle: withCluster(upgrade),
 			query: planned, in: typed[wire.Upgrade](), out: cluster, audited: true,
 		},
 		{

@@ -46,7 +46,7 @@ var (
 		v1.AnnotationID, v1.AnnotationClusterID, v1.AnnotationInitialized, v1.AnnotationPaused, v1.AnnotationAbandon, v1.AnnotationRetry,
 		v1.AnnotationApprovedPlan, v1.AnnotationForceUpgrade, v1.AnnotationResumeUpgrade, v1.AnnotationDeleteSnapshot,
 		v1.AnnotationDeleteMachine, v1.AnnotationExcludeDrain,
-		v1.AnnotationRestartedAt, v1.AnnotationAutoscaleMin, v1.AnnotationAutoscaleMax,
+		v1.AnnotationRefresh, v1.AnnotationRestartedAt, v1.AnnotationAutoscaleMin, v1.AnnotationAutoscaleMax,
 	)
 	// facts are the fields of a status that Slipway fills from its own vocabulary. Its other text may quote a spec.
 	facts = sets.New("driver", "name", "phase", "status", "target", "type", "verb", "version")

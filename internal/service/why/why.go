@@ -48,6 +48,8 @@ type Report struct {
 	Others []Cause  `json:"others,omitempty"`
 	Chain  []Link   `json:"chain"`
 	Plan   *v1.Plan `json:"plan,omitempty"`
+	// Outdated is the message of the Outdated condition, while that is True.
+	Outdated string `json:"outdated,omitempty"`
 }
 
 // Parts are a Cluster and what belongs to it.
@@ -104,6 +106,9 @@ func Explain(ctx context.Context, parts Parts, agents Agents, secrets *redact.Se
 	if cluster.Protected() && !cluster.Spec.DeletionProtection && !cluster.NeedsApproval() {
 		report.Chain = append(report.Chain, Link{"cluster/" + cluster.Name, "deletionProtection holds until the spec that removes it is applied; " +
 			"to lift it sooner, set it to true again, and then to false in an edit of its own"})
+	}
+	if conditions.True(status.Conditions, v1.ConditionOutdated) {
+		report.Outdated = conditions.Get(status.Conditions, v1.ConditionOutdated).Message
 	}
 	report.mask(secrets)
 	return report

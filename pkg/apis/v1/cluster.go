@@ -122,7 +122,8 @@ type ClusterSpec struct {
 	// If Manual, a disruptive change waits until its plan is approved. Defaults to Automatic.
 	// +optional
 	Approval Approval `json:"approval,omitempty"`
-	// The version or SHA-256 of the node agent. If empty, an existing cluster keeps its applied agent and a new one uses the server's.
+	// The version or SHA-256 of the node agent. If empty, a cluster gets the server's agent when it is created, upgraded or refreshed,
+	// and keeps it in between.
 	// +kubebuilder:validation:MaxLength=128
 	// +optional
 	AgentVersion string `json:"agentVersion,omitempty"`

@@ -76,6 +76,9 @@ type ClusterStatus struct {
 	// Set while the cluster is held at the version of a restored snapshot, although spec.version names another.
 	// +optional
 	VersionHold *VersionHold `json:"versionHold,omitempty"`
+	// The defaults that the cluster is locked to, such as its agent, and the server's current ones.
+	// +optional
+	Defaults *EngineDefaults `json:"defaults,omitempty"`
 	// The operation that is running. It excludes other operations.
 	// +optional
 	Operation OperationType `json:"operation,omitempty"`
@@ -104,7 +107,7 @@ type ClusterStatus struct {
 	// +listType=atomic
 	// +optional
 	Waits []Wait `json:"waits,omitempty"`
-	// Pending, Provisioned, Updated, Waiting, NeedsAttention and Ready. Reconciling and Stalled are present only while they are True.
+	// Pending, Provisioned, Updated, Waiting, NeedsAttention, Outdated and Ready. Reconciling and Stalled are present only while they are True.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

@@ -9,6 +9,7 @@ import (
 
 	"slipway.dev/slipway/internal/artifacts/release"
 	"slipway.dev/slipway/internal/controllers/addons"
+	"slipway.dev/slipway/internal/controllers/refresh"
 	"slipway.dev/slipway/internal/drivers/driverargs"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -52,7 +53,8 @@ func (r *resolver) desired(ctx context.Context) (desired *store.Spec, err error)
 		}
 	}
 	if pinner, ok := drivers.As[drivers.Pinner](r.spec.Engine); ok {
-		if config.Pins, err = pinner.Pins(*spec, r.locked.Config.Pins); err != nil {
+		desired.Move = r.move(cmp.Or(desired.Target, config.Version))
+		if config.Pins, err = refresh.Pins(pinner, *spec, r.locked.Config.Pins, desired.Move); err != nil {
 			return nil, err
 		}
 	}

@@ -14,7 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/controllers/machinegroup"
+	"slipway.dev/slipway/internal/controllers/refresh"
 	"slipway.dev/slipway/internal/controllers/waits"
+	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/text/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -59,6 +61,7 @@ func (r Reporter) Report(ctx context.Context, before *v1.ClusterStatus, err erro
 	status.ObservedGeneration = s.Cluster.Generation
 	if s.State != nil && s.Cluster.DeletionTimestamp == nil {
 		r.reportState()
+		r.reportDefaults()
 		r.reportObservation()
 		status.Members = r.members()
 	}
@@ -84,6 +87,18 @@ func (r Reporter) announce(before *v1.ClusterStatus) {
 	if status.Phase != before.Phase || status.Message != before.Message {
 		logrus.WithFields(logrus.Fields{"cluster": s.Ref().String(), "phase": status.Phase}).Info(status.Message)
 	}
+}
+
+// reportDefaults sets status.defaults and the Outdated condition, for an engine that has locked defaults.
+func (r Reporter) reportDefaults() {
+	cluster, state := r.Scope.Cluster, r.Scope.State
+	refresher, ok := drivers.As[drivers.Refresher](r.Found.Spec.Engine)
+	if !ok || state.Applied == nil {
+		return
+	}
+	report := refresh.Status(refresher, cluster, &state.State)
+	cluster.Status.Defaults = report.Defaults
+	conditions.Set(&cluster.Status.Conditions, cluster.Generation, v1.ConditionOutdated, report.Outdated, report.Reason, report.Message)
 }
 
 func (r Reporter) reportState() {

@@ -189,9 +189,9 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               agentVersion:
-                description: The version or SHA-256 of the node agent. If empty, an
-                  existing cluster keeps its applied agent and a new one uses the
-                  server's.
+                description: |-
+                  The version or SHA-256 of the node agent. If empty, a cluster gets the server's agent when it is created, upgraded or refreshed,
+                  and keeps it in between.
                 maxLength: 128
                 type: string
               approval:
@@ -5214,9 +5214,9 @@ spec:
                 format: date-time
                 type: string
               conditions:
-                description: Pending, Provisioned, Updated, Waiting, NeedsAttention
-                  and Ready. Reconciling and Stalled are present only while they are
-                  True.
+                description: Pending, Provisioned, Updated, Waiting, NeedsAttention,
+                  Outdated and Ready. Reconciling and Stalled are present only while
+                  they are True.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -5275,6 +5275,26 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              defaults:
+                description: The defaults that the cluster is locked to, such as its
+                  agent, and the server's current ones.
+                properties:
+                  current:
+                    additionalProperties:
+                      type: string
+                    description: The server's values. An upgrade or a refresh moves
+                      the cluster to them, except where the spec sets its own.
+                    type: object
+                  locked:
+                    additionalProperties:
+                      type: string
+                    description: The values that the cluster runs with.
+                    type: object
+                  refreshID:
+                    description: Set while the cluster is outdated. The annotation
+                      slipway.dev/refresh with this value starts a refresh.
+                    type: string
+                type: object
               driver:
                 description: The engine driver that created the cluster.
                 type: string

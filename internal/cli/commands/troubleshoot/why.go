@@ -52,6 +52,7 @@ func showReport(w io.Writer, name string, report why.Report) {
 	cause := report.Cause
 	if cause == nil {
 		line("Cluster %s is ready, and waits for nothing.", name)
+		showOutdated(w, report)
 		return
 	}
 	showCause(w, "Cause:", *cause)
@@ -66,6 +67,13 @@ func showReport(w io.Writer, name string, report why.Report) {
 	}
 	if report.Plan != nil {
 		consent.ShowPlan(w, report.Plan)
+	}
+	showOutdated(w, report)
+}
+
+func showOutdated(w io.Writer, report why.Report) {
+	if report.Outdated != "" {
+		console.Printf(w, "\nOutdated:   %s", []string{report.Outdated})
 	}
 }
 

@@ -69,6 +69,21 @@ func (a *Client) AgentBinary(arch string) (release.Agent, error) {
 	return releases.Agent(holders[0].digest, arch)
 }
 
+// CacheAgentOf copies the agent that a node runs into the cache, if that lacks it: a node deletes its old agent once it has a new one.
+// It returns a RetryAfterError while the copy runs. A failed copy is no error, because a faulty agent must be replaceable.
+func (a *Client) CacheAgentOf(n *model.Node) error {
+	if a.pool.Releases.Blobs().Has(n.Agent) {
+		return nil
+	}
+	source := holder{n.Member, n.Facts.Arch, n.Agent}
+	job := a.cluster.Request.Cluster.String() + source.digest
+	a.pool.fetches.Start(job, func() error { return a.pool.fetchAgent([]holder{source}) })
+	if _, ended := a.pool.fetches.Collect(job, 0); !ended {
+		return drivers.RetryAfter(time.Second, fmt.Errorf("the cluster's previous agent: %w from a node", release.ErrPulling))
+	}
+	return nil
+}
+
 func (p *Pool) fetchAgent(holders []holder) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), uploadLimit)
 	defer cancel()

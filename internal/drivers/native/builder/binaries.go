@@ -15,6 +15,8 @@ type Binaries interface {
 	Pin(pin release.Pin, arch string) (release.Pinned, error)
 	// Agent returns the SHA-256 of an agent version.
 	Agent(version, arch string) (string, error)
+	// KeepAgent is called before a node's agent is replaced, so that a rollback can send it again.
+	KeepAgent(n *model.Node) error
 }
 
 // Downloaded are the binaries in the release cache, which downloads what it lacks.
@@ -40,6 +42,9 @@ func (d Downloaded) Agent(_, arch string) (string, error) {
 	return agent.SHA256, err
 }
 
+// KeepAgent implements Binaries.
+func (d Downloaded) KeepAgent(n *model.Node) error { return d.Agents.CacheAgentOf(n) }
+
 // Placeholders download nothing. They stand in for every binary that is not in a cached release, so that it counts as new.
 type Placeholders struct {
 	// Cache may be nil.
@@ -62,3 +67,6 @@ func (Placeholders) Pin(pin release.Pin, _ string) (release.Pinned, error) {
 
 // Agent implements Binaries.
 func (Placeholders) Agent(version, _ string) (string, error) { return model.Digest(version), nil }
+
+// KeepAgent implements Binaries.
+func (Placeholders) KeepAgent(*model.Node) error { return nil }

@@ -90,8 +90,10 @@ func (b Builder) LockFacts(n *model.Node) {
 func (b Builder) Build(input nodeconfig.Cluster, n *model.Node, retiring bool) (config nodeconfig.Config, err error) {
 	c := b.Cluster
 	runs := c.WantedVersions(n)
+	defaults := c.WantedDefaults(n)
 	wanted := nodeconfig.Node{
-		ID: n.Member.ID, Name: n.Name, ProviderID: b.providerID(n), Group: n.Member.Group, Address: n.Address, Roles: n.Roles, Taints: n.Member.Taints,
+		Revision: defaults.Revision,
+		ID:       n.Member.ID, Name: n.Name, ProviderID: b.providerID(n), Group: n.Member.Group, Address: n.Address, Roles: n.Roles, Taints: n.Member.Taints,
 		Facts: *n.Facts, Emulated: runs.Emulated, IssuedAt: n.IssuedAt, Lifetime: n.Lifetime, Snapshots: snapshots.Settings(c, n, runs.Version),
 		EtcdPeers: n.EtcdPeers, Founder: n.Member.ID == c.State.Founder, Retiring: retiring, Running: n.Definitions, KubeletRestarts: n.KubeletRestarts,
 	}
@@ -104,7 +106,7 @@ func (b Builder) Build(input nodeconfig.Cluster, n *model.Node, retiring bool) (
 	if c.State.Upgrade == nil && runs == n.Versions {
 		maps.DeleteFunc(n.Releases, func(version, _ string) bool { return !slices.Contains(needed, version) })
 	}
-	if wanted.Agent, err = b.lockAgent(n); err != nil {
+	if wanted.Agent, err = b.lockAgent(n, defaults.Agent); err != nil {
 		return config, err
 	}
 	if wanted.Pins, err = b.ResolvePins(n, c.WantedPins(n)); err != nil {
@@ -182,10 +184,15 @@ func (b Builder) LockRelease(n *model.Node, version string) (*release.Manifest, 
 	return manifest, nil
 }
 
-// lockAgent ties a node to one build of the cluster's agent version, and returns its SHA-256.
-func (b Builder) lockAgent(n *model.Node) (string, error) {
-	version := b.Cluster.Request.Config.Pins[model.AgentKey]
-	if n.LockedAgent == version && n.Agent != "" {
+// lockAgent ties a node to one build of an agent version, and returns its SHA-256.
+func (b Builder) lockAgent(n *model.Node, version string) (string, error) {
+	switch {
+	case version == n.LockedAgent && n.Agent != "":
+		return n.Agent, nil
+	case version == n.PreviousAgent && n.PreviousAgent != "":
+		// A rollback returns to the very build that worked, whether the cache has it or not.
+		n.LockedAgent, n.Agent = version, n.Runs.AgentSHA256
+		n.PreviousAgent = ""
 		return n.Agent, nil
 	}
 	binaries, _, err := b.binariesFor(n)
@@ -195,6 +202,12 @@ func (b Builder) lockAgent(n *model.Node) (string, error) {
 	digest, err := binaries.Agent(version, n.Facts.Arch)
 	if err != nil {
 		return "", err
+	}
+	if n.PreviousAgent == "" && n.Agent != "" && n.Agent == n.Runs.AgentSHA256 {
+		if err := binaries.KeepAgent(n); err != nil {
+			return "", err
+		}
+		n.PreviousAgent = n.LockedAgent
 	}
 	n.LockedAgent, n.Agent = version, digest
 	return digest, nil

@@ -19,12 +19,6 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// The keys of the engine's locked defaults in a configuration's Pins.
-const (
-	RevisionKey = "planRevision"
-	AgentKey    = "agent"
-)
-
 // Cluster is one step's view of a cluster.
 type Cluster struct {
 	Request drivers.Request

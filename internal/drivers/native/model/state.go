@@ -99,6 +99,10 @@ type NodeState struct {
 	// Agent is the SHA-256 of the binary that the cluster's agent version, LockedAgent, stood for.
 	LockedAgent string `json:"agentPin,omitempty"`
 	Agent       string `json:"agent,omitempty"`
+	// PreviousAgent is the agent version that last worked on the node, from when LockedAgent changes until the new one has worked.
+	PreviousAgent string `json:"previousAgent,omitempty"`
+	// Revision is that of the last node config that worked. It is left out for revision 1.
+	Revision nodeconfig.Revision `json:"revision,omitempty"`
 
 	// EtcdPeers is set once etcd expects the member. EtcdVoted is true once it has been a voter, and so has data.
 	EtcdPeers string `json:"etcdPeers,omitempty"`

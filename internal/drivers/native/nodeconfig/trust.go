@@ -4,14 +4,12 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
 
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/security/egress"
 	"slipway.dev/slipway/internal/security/pki"
-	"slipway.dev/slipway/pkg/drivers"
 )
 
 const (
@@ -55,13 +53,6 @@ func (b *builder) egress() {
 	}
 }
 
-// PublicNames lists the DNS names by which people reach a cluster's API servers.
-func PublicNames(config drivers.Configuration, endpointHost string) []string {
-	return slices.DeleteFunc(append(slices.Clone(config.ExtraSANs), endpointHost), func(name string) bool {
-		return net.ParseIP(name) != nil || !strings.Contains(name, ".") || strings.HasPrefix(name, "kubernetes.default")
-	})
-}
-
 // useCompanyCA lets clients that trust only the company's root CA verify the API server.
 // The company's key stays on the management server, and nothing on a node trusts the company's CA.
 func (b *builder) useCompanyCA() {
@@ -80,7 +71,7 @@ func (b *builder) useCompanyCA() {
 		return
 	}
 	// This CA may sign only leaf certificates, or only some names, so it signs a second certificate for the names that people use.
-	path = b.certificate("apiserver-public", issuer, pki.Subject{CommonName: "kube-apiserver", Hosts: PublicNames(b.cluster.Config, b.cluster.EndpointHost)})
+	path = b.certificate("apiserver-public", issuer, pki.Subject{CommonName: "kube-apiserver", Hosts: b.cluster.Config.PublicNames(b.cluster.EndpointHost)})
 	public := b.certificates[path]
 	public.chain = issuer.Cert
 	b.certificates[path] = public

@@ -35,6 +35,8 @@ func Plan(b builder.Builder) (out model.Outcome, err error) {
 				return out, err
 			}
 		}
+		c.ConfirmDefaults(n)
+		n.Runs.AgentSHA256 = n.Agent
 		n.Definitions, n.Pins = config.Definitions(), n.ConfigPins
 	}
 	return out, nil
@@ -75,6 +77,22 @@ func actionsOn(c *model.Cluster, n *model.Node, definitions map[string]string) (
 }
 
 func restartReason(c *model.Cluster, n *model.Node, processes []string) string {
+	var reasons []string
+	if reason := binariesReason(c, n, processes); reason != "" {
+		reasons = append(reasons, reason)
+	}
+	running, wanted := n.RunningDefaults(), c.WantedDefaults(n)
+	if slices.Contains(processes, nodeconfig.AgentDefinition) {
+		reasons = append(reasons, "its agent becomes "+model.ShortAgent(wanted.Agent))
+	}
+	if wanted.Revision != running.Revision {
+		reasons = append(reasons, "its node config becomes revision "+wanted.Revision.String())
+	}
+	return cmp.Or(strings.Join(reasons, ", "), "their flags, files or certificates change")
+}
+
+// binariesReason says which of a node's versions or pins change, or is empty.
+func binariesReason(c *model.Cluster, n *model.Node, processes []string) string {
 	switch runs := c.WantedVersions(n); {
 	case runs.Version != n.Version:
 		return n.Version + " becomes " + runs.Version
@@ -89,5 +107,5 @@ func restartReason(c *model.Cluster, n *model.Node, processes []string) string {
 			builds = append(builds, name+" becomes "+cmp.Or(n.ConfigPins[name].Version, "the release's"))
 		}
 	}
-	return cmp.Or(strings.Join(builds, ", "), "their flags, files or certificates change")
+	return strings.Join(builds, ", ")
 }

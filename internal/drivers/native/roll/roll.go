@@ -160,6 +160,7 @@ func (r Roll) runsConfig(ctx context.Context, n *model.Node) bool {
 
 // confirm records a node config that works.
 func (r Roll) confirm(n *model.Node) {
+	r.Cluster.ConfirmDefaults(n)
 	n.Versions = r.Cluster.WantedVersions(n)
 	n.Shape, n.Definitions, n.Pins = n.ConfigShape, n.Config.Definitions(), n.ConfigPins
 	n.Expires = n.IssuedAt.Add(n.Lifetime)

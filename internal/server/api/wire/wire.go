@@ -97,10 +97,12 @@ type Scale struct {
 	Replicas *int32 `json:"replicas"`
 }
 
-// Upgrade sets a cluster's version.
+// Upgrade sets a cluster's version, requests a refresh, or cancels one.
 type Upgrade struct {
-	Version string `json:"version"`
-	Force   bool   `json:"force,omitempty" doc:"Go on although APIs that the version removes have been used."`
+	Version       string `json:"version,omitempty" doc:"Required unless refresh or cancelRefresh is set."`
+	Force         bool   `json:"force,omitempty" doc:"Go on although APIs that the version removes have been used."`
+	Refresh       bool   `json:"refresh,omitempty" doc:"Move an outdated cluster to the server's node config revision and agent."`
+	CancelRefresh bool   `json:"cancelRefresh,omitempty" doc:"Cancel a refresh that is waiting, is running or has failed."`
 }
 
 // Approval approves one plan.
