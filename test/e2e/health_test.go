@@ -188,10 +188,9 @@ func TestAChangedControllerManagerLeadsBeforeASecondMachineGetsIt(t *testing.T) 
 	s.awaitNoProbeObjects()
 }
 
-func TestARestoreEndsOnlyWhenEndpointsAreRight(t *testing.T) {
-	prereq.All(t)
-	s := newSite(t)
-	s.up(oneNode)
+// restoreASnapshot requires that a restore undoes later writes, and ends only when the endpoints of Services are right.
+func (s *site) restoreASnapshot() {
+	t := s.t
 	s.create(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}
 ---
 {apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {selector: {matchLabels: {app: web}}, template: {metadata: {labels: {app: web}},
@@ -200,7 +199,11 @@ func TestARestoreEndsOnlyWhenEndpointsAreRight(t *testing.T) {
 	s.slipway("snapshot", "create", "dev", "before")
 	s.kubectl("rollout", "restart", "deployment/web")
 	s.kubectl("rollout", "status", "deployment/web")
+	s.kubectl("create", "configmap", "after-the-snapshot")
 	s.slipway("snapshot", "restore", "dev", "before", "--yes")
+	if left := s.kubectl("get", "configmap", "after-the-snapshot", "--ignore-not-found"); left != "" {
+		t.Errorf("a write from after the snapshot has survived: %s", left)
+	}
 
 	list, err := s.kube().DiscoveryV1().EndpointSlices("default").List(t.Context(), metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=web"})
 	s.must(err)

@@ -11,10 +11,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
+	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/node/agenthttp"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -133,9 +133,10 @@ func (s *site) fingerprint() map[string]string {
 	}
 }
 
-func TestAClusterOfTheFirstReleaseIsTakenOverWithNoRestart(t *testing.T) {
-	s := newSite(t)
-	current := s.program
+// takeOverReleasedCluster has the first release create a cluster, and requires that the current binary takes it over with no restart.
+// It leaves one control-plane machine, two workers and the pod keeper.
+func (s *site) takeOverReleasedCluster() {
+	t, current := s.t, s.program
 	// The site is cleaned up by the current binary, also if the test ends early.
 	t.Cleanup(func() { s.program = current })
 	var processes []string
@@ -181,4 +182,33 @@ func TestAClusterOfTheFirstReleaseIsTakenOverWithNoRestart(t *testing.T) {
 		s.awaitOutput("still here", "exec", "keeper", "--", "echo", "still here")
 		s.wantStillRunning(processes)
 	})
+}
+
+// refreshToTheCurrentAgent requires that a refresh replaces the agent of the first release, and restarts no pod.
+func (s *site) refreshToTheCurrentAgent() {
+	before := s.status()
+	if !conditions.True(before.Conditions, v1.ConditionOutdated) {
+		s.t.Fatalf("a cluster of the first release is not outdated: %+v", before.Conditions)
+	}
+	oldAgent := s.machines("dev-control")[0].Status.Versions.AgentSHA256
+	pod := s.fingerprint()["pod"]
+
+	s.slipway("upgrade", "dev", "--refresh", "--yes")
+	s.awaitCluster("Ready and up to date", func(status v1.ClusterStatus) bool {
+		return status.Phase == v1.ClusterReady && !conditions.True(status.Conditions, v1.ConditionOutdated)
+	})
+	await.Nil(s.t, func() error {
+		for _, m := range s.machines("") {
+			if agent := m.Status.Versions.AgentSHA256; agent == "" || agent == oldAgent {
+				return fmt.Errorf("%s reports the agent %q", m.Name, agent)
+			}
+		}
+		return nil
+	})
+	if after := s.status().Version; after != before.Version {
+		s.t.Errorf("the refresh has changed the version from %s to %s", before.Version, after)
+	}
+	if after := s.fingerprint()["pod"]; after != pod {
+		s.t.Errorf("the pod was %s and is %s", pod, after)
+	}
 }

@@ -32,48 +32,44 @@ func (s *site) tokenWorks() {
 	s.must(err)
 }
 
-func TestAuthoritiesRotateUnderARunningPod(t *testing.T) {
-	prereq.All(t)
-	s := newSite(t)
-	s.up(small)
-	s.create(keeper)
-	s.awaitOutput("keeper is up", "logs", "keeper")
+// issueShortLivedKubeconfigs requires that a kubeconfig has only the rights of its user, and expires.
+func (s *site) issueShortLivedKubeconfigs() {
+	ann := s.write("ann", s.slipway("kubeconfig", "dev", "--user", "ann", "--group", "web", "--ttl", "8s"))
+	if got := s.kubectl("--kubeconfig", ann, "auth", "whoami"); !strings.Contains(got, "ann") || !strings.Contains(got, "web") {
+		s.t.Error(got)
+	}
+	if _, err := s.try("", s.kubectlPath(), "--kubeconfig", ann, "get", "secrets"); err == nil || !strings.Contains(err.Error(), "Forbidden") {
+		s.t.Error(err)
+	}
+	s.kubectl("--kubeconfig", s.write("admin", s.slipway("kubeconfig", "dev", "--ttl", "1h")), "get", "secrets")
+	await.Nil(s.t, func() error {
+		if _, err := s.try("", s.kubectlPath(), "--kubeconfig", ann, "auth", "whoami"); err == nil {
+			return errors.New("the credential has not expired")
+		}
+		return nil
+	})
+}
+
+// rotateCAsUnderARunningPod requires that the cluster works in every phase of a rotation, although the server is killed in each.
+func (s *site) rotateCAsUnderARunningPod() {
 	s.kubectl("create", "secret", "generic", "kept", "--from-literal=key=precious")
-	s.step("a short-lived kubeconfig has only the rights of its user", func() {
-		ann := s.write("ann", s.slipway("kubeconfig", "dev", "--user", "ann", "--group", "web", "--ttl", "8s"))
-		if got := s.kubectl("--kubeconfig", ann, "auth", "whoami"); !strings.Contains(got, "ann") || !strings.Contains(got, "web") {
-			t.Error(got)
+	old := s.write("old", s.slipway("kubeconfig", "dev"))
+	for _, phase := range [][]string{{"--ca", "--hold-after", "Trust"}, {"--continue", "--hold-after", "Reissue"}, {"--continue"}} {
+		if len(phase) > 1 {
+			s.kubectl("--kubeconfig", old, "get", "secrets")
 		}
-		if _, err := s.try("", s.kubectlPath(), "--kubeconfig", ann, "get", "secrets"); err == nil || !strings.Contains(err.Error(), "Forbidden") {
-			t.Error(err)
-		}
-		s.kubectl("--kubeconfig", s.write("admin", s.slipway("kubeconfig", "dev", "--ttl", "1h")), "get", "secrets")
-		await.Nil(t, func() error {
-			if _, err := s.try("", s.kubectlPath(), "--kubeconfig", ann, "auth", "whoami"); err == nil {
-				return errors.New("the credential has not ended")
-			}
-			return nil
-		})
-	})
-	s.step("the cluster works in every phase of a rotation, although the server is killed", func() {
-		old := s.write("old", s.slipway("kubeconfig", "dev"))
-		for _, phase := range [][]string{{"--ca", "--hold-after", "Trust"}, {"--continue", "--hold-after", "Reissue"}, {"--continue"}} {
-			if len(phase) > 1 {
-				s.kubectl("--kubeconfig", old, "get", "secrets")
-			}
-			s.killedAt([]string{"the rotation ("}, append([]string{"rotate-certs", "--yes", "dev"}, phase...)...)
-			s.connect()
-			s.slipway("check", "dev")
-			s.tokenWorks()
-		}
-		if _, err := s.try("", s.kubectlPath(), "--kubeconfig", old, "get", "secrets"); err == nil || !strings.Contains(err.Error(), "logged in") {
-			t.Errorf("the old kubeconfig is not refused: %v", err)
-		}
-		s.awaitOutput("cHJlY2lvdXM", "get", "secret", "kept", "-o", "yaml")
-		if got := s.kubectl("get", "pod", "keeper", "-o", "jsonpath={.status.containerStatuses[0].restartCount}"); got != "0" {
-			t.Errorf("the pod was restarted %s times", got)
-		}
-	})
+		s.killedAt([]string{"the rotation ("}, append([]string{"rotate-certs", "--yes", "dev"}, phase...)...)
+		s.connect()
+		s.slipway("check", "dev")
+		s.tokenWorks()
+	}
+	if _, err := s.try("", s.kubectlPath(), "--kubeconfig", old, "get", "secrets"); err == nil || !strings.Contains(err.Error(), "logged in") {
+		s.t.Errorf("the old kubeconfig is not refused: %v", err)
+	}
+	s.awaitOutput("cHJlY2lvdXM", "get", "secret", "kept", "-o", "yaml")
+	if got := s.kubectl("get", "pod", "keeper", "-o", "jsonpath={.status.containerStatuses[0].restartCount}"); got != "0" {
+		s.t.Errorf("the pod was restarted %s times", got)
+	}
 }
 
 func TestExpiredCertificatesRecover(t *testing.T) {

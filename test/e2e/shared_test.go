@@ -1,0 +1,27 @@
+package e2e
+
+import "testing"
+
+// scenario runs a subtest on the site's cluster, which the subtest must leave Ready. Later ones do not run once one has failed.
+func (s *site) scenario(name string, run func()) {
+	parent := s.t
+	passed := parent.Run(name, func(t *testing.T) {
+		s.t = t
+		defer func() { s.t = parent }()
+		run()
+		s.awaitReady()
+	})
+	if !passed {
+		parent.FailNow()
+	}
+}
+
+// The scenarios share one cluster, which spares each its creation. Each can also be selected alone with -run.
+func TestAClusterOfTheFirstReleaseIsTakenOverAndOperated(t *testing.T) {
+	s := newSite(t)
+	s.takeOverReleasedCluster()
+	s.scenario("refresh", s.refreshToTheCurrentAgent)
+	s.scenario("kubeconfigs", s.issueShortLivedKubeconfigs)
+	s.scenario("restore", s.restoreASnapshot)
+	s.scenario("rotation", s.rotateCAsUnderARunningPod)
+}
