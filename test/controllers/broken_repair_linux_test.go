@@ -7,6 +7,7 @@ import (
 	"slipway.dev/slipway/internal/drivers/simulated/simulation"
 	"slipway.dev/slipway/internal/kube/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/await"
 )
 
 func (e *env) breakKubelets(names ...string) {
@@ -40,6 +41,8 @@ func init() {
 		breakIt: func(e *env) {
 			only := e.Names(plane)[0]
 			e.Apply("Cluster", "a", strings.Replace(plain, "driver: simulated", "driver: simulated, config: {delay: 100h}", 1))
+			// A replacement that is created before the ControlPlane has the new config would start.
+			await.Nil(e.T, func() error { return expect(len(e.Names(plane)) == 2, "the new config has not created a Machine") })
 			e.Delete("Machine", only)
 		},
 		reason: "LastEtcdMember", cause: "the last etcd member", remedy: "correct the control plane's machine config", selfHealing: true,
