@@ -7,6 +7,8 @@ import (
 
 	"slipway.dev/slipway/internal/drivers/handover"
 	"slipway.dev/slipway/internal/drivers/native/builder"
+	"slipway.dev/slipway/internal/drivers/native/model"
+	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
 	"slipway.dev/slipway/internal/drivers/native/operations/snapshots"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -15,6 +17,9 @@ var _ handover.Surveyor = (*engine)(nil)
 
 // Survey asks every agent, and changes nothing. State that is older than the nodes would roll them all back at once, which compare is to find.
 func (e *engine) Survey(ctx context.Context, r drivers.Request, compare bool) (problems []string, err error) {
+	if _, err := nodeconfig.ParseRevision(r.Config.Pins[model.RevisionKey]); err != nil {
+		return nil, err
+	}
 	s, err := e.open(r)
 	if err != nil {
 		return nil, err

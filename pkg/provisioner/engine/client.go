@@ -146,5 +146,7 @@ func differOnlyInAddons(applied, desired *store.Spec) bool {
 	}
 	rest := *desired
 	rest.Hash, rest.Config.Addons = applied.Hash, applied.Config.Addons
+	// A move that changes anything shows in the configuration.
+	rest.Move = applied.Move
 	return jsonhash.Of(rest) == jsonhash.Of(*applied)
 }
