@@ -19,6 +19,7 @@ import (
 	"slipway.dev/slipway/internal/kube/workload"
 	"slipway.dev/slipway/internal/security/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/test/support/company"
 	"slipway.dev/slipway/test/support/testenv"
 )
@@ -147,7 +148,7 @@ func TestACompanyCACanBeAddedReplacedAndExpireWithoutHarm(t *testing.T) {
 	}
 	e.Simulate("a", func(c *simulation.Cluster) {
 		sealed := c.Machine(e.Names("a-control")[0]).NodeConfig.Snapshots.Sealed
-		saved, err := snapshot.Unseal[struct{ Recovery snapshot.Recovery }](e.State("a").Applied.Config.Snapshots.Key, sealed)
+		saved, err := snapshot.Unseal[struct{ Recovery drivers.Recovery }](e.State("a").Applied.Config.Snapshots.Key, sealed)
 		if err != nil || saved.Recovery.Spec.PKI.CASecret != "ca" || len(saved.Recovery.Secrets) > 0 {
 			t.Errorf("want snapshots to name the Secret and not to hold it: %v", err)
 		}

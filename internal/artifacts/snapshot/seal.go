@@ -9,10 +9,6 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
-
-	corev1 "k8s.io/api/core/v1"
-
-	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
 // ShortestKey is the minimum length of a key. There is no key stretching, so the key must be random.
@@ -55,11 +51,4 @@ func Unseal[T any](key string, sealed []byte) (value T, err error) {
 	}
 	err = json.Unmarshal(plain, &value)
 	return value, err
-}
-
-// Recovery is the sealed data from which a cluster's resources can be recreated.
-type Recovery struct {
-	Spec       v1.ClusterSpec     `json:"spec"`
-	Secrets    []corev1.Secret    `json:"secrets,omitempty"`
-	ConfigMaps []corev1.ConfigMap `json:"configMaps,omitempty"`
 }
