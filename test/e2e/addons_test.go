@@ -27,12 +27,13 @@ components:
   kubelet: {args: {eviction-hard: "memory.available<1Mi", register-with-taints: "own:PreferNoSchedule"}}
 `
 	s.up(base, webhook)
-	// That needs the Node authorizer, the default controllers, service account tokens and a way to the kubelets.
+	// The check needs the Node authorizer, the default controllers, service account tokens and a route to the kubelets.
 	s.slipway("check", "dev")
 
 	core, worker := s.machines("dev-control")[0], s.machines("dev-w")[0]
 	asWorker := []string{"--as", "system:node:" + worker.Name, "--as-group", "system:nodes", "create", "--validate=false", "-f", "-"}
-	if _, err := s.try("{apiVersion: v1, kind: Node, metadata: {name: "+core.Name+"}}", s.kubectlPath(), asWorker...); err == nil || !strings.Contains(err.Error(), "is not allowed to modify node") {
+	otherNode := "{apiVersion: v1, kind: Node, metadata: {name: " + core.Name + "}}"
+	if _, err := s.try(otherNode, s.kubectlPath(), asWorker...); err == nil || !strings.Contains(err.Error(), "is not allowed to modify node") {
 		t.Errorf("a kubelet's write to another Node gave %v", err)
 	}
 	const external = "{apiVersion: v1, kind: Service, metadata: {name: x}, spec: {ports: [{port: 80}], externalIPs: [192.0.2.1]}}"
@@ -49,7 +50,8 @@ components:
 		"{apiVersion: v1, kind: Namespace, metadata: {name: shop}}",
 		"{apiVersion: v1, kind: ConfigMap, metadata: {name: settings, namespace: shop}}",
 		"{apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {a: '2'}}",
-		"{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: db, namespace: shop}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}",
+		"{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: db, namespace: shop}, " +
+			"spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}",
 	}, "\n---\n")), webhook)
 	s.kubectl("get", "configmap", "settings", "-n", "shop")
 	s.up(base, webhook)
@@ -61,7 +63,8 @@ components:
 			t.Errorf("%s is being deleted", object)
 		}
 	}
-	s.awaitOutput("PersistentVolumeClaim shop/db, Namespace shop", "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "events", "--field-selector", "reason=ObjectsRetained")
+	const retained = "PersistentVolumeClaim shop/db, Namespace shop"
+	s.awaitOutput(retained, "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "events", "--field-selector", "reason=ObjectsRetained")
 
 	s.wantBadChangesRolledBack(base)
 }

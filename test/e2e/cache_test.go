@@ -51,7 +51,7 @@ func TestADeletedReleaseCacheIsFetchedAgainAndTheNodesAreRepaired(t *testing.T) 
 			t.Errorf("the processes were %v and are %v", before, now)
 		}
 	})
-	s.step("the plane can restart its processes", func() {
+	s.step("the management plane can restart its processes", func() {
 		state, err := s.plane.State()
 		s.must(err)
 		for _, binary := range state.Programs {

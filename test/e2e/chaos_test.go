@@ -70,22 +70,23 @@ func (s *site) etcdLeader() v1.Machine {
 	members := s.cluster().Status.Members
 	i := slices.IndexFunc(members, func(m v1.MemberStatus) bool { return m.Etcd == v1.EtcdLeader })
 	if i < 0 {
-		s.t.Fatalf("none of %v leads", members)
+		s.t.Fatalf("none of %v is the leader", members)
 	}
 	return s.machines(members[i].Name)[0]
 }
 
-// awaitWrite returns once the cluster has taken a write of a size.
+// awaitWrite returns once the cluster has accepted a write of the given size.
 func (s *site) awaitWrite(bytes int) {
 	s.t.Helper()
 	maps := s.kube().CoreV1().ConfigMaps("default")
 	await.NilWithin(s.t, patience, func() error {
-		_, err := maps.Create(s.t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "probe-"}, Data: map[string]string{"x": strings.Repeat("x", bytes)}}, metav1.CreateOptions{})
+		probe := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "probe-"}, Data: map[string]string{"x": strings.Repeat("x", bytes)}}
+		_, err := maps.Create(s.t.Context(), probe, metav1.CreateOptions{})
 		return err
 	})
 }
 
-// killAtRandom ends the server or the agent of some host, and reports whether it found one to end.
+// killAtRandom kills the server or the agent of some host, and reports whether it found one to kill.
 func (s *site) killAtRandom(random *rand.Rand) bool {
 	if random.IntN(3) == 0 {
 		return process.Signal(s.serverPID(), syscall.SIGKILL) == nil
@@ -127,7 +128,8 @@ func TestARealClusterSurvivesChaos(t *testing.T) {
 
 	s.step("etcd's leader is cut off from the other nodes", func() {
 		before, leader := names(s.machines("")), s.etcdLeader()
-		s.on(leader, `nft 'add table inet cut; add chain inet cut in { type filter hook input priority -300; }; add chain inet cut out { type filter hook output priority -300; };
+		s.on(leader, `nft 'add table inet cut; add chain inet cut in { type filter hook input priority -300; };
+			add chain inet cut out { type filter hook output priority -300; };
 			add rule inet cut in iifname != lo drop; add rule inet cut out oifname != lo drop'`)
 		s.awaitUnhealthy(leader.Name)
 		s.awaitWrite(1)
@@ -135,7 +137,7 @@ func TestARealClusterSurvivesChaos(t *testing.T) {
 		whole(4, before)
 	})
 
-	s.step("the management API is away for longer than the lease, while a worker is added", func() {
+	s.step("the management API is unavailable for longer than the lease, while a worker is added", func() {
 		before, processes := names(s.machines("")), s.processes()
 		plane := s.plane.Processes()
 		api := plane[slices.IndexFunc(plane, func(p agentapi.ProcessStatus) bool { return p.Name == embedded.APIServer })].PID

@@ -23,7 +23,7 @@ import (
 const (
 	chartNamespace = "slipway-system"
 	gatewayPort    = "30443"
-	// nodeProcesses lists a host's own, with their start times. The leader's pod is no such process.
+	// nodeProcesses lists a host's node processes with their start times. The leader's pod is not among them.
 	nodeProcesses = `for p in /proc/[0-9]*; do
 		case $(tr '\0' ' ' <$p/cmdline 2>/dev/null) in
 		*shim*) ;;
@@ -32,14 +32,14 @@ const (
 	done`
 )
 
-// installation is the chart in the cluster dev, which the embedded plane has made on the host hq.
+// installation is the chart in the cluster dev, which the embedded management plane has created on the host hq.
 type installation struct {
 	*site
 	hq    sshhosts.Host
 	chart string
 }
 
-// inside has a command act on the installation, and outside on the embedded plane.
+// inside points a command at the installation, and outside points it at the embedded management plane.
 func (i installation) inside(args ...string) []string {
 	return append(args, "--kubeconfig", i.kubeconfigPath())
 }
@@ -61,7 +61,7 @@ func (i installation) pods() []string {
 	return strings.Fields(i.kubectl("-n", chartNamespace, "get", "pods", "-o", "jsonpath={.items[*].status.podIP}"))
 }
 
-// awaitManaged waits until a leader has looked at every Cluster, and finds one Ready.
+// awaitManaged waits until a leader has reconciled every Cluster, and the named one is Ready.
 func (i installation) awaitManaged(name string) {
 	i.t.Helper()
 	await.NilWithin(i.t, patience, func() error {
@@ -76,7 +76,7 @@ func (i installation) awaitManaged(name string) {
 	i.awaitOutput("Ready", "get", "cluster", name, "-o", "jsonpath={.status.phase}")
 }
 
-// watchProcesses returns what checks that none has restarted on some hosts.
+// watchProcesses returns a function that checks that no node process has restarted on the hosts.
 func (i installation) watchProcesses(hosts ...sshhosts.Host) (verify func()) {
 	var before []string
 	for _, h := range hosts {
@@ -94,7 +94,7 @@ func (i installation) watchProcesses(hosts ...sshhosts.Host) (verify func()) {
 	}
 }
 
-// awaitEpoch returns once a host has applied a plan of a later epoch than the one that is given.
+// awaitEpoch returns once a host has applied a node config with a later epoch than the given one.
 func (i installation) awaitEpoch(h sshhosts.Host, after string) (epoch string) {
 	i.t.Helper()
 	await.NilWithin(i.t, patience, func() error {
@@ -107,7 +107,8 @@ func (i installation) awaitEpoch(h sshhosts.Host, after string) (epoch string) {
 }
 
 func hostOf(name string, h sshhosts.Host, more string) string {
-	return fmt.Sprintf("{apiVersion: slipway.dev/v1, kind: Host, metadata: {name: %s}, spec: {address: %s, hostKey: %s, credentialSecret: key, %s}}", name, h.Address, h.HostKey(), more)
+	const host = "{apiVersion: slipway.dev/v1, kind: Host, metadata: {name: %s}, spec: {address: %s, hostKey: %s, credentialSecret: key, %s}}"
+	return fmt.Sprintf(host, name, h.Address, h.HostKey(), more)
 }
 
 func TestTheChartBuildsTakesOverAndGivesBackClustersWithoutTouchingThem(t *testing.T) {
@@ -150,7 +151,7 @@ func TestTheChartBuildsTakesOverAndGivesBackClustersWithoutTouchingThem(t *testi
 	key := s.write("id", servers.PrivateKey)
 	const allRoles = "roles: [etcd, controlplane, worker]"
 
-	s.step("make the management cluster", func() {
+	s.step("create the management cluster", func() {
 		built := make(chan error, 1)
 		go func() { _, err := s.try("", filepath.Join(checkout, "scripts", "image")); built <- err }()
 		s.slipway("up", "--no-cluster")
@@ -170,7 +171,8 @@ func TestTheChartBuildsTakesOverAndGivesBackClustersWithoutTouchingThem(t *testi
 		for _, pod := range i.pods() {
 			// The leader's gateway answers at both, and both serve the API.
 			await.Nil(t, func() error {
-				_, err := hq.TryAs("root", fmt.Sprintf("curl -fsSk https://%s:9444/join | grep -q %s; curl -sk -o /dev/null -w '%%{http_code}' https://%[1]s:9443/v1/clusters | grep 401", pod, gatewayPort))
+				const probe = "curl -fsSk https://%s:9444/join | grep -q %s; curl -sk -o /dev/null -w '%%{http_code}' https://%[1]s:9443/v1/clusters | grep 401"
+				_, err := hq.TryAs("root", fmt.Sprintf(probe, pod, gatewayPort))
 				return err
 			})
 		}
@@ -181,7 +183,8 @@ func TestTheChartBuildsTakesOverAndGivesBackClustersWithoutTouchingThem(t *testi
 
 	s.step("build a second cluster, and delete the leader midway", func() {
 		s.slipway(i.inside("host", "key", "key", key)...)
-		s.create(hostOf("second", second, "") + "\n---\n{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: two}, spec: {controlPlane: {" + allRoles + ", machine: {driver: ssh, config: {host: second}}}}}")
+		twoSpec := "{controlPlane: {" + allRoles + ", machine: {driver: ssh, config: {host: second}}}}"
+		s.create(hostOf("second", second, "") + "\n---\n{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: two}, spec: " + twoSpec + "}")
 		await.NilWithin(t, patience, func() error { _, err := second.TryAs("root", "test -e /var/lib/slipway/agent"); return err })
 		address, err := leader.Address(t.Context(), s.kube(), metav1.NamespaceSystem)
 		s.must(err)
@@ -193,7 +196,8 @@ func TestTheChartBuildsTakesOverAndGivesBackClustersWithoutTouchingThem(t *testi
 		if now, _ := leader.Address(t.Context(), s.kube(), metav1.NamespaceSystem); now == address {
 			t.Fatal("the leader has not changed")
 		}
-		if got := s.kubectl("get", "machines", "-o", "name") + s.kubectl("get", "events", "--field-selector", "involvedObject.name=two,type=Warning", "-o", "custom-columns=:message", "--no-headers"); strings.Count(got, "\n") != 1 {
+		warnings := s.kubectl("get", "events", "--field-selector", "involvedObject.name=two,type=Warning", "-o", "custom-columns=:message", "--no-headers")
+		if got := s.kubectl("get", "machines", "-o", "name") + warnings; strings.Count(got, "\n") != 1 {
 			t.Fatalf("want one Machine and no warning: %s", got)
 		}
 	})
@@ -209,7 +213,8 @@ func TestTheChartBuildsTakesOverAndGivesBackClustersWithoutTouchingThem(t *testi
 	})
 
 	s.step("upgrade", func() {
-		s.kubectl("patch", "crd", "hosts.slipway.dev", "--field-manager=helm", "--type=json", "-p", `[{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/zone"}]`)
+		const removeZone = `[{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/zone"}]`
+		s.kubectl("patch", "crd", "hosts.slipway.dev", "--field-manager=helm", "--type=json", "-p", removeZone)
 		i.helm("upgrade", "--set", "dialPolicy.allow={management-nodes}", "--force-conflicts")
 		s.awaitOutput("failure domain", "get", "crd", "hosts.slipway.dev", "-o", "yaml")
 		i.awaitManaged("two")
@@ -237,7 +242,7 @@ func TestTheChartBuildsTakesOverAndGivesBackClustersWithoutTouchingThem(t *testi
 		untouched()
 	})
 
-	s.step("grow it with the agent that it is pinned to, which only its nodes have", func() {
+	s.step("grow it with the agent that it is locked to, which only its nodes have", func() {
 		s.create(hostOf("spare", spare, ""))
 		s.kubectl("patch", "cluster", "dev", "--type=merge", "-p", `{"spec": {"pools": [{"name": "w", "replicas": 1, "machine": {"driver": "ssh"}}]}}`)
 		s.awaitOutput("3/3", "get", "cluster", "dev")
@@ -245,13 +250,13 @@ func TestTheChartBuildsTakesOverAndGivesBackClustersWithoutTouchingThem(t *testi
 			t.Fatal("the new node does not run its cluster's agent")
 		}
 		untouched()
-		// Its report that it is clean goes to the new gateway.
+		// The host reports to the new gateway that it is clean.
 		s.slipway(i.inside("delete", "machine", "dev-edge", "--yes", "--timeout", patience.String())...)
 		i.awaitManaged("dev")
 	})
 	untouched = i.watchProcesses(hq, second, spare)
 
-	s.step("restore a backup into an empty plane", func() {
+	s.step("restore a backup into an empty management plane", func() {
 		passphrase := []string{"backup.age", "--passphrase-file", s.write("passphrase", "a long passphrase\n")}
 		s.kubectl("patch", "setting", "delete-stray-instances", "--type=merge", "-p", `{"spec": {"value": "true"}}`)
 		s.slipway(i.inside(append([]string{"backup", "create"}, passphrase...)...)...)

@@ -109,14 +109,15 @@ func (s *site) step(name string, run func()) {
 	}
 }
 
-func TestTheLifeOfTheQuickstartCluster(t *testing.T) {
+func TestTheLifecycleOfTheQuickstartCluster(t *testing.T) {
 	s := newSite(t)
 	step := s.step
-	step("creation goes on after the server is killed, twice", func() {
+	step("creation continues after the server is killed, twice", func() {
 		s.slipway("up", "--wait=false")
 		for _, stage := range []string{"Pending|Provisioning", "Provisioning"} {
 			await.Nil(t, func() error {
-				if row := strings.Fields(s.slipway("get", "cluster", "dev")); !slices.ContainsFunc(strings.Split(stage, "|"), func(phase string) bool { return slices.Contains(row, phase) }) {
+				row := strings.Fields(s.slipway("get", "cluster", "dev"))
+				if !slices.ContainsFunc(strings.Split(stage, "|"), func(phase string) bool { return slices.Contains(row, phase) }) {
 					return fmt.Errorf("not %s: %v", stage, row)
 				}
 				return nil
@@ -140,8 +141,9 @@ func TestTheLifeOfTheQuickstartCluster(t *testing.T) {
 	})
 	step("it is secure by default", func() {
 		s.kubectl("create", "secret", "generic", "kept", "--from-literal=key=plain-text-marker")
-		if got := s.on(s.machines("dev-control")[0], "grep -rlaF k8s:enc:secretbox /var/lib/etcd; grep -rlaF plain-text-marker /var/lib/etcd | sed s/^/plain:/"); strings.Contains(got, "plain:") {
-			t.Errorf("a Secret is stored as it is: %s", got)
+		const search = "grep -rlaF k8s:enc:secretbox /var/lib/etcd; grep -rlaF plain-text-marker /var/lib/etcd | sed s/^/plain:/"
+		if got := s.on(s.machines("dev-control")[0], search); strings.Contains(got, "plain:") {
+			t.Errorf("a Secret is stored unencrypted: %s", got)
 		}
 		if got := s.on(s.machines("dev-workers")[0], "ls /etc/kubernetes/pki"); strings.Contains(got, ".key") || strings.Contains(got, "etcd") {
 			t.Errorf("a worker has %s", got)
@@ -165,7 +167,7 @@ func TestTheLifeOfTheQuickstartCluster(t *testing.T) {
 		}
 		s.killServer()
 		s.slipway("up")
-		// Every call of Create or Update is stored first.
+		// The state is stored before every call of Create or Update, so an unchanged state shows that there was none.
 		if now := s.processes(); len(pids) != 13 || !maps.Equal(now, pids) || state() != version {
 			t.Errorf("processes were %v and are %v; the state was %s and is %s", pids, now, version, state())
 		}

@@ -33,7 +33,7 @@ import (
 	"slipway.dev/slipway/test/support/sshhosts"
 )
 
-// signOnExamples joins what the two examples set, for another issuer.
+// signOnExamples merges the OIDC and audit examples, with another issuer.
 func (s *site) signOnExamples(issuerURL string) (spec v1.ClusterSpec) {
 	spec.Components.APIServer.Args = map[string]string{}
 	for _, name := range []string{"oidc.yaml", "audit.yaml"} {
@@ -47,7 +47,7 @@ func (s *site) signOnExamples(issuerURL string) (spec v1.ClusterSpec) {
 	return spec
 }
 
-func TestBehindAProxyAndUnderACompanysAuthority(t *testing.T) {
+func TestBehindAProxyAndUnderACompanyCA(t *testing.T) {
 	prereq.All(t)
 	const password = "the-proxys-password"
 	s, root := newSite(t), company.Root(t)
@@ -63,7 +63,7 @@ func TestBehindAProxyAndUnderACompanysAuthority(t *testing.T) {
 		go way.Serve(life, s.listenIn(h.Host, address))
 	}
 
-	// All that lies outside is on the loopback of the proxy's host, which alone knows the names.
+	// All external services are on the loopback of the proxy's host, and only that host resolves their names.
 	gate.As("root", `echo 127.0.0.1 registry.corp.test login.corp.test s3.corp.test slipway.corp.test >>/etc/hosts
 printf 'Port 8888\nTimeout 600\nMaxClients 100\nLogLevel Connect\nLogFile "/var/log/proxy.log"\nBasicAuth nodes `+password+`\n' >/etc/proxy.conf
 tinyproxy -c /etc/proxy.conf >/dev/null 2>&1`)
@@ -89,7 +89,8 @@ tinyproxy -c /etc/proxy.conf >/dev/null 2>&1`)
 	spec, api := s.signOnExamples(login.URL), plane.Expose("6443")
 	spec.Proxy, spec.TrustedCAs, spec.PKI.CASecret = &v1.Proxy{URL: "http://" + proxy, CredentialSecret: "proxy"}, root.Cert, "ca"
 	spec.Endpoint = &v1.Endpoint{Host: "127.0.0.1", Port: int32(api), ExtraSANs: []string{"api.corp.test"}}
-	spec.Addons = append(spec.Addons, v1.Addon{Name: "app", Chart: &v1.Chart{Repository: "oci://registry.corp.test:5000/charts", Name: "app", Version: "1.0.0", Namespace: "apps"}})
+	appChart := &v1.Chart{Repository: "oci://registry.corp.test:5000/charts", Name: "app", Version: "1.0.0", Namespace: "apps"}
+	spec.Addons = append(spec.Addons, v1.Addon{Name: "app", Chart: appChart})
 	spec.Snapshots = &v1.Snapshots{S3: &v1.S3{Endpoint: "s3.corp.test:9000", Bucket: s3server.Bucket, CredentialSecret: "bucket"}}
 	written, err := json.Marshal(spec)
 	s.must(err)
@@ -119,14 +120,17 @@ tinyproxy -c /etc/proxy.conf >/dev/null 2>&1`)
 	}
 	// OpenSSL builds chains in its own way.
 	curl := func(host string, args ...string) string {
-		output, err := s.try("", "curl", append(args, "-sS", "--noproxy", "*", "--cacert", rootFile, "--resolve", fmt.Sprintf("api.corp.test:%d:127.0.0.1", api), fmt.Sprintf("https://%s:%d/api", host, api))...)
+		resolve := fmt.Sprintf("api.corp.test:%d:127.0.0.1", api)
+		address := fmt.Sprintf("https://%s:%d/api", host, api)
+		output, err := s.try("", "curl", append(args, "-sS", "--noproxy", "*", "--cacert", rootFile, "--resolve", resolve, address)...)
 		return fmt.Sprint(output, err)
 	}
 	t.Run("a user who trusts only the company's root logs in, and is audited", func(t *testing.T) {
 		s := s.in(t)
 		token := "--token=" + login.Token(issuer.Claims{Audience: "kubernetes", Email: "ann@corp.test", Groups: []string{"developers"}})
 		s.awaitOutput("pulled", asEmployee(token, "get", "pods", "-n", "apps")...)
-		if _, err := s.try("", s.kubectlPath(), asEmployee(token, "get", "secrets", "-n", "apps")...); err == nil || !strings.Contains(err.Error(), `"oidc:ann@corp.test" cannot list`) {
+		_, err := s.try("", s.kubectlPath(), asEmployee(token, "get", "secrets", "-n", "apps")...)
+		if err == nil || !strings.Contains(err.Error(), `"oidc:ann@corp.test" cannot list`) {
 			t.Errorf("want her refused: %v", err)
 		}
 		await.Nil(t, func() error {
@@ -135,7 +139,7 @@ grep '"resource":"pods"' /tmp/ann | grep -q '"code":200'; grep '"resource":"secr
 			return err
 		})
 	})
-	t.Run("a certificate of the company's does not log in", func(t *testing.T) {
+	t.Run("a client certificate from the company's CA cannot log in", func(t *testing.T) {
 		s := s.in(t)
 		employee, err := intermediate.Issue(pki.Subject{CommonName: "bob", Groups: []string{"system:masters"}, Client: true}, time.Now())
 		s.must(err)
@@ -148,11 +152,12 @@ grep '"resource":"pods"' /tmp/ann | grep -q '"code":200'; grep '"resource":"secr
 		s.slipway("snapshot", "create", "dev", "first")
 		s.awaitOutput("s3://", "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "etcdsnapshot", "first")
 	})
-	t.Run("an authority that may sign only servers takes its place", func(t *testing.T) {
+	t.Run("a CA that may sign only server certificates replaces the first", func(t *testing.T) {
 		s := s.in(t)
 		s.slipway("apply", "--yes", "-f", s.write("ca.yaml", authority(company.Intermediate(t, root, func(c *x509.Certificate) { c.MaxPathLenZero = true }))))
 		await.NilWithin(t, patience, func() error {
-			if byAddress, byName := curl("127.0.0.1"), curl("api.corp.test"); !strings.Contains(byAddress, "SSL certificate problem") || !strings.Contains(byName, `"code": 403`) {
+			byAddress, byName := curl("127.0.0.1"), curl("api.corp.test")
+			if !strings.Contains(byAddress, "SSL certificate problem") || !strings.Contains(byName, `"code": 403`) {
 				return fmt.Errorf("by address: %s\nby name: %s", byAddress, byName)
 			}
 			return nil
@@ -162,13 +167,13 @@ grep '"resource":"pods"' /tmp/ann | grep -q '"code":200'; grep '"resource":"secr
 		s.awaitOutput("running", "logs", "-n", "apps", "pulled")
 	})
 
-	t.Run("the server downloads by its own proxy and authorities", func(t *testing.T) {
+	t.Run("the server downloads through its own proxy and trusts its own CAs", func(t *testing.T) {
 		s := s.in(t)
 		company.Serve(t, company.Secure(t, s.listenIn(gate.Host, "127.0.0.1:7443"), root, "registry.corp.test"), http.NotFoundHandler())
 		s.env = append(s.env, "HTTPS_PROXY=http://nodes:"+password+"@"+proxy, "NO_PROXY=localhost", "SSL_CERT_FILE="+rootFile)
 		s.slipway("up", "--timeout", patience.String())
-		s.slipway("apply", "-f", s.write("driver.yaml",
-			"{apiVersion: slipway.dev/v1, kind: Driver, metadata: {name: far}, spec: {url: 'https://registry.corp.test:7443/far', sha256: "+strings.Repeat("a", 64)+"}}"))
+		source := "{url: 'https://registry.corp.test:7443/far', sha256: " + strings.Repeat("a", 64) + "}"
+		s.slipway("apply", "-f", s.write("driver.yaml", "{apiVersion: slipway.dev/v1, kind: Driver, metadata: {name: far}, spec: "+source+"}"))
 		s.awaitOutput("the server answered 404", "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "driver", "far", "-o", "yaml")
 	})
 

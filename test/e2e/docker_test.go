@@ -37,7 +37,8 @@ kubectl() { /srv/release/blobs/%s "$@"; }
 	}
 	ignition := `{"ignition": {"version": "3.4.0"}, "storage": {"files": [{"path": "/etc/greeting", "contents": {"source": "data:,from%20ignition"}}]},
 "systemd": {"units": [{"name": "copy.service", "enabled": true, "contents": "[Service]\nType=oneshot\nExecStart=/bin/cp /etc/greeting /etc/ran"}]}}`
-	user(`mkdir shared; echo mounted >shared/file; docker load -i /srv/release/blobs/` + s.release.Images[release.ImageCheck].SHA256 + `; docker tag ` + busybox + ` example.com/preloaded:1
+	user(`mkdir shared; echo mounted >shared/file; docker load -i /srv/release/blobs/` + s.release.Images[release.ImageCheck].SHA256 + `
+docker tag ` + busybox + ` example.com/preloaded:1
 cat >dev.yaml <<'END'
 ` + bootstrapSecret("cloud", "cloud-config", "write_files: [{path: /etc/greeting, content: from cloud-config}]\nruncmd: [cp /etc/greeting /etc/ran]") + `
 ---
@@ -53,11 +54,15 @@ spec:
       machine:
         driver: docker
         bootstrap: {secret: ignition}
-        config: {preload: ["example.com/preloaded:1"], mounts: [{hostPath: /home/ops/shared, containerPath: /shared, readOnly: true}], ports: [{containerPort: 8080, hostPort: 18080}]}
+        config:
+          preload: ["example.com/preloaded:1"]
+          mounts: [{hostPath: /home/ops/shared, containerPath: /shared, readOnly: true}]
+          ports: [{containerPort: 8080, hostPort: 18080}]
 END
 slipway up -f dev.yaml --timeout 5m; slipway check dev; slipway kubeconfig dev >dev.kubeconfig
 kubectl create -f - <<'END'
-{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {terminationGracePeriodSeconds: 0, volumes: [{name: v, hostPath: {path: /shared}}], containers: [{name: c, image: "example.com/preloaded:1",
+{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {terminationGracePeriodSeconds: 0, volumes: [{name: v, hostPath: {path: /shared}}],
+  containers: [{name: c, image: "example.com/preloaded:1",
   imagePullPolicy: Never, command: [httpd, -f, -h, /v], volumeMounts: [{name: v, mountPath: /v}], ports: [{containerPort: 80, hostPort: 8080}]}]}}
 END`)
 	until("mounted", "curl -sm 5 http://127.0.0.1:18080/file")

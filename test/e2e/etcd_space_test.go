@@ -21,11 +21,11 @@ const smallQuota = `controlPlane: {replicas: 3, machine: {driver: sandbox}}
 components: {etcd: {args: {quota-backend-bytes: "16777216"}}}
 pools: [{name: w, machine: {driver: sandbox}}]`
 
-// fillEtcd writes ConfigMaps until Slipway has defragmented etcd in vain, and returns the wait that says so.
+// fillEtcd writes ConfigMaps until Slipway has defragmented etcd without freeing enough space, and returns the wait that says so.
 func (s *site) fillEtcd() (wait v1.Wait) {
 	s.t.Helper()
 	maps := s.kube().CoreV1().ConfigMaps("default")
-	// Larger objects leave so many free pages that each defragmentation ends the alarm.
+	// Larger objects leave so many free pages that each defragmentation clears the alarm.
 	filler := &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "filler-", Labels: map[string]string{"filler": "true"}},
 		Data:       map[string]string{"x": strings.Repeat("x", 60<<10)},

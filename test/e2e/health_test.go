@@ -68,7 +68,8 @@ func (s *site) awaitWait(reason, text string) {
 	s.t.Helper()
 	await.NilWithin(s.t, patience, func() error {
 		status := s.status()
-		if conditions.True(status.Conditions, v1.ConditionReady) || len(status.Waits) == 0 || status.Waits[0].Reason != reason || !strings.Contains(status.Waits[0].Message, text) {
+		explained := len(status.Waits) > 0 && status.Waits[0].Reason == reason && strings.Contains(status.Waits[0].Message, text)
+		if conditions.True(status.Conditions, v1.ConditionReady) || !explained {
 			return fmt.Errorf("want a cluster that is not Ready for %s with %q; it is %s: %+v", reason, text, status.Phase, status.Waits)
 		}
 		return nil
@@ -101,7 +102,7 @@ func TestChangesThatStopSchedulingOrLookupsAreRolledBack(t *testing.T) {
 	prereq.All(t)
 	s := newSite(t)
 	s.up(oneNode)
-	s.step("a scheduler that answers to another name", func() {
+	s.step("a scheduler with another scheduler name", func() {
 		const config = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n" +
 			"clientConnection: {kubeconfig: /etc/kubernetes/kube-scheduler.conf}\nprofiles: [{schedulerName: mine}]\n"
 		bad := fmt.Sprintf("files: [{path: /etc/kubernetes/mine.yaml, content: %q}]\ncomponents: {scheduler: {args: {config: /etc/kubernetes/mine.yaml}}}", config)
@@ -117,7 +118,7 @@ func TestChangesThatStopSchedulingOrLookupsAreRolledBack(t *testing.T) {
 		s.awaitOutput(" log", "get", "configmap", "coredns", "-n", "kube-system", "-o", "jsonpath={.data.Corefile}")
 	})
 	if events := s.kubectl("--kubeconfig", s.plane.Home.Kubeconfig(), "get", "events", "--field-selector", "reason=ChangeUnverified"); events != "" {
-		t.Errorf("a check could not tell:\n%s", events)
+		t.Errorf("a health check was inconclusive:\n%s", events)
 	}
 	s.awaitNoProbeObjects()
 	s.slipway("check", "dev")
@@ -126,7 +127,7 @@ func TestChangesThatStopSchedulingOrLookupsAreRolledBack(t *testing.T) {
 func TestDNSThatIsDeletedOrCrashesIsReportedAndRecovers(t *testing.T) {
 	prereq.All(t)
 	s := newSite(t)
-	s.step("a cluster that is created with a mistyped Corefile says so, and takes its correction", func() {
+	s.step("a cluster that is created with a mistyped Corefile says so, and accepts the correction", func() {
 		file := "apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: dev}\nspec:\n  " + strings.ReplaceAll(oneNode+corefile("cahce 30"), "\n", "\n  ")
 		s.slipway("up", "--yes", "--wait=false", "-f", s.write("bad.yaml", file))
 		s.awaitWait("DNSCrashLooping", "Unknown directive 'cahce'")
@@ -139,10 +140,13 @@ func TestDNSThatIsDeletedOrCrashesIsReportedAndRecovers(t *testing.T) {
 		s.slipway("up", "--timeout", patience.String())
 	})
 	s.step("a policy that refuses the probe's objects fails no change", func() {
-		s.create(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: strict}, spec: {validations: [{expression: "false"}],
-  matchConstraints: {objectSelector: {matchExpressions: [{key: slipway.dev/probe, operator: Exists}]}, resourceRules: [{apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [CREATE]}]}}}
+		s.create(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: strict},
+  spec: {validations: [{expression: "false"}],
+  matchConstraints: {objectSelector: {matchExpressions: [{key: slipway.dev/probe, operator: Exists}]},
+    resourceRules: [{apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [CREATE]}]}}}
 ---
-{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: strict}, spec: {policyName: strict, validationActions: [Deny]}}`)
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: strict},
+  spec: {policyName: strict, validationActions: [Deny]}}`)
 		s.up(oneNode + corefile("cache 20") + "components: {scheduler: {args: {v: 1}}}")
 	})
 }
@@ -154,7 +158,7 @@ func TestAChangedControllerManagerLeadsBeforeASecondMachineGetsIt(t *testing.T) 
 	s.up(spec)
 	first := s.machines("dev-control")[0]
 	leader := []string{"get", "lease", "kube-controller-manager", "-n", "kube-system", "-o", "jsonpath={.spec.holderIdentity}"}
-	s.step("the first machine's is on standby", func() {
+	s.step("the first machine's controller manager is on standby", func() {
 		if holder := s.kubectl(leader...); !strings.HasPrefix(holder, first.Name) {
 			return
 		}

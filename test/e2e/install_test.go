@@ -11,7 +11,7 @@ import (
 	"slipway.dev/slipway/test/support/prereq"
 )
 
-// This one tests what is committed.
+// This test clones the repository, so it covers only what is committed.
 func TestQuickstartAndGoInstallFromAFreshClone(t *testing.T) {
 	s := newSite(t)
 	origin, err := filepath.Abs(repository)
@@ -38,7 +38,8 @@ func TestQuickstartAndGoInstallFromAFreshClone(t *testing.T) {
 
 const inGuest = `
 export TERM=dumb HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin SLIPWAY_RELEASE_SOURCE=/var/cache/slipway
-trap 'set +e; slipway get machines -o wide; tail -n 15 /var/lib/slipway-home/plane/logs/slipway.log /var/lib/slipway-home/sandbox/*/hosts/*/{log,root/var/log/slipway/*.log} | cut -c1-300' ERR
+trap 'set +e; slipway get machines -o wide;
+  tail -n 15 /var/lib/slipway-home/plane/logs/slipway.log /var/lib/slipway-home/sandbox/*/hosts/*/{log,root/var/log/slipway/*.log} | cut -c1-300' ERR
 test "$(stat -fc %T /sys/fs/cgroup)" = cgroup2fs
 slipway doctor
 slipway up --timeout 25m -f - <<'END'

@@ -11,14 +11,15 @@ import (
 )
 
 // inventory lists all that a node could leave on a server, but for processes.
-const inventory = `find / -xdev '(' -path /proc -o -path /usr ')' -prune -o ! -type d -print | sort; ls /sys/class/net; cut -d' ' -f2 /proc/mounts | grep -v '^/run/netns$'
+const inventory = `find / -xdev '(' -path /proc -o -path /usr ')' -prune -o ! -type d -print | sort
+ls /sys/class/net; cut -d' ' -f2 /proc/mounts | grep -v '^/run/netns$'
 nft list ruleset | grep -iE 'kube|slipway|cni' || true`
 
-// strays lists the processes that an idle server does not have. It is no part of what a server
-// had before, where it could catch one of a preflight, and miss that ever after.
+// strays lists the processes that an idle server does not have. It is not part of the inventory taken
+// beforehand, which could include a preflight check's process and then always report it as lost.
 const strays = `cat /proc/[0-9]*/comm 2>/dev/null | grep -vxE 'sshd|sh|cat|grep|exe|sudo' || true`
 
-// without returns the lines that are left when each of the others has taken one that equals it.
+// without returns lines after removing one equal line for each line of others.
 func without(lines, others string) []string {
 	left := strings.Split(lines, "\n")
 	for other := range strings.SplitSeq(others, "\n") {

@@ -15,7 +15,7 @@ import (
 	"slipway.dev/slipway/test/support/sshhosts"
 )
 
-func TestHostsWithNoInboundRouteJoinAndSurviveARestartAndACut(t *testing.T) {
+func TestHostsWithNoInboundRouteJoinAndSurviveARestartAndAPartition(t *testing.T) {
 	s := newSite(t)
 	prereq.Program(t, "curl")
 	servers := sshhosts.New(t)
@@ -25,7 +25,7 @@ func TestHostsWithNoInboundRouteJoinAndSurviveARestartAndACut(t *testing.T) {
 	s.must(loopback.Ports(&port))
 	gateway := fmt.Sprint("127.0.0.1:", port)
 	s.env = []string{"SLIPWAY_JOIN_LISTEN=" + gateway}
-	// This is the hosts' only way out, and nothing leads in.
+	// This is the hosts' only outbound route, and they have no inbound route.
 	way := &balancer.Balancer{}
 	way.Set([]string{gateway}, nil)
 	life, end := context.WithCancel(context.Background())
@@ -60,7 +60,8 @@ func TestHostsWithNoInboundRouteJoinAndSurviveARestartAndACut(t *testing.T) {
 
 	change := func(pods string) {
 		t.Helper()
-		s.kubectl("--kubeconfig", s.plane.Home.Kubeconfig(), "patch", "cluster", "dev", "--type", "merge", "-p", `{"spec": {"components": {"kubelet": {"args": {"max-pods": "`+pods+`"}}}}}`)
+		patch := `{"spec": {"components": {"kubelet": {"args": {"max-pods": "` + pods + `"}}}}}`
+		s.kubectl("--kubeconfig", s.plane.Home.Kubeconfig(), "patch", "cluster", "dev", "--type", "merge", "-p", patch)
 	}
 	s.killServer()
 	change("71")
@@ -73,8 +74,9 @@ func TestHostsWithNoInboundRouteJoinAndSurviveARestartAndACut(t *testing.T) {
 	s.awaitOutput("Ready", "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "cluster", "dev", "-o", "jsonpath={.status.phase}")
 	worker.Run("grep -q max-pods=7[2] /proc/[0-9]*/cmdline")
 
-	// Only now does anything lead in, for the person who uses the cluster.
-	s.kubectl("--kubeconfig", s.plane.Home.Kubeconfig(), "patch", "cluster", "dev", "--type", "merge", "-p", fmt.Sprintf(`{"spec": {"endpoint": {"host": "127.0.0.1", "port": %d}}}`, plane.Expose("6443")))
+	// Only now is an inbound route opened, for the cluster's users.
+	endpoint := fmt.Sprintf(`{"spec": {"endpoint": {"host": "127.0.0.1", "port": %d}}}`, plane.Expose("6443"))
+	s.kubectl("--kubeconfig", s.plane.Home.Kubeconfig(), "patch", "cluster", "dev", "--type", "merge", "-p", endpoint)
 	s.slipway("up", "--timeout", patience.String())
 	s.slipway("check", "dev")
 	s.slipway("delete", "--yes", "cluster", "dev", "--timeout", patience.String())

@@ -37,13 +37,13 @@ func names(machines []v1.Machine) (all []string) {
 	return all
 }
 
-// awaitReplaced waits until a group has so many machines, all Running and none of them old.
+// awaitReplaced waits until a group has count machines, all Running and none of them old.
 func (s *site) awaitReplaced(group string, count int, old []string) {
 	s.t.Helper()
 	await.NilWithin(s.t, 2*patience, func() error {
 		now := s.machines(group)
 		if len(now) != count || slices.ContainsFunc(now, func(m v1.Machine) bool { return slices.Contains(old, m.Name) || m.Status.Phase != v1.MachineRunning }) {
-			return fmt.Errorf("%s has %v, and %v are to go", group, names(now), old)
+			return fmt.Errorf("%s has %v, and %v are to be replaced", group, names(now), old)
 		}
 		return nil
 	})
@@ -82,7 +82,7 @@ func (s *site) keepWriting() (verify func()) {
 	}
 }
 
-// guard runs three pods with a budget of two, and returns what fails the test unless the fewest that were ready since were two.
+// guard runs three pods with a PodDisruptionBudget of two. The returned function fails the test unless the minimum of ready pods was two.
 func (s *site) guard(image string) (verify func()) {
 	s.create(strings.Replace(guarded, busybox, image, 1))
 	s.kubectl("rollout", "status", "deployment/web", "--timeout=3m")
@@ -98,7 +98,7 @@ func (s *site) guard(image string) (verify func()) {
 	return func() {
 		s.t.Helper()
 		if stop(); fewest != 2 {
-			s.t.Errorf("in %d looks the fewest ready pods were %d, and the budget is 2 of 3", looks, fewest)
+			s.t.Errorf("in %d polls the fewest ready pods were %d, and the PodDisruptionBudget requires 2 of 3", looks, fewest)
 		}
 	}
 }
@@ -126,7 +126,7 @@ func TestTheControlPlaneChangesUnderWritesAndLosesNone(t *testing.T) {
 	if slices.Sort(zones); !slices.Equal(zones, []string{"a", "b", "c"}) {
 		t.Errorf("zones: %v", zones)
 	}
-	// The first member is the leader, and the only one that the endpoint had when the kubeconfig was made.
+	// The first member is the leader, and the only one that the endpoint had when the kubeconfig was issued.
 	s.slipway("delete", "--yes", "machine", first[0], "--timeout", patience.String())
 	s.awaitReplaced(group, 3, first)
 	if os.Getenv("SLIPWAY_TEST_ALL") != "" {
@@ -163,7 +163,7 @@ metadata: {name: web}
 spec: {minAvailable: 2, unhealthyPodEvictionPolicy: AlwaysAllow, selector: {matchLabels: {app: web}}}
 `
 
-func TestAPoolRollsWithinItsBudgetAndADestroyedWorkerIsReplaced(t *testing.T) {
+func TestAPoolRollsWithinItsPodDisruptionBudgetAndADestroyedWorkerIsReplaced(t *testing.T) {
 	s := newSite(t)
 	const cluster = `controlPlane: {machine: {driver: sandbox}}
 components: {controllerManager: {args: {node-monitor-grace-period: 25s}}}

@@ -64,7 +64,7 @@ spec:
       command: [sh, -c, 'while sleep 1; do timeout 10 wget -qO- http://$WEB_SERVICE_HOST/ || echo failed; done']
 `
 
-// keepServing runs a workload, and returns what fails the test if a request has failed since the first that was served.
+// keepServing runs a workload, and returns a function that fails the test if a request has failed since the first that was served.
 func (s *site) keepServing(clientNode string) (verify func()) {
 	service, pods, _ := strings.Cut(fmt.Sprintf(servedWorkload, clientNode), "---")
 	s.create(service)
@@ -180,7 +180,8 @@ for file in /var/lib/etcd/member/snap/db /var/lib/etcd/member/wal/*.wal; do dd i
 kill -KILL $etcd`}
 	etcdHung = memberFault{script: "kill -STOP $etcd"}
 	hostHung = memberFault{stopsAgent: true, script: `kill -STOP $all ` + agentPIDs + `
-nft 'add table inet cut; add chain inet cut in { type filter hook input priority -300; policy drop; }; add chain inet cut out { type filter hook output priority -300; policy drop; }'`}
+nft 'add table inet cut; add chain inet cut in { type filter hook input priority -300; policy drop; };
+	add chain inet cut out { type filter hook output priority -300; policy drop; }'`}
 )
 
 func (s *site) breakMember(victim v1.Machine, fault memberFault) {
@@ -220,7 +221,7 @@ func (s *site) refusesConnections(m v1.Machine) bool {
 	return len(sockets) > 0 && !slices.ContainsFunc(strings.Split(string(sockets), "\n"), listens)
 }
 
-// surviveBrokenMember breaks the member that the worker uses, and holds the cluster to all that is promised of that.
+// surviveBrokenMember breaks the member that the worker uses, and checks that the cluster stays available and replaces it.
 func (s *site) surviveBrokenMember(fault memberFault) {
 	t := s.t
 	worker := s.machines("dev-w")[0]

@@ -68,7 +68,7 @@ func (c *ownCluster) released(name string) []byte {
 	return c.read(c.cache.Blobs().Path(c.release.Programs[name].SHA256))
 }
 
-// build compiles a package into a static program.
+// build compiles a package into a static binary.
 func (c *ownCluster) build(pkg string) []byte {
 	c.t.Helper()
 	path := filepath.Join(c.dir, "built")
@@ -80,7 +80,7 @@ func (c *ownCluster) build(pkg string) []byte {
 	return c.read(path)
 }
 
-// pin serves another build of a program, and returns the pin for that and its digest.
+// pin serves another build of a binary, and returns its pin and its digest.
 func (c *ownCluster) pin(version string, program []byte) (pin, digest string) {
 	program = append(program, "another build"...)
 	digest = fmt.Sprintf("%x", sha256.Sum256(program))
@@ -110,7 +110,7 @@ func (c *ownCluster) awaitVersions(holds func(v1.Machine) bool) {
 	})
 }
 
-// wantRuns checks the digest of the program that each process of a name runs.
+// wantRuns checks the digest of the binary that each process with the given name runs.
 func (c *ownCluster) wantRuns(process, digest string) {
 	c.t.Helper()
 	found, pids := false, c.processes()
@@ -126,9 +126,11 @@ func (c *ownCluster) wantRuns(process, digest string) {
 	}
 }
 
-// containers has what the kubelets say of each, and the processes that are really there.
+// containers lists the containers that the kubelets report, and their running tasks in containerd.
 func (c *ownCluster) containers() string {
-	text := c.kubectl("get", "pods", "-A", "-l", "!slipway.dev/probe", "-o", `jsonpath={range .items[*]}{.metadata.uid} {.status.containerStatuses[*].containerID} {.status.containerStatuses[*].restartCount}{"\n"}{end}`)
+	const format = `jsonpath={range .items[*]}{.metadata.uid} {.status.containerStatuses[*].containerID} ` +
+		`{.status.containerStatuses[*].restartCount}{"\n"}{end}`
+	text := c.kubectl("get", "pods", "-A", "-l", "!slipway.dev/probe", "-o", format)
 	for _, m := range c.machines("") {
 		for line := range strings.Lines(c.on(m, "/var/lib/slipway/bin/ctr -n k8s.io tasks list | grep RUNNING | sort")) {
 			// The containers of the health probe come and go, and outlive their pods by a moment.
@@ -148,8 +150,9 @@ func (c *ownCluster) rolls(want ...string) {
 	var restarted []string
 	for key, pid := range c.processes() {
 		_, process, _ := strings.Cut(key, "/")
-		// These end by themselves if the only API server is away for longer than their lease.
-		deposed := (process == nodeconfig.ControllerManager || process == nodeconfig.Scheduler) && (slices.Contains(want, "control/etcd") || slices.Contains(want, "control/kube-apiserver"))
+		// These exit if the only API server is unavailable for longer than their lease.
+		holdsLease := process == nodeconfig.ControllerManager || process == nodeconfig.Scheduler
+		deposed := holdsLease && (slices.Contains(want, "control/etcd") || slices.Contains(want, "control/kube-apiserver"))
 		if pid != before[key] && !deposed {
 			restarted = append(restarted, map[bool]string{true: "worker/", false: "control/"}[strings.HasPrefix(key, "dev-w-")]+process)
 		}
@@ -162,7 +165,8 @@ func (c *ownCluster) rolls(want ...string) {
 	}
 }
 
-const extension = `{apiVersion: v1, kind: Pod, metadata: {name: extension, labels: {app: extension}}, spec: {containers: [{name: c, image: "example.com/extension:1",
+const extension = `{apiVersion: v1, kind: Pod, metadata: {name: extension, labels: {app: extension}},
+  spec: {containers: [{name: c, image: "example.com/extension:1",
   command: [/extension], readinessProbe: {tcpSocket: {port: 8443}, periodSeconds: 1},
   env: [{name: PAIR, value: %q}, {name: FRONT_PROXY, value: %q}]}]}}
 ---
@@ -171,7 +175,8 @@ const extension = `{apiVersion: v1, kind: Pod, metadata: {name: extension, label
 {apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.test.example.com},
   spec: {group: test.example.com, version: v1, groupPriorityMinimum: 100, versionPriority: 1, caBundle: %q, service: {namespace: default, name: extension}}}
 ---
-{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: extension}, webhooks: [{name: test.example.com, sideEffects: None,
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: extension},
+  webhooks: [{name: test.example.com, sideEffects: None,
   admissionReviewVersions: [v1], rules: [{operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [resourcequotas]}],
   clientConfig: {caBundle: %[3]q, service: {namespace: default, name: extension, path: /admit}}}]}`
 
@@ -201,7 +206,8 @@ func (c *ownCluster) installExtension() {
 func (c *ownCluster) callExtension() {
 	c.t.Helper()
 	await.NilWithin(c.t, patience, func() error {
-		if _, err := c.try("", c.kubectlPath(), "create", "quota", "asked", "--dry-run=server"); err == nil || !strings.Contains(err.Error(), "the pod has seen asked") {
+		_, err := c.try("", c.kubectlPath(), "create", "quota", "asked", "--dry-run=server")
+		if err == nil || !strings.Contains(err.Error(), "the pod has seen asked") {
 			return fmt.Errorf("the webhook has not answered: %w", err)
 		}
 		return nil

@@ -57,7 +57,8 @@ func TestAClusterWithItsOwnNetworkIsConfiguredAndPatched(t *testing.T) {
 		if now := c.machines(""); len(now) != 2 || now[0].UID != control.UID || now[1].UID != worker.UID {
 			t.Errorf("the machines are now %v", now)
 		}
-		if got := c.kubectl("get", "deployments,services", "-n", "kube-system", "-o", "name") + fmt.Sprint(c.processes()); strings.Contains(got, "dns") || strings.Contains(got, nodeconfig.KubeProxy) {
+		objects := c.kubectl("get", "deployments,services", "-n", "kube-system", "-o", "name")
+		if got := objects + fmt.Sprint(c.processes()); strings.Contains(got, "dns") || strings.Contains(got, nodeconfig.KubeProxy) {
 			t.Errorf("it has %s", got)
 		}
 		c.callExtension()
@@ -96,33 +97,40 @@ func TestAClusterWithItsOwnNetworkIsConfiguredAndPatched(t *testing.T) {
 	})
 	c.step("files, variables and patches restart what uses them", func() {
 		c.objects = []string{
-			`{apiVersion: v1, kind: Secret, metadata: {name: values}, type: slipway.dev/config, stringData: {tokens: "sesame-open-sesame,ada,1\n", word: "it's $HOME\n"}}`,
+			`{apiVersion: v1, kind: Secret, metadata: {name: values}, type: slipway.dev/config, ` +
+				`stringData: {tokens: "sesame-open-sesame,ada,1\n", word: "it's $HOME\n"}}`,
 			`{apiVersion: v1, kind: ConfigMap, metadata: {name: banner, labels: {slipway.dev/config: "true"}}, data: {text: ours}}`,
 		}
 		c.on(worker, "echo theirs >/etc/banner; chmod 640 /etc/banner")
-		c.rest["files"] = "[{path: /etc/kubernetes/tokens.csv, roles: [controlplane], contentFrom: {secretKeyRef: {name: values, key: tokens}}}, {path: /etc/banner, contentFrom: {configMapKeyRef: {name: banner, key: text}}}]"
-		c.components["apiServer"] = "{args: {token-auth-file: /etc/kubernetes/tokens.csv}, repeatedArgs: [{name: api-audiences, values: [one, 'https://kubernetes.default.svc.cluster.local']}], removeArgs: [profiling]}"
+		c.rest["files"] = "[{path: /etc/kubernetes/tokens.csv, roles: [controlplane], contentFrom: {secretKeyRef: {name: values, key: tokens}}}" +
+			", {path: /etc/banner, contentFrom: {configMapKeyRef: {name: banner, key: text}}}]"
+		c.components["apiServer"] = "{args: {token-auth-file: /etc/kubernetes/tokens.csv}, " +
+			"repeatedArgs: [{name: api-audiences, values: [one, 'https://kubernetes.default.svc.cluster.local']}], removeArgs: [profiling]}"
 		c.pool = `components: {kubelet: {configPatch: "maxPods: 66"}, containerd: {env: [{name: WORD, valueFrom: {secretKeyRef: {name: values, key: word}}}],
   configPatch: "[plugins.'io.containerd.grpc.v1.cri']\nmax_concurrent_downloads = 7"}}`
 		c.rolls("control/kube-apiserver", "worker/containerd", "worker/kubelet")
 		c.awaitOutput("110 66", "get", "nodes", "-o", "jsonpath={.items[*].status.capacity.pods}")
-		if flags := c.on(control, fmt.Sprintf("cat /proc/%d/cmdline", c.processes()[control.Name+"/"+nodeconfig.APIServer])); strings.Count(flags, "--api-audiences=") != 2 || strings.Contains(flags, "--profiling") {
+		flags := c.on(control, fmt.Sprintf("cat /proc/%d/cmdline", c.processes()[control.Name+"/"+nodeconfig.APIServer]))
+		if strings.Count(flags, "--api-audiences=") != 2 || strings.Contains(flags, "--profiling") {
 			t.Errorf("the API server has %q", flags)
 		}
-		if got, err := c.try("", c.kubectlPath(), "--kubeconfig=/dev/null", "--insecure-skip-tls-verify", "--server", c.status().APIEndpoint, "--token=sesame-open-sesame", "auth", "whoami"); !strings.Contains(got, "ada") {
+		withToken := []string{"--kubeconfig=/dev/null", "--insecure-skip-tls-verify", "--server", c.status().APIEndpoint, "--token=sesame-open-sesame"}
+		if got, err := c.try("", c.kubectlPath(), append(withToken, "auth", "whoami")...); !strings.Contains(got, "ada") {
 			t.Errorf("the token is not known: %v", err)
 		}
-		got := c.on(worker, fmt.Sprintf(`cat /etc/banner; test ! -e /etc/kubernetes/tokens.csv; tr '\0' '\n' </proc/%d/environ; grep -o 'MaxConcurrentDownloads.\{4\}' /var/log/slipway/containerd.log | tail -1`, c.processes()[worker.Name+"/containerd"]))
+		got := c.on(worker, fmt.Sprintf(`cat /etc/banner; test ! -e /etc/kubernetes/tokens.csv; tr '\0' '\n' </proc/%d/environ
+grep -o 'MaxConcurrentDownloads.\{4\}' /var/log/slipway/containerd.log | tail -1`, c.processes()[worker.Name+"/containerd"]))
 		if !strings.HasPrefix(got, "ours") || !strings.Contains(got, "\nWORD=it's $HOME\n") || !strings.Contains(got, "MaxConcurrentDownloads:7") {
 			t.Errorf("the worker has %s", got)
 		}
 	})
-	c.step("a file that leaves gives way to the host's own, and a disabled kube-proxy leaves no rules", func() {
+	c.step("removing a file restores the host's original, and a disabled kube-proxy leaves no rules", func() {
 		c.rest["files"], _, _ = strings.Cut(c.rest["files"], ", {path: /etc/banner")
 		c.rest["files"] += "]"
 		c.components["kubeProxy"] = "{disabled: true}"
 		c.rolls("control/kube-apiserver")
-		if got := c.on(worker, "cat /etc/banner; stat -c %a /etc/banner; nft list tables"); !strings.HasPrefix(got, "theirs\n640\n") || strings.Contains(got, nodeconfig.KubeProxy) {
+		got := c.on(worker, "cat /etc/banner; stat -c %a /etc/banner; nft list tables")
+		if !strings.HasPrefix(got, "theirs\n640\n") || strings.Contains(got, nodeconfig.KubeProxy) {
 			t.Errorf("the worker has %s", got)
 		}
 		c.callExtension()
@@ -135,25 +143,25 @@ func TestAClusterWithItsOwnNetworkIsConfiguredAndPatched(t *testing.T) {
 }
 
 func (c *ownCluster) patchTheRest(worker v1.Machine) {
-	putBack := func(texts ...string) {
+	wantRolledBack := func(texts ...string) {
 		before, pods := c.processes(), c.containers()
 		c.refused(texts, "apply", "-f", c.file(), "--wait", "--yes")
 		if c.awaitAsBefore(before, "no such trace"); c.containers() != pods {
 			c.t.Error("a pod was restarted")
 		}
 	}
-	c.step("a containerd that does not start, and a file that cannot be written, are put back", func() {
+	c.step("a containerd that does not start, and a file that cannot be written, are rolled back", func() {
 		good, files := c.components["containerd"], c.rest["files"]
 		broken, _ := c.pin("v1.7.0", c.read("/usr/bin/false"))
 		c.components["containerd"] = "{" + broken + "}"
-		putBack("containerd is crash-looping")
+		wantRolledBack("containerd is crash-looping")
 		c.components["containerd"] = `{configPatch: "[plugins.'io.containerd.grpc.v1.cri'.containerd]\ndefault_runtime_name = 'misspelt'"}`
-		putBack("containerd is crash-looping")
+		wantRolledBack("containerd is crash-looping")
 		c.components["containerd"] = good
 		for path, cause := range map[string]string{"/usr/share/mine": "read-only file system", "/var/tmp": "not a regular file"} {
 			c.on(c.machines("dev-control")[0], "mkdir -p /var/tmp")
 			c.rest["files"] = strings.TrimSuffix(files, "]") + ", {path: " + path + "}]"
-			putBack(path, cause)
+			wantRolledBack(path, cause)
 		}
 		c.rest["files"] = files
 	})
@@ -183,7 +191,8 @@ func (c *ownCluster) patchTheRest(worker v1.Machine) {
 		c.awaitOutput("dns:pinned-"+digests["dns"][:16], "get", "deployment", "coredns", "-n", "kube-system", "-o", "wide")
 		c.kubectl("rollout", "status", "deployment", "coredns", "-n", "kube-system", "--timeout=3m")
 		c.slipway("check", "dev")
-		if got := c.slipway("snapshot", "list", "dev") + c.on(worker, "sha256sum /var/lib/slipway/bin/runc"); !strings.Contains(got, "dev-before-etcd") || !strings.Contains(got, digests["runc"]) {
+		got := c.slipway("snapshot", "list", "dev") + c.on(worker, "sha256sum /var/lib/slipway/bin/runc")
+		if !strings.Contains(got, "dev-before-etcd") || !strings.Contains(got, digests["runc"]) {
 			c.t.Error(got)
 		}
 		c.awaitVersions(func(m v1.Machine) bool { return m.Status.Versions.Runc == "v1.3.99" })

@@ -51,7 +51,7 @@ func (s *site) filesWith(text string) (files []string) {
 	return files
 }
 
-// makeClearPlane leaves a stopped plane as the first release did: with no key, and Secrets in clear.
+// makeClearPlane leaves a stopped management plane as the first release did: with no key, and Secrets unencrypted.
 func (s *site) makeClearPlane() {
 	ctx := s.t.Context()
 	s.must(os.MkdirAll(filepath.Dir(s.plane.EncryptionKey()), 0o700))
@@ -81,7 +81,7 @@ func (s *site) killUpOnce(path string) {
 	await.Nil(s.t, func() error { _, err := os.Stat(path); return err })
 }
 
-func TestAPlanesSecretsAreEncryptedAlsoThoseThatItHadInClear(t *testing.T) {
+func TestTheManagementPlaneEncryptsNewAndExistingSecrets(t *testing.T) {
 	s := newSite(t)
 	s.makeClearPlane()
 	if files := fmt.Sprint(s.filesWith(clearText)); !strings.Contains(files, ".wal") || !strings.Contains(files, "snap/db") {
@@ -101,7 +101,7 @@ func TestAPlanesSecretsAreEncryptedAlsoThoseThatItHadInClear(t *testing.T) {
 	s.must(err)
 	s.createSecret("later")
 	if files := s.filesWith(clearText); len(files) > 0 {
-		t.Errorf("a Secret is in clear in %v", files)
+		t.Errorf("a Secret is unencrypted in %v", files)
 	}
 	kept, err := s.planeSecrets().Get(t.Context(), "kept", metav1.GetOptions{})
 	if s.must(err); string(kept.Data["key"]) != clearText {
@@ -117,7 +117,7 @@ func TestAPlanesSecretsAreEncryptedAlsoThoseThatItHadInClear(t *testing.T) {
 	s.must(os.Rename(aside, s.plane.EncryptionKey()))
 }
 
-func TestALocalBackupRestoresAPlaneAndAPurgeKeepsItsKeys(t *testing.T) {
+func TestALocalBackupRestoresTheManagementPlaneAndAPurgeKeepsItsKeys(t *testing.T) {
 	s := newSite(t)
 	s.up("deletionPolicy: Orphan\ncontrolPlane: {machine: {driver: simulated}}")
 	// Stopping takes a last backup.
@@ -183,7 +183,7 @@ else
 fi
 `
 
-func TestPlanesThatManageMachinesElsewhereStartAtBoot(t *testing.T) {
+func TestManagementPlanesThatManageMachinesElsewhereStartAtBoot(t *testing.T) {
 	prereq.All(t)
 	s := newSite(t)
 	t.Log(guest.RunOnEachBoot(t, map[string]string{"/usr/local/bin/slipway": s.program, "/var/cache/slipway": s.cache.Dir()}, acrossABoot, 2))

@@ -30,7 +30,8 @@ func TestAMachinePluginsHostsAreReachedBySSHOrDialOut(t *testing.T) {
 	prereq.All(t)
 	s := newSite(t)
 	program := filepath.Join(s.dir, "slipway-driver-puppet")
-	if output, err := exec.Command("go", "build", "-ldflags", "-s -w", "-o", program, repository+"/test/support/puppet/slipway-driver-puppet").CombinedOutput(); err != nil {
+	build := exec.Command("go", "build", "-ldflags", "-s -w", "-o", program, repository+"/test/support/puppet/slipway-driver-puppet")
+	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	servers := sshhosts.New(t)
@@ -39,7 +40,10 @@ func TestAMachinePluginsHostsAreReachedBySSHOrDialOut(t *testing.T) {
 	s.must(err)
 	unlocked, err := ssh.MarshalPrivateKey(key, "")
 	s.must(err)
-	login := drivers.SSHAccess{Address: "127.0.0.1", Port: int32(plane.Expose("22")), User: "ops", PrivateKey: pem.EncodeToMemory(unlocked), HostKey: plane.Run("cat /etc/ssh/key.pub")}
+	login := drivers.SSHAccess{
+		Address: "127.0.0.1", Port: int32(plane.Expose("22")), User: "ops",
+		PrivateKey: pem.EncodeToMemory(unlocked), HostKey: plane.Run("cat /etc/ssh/key.pub"),
+	}
 
 	var port int
 	s.must(loopback.Ports(&port))
@@ -74,7 +78,8 @@ func TestAMachinePluginsHostsAreReachedBySSHOrDialOut(t *testing.T) {
 
 	s.slipway("up", "--no-cluster")
 	s.slipway("driver", "add", program, "--endpoint", provider.URL)
-	s.slipway("apply", "-f", s.write("dev.yaml", fmt.Sprintf(`{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: dev}, spec: {endpoint: {host: 127.0.0.1, port: %d},
+	s.slipway("apply", "-f", s.write("dev.yaml", fmt.Sprintf(`{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: dev},
+  spec: {endpoint: {host: 127.0.0.1, port: %d},
   controlPlane: {machine: {driver: puppet}}, pools: [{name: w, machine: {driver: puppet, config: {access: join}}}]}}`, plane.Expose("6443"))))
 	var command string
 	await.Nil(t, func() error {

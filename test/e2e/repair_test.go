@@ -51,7 +51,7 @@ spec:
 	s.awaitOutput("hello", "logs", pod)
 }
 
-// outliveDeletedNode deletes a worker's Node, and requires it back with all that it had and with a pod network that works.
+// outliveDeletedNode deletes a worker's Node, and requires that it registers again with its labels and taints and a working pod network.
 func (s *site) outliveDeletedNode() {
 	t, nodes := s.t, s.kube().CoreV1().Nodes()
 	worker, member := s.machines("dev-w")[0].Name, s.machines("dev-control-plane")[0].Name

@@ -49,7 +49,13 @@ func (s *site) offer(m v1.Machine, port int) (stop func()) {
 	return stop
 }
 
-func TestAClusterComesBackFromItsBucket(t *testing.T) {
+// bucketSecret returns the Secret with the credentials of the test's S3 server.
+func bucketSecret() string {
+	const secret = "{apiVersion: v1, kind: Secret, type: slipway.dev/s3, metadata: {name: bucket}, stringData: {accessKey: %s, secretKey: %s}}"
+	return fmt.Sprintf(secret, s3server.AccessKey, s3server.SecretKey)
+}
+
+func TestAClusterIsRestoredFromItsBucket(t *testing.T) {
 	prereq.All(t)
 	port := s3server.Start(t)
 	s, stopOffer := newSite(t), func() {}
@@ -62,7 +68,7 @@ pools: [{name: w, machine: {driver: sandbox}}]
 snapshots: {%s s3: {endpoint: "127.0.0.1:%d", plainHTTP: true, bucket: %s, folder: prod, credentialSecret: bucket}}`, members, schedule, port, s3server.Bucket)
 	}
 	s.env = env
-	s.up(spec(""), fmt.Sprintf("{apiVersion: v1, kind: Secret, type: slipway.dev/s3, metadata: {name: bucket}, stringData: {accessKey: %s, secretKey: %s}}", s3server.AccessKey, s3server.SecretKey))
+	s.up(spec(""), bucketSecret())
 	for _, m := range s.machines("dev-control") {
 		earlier, this := stopOffer, s.offer(m, port)
 		stopOffer = func() { earlier(); this() }
@@ -78,7 +84,8 @@ snapshots: {%s s3: {endpoint: "127.0.0.1:%d", plainHTTP: true, bucket: %s, folde
 		if got := s.kubectl("get", "secrets", "-o", "go-template={{range .items}}{{.data.key | base64decode}}{{end}}"); got != "precious" {
 			t.Errorf("the Secrets hold %q", got)
 		}
-		if got, want := strings.Fields(s.kubectl("get", "nodes", "-o", "jsonpath={.items[*].metadata.name}")), names(s.machines("")); !slices.Equal(got, want) || len(got) != members+1 {
+		nodes := strings.Fields(s.kubectl("get", "nodes", "-o", "jsonpath={.items[*].metadata.name}"))
+		if got, want := nodes, names(s.machines("")); !slices.Equal(got, want) || len(got) != members+1 {
 			t.Errorf("the Nodes are %v and the Machines %v", got, want)
 		}
 		s.slipway("check", "dev")
@@ -120,11 +127,12 @@ snapshots: {%s s3: {endpoint: "127.0.0.1:%d", plainHTTP: true, bucket: %s, folde
 		s.awaitReplaced("dev-control-plane", members, names(old))
 		wantRestored(s)
 		s.awaitOutput("keeper is up", "logs", "keeper")
-		if restarts := s.kubectl("get", "pod", "keeper", "-o", "jsonpath={.status.containerStatuses[0].restartCount}"); restarts != "0" || !slices.Equal(workers, names(s.machines("dev-w"))) || revision() <= before {
+		restarts := s.kubectl("get", "pod", "keeper", "-o", "jsonpath={.status.containerStatuses[0].restartCount}")
+		if restarts != "0" || !slices.Equal(workers, names(s.machines("dev-w"))) || revision() <= before {
 			t.Errorf("the pod has restarted %s times; the workers were %v; the revision was %d and is %d", restarts, workers, before, revision())
 		}
 	})
-	s.step("an empty management plane makes it again from bucket and key", func() {
+	s.step("an empty management plane recreates it from the bucket and the key", func() {
 		s.slipway("down", "--purge", "--yes", "--force")
 		s.slipway("up", "--no-cluster")
 		restore := append([]string{"snapshot", "restore", "--yes", "dev", "first"}, from...)

@@ -16,7 +16,7 @@ func (s *site) scenario(name string, run func()) {
 	}
 }
 
-// The scenarios share one cluster, which spares each its creation. Each can also be selected alone with -run.
+// The scenarios share one cluster, which saves creating one for each. Each can also be selected alone with -run.
 func TestAClusterOfTheFirstReleaseIsTakenOverAndOperated(t *testing.T) {
 	s := newSite(t)
 	s.takeOverReleasedCluster()

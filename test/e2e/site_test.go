@@ -1,4 +1,4 @@
-// Package e2e tests the built program, with real nodes in sandbox hosts.
+// Package e2e tests the built binary, with real nodes in sandbox hosts.
 package e2e
 
 import (
@@ -46,7 +46,7 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-// packaged is the program as users get it: out of a tarball of scripts/package, and outside the checkout.
+// packaged is the binary as users get it: out of a tarball of scripts/package, and outside the checkout.
 var packaged = sync.OnceValues(func() (program string, err error) {
 	if buildDir, err = os.MkdirTemp("", "slipway-e2e-"); err != nil {
 		return "", err
@@ -73,7 +73,7 @@ type site struct {
 	before  leftovers.Snapshot
 	// env overrides the variables that commands get.
 	env []string
-	// limit is how long one may take, if that is more than usual.
+	// limit is the timeout of a command, if it is longer than the default.
 	limit time.Duration
 }
 
@@ -88,7 +88,7 @@ func newSite(t *testing.T) *site {
 	var err error
 	s.program, err = packaged()
 	s.must(err)
-	// The server adds its own program to the cache, which would pile up in the shared one.
+	// The server adds its own binary to the cache, which would pile up in the shared one.
 	s.cache, err = release.NewCache(filepath.Join(s.dir, "cache"))
 	s.must(err)
 	s.must(shared.Export(s.cache.Dir(), []*release.Manifest{m}, nil))

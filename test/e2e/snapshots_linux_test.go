@@ -44,7 +44,7 @@ func TestNoSnapshotIsLostOrLeakedOnRealNodes(t *testing.T) {
 		return fmt.Sprintf(`controlPlane: {replicas: %d, machine: {driver: sandbox}}
 snapshots: {s3: {endpoint: %q, plainHTTP: true, bucket: %s, folder: prod, credentialSecret: bucket}}`, members, place.Endpoint, place.Bucket)
 	}
-	s.up(spec(1), fmt.Sprintf("{apiVersion: v1, kind: Secret, type: slipway.dev/s3, metadata: {name: bucket}, stringData: {accessKey: %s, secretKey: %s}}", s3server.AccessKey, s3server.SecretKey))
+	s.up(spec(1), bucketSecret())
 	management := []string{"--kubeconfig", s.plane.Home.Kubeconfig()}
 	key := s.kubectl(append(management, "get", "secret", "dev-snapshot-key", "-o", "go-template={{.data.key | base64decode}}")...)
 	const marker = "only-the-database-has-this-text"
@@ -116,11 +116,12 @@ snapshots: {s3: {endpoint: %q, plainHTTP: true, bucket: %s, folder: prod, creden
 		}
 		s.awaitSnapshots(snapshot.Restore, 2, 1)
 	})
-	s.step("a deletion takes a last snapshot and keeps the key, although the Secrets go first", func() {
+	s.step("a deletion takes a last snapshot and keeps the key, although the Secrets are deleted first", func() {
 		s.kubectl(append(management, "delete", "secret", "bucket", "dev-snapshot-key")...)
 		s.slipway("delete", "cluster", "dev", "--yes")
 		wantEncrypted("dev-final-")
-		kept := s.kubectl(append(management, "get", "secrets", "-n", "kube-system", "-l", v1.LabelKeptKeys, "-o", "go-template={{range .items}}{{.data.key | base64decode}}{{end}}")...)
+		const keys = "go-template={{range .items}}{{.data.key | base64decode}}{{end}}"
+		kept := s.kubectl(append(management, "get", "secrets", "-n", "kube-system", "-l", v1.LabelKeptKeys, "-o", keys)...)
 		if kept != key {
 			t.Error("kube-system does not have the key")
 		}

@@ -46,7 +46,14 @@ func (s *site) listenIn(host sandbox.Host, address string) net.Listener {
 }
 
 func podOf(name, image, more string) string {
-	return fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {%s terminationGracePeriodSeconds: 0, containers: [{name: c, image: %q, command: [sh, -c, 'echo running; exec sleep 86400']}]}}", name, more, image)
+	const pod = "{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {%s terminationGracePeriodSeconds: 0, " +
+		"containers: [{name: c, image: %q, command: [sh, -c, 'echo running; exec sleep 86400']}]}}"
+	return fmt.Sprintf(pod, name, more, image)
+}
+
+func registrySecret(password string) string {
+	const secret = "{apiVersion: v1, kind: Secret, metadata: {name: login}, type: slipway.dev/registry, stringData: {username: robot, password: %q}}"
+	return fmt.Sprintf(secret, password)
 }
 
 func TestZonesArgsAddonsRegistriesAndImages(t *testing.T) {
@@ -57,23 +64,25 @@ pools: [{name: far, machine: {driver: sandbox, config: {zone: c}, bootstrap: {se
 network: {podCIDRs: [10.200.0.0/16], serviceCIDRs: [10.201.0.0/24], domain: test.internal}
 registries: [{host: "127.0.0.1:5000", plainHTTP: true, credentialSecret: login}]
 `
-	login := fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: login}, type: slipway.dev/registry, stringData: {username: robot, password: %q}}", password)
+	login := registrySecret(password)
 	login += "\n---\n" + bootstrapSecret("first", "cloud-config", "runcmd: ['test ! -e /etc/kubernetes; echo once >>/etc/ran']")
 	addon := func(objects ...string) string {
 		return fmt.Sprintf("addons: [{name: things, manifest: %q}]\n", strings.Join(objects, "\n---\n"))
 	}
 	const (
-		widget     = "{apiVersion: example.com/v1, kind: Widget, metadata: {name: w, namespace: things}}"
-		namespace  = "{apiVersion: v1, kind: Namespace, metadata: {name: things}}"
-		definition = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: widgets.example.com}, spec: {group: example.com, scope: Namespaced, " +
+		widget    = "{apiVersion: example.com/v1, kind: Widget, metadata: {name: w, namespace: things}}"
+		namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: things}}"
+		crd       = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: widgets.example.com}, " +
+			"spec: {group: example.com, scope: Namespaced, " +
 			"names: {plural: widgets, kind: Widget}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}"
 	)
-	s.up(base+addon(widget, namespace, definition), login)
+	s.up(base+addon(widget, namespace, crd), login)
 	// The two nodes share no layer-2 network.
 	s.slipway("check", "dev")
 	s.kubectl("get", "widget", "w", "-n", "things")
 	s.awaitOutput("127.0.0.1:5000/slipway/dns:", "get", "deployment", "coredns", "-n", "kube-system", "-o", "wide")
-	s.awaitOutput("far c", "get", "nodes", "-l", "tier=far", "-o", `jsonpath={.items[0].spec.taints[0].key} {.items[0].metadata.labels.topology\.kubernetes\.io/zone}`)
+	const taintAndZone = `jsonpath={.items[0].spec.taints[0].key} {.items[0].metadata.labels.topology\.kubernetes\.io/zone}`
+	s.awaitOutput("far c", "get", "nodes", "-l", "tier=far", "-o", taintAndZone)
 
 	image, err := tarball.ImageFromPath(s.cache.Blobs().Path(s.release.Images[release.ImageCheck].SHA256), nil)
 	s.must(err)
@@ -106,11 +115,12 @@ registries: [{host: "127.0.0.1:5000", plainHTTP: true, credentialSecret: login}]
 	s.create(podOf("loaded", "example.com/loaded:1", "nodeSelector: {tier: far}, tolerations: [{operator: Exists}],"))
 	s.awaitOutput("running", "logs", "loaded")
 
-	bad := "apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: dev}\nspec:\n  " + strings.ReplaceAll(base+"components: {kubelet: {args: {no-such-flag: 1}}}", "\n", "\n  ")
+	badSpec := base + "components: {kubelet: {args: {no-such-flag: 1}}}"
+	bad := "apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: dev}\nspec:\n  " + strings.ReplaceAll(badSpec, "\n", "\n  ")
 	if _, err := s.try(bad, s.program, "apply", "--yes", "-f", "-", "--wait"); err == nil || !strings.Contains(err.Error(), "unknown flag: --no-such-flag") {
 		t.Errorf("a bad flag gave %v", err)
 	}
-	s.up(base+addon(namespace, definition)+"components: {kubelet: {args: {max-pods: 77}}}", login)
+	s.up(base+addon(namespace, crd)+"components: {kubelet: {args: {max-pods: 77}}}", login)
 	s.awaitOutput("77 77", "get", "nodes", "-o", "jsonpath={.items[*].status.capacity.pods}")
 	await.Nil(t, func() error {
 		if got := s.kubectl("get", "widgets", "-A", "-o", "name"); got != "" {
@@ -135,15 +145,19 @@ registries: [{host: "127.0.0.1:5000", plainHTTP: true, credentialSecret: login}]
 func TestYourOwnNetworkPluginAndDedicatedEtcd(t *testing.T) {
 	prereq.All(t)
 	s := newSite(t)
-	_, err := s.try(`{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: dev}, spec: {network: {plugin: none},
-  etcd: {machine: {driver: sandbox}}, controlPlane: {roles: [controlplane, worker], machine: {driver: sandbox}}}}`, s.program, "up", "--yes", "-f", "-", "--wait=false")
+	const cluster = `{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: dev}, spec: {network: {plugin: none},
+  etcd: {machine: {driver: sandbox}}, controlPlane: {roles: [controlplane, worker], machine: {driver: sandbox}}}}`
+	_, err := s.try(cluster, s.program, "up", "--yes", "-f", "-", "--wait=false")
 	s.must(err)
-	s.awaitOutput("install a network plugin", "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "cluster", "dev", "-o", `jsonpath={.status.conditions[?(@.type=="Ready")].message}`)
+	const readyMessage = `jsonpath={.status.conditions[?(@.type=="Ready")].message}`
+	s.awaitOutput("install a network plugin", "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "cluster", "dev", "-o", readyMessage)
 	s.connect()
 	for _, m := range s.machines("") {
 		s.awaitOutput("/24", "get", "node", m.Name, "-o", "jsonpath={.spec.podCIDR}")
-		s.on(m, fmt.Sprintf(`test ! -e /sys/class/net/slipway-vx; mkdir -p /etc/cni/net.d; echo '{"cniVersion": "1.0.0", "name": "mine", "type": "bridge", "isDefaultGateway": true,
-"hairpinMode": true, "ipMasq": false, "ipam": {"type": "host-local", "subnet": "%s"}}' >/etc/cni/net.d/mine.conf`, s.kubectl("get", "node", m.Name, "-o", "jsonpath={.spec.podCIDR}")))
+		podCIDR := s.kubectl("get", "node", m.Name, "-o", "jsonpath={.spec.podCIDR}")
+		s.on(m, fmt.Sprintf(`test ! -e /sys/class/net/slipway-vx; mkdir -p /etc/cni/net.d
+echo '{"cniVersion": "1.0.0", "name": "mine", "type": "bridge", "isDefaultGateway": true,
+"hairpinMode": true, "ipMasq": false, "ipam": {"type": "host-local", "subnet": "%s"}}' >/etc/cni/net.d/mine.conf`, podCIDR))
 	}
 	s.slipway("up", "--timeout", patience.String())
 	s.slipway("check", "dev")

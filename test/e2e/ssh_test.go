@@ -23,7 +23,8 @@ import (
 )
 
 func bootstrapSecret(name, format, value string) string {
-	return fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: %s}, type: slipway.dev/bootstrap, stringData: {format: %s, value: %q}}", name, format, value)
+	const secret = "{apiVersion: v1, kind: Secret, metadata: {name: %s}, type: slipway.dev/bootstrap, stringData: {format: %s, value: %q}}"
+	return fmt.Sprintf(secret, name, format, value)
 }
 
 // awaitHeartbeat returns once a node's kubelet has reported anew.
@@ -123,14 +124,16 @@ func TestAClusterComesUpFromABundleAndAPrivateRegistryAlone(t *testing.T) {
 	hash, hashErr := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)
 	s.must(errors.Join(servingErr, hashErr))
 	depot.As("root", fmt.Sprintf(`echo '%s' >pair.pem; echo 'robot:%s' >users
-echo '{version: 0.1, storage: {filesystem: {rootdirectory: /srv}}, auth: {htpasswd: {realm: depot, path: users}}, http: {addr: ":5000", tls: {certificate: pair.pem, key: pair.pem}}}' >config
+echo '{version: 0.1, storage: {filesystem: {rootdirectory: /srv}}, auth: {htpasswd: {realm: depot, path: users}},
+  http: {addr: ":5000", tls: {certificate: pair.pem, key: pair.pem}}}' >config
 setsid docker-registry serve config >log 2>&1 &`, serving.Bundle(), hash))
 
 	bundle := filepath.Join(s.dir, "k8s.tar")
 	s.slipway("release", "export", "--arch", runtime.GOARCH, bundle)
 	s.env = []string{"SLIPWAY_CACHE=" + t.TempDir(), "SLIPWAY_RELEASE_SOURCE=" + t.TempDir(), "SLIPWAY_SSH_PASSPHRASE=" + sshhosts.Passphrase}
 	s.slipway("release", "import", bundle)
-	push := []string{"release", "push", fmt.Sprintf("127.0.0.1:%d/k8s", depot.Expose("5000")), "--username", "robot", "--password-stdin", "--ca-file", s.write("ca.crt", authority.Cert)}
+	target := fmt.Sprintf("127.0.0.1:%d/k8s", depot.Expose("5000"))
+	push := []string{"release", "push", target, "--username", "robot", "--password-stdin", "--ca-file", s.write("ca.crt", authority.Cert)}
 	await.Nil(t, func() error { _, err := s.try(password+"\r\n", s.program, push...); return err })
 	s.refused([]string{"401"}, push...)
 	s.refused([]string{"unknown authority"}, push[:6]...)
@@ -139,9 +142,10 @@ setsid docker-registry serve config >log 2>&1 &`, serving.Bundle(), hash))
 	s.slipway("host", "key", "key", s.write("id", servers.PrivateKey))
 	spec := fmt.Sprintf(`controlPlane: {roles: [etcd, controlplane, worker], machine: {driver: ssh, bootstrap: {secret: first}}}
 registries: [{host: "%s:5000/k8s", credentialSecret: login, caCert: %q}]`, depot.Address, authority.Cert)
+	const host = "{apiVersion: slipway.dev/v1, kind: Host, metadata: {name: node}, spec: {address: 127.0.0.1, port: %d, hostKey: %s, credentialSecret: key}}"
 	resources := []string{
-		fmt.Sprintf("{apiVersion: slipway.dev/v1, kind: Host, metadata: {name: node}, spec: {address: 127.0.0.1, port: %d, hostKey: %s, credentialSecret: key}}", node.Expose("22"), node.HostKey()),
-		fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: login}, type: slipway.dev/registry, stringData: {username: robot, password: %q}}", password),
+		fmt.Sprintf(host, node.Expose("22"), node.HostKey()),
+		registrySecret(password),
 		bootstrapSecret("first", "cloud-config", "runcmd: ['echo once >>/srv/ran', [cat, /srv/not yet]]"),
 		"apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: dev}\nspec:\n  " + strings.ReplaceAll(spec, "\n", "\n  "),
 	}
@@ -158,7 +162,8 @@ registries: [{host: "%s:5000/k8s", credentialSecret: login, caCert: %q}]`, depot
 		t.Errorf("the bootstrap data left %q", got)
 	}
 	s.reach(node.Expose("6443"))
-	s.create(strings.Replace(podOf("pulled", depot.Address+":5000/k8s/slipway/check:"+release.DefaultVersion, ""), "name: c,", "name: c, imagePullPolicy: Always,", 1))
+	pod := podOf("pulled", depot.Address+":5000/k8s/slipway/check:"+release.DefaultVersion, "")
+	s.create(strings.Replace(pod, "name: c,", "name: c, imagePullPolicy: Always,", 1))
 	s.awaitOutput("running", "logs", "pulled")
 	depot.Run("grep 'manifests/" + release.DefaultVersion + ".* 200 .*containerd' /root/log")
 }
@@ -179,7 +184,8 @@ func TestARealServerWithSystemdIsBuiltRebootedAndCleaned(t *testing.T) {
 		})
 		return output
 	}
-	const traces = `find /etc /opt /var/lib /var/log /run /sys/class/net /sys/fs/cgroup -maxdepth 4 | grep -E 'slipway|kube|containerd|etcd|cni' | grep -v /sys/fs/cgroup/system.slice/ || true
+	const traces = `find /etc /opt /var/lib /var/log /run /sys/class/net /sys/fs/cgroup -maxdepth 4 | grep -E 'slipway|kube|containerd|etcd|cni' |
+  grep -v /sys/fs/cgroup/system.slice/ || true
 nft list ruleset | grep -iE 'kube|slipway|cni' || true; pgrep -l 'kube|containerd|pause|coredns|slipway|agent' || true`
 	before := on(traces)
 	s.env, s.limit = []string{"SLIPWAY_SSH_PASSPHRASE=" + sshhosts.Passphrase}, 30*time.Minute

@@ -57,14 +57,14 @@ func (s *site) awaitAsBefore(before map[string]int, trace string) (restarted []s
 		return nil
 	})
 	for _, m := range s.machines("dev-control") {
-		if plan := s.on(m, "cat /var/lib/slipway/plan.json"); strings.Contains(plan, trace) {
+		if config := s.on(m, "cat /var/lib/slipway/plan.json"); strings.Contains(config, trace) {
 			s.t.Errorf("%s still has %s", m.Name, trace)
 		}
 	}
 	return restarted
 }
 
-func TestAnUpgradeLosesNoWriteAndWhatFailsIsPutBack(t *testing.T) {
+func TestAnUpgradeLosesNoWriteAndWhatFailsIsRolledBack(t *testing.T) {
 	s := newSite(t)
 	s.limit = 4 * patience
 	from, way := "v1.33.4", []string{"v1.33.4"}
@@ -89,19 +89,21 @@ func TestAnUpgradeLosesNoWriteAndWhatFailsIsPutBack(t *testing.T) {
 
 	s.step("a mistyped flag costs one API server for a moment", func() {
 		before := s.processes()
-		file := "{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: dev}, spec: {" + strings.ReplaceAll(spec, "\n", ", ") + ", components: {apiServer: {args: {audit-log-maxaeg: '30'}}}}}"
+		fields := strings.ReplaceAll(spec, "\n", ", ") + ", components: {apiServer: {args: {audit-log-maxaeg: '30'}}}"
+		file := "{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: dev}, spec: {" + fields + "}}"
 		s.refused([]string{"audit-log-maxaeg"}, "apply", "--yes", "--wait", "-f", s.write("bad.yaml", file))
 		restarted := s.awaitAsBefore(before, "maxaeg")
-		// These two end when they cannot renew their lease, which they do through the API server beside them.
+		// The controller manager and the scheduler exit when they cannot renew their lease, which they do through the API server beside them.
 		if len(restarted) == 0 || slices.ContainsFunc(restarted, func(name string) bool {
-			return path.Dir(name) != path.Dir(restarted[0]) || !slices.Contains([]string{nodeconfig.APIServer, nodeconfig.ControllerManager, nodeconfig.Scheduler}, path.Base(name))
+			expected := []string{nodeconfig.APIServer, nodeconfig.ControllerManager, nodeconfig.Scheduler}
+			return path.Dir(name) != path.Dir(restarted[0]) || !slices.Contains(expected, path.Base(name))
 		}) {
 			t.Errorf("restarted: %v", restarted)
 		}
 		wantCause("kube-apiserver", "unknown flag: --audit-log-maxaeg")
 		s.up(spec)
 	})
-	s.step("a release whose API server does not start is taken back", func() {
+	s.step("a release whose API server does not start is rolled back", func() {
 		_, broken := testrelease.Version(t, way[len(way)-1])
 		digest, size, err := s.cache.Blobs().Put(strings.NewReader("#!/bin/sh\necho 'Error: this build is broken' >&2\nexit 1\n"), "")
 		s.must(err)
@@ -116,7 +118,8 @@ func TestAnUpgradeLosesNoWriteAndWhatFailsIsPutBack(t *testing.T) {
 	})
 	s.step("one command upgrades it, although the server is killed", func() {
 		s.killedAt([]string{"(trial)", "(nodes)"}, "upgrade", "--yes", "dev", "--to", release.DefaultVersion)
-		if got := s.kubectl("get", "nodes", "--no-headers"); strings.Count(got, " Ready ") != 5 || strings.Count(got, release.DefaultVersion) != 5 || s.status().Version != release.DefaultVersion {
+		got := s.kubectl("get", "nodes", "--no-headers")
+		if strings.Count(got, " Ready ") != 5 || strings.Count(got, release.DefaultVersion) != 5 || s.status().Version != release.DefaultVersion {
 			t.Error(got)
 		}
 		verifyBudget()

@@ -22,13 +22,14 @@ import (
 
 const small = "controlPlane: {machine: {driver: sandbox}}\npools: [{name: w, machine: {driver: sandbox}}]"
 
-// tokenWorks calls the API server with the token and the authority that a running pod has now.
+// tokenWorks calls the API server with the token and the CA that a running pod has now.
 func (s *site) tokenWorks() {
 	s.t.Helper()
 	const dir = "/var/run/secrets/kubernetes.io/serviceaccount/"
 	config := &rest.Config{Host: s.status().APIEndpoint, BearerToken: s.kubectl("exec", "keeper", "--", "cat", dir+"token")}
 	config.CAData = []byte(s.kubectl("exec", "keeper", "--", "cat", dir+"ca.crt"))
-	_, err := kubernetes.NewForConfigOrDie(config).AuthenticationV1().SelfSubjectReviews().Create(s.t.Context(), &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	reviews := kubernetes.NewForConfigOrDie(config).AuthenticationV1().SelfSubjectReviews()
+	_, err := reviews.Create(s.t.Context(), &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	s.must(err)
 }
 
@@ -75,21 +76,21 @@ func (s *site) rotateCAsUnderARunningPod() {
 func TestExpiredCertificatesRecover(t *testing.T) {
 	prereq.All(t)
 	s := newSite(t)
-	s.step("certificates that have ended while all was off are renewed", func() {
+	s.step("certificates that expired while everything was stopped are renewed", func() {
 		s.up(small + "\npki: {certificateLifetime: 1m}")
 		stale := s.write("stale", s.slipway("kubeconfig", "dev"))
 		s.slipway("down")
 		<-time.After(61 * time.Second)
 		s.slipway("up", "--timeout", patience.String())
 		if _, err := s.try("", s.kubectlPath(), "--kubeconfig", stale, "get", "secrets"); err == nil {
-			t.Error("the kubeconfig had not ended")
+			t.Error("the kubeconfig had not expired")
 		}
 		s.up(small)
 		s.slipway("check", "dev")
 	})
 }
 
-func TestRootOnANodeGetsByWithoutTheServer(t *testing.T) {
+func TestRootCanOperateANodeWithoutTheServer(t *testing.T) {
 	prereq.All(t)
 	s := newSite(t)
 	s.up(small)
@@ -104,11 +105,11 @@ func TestRootOnANodeGetsByWithoutTheServer(t *testing.T) {
 			return nil
 		})
 	}
-	s.step("a deleted file is put back and reported, unless the node is on hold", func() {
+	s.step("a deleted file is restored and reported, unless the node is on hold", func() {
 		s.on(worker, node+"hold; rm "+file)
 		s.on(plane, "echo >>"+file)
 		awaitOn(plane, node+"status", "Repaired: "+file)
-		// The worker's agent started later, and has had a round by the time that the other has had two.
+		// The worker's agent started later, and has reconciled once by the time that the other has reconciled twice.
 		s.on(plane, "rm "+file)
 		awaitOn(plane, "cat "+file, "CERTIFICATE")
 		s.on(worker, "test ! -e "+file+"; "+node+"release")
@@ -129,7 +130,7 @@ func TestRootOnANodeGetsByWithoutTheServer(t *testing.T) {
 			t.Error("it has not rebooted")
 		}
 	})
-	s.step("it takes a snapshot and goes back to it, and the server then carries on from there", func() {
+	s.step("it takes a snapshot and restores it, and the server then continues from there", func() {
 		s.kubectl("create", "configmap", "before")
 		server := s.awaitServer()
 		s.must(process.Signal(server, syscall.SIGSTOP))

@@ -119,7 +119,7 @@ func TestALocalVolumeHoldsItsMachineAndADeletedMachinesKubeletIsLockedOut(t *tes
 		_, err := kubelet.Secrets("default").Get(t.Context(), "password", metav1.GetOptions{})
 		s.must(err)
 	})
-	s.step("it goes when its claim is deleted", func() {
+	s.step("the machine is deleted when its claim is deleted", func() {
 		s.kubectl("delete", "pod/db", "pvc/orders")
 		await.NilWithin(t, patience, func() error {
 			if left := s.machines("dev-old"); len(left) > 0 {

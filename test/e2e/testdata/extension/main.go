@@ -26,12 +26,14 @@ func main() {
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprintf(w, `{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": {"uid": %q, "allowed": false, "status": {"message": "the pod has seen %s"}}}`,
+		fmt.Fprintf(w, `{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", `+
+			`"response": {"uid": %q, "allowed": false, "status": {"message": "the pod has seen %s"}}}`,
 			review.Request.UID, review.Request.Name)
 	})
 	http.HandleFunc("GET /apis/test.example.com/v1", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprint(w, `{"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": "test.example.com/v1", "resources": [{"name": "callers", "kind": "Caller", "verbs": ["list"]}]}`)
+		fmt.Fprint(w, `{"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": "test.example.com/v1", `+
+			`"resources": [{"name": "callers", "kind": "Caller", "verbs": ["list"]}]}`)
 	})
 	http.HandleFunc("GET /apis/test.example.com/v1/callers", func(w http.ResponseWriter, r *http.Request) {
 		if len(r.TLS.VerifiedChains) == 0 {
@@ -40,6 +42,7 @@ func main() {
 		}
 		fmt.Fprintf(w, "%s vouches for %s", r.TLS.PeerCertificates[0].Subject.CommonName, r.Header.Get("X-Remote-User"))
 	})
-	server := &http.Server{Addr: ":8443", TLSConfig: &tls.Config{Certificates: []tls.Certificate{pair}, ClientCAs: frontProxy, ClientAuth: tls.VerifyClientCertIfGiven}}
+	config := &tls.Config{Certificates: []tls.Certificate{pair}, ClientCAs: frontProxy, ClientAuth: tls.VerifyClientCertIfGiven}
+	server := &http.Server{Addr: ":8443", TLSConfig: config}
 	log.Fatal(server.ListenAndServeTLS("", ""))
 }
