@@ -15,10 +15,10 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// holder is a node that runs the agent version that the cluster is locked to.
+// holder is a node that has a build of an agent version.
 type holder struct {
-	member       drivers.Member
-	arch, digest string
+	member                drivers.Member
+	version, arch, digest string
 }
 
 var errNoAgent = errors.New("it has no agent")
@@ -28,22 +28,28 @@ func installNothing(string) (drivers.AgentBinary, error) { return drivers.AgentB
 // findHolders copies what AgentBinary needs, because dials call that while the nodes change.
 func findHolders(c *model.Cluster) (holders []holder) {
 	for _, n := range c.Nodes {
-		if n.Facts != nil && n.Agent != "" && n.LockedAgent == c.Request.Config.Pins[model.AgentKey] && n.Joined() && !n.Lost() {
-			holders = append(holders, holder{n.Member, n.Facts.Arch, n.Agent})
+		if n.Facts == nil || !n.Joined() || n.Lost() {
+			continue
+		}
+		if n.Agent != "" {
+			holders = append(holders, holder{n.Member, n.LockedAgent, n.Facts.Arch, n.Agent})
+		}
+		if n.PreviousAgent != "" {
+			holders = append(holders, holder{n.Member, n.PreviousAgent, n.Facts.Arch, n.Runs.AgentSHA256})
 		}
 	}
 	return holders
 }
 
-// AgentBinary returns the cluster's agent for an architecture. The cache of a server that has taken a cluster over,
+// AgentBinary returns an agent version for an architecture. The cache of a server that has taken a cluster over,
 // or has lost its disk, lacks it. It is then fetched from a node, between steps.
-func (a *Client) AgentBinary(arch string) (release.Agent, error) {
+func (a *Client) AgentBinary(version, arch string) (release.Agent, error) {
 	releases, fetches := a.pool.Releases, &a.pool.fetches
-	agent, absent := releases.Agent(a.cluster.Request.Config.Pins[model.AgentKey], arch)
+	agent, absent := releases.Agent(version, arch)
 	if !errors.Is(absent, release.ErrNotCached) {
 		return agent, absent
 	}
-	holders := slices.DeleteFunc(slices.Clone(a.holders), func(h holder) bool { return h.arch != arch })
+	holders := slices.DeleteFunc(slices.Clone(a.holders), func(h holder) bool { return h.version != version || h.arch != arch })
 	absent = fmt.Errorf("%w, or set spec.agentVersion to the server's version", absent)
 	if len(holders) == 0 {
 		return agent, absent
@@ -51,7 +57,7 @@ func (a *Client) AgentBinary(arch string) (release.Agent, error) {
 	if agent, err := releases.Agent(holders[0].digest, arch); err == nil {
 		return agent, nil
 	}
-	job := a.cluster.Request.Cluster.String() + arch
+	job := a.cluster.Request.Cluster.String() + version + arch
 	fetches.Start(job, func() error {
 		err := a.pool.fetchAgent(holders)
 		if err == nil {
@@ -75,7 +81,7 @@ func (a *Client) CacheAgentOf(n *model.Node) error {
 	if a.pool.Releases.Blobs().Has(n.Agent) {
 		return nil
 	}
-	source := holder{n.Member, n.Facts.Arch, n.Agent}
+	source := holder{n.Member, n.LockedAgent, n.Facts.Arch, n.Agent}
 	job := a.cluster.Request.Cluster.String() + source.digest
 	a.pool.fetches.Start(job, func() error { return a.pool.fetchAgent([]holder{source}) })
 	if _, ended := a.pool.fetches.Collect(job, 0); !ended {

@@ -44,8 +44,9 @@ type Client struct {
 // For returns a client that installs the cluster's agent on hosts that have none.
 func (p *Pool) For(c *model.Cluster) *Client {
 	client := p.ReadOnly(c)
+	version := c.Request.Config.Pins[model.AgentKey]
 	client.install = func(arch string) (drivers.AgentBinary, error) {
-		agent, err := client.AgentBinary(arch)
+		agent, err := client.AgentBinary(version, arch)
 		return drivers.AgentBinary{Path: p.Releases.Blobs().Path(agent.SHA256), SHA256: agent.SHA256}, err
 	}
 	return client

@@ -91,7 +91,7 @@ func (a *Client) refill(n *model.Node, missing []string) error {
 		}
 	}
 	if slices.Contains(missing, n.Agent) {
-		_, err := a.AgentBinary(n.Facts.Arch)
+		_, err := a.AgentBinary(n.LockedAgent, n.Facts.Arch)
 		results = append(results, err)
 	}
 	var pulling error

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"testing"
 
 	"slipway.dev/slipway/internal/artifacts/release"
@@ -83,5 +84,39 @@ func TestAnAgentCanBeRolledBackByAServerThatNeverHadIt(t *testing.T) {
 				t.Errorf("the rollback gives %q and %v, and leaves %+v", got, err, n.NodeState)
 			}
 		})
+	}
+}
+
+func TestANodeThatKeepsItsOldAgentNeverGetsTheNewBinaryInItsPlace(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("an agent must be a Linux binary")
+	}
+	cache, err := release.NewCache(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	digests := map[string]string{}
+	for version, binary := range map[string]string{"old": "/bin/true", "new": "/bin/false"} {
+		agent, err := cache.AddAgent(binary, version)
+		if err != nil {
+			t.Fatal(err)
+		}
+		digests[version] = agent.SHA256
+	}
+	cluster := &model.Cluster{State: &model.State{}}
+	cluster.Request.Config.Pins = map[string]string{model.AgentKey: "new"}
+	// This node has moved to the new agent, so it is no source for another.
+	moved := &model.NodeState{Facts: &agentapi.Facts{Arch: runtime.GOARCH}, Shape: "joined", LockedAgent: "new", Agent: digests["new"]}
+	cluster.Nodes = model.Nodes{{NodeState: moved}}
+	pool := &agents.Pool{Drivers: drivers.NewRegistry(), Releases: release.NewSupplier(t.Context(), cache, nil)}
+	b := Builder{Cluster: cluster, Drivers: drivers.NewRegistry(), Binaries: Downloaded{Agents: pool.For(cluster)}}
+	b.Drivers.AddMachineDriver(realHosts{})
+	for version, want := range map[string]string{"old": digests["old"], "new": digests["new"], "uncached": ""} {
+		// A node forgets its build when a file that it needs is lost.
+		n := &model.Node{NodeState: &model.NodeState{Facts: moved.Facts, LockedAgent: version}}
+		n.Member.Driver = "source"
+		if got, err := b.lockAgent(n, version); got != want || errors.Is(err, release.ErrNotCached) != (want == "") {
+			t.Errorf("%s: got %q and %v, want %q", version, got, err, want)
+		}
 	}
 }

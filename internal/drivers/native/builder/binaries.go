@@ -37,8 +37,8 @@ func (d Downloaded) Pin(pin release.Pin, arch string) (release.Pinned, error) {
 }
 
 // Agent implements Binaries.
-func (d Downloaded) Agent(_, arch string) (string, error) {
-	agent, err := d.Agents.AgentBinary(arch)
+func (d Downloaded) Agent(version, arch string) (string, error) {
+	agent, err := d.Agents.AgentBinary(version, arch)
 	return agent.SHA256, err
 }
 
