@@ -36,7 +36,7 @@ func TestEveryProblemIsReportedAtOnce(t *testing.T) {
 		"arch=riscv64": "riscv64", "time=2000": "clock", "free=1024": "1 MiB free", "port=094B": "port 2379",
 		"swap=/s": "swapoff", "mount=/opt rw,noexec": "/opt/cni/bin",
 		"lacks=nft": "nft", "runs=firewalld": "disable --now firewalld", "runs=NetworkManager": "unmanaged-devices",
-		"runs=kubelet": "kubelet runs", "used=/var/lib/etcd": "/var/lib/etcd", "owner=abc": "ID abc",
+		"runs=kubelet": "kubelet is already running", "used=/var/lib/etcd": "/var/lib/etcd", "owner=abc": "ID abc",
 	}, fit
 	for line, want := range faults {
 		if problems := judge(fit + line); len(problems) != 1 || !strings.Contains(problems[0], want) {
