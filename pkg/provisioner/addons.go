@@ -25,7 +25,8 @@ func applyAddons(ctx context.Context, in input) (r result, err error) {
 	if in.earlier.engine.Maintained && state.Attempt == nil {
 		addons.RequestReapply(state)
 	}
-	work, due := addons.Next(state, in.spec.EngineInfo(), in.earlier.engine.Addons, in.goal().Due() != nil)
+	change := addons.Change{Due: in.goal().Due() != nil, Held: in.hold.config}
+	work, due := addons.Next(state, in.spec.EngineInfo(), in.earlier.engine.Addons, change)
 	if !due {
 		return r, nil
 	}

@@ -2,6 +2,8 @@ package provisioner
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway.dev/slipway/internal/kube/workload"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/test/support/fakeobjects"
 	"slipway.dev/slipway/test/support/scopetest"
@@ -70,5 +73,68 @@ func TestTheAddonsPhaseFollowsTheEngine(t *testing.T) {
 				t.Errorf("the engine got the add-ons %v, with pending %t", request.Config.Addons, request.AddonsPending)
 			}
 		})
+	}
+}
+
+const withMachine = "version: v1.34.3\ncontrolPlane: {machine: {driver: idle}}\n"
+
+// applied returns a native cluster that has been through a spec, and its objects.
+func applied(t *testing.T, spec string) (*scopetest.Fixture, *fakeobjects.Cluster) {
+	f, cluster := scopetest.New(t, withMachine+spec), &fakeobjects.Cluster{}
+	f.AddMachine(scopetest.Machine("m", v1.RoleEtcd, v1.RoleControlPlane))
+	f.Engine.Result.Access = &drivers.Access{Kubeconfig: []byte("kubeconfig")}
+	f.Scope.Workloads = oneCluster{objectsOnly{Cluster: cluster}}
+	_, err := reconcile(t.Context(), f.Scope, &memory{})
+	f.Must(err)
+	return f, cluster
+}
+
+func configMapAddon(name string) string {
+	return "addons: [{name: a, manifest: '{apiVersion: v1, kind: ConfigMap, metadata: {name: " + name + "}}'}]"
+}
+
+func TestGoingBackFromAddonsThatHaveFailedIsNotHeld(t *testing.T) {
+	for edit, held := range map[string]bool{configMapAddon("good"): false, configMapAddon("other"): true} {
+		f, cluster := applied(t, configMapAddon("good"))
+		cluster.Refuse = map[string]error{"bad": apierrors.NewBadRequest("no")}
+		f.Edit(configMapAddon("bad"))
+		_, err := reconcile(t.Context(), f.Scope, &memory{})
+		f.Must(err)
+		f.Edit("approval: Manual\n" + edit)
+		found, err := reconcile(t.Context(), f.Scope, &memory{})
+		f.Must(err)
+		if (found.HeldPlan != nil) != held || found.Spec.Reached(&f.Scope.State.State) == held {
+			t.Errorf("%s: the held plan is %+v, and the cluster saw %q", edit, found.HeldPlan, cluster.Log)
+		}
+	}
+}
+
+func TestAChartThatIsWaitedForIsInThePlanAndInNoSnapshot(t *testing.T) {
+	f, _ := applied(t, configMapAddon("x"))
+	f.AddSecret("archive", v1.SecretTypeAddon, "", map[string]string{"a.tgz": "an archive"})
+	// The wrong checksum stands for a repository that is down.
+	f.Edit("addons: [{name: a, chart: {secret: archive, sha256: " + strings.Repeat("a", 64) + "}}]")
+	_, err := reconcile(t.Context(), f.Scope, &memory{})
+	f.Must(err)
+	if written := f.Scope.State.Written; written == nil || written.Addons[0].Chart != nil {
+		t.Errorf("snapshots get the spec %+v", written)
+	}
+	f.Edit("approval: Manual")
+	found, err := reconcile(t.Context(), f.Scope, &memory{})
+	f.Must(err)
+	if plan := found.HeldPlan; plan == nil || !strings.Contains(fmt.Sprint(plan.Actions), "addon/a") {
+		t.Errorf("the held plan is %+v", plan)
+	}
+}
+
+func TestOnlyMaintenanceThatHasFinishedAppliesTheAddonsAgain(t *testing.T) {
+	for want, failure := range map[string]error{"apply x": nil, "": errors.New("broken")} {
+		f, cluster := applied(t, configMapAddon("x"))
+		cluster.Log, f.Engine.Err = nil, failure
+		_, err := reconcile(t.Context(), f.Scope, &memory{})
+		f.Must(err)
+		if got := strings.Join(cluster.Log, ", "); got != want || f.Engine.Calls[len(f.Engine.Calls)-1] != "Maintain" {
+			t.Errorf("after the calls %v and the error %v, it did %q", f.Engine.Calls, failure, got)
+		}
 	}
 }

@@ -102,6 +102,12 @@ func unstartedActions(ctx context.Context, in input, out *scope.Outcome) (all, o
 		ofConfig = append(ofConfig, actions...)
 		return actions, nil
 	})
+	if err == nil && !unstarted && in.spec.AwaitsChart {
+		// An approval covers the charts that are not rendered yet, so the plan must show them.
+		var later []v1.Action
+		later, err = planAddons(ctx, in)
+		work = append(work, later...)
+	}
 	return append(lost, work...), ofConfig, err
 }
 

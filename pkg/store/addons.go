@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"slipway.dev/slipway/internal/kube/applyset"
+	"slipway.dev/slipway/pkg/drivers"
 )
 
 // Addons is the record of a cluster's add-ons. Their manifests are in the Spec.
@@ -19,6 +20,10 @@ type Addons struct {
 	RefusedSince time.Time `json:"refusedSince,omitzero"`
 	// Failure is the record of the spec whose add-ons could not be applied. They are backed off separately from the rest of the spec.
 	Failure *Failure `json:"failure,omitempty"`
+	// RollbackHash is the hash of the last applied spec whose add-ons were applied in full too.
+	RollbackHash string `json:"rollbackHash,omitempty"`
+	// RollbackCharts are the rendered charts of that spec which a newer one replaces, so that going back keeps their generated values.
+	RollbackCharts []drivers.Addon `json:"rollbackCharts,omitempty"`
 	// SentToEngine is true if the engine has been given add-ons in the past, and may have applied them itself.
 	SentToEngine bool `json:"sentToEngine,omitempty"`
 }

@@ -19,17 +19,47 @@ func Prepare(state *store.State, engine drivers.Info, desired []drivers.Addon) e
 		return err
 	}
 	applied := addonsOf(state.Applied)
-	if state.Addons == nil && len(inherited.Objects)+len(applied)+len(addonsOf(state.Attempt))+len(desired) > 0 {
+	hasHadAddons := len(inherited.Objects)+len(applied)+len(addonsOf(state.Attempt)) > 0
+	if state.Addons == nil && !hasHadAddons && len(desired) == 0 {
+		return nil
+	}
+	if state.Addons == nil {
 		// A plugin that has applied add-ons itself would delete them if they vanished from its configuration.
 		state.Addons = &store.Addons{SentToEngine: len(applied) > 0 && !appliesSystemObjects(engine)}
-		if complete && state.Attempt == nil {
+		if !hasHadAddons || complete && state.Attempt == nil {
 			state.Addons.Applied = digest(applied)
 		}
 	}
-	if state.Addons != nil {
-		state.Addons.Merge(inherited)
+	state.Addons.Merge(inherited)
+	if state.Applied != nil && Applied(state, applied) {
+		recordRollback(state.Addons, state.Applied, desired)
 	}
 	return nil
+}
+
+// recordRollback keeps the way back to a spec whose add-ons work. A newer spec replaces it as the applied one even if its add-ons fail.
+func recordRollback(record *store.Addons, good *store.Spec, desired []drivers.Addon) {
+	record.RollbackHash = good.Hash
+	record.RollbackCharts = nil
+	for _, addon := range good.Config.Addons {
+		if addon.Chart != "" && addon.Chart != named(desired, addon.Name).Chart {
+			record.RollbackCharts = append(record.RollbackCharts, addon)
+		}
+	}
+}
+
+// IsRollback reports whether a spec is the last one that was applied in full, before one whose add-ons could not be.
+func IsRollback(state *store.State, spec *store.Spec) bool {
+	return state.Addons != nil && state.Addons.RollbackHash == spec.Hash
+}
+
+// storedAddons returns every add-on that the state has a manifest for.
+func storedAddons(state *store.State) []drivers.Addon {
+	stored := slices.Concat(addonsOf(state.Applied), addonsOf(state.Attempt))
+	if state.Addons != nil {
+		stored = append(stored, state.Addons.RollbackCharts...)
+	}
+	return stored
 }
 
 // inventoryInEngine returns the add-ons' objects that the native engine's state lists, and whether they were all applied.
@@ -86,7 +116,7 @@ func Failure(state *store.State, spec *store.Spec) *store.Failure {
 // Invalidate has the add-ons applied again as a part of the next change, as they must be after the cluster's data has been restored.
 func Invalidate(state *store.State) {
 	if record := state.Addons; record != nil {
-		record.Applied, record.AppliedEarly = "", ""
+		record.Applied, record.AppliedEarly, record.RollbackHash = "", "", ""
 	}
 }
 

@@ -142,7 +142,7 @@ func (r Resolver) read(ctx context.Context, spec v1.Addon) (addon drivers.Addon,
 	inputs := []string{source.Repository, source.Name, source.Version, source.URL, source.SHA256, jsonhash.Keyed(nil, release).Hex(8)}
 	addon.Chart = jsonhash.Keyed(r.State.Salt, inputs).Hex(8)
 	addon.Namespace = release.Namespace
-	for _, stored := range slices.Concat(addonsOf(r.State.Applied), addonsOf(r.State.Attempt)) {
+	for _, stored := range storedAddons(r.State) {
 		if stored.Chart == addon.Chart {
 			return stored, nil, nil
 		}

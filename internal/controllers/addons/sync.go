@@ -31,20 +31,33 @@ func (w Work) earlyDigest() string {
 	return digest(w.Spec.Config.Addons) + strings.Join(w.Except, ",")
 }
 
-// Next returns the work that is due, if there is any. changeDue is true if the engine is about to be given
-// a newer spec, which may still want the objects that the applied one would prune.
+// Change says what becomes of the Cluster's spec.
+type Change struct {
+	// Due is true if the engine is being given a spec, or is about to be.
+	Due bool
+	// Held is true if a gate holds a newer spec.
+	Held bool
+}
+
+// Next returns the work that is due, if there is any.
 //
 // Add-ons come last in a change, after the engine is done. While a change has failed, they stay as it has left them.
-func Next(state *store.State, engine drivers.Info, asked Timing, changeDue bool) (work Work, due bool) {
+// Nothing is pruned for the applied spec while a newer one is due or held, since that may still want the objects.
+func Next(state *store.State, engine drivers.Info, asked Timing, change Change) (work Work, due bool) {
 	record := state.Addons
 	creating := state.Applied == nil && state.Failure == nil && state.Access != nil
 	switch {
 	case record == nil || state.Busy != "":
 		return Work{}, false
-	case state.Attempt == nil && !changeDue:
+	case state.Attempt == nil && change.Held && !Applied(state, addonsOf(state.Applied)):
+		work = Work{Spec: state.Applied, Timing: Timing{When: drivers.AddonsEarly}}
+	case state.Attempt == nil && !change.Due:
 		work = Work{Spec: state.Applied, Timing: Timing{When: drivers.AddonsDue}}
 	case state.Attempt != nil && asked.When != "":
 		work = Work{Spec: state.Attempt, Timing: asked}
+	case state.Attempt != nil && change.Due && Failure(state, state.Attempt) != nil:
+		// The engine no longer asks for add-ons that have failed, though its health checks may depend on them.
+		work = Work{Spec: state.Attempt, Timing: Timing{When: drivers.AddonsEarly}}
 	case creating && !appliesSystemObjects(engine):
 		// The engine may be waiting for Nodes that need a network plugin from an add-on.
 		work = Work{Spec: state.Attempt, Timing: Timing{When: drivers.AddonsEarly}}
@@ -100,7 +113,7 @@ func (s Syncer) Sync(ctx context.Context, work Work) (Result, error) {
 	}
 	if !Applied(s.State, addons) {
 		// What may be applied is stored first, so that it is pruned even if the server is killed and the spec changes.
-		Invalidate(s.State)
+		record.Applied, record.AppliedEarly = "", ""
 		record.Record(objects)
 		if err := s.Save(ctx); err != nil {
 			return Result{}, err
@@ -129,7 +142,13 @@ func (s Syncer) Sync(ctx context.Context, work Work) (Result, error) {
 
 func (s Syncer) markApplied(addons []drivers.Addon) {
 	record := s.State.Addons
-	*record = store.Addons{Inventory: record.Inventory, Applied: digest(addons), SentToEngine: record.SentToEngine && len(addons) > 0}
+	*record = store.Addons{
+		Inventory:      record.Inventory,
+		Applied:        digest(addons),
+		RollbackHash:   record.RollbackHash,
+		RollbackCharts: record.RollbackCharts,
+		SentToEngine:   record.SentToEngine && len(addons) > 0,
+	}
 }
 
 // refused decides whether to wait for a refusal to go away, or to count it as a failure.

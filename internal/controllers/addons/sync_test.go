@@ -27,18 +27,23 @@ var (
 func TestAddonsComeLastUnlessTheEngineMayNeedThem(t *testing.T) {
 	old, next := specWith(plain("a", "x")), specWith(plain("a", "y"))
 	access, failure := &store.Access{}, &store.Failure{}
+	failed := store.Addons{Failure: &store.Failure{Hash: next.Hash}}
 	for name, c := range map[string]struct {
-		state     store.State
-		record    store.Addons
-		engine    drivers.Info
-		asked     Timing
-		changeDue bool
-		want      Work
+		state  store.State
+		record store.Addons
+		engine drivers.Info
+		asked  Timing
+		change Change
+		want   Work
 	}{
 		"nothing has changed":          {state: store.State{Applied: old}},
 		"maintenance":                  {state: store.State{Applied: old}, record: store.Addons{Reapply: true}, want: Work{old, due}},
 		"the engine is done":           {state: store.State{Applied: next}, want: Work{next, due}},
-		"a newer spec is due":          {state: store.State{Applied: next}, changeDue: true},
+		"a newer spec is due":          {state: store.State{Applied: next}, change: Change{Due: true}},
+		"a newer spec is held":         {state: store.State{Applied: next}, change: Change{Held: true}, want: Work{next, early}},
+		"maintenance while it is":      {state: store.State{Applied: old}, record: store.Addons{Reapply: true}, change: Change{Held: true}, want: Work{old, due}},
+		"they and the change failed":   {state: store.State{Applied: old, Attempt: next, Failure: failure}, record: failed},
+		"that change is tried again":   {state: store.State{Applied: old, Attempt: next}, record: failed, change: Change{Due: true}, want: Work{next, early}},
 		"an operation is running":      {state: store.State{Applied: next, Busy: "Restore"}},
 		"the engine is at work":        {state: store.State{Applied: old, Attempt: next, Access: access}},
 		"the change has failed":        {state: store.State{Applied: old, Attempt: next, Failure: failure}, record: store.Addons{Reapply: true}},
@@ -51,7 +56,7 @@ func TestAddonsComeLastUnlessTheEngineMayNeedThem(t *testing.T) {
 		"system objects have priority": {state: store.State{Attempt: next, Access: access}, engine: native},
 	} {
 		c.record.Applied, c.state.Addons = digest(old.Config.Addons), &c.record
-		got, isDue := Next(&c.state, c.engine, c.asked, c.changeDue)
+		got, isDue := Next(&c.state, c.engine, c.asked, c.change)
 		if isDue != (c.want.Spec != nil) || isDue && !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: got %+v, due: %t", name, got, isDue)
 		}
@@ -95,7 +100,7 @@ func TestObjectsAreStoredThenAppliedInOrderThenPruned(t *testing.T) {
 	RequestReapply(f.State)
 	f.sync(due, first, "apply apps, apply x, apply y", true)
 	f.sync(Timing{When: drivers.AddonsEarly, Except: []string{"/ConfigMap/default/z"}}, second, "save 4", false)
-	if _, isDue := Next(&store.State{Attempt: second, Addons: f.State.Addons}, native, early, false); !isDue {
+	if _, isDue := Next(&store.State{Attempt: second, Addons: f.State.Addons}, native, early, Change{}); !isDue {
 		t.Error("the object that was left out counts as applied early")
 	}
 	f.sync(early, second, "save 4, apply z", false)
@@ -245,5 +250,30 @@ func TestAPluginGetsAddonsOnlyIfItHasHadThemBefore(t *testing.T) {
 	f.sync(due, specWith(), "save 1, delete x", true)
 	if gets(f.State, plugin) {
 		t.Error("the plugin still gets add-ons after it has seen the last one removed")
+	}
+}
+
+func TestTheWayBackFromAddonsThatFailIsKeptUntilNewerOnesWork(t *testing.T) {
+	f := newFixture(t)
+	good, bad := specWith(rendered("app", "v1", "x")), specWith(rendered("app", "v2", "y"))
+	prepare := func(desired *store.Spec) {
+		if err := Prepare(f.State, native, desired.Config.Addons); err != nil {
+			t.Fatal(err)
+		}
+	}
+	f.State.Applied = good
+	f.sync(due, good, "save 1, apply x", true)
+	prepare(bad)
+	f.State.Applied, f.cluster.Refuse = bad, map[string]error{"y": errors.New("refused")}
+	f.sync(due, bad, "save 2", false)
+	prepare(bad)
+	if !IsRollback(f.State, good) || !slices.Contains(storedAddons(f.State), good.Config.Addons[0]) {
+		t.Errorf("the way back is lost: %+v", f.State.Addons)
+	}
+	f.cluster.Refuse = nil
+	f.sync(due, bad, "save 2, apply y, delete x", true)
+	prepare(bad)
+	if IsRollback(f.State, good) || len(f.State.Addons.RollbackCharts) > 0 {
+		t.Errorf("an older spec still counts as a rollback: %+v", f.State.Addons)
 	}
 }

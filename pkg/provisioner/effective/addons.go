@@ -29,7 +29,7 @@ func (r *resolver) resolveAddons(ctx context.Context, specs []v1.Addon, desired 
 	desired.Config.Addons = resolved.Effective
 	r.spec.RequestedAddons = resolved.Requested
 	if resolved.WaitingFor != "" {
-		r.spec.awaitsChart = true
+		r.spec.AwaitsChart = true
 		r.out.Wait("Chart", resolved.WaitingFor)
 		r.out.Requeue(resolved.RetryAfter)
 	}

@@ -28,10 +28,10 @@ type Spec struct {
 	Engine drivers.Engine
 	// Desired is the engine's configuration. It is nil if the spec is refused, or names something that does not exist yet.
 	Desired *store.Spec
-	// RequestedAddons are the add-ons that plans and approvals are about. They differ from those in Desired while awaitsChart is true.
+	// RequestedAddons are the add-ons that plans and approvals are about. They differ from those in Desired while AwaitsChart is true.
 	RequestedAddons []drivers.Addon
-	// awaitsChart is true while a chart is not rendered yet, and Desired has its previous objects.
-	awaitsChart bool
+	// AwaitsChart is true while a chart is not rendered yet, and Desired has its previous objects.
+	AwaitsChart bool
 	// Refusal says why the spec is refused. It is not stored, since every reconcile works it out again.
 	Refusal *store.Failure
 	// Problems are the fields at fault, if validation is what refuses the spec.
@@ -58,7 +58,12 @@ func (s Spec) Failure(state *store.Record) *store.Failure {
 
 // Reached reports whether all of the spec is applied, including its charts and other add-ons.
 func (s Spec) Reached(state *store.State) bool {
-	return state.HasReached(s.Desired) && !s.awaitsChart && addons.Applied(state, s.Desired.Config.Addons)
+	return state.HasReached(s.Desired) && s.AddonsApplied(state)
+}
+
+// AddonsApplied reports whether the cluster has all the add-ons that the spec asks for. Desired must not be nil.
+func (s Spec) AddonsApplied(state *store.State) bool {
+	return !s.AwaitsChart && addons.Applied(state, s.Desired.Config.Addons)
 }
 
 // EngineInfo describes the engine. It is the zero Info if the driver is not known.

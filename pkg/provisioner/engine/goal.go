@@ -5,6 +5,7 @@ package engine
 import (
 	"time"
 
+	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
 )
@@ -35,10 +36,13 @@ func (g Goal) Due() *store.Spec {
 }
 
 // Unstarted reports whether the desired spec is due and nothing has been done for it yet.
-// Gates hold only such a spec: neither one that has begun, nor the rollback to the applied one.
+// Gates hold only such a spec: neither one that has begun, nor the rollback to the last that was applied in full.
 func (g Goal) Unstarted() bool {
 	isDesired := func(spec *store.Spec) bool { return spec != nil && spec.Hash == g.Desired.Hash }
-	return g.Desired != nil && !isDesired(g.State.Attempt) && !isDesired(g.State.Applied) && g.Due() != nil
+	if g.Desired == nil || addons.IsRollback(g.State, g.Desired) {
+		return false
+	}
+	return !isDesired(g.State.Attempt) && !isDesired(g.State.Applied) && g.Due() != nil
 }
 
 // underWay is true while the attempt is being worked on, also when that is another try after a failure.

@@ -45,7 +45,10 @@ func RecordKeys(state *store.State, cluster *v1.Cluster) {
 // After the first apply, that is only a spec which is applied in full, so that none which is held or has failed gets into a snapshot.
 func RecordSpec(state *store.State, spec effective.Spec, held bool) (changed bool) {
 	desired := spec.Desired
-	if desired == nil || desired.Config.Snapshots.Key == "" || state.Applied != nil && (held || !state.IsApplied(desired)) {
+	if desired == nil || desired.Config.Snapshots.Key == "" {
+		return false
+	}
+	if state.Applied != nil && (held || !state.IsApplied(desired) || !spec.AddonsApplied(state)) {
 		return false
 	}
 	written := spec.Declared.DeepCopy()
