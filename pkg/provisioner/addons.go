@@ -3,27 +3,40 @@ package provisioner
 import (
 	"context"
 	"errors"
+	"time"
 
 	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/internal/controllers/waits"
 	"slipway.dev/slipway/internal/kube/applyset/prune"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/pkg/provisioner/engine"
 	"slipway.dev/slipway/pkg/provisioner/scope"
 	"slipway.dev/slipway/pkg/store"
 )
+
+// addonRepairEvery is how often the add-ons are applied again while the Nodes lack something that one of them may bring.
+const addonRepairEvery = 30 * time.Second
 
 func planAddons(_ context.Context, in input) ([]v1.Action, error) {
 	return addons.Plan(&in.scope.State.State, in.spec.EngineInfo(), in.scope.Cluster.Name, in.spec.RequestedAddons)
 }
 
-// applyAddons applies the add-ons if it is their turn. They fail, and are backed off, separately from the rest of the spec.
+// applyAddons applies the add-ons if it is their turn.
 func applyAddons(ctx context.Context, in input) (r result, err error) {
 	s, state := in.scope, &in.scope.State.State
 	if in.spec.Engine == nil {
 		return r, nil
 	}
-	if in.earlier.engine.Maintained && state.Attempt == nil {
+	lacking := ""
+	if seen := in.earlier.health.Observation; seen != nil {
+		lacking = seen.WaitingFor
+	}
+	// Maintenance may not finish while a Node waits for an add-on that someone has deleted.
+	repairDue := lacking != "" && s.Now.Sub(in.memory.addonsRepaired) >= addonRepairEvery
+	if state.Attempt == nil && (in.earlier.engine.Maintained || repairDue) {
 		addons.RequestReapply(state)
+		in.memory.addonsRepaired = s.Now
 	}
 	change := addons.Change{Due: in.goal().Due() != nil, Held: in.hold.config}
 	work, due := addons.Next(state, in.spec.EngineInfo(), in.earlier.engine.Addons, change)
@@ -35,10 +48,7 @@ func applyAddons(ctx context.Context, in input) (r result, err error) {
 		return r, nil
 	}
 
-	syncer := addons.Syncer{State: state, Engine: in.spec.EngineInfo(), Connect: workloadClient(s), Save: s.SaveState, Now: s.Now}
-	if seen := in.earlier.health.Observation; seen != nil {
-		syncer.Lacking = seen.WaitingFor
-	}
+	syncer := addons.Syncer{State: state, Engine: in.spec.EngineInfo(), Connect: workloadClient(s), Save: s.SaveState, Lacking: lacking, Now: s.Now}
 	synced, err := syncer.Sync(ctx, work)
 	if errors.Is(ctx.Err(), context.Canceled) {
 		// The server is stopping, which is no fault of the add-ons.
@@ -73,7 +83,11 @@ func recordAddonResult(s *scope.Scope, spec *store.Spec, synced addons.Result) (
 		s.Event(event.Reason, s.Redactor.Text(event.Message))
 	}
 	switch record := s.State.Addons; {
+	case synced.Failure != nil && spec == s.State.Attempt && s.State.Applied != nil:
+		failAttempt(s, synced.Failure)
+		out.Requeue(0)
 	case synced.Failure != nil:
+		// The engine is done, or the cluster is new, so there is nothing to roll back. The add-ons are backed off by themselves.
 		reason := "UpdateFailed"
 		if addons.Applied(&s.State.State, spec.Config.Addons) {
 			reason = "MaintenanceFailed"
@@ -90,6 +104,18 @@ func recordAddonResult(s *scope.Scope, spec *store.Spec, synced addons.Result) (
 		out.RequeueForProgress(synced.Progress)
 	}
 	return out
+}
+
+// failAttempt fails a change whose engine waits for its add-ons, so that the nodes are rolled back. They may depend on an add-on,
+// such as one that replaces kube-proxy.
+func failAttempt(s *scope.Scope, cause error) {
+	state := s.State
+	if !engine.DifferOnlyInAddons(state.Applied, state.Attempt) {
+		// Each further try could restart the nodes twice more.
+		cause = drivers.InvalidConfig(cause)
+	}
+	state.Failure = s.NextFailure(state.Failure, state.Attempt.Hash, "UpdateFailed", scope.SpecBackoff, cause)
+	s.Warn(state.Failure.Reason, state.Failure.Message)
 }
 
 // awaitAddonRetry requeues for the end of the add-ons' backoff. A failure to repair drift is only a wait; any other is the status's failure.

@@ -138,3 +138,42 @@ func TestOnlyMaintenanceThatHasFinishedAppliesTheAddonsAgain(t *testing.T) {
 		}
 	}
 }
+
+func TestARefusedAddonFailsAChangeWhoseEngineWaitsForIt(t *testing.T) {
+	for edit, retried := range map[string]bool{"": true, "components: {kubeProxy: {disabled: true}}": false} {
+		f, cluster := applied(t, configMapAddon("good"))
+		state := f.Scope.State
+		before := state.Applied
+		cluster.Refuse = map[string]error{"bad": apierrors.NewBadRequest("no")}
+		f.Engine.Result.Progress, f.Engine.Result.Addons = drivers.Wait(time.Second, "its add-ons"), drivers.AddonsDue
+		f.Edit(configMapAddon("bad") + "\n" + edit)
+		_, err := reconcile(t.Context(), f.Scope, &memory{})
+		f.Must(err)
+		state = f.Scope.State
+		if state.Failure == nil || state.Failure.NextRetry.IsZero() == retried || state.Applied.Hash != before.Hash {
+			t.Fatalf("%q: the failure is %+v", edit, state.Failure)
+		}
+		_, err = reconcile(t.Context(), f.Scope, &memory{})
+		f.Must(err)
+		if request := f.Engine.Last; !request.Fallback || request.Config.Components.KubeProxy.Disabled {
+			t.Errorf("%q: the nodes are not rolled back: %+v", edit, request)
+		}
+	}
+}
+
+func TestAddonsAreAppliedAgainWhileTheNodesLackOne(t *testing.T) {
+	f, cluster := applied(t, configMapAddon("x"))
+	f.Engine.Result.Progress, f.Engine.Observation.WaitingFor = drivers.Wait(time.Second, "a Node"), "the pod network"
+	remembered := &memory{}
+	for _, step := range []struct {
+		after time.Duration
+		want  string
+	}{{0, "apply x"}, {time.Second, ""}, {time.Minute, "apply x"}} {
+		cluster.Log, f.Scope.Now = nil, f.Scope.Now.Add(step.after)
+		_, err := reconcile(t.Context(), f.Scope, remembered)
+		f.Must(err)
+		if got := strings.Join(cluster.Log, ", "); got != step.want {
+			t.Errorf("%+v: it did %q", step, got)
+		}
+	}
+}

@@ -52,6 +52,7 @@ type Provisioner struct {
 // memory is what this process remembers of a cluster between reconciles. Losing it costs one round of checks.
 type memory struct {
 	charts                addons.Renderer
+	addonsRepaired        time.Time
 	infrastructureChecked time.Time
 	engine                engine.Memory
 	recentWaits           waits.Recent

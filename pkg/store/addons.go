@@ -18,7 +18,7 @@ type Addons struct {
 	Reapply bool `json:"reapply,omitempty"`
 	// RefusedSince is when the API server began to refuse an object for a reason that can go away by itself.
 	RefusedSince time.Time `json:"refusedSince,omitzero"`
-	// Failure is the record of the spec whose add-ons could not be applied. They are backed off separately from the rest of the spec.
+	// Failure is the record of the spec whose add-ons could not be applied. It is not used for a change that can be rolled back.
 	Failure *Failure `json:"failure,omitempty"`
 	// RollbackHash is the hash of the last applied spec whose add-ons were applied in full too.
 	RollbackHash string `json:"rollbackHash,omitempty"`

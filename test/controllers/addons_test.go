@@ -173,21 +173,23 @@ func TestAChartThatCannotBeFetchedHoldsUpNoOtherChange(t *testing.T) {
 	e.wantObjects(false, "ConfigMap default/one", "ConfigMap default/old")
 }
 
-func TestARefusedAddonFailsTheClusterAndRollsBackNoNode(t *testing.T) {
+func TestARefusedAddonRollsBackItsChangeAndKeepsTheDNSThatItWasToReplace(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(1, loneWorker))
-	flag := spec(1, loneWorker) + withArg("scheduler", "v: '3'")
+	changed := spec(1, loneWorker) + "components: {dns: {disabled: true}, scheduler: {args: {v: '3'}}}\n"
 	e.log()
-	e.Apply("Cluster", "a", flag+withManifest("{apiVersion: apps/v1, kind: Deploymnet, metadata: {name: web}}"))
+	e.Apply("Cluster", "a", changed+withManifest("{apiVersion: apps/v1, kind: Deploymnet, metadata: {name: dns}}"))
 	e.awaitFirstWait("AddonKindUnknown")
 	e.Advance(3 * time.Minute)
 	e.Await("a", v1.ClusterFailed, "Deploymnet")
 	e.awaitServing()
-	e.change(flag + withManifest("{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}}"))
-	e.wantObjects(true, "Deployment web")
-	if restarts := e.log(); len(restarts) != 1 {
-		t.Errorf("want one restart, of the scheduler: %q", restarts)
+	e.wantObjects(true, "Deployment kube-system/coredns")
+	if restarts := e.log(); len(restarts) != 2 {
+		t.Errorf("want a change and a rollback of the scheduler: %q", restarts)
 	}
+	e.change(changed + withManifest("{apiVersion: apps/v1, kind: Deployment, metadata: {name: dns}}"))
+	e.wantObjects(true, "Deployment dns")
+	e.wantObjects(false, "Deployment kube-system/coredns")
 }
 
 func TestAddonsAreAppliedAgainAfterARestore(t *testing.T) {

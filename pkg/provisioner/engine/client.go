@@ -115,7 +115,7 @@ func (c Client) Plan(ctx context.Context, desired *store.Spec) ([]v1.Action, err
 		return []v1.Action{{Verb: verb, Target: "cluster/" + c.Scope.Cluster.Name, Reason: reason, Disruptive: disruptive}}
 	}
 	planner, plans := drivers.As[drivers.Planner](c.Engine)
-	onlyAddons := differOnlyInAddons(state.Applied, desired)
+	onlyAddons := DifferOnlyInAddons(state.Applied, desired)
 	switch {
 	case state.HasReached(desired), onlyAddons && !plans:
 		return nil, nil
@@ -139,8 +139,8 @@ func (c Client) Plan(ctx context.Context, desired *store.Spec) ([]v1.Action, err
 	return actions, err
 }
 
-// differOnlyInAddons reports whether a change leaves the engine nothing to do. applied may be nil.
-func differOnlyInAddons(applied, desired *store.Spec) bool {
+// DifferOnlyInAddons reports whether a change leaves the engine nothing to do. applied may be nil.
+func DifferOnlyInAddons(applied, desired *store.Spec) bool {
 	if applied == nil || slices.Equal(applied.Config.Addons, desired.Config.Addons) {
 		return false
 	}

@@ -116,6 +116,20 @@ func (s *Set) applyDependencies(ctx context.Context, client workload.Client, dns
 	_ = s.Cluster.State.Apply(ctx, client, others)
 }
 
+// applyTriedConfigMaps applies the add-ons' ConfigMaps with which a DNS server has passed its trial, so that its new pods start with them.
+// They are in the add-ons' inventory since that trial, and not in the engine's.
+func (s *Set) applyTriedConfigMaps(ctx context.Context, client workload.Client, dns *dnsConfig) {
+	change := s.Cluster.State.Verification
+	if dns == nil || !dns.ownDeployment || change == nil || change.DNS != dns.digest() {
+		return
+	}
+	mounted := slices.DeleteFunc(slices.Clone(s.addons), func(o applyset.Object) bool {
+		return !isAddonKey(o.Ref().Key()) || !slices.Contains(dns.keys, o.Ref().Key())
+	})
+	// What is refused now is reported when the add-ons are due.
+	_ = new(applyset.Inventory).Apply(ctx, client, mounted)
+}
+
 // dnsServes is false of a DNS server that was failing before the change, which may be its correction.
 func (s *Set) dnsServes(ctx context.Context, change *verify.Change, client workload.Client) bool {
 	if slices.Contains(change.Required, health.DNS) {

@@ -110,7 +110,7 @@ func (s *Set) Record() {
 	}
 }
 
-// Apply applies and prunes the system objects, and then waits for the add-ons, so that the change's last health check covers them.
+// Apply applies the system objects, waits for the add-ons so that the change's last health check covers them, and then prunes.
 // It does nothing while an earlier phase is waiting, so that a new image is on every node before an object names it.
 func (s *Set) Apply(ctx context.Context, waiting bool) (out model.Outcome, err error) {
 	request, state := s.Cluster.Request, s.Cluster.State
@@ -136,23 +136,27 @@ func (s *Set) Apply(ctx context.Context, waiting bool) (out model.Outcome, err e
 		change.Pending = true
 	}
 	if state.ObjectsApplied != wanted {
-		var retained []drivers.Event
-		if err = state.Apply(ctx, client, objects); err == nil {
-			retained, err = state.Prune(ctx, client, objects)
-		}
-		if err != nil {
+		s.applyTriedConfigMaps(ctx, client, dns)
+		if err := state.Apply(ctx, client, objects); err != nil {
 			return s.refused(ctx, client, err, out)
 		}
-		out.Events = append(out.Events, retained...)
 	}
-	state.ObjectsApplied = wanted
-	state.ObjectsStuck = time.Time{}
 	state.DNSApplied = dns.digest()
 	state.RevertSystem = false
+	// Nothing is pruned before the add-ons are applied, since one of them may be what replaces CoreDNS.
 	if request.AddonsPending {
+		state.ObjectsStuck = time.Time{}
 		out.Addons = drivers.AddonsDue
 		out.WaitInstead(time.Second, "its add-ons to be applied")
+		return out, nil
 	}
+	retained, err := state.Prune(ctx, client, objects)
+	if err != nil {
+		return s.refused(ctx, client, err, out)
+	}
+	out.Events = append(out.Events, retained...)
+	state.ObjectsApplied = wanted
+	state.ObjectsStuck = time.Time{}
 	return out, nil
 }
 
