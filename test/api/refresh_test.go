@@ -60,9 +60,8 @@ func TestTheAPIPlansRequestsAndCancelsARefresh(t *testing.T) {
 func TestAnOutdatedClusterIsRefreshedInTheBrowser(t *testing.T) {
 	p := openBrowser(t)
 	s := outdatedSite(t)
-	p.open(s.url)
-	p.logIn(s.editor)
 	p.open(s.url + "/clusters/" + s.Namespace + "/a")
+	p.logIn(s.editor)
 	request := func() {
 		p.sees("#situation", "Ready, and waiting for nothing")
 		p.click("#outdated button", "Refresh")
