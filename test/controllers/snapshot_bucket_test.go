@@ -111,7 +111,7 @@ func TestTheServerUploadsForAnAgentThatCannotEncrypt(t *testing.T) {
 func TestSnapshotsInTheSharedFolderStillListRestoreAndDelete(t *testing.T) {
 	t.Parallel()
 	bucket, e := s3server.Fake(t), withBucketSecret(t)
-	archive, err := zip.OpenReader("../compat/testdata/samples/1.zip")
+	archive, err := zip.OpenReader("../compat/testdata/samples/3.zip")
 	e.Must(err)
 	foreign, err := fs.ReadFile(archive, "first.snapshot")
 	e.Must(errors.Join(err, archive.Close()))
