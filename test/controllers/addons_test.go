@@ -106,7 +106,7 @@ func TestAnImportedClusterGetsOnlyTheAddonsThatItsSpecLists(t *testing.T) {
 		t.Error("deleting the Cluster has deleted an object in it")
 	}
 
-	// The server's own access must not be lent to whoever can create a Cluster.
+	// The server's own access must not be available to whoever can create a Cluster.
 	e.Apply("Cluster", "self", "engine: {driver: local}\n"+withAddons(configMapAddon("ours", e.Namespace)))
 	e.Await("self", v1.ClusterFailed, "spec.addons")
 }

@@ -16,11 +16,11 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// lender is the part of the ssh driver that takes care of a host which another driver has made.
-type lender interface {
-	Lent(ctx context.Context, m drivers.Machine, instance drivers.Instance) (bool, error)
-	Lend(ctx context.Context, m drivers.Machine, instance drivers.Instance, access drivers.SSHAccess) (drivers.Progress, error)
-	Return(ctx context.Context, m drivers.Machine) error
+// hostKeeper is the part of the ssh driver that takes care of a host which another driver has made.
+type hostKeeper interface {
+	HasHost(ctx context.Context, m drivers.Machine, instance drivers.Instance) (bool, error)
+	EnsureHost(ctx context.Context, m drivers.Machine, instance drivers.Instance, access drivers.SSHAccess) (drivers.Progress, error)
+	DeleteHost(ctx context.Context, m drivers.Machine) error
 }
 
 // hosts is a plugin's machine driver, with the transport to its hosts' agents. The ssh or the join driver
@@ -70,12 +70,12 @@ func (h *hosts) Get(ctx context.Context, m drivers.Machine) (drivers.Instance, e
 	if err != nil || !instance.Progress.Done() || h.mode(m) != drivers.AccessSSH {
 		return instance, err
 	}
-	ssh, err := transport[lender](h, m)
+	ssh, err := transport[hostKeeper](h, m)
 	if err != nil {
 		return instance, err
 	}
-	lent, err := ssh.Lent(ctx, m, instance)
-	if !lent {
+	registered, err := ssh.HasHost(ctx, m, instance)
+	if !registered {
 		instance.Progress = drivers.Wait(time.Second, "its SSH login")
 	}
 	return instance, err
@@ -104,14 +104,14 @@ func (h *hosts) step(
 	if err != nil || !instance.Progress.Done() || h.mode(m) != drivers.AccessSSH {
 		return instance, secrets.Error(err)
 	}
-	ssh, err := transport[lender](h, m)
+	ssh, err := transport[hostKeeper](h, m)
 	if err != nil {
 		return instance, err
 	}
 	m.ProviderID = instance.ProviderID
 	access, err := h.SSHAccess(ctx, m)
 	if err == nil {
-		instance.Progress, err = ssh.Lend(ctx, m, instance, access)
+		instance.Progress, err = ssh.EnsureHost(ctx, m, instance, access)
 	}
 	if err != nil {
 		// The instance exists, and would not be recorded if this returned an error.
@@ -129,11 +129,11 @@ func (h *hosts) Delete(ctx context.Context, m drivers.Machine) (drivers.Progress
 	case drivers.AccessJoin:
 		return drivers.Progress{}, h.joinTokens().Forget(ctx, m.Ref)
 	case drivers.AccessSSH:
-		ssh, err := transport[lender](h, m)
+		ssh, err := transport[hostKeeper](h, m)
 		if err != nil {
 			return progress, err
 		}
-		return drivers.Progress{}, ssh.Return(ctx, m)
+		return drivers.Progress{}, ssh.DeleteHost(ctx, m)
 	}
 	return drivers.Progress{}, nil
 }

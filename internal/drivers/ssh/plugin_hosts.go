@@ -18,26 +18,29 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// A plugin's instance is handed to this driver (lent) as a Host that is claimed from the start, with a Secret of the same name.
-// annotationLent holds the instance's addresses. When they change, the plugin is asked for the login again.
-const annotationLent = "slipway.dev/instance-addresses"
+// A plugin's instance is handed to this driver as a Host that is claimed from the start, with a Secret of the same name.
+// annotationInstanceAddresses holds the instance's addresses. When they change, the plugin is asked for the login again.
+const annotationInstanceAddresses = "slipway.dev/instance-addresses"
 
 // keyFirst is the entry in that Secret with the key that the instance was created with. An instance never learns of a later key.
 const keyFirst = "firstPrivateKey"
 
 func lentName(m drivers.Machine) string { return m.Name + "-" + m.ID }
 
-// Lent reports whether an instance's Host is up to date and has passed its preflight checks.
-func (d *driver) Lent(ctx context.Context, m drivers.Machine, instance drivers.Instance) (bool, error) {
+// HasHost reports whether an instance's Host is up to date and has passed its preflight checks.
+func (d *driver) HasHost(ctx context.Context, m drivers.Machine, instance drivers.Instance) (bool, error) {
 	host, err := d.claimed(ctx, m)
 	if errors.Is(err, drivers.ErrNotFound) {
 		return false, nil
 	}
-	return err == nil && host.Annotations[annotationAddress] != "" && host.Annotations[annotationLent] == fmt.Sprint(instance.Addresses), err
+	if err != nil {
+		return false, err
+	}
+	return host.Annotations[annotationAddress] != "" && host.Annotations[annotationInstanceAddresses] == fmt.Sprint(instance.Addresses), nil
 }
 
-// Lend creates or updates an instance's Host and Secret. It is done once the preflight checks have passed.
-func (d *driver) Lend(ctx context.Context, m drivers.Machine, instance drivers.Instance, access drivers.SSHAccess) (drivers.Progress, error) {
+// EnsureHost creates or updates an instance's Host and Secret. It is done once the preflight checks have passed.
+func (d *driver) EnsureHost(ctx context.Context, m drivers.Machine, instance drivers.Instance, access drivers.SSHAccess) (drivers.Progress, error) {
 	name, key := lentName(m), map[string][]byte{"privateKey": access.PrivateKey}
 	if _, err := sshkey.Signer(key); err != nil {
 		return drivers.Progress{}, fmt.Errorf("the driver's SSH key: %w", err)
@@ -72,8 +75,8 @@ func (d *driver) Lend(ctx context.Context, m drivers.Machine, instance drivers.I
 		host.Spec.InternalAddress = instance.Addresses[i].Address
 	}
 	err = nil
-	if host.Spec != before || host.Annotations[annotationLent] != addresses {
-		host.Annotations[annotationLent] = addresses
+	if host.Spec != before || host.Annotations[annotationInstanceAddresses] != addresses {
+		host.Annotations[annotationInstanceAddresses] = addresses
 		if host.UID == "" {
 			_, err = d.api.Hosts(m.Namespace).Create(ctx, host, metav1.CreateOptions{})
 		} else {
@@ -91,7 +94,7 @@ func (d *driver) Lend(ctx context.Context, m drivers.Machine, instance drivers.I
 	return checked.Progress, nil
 }
 
-// firstKey returns the key that an instance was first lent with, which is the given one for a new instance.
+// firstKey returns the key that an instance was first registered with, which is the given one for a new instance.
 func (d *driver) firstKey(ctx context.Context, m drivers.Machine, given []byte) ([]byte, error) {
 	secret, err := d.api.Kube.CoreV1().Secrets(m.Namespace).Get(ctx, lentName(m), metav1.GetOptions{})
 	switch {
@@ -105,11 +108,11 @@ func (d *driver) firstKey(ctx context.Context, m drivers.Machine, given []byte) 
 	return secret.Data["privateKey"], nil
 }
 
-// Return deletes the Host and the Secret that Lend created. Call it once the instance is gone.
-func (d *driver) Return(ctx context.Context, m drivers.Machine) error {
+// DeleteHost deletes the Host and the Secret that EnsureHost created. Call it once the instance is gone.
+func (d *driver) DeleteHost(ctx context.Context, m drivers.Machine) error {
 	d.cancelInstall(m)
 	host, err := d.claimed(ctx, m)
-	if err == nil && host.Annotations[annotationLent] != "" {
+	if err == nil && host.Annotations[annotationInstanceAddresses] != "" {
 		d.conns.drop(host)
 		err = d.api.Hosts(m.Namespace).Delete(ctx, host.Name, metav1.DeleteOptions{})
 	}

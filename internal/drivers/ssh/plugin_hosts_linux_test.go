@@ -20,12 +20,12 @@ func TestAnInstanceStaysWithinReachAfterItsCredentialsKeyIsReplaced(t *testing.T
 	e.Must(err)
 	server.Authorized.Store(new(cryptossh.FingerprintSHA256(signer.PublicKey())))
 	m := drivers.Machine{Ref: drivers.Ref{Namespace: e.Namespace, Name: "m", ID: "id"}, Cluster: drivers.Ref{Name: "c"}}
-	type lender interface {
-		Lend(context.Context, drivers.Machine, drivers.Instance, drivers.SSHAccess) (drivers.Progress, error)
+	type hostKeeper interface {
+		EnsureHost(context.Context, drivers.Machine, drivers.Instance, drivers.SSHAccess) (drivers.Progress, error)
 	}
 	for _, key := range []string{first, sshserver.PrivateKey(), sshserver.PrivateKey()} {
 		access := drivers.SSHAccess{Address: "127.0.0.1", Port: int32(server.Port), PrivateKey: []byte(key)}
-		progress, err := ssh.New(t.Context(), e.API).(lender).Lend(t.Context(), m, drivers.Instance{}, access)
+		progress, err := ssh.New(t.Context(), e.API).(hostKeeper).EnsureHost(t.Context(), m, drivers.Instance{}, access)
 		// The server refuses the preflight's command, which comes after the login.
 		if e.Must(err); !strings.Contains(progress.WaitingFor, "runs nothing") {
 			t.Fatalf("the login has failed: %s", progress)
