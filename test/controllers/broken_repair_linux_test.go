@@ -54,7 +54,7 @@ func init() {
 			e.awaitOperation("out")
 			e.Apply("Cluster", "a", spec(3, twoWorkers)+verbose)
 		},
-		reason: "BlockedByMaintenance", cause: "which is in maintenance", remedy: "back in service", command: "slipway node resume ",
+		reason: "BlockedByMaintenance", cause: "which is in maintenance", remedy: "return it to service", command: "slipway node resume ",
 	}, {
 		name: "a PodDisruptionBudget holds up an upgrade", spec: older,
 		breakIt: func(e *env) {

@@ -99,7 +99,9 @@ func (r InPlace) NextTurn() (turn Turn) {
 		if slices.Contains(turn.Next, i) {
 			continue
 		}
-		if !n.core() && first != nil || len(turn.Next) > 0 && !(proven && r.mayAccompany(n, turn.Next)) {
+		behindRefusal := !n.core() && first != nil
+		fitsTheTurn := len(turn.Next) == 0 || proven && r.mayAccompany(n, turn.Next)
+		if behindRefusal || !fitsTheTurn {
 			break
 		}
 		switch refusal := r.Refuse(i, turn.Next); {
