@@ -81,7 +81,7 @@ func noSpaceWait(cluster drivers.Ref, space etcdspace.Cluster, record etcdspace.
 		wait.Remedy = "Machine " + cramped.Name + " has no room for the copy of the database that a defragmentation writes. Free disk space there."
 	case fullest.Revision == 0:
 		wait.Remedy = "Raise " + quotaField + ", in a change of its own. " +
-			"Deleting objects frees no space until spec.agentVersion updates this cluster's agent, which is too old to compact etcd."
+			"Deleting objects frees no space until a refresh updates this cluster's agent, which is too old to compact etcd."
 		wait.Command = raiseQuotaCommand(cluster, fullest)
 	default:
 		wait.Remedy = "Delete objects that are not needed, which still works, or raise " + quotaField + " in a change of its own. " +

@@ -70,7 +70,7 @@ func skippedMessage(members model.Nodes, cause string) string {
 	message := fmt.Sprintf("the restore goes on without a snapshot of the present data, because %s; "+
 		"that data stays in %s/before-restore-* on the etcd machines", cause, agentapi.EtcdDir)
 	if members.Some(func(n *model.Node) bool { return !n.Status.EncryptsSnapshots }) {
-		message += "; their agents are of an earlier release and delete it in the next restore, so copy it or set spec.agentVersion first"
+		message += "; their agents are of an earlier release and delete it in the next restore, so copy it or refresh the cluster first"
 	}
 	return message
 }
