@@ -65,7 +65,7 @@ func TestAnOutdatedClusterIsRefreshedInTheBrowser(t *testing.T) {
 	request := func() {
 		p.sees("#situation", "Ready, and waiting for nothing")
 		p.click("#outdated button", "Refresh")
-		p.sees("dialog.wide", "its agent becomes second")
+		p.sees("dialog.wide", "Its agent becomes second")
 		p.click("dialog.wide button", "Refresh")
 		p.sees("#situation", "Review and approve")
 	}
