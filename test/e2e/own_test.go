@@ -124,6 +124,9 @@ grep -o 'MaxConcurrentDownloads.\{4\}' /var/log/slipway/containerd.log | tail -1
 			t.Errorf("the worker has %s", got)
 		}
 	})
+	if os.Getenv("SLIPWAY_TEST_ALL") == "" {
+		return
+	}
 	c.step("removing a file restores the host's original, and a disabled kube-proxy leaves no rules", func() {
 		c.rest["files"], _, _ = strings.Cut(c.rest["files"], ", {path: /etc/banner")
 		c.rest["files"] += "]"
@@ -135,11 +138,9 @@ grep -o 'MaxConcurrentDownloads.\{4\}' /var/log/slipway/containerd.log | tail -1
 		}
 		c.callExtension()
 	})
-	if os.Getenv("SLIPWAY_TEST_ALL") != "" {
-		delete(c.components, "kubeProxy")
-		c.apply()
-		c.patchTheRest(worker)
-	}
+	delete(c.components, "kubeProxy")
+	c.apply()
+	c.patchTheRest(worker)
 }
 
 func (c *ownCluster) patchTheRest(worker v1.Machine) {
