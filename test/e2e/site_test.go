@@ -111,8 +111,9 @@ func newSite(t *testing.T) *site {
 func (s *site) dump() {
 	machines, _ := s.try("", s.program, "get", "machines", "-o", "wide")
 	pods, _ := s.try("", s.kubectlPath(), "--request-timeout=5s", "get", "pods", "-A", "-o", "wide")
+	dns, _ := s.try("", s.kubectlPath(), "--request-timeout=5s", "logs", "-n", "kube-system", "-l", "k8s-app=kube-dns", "--prefix", "--tail=15")
 	log, _ := os.ReadFile(filepath.Join(s.plane.LogDir(), "slipway.log"))
-	s.t.Logf("%s\n%s\n%s", machines, pods, log[max(0, len(log)-6000):])
+	s.t.Logf("%s\n%s\n%s\n%s", machines, pods, dns, log[max(0, len(log)-6000):])
 }
 
 func (s *site) must(err error) {
