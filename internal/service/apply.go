@@ -18,26 +18,26 @@ import (
 )
 
 // Apply proposes to apply documents server-side, dependencies first.
-func (s *Service) Apply(ctx context.Context, documents []*manifest.Document) (*Proposal, error) {
+func (r Resources) Apply(ctx context.Context, documents []*manifest.Document) (*Proposal, error) {
 	documents = slices.Clone(documents)
 	rank := func(d *manifest.Document) int {
 		// A Cluster that found only some of its Machines would change their hosts before the others were checked.
 		return -slices.Index([]string{"Cluster", "Machine", "Host", "Setting", "Driver", "ConfigMap", "Secret", "Namespace"}, d.Object.GetKind())
 	}
 	slices.SortStableFunc(documents, func(a, b *manifest.Document) int { return cmp.Compare(rank(a), rank(b)) })
-	edits, err := s.dryRun(ctx, documents, documents, func(*manifest.Document) *client.Client { return s.Caller })
+	edits, err := r.dryRun(ctx, documents, documents, func(*manifest.Document) *client.Client { return r.caller })
 	if err != nil {
 		return nil, err
 	}
-	p := &Proposal{service: s, Edits: edits, documents: documents}
-	p.Again = func(ctx context.Context) (*Proposal, error) { return s.Apply(ctx, documents) }
+	p := &Proposal{by: r.proposer, Edits: edits, documents: documents}
+	p.Again = func(ctx context.Context) (*Proposal, error) { return r.Apply(ctx, documents) }
 	for _, d := range documents {
 		p.writes = append(p.writes, func(ctx context.Context, stored *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
 			object := d.Object.DeepCopy()
 			if stored != nil {
 				object.SetResourceVersion(stored.GetResourceVersion())
 			}
-			after, err := s.put(ctx, s.Caller, object, dryRun...)
+			after, err := r.put(ctx, r.caller, object, dryRun...)
 			return after, place(d, err)
 		})
 	}
@@ -50,31 +50,31 @@ func mayBeWriteOnly(object *unstructured.Unstructured) bool {
 }
 
 // put applies an object, or creates one that its writer may not read.
-func (s *Service) put(ctx context.Context, by *client.Client, object *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
+func (r Resources) put(ctx context.Context, by *client.Client, object *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
 	resource := resourceOf(by, object)
 	if mayBeWriteOnly(object) {
 		if _, denied := resource.Get(ctx, object.GetName(), metav1.GetOptions{}); apierrors.IsForbidden(denied) {
-			made, err := resource.Create(ctx, object, metav1.CreateOptions{FieldManager: s.Manager, DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict})
+			made, err := resource.Create(ctx, object, metav1.CreateOptions{FieldManager: r.manager, DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict})
 			if apierrors.IsAlreadyExists(err) {
 				err = fmt.Errorf("it exists already; leave it out, or give new content a new name: %w", denied)
 			}
 			return made, err
 		}
 	}
-	return applyExactly(ctx, resource, object, metav1.ApplyOptions{FieldManager: s.Manager, Force: true, DryRun: dryRun})
+	return applyExactly(ctx, resource, object, metav1.ApplyOptions{FieldManager: r.manager, Force: true, DryRun: dryRun})
 }
 
 // dryRun asks the management cluster what it would store for each of the documents. all holds every document that is applied with them.
-func (s *Service) dryRun(
+func (r Resources) dryRun(
 	ctx context.Context, all, documents []*manifest.Document, by func(*manifest.Document) *client.Client,
 ) (edits []preview.Edit, refusals error) {
-	if err := Installed(s.Caller); err != nil {
+	if err := Installed(r.caller); err != nil {
 		return nil, err
 	}
 	coming := map[string]bool{}
 	for _, d := range all {
 		if d.Object.GetKind() == "Namespace" {
-			_, err := resourceOf(cmp.Or(s.Server, s.Caller), d.Object).Get(ctx, d.Object.GetName(), metav1.GetOptions{})
+			_, err := resourceOf(cmp.Or(r.access.server, r.caller), d.Object).Get(ctx, d.Object.GetName(), metav1.GetOptions{})
 			coming[d.Object.GetName()] = apierrors.IsNotFound(err)
 		}
 	}
@@ -99,7 +99,7 @@ func (s *Service) dryRun(
 			object.SetName(fmt.Sprintf("dry-run-%d", time.Now().UnixNano()))
 		}
 		if err == nil {
-			edit.After, err = s.put(ctx, by(d), object, metav1.DryRunAll)
+			edit.After, err = r.put(ctx, by(d), object, metav1.DryRunAll)
 		}
 		if err == nil {
 			edit.After.SetNamespace(d.Object.GetNamespace())

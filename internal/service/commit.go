@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/util/retry"
+
+	"slipway.dev/slipway/internal/kube/client"
 )
 
 // maxReplans bounds how often a change is planned again because others keep editing its resources.
@@ -63,7 +65,7 @@ func (p *Proposal) Commit(ctx context.Context, accept func(Plan) error) (result 
 func (p *Proposal) store(ctx context.Context, result *Result) error {
 	// The first is checked as it is written. Checking the others now keeps a change from being half applied.
 	for _, edit := range p.Edits[min(1, len(p.Edits)):] {
-		if _, err := p.service.reread(ctx, edit.After, edit.Before); err != nil {
+		if _, err := reread(ctx, p.by.caller, edit.After, edit.Before); err != nil {
 			return err
 		}
 	}
@@ -71,7 +73,7 @@ func (p *Proposal) store(ctx context.Context, result *Result) error {
 		var stored *unstructured.Unstructured
 		// The write is conditional on the resourceVersion, and is repeated if only the status has moved.
 		err := retryOnConflict(func() error {
-			current, err := p.service.reread(ctx, edit.After, edit.Before)
+			current, err := reread(ctx, p.by.caller, edit.After, edit.Before)
 			if err == nil {
 				stored, err = p.writes[i](ctx, current)
 			}
@@ -93,14 +95,14 @@ func retryOnConflict(try func() error) error {
 }
 
 // Unchanged returns an ErrConflict if an object has been edited, replaced or deleted since it was read.
-func (s *Service) Unchanged(ctx context.Context, seen *unstructured.Unstructured) error {
-	_, err := s.reread(ctx, seen, seen)
+func (r Resources) Unchanged(ctx context.Context, seen *unstructured.Unstructured) error {
+	_, err := reread(ctx, r.caller, seen, seen)
 	return err
 }
 
 // reread returns the current version of the named resource, provided that it is as it was seen. Nil stands for one that does not exist.
-func (s *Service) reread(ctx context.Context, named, seen *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	current, err := resourceOf(s.Caller, named).Get(ctx, named.GetName(), metav1.GetOptions{})
+func reread(ctx context.Context, from *client.Client, named, seen *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	current, err := resourceOf(from, named).Get(ctx, named.GetName(), metav1.GetOptions{})
 	// A user who may create a resource and not read it can only create it, which fails if it exists.
 	absent := apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && seen == nil
 	switch {

@@ -10,7 +10,7 @@ import (
 
 func TestApplyWritesDependenciesFirstAndNothingBeforeTheCommit(t *testing.T) {
 	c, s := setUp(t)
-	p, err := s.Apply(t.Context(), documentsOf(
+	p, err := s.Resources().Apply(t.Context(), documentsOf(
 		c.Object("Cluster", "a", ""), c.Object("Machine", "m", ""), c.Object("Host", "h", ""), c.Object("Secret", "key", ""),
 	))
 	c.Must(err)
@@ -23,7 +23,7 @@ func TestApplyRefusesAllIfOneResourceIsBeingDeleted(t *testing.T) {
 	c, s := setUp(t)
 	c.Create("Host", "leaving", "metadata: {finalizers: [example.com/hold]}")
 	c.Delete("Host", "leaving")
-	_, err := s.Apply(t.Context(), documentsOf(c.Object("Host", "new", ""), c.Object("Host", "leaving", "")))
+	_, err := s.Resources().Apply(t.Context(), documentsOf(c.Object("Host", "new", ""), c.Object("Host", "leaving", "")))
 	if err == nil || !strings.Contains(err.Error(), "it is being deleted") {
 		t.Errorf("the error is %v", err)
 	}
@@ -48,7 +48,7 @@ func TestCommitWritesOnlyWhatWasAccepted(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			c, s := setUp(t)
 			c.Create("MachineSet", "s", "spec: {replicas: 3}")
-			p, err := s.Apply(t.Context(), documentsOf(c.Object("Host", "h", ""), c.Object("MachineSet", "s", "spec: {replicas: 2}")))
+			p, err := s.Resources().Apply(t.Context(), documentsOf(c.Object("Host", "h", ""), c.Object("MachineSet", "s", "spec: {replicas: 2}")))
 			c.Must(err)
 			confirmed, err := p.Review(t.Context())
 			c.Must(err)
@@ -70,7 +70,7 @@ func TestCommitWritesOnlyWhatWasAccepted(t *testing.T) {
 func TestCommitGivesUpOnAResourceThatKeepsChanging(t *testing.T) {
 	c, s := setUp(t)
 	c.Create("MachineSet", "s", "spec: {replicas: 3}")
-	p, err := s.Apply(t.Context(), documentsOf(c.Object("MachineSet", "s", "spec: {replicas: 2}")))
+	p, err := s.Resources().Apply(t.Context(), documentsOf(c.Object("MachineSet", "s", "spec: {replicas: 2}")))
 	c.Must(err)
 	replicas := 3
 	_, err = p.Commit(t.Context(), func(Plan) error {
@@ -87,7 +87,7 @@ func TestReplaceOverwritesOnlyWhatItsAuthorHasSeen(t *testing.T) {
 	seen := c.Create("Host", "h", "metadata: {labels: {old: label}, annotations: {slipway.dev/own: kept}}, spec: {address: a}")
 	unchanged := func(stored *unstructured.Unstructured) bool { return Tag(stored) == Tag(seen) }
 	written := documentsOf(c.Object("Host", "h", "metadata: {annotations: {slipway.dev/own: stale}}, spec: {address: b}"))[0]
-	p, err := s.Replace(t.Context(), written, unchanged)
+	p, err := s.Resources().Replace(t.Context(), written, unchanged)
 	c.Must(err)
 	_, err = p.Commit(t.Context(), acceptAll)
 	c.Must(err)
@@ -95,6 +95,6 @@ func TestReplaceOverwritesOnlyWhatItsAuthorHasSeen(t *testing.T) {
 	if text(stored, "spec", "address") != "b" || len(stored.GetLabels()) > 0 || stored.GetAnnotations()["slipway.dev/own"] != "kept" {
 		t.Errorf("the Host is %v", stored)
 	}
-	_, err = s.Replace(t.Context(), written, unchanged)
+	_, err = s.Resources().Replace(t.Context(), written, unchanged)
 	wantError(t, err, ErrConflict, "since you read it")
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // AddCredential checks and stores a new Secret of a type that a spec can name.
-func (s *Service) AddCredential(ctx context.Context, namespace, name string, kind corev1.SecretType, values map[string]string) (err error) {
+func (r Resources) AddCredential(ctx context.Context, namespace, name string, kind corev1.SecretType, values map[string]string) (err error) {
 	data := map[string][]byte{}
 	for key, value := range values {
 		data[key] = []byte(value)
@@ -38,10 +38,10 @@ func (s *Service) AddCredential(ctx context.Context, namespace, name string, kin
 		return Invalid("data", err.Error())
 	}
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Type: kind, Data: data}
-	if _, err := s.Caller.Kube.CoreV1().Secrets(namespace).Create(ctx, secret, metav1.CreateOptions{FieldManager: s.Manager}); err != nil {
+	if _, err := r.caller.Kube.CoreV1().Secrets(namespace).Create(ctx, secret, metav1.CreateOptions{FieldManager: r.manager}); err != nil {
 		return err
 	}
 	// Retry the Machines that have failed for lack of it. If this fails, they are retried when their backoff ends.
-	_ = s.RetryMachines(ctx, namespace, "")
+	_ = Clusters(r).RetryMachines(ctx, namespace, "")
 	return nil
 }

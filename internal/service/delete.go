@@ -15,6 +15,9 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
+// Deletions deletes resources of any kind.
+type Deletions struct{ writer }
+
 // DeleteOptions override the guards that would block a deletion.
 type DeleteOptions struct {
 	// Abandon finishes the deletion of a Cluster or Machine even if a driver cannot confirm it.
@@ -24,14 +27,14 @@ type DeleteOptions struct {
 }
 
 // Deletable reads an object, and refuses one whose deletion would fail or be undone.
-func (s *Service) Deletable(ctx context.Context, kind, namespace, name string) (*unstructured.Unstructured, error) {
-	object, err := Resource(s.Caller, kind, namespace).Get(ctx, name, metav1.GetOptions{})
+func (d Deletions) Deletable(ctx context.Context, kind, namespace, name string) (*unstructured.Unstructured, error) {
+	object, err := Resource(d.caller, kind, namespace).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
 	switch cluster := AsCluster(object); {
 	case cluster == nil:
-		return object, s.refuseGenerated(ctx, object)
+		return object, d.refuseGenerated(ctx, object)
 	case cluster.Spec.DeletionProtection:
 		return nil, Refuse(ErrState, "cluster %s has deletionProtection; set it to false first", name)
 	case cluster.Protected():
@@ -43,12 +46,12 @@ func (s *Service) Deletable(ctx context.Context, kind, namespace, name string) (
 
 // refuseGenerated refuses a group of machines that is in its Cluster's spec. A pool that has left the
 // spec may be deleted, which skips its wait for the capacity that replaces it, unless that removal is held.
-func (s *Service) refuseGenerated(ctx context.Context, object *unstructured.Unstructured) error {
+func (d Deletions) refuseGenerated(ctx context.Context, object *unstructured.Unstructured) error {
 	kind, name, owner := object.GetKind(), object.GetName(), metav1.GetControllerOf(object)
 	if owner == nil || owner.Kind != "Cluster" || !slices.Contains(GroupKinds, kind) {
 		return nil
 	}
-	cluster, err := s.Cluster(ctx, object.GetNamespace(), owner.Name)
+	cluster, err := getCluster(ctx, d.caller, object.GetNamespace(), owner.Name)
 	if err != nil {
 		return err
 	}
@@ -107,8 +110,8 @@ func clusterConsequence(cluster *v1.Cluster, options DeleteOptions) string {
 
 // Delete starts the deletion of exactly the object that Deletable has returned. It is an ErrConflict if that has
 // been edited since: a cluster that was to be orphaned might now be destroyed.
-func (s *Service) Delete(ctx context.Context, object *unstructured.Unstructured, options DeleteOptions) error {
-	resource := resourceOf(s.Caller, object)
+func (d Deletions) Delete(ctx context.Context, object *unstructured.Unstructured, options DeleteOptions) error {
+	resource := resourceOf(d.caller, object)
 	propagation := metav1.DeletePropagationForeground
 	// The server deletes the dependents of these itself, in order.
 	if kind := object.GetKind(); kind == "Cluster" || kind == "Machine" || object.GetNamespace() == "" {
@@ -136,7 +139,7 @@ func (s *Service) Delete(ctx context.Context, object *unstructured.Unstructured,
 		annotations[v1.AnnotationDiscardData] = "true"
 	}
 	if err == nil && len(annotations) > 0 {
-		_, err = s.annotate(ctx, object.GetKind(), object, annotations)
+		_, err = d.annotate(ctx, object.GetKind(), object, annotations)
 	}
 	if apierrors.IsNotFound(err) {
 		return nil

@@ -27,7 +27,7 @@ func TestDeletableRefusesWhatIsProtectedOrWouldComeBack(t *testing.T) {
 			c.Create("ControlPlane", "a-control-plane", "", cluster)
 			c.Create("MachineDeployment", "a-w", "", cluster)
 			c.Create("MachineDeployment", "a-own", "")
-			_, err := s.Deletable(t.Context(), test.kind, namespace, test.object)
+			_, err := s.Deletions().Deletable(t.Context(), test.kind, namespace, test.object)
 			if test.refusal == "" {
 				wantError(t, err, nil, "")
 			} else {
@@ -65,7 +65,7 @@ func TestDeleteActsOnlyOnTheObjectThatWasConfirmed(t *testing.T) {
 			c, s := setUp(t)
 			confirmed := c.Create("Cluster", "a", orphaned)
 			test.meanwhile(c)
-			wantError(t, s.Delete(t.Context(), confirmed, DeleteOptions{Abandon: true}), test.err, "")
+			wantError(t, s.Deletions().Delete(t.Context(), confirmed, DeleteOptions{Abandon: true}), test.err, "")
 			c.WantWrites(test.writes)
 		})
 	}
@@ -75,14 +75,14 @@ func TestDeleteSparesAnotherObjectOfTheSameName(t *testing.T) {
 	c, s := setUp(t)
 	earlier := c.Create("Cluster", "a", "")
 	earlier.SetUID("earlier")
-	wantError(t, s.Delete(t.Context(), earlier, DeleteOptions{}), ErrConflict, "")
+	wantError(t, s.Deletions().Delete(t.Context(), earlier, DeleteOptions{}), ErrConflict, "")
 	c.WantWrites("")
 }
 
 func TestDeleteLiftsOnlyTheGuardsThatWereNamed(t *testing.T) {
 	for _, options := range []DeleteOptions{{}, {Abandon: true}, {DiscardData: true}, {Abandon: true, DiscardData: true}} {
 		c, s := setUp(t)
-		c.Must(s.Delete(t.Context(), c.Create("Machine", "m", "metadata: {finalizers: [example.com/hold]}"), options))
+		c.Must(s.Deletions().Delete(t.Context(), c.Create("Machine", "m", "metadata: {finalizers: [example.com/hold]}"), options))
 		annotations := c.Get("Machine", "m").GetAnnotations()
 		got := DeleteOptions{Abandon: annotations[v1.AnnotationAbandon] != "", DiscardData: annotations[v1.AnnotationDiscardData] != ""}
 		if got != options {
@@ -137,7 +137,7 @@ func TestADriverIsRemovableOnlyIfNothingUsesIt(t *testing.T) {
 			c, s := setUp(t)
 			c.Create("Driver", "acme", test.driver)
 			c.Create("Cluster", "a", test.cluster)
-			_, err := s.RemovableDriver(t.Context(), "acme")
+			_, err := s.Plugins().Removable(t.Context(), "acme")
 			wantError(t, err, test.err, "")
 		})
 	}

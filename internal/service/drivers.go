@@ -20,6 +20,9 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
+// Plugins manages the Drivers that are not built in.
+type Plugins struct{ writer }
+
 // Drivers returns the built-in drivers and a management cluster's plugins, for checking specs and
 // reaching nodes. No plugin is run. With an error it has the built-in ones alone.
 func Drivers(ctx context.Context, c *client.Client, dir home.Dir) (*drivers.Registry, error) {
@@ -27,35 +30,35 @@ func Drivers(ctx context.Context, c *client.Client, dir home.Dir) (*drivers.Regi
 	return registry, plugins.Catalog(ctx, registry, c, "")
 }
 
-// PutDriver registers a plugin, or a new version of one. It keeps the other fields that an admin has set on an existing Driver.
-func (s *Service) PutDriver(ctx context.Context, name string, spec v1.DriverSpec) error {
+// Put registers a plugin, or a new version of one. It keeps the other fields that an admin has set on an existing Driver.
+func (p Plugins) Put(ctx context.Context, name string, spec v1.DriverSpec) error {
 	if plugins.Builtin(builtin.Catalog(), name) {
 		return Refuse(ErrInvalid, "%s is a built-in driver; choose another name with --name", name)
 	}
 	driver := &v1.Driver{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}
-	_, err := s.Caller.Drivers().Create(ctx, driver, metav1.CreateOptions{FieldManager: s.Manager})
+	_, err := p.caller.Drivers().Create(ctx, driver, metav1.CreateOptions{FieldManager: p.manager})
 	if !apierrors.IsAlreadyExists(err) {
 		return err
 	}
 	spec.Active = new(true)
 	patch, err := json.Marshal(map[string]v1.DriverSpec{"spec": spec})
 	if err == nil {
-		_, err = s.Caller.Drivers().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: s.Manager})
+		_, err = p.caller.Drivers().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: p.manager})
 	}
 	return err
 }
 
-// RemovableDriver reads a Driver, and refuses one that is built in or that a cluster uses.
-func (s *Service) RemovableDriver(ctx context.Context, name string) (*v1.Driver, error) {
-	driver, err := s.Caller.Drivers().Get(ctx, name, metav1.GetOptions{})
+// Removable reads a Driver, and refuses one that is built in or that a cluster uses.
+func (p Plugins) Removable(ctx context.Context, name string) (*v1.Driver, error) {
+	driver, err := p.caller.Drivers().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
 	if driver.Spec.Builtin {
 		return nil, Refuse(ErrInvalid, "driver %s is built in", name)
 	}
-	clusters, clustersErr := s.Caller.Clusters("").List(ctx, metav1.ListOptions{})
-	machines, machinesErr := s.Caller.Machines("").List(ctx, metav1.ListOptions{})
+	clusters, clustersErr := p.caller.Clusters("").List(ctx, metav1.ListOptions{})
+	machines, machinesErr := p.caller.Machines("").List(ctx, metav1.ListOptions{})
 	if err := errors.Join(clustersErr, machinesErr); err != nil {
 		return nil, err
 	}

@@ -17,6 +17,9 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
+// Groups finds and changes pools and control planes.
+type Groups struct{ proposer }
+
 // GroupKinds are the kinds that a Group can be.
 var GroupKinds = []string{"MachineDeployment", "ControlPlane"}
 
@@ -39,10 +42,10 @@ func (g Group) String() string {
 // IsPool is false for a ControlPlane.
 func (g Group) IsPool() bool { return g.Object.GetKind() == "MachineDeployment" }
 
-// Group finds the group of a name among some kinds.
-func (s *Service) Group(ctx context.Context, namespace, name string, kinds []string) (Group, error) {
+// Find finds the group of a name among some kinds.
+func (gs Groups) Find(ctx context.Context, namespace, name string, kinds []string) (Group, error) {
 	for _, kind := range kinds {
-		object, err := Resource(s.Caller, kind, namespace).Get(ctx, name, metav1.GetOptions{})
+		object, err := Resource(gs.caller, kind, namespace).Get(ctx, name, metav1.GetOptions{})
 		if err == nil {
 			return Group{Object: object, Cluster: machinegroup.ControllerName(object, "Cluster")}, nil
 		}
@@ -50,7 +53,7 @@ func (s *Service) Group(ctx context.Context, namespace, name string, kinds []str
 			return Group{}, err
 		}
 	}
-	clusters, err := s.Caller.Clusters(namespace).List(ctx, metav1.ListOptions{})
+	clusters, err := gs.caller.Clusters(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil && !apierrors.IsForbidden(err) {
 		return Group{}, err
 	}
@@ -66,17 +69,17 @@ func (s *Service) Group(ctx context.Context, namespace, name string, kinds []str
 		name, namespace, remedy.Command(namespace, "get", "pools"), remedy.Command(namespace, "get", "controlplanes"))
 }
 
-// PatchGroup proposes a merge patch of the group itself.
-func (s *Service) PatchGroup(ctx context.Context, g Group, patch string) (*Proposal, error) {
-	return s.proposeForGroup(ctx, g, s.mergePatch(patch))
+// patch proposes a merge patch of the group itself.
+func (gs Groups) patch(ctx context.Context, g Group, patch string) (*Proposal, error) {
+	return gs.proposeForGroup(ctx, g, gs.mergePatch(patch))
 }
 
-func (s *Service) proposeForGroup(ctx context.Context, g Group, w write) (*Proposal, error) {
-	return s.propose(ctx, g.Object.GetKind(), g.Object.GetNamespace(), g.Object.GetName(), w)
+func (gs Groups) proposeForGroup(ctx context.Context, g Group, w write) (*Proposal, error) {
+	return gs.propose(ctx, g.Object.GetKind(), g.Object.GetNamespace(), g.Object.GetName(), w)
 }
 
-// EditGroup proposes a change to the group's entry in its Cluster. Exactly one of pool and controlPlane is nil.
-func (s *Service) EditGroup(ctx context.Context, g Group, edit func(pool *v1.Pool, controlPlane *v1.ControlPlanePool) error) (*Proposal, error) {
+// editInCluster proposes a change to the group's entry in its Cluster. Exactly one of pool and controlPlane is nil.
+func (gs Groups) editInCluster(ctx context.Context, g Group, edit func(pool *v1.Pool, controlPlane *v1.ControlPlanePool) error) (*Proposal, error) {
 	change := func(cluster *unstructured.Unstructured) error {
 		name := g.Object.GetName()
 		pools, _, _ := unstructured.NestedSlice(cluster.Object, "spec", "pools")
@@ -95,7 +98,7 @@ func (s *Service) EditGroup(ctx context.Context, g Group, edit func(pool *v1.Poo
 		}
 		return Refuse(ErrState, "%s has left the spec of cluster %s", g, g.Cluster)
 	}
-	return s.propose(ctx, "Cluster", g.Object.GetNamespace(), g.Cluster, s.update(change))
+	return gs.propose(ctx, "Cluster", g.Object.GetNamespace(), g.Cluster, gs.update(change))
 }
 
 // jsonObject is a JSON object as the API machinery's unstructured objects hold it.

@@ -37,7 +37,7 @@ func (p *Proposal) onlyGrows(ctx context.Context, edit preview.Edit) bool {
 			return false
 		}
 		// The group may have been scaled by itself, beyond what the spec says. A pool that its engine runs has no such resource.
-		stored, err := Resource(p.service.Caller, group.kind, now.Namespace).Get(ctx, group.name, metav1.GetOptions{})
+		stored, err := Resource(p.by.caller, group.kind, now.Namespace).Get(ctx, group.name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			continue
 		}

@@ -38,6 +38,9 @@ const (
 	mastersGroup = systemPrefix + "masters"
 )
 
+// Kubeconfigs gives out credentials for clusters.
+type Kubeconfigs struct{ access Access }
+
 // KubeconfigRequest says which kubeconfig is wanted. The zero value asks for an administrator's certificate in the caller's name.
 type KubeconfigRequest struct {
 	// Admin asks for the credential that the server itself uses.
@@ -81,13 +84,13 @@ type Kubeconfig struct {
 	Expires  time.Time
 }
 
-// Kubeconfig returns a kubeconfig for a cluster. If its engine issues no certificates, that can only be the stored one.
-func (s *Service) Kubeconfig(ctx context.Context, cluster *v1.Cluster, request KubeconfigRequest) (Kubeconfig, error) {
+// Get returns a kubeconfig for a cluster. If its engine issues no certificates, that can only be the stored one.
+func (k Kubeconfigs) Get(ctx context.Context, cluster *v1.Cluster, request KubeconfigRequest) (Kubeconfig, error) {
 	right := RightKubeconfig
 	if request.Admin {
 		right = RightAdminKubeconfig
 	}
-	from, err := s.clientFor(ctx, right, cluster.Namespace, cluster.Name)
+	from, err := k.access.clientFor(ctx, right, cluster.Namespace, cluster.Name)
 	if err = cmp.Or(err, request.Check()); err != nil {
 		return Kubeconfig{}, err
 	}
@@ -100,7 +103,7 @@ func (s *Service) Kubeconfig(ctx context.Context, cluster *v1.Cluster, request K
 		// The parser's error may quote the file.
 		return Kubeconfig{}, Refuse(ErrState, "the Secret %s holds no valid kubeconfig", v1.KubeconfigSecretName(cluster.Name))
 	}
-	review, err := s.Caller.Kube.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	review, err := k.access.caller.Kube.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if err != nil {
 		return Kubeconfig{}, fmt.Errorf("ask the management cluster who you are: %w", err)
 	}
@@ -112,7 +115,7 @@ func (s *Service) Kubeconfig(ctx context.Context, cluster *v1.Cluster, request K
 	switch {
 	case request.Admin:
 	case issues:
-		identity, err := s.identityFor(ctx, cluster, request, result.Caller, longestLifetime(cluster, config, registry))
+		identity, err := k.identityFor(ctx, cluster, request, result.Caller, longestLifetime(cluster, config, registry))
 		if err != nil {
 			return Kubeconfig{}, err
 		}
@@ -129,7 +132,7 @@ func (s *Service) Kubeconfig(ctx context.Context, cluster *v1.Cluster, request K
 		result.Text = stored
 		return result, nil
 	}
-	if err := s.Require(ctx, RightAdminKubeconfig, cluster.Namespace, cluster.Name); err != nil {
+	if err := k.access.Require(ctx, RightAdminKubeconfig, cluster.Namespace, cluster.Name); err != nil {
 		return Kubeconfig{}, fmt.Errorf("this kubeconfig holds the server's own credential: %w", err)
 	}
 	if err := recordAdminAccess(ctx, from, cluster, result.Caller); err != nil {
@@ -156,7 +159,7 @@ func StoredKubeconfig(ctx context.Context, from *client.Client, cluster *v1.Clus
 
 // identityFor fills in a request's defaults. A certificate that lasts longer than usual, or makes
 // an administrator of another name, is equivalent to the admin credential, and needs the same permission.
-func (s *Service) identityFor(
+func (k Kubeconfigs) identityFor(
 	ctx context.Context, cluster *v1.Cluster, request KubeconfigRequest, caller string, longest time.Duration,
 ) (drivers.Identity, error) {
 	own := caller
@@ -183,7 +186,7 @@ func (s *Service) identityFor(
 	default:
 		return identity, nil
 	}
-	if err := s.Require(ctx, RightAdminKubeconfig, cluster.Namespace, cluster.Name); err != nil {
+	if err := k.access.Require(ctx, RightAdminKubeconfig, cluster.Namespace, cluster.Name); err != nil {
 		return identity, fmt.Errorf("%s takes a further right: %w", excess, err)
 	}
 	return identity, nil

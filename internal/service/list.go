@@ -22,6 +22,14 @@ import (
 // chunk is how many objects are read from the management cluster at a time.
 const chunk = 500
 
+// Lister lists and watches the resources that the caller may see.
+type Lister struct {
+	access Access
+	// namespace is the one to look in if the namespaces cannot be listed.
+	namespace string
+	seen      *Seen
+}
+
 // Seen caches the caller's namespaces, which saves an access review for each namespace on each request.
 type Seen struct {
 	mu         sync.Mutex
@@ -29,14 +37,14 @@ type Seen struct {
 }
 
 // Namespaces lists those in which the caller may list a kind.
-func (s *Service) Namespaces(ctx context.Context, kind string) ([]string, error) {
-	seen := cmp.Or(s.Seen, &Seen{})
+func (l Lister) Namespaces(ctx context.Context, kind string) ([]string, error) {
+	seen := cmp.Or(l.seen, &Seen{})
 	seen.mu.Lock()
 	defer seen.mu.Unlock()
 	if names, known := seen.namespaces[kind]; known {
 		return names, nil
 	}
-	names, err := s.reviewNamespaces(ctx, kind)
+	names, err := l.reviewNamespaces(ctx, kind)
 	if err != nil {
 		return nil, err
 	}
@@ -47,9 +55,9 @@ func (s *Service) Namespaces(ctx context.Context, kind string) ([]string, error)
 	return names, nil
 }
 
-func (s *Service) reviewNamespaces(ctx context.Context, kind string) ([]string, error) {
-	names := []string{cmp.Or(s.Namespace, metav1.NamespaceDefault)}
-	if list, err := cmp.Or(s.Server, s.Caller).Kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{ResourceVersion: "0"}); err == nil {
+func (l Lister) reviewNamespaces(ctx context.Context, kind string) ([]string, error) {
+	names := []string{cmp.Or(l.namespace, metav1.NamespaceDefault)}
+	if list, err := cmp.Or(l.access.server, l.access.caller).Kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{ResourceVersion: "0"}); err == nil {
 		names = make([]string, len(list.Items))
 		for i, namespace := range list.Items {
 			names[i] = namespace.Name
@@ -58,14 +66,14 @@ func (s *Service) reviewNamespaces(ctx context.Context, kind string) ([]string, 
 	} else if !apierrors.IsForbidden(err) {
 		return nil, err
 	}
-	if everywhere, err := s.May(ctx, listing(kind), "", ""); everywhere || err != nil {
+	if everywhere, err := l.access.May(ctx, listing(kind), "", ""); everywhere || err != nil {
 		return names, err
 	}
 	asking, ctx := errgroup.WithContext(ctx)
 	asking.SetLimit(16)
 	for i, name := range names {
 		asking.Go(func() error {
-			allowed, err := s.May(ctx, listing(kind), name, "")
+			allowed, err := l.access.May(ctx, listing(kind), name, "")
 			if !allowed {
 				names[i] = ""
 			}
@@ -134,17 +142,17 @@ func key(object *unstructured.Unstructured) string {
 }
 
 // scopes returns the namespaces to list for a query. The empty one stands for all.
-func (s *Service) scopes(ctx context.Context, q Query) ([]string, error) {
+func (l Lister) scopes(ctx context.Context, q Query) ([]string, error) {
 	if _, err := labels.Parse(q.LabelSelector); err != nil {
 		return nil, Invalid("labelSelector", err.Error())
 	}
 	if kinds, _ := manifest.Kinds(); q.Namespace != "" || !kinds[q.Kind].Namespaced {
 		return []string{q.Namespace}, nil
 	}
-	if everywhere, err := s.May(ctx, listing(q.Kind), "", ""); everywhere || err != nil {
+	if everywhere, err := l.access.May(ctx, listing(q.Kind), "", ""); everywhere || err != nil {
 		return []string{""}, err
 	}
-	return s.Namespaces(ctx, q.Kind)
+	return l.Namespaces(ctx, q.Kind)
 }
 
 // bookmark is a place in a list: a chunk of one scope, and the last object of it that was given out.
@@ -156,12 +164,12 @@ type bookmark struct {
 }
 
 // List returns up to limit objects that the caller may see, starting at a continue token. It also returns the token of the next page, if any.
-func (s *Service) List(ctx context.Context, q Query, limit int, from string) (page []*unstructured.Unstructured, next string, err error) {
+func (l Lister) List(ctx context.Context, q Query, limit int, from string) (page []*unstructured.Unstructured, next string, err error) {
 	at := bookmark{Version: 1}
 	if raw, err := base64.RawURLEncoding.DecodeString(from); from != "" && (err != nil || json.Unmarshal(raw, &at) != nil || at.Version != 1) {
 		return nil, "", Invalid("continue", "is not what a list has returned")
 	}
-	scopes, err := s.scopes(ctx, q)
+	scopes, err := l.scopes(ctx, q)
 	if err != nil {
 		return nil, "", err
 	}
@@ -173,7 +181,7 @@ func (s *Service) List(ctx context.Context, q Query, limit int, from string) (pa
 			at = bookmark{Version: 1, Scope: scope}
 		}
 		for more := true; more; {
-			list, err := Resource(s.Caller, q.Kind, scope).List(ctx, metav1.ListOptions{LabelSelector: q.LabelSelector, Limit: chunk, Continue: at.Chunk})
+			list, err := Resource(l.access.caller, q.Kind, scope).List(ctx, metav1.ListOptions{LabelSelector: q.LabelSelector, Limit: chunk, Continue: at.Chunk})
 			if err != nil {
 				return nil, "", err
 			}

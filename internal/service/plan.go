@@ -17,23 +17,23 @@ import (
 // PlanDocuments says what Apply would do. A dry run needs write permission, so the server, if there
 // is one, makes it for a caller who may read the resource and its plans. Nothing is compared with
 // what the caller may not read: whether a Secret would change tells whether a guess at it is right.
-func (s *Service) PlanDocuments(ctx context.Context, documents []*manifest.Document) (Plan, error) {
-	p := &Proposal{service: s, documents: documents}
+func (r Resources) PlanDocuments(ctx context.Context, documents []*manifest.Document) (Plan, error) {
+	p := &Proposal{by: r.proposer, documents: documents}
 	by := map[*manifest.Document]*client.Client{}
 	var withDryRun []*manifest.Document
 	for _, d := range documents {
 		var err error
-		if by[d], err = s.dryRunClient(ctx, d.Object); err != nil {
+		if by[d], err = r.dryRunClient(ctx, d.Object); err != nil {
 			return Plan{}, err
 		}
 		if by[d] != nil {
 			withDryRun = append(withDryRun, d)
 			continue
 		}
-		stored, err := resourceOf(s.Caller, d.Object).Get(ctx, d.Object.GetName(), metav1.GetOptions{})
+		stored, err := resourceOf(r.caller, d.Object).Get(ctx, d.Object.GetName(), metav1.GetOptions{})
 		if apierrors.IsForbidden(err) && d.Object.GetNamespace() != "" {
 			// A resource that does not exist yet reveals nothing, and a new cluster may need it.
-			if _, absent := resourceOf(s.Server, d.Object).Get(ctx, d.Object.GetName(), metav1.GetOptions{}); apierrors.IsNotFound(absent) {
+			if _, absent := resourceOf(r.access.server, d.Object).Get(ctx, d.Object.GetName(), metav1.GetOptions{}); apierrors.IsNotFound(absent) {
 				err = absent
 			}
 		}
@@ -48,7 +48,7 @@ func (s *Service) PlanDocuments(ctx context.Context, documents []*manifest.Docum
 			p.Edits = append(p.Edits, assume(stored, d.Defaulted))
 		}
 	}
-	edits, err := s.dryRun(ctx, documents, withDryRun, func(d *manifest.Document) *client.Client { return by[d] })
+	edits, err := r.dryRun(ctx, documents, withDryRun, func(d *manifest.Document) *client.Client { return by[d] })
 	if err != nil {
 		return Plan{}, err
 	}
@@ -57,9 +57,9 @@ func (s *Service) PlanDocuments(ctx context.Context, documents []*manifest.Docum
 }
 
 // dryRunClient returns the client that makes the dry run of an object, or nil if there is to be none.
-func (s *Service) dryRunClient(ctx context.Context, object *unstructured.Unstructured) (*client.Client, error) {
-	if s.Server == nil {
-		return s.Caller, nil
+func (r Resources) dryRunClient(ctx context.Context, object *unstructured.Unstructured) (*client.Client, error) {
+	if r.access.server == nil {
+		return r.caller, nil
 	}
 	kinds, err := manifest.Kinds()
 	if err != nil {
@@ -69,19 +69,19 @@ func (s *Service) dryRunClient(ctx context.Context, object *unstructured.Unstruc
 	read := Right{"get", kind.Resource.Group, kind.Resource.Resource, ""}
 	change := Right{"patch", kind.Resource.Group, kind.Resource.Resource, ""}
 	if kind.Namespaced {
-		if err := s.Require(ctx, RightPlan, namespace, clusterName(object)); err != nil {
+		if err := r.access.Require(ctx, RightPlan, namespace, clusterName(object)); err != nil {
 			return nil, err
 		}
 	}
 	if kind.Namespaced && kind.Resource.Group != "" {
-		return s.Server, s.Require(ctx, read, namespace, name)
+		return r.access.server, r.access.Require(ctx, read, namespace, name)
 	}
 	for _, right := range []Right{read, change} {
-		if allowed, err := s.May(ctx, right, namespace, name); !allowed {
+		if allowed, err := r.access.May(ctx, right, namespace, name); !allowed {
 			return nil, err
 		}
 	}
-	return s.Caller, nil
+	return r.caller, nil
 }
 
 // assume stands in for a dry run: the content becomes what is written, and labels and annotations are added.

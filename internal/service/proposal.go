@@ -22,7 +22,7 @@ type Proposal struct {
 	// Again proposes the same change of the resources as they are by now.
 	Again func(context.Context) (*Proposal, error)
 
-	service *Service
+	by proposer
 	// writes has one for each of the Edits.
 	writes []write
 	// documents are the files that the change comes from, if any.
@@ -31,15 +31,18 @@ type Proposal struct {
 	reviewed  *Plan
 }
 
-// write stores one resource, or tries that if it is given metav1.DryRunAll. stored is nil for a new resource.
-// Otherwise the write must fail with a conflict if the resource no longer has stored's resourceVersion.
-type write func(ctx context.Context, stored *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error)
+// proposer makes Proposals.
+type proposer struct {
+	writer
+	// access decides with whose permissions a proposal is planned.
+	access Access
+}
 
 // propose reads a resource that exists, and tries a write on it.
-func (s *Service) propose(ctx context.Context, kind, namespace, name string, w write) (*Proposal, error) {
+func (p proposer) propose(ctx context.Context, kind, namespace, name string, w write) (*Proposal, error) {
 	var edit preview.Edit
 	err := retryOnConflict(func() (err error) {
-		if edit.Before, err = Resource(s.Caller, kind, namespace).Get(ctx, name, metav1.GetOptions{}); err == nil {
+		if edit.Before, err = Resource(p.caller, kind, namespace).Get(ctx, name, metav1.GetOptions{}); err == nil {
 			edit.After, err = w(ctx, edit.Before, metav1.DryRunAll)
 		}
 		return err
@@ -47,8 +50,8 @@ func (s *Service) propose(ctx context.Context, kind, namespace, name string, w w
 	if err != nil {
 		return nil, err
 	}
-	again := func(ctx context.Context) (*Proposal, error) { return s.propose(ctx, kind, namespace, name, w) }
-	return &Proposal{service: s, Edits: []preview.Edit{edit}, writes: []write{w}, Again: again}, nil
+	again := func(ctx context.Context) (*Proposal, error) { return p.propose(ctx, kind, namespace, name, w) }
+	return &Proposal{by: p, Edits: []preview.Edit{edit}, writes: []write{w}, Again: again}, nil
 }
 
 // add makes another proposal's edits follow this one's.
@@ -91,7 +94,7 @@ func (p *Proposal) Takeovers() (all []Takeover) {
 		kept := owned(edit.After)
 		for manager, fields := range owned(edit.Before) {
 			// Slipway's front ends count as one manager, and its server never reverts a user's change.
-			if manager == p.service.Manager || strings.HasPrefix(manager, "slipway") {
+			if manager == p.by.manager || strings.HasPrefix(manager, "slipway") {
 				continue
 			}
 			t := Takeover{Object: strings.ToLower(edit.After.GetKind()) + "/" + edit.After.GetName(), Manager: manager}

@@ -88,12 +88,12 @@ func (p *Proposal) Review(ctx context.Context) (Plan, error) {
 }
 
 func (p *Proposal) changes(ctx context.Context) ([]preview.Change, error) {
-	from := p.service.Caller
+	from := p.by.caller
 	for _, edit := range p.Edits {
 		// What has no namespace has no machines, and so is only compared.
 		if namespace := edit.After.GetNamespace(); namespace != "" {
 			var err error
-			if from, err = p.service.clientFor(ctx, RightPlan, namespace, clusterName(edit.After)); err != nil {
+			if from, err = p.by.access.clientFor(ctx, RightPlan, namespace, clusterName(edit.After)); err != nil {
 				return nil, err
 			}
 		}

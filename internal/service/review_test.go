@@ -30,7 +30,7 @@ func TestJudgeAssumesTheWorstOfAChangeWithNoPlan(t *testing.T) {
 			before := c.Create("Cluster", "a", "spec: {version: v1.34.3, pools: [{name: w, replicas: 3}]}, status: "+test.status)
 			c.Create("MachineDeployment", "a-w", "spec: {replicas: 5}", before)
 			after := c.Patch("Cluster", "a", "spec: {"+test.edit+"}")
-			p := &Proposal{service: s, Edits: []preview.Edit{{Before: before, After: after}}}
+			p := &Proposal{by: s.proposer(), Edits: []preview.Edit{{Before: before, After: after}}}
 			plan, err := p.judge(t.Context(), preview.Outline(p.Edits, test.cause))
 			wantError(t, err, test.err, "")
 			if plan.Destructive != test.destructive || plan.Disruptive != test.destructive {

@@ -20,12 +20,12 @@ type Revision struct {
 }
 
 // Revisions returns a pool's history, oldest first.
-func (s *Service) Revisions(ctx context.Context, g Group) ([]Revision, error) {
+func (gs Groups) Revisions(ctx context.Context, g Group) ([]Revision, error) {
 	if !g.IsPool() {
 		return nil, Refuse(ErrInvalid, "a control plane keeps no revisions; edit its Cluster")
 	}
 	ofCluster := metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + g.Object.GetLabels()[v1.LabelCluster]}
-	sets, err := s.Caller.MachineSets(g.Object.GetNamespace()).List(ctx, ofCluster)
+	sets, err := gs.caller.MachineSets(g.Object.GetNamespace()).List(ctx, ofCluster)
 	if err != nil {
 		return nil, err
 	}
@@ -40,13 +40,13 @@ func (s *Service) Revisions(ctx context.Context, g Group) ([]Revision, error) {
 }
 
 // UndoTo proposes to roll a pool back to a revision. Revision 0 means the latest one that differs from the pool's template.
-func (s *Service) UndoTo(ctx context.Context, g Group, number int) (*Proposal, error) {
-	revisions, err := s.Revisions(ctx, g)
+func (gs Groups) UndoTo(ctx context.Context, g Group, number int) (*Proposal, error) {
+	revisions, err := gs.Revisions(ctx, g)
 	if err != nil {
 		return nil, err
 	}
 	namespace, name := g.Object.GetNamespace(), g.Object.GetName()
-	pool, err := s.Caller.MachineDeployments(namespace).Get(ctx, name, metav1.GetOptions{})
+	pool, err := gs.caller.MachineDeployments(namespace).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (s *Service) UndoTo(ctx context.Context, g Group, number int) (*Proposal, e
 		template := revision.Set.Spec.Template
 		differs := machinegroup.Hash(template) != machinegroup.Hash(pool.Spec.Template)
 		if revision.Number == number || number == 0 && differs {
-			return s.Undo(ctx, g, template)
+			return gs.undo(ctx, g, template)
 		}
 	}
 	return nil, Refuse(ErrNotFound, "%s has no such revision to go back to; see `%s`", g, remedy.Command(namespace, "rollout", "history", name))

@@ -17,11 +17,11 @@ import (
 )
 
 // Scale proposes a number of machines. It edits the Cluster, and so waits for approval and maintenance windows like any other edit.
-func (s *Service) Scale(ctx context.Context, g Group, replicas int32) (p *Proposal, err error) {
+func (gs Groups) Scale(ctx context.Context, g Group, replicas int32) (p *Proposal, err error) {
 	if g.Cluster == "" {
-		p, err = s.scaleStandalone(ctx, g, replicas)
+		p, err = gs.scaleStandalone(ctx, g, replicas)
 	} else {
-		p, err = throughCluster(ctx, s, g, "replicas", replicas, func(pool *v1.Pool, controlPlane *v1.ControlPlanePool) error {
+		p, err = throughCluster(ctx, gs, g, "replicas", replicas, func(pool *v1.Pool, controlPlane *v1.ControlPlanePool) error {
 			switch {
 			case controlPlane != nil:
 				controlPlane.Replicas = &replicas
@@ -40,11 +40,11 @@ func (s *Service) Scale(ctx context.Context, g Group, replicas int32) (p *Propos
 }
 
 // scaleStandalone scales a group that is in no Cluster's spec. No plan of the Cluster covers it, so it cannot wait for approval.
-func (s *Service) scaleStandalone(ctx context.Context, g Group, replicas int32) (*Proposal, error) {
-	patch := s.mergePatch(fmt.Sprintf(`{"spec":{"replicas":%d}}`, replicas))
-	return s.proposeForGroup(ctx, g, func(ctx context.Context, stored *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
+func (gs Groups) scaleStandalone(ctx context.Context, g Group, replicas int32) (*Proposal, error) {
+	patch := gs.mergePatch(fmt.Sprintf(`{"spec":{"replicas":%d}}`, replicas))
+	return gs.proposeForGroup(ctx, g, func(ctx context.Context, stored *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
 		if now, _, _ := unstructured.NestedInt64(stored.Object, "spec", "replicas"); int64(replicas) < now {
-			switch held, err := s.needsApproval(ctx, g); {
+			switch held, err := gs.needsApproval(ctx, g); {
 			case err != nil:
 				return nil, err
 			case held:
@@ -57,9 +57,9 @@ func (s *Service) scaleStandalone(ctx context.Context, g Group, replicas int32) 
 }
 
 // needsApproval reports whether the cluster that a group belongs to holds disruptive work for approval.
-func (s *Service) needsApproval(ctx context.Context, g Group) (bool, error) {
+func (gs Groups) needsApproval(ctx context.Context, g Group) (bool, error) {
 	name, _, _ := unstructured.NestedString(g.Object.Object, "spec", "clusterName")
-	cluster, err := s.Caller.Clusters(g.Object.GetNamespace()).Get(ctx, name, metav1.GetOptions{})
+	cluster, err := gs.caller.Clusters(g.Object.GetNamespace()).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}
@@ -69,24 +69,24 @@ func (s *Service) needsApproval(ctx context.Context, g Group) (bool, error) {
 // throughCluster proposes an edit that gives one field of a group a value, and leaves it to the server to copy that to the group.
 // The group may have been changed by itself while the spec kept this value. The server is then asked to copy it again.
 func throughCluster[T int32 | bool](
-	ctx context.Context, s *Service, g Group, field string, value T, edit func(*v1.Pool, *v1.ControlPlanePool) error,
+	ctx context.Context, gs Groups, g Group, field string, value T, edit func(*v1.Pool, *v1.ControlPlanePool) error,
 ) (*Proposal, error) {
-	p, err := s.EditGroup(ctx, g, edit)
+	p, err := gs.editInCluster(ctx, g, edit)
 	if err != nil || g.OfEngine {
 		return p, err
 	}
-	p.Again = func(ctx context.Context) (*Proposal, error) { return throughCluster(ctx, s, g, field, value, edit) }
-	part, err := resourceOf(s.Caller, g.Object).Get(ctx, g.Object.GetName(), metav1.GetOptions{})
+	p.Again = func(ctx context.Context) (*Proposal, error) { return throughCluster(ctx, gs, g, field, value, edit) }
+	part, err := resourceOf(gs.caller, g.Object).Get(ctx, g.Object.GetName(), metav1.GetOptions{})
 	if err != nil || !topology.IsCopied(part, field, value) {
 		return p, err
 	}
-	outcome := s.mergePatch(fmt.Sprintf(`{"spec":{%q:%v}}`, field, value))
-	recopy, err := s.proposeForGroup(ctx, g, func(ctx context.Context, stored *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
+	outcome := gs.mergePatch(fmt.Sprintf(`{"spec":{%q:%v}}`, field, value))
+	recopy, err := gs.proposeForGroup(ctx, g, func(ctx context.Context, stored *unstructured.Unstructured, dryRun ...string) (*unstructured.Unstructured, error) {
 		// The plan shows what the server's copy will do.
 		if len(dryRun) > 0 {
 			return outcome(ctx, stored, dryRun...)
 		}
-		return s.mergePatch(patchOf(stored, topology.Recopy(stored, field), nil))(ctx, stored)
+		return gs.mergePatch(patchOf(stored, topology.Recopy(stored, field), nil))(ctx, stored)
 	})
 	if err != nil {
 		return nil, err
@@ -104,33 +104,33 @@ func differs(edit preview.Edit) bool {
 }
 
 // Pause proposes to hold a group's rollouts, which takes effect at once, or to resume them.
-func (s *Service) Pause(ctx context.Context, g Group, paused bool) (*Proposal, error) {
+func (gs Groups) Pause(ctx context.Context, g Group, paused bool) (*Proposal, error) {
 	if !g.IsPool() {
 		value := "null"
 		if paused {
 			value = `"true"`
 		}
-		return s.PatchGroup(ctx, g, fmt.Sprintf(`{"metadata":{"annotations":{%q:%s}}}`, v1.AnnotationPaused, value))
+		return gs.patch(ctx, g, fmt.Sprintf(`{"metadata":{"annotations":{%q:%s}}}`, v1.AnnotationPaused, value))
 	}
 	edit := func(pool *v1.Pool, _ *v1.ControlPlanePool) error {
 		pool.Paused = paused
 		return nil
 	}
-	held, err := s.needsApproval(ctx, g)
+	held, err := gs.needsApproval(ctx, g)
 	if err != nil {
 		return nil, err
 	}
 	// A paused pool takes a new config without approval, so the rollout of that config needs one.
 	if held && !paused && g.Cluster != "" {
-		return throughCluster(ctx, s, g, "paused", paused, edit)
+		return throughCluster(ctx, gs, g, "paused", paused, edit)
 	}
-	p, err := s.PatchGroup(ctx, g, fmt.Sprintf(`{"spec":{"paused":%t}}`, paused))
+	p, err := gs.patch(ctx, g, fmt.Sprintf(`{"spec":{"paused":%t}}`, paused))
 	if err != nil {
 		return nil, err
 	}
-	p.Again = func(ctx context.Context) (*Proposal, error) { return s.Pause(ctx, g, paused) }
+	p.Again = func(ctx context.Context) (*Proposal, error) { return gs.Pause(ctx, g, paused) }
 	if g.Cluster != "" {
-		spec, err := s.EditGroup(ctx, g, edit)
+		spec, err := gs.editInCluster(ctx, g, edit)
 		if err != nil {
 			return nil, err
 		}
@@ -145,13 +145,13 @@ func (s *Service) Pause(ctx context.Context, g Group, paused bool) (*Proposal, e
 }
 
 // Restart proposes to replace all of a group's machines.
-func (s *Service) Restart(ctx context.Context, g Group) (*Proposal, error) {
+func (gs Groups) Restart(ctx context.Context, g Group) (*Proposal, error) {
 	now := time.Now().UTC().Format(time.RFC3339Nano)
-	return s.PatchGroup(ctx, g, fmt.Sprintf(`{"spec":{"template":{"metadata":{"annotations":{%q:%q}}}}}`, v1.AnnotationRestartedAt, now))
+	return gs.patch(ctx, g, fmt.Sprintf(`{"spec":{"template":{"metadata":{"annotations":{%q:%q}}}}}`, v1.AnnotationRestartedAt, now))
 }
 
-// Undo proposes that a pool's machines be created as an earlier revision had it. What changes in place has no revisions, and stays.
-func (s *Service) Undo(ctx context.Context, g Group, old v1.MachineTemplate) (*Proposal, error) {
+// undo proposes that a pool's machines be created as an earlier revision had it. What changes in place has no revisions, and stays.
+func (gs Groups) undo(ctx context.Context, g Group, old v1.MachineTemplate) (*Proposal, error) {
 	restore := func(config *v1.MachineConfig) {
 		if config.Driver != old.Spec.Driver {
 			config.CredentialSecret = old.Spec.CredentialSecret
@@ -159,7 +159,7 @@ func (s *Service) Undo(ctx context.Context, g Group, old v1.MachineTemplate) (*P
 		config.Driver, config.Config, config.Bootstrap = old.Spec.Driver, old.Spec.Config, old.Spec.Bootstrap
 	}
 	// The pool goes first and in one write, so that no revision arises between the two.
-	p, err := s.proposeForGroup(ctx, g, s.update(func(object *unstructured.Unstructured) error {
+	p, err := gs.proposeForGroup(ctx, g, gs.update(func(object *unstructured.Unstructured) error {
 		spec, _ := object.Object["spec"].(jsonObject)
 		return editAs(spec, func(pool *v1.MachineDeploymentSpec) error {
 			template := &pool.Template
@@ -175,14 +175,14 @@ func (s *Service) Undo(ctx context.Context, g Group, old v1.MachineTemplate) (*P
 	if err != nil || g.Cluster == "" {
 		return p, err
 	}
-	spec, err := s.EditGroup(ctx, g, func(pool *v1.Pool, _ *v1.ControlPlanePool) error {
+	spec, err := gs.editInCluster(ctx, g, func(pool *v1.Pool, _ *v1.ControlPlanePool) error {
 		restore(&pool.Machine)
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	held, err := s.needsApproval(ctx, g)
+	held, err := gs.needsApproval(ctx, g)
 	if err != nil {
 		return nil, err
 	}
@@ -191,6 +191,6 @@ func (s *Service) Undo(ctx context.Context, g Group, old v1.MachineTemplate) (*P
 	} else {
 		p.add(spec)
 	}
-	p.Again = func(ctx context.Context) (*Proposal, error) { return s.Undo(ctx, g, old) }
+	p.Again = func(ctx context.Context) (*Proposal, error) { return gs.undo(ctx, g, old) }
 	return p, nil
 }

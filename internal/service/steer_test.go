@@ -37,9 +37,9 @@ func TestScaleEditsTheSourceOfAGroupsSize(t *testing.T) {
 			c.Create("ControlPlane", "a-control-plane", three, cluster)
 			c.Create("MachineDeployment", "a-w", three, cluster)
 			c.Create("MachineDeployment", "own", three)
-			g, err := s.Group(t.Context(), namespace, test.group, GroupKinds)
+			g, err := s.Groups().Find(t.Context(), namespace, test.group, GroupKinds)
 			c.Must(err)
-			p, err := s.Scale(t.Context(), g, test.replicas)
+			p, err := s.Groups().Scale(t.Context(), g, test.replicas)
 			wantError(t, err, test.err, "")
 			c.WantWrites("")
 			if err != nil {
@@ -78,7 +78,7 @@ func TestUndoToChoosesTheRevision(t *testing.T) {
 			c.Create("MachineSet", "y", at(2, "second"), pool)
 			c.Create("MachineSet", "x", at(3, "third"), pool)
 			c.Create("MachineSet", "other", at(7, "other"))
-			p, err := s.UndoTo(t.Context(), Group{Object: pool}, test.revision)
+			p, err := s.Groups().UndoTo(t.Context(), Group{Object: pool}, test.revision)
 			wantError(t, err, test.err, "")
 			if err != nil {
 				return

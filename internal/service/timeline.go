@@ -30,12 +30,12 @@ type Moment struct {
 
 // Timeline lists a cluster's latest moments, newest first. Kubernetes keeps
 // events for an hour or so, and so the resources' own dates are among them.
-func (s *Service) Timeline(ctx context.Context, cluster *v1.Cluster) ([]Moment, error) {
-	parts, err := why.Read(ctx, s.Caller, cluster)
+func (d Diagnostics) Timeline(ctx context.Context, cluster *v1.Cluster) ([]Moment, error) {
+	parts, err := why.Read(ctx, d.access.caller, cluster)
 	if err != nil {
 		return nil, err
 	}
-	events, err := s.Caller.Kube.CoreV1().Events(cluster.Namespace).List(ctx, metav1.ListOptions{
+	events, err := d.access.caller.Kube.CoreV1().Events(cluster.Namespace).List(ctx, metav1.ListOptions{
 		FieldSelector: "involvedObject.apiVersion=" + v1.GroupVersion.String(),
 	})
 	if err != nil {

@@ -22,7 +22,7 @@ type UpgradeRequest struct {
 }
 
 // Upgrade proposes an upgrade or a refresh. It also retries a cluster that has failed.
-func (s *Service) Upgrade(ctx context.Context, cluster *v1.Cluster, request UpgradeRequest) (*Proposal, error) {
+func (c Clusters) Upgrade(ctx context.Context, cluster *v1.Cluster, request UpgradeRequest) (*Proposal, error) {
 	// Annotations that start work are part of the plan. The others are left out of the dry run.
 	planned := map[string]string{}
 	unplanned := map[string]string{}
@@ -59,16 +59,16 @@ func (s *Service) Upgrade(ctx context.Context, cluster *v1.Cluster, request Upgr
 		if len(dryRun) == 0 {
 			maps.Copy(annotations, unplanned)
 		}
-		return s.mergePatch(patchOf(cluster, annotations, spec))(ctx, stored, dryRun...)
+		return c.mergePatch(patchOf(cluster, annotations, spec))(ctx, stored, dryRun...)
 	}
-	return s.propose(ctx, "Cluster", cluster.Namespace, cluster.Name, write)
+	return c.propose(ctx, "Cluster", cluster.Namespace, cluster.Name, write)
 }
 
 // CancelRefresh proposes to withdraw the request for a refresh. Nodes that it has reached are rolled back.
-func (s *Service) CancelRefresh(ctx context.Context, cluster *v1.Cluster) (*Proposal, error) {
+func (c Clusters) CancelRefresh(ctx context.Context, cluster *v1.Cluster) (*Proposal, error) {
 	if !cluster.RefreshRequested() {
 		return nil, Refuse(ErrState, "cluster %s has no unfinished refresh to cancel", cluster.Name)
 	}
 	patch := fmt.Sprintf(`{"metadata": {"uid": %q, "annotations": {%q: null}}}`, cluster.UID, v1.AnnotationRefresh)
-	return s.propose(ctx, "Cluster", cluster.Namespace, cluster.Name, s.mergePatch(patch))
+	return c.propose(ctx, "Cluster", cluster.Namespace, cluster.Name, c.mergePatch(patch))
 }

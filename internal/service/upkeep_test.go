@@ -27,7 +27,7 @@ func TestARestoreIsRequestedOnceAndNeverWhilePaused(t *testing.T) {
 			c, s := setUp(t)
 			c.Create("Cluster", "a", test.cluster)
 			c.Create("Operation", "earlier", test.earlier)
-			_, err := s.Operate(t.Context(), namespace, v1.OperationSpec{ClusterName: "a", Type: v1.OperationRestore, Snapshot: "monday"})
+			_, err := s.Operations().Request(t.Context(), namespace, v1.OperationSpec{ClusterName: "a", Type: v1.OperationRestore, Snapshot: "monday"})
 			wantError(t, err, test.err, "")
 			c.WantWrites(test.writes)
 		})
@@ -37,7 +37,7 @@ func TestARestoreIsRequestedOnceAndNeverWhilePaused(t *testing.T) {
 func TestAnotherClustersSnapshotIsNotFound(t *testing.T) {
 	c, s := setUp(t)
 	c.Create("EtcdSnapshot", "monday", "spec: {clusterName: b}")
-	_, err := s.Snapshot(t.Context(), AsCluster(c.Create("Cluster", "a", "")), "monday")
+	_, err := s.Snapshots().Get(t.Context(), AsCluster(c.Create("Cluster", "a", "")), "monday")
 	wantError(t, err, ErrNotFound, "belongs to cluster b")
 }
 
@@ -56,7 +56,7 @@ func TestApproveTakesOnlyThePlanThatIsHeld(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			c, s := setUp(t)
-			_, err := s.Approve(t.Context(), AsCluster(c.Create("Cluster", "a", test.cluster)), test.hash)
+			_, err := s.Clusters().Approve(t.Context(), AsCluster(c.Create("Cluster", "a", test.cluster)), test.hash)
 			wantError(t, err, test.err, "")
 			if got := c.Get("Cluster", "a").GetAnnotations()[v1.AnnotationApprovedPlan]; got != test.approved {
 				t.Errorf("the approved plan is %q, want %q", got, test.approved)

@@ -20,15 +20,15 @@ type Update struct {
 
 // Watch returns all that the queries select, and then its changes until ctx ends. It
 // calls lost if a watch on the management cluster ends; the caller then starts again.
-func (s *Service) Watch(ctx context.Context, queries []Query, each func(*unstructured.Unstructured), lost func()) (<-chan Update, error) {
+func (l Lister) Watch(ctx context.Context, queries []Query, each func(*unstructured.Unstructured), lost func()) (<-chan Update, error) {
 	updates := make(chan Update, 64)
 	for _, q := range queries {
-		scopes, err := s.scopes(ctx, q)
+		scopes, err := l.scopes(ctx, q)
 		if err != nil {
 			return nil, err
 		}
 		for _, scope := range scopes {
-			changes, err := s.listAndWatch(ctx, q, scope, each)
+			changes, err := l.listAndWatch(ctx, q, scope, each)
 			if err != nil {
 				return nil, err
 			}
@@ -55,8 +55,8 @@ func (s *Service) Watch(ctx context.Context, queries []Query, each func(*unstruc
 	return updates, nil
 }
 
-func (s *Service) listAndWatch(ctx context.Context, q Query, scope string, each func(*unstructured.Unstructured)) (watch.Interface, error) {
-	api, options := Resource(s.Caller, q.Kind, scope), metav1.ListOptions{LabelSelector: q.LabelSelector}
+func (l Lister) listAndWatch(ctx context.Context, q Query, scope string, each func(*unstructured.Unstructured)) (watch.Interface, error) {
+	api, options := Resource(l.access.caller, q.Kind, scope), metav1.ListOptions{LabelSelector: q.LabelSelector}
 	switch {
 	case q.Cluster == "":
 	case q.Kind == "Cluster":

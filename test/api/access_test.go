@@ -171,7 +171,8 @@ func TestNoRoleGivesAKubeconfigByAccident(t *testing.T) {
 	// A permission that is revoked stops working at once, whatever the API has cached about the caller.
 	s.Must(s.API.Kube.RbacV1().RoleBindings(s.Namespace).Delete(ctx, "editor", metav1.DeleteOptions{}))
 	await.Nil(t, func() error {
-		if allowed, err := (&service.Service{Caller: clientWith(s.Env, s.editor)}).May(ctx, service.RightKubeconfig, s.Namespace, ""); allowed || err != nil {
+		editor := &service.Service{Caller: clientWith(s.Env, s.editor)}
+		if allowed, err := editor.Access().May(ctx, service.RightKubeconfig, s.Namespace, ""); allowed || err != nil {
 			return fmt.Errorf("the binding still holds: %w", err)
 		}
 		return nil

@@ -46,7 +46,7 @@ func (w Waiter) Cluster(ctx context.Context, to *target.Target, namespace, name 
 		return err
 	}
 	if cluster.Status.Phase == v1.ClusterPending {
-		if err := to.Service().RetryMachines(ctx, namespace, name); err != nil {
+		if err := to.Service().Clusters().RetryMachines(ctx, namespace, name); err != nil {
 			return err
 		}
 	}

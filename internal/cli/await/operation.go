@@ -57,7 +57,7 @@ func (w Waiter) Request(ctx context.Context, to *target.Target, request *unstruc
 
 // Operate requests an Operation and follows it.
 func (w Waiter) Operate(ctx context.Context, to *target.Target, spec v1.OperationSpec, wait bool, step string) error {
-	o, err := to.Service().Operate(ctx, to.Namespace, spec)
+	o, err := to.Service().Operations().Request(ctx, to.Namespace, spec)
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 
 // Apply applies the documents, after a dry run of them all.
 func Apply(ctx context.Context, ui *console.Console, to *target.Target, documents []*manifest.Document) error {
-	p, err := to.Service().Apply(ctx, documents)
+	p, err := to.Service().Resources().Apply(ctx, documents)
 	if err != nil {
 		return fmt.Errorf("%w\nnothing was applied", err)
 	}

@@ -28,7 +28,7 @@ func ConfirmUnchanged(ctx context.Context, ui *console.Console, yes bool, to *ta
 	if err := ui.Confirm(ctx, false, question); err != nil {
 		return err
 	}
-	if err := to.Service().Unchanged(ctx, seen); err != nil {
+	if err := to.Service().Resources().Unchanged(ctx, seen); err != nil {
 		return fmt.Errorf("%w\nnothing was changed; run the command again", err)
 	}
 	return nil

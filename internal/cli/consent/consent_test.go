@@ -47,7 +47,7 @@ func TestAChangeThatBecomesDestructiveMeanwhileIsNotMade(t *testing.T) {
 	c := memcluster.New(t)
 	c.Create("MachineSet", "s", "spec: {replicas: 3}")
 	to := &target.Target{Client: c.Client}
-	p, err := to.Service().Apply(t.Context(), []*manifest.Document{{Object: c.Object("MachineSet", "s", "spec: {replicas: 4}")}})
+	p, err := to.Service().Resources().Apply(t.Context(), []*manifest.Document{{Object: c.Object("MachineSet", "s", "spec: {replicas: 4}")}})
 	c.Must(err)
 	c.Patch("MachineSet", "s", "spec: {replicas: 9}")
 	if _, err := Commit(t.Context(), console.New(nil, io.Discard, io.Discard), p); !errors.Is(err, console.ErrNeedsYes) {

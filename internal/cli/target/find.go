@@ -48,7 +48,7 @@ func (f *Flags) FindCluster(ctx context.Context, name string) (*Target, *v1.Clus
 	if err != nil {
 		return nil, nil, err
 	}
-	cluster, err := to.Service().Cluster(ctx, to.Namespace, name)
+	cluster, err := to.Service().Clusters().Get(ctx, to.Namespace, name)
 	return to, cluster, err
 }
 

@@ -16,7 +16,7 @@ import (
 // withCluster reads, as the caller, the Cluster that the path names.
 func withCluster(handle func(*call, *v1.Cluster) error) func(*call) error {
 	return func(c *call) error {
-		cluster, err := c.service.Cluster(c.ctx, c.namespace, c.name)
+		cluster, err := c.service.Clusters().Get(c.ctx, c.namespace, c.name)
 		if err != nil {
 			return err
 		}
@@ -25,7 +25,7 @@ func withCluster(handle func(*call, *v1.Cluster) error) func(*call) error {
 }
 
 func explain(c *call, cluster *v1.Cluster) error {
-	report, err := c.service.Why(c.ctx, cluster)
+	report, err := c.service.Diagnostics().Why(c.ctx, cluster)
 	if err != nil {
 		return err
 	}
@@ -33,7 +33,7 @@ func explain(c *call, cluster *v1.Cluster) error {
 }
 
 func getTimeline(c *call, cluster *v1.Cluster) error {
-	moments, err := c.service.Timeline(c.ctx, cluster)
+	moments, err := c.service.Diagnostics().Timeline(c.ctx, cluster)
 	if err != nil {
 		return err
 	}
@@ -45,7 +45,7 @@ func getLogs(c *call, cluster *v1.Cluster) error {
 	if err != nil {
 		return err
 	}
-	logs, err := c.service.Logs(c.ctx, cluster, c.r.PathValue("machine"), c.query("process"), lines)
+	logs, err := c.service.Diagnostics().Logs(c.ctx, cluster, c.r.PathValue("machine"), c.query("process"), lines)
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func getKubeconfig(c *call, cluster *v1.Cluster) error {
 		}
 		request.TTL = &ttl
 	}
-	given, err := c.service.Kubeconfig(c.ctx, cluster, request)
+	given, err := c.service.Kubeconfigs().Get(c.ctx, cluster, request)
 	if err != nil {
 		return err
 	}
@@ -94,13 +94,13 @@ func scale(c *call, cluster *v1.Cluster) error {
 		return service.Invalid("pool", "must be a pool's name, control-plane or etcd")
 	}
 	c.detail = fmt.Sprintf("%s=%d", ask.Pool, *ask.Replicas)
-	g, err := c.service.Group(c.ctx, c.namespace, v1.PoolName(cluster.Name, ask.Pool), service.GroupKinds)
+	g, err := c.service.Groups().Find(c.ctx, c.namespace, v1.PoolName(cluster.Name, ask.Pool), service.GroupKinds)
 	if errors.Is(err, service.ErrNotFound) || err == nil && g.Cluster != cluster.Name {
 		return service.Invalid("pool", fmt.Sprintf("the spec of cluster %s has made no such pool", cluster.Name))
 	} else if err != nil {
 		return err
 	}
-	p, err := c.service.Scale(c.ctx, g, *ask.Replicas)
+	p, err := c.service.Groups().Scale(c.ctx, g, *ask.Replicas)
 	return c.conclude(p, blame("replicas", err))
 }
 
@@ -130,7 +130,7 @@ func upgrade(c *call, cluster *v1.Cluster) error {
 	if ask.Refresh {
 		c.detail = strings.TrimSpace(c.detail + " refresh")
 	}
-	p, err := c.service.Upgrade(c.ctx, cluster, service.UpgradeRequest{Version: ask.Version, Force: ask.Force, Refresh: ask.Refresh})
+	p, err := c.service.Clusters().Upgrade(c.ctx, cluster, service.UpgradeRequest{Version: ask.Version, Force: ask.Force, Refresh: ask.Refresh})
 	if err != nil {
 		return err
 	}
@@ -145,7 +145,7 @@ func cancelRefresh(c *call, cluster *v1.Cluster, ask wire.Upgrade) error {
 		return service.Invalid("cancelRefresh", "cannot be combined with another field")
 	}
 	c.detail = "cancel refresh"
-	return c.conclude(c.service.CancelRefresh(c.ctx, cluster))
+	return c.conclude(c.service.Clusters().CancelRefresh(c.ctx, cluster))
 }
 
 func approve(c *call, cluster *v1.Cluster) error {
@@ -157,16 +157,16 @@ func approve(c *call, cluster *v1.Cluster) error {
 	if ask.Hash == "" {
 		return service.Invalid("hash", "is missing")
 	}
-	if err := c.service.Require(c.ctx, service.On("patch", "clusters"), c.namespace, c.name); err != nil {
+	if err := c.service.Access().Require(c.ctx, service.On("patch", "clusters"), c.namespace, c.name); err != nil {
 		return err
 	}
-	return c.sendObject(c.service.Approve(c.ctx, cluster, ask.Hash))
+	return c.sendObject(c.service.Clusters().Approve(c.ctx, cluster, ask.Hash))
 }
 
-func retry(c *call, cluster *v1.Cluster) error { return c.sendObject(c.service.Retry(c.ctx, cluster)) }
+func retry(c *call, cluster *v1.Cluster) error { return c.sendObject(c.service.Clusters().Retry(c.ctx, cluster)) }
 
 func listSnapshots(c *call, cluster *v1.Cluster) error {
-	all, err := c.service.Snapshots(c.ctx, cluster)
+	all, err := c.service.Snapshots().List(c.ctx, cluster)
 	if err != nil {
 		return err
 	}
@@ -182,7 +182,7 @@ func createSnapshot(c *call, cluster *v1.Cluster) error {
 	if err != nil {
 		return err
 	}
-	taken, err := c.service.TakeSnapshot(c.ctx, cluster, ask.Name)
+	taken, err := c.service.Snapshots().Take(c.ctx, cluster, ask.Name)
 	if err != nil {
 		return err
 	}
@@ -195,7 +195,7 @@ func createSnapshot(c *call, cluster *v1.Cluster) error {
 // snapshot reads the one that the path names.
 func (c *call) snapshot(cluster *v1.Cluster) (*v1.EtcdSnapshot, error) {
 	c.detail = c.r.PathValue("snapshot")
-	found, err := c.service.Snapshot(c.ctx, cluster, c.detail)
+	found, err := c.service.Snapshots().Get(c.ctx, cluster, c.detail)
 	if err != nil {
 		return nil, err
 	}
@@ -207,7 +207,7 @@ func deleteSnapshot(c *call, cluster *v1.Cluster) error {
 	if err != nil {
 		return err
 	}
-	return c.sendObject(c.service.DeleteSnapshot(c.ctx, found))
+	return c.sendObject(c.service.Snapshots().Delete(c.ctx, found))
 }
 
 func restoreSnapshot(c *call, cluster *v1.Cluster) error {
@@ -215,7 +215,8 @@ func restoreSnapshot(c *call, cluster *v1.Cluster) error {
 	if err != nil {
 		return err
 	}
-	o, err := c.service.Operate(c.ctx, c.namespace, v1.OperationSpec{ClusterName: cluster.Name, Type: v1.OperationRestore, Snapshot: found.SnapshotName()})
+	restore := v1.OperationSpec{ClusterName: cluster.Name, Type: v1.OperationRestore, Snapshot: found.SnapshotName()}
+	o, err := c.service.Operations().Request(c.ctx, c.namespace, restore)
 	if err != nil {
 		return err
 	}

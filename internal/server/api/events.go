@@ -99,7 +99,7 @@ func watch(c *call) error {
 	ctx, stop := context.WithCancel(c.ctx)
 	defer stop()
 	// Nothing is sent until everything is listed, so that an error can still set the HTTP status.
-	updates, err := c.service.Watch(ctx, queries, func(object *unstructured.Unstructured) { add("put", object) }, stop)
+	updates, err := c.service.Lister().Watch(ctx, queries, func(object *unstructured.Unstructured) { add("put", object) }, stop)
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 func listNamespaces(c *call) error {
-	names, err := c.service.Namespaces(c.ctx, "Cluster")
+	names, err := c.service.Lister().Namespaces(c.ctx, "Cluster")
 	if err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func getRights(c *call) error {
 			} else if right.Resource == "clusters" && right != on("create", "clusters") {
 				name = c.query("cluster")
 			}
-			allowed, err := c.service.May(ctx, right, namespace, name)
+			allowed, err := c.service.Access().May(ctx, right, namespace, name)
 			// Without a server whose permissions they could use, these depend on what the caller may read.
 			if allowed || c.service.Server == nil && right.Subresource != "" {
 				held[i] = right.String()
@@ -54,7 +54,7 @@ func getRights(c *call) error {
 }
 
 func validate(c *call) error {
-	if err := c.service.Require(c.ctx, service.On("list", "clusters"), c.namespace, ""); err != nil {
+	if err := c.service.Access().Require(c.ctx, service.On("list", "clusters"), c.namespace, ""); err != nil {
 		return err
 	}
 	text, _, err := c.body()
@@ -78,7 +78,7 @@ func validate(c *call) error {
 }
 
 func planFiles(c *call) error {
-	if err := c.service.Require(c.ctx, service.RightPlan, c.namespace, ""); err != nil {
+	if err := c.service.Access().Require(c.ctx, service.RightPlan, c.namespace, ""); err != nil {
 		return err
 	}
 	text, yaml, err := c.body()
@@ -101,7 +101,7 @@ func planFiles(c *call) error {
 	plan, err := c.plan(func(ctx context.Context) (service.Plan, error) {
 		s := *c.service
 		s.Manager = cmp.Or(ask.FieldManager, "slipway-cli")
-		return s.PlanDocuments(ctx, documents)
+		return s.Resources().PlanDocuments(ctx, documents)
 	})
 	if err != nil {
 		return err
@@ -115,7 +115,7 @@ func createCredential(c *call) error {
 		return err
 	}
 	c.name, c.detail = credential.Name, credential.Type
-	if err := c.service.AddCredential(c.ctx, c.namespace, credential.Name, corev1.SecretType(credential.Type), credential.Data); err != nil {
+	if err := c.service.Resources().AddCredential(c.ctx, c.namespace, credential.Name, corev1.SecretType(credential.Type), credential.Data); err != nil {
 		return err
 	}
 	return send(c, wire.Credential{Name: credential.Name, Type: credential.Type})

@@ -78,7 +78,7 @@ func (r resource) list(c *call) error {
 	if err != nil {
 		return err
 	}
-	items, next, err := c.service.List(c.ctx, service.Query{
+	items, next, err := c.service.Lister().List(c.ctx, service.Query{
 		Kind: r.kind, Namespace: c.namespace, LabelSelector: c.query("labelSelector"), Cluster: c.query("cluster"),
 		Search: c.query("search"), Phase: c.query("phase"), Version: c.query("version"), Driver: c.query("driver"), Condition: c.query("condition"),
 	}, limit, c.query("continue"))
@@ -105,18 +105,18 @@ func (r resource) get(c *call) error {
 }
 
 func (r resource) post(c *call) error {
-	if err := c.service.Require(c.ctx, service.On("create", r.plural), c.namespace, ""); err != nil {
+	if err := c.service.Access().Require(c.ctx, service.On("create", r.plural), c.namespace, ""); err != nil {
 		return err
 	}
 	d, err := c.document(r.kind)
 	if err != nil {
 		return err
 	}
-	return c.conclude(c.service.Create(c.ctx, d))
+	return c.conclude(c.service.Resources().Create(c.ctx, d))
 }
 
 func (r resource) put(c *call) error {
-	if err := c.service.Require(c.ctx, service.On("update", r.plural), c.namespace, c.name); err != nil {
+	if err := c.service.Access().Require(c.ctx, service.On("update", r.plural), c.namespace, c.name); err != nil {
 		return err
 	}
 	d, err := c.document(r.kind)
@@ -129,7 +129,7 @@ func (r resource) put(c *call) error {
 		return refuse(wire.PreconditionRequired,
 			"say what you have read: send its ETag as If-Match, or its metadata.resourceVersion; `If-Match: *` overwrites whatever is there")
 	}
-	return c.conclude(c.service.Replace(c.ctx, d, func(stored *unstructured.Unstructured) bool {
+	return c.conclude(c.service.Resources().Replace(c.ctx, d, func(stored *unstructured.Unstructured) bool {
 		return tag == "*" || tag == service.Tag(stored) || tag == "" && d.ResourceVersion == stored.GetResourceVersion()
 	}))
 }
@@ -140,10 +140,10 @@ func (r resource) delete(c *call) error {
 	if err := errors.Join(abandonErr, discardErr); err != nil {
 		return err
 	}
-	if err := c.service.Require(c.ctx, service.On("delete", r.plural), c.namespace, c.name); err != nil {
+	if err := c.service.Access().Require(c.ctx, service.On("delete", r.plural), c.namespace, c.name); err != nil {
 		return err
 	}
-	object, err := c.service.Deletable(c.ctx, r.kind, c.namespace, c.name)
+	object, err := c.service.Deletions().Deletable(c.ctx, r.kind, c.namespace, c.name)
 	if err != nil {
 		return err
 	}
@@ -156,7 +156,7 @@ func (r resource) delete(c *call) error {
 	if discard {
 		c.detail = strings.TrimSpace(c.detail + " discardData")
 	}
-	return c.sendObject(object, c.service.Delete(c.ctx, object, service.DeleteOptions{Abandon: abandon, DiscardData: discard}))
+	return c.sendObject(object, c.service.Deletions().Delete(c.ctx, object, service.DeleteOptions{Abandon: abandon, DiscardData: discard}))
 }
 
 func (c *call) plan(work func(context.Context) (service.Plan, error)) (service.Plan, error) {

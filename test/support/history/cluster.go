@@ -97,7 +97,7 @@ func (c Cluster) edit(ctx context.Context, change func(*v1.ClusterSpec)) error {
 func (c Cluster) operate(ctx context.Context, spec v1.OperationSpec) (*v1.Operation, error) {
 	spec.ClusterName = Name
 	frontEnd := &service.Service{Caller: c.API, Manager: "test"}
-	return frontEnd.Operate(ctx, c.Namespace, spec)
+	return frontEnd.Operations().Request(ctx, c.Namespace, spec)
 }
 
 func (c Cluster) machines(ctx context.Context) ([]v1.Machine, error) {

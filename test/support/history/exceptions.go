@@ -37,7 +37,7 @@ func (r *Run) helpInExceptions(ctx context.Context) {
 		switch {
 		case r.blamedOnRestart(cluster, fault.member):
 			r.event("the operator retries: " + string(BrokeInItsRestart))
-			_, err := (&service.Service{Caller: r.cluster.API, Manager: "test"}).Retry(ctx, cluster)
+			_, err := (&service.Service{Caller: r.cluster.API, Manager: "test"}).Clusters().Retry(ctx, cluster)
 			r.check(err)
 			r.exception, fault.member = BrokeInItsRestart, ""
 		case cluster.Status.Operation == v1.OperationRestore && r.crashedWithOnlyCopy(fault.member):

@@ -69,7 +69,7 @@ func (c commands) clusterKubeconfig(ctx context.Context, name string, request se
 	if err != nil {
 		return nil, err
 	}
-	given, err := to.Service().Kubeconfig(ctx, cluster, request)
+	given, err := to.Service().Kubeconfigs().Get(ctx, cluster, request)
 	if err != nil {
 		return nil, err
 	}

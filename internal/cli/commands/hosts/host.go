@@ -57,7 +57,7 @@ func (c commands) hostKey() *cobra.Command {
 			return err
 		}
 		c.ui.Say("secret/%s stored", args[0])
-		return to.Service().RetryMachines(cmd.Context(), to.Namespace, "")
+		return to.Service().Clusters().RetryMachines(cmd.Context(), to.Namespace, "")
 	}
 	return cmd
 }
@@ -93,7 +93,7 @@ func (c commands) hostClean() *cobra.Command {
 			return err
 		}
 		c.ui.Say("host/%s is empty. Snapshots in /opt/rke/etcd-snapshots are kept.", host.Name)
-		return to.Service().RetryMachines(ctx, to.Namespace, "")
+		return to.Service().Clusters().RetryMachines(ctx, to.Namespace, "")
 	}
 	return cmd
 }

@@ -84,7 +84,7 @@ func (c commands) driverAdd() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := to.Service().PutDriver(ctx, name, spec); apierrors.IsInvalid(err) {
+		if err := to.Service().Plugins().Put(ctx, name, spec); apierrors.IsInvalid(err) {
 			return exit.Usage(err)
 		} else if err != nil {
 			return err

@@ -22,7 +22,7 @@ func (c commands) driverRemove() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		d, err := to.Service().RemovableDriver(ctx, args[0])
+		d, err := to.Service().Plugins().Removable(ctx, args[0])
 		if err != nil {
 			return err
 		}

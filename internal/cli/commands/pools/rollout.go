@@ -73,22 +73,22 @@ func (c commands) rollout() *cobra.Command {
 	})
 	format = output.AddFlag(add("history", "List a pool's revisions", func(ctx context.Context, g group) error { return c.history(ctx, g, *format) }))
 	revision = addChange("undo", "Roll a pool back to an earlier revision", "rolled back", func(ctx context.Context, g group) (*service.Proposal, error) {
-		return g.to.Service().UndoTo(ctx, g.Group, *revision)
+		return g.to.Service().Groups().UndoTo(ctx, g.Group, *revision)
 	}).Flags().Int("to-revision", 0, "the revision to roll back to (default the previous one)")
 	addChange("restart", "Replace all machines", "restarted", func(ctx context.Context, g group) (*service.Proposal, error) {
-		return g.to.Service().Restart(ctx, g.Group)
+		return g.to.Service().Groups().Restart(ctx, g.Group)
 	})
 	addChange("pause", "Pause the rollout; a pool still scales", "paused", func(ctx context.Context, g group) (*service.Proposal, error) {
-		return g.to.Service().Pause(ctx, g.Group, true)
+		return g.to.Service().Groups().Pause(ctx, g.Group, true)
 	})
 	addChange("resume", "Resume a paused rollout", "resumed", func(ctx context.Context, g group) (*service.Proposal, error) {
-		return g.to.Service().Pause(ctx, g.Group, false)
+		return g.to.Service().Groups().Pause(ctx, g.Group, false)
 	})
 	return cmd
 }
 
 func (c commands) history(ctx context.Context, g group, format output.Format) error {
-	revisions, err := g.to.Service().Revisions(ctx, g.Group)
+	revisions, err := g.to.Service().Groups().Revisions(ctx, g.Group)
 	if err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ func (c commands) findGroup(ctx context.Context, args []string) (g group, err er
 	if kind, names, err := target.ParseObjects(args); err == nil && len(names) == 1 && slices.Contains(kinds, kind) {
 		kinds, name = []string{kind}, names[0]
 	}
-	g.Group, err = g.to.Service().Group(ctx, g.to.Namespace, name, kinds)
+	g.Group, err = g.to.Service().Groups().Find(ctx, g.to.Namespace, name, kinds)
 	return g, err
 }
 
@@ -86,7 +86,7 @@ func (c commands) scale() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		p, err := g.to.Service().Scale(ctx, g.Group, *replicas)
+		p, err := g.to.Service().Groups().Scale(ctx, g.Group, *replicas)
 		if err != nil {
 			return err
 		}

@@ -55,7 +55,7 @@ func (c commands) delete() *cobra.Command {
 			return err
 		}
 		for _, object := range objects {
-			if err := to.Service().Delete(ctx, object, options); err != nil {
+			if err := to.Service().Deletions().Delete(ctx, object, options); err != nil {
 				return err
 			}
 		}
@@ -83,7 +83,7 @@ func (c commands) confirmDeletion(
 	s := to.Service()
 	read := func() (objects []*unstructured.Unstructured, consequences []string, err error) {
 		for _, name := range names {
-			object, err := s.Deletable(ctx, kind, to.Namespace, name)
+			object, err := s.Deletions().Deletable(ctx, kind, to.Namespace, name)
 			if err != nil {
 				return nil, nil, err
 			}
@@ -110,7 +110,7 @@ func (c commands) confirmDeletion(
 		err = fmt.Errorf("what the deletion does has changed in the meantime:\n%s", strings.Join(now, "\n"))
 	}
 	for _, object := range objects {
-		err = cmp.Or(err, s.Unchanged(ctx, object))
+		err = cmp.Or(err, s.Resources().Unchanged(ctx, object))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w\nnothing was deleted; run the command again", err)

@@ -66,7 +66,7 @@ func (c commands) planFiles(ctx context.Context, files []string, manager string,
 	}
 	s := to.Service()
 	s.Manager = manager
-	plan, err := s.PlanDocuments(ctx, documents)
+	plan, err := s.Resources().PlanDocuments(ctx, documents)
 	if apierrors.IsForbidden(err) {
 		err = fmt.Errorf("%w\nWith --api-url, a plan needs only read permission", err)
 	}

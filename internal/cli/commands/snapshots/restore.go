@@ -94,7 +94,7 @@ func (c commands) finishRestore(ctx context.Context, to *target.Target, name str
 		return err
 	}
 	hold := cluster.Status.VersionHold
-	edit, err := to.Service().Upgrade(ctx, cluster, service.UpgradeRequest{Version: hold.Version})
+	edit, err := to.Service().Clusters().Upgrade(ctx, cluster, service.UpgradeRequest{Version: hold.Version})
 	if err == nil && len(edit.Takeovers()) > 0 {
 		// A GitOps tool would revert to the newer version, and that edit would start the upgrade.
 		err = fmt.Errorf("%s manages it", edit.Takeovers()[0].Manager)

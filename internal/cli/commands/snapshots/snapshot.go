@@ -45,7 +45,7 @@ func (c commands) snapshotCreate() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		request, err := to.Service().TakeSnapshot(ctx, cluster, name)
+		request, err := to.Service().Snapshots().Take(ctx, cluster, name)
 		if err != nil {
 			return err
 		}
@@ -111,7 +111,7 @@ func (c commands) listSnapshots(ctx context.Context, name string, from *bucketOp
 	if err != nil {
 		return nil, err
 	}
-	return to.Service().Snapshots(ctx, cluster)
+	return to.Service().Snapshots().List(ctx, cluster)
 }
 
 func (c commands) snapshotDelete() *cobra.Command {
@@ -130,14 +130,14 @@ func (c commands) snapshotDelete() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		found, err := to.Service().Snapshot(ctx, cluster, args[1])
+		found, err := to.Service().Snapshots().Get(ctx, cluster, args[1])
 		if err != nil {
 			return err
 		}
 		if err := consent.ConfirmUnchanged(ctx, c.ui, c.ui.Yes, to, "EtcdSnapshot", found.Name, "Delete every copy of "+found.SnapshotName()+"?"); err != nil {
 			return err
 		}
-		object, err := to.Service().DeleteSnapshot(ctx, found)
+		object, err := to.Service().Snapshots().Delete(ctx, found)
 		if err != nil {
 			return err
 		}

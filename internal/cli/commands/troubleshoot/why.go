@@ -28,7 +28,7 @@ func (c commands) why() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		report, err := to.Service().Why(ctx, cluster)
+		report, err := to.Service().Diagnostics().Why(ctx, cluster)
 		if err != nil {
 			return err
 		}

@@ -35,10 +35,10 @@ func (c commands) approve() *cobra.Command {
 			return err
 		}
 		// The plan may have changed while the question was open.
-		if cluster, err = to.Service().Cluster(ctx, cluster.Namespace, cluster.Name); err != nil {
+		if cluster, err = to.Service().Clusters().Get(ctx, cluster.Namespace, cluster.Name); err != nil {
 			return err
 		}
-		if _, err := to.Service().Approve(ctx, cluster, plan.Hash); err != nil {
+		if _, err := to.Service().Clusters().Approve(ctx, cluster, plan.Hash); err != nil {
 			return err
 		}
 		c.ui.Say("cluster/%s: plan %s approved", cluster.Name, plan.Hash)

@@ -20,7 +20,7 @@ func (c commands) retry() *cobra.Command {
 		defer cancel()
 		to, cluster, err := c.flags.FindCluster(ctx, args[0])
 		if err == nil {
-			_, err = to.Service().Retry(ctx, cluster)
+			_, err = to.Service().Clusters().Retry(ctx, cluster)
 		}
 		if err != nil {
 			return err

@@ -77,7 +77,7 @@ func (c commands) rotateCerts() *cobra.Command {
 }
 
 func (c commands) continueRotation(ctx context.Context, to *target.Target, spec v1.OperationSpec, wait bool, step string) error {
-	o, err := to.Service().OpenOperation(ctx, to.Namespace, spec.ClusterName, func(other v1.OperationSpec) bool {
+	o, err := to.Service().Operations().Open(ctx, to.Namespace, spec.ClusterName, func(other v1.OperationSpec) bool {
 		return other.Type == v1.OperationRotate && len(other.Keys) > 0
 	})
 	if o == nil {

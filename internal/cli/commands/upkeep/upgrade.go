@@ -121,7 +121,7 @@ func (c commands) refresh(ctx context.Context, to *target.Target, cluster *v1.Cl
 }
 
 func (c commands) cancelRefresh(ctx context.Context, to *target.Target, cluster *v1.Cluster, wait bool) error {
-	edit, err := to.Service().CancelRefresh(ctx, cluster)
+	edit, err := to.Service().Clusters().CancelRefresh(ctx, cluster)
 	if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func (c commands) cancelRefresh(ctx context.Context, to *target.Target, cluster 
 
 // commitUpgrade shows the plan of a request, stores the request, and says what holds it. noun is what messages call it.
 func (c commands) commitUpgrade(ctx context.Context, to *target.Target, cluster *v1.Cluster, request service.UpgradeRequest, noun string) error {
-	edit, err := to.Service().Upgrade(ctx, cluster, request)
+	edit, err := to.Service().Clusters().Upgrade(ctx, cluster, request)
 	if err != nil {
 		return err
 	}
@@ -156,5 +156,5 @@ func (c commands) awaitUpgrade(ctx context.Context, to *target.Target, cluster *
 	if err := c.wait.Cluster(ctx, to, cluster.Namespace, cluster.Name); err != nil {
 		return nil, fmt.Errorf("%w\n`%s` says more", err, c.flags.Suggest(cluster.Namespace, "why", cluster.Name))
 	}
-	return to.Service().Cluster(ctx, cluster.Namespace, cluster.Name)
+	return to.Service().Clusters().Get(ctx, cluster.Namespace, cluster.Name)
 }

@@ -16,6 +16,12 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
+// Diagnostics explains what a cluster is doing, and what has happened to it.
+type Diagnostics struct {
+	access Access
+	agents func(context.Context) why.Agents
+}
+
 // KnownSecrets returns the values of the Secrets that a cluster may use. With an error, the set masks only what looks like a credential.
 func KnownSecrets(ctx context.Context, c *client.Client, namespace, cluster string) (*redact.Set, error) {
 	known := &redact.Set{}
@@ -38,13 +44,13 @@ func KnownSecrets(ctx context.Context, c *client.Client, namespace, cluster stri
 }
 
 // inspect returns the client to use for a permission, and the secrets to mask in the results.
-func (s *Service) inspect(ctx context.Context, right Right, cluster *v1.Cluster) (*client.Client, *redact.Set, error) {
-	from, err := s.clientFor(ctx, right, cluster.Namespace, cluster.Name)
+func (d Diagnostics) inspect(ctx context.Context, right Right, cluster *v1.Cluster) (*client.Client, *redact.Set, error) {
+	from, err := d.access.clientFor(ctx, right, cluster.Namespace, cluster.Name)
 	if err != nil {
 		return nil, nil, err
 	}
 	secrets, err := KnownSecrets(ctx, from, cluster.Namespace, cluster.Name)
-	if s.Server == nil {
+	if d.access.server == nil {
 		// Callers see no more than they could read themselves.
 		err = nil
 	}
@@ -52,8 +58,8 @@ func (s *Service) inspect(ctx context.Context, right Right, cluster *v1.Cluster)
 }
 
 // Why follows a cluster to the root of its trouble.
-func (s *Service) Why(ctx context.Context, cluster *v1.Cluster) (why.Report, error) {
-	from, secrets, err := s.inspect(ctx, RightWhy, cluster)
+func (d Diagnostics) Why(ctx context.Context, cluster *v1.Cluster) (why.Report, error) {
+	from, secrets, err := d.inspect(ctx, RightWhy, cluster)
 	if err != nil {
 		return why.Report{}, err
 	}
@@ -61,7 +67,7 @@ func (s *Service) Why(ctx context.Context, cluster *v1.Cluster) (why.Report, err
 	if err != nil {
 		return why.Report{}, err
 	}
-	return why.Explain(ctx, parts, s.Agents(ctx), secrets), nil
+	return why.Explain(ctx, parts, d.agents(ctx), secrets), nil
 }
 
 // Process is one of the processes on a machine.
@@ -88,8 +94,8 @@ type Logs struct {
 }
 
 // Logs reads the last lines of a process, if one is named, with secrets masked.
-func (s *Service) Logs(ctx context.Context, cluster *v1.Cluster, machine, process string, lines int) (logs Logs, err error) {
-	from, secrets, err := s.inspect(ctx, RightLogs, cluster)
+func (d Diagnostics) Logs(ctx context.Context, cluster *v1.Cluster, machine, process string, lines int) (logs Logs, err error) {
+	from, secrets, err := d.inspect(ctx, RightLogs, cluster)
 	if err != nil {
 		return logs, err
 	}
@@ -98,7 +104,7 @@ func (s *Service) Logs(ctx context.Context, cluster *v1.Cluster, machine, proces
 		return logs, cmp.Or(err, Refuse(ErrNotFound, "cluster %s has no machine %q", cluster.Name, machine))
 	}
 	unreachable := func(err error) error { return Refuse(ErrUnreachable, "machine %s: %w", machine, secrets.Error(err)) }
-	node, err := s.Agents(ctx)(m)
+	node, err := d.agents(ctx)(m)
 	if err != nil {
 		return logs, unreachable(err)
 	}
