@@ -195,7 +195,6 @@ func TestAChangedControllerManagerLeadsBeforeASecondMachineGetsIt(t *testing.T) 
 // restoreASnapshot requires that a restore undoes later writes, and ends only when the endpoints of Services are right.
 func (s *site) restoreASnapshot() {
 	t := s.t
-	prereq.All(t)
 	s.create(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}
 ---
 {apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {selector: {matchLabels: {app: web}}, template: {metadata: {labels: {app: web}},
@@ -222,4 +221,5 @@ func (s *site) restoreASnapshot() {
 	if events := s.kubectl("--kubeconfig", s.plane.Home.Kubeconfig(), "get", "events", "--field-selector", "reason=RestoreUnverified"); events != "" {
 		t.Errorf("the restore was not verified:\n%s", events)
 	}
+	s.awaitAPIService()
 }

@@ -20,7 +20,9 @@ func (s *site) scenario(name string, run func()) {
 func TestAClusterOfTheFirstReleaseIsTakenOverAndOperated(t *testing.T) {
 	s := newSite(t)
 	s.takeOverReleasedCluster()
+	s.scenario("restore with the first agent", s.restoreWithoutRestartingKubeProxy)
 	s.scenario("refresh", s.refreshToTheCurrentAgent)
+	s.scenario("kube-proxy", s.restartKubeProxyBesideAnEmptyChain)
 	s.scenario("kubeconfigs", s.issueShortLivedKubeconfigs)
 	s.scenario("restore", s.restoreASnapshot)
 	s.scenario("rotation", s.rotateCAsUnderARunningPod)

@@ -1,14 +1,12 @@
 package agent
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"time"
@@ -159,6 +157,9 @@ func (r reconciler) specs(config *agentapi.NodeConfig, hash string) []supervisor
 			process.After = nil
 		}
 		specs[i] = supervisor.Spec{Process: process, Fingerprint: fmt.Sprintf("%x", fingerprint.Sum(nil))}
+		if process.Name == kubeProxy {
+			specs[i].BeforeStart = prepareKubeProxy
+		}
 		if process.AfterImages {
 			specs[i].Gate = func() string {
 				a.mu.Lock()
@@ -224,32 +225,4 @@ func (r reconciler) loadImages(ctx context.Context, config *agentapi.NodeConfig,
 		time.Sleep(poll)
 	}
 	return containerd{a.files}.loadMissing(ctx, config)
-}
-
-const kubeProxy = "kube-proxy"
-
-// cleanUpKubeProxy removes kube-proxy's rules once it is no longer in the node config. They would otherwise keep routing
-// Services to pods that no longer exist. A link to the binary records that kube-proxy has run on this host.
-func (r reconciler) cleanUpKubeProxy(ctx context.Context, config *agentapi.NodeConfig) (done bool, err error) {
-	a := r.agent
-	last := filepath.Join(a.options.DataDir, "last-kube-proxy")
-	if i := slices.IndexFunc(config.Programs, func(p agentapi.Program) bool { return filepath.Base(p.Path) == kubeProxy }); i >= 0 {
-		blob, _ := a.files.blobPath(config.Programs[i].SHA256)
-		return true, symlink(blob, last)
-	}
-	if _, err := os.Lstat(last); err != nil {
-		return true, nil //nolint:nilerr // It has never run here.
-	}
-	if slices.ContainsFunc(a.supervisor.Status(), func(p agentapi.ProcessStatus) bool { return p.Name == kubeProxy }) {
-		return false, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	cleanup := exec.CommandContext(ctx, last, "--cleanup")
-	cleanup.Env = []string{"PATH=" + systemPath}
-	// The cleanup also fails for proxy modes whose tools the host lacks, but it has removed the other rules by then.
-	if output, err := cleanup.CombinedOutput(); err != nil {
-		logrus.Warnf("kube-proxy --cleanup: %v: %s", err, bytes.TrimSpace(output))
-	}
-	return true, os.Remove(last)
 }

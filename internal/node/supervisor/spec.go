@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -22,6 +23,8 @@ type Spec struct {
 	Fingerprint string
 	// Gate, if set, names what the first start must wait for, or returns "". It is polled and must be quick.
 	Gate func() string
+	// BeforeStart, if set, runs before every start, when no earlier process of this name is running.
+	BeforeStart func(context.Context)
 }
 
 // definition hashes the fields whose change requires a restart.

@@ -144,6 +144,9 @@ func (u *unit) reconcile(ctx context.Context, spec Spec) time.Duration {
 }
 
 func (u *unit) start(ctx context.Context, spec Spec) error {
+	if spec.BeforeStart != nil {
+		spec.BeforeStart(ctx)
+	}
 	log, offset, err := u.s.openLog(u.name)
 	if err != nil {
 		return err

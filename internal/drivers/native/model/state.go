@@ -43,6 +43,8 @@ type State struct {
 	Generation int    `json:"generation,omitempty"`
 	Restored   string `json:"restored,omitempty"`
 	Sealed     string `json:"sealed,omitempty"`
+	// SkippedProxyRestarts counts the generations that have left kube-proxy running.
+	SkippedProxyRestarts int `json:"skippedProxyRestarts,omitempty"`
 	// SnapshotKeys are all the keys that snapshots have been encrypted with, oldest first.
 	SnapshotKeys []string `json:"snapshotKeys,omitempty"`
 	// ScheduleFrom is when the cluster was created, or when the engine last started an overdue snapshot.

@@ -63,11 +63,11 @@ func RoleTaints(roles []v1.Role) []v1.Taint {
 
 func (b *builder) systemdCgroups() bool { return b.node.Facts.Systemd && !b.node.Facts.Contained() }
 
-func (b *builder) generation() []string {
-	if b.cluster.Generation == 0 {
+func generationEnv(generation int) []string {
+	if generation == 0 {
 		return nil
 	}
-	return []string{"SLIPWAY_GENERATION=" + strconv.Itoa(b.cluster.Generation)}
+	return []string{"SLIPWAY_GENERATION=" + strconv.Itoa(generation)}
 }
 
 // restartsVariable starts the entry for Node.KubeletRestarts in the kubelet's environment.
@@ -136,7 +136,7 @@ func (b *builder) kubelet() {
 	serving := b.kubeletCertificate()
 	file := b.file(configDir+"/kubelet.yaml", 0o600, b.kubeletConfiguration())
 	process := agentapi.Process{
-		Name: Kubelet, Command: []string{b.program(agentapi.BinDir, Kubelet)}, Env: b.generation(),
+		Name: Kubelet, Command: []string{b.program(agentapi.BinDir, Kubelet)}, Env: generationEnv(b.cluster.Generation),
 		Reads: []string{caFile, serving, b.nodeCertificate()},
 		After: []string{Containerd}, AfterImages: true,
 		// A kubelet that starts before the API server backs off for longer than the API server takes to start.
@@ -199,7 +199,7 @@ func (b *builder) network() {
 			Command: []string{b.program(agentapi.BinDir, KubeProxy)},
 			Reads:   []string{caFile, cert},
 			After:   []string{Kubelet},
-			Env:     b.generation(),
+			Env:     generationEnv(b.cluster.Generation - b.cluster.SkippedProxyRestarts),
 			Probe:   &agentapi.Probe{URL: "http://127.0.0.1:10256/livez"},
 		}, flags, config.Components.KubeProxy)
 	}

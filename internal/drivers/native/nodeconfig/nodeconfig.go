@@ -53,6 +53,8 @@ type Cluster struct {
 	APIServers, EtcdServers []string
 	// Generation restarts every kubelet and kube-proxy when it changes.
 	Generation int
+	// SkippedProxyRestarts counts the generations that have left kube-proxy running.
+	SkippedProxyRestarts int `json:",omitempty"`
 	// Restored is the ID of the last restore.
 	Restored string
 	// NodeNetworks are CIDRs that contain every node. They are set in a cluster with a proxy.

@@ -54,6 +54,11 @@ func refound(c *model.Cluster, seed *model.Node) {
 	s.Version = s.Restore.Snapshot.Version
 	s.Restored = restoredAs(s.Restore)
 	s.Generation++
+	// The agents of revision 1 do not prepare kube-proxy's start, so a restart could leave pods without the API server's Service.
+	// See proxyrules. A kube-proxy that keeps running lists the restored Services by itself, only later.
+	if c.Request.Config.Pins[model.RevisionKey] == nodeconfig.Revision1.String() {
+		s.SkippedProxyRestarts++
+	}
 	s.EtcdID = 0
 	s.Serving = false
 	s.Upgrade, s.Verification = nil, nil

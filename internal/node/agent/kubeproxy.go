@@ -1,0 +1,51 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/node/proxyrules"
+)
+
+const kubeProxy = "kube-proxy"
+
+// cleanUpKubeProxy removes kube-proxy's rules once it is no longer in the node config. They would otherwise keep routing
+// Services to pods that no longer exist. A link to the binary records that kube-proxy has run on this host.
+func (r reconciler) cleanUpKubeProxy(ctx context.Context, config *agentapi.NodeConfig) (done bool, err error) {
+	a := r.agent
+	last := filepath.Join(a.options.DataDir, "last-kube-proxy")
+	if i := slices.IndexFunc(config.Programs, func(p agentapi.Program) bool { return filepath.Base(p.Path) == kubeProxy }); i >= 0 {
+		blob, _ := a.files.blobPath(config.Programs[i].SHA256)
+		return true, symlink(blob, last)
+	}
+	if _, err := os.Lstat(last); err != nil {
+		return true, nil //nolint:nilerr // It has never run here.
+	}
+	if slices.ContainsFunc(a.supervisor.Status(), func(p agentapi.ProcessStatus) bool { return p.Name == kubeProxy }) {
+		return false, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	cleanup := exec.CommandContext(ctx, last, "--cleanup")
+	cleanup.Env = []string{"PATH=" + systemPath}
+	// The cleanup also fails for proxy modes whose tools the host lacks, but it has removed the other rules by then.
+	if output, err := cleanup.CombinedOutput(); err != nil {
+		logrus.Warnf("kube-proxy --cleanup: %v: %s", err, bytes.TrimSpace(output))
+	}
+	return true, os.Remove(last)
+}
+
+// prepareKubeProxy runs before each start of kube-proxy. A failure does not prevent the start, since most starts need no preparation.
+func prepareKubeProxy(ctx context.Context) {
+	if err := proxyrules.RetireEmptyChains(ctx); err != nil {
+		logrus.WithError(err).Warn("Cannot check the rules that the last kube-proxy has left")
+	}
+}
