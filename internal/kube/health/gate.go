@@ -7,8 +7,8 @@ const (
 	baselineProbes = 2
 	// gateFailures is how many probes a step may fail. Each takes checkTimeout, so a step gets a minute.
 	gateFailures = 4
-	// informerFailures gives the controllers and the scheduler three minutes. After an API server restart, client-go backs off
-	// for up to a minute before it watches again, and for another minute before it relists because the watch has expired.
+	// informerFailures gives the controllers, the scheduler and the DNS server three minutes. After an API server restart, client-go
+	// backs off for up to a minute before it watches again, and for another minute before it relists because the watch has expired.
 	informerFailures = 12
 	// gateUnknowns is how many probes may be inconclusive before a step proceeds unverified.
 	gateUnknowns = 2
@@ -109,7 +109,7 @@ func (g *Gate) Judge(checks []Check, report Report) (Verdict, Failure) {
 }
 
 func failureLimit(check Check) int {
-	if check == Controllers || check == Scheduler {
+	if check == Controllers || check == Scheduler || check == DNS {
 		return informerFailures
 	}
 	return gateFailures

@@ -39,16 +39,16 @@ func TestAStepsVerdict(t *testing.T) {
 			if i == len(c.probes)-1 {
 				want = c.want
 			}
-			if got, _ := g.Judge([]Check{Tokens, DNS}, Report{Tokens: passed(), DNS: finding}); got != want {
+			if got, _ := g.Judge([]Check{Tokens, PodDNS}, Report{Tokens: passed(), PodDNS: finding}); got != want {
 				t.Errorf("%s: probe %d gives the verdict %d, want %d", name, i+1, got, want)
 			}
 		}
 	}
 }
 
-func TestTheControllersAndTheSchedulerOutlastTwoBackoffsOfTheirInformers(t *testing.T) {
+func TestChecksOfWatchersOutlastTwoBackoffsOfTheirInformers(t *testing.T) {
 	const longestBackoff = time.Minute
-	for _, check := range []Check{Controllers, Scheduler} {
+	for _, check := range []Check{Controllers, Scheduler, DNS} {
 		var g Gate
 		var waited time.Duration
 		for verdict := Retry; verdict == Retry; waited += checkTimeout {
