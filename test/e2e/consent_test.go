@@ -58,15 +58,16 @@ func TestTheReadmesCommandsWorkAndNothingIsDestroyedOrLeakedUnasked(t *testing.T
 		}
 	})
 	s.step("a flag's value that a process logs is not in a support bundle", func() {
-		const value = "INLINE-31415"
+		// No metric has this name, so the scheduler still works and the change passes its health gate.
+		const value = "INLINE_31415"
 		file := s.write("flag.yaml", `{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: dev}, spec: {controlPlane: {machine: {driver: sandbox}},
-  pools: [{name: workers, replicas: 3, machine: {driver: sandbox}}], components: {scheduler: {args: {v: "1", leader-elect-resource-name: `+value+`}}}}}`)
+  pools: [{name: workers, replicas: 3, machine: {driver: sandbox}}], components: {scheduler: {args: {v: "1", disabled-metrics: `+value+`}}}}}`)
 		s.slipway("apply", "-f", file, "--wait", "--timeout", patience.String())
 		if log := s.slipway("logs", s.machines("dev-control")[0].Name, "kube-scheduler", "--tail", "2000"); !strings.Contains(log, value) {
 			t.Fatalf("the scheduler has not logged its flag:\n%s", log)
 		}
 		content, err := s.try("", "tar", "-xzOf", strings.TrimSpace(s.slipway("support-bundle", "dev")))
-		if s.must(err); strings.Contains(content, value) || !strings.Contains(content, `--leader-elect-resource-name="(left out)"`) {
+		if s.must(err); strings.Contains(content, value) || !strings.Contains(content, `--disabled-metrics="[(left out)]"`) {
 			t.Error("the bundle has the flag's value, or lacks the scheduler's log")
 		}
 	})

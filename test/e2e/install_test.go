@@ -50,7 +50,7 @@ END
 systemctl show --property=Delegate 'slipway-*.scope' | grep Delegate=yes
 systemctl daemon-reload
 slipway check one --timeout 10m
-slipway down --purge
+slipway down --purge --yes
 test -z "$(find /sys/fs/cgroup -name '*slipway*' -o -name 'kubepods*')"
 if pgrep -af 'slipway|slirp4netns'; then exit 1; fi
 `

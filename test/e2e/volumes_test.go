@@ -99,7 +99,7 @@ func TestALocalVolumeHoldsItsMachineAndADeletedMachinesKubeletIsLockedOut(t *tes
 	s.kubectl("wait", "--for=condition=Ready", "pod/db", "--timeout=3m")
 	wantUntouched := func() {
 		t.Helper()
-		s.awaitSaid([]string{"default/orders", "slipway delete machine " + holder.Name + " -n default --discard-data"}, "", "why", "dev")
+		s.awaitSaid([]string{"default/orders", "slipway delete machine " + holder.Name + " --discard-data -n default"}, "", "why", "dev")
 		node, err := s.kube().CoreV1().Nodes().Get(t.Context(), holder.Name, metav1.GetOptions{})
 		if s.must(err); node.Spec.Unschedulable || s.kubectl("exec", "db", "--", "cat", "/data/orders") != "precious\n" {
 			t.Fatal("the node was cordoned, or its data is gone")
