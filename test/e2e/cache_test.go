@@ -12,11 +12,13 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/test/support/await"
 	"slipway.dev/slipway/test/support/prereq"
+	"slipway.dev/slipway/test/support/testrelease"
 )
 
 func TestADeletedReleaseCacheIsFetchedAgainAndTheNodesAreRepaired(t *testing.T) {
 	prereq.All(t)
 	s := newSite(t)
+	s.env = []string{"SLIPWAY_RELEASE_SOURCE=" + testrelease.CacheDir(t)}
 	s.up("controlPlane: {machine: {driver: sandbox}}\npools: [{name: w, replicas: 1, machine: {driver: sandbox}}]")
 	nodes, worker, before := s.machines("dev-"), s.machines("dev-w")[0], s.processes()
 	awaitBinaries := func(m v1.Machine) {
@@ -40,7 +42,10 @@ func TestADeletedReleaseCacheIsFetchedAgainAndTheNodesAreRepaired(t *testing.T) 
 	}
 
 	s.step("a machine is added, and the others get their binaries back without a restart", func() {
-		s.must(os.RemoveAll(s.cache.Dir()))
+		// The server refills the directory at once, which could make its removal fail.
+		deleted := s.cache.Dir() + ".deleted"
+		s.must(os.Rename(s.cache.Dir(), deleted))
+		s.must(os.RemoveAll(deleted))
 		s.slipway("scale", "dev", "w", "--replicas=2", "--wait")
 		for _, m := range nodes {
 			awaitBinaries(m)

@@ -164,6 +164,10 @@ healthy() { ! "$@" doctor 2>&1 | grep 'missing  plane' && "$@" get cluster far; 
 cluster='{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: far}, spec: {controlPlane: {machine: {driver: ssh}}}}'
 if [ ! -e /booted ]; then
 	useradd -m ann; mkdir /home/ann/.config; cp -r /var/cache/slipway /home/ann/cache; chown -R ann: /home/ann
+	# The guest lacks pam_systemd, which sets this variable for a user's systemd.
+	mkdir /etc/systemd/system/user@.service.d
+	printf '%s\n' '[Service]' 'Environment=XDG_RUNTIME_DIR=/run/user/%i' >/etc/systemd/system/user@.service.d/runtime.conf
+	systemctl daemon-reload
 	slipway up --no-cluster
 	test -z "$(units)"
 	slipway apply -f - <<<"$cluster"
