@@ -59,29 +59,31 @@ var neededFlags = map[string][]string{
 	},
 }
 
-func (p *problems) components(path *field.Path, c v1.Components) {
+func checkComponents(p *problems, path *field.Path, c v1.Components) {
 	for name, component := range map[string]v1.Component{
 		"apiServer": c.APIServer, "controllerManager": c.ControllerManager, "scheduler": c.Scheduler, "etcd": c.Etcd,
 		"kubelet": c.Kubelet, "kubeProxy": c.KubeProxy, "containerd": c.Containerd, "dns": c.DNS,
 	} {
-		if p.component(path.Child(name), name, component, v1.Component{}); component.Disabled && name != "kubeProxy" && name != "dns" {
+		checkComponent(p, path.Child(name), name, component, v1.Component{})
+		if component.Disabled && name != "kubeProxy" && name != "dns" {
 			p.add(path.Child(name, "disabled"), "only kubeProxy and dns can be disabled")
 		}
 	}
 }
 
-func (p *problems) groupComponents(path *field.Path, own v1.NodeComponents, all v1.Components) {
+func checkGroupComponents(p *problems, path *field.Path, own v1.NodeComponents, all v1.Components) {
 	for name, pair := range map[string][2]v1.Component{
 		"kubelet": {own.Kubelet, all.Kubelet}, "kubeProxy": {own.KubeProxy, all.KubeProxy}, "containerd": {own.Containerd, all.Containerd},
 	} {
-		if p.component(path.Child(name), name, pair[0], pair[1]); pair[0].Disabled {
+		checkComponent(p, path.Child(name), name, pair[0], pair[1])
+		if pair[0].Disabled {
 			p.add(path.Child(name, "disabled"), "only kubeProxy and dns can be disabled, and only for the whole cluster, in spec.components")
 		}
 	}
 }
 
-// component checks the settings of one component, which override those of base.
-func (p *problems) component(path *field.Path, name string, c, base v1.Component) {
+// checkComponent checks the settings of one component, which override those of base.
+func checkComponent(p *problems, path *field.Path, name string, c, base v1.Component) {
 	flag := func(at *field.Path, flag string, values ...string) {
 		switch {
 		case RefuseFlag(name, flag) != "":
@@ -105,7 +107,7 @@ func (p *problems) component(path *field.Path, name string, c, base v1.Component
 		}
 	}
 	for i, variable := range c.Env {
-		p.variable(path.Child("env").Index(i), name, variable)
+		checkVariable(p, path.Child("env").Index(i), name, variable)
 	}
 	var err error
 	switch {
@@ -145,7 +147,7 @@ func OwnVariable(component, name string) bool {
 	return name == "PATH" || strings.HasPrefix(name, "SLIPWAY_") || component == "etcd" && isFlag && slices.Contains(ownFlags[component], flag)
 }
 
-func (p *problems) variable(at *field.Path, component string, v v1.EnvVar) {
+func checkVariable(p *problems, at *field.Path, component string, v v1.EnvVar) {
 	switch {
 	case OwnVariable(component, v.Name):
 		p.add(at.Child("name"), fmt.Sprintf("Slipway must set %s itself", v.Name))
@@ -154,5 +156,5 @@ func (p *problems) variable(at *field.Path, component string, v v1.EnvVar) {
 	case component == "dns" && v.ValueFrom != nil && v.ValueFrom.SecretKeyRef != nil:
 		p.add(at.Child("valueFrom"), "a Secret's value would stand in the Deployment of the DNS server, for all to read")
 	}
-	p.valueSource(at.Child("valueFrom"), v.ValueFrom)
+	checkValueSource(p, at.Child("valueFrom"), v.ValueFrom)
 }

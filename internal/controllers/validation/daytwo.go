@@ -12,7 +12,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-func (p *problems) maintenance(path *field.Path, m *v1.Maintenance) {
+func checkMaintenance(p *problems, path *field.Path, m *v1.Maintenance) {
 	if m == nil {
 		return
 	}
@@ -26,13 +26,13 @@ func (p *problems) maintenance(path *field.Path, m *v1.Maintenance) {
 	}
 }
 
-func (p *problems) pki(path *field.Path, settings v1.PKI) {
+func checkPKI(p *problems, path *field.Path, settings v1.PKI) {
 	if lifetime := settings.CertificateLifetime; lifetime != nil && (lifetime.Duration < time.Minute || lifetime.Duration > pki.AuthorityLifetime) {
 		p.add(path.Child("certificateLifetime"), "must be between a minute and ten years")
 	}
 }
 
-func (p *problems) snapshots(path *field.Path, snapshots *v1.Snapshots) {
+func checkSnapshots(p *problems, path *field.Path, snapshots *v1.Snapshots) {
 	if snapshots == nil {
 		return
 	}

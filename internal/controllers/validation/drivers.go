@@ -34,13 +34,20 @@ const (
 
 var english = message.NewPrinter(language.English)
 
-func (p *problems) machineConfig(path *field.Path, config v1.MachineConfig, registry *drivers.Registry) {
+func checkMachineConfig(p *problems, path *field.Path, config v1.MachineConfig, registry *drivers.Registry) {
 	driver, err := registry.MachineDriver(config.Driver)
 	if err != nil {
-		p.unknownDriver(path.Child("driver"), "machine", config.Driver, registry, registry.MachineDrivers())
+		refuseUnknownDriver(p, path.Child("driver"), "machine", config.Driver, registry, registry.MachineDrivers())
 		return
 	}
-	p.driverUse(path, driver.Info(), config.Config, config.CredentialSecret)
+	checkDriverUse(p, path, driver.Info(), config.Config, config.CredentialSecret)
+}
+
+// Config checks the config below a path against one of a driver's schemas, as for a spec.
+func Config(path *field.Path, driver string, schema, config json.RawMessage) field.ErrorList {
+	var p problems
+	checkDriverUse(&p, path, drivers.Info{Name: driver, ConfigSchema: schema}, &runtime.RawExtension{Raw: config}, "")
+	return p.sorted()
 }
 
 // UnknownDriver returns the name of the missing driver if that is what a problem reports, or "".
@@ -51,8 +58,8 @@ func UnknownDriver(problem *field.Error) string {
 
 type absent string
 
-// unknownDriver accepts a plugin that has not described itself yet. Its config is checked once it has.
-func (p *problems) unknownDriver(path *field.Path, sort, name string, registry *drivers.Registry, known []drivers.Info) {
+// refuseUnknownDriver accepts a plugin that has not described itself yet. Its config is checked once it has.
+func refuseUnknownDriver(p *problems, path *field.Path, sort, name string, registry *drivers.Registry, known []drivers.Info) {
 	if _, awaited := registry.Awaited(name); awaited {
 		return
 	}
@@ -73,7 +80,7 @@ func (p *problems) unknownDriver(path *field.Path, sort, name string, registry *
 	p.list = append(p.list, field.Invalid(path, absent(name), fmt.Sprintf("unknown %s driver %q%s", sort, name, hint)))
 }
 
-func (p *problems) driverUse(path *field.Path, driver drivers.Info, config *runtime.RawExtension, secret string) {
+func checkDriverUse(p *problems, path *field.Path, driver drivers.Info, config *runtime.RawExtension, secret string) {
 	if secret != "" {
 		p.addAll(path.Child("credentialSecret"), secret, validation.IsDNS1123Subdomain(secret))
 	} else if driver.NeedsCredential {
@@ -95,21 +102,21 @@ func (p *problems) driverUse(path *field.Path, driver drivers.Info, config *runt
 		return
 	}
 	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
-	if err == nil && p.inlineSecrets(path.Child("config"), schema, value, 0) {
+	if err == nil && refuseInlineSecrets(p, path.Child("config"), schema, value, 0) {
 		return
 	}
 	if err == nil {
 		err = schema.Validate(loosen(schema, value))
 	}
 	if refusal, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
-		p.refusal(path.Child("config"), schema, refusal)
+		reportSchemaError(p, path.Child("config"), schema, refusal)
 	} else if err != nil {
 		p.add(path.Child("config"), err.Error())
 	}
 }
 
-// inlineSecrets refuses the fields that are secret, since many who may read a spec may not read a Secret.
-func (p *problems) inlineSecrets(path *field.Path, schema *jsonschema.Schema, value any, depth int) bool {
+// refuseInlineSecrets refuses the fields that are secret, since many who may read a spec may not read a Secret.
+func refuseInlineSecrets(p *problems, path *field.Path, schema *jsonschema.Schema, value any, depth int) bool {
 	if schema == nil || depth > maxSchemaDepth {
 		return false
 	}
@@ -122,7 +129,7 @@ func (p *problems) inlineSecrets(path *field.Path, schema *jsonschema.Schema, va
 		// Alternatives that refer to each other would otherwise be walked forever.
 		if other != nil && p.walked < maxSchemaSteps {
 			p.walked++
-			if p.inlineSecrets(path, other, value, depth+1) {
+			if refuseInlineSecrets(p, path, other, value, depth+1) {
 				return true
 			}
 		}
@@ -130,11 +137,11 @@ func (p *problems) inlineSecrets(path *field.Path, schema *jsonschema.Schema, va
 	switch typed := value.(type) {
 	case map[string]any:
 		for key, item := range typed {
-			p.inlineSecrets(path.Child(key), child(schema, key), item, depth+1)
+			refuseInlineSecrets(p, path.Child(key), child(schema, key), item, depth+1)
 		}
 	case []any:
 		for i, item := range typed {
-			p.inlineSecrets(path.Index(i), schema.Items2020, item, depth+1)
+			refuseInlineSecrets(p, path.Index(i), schema.Items2020, item, depth+1)
 		}
 	}
 	return len(p.list) > before
@@ -209,9 +216,9 @@ func child(schema *jsonschema.Schema, key string) *jsonschema.Schema {
 	return other
 }
 
-func (p *problems) refusal(path *field.Path, schema *jsonschema.Schema, refusal *jsonschema.ValidationError) {
+func reportSchemaError(p *problems, path *field.Path, schema *jsonschema.Schema, refusal *jsonschema.ValidationError) {
 	for _, cause := range refusal.Causes {
-		p.refusal(path, schema, cause)
+		reportSchemaError(p, path, schema, cause)
 	}
 	if len(refusal.Causes) > 0 {
 		return

@@ -10,14 +10,14 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-// enginePool checks a pool that its engine runs itself. A field that the engine does not receive is refused, since it would be ignored.
-func (p *problems) enginePool(path *field.Path, pool v1.Pool, engine drivers.Info) {
+// checkEnginePool checks a pool that its engine runs itself. A field that the engine does not receive is refused, since it would be ignored.
+func checkEnginePool(p *problems, path *field.Path, pool v1.Pool, engine drivers.Info) {
 	machine := path.Child("machine")
 	if pool.Machine.Driver != engine.Name {
 		p.add(machine.Child("driver"), fmt.Sprintf("must be %s: that engine runs its pools itself", engine.Name))
 		return
 	}
-	p.driverUse(machine, drivers.Info{Name: engine.Name, ConfigSchema: engine.PoolSchema}, pool.Machine.Config, "")
+	checkDriverUse(p, machine, drivers.Info{Name: engine.Name, ConfigSchema: engine.PoolSchema}, pool.Machine.Config, "")
 	unused := fmt.Sprintf("the %s engine runs its pools itself, and has no use for this", engine.Name)
 	for name := range givenFields(pool, "name", "replicas", "autoscale", "machine", "labels", "taints") {
 		p.add(path.Child(name), unused)

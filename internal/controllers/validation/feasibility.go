@@ -24,12 +24,12 @@ func Feasibility(spec *v1.ClusterSpec, defaultRegistry string) field.ErrorList {
 		return nil
 	}
 	p := problems{list: PodRanges(spec, NodeGroups(spec))}
-	p.alwaysPullImages(spec, defaultRegistry)
+	checkAlwaysPullImages(&p, spec, defaultRegistry)
 	return p.sorted()
 }
 
-// alwaysPullImages protects CoreDNS, the only system pod, whose image Slipway loads onto the nodes itself.
-func (p *problems) alwaysPullImages(spec *v1.ClusterSpec, defaultRegistry string) {
+// checkAlwaysPullImages protects CoreDNS, the only system pod, whose image Slipway loads onto the nodes itself.
+func checkAlwaysPullImages(p *problems, spec *v1.ClusterSpec, defaultRegistry string) {
 	if len(spec.Registries) > 0 || defaultRegistry != "" || spec.Components.DNS.Disabled {
 		return
 	}
@@ -77,11 +77,6 @@ func noWorse(problem, old *field.Error) bool {
 	}
 	return problem.Detail == old.Detail
 }
-
-// Error is the refusal of a spec, with the fields that are at fault.
-type Error struct{ Problems field.ErrorList }
-
-func (e Error) Error() string { return Text(e.Problems) }
 
 // givenFlag is a flag as a component's settings give it. It has no values if they do not.
 type givenFlag struct {

@@ -64,7 +64,7 @@ func TestAPodRangeMustHaveRoomForTheNodesAndTheirSurge(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			spec := nativeSpec(t, c.ranges, c.fields)
 			var p problems
-			p.network(field.NewPath("spec", "network"), spec.Network)
+			checkNetwork(&p, field.NewPath("spec", "network"), spec.Network)
 			wantProblem(t, append(p.list, Feasibility(spec, "")...), c.want)
 		})
 	}
@@ -108,7 +108,7 @@ func TestAKnownProblemIsToleratedUntilItGrows(t *testing.T) {
 func TestOnlyASurgeMayExceedItsPool(t *testing.T) {
 	for strategy, want := range map[string]string{"maxSurge: 200%": "", "maxUnavailable: 200%": "up to 100%"} {
 		var p problems
-		p.strategy(field.NewPath("strategy"), nativeSpec(t, "", "pools: [{strategy: {"+strategy+"}}]").Pools[0].Strategy)
+		checkStrategy(&p, field.NewPath("strategy"), nativeSpec(t, "", "pools: [{strategy: {"+strategy+"}}]").Pools[0].Strategy)
 		wantProblem(t, p.list, want)
 	}
 }

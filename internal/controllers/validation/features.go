@@ -104,9 +104,9 @@ func Features(spec *v1.ClusterSpec, registry *drivers.Registry, applied *store.S
 		case !slices.Contains(info.AssumedFeatures(), u.feature):
 			// Cluster refuses it.
 		case applied != nil && appliedUses(applied, u.feature):
-			kept.unsupported(u.path, info)
+			refuseUnsupported(&kept, u.path, info)
 		default:
-			added.unsupported(u.path, info)
+			refuseUnsupported(&added, u.path, info)
 		}
 	}
 	return added.sorted(), kept.sorted()
@@ -116,21 +116,21 @@ func unsupportedUses(spec *v1.ClusterSpec, engine drivers.Info) []use {
 	return slices.DeleteFunc(featureUses(spec), func(u use) bool { return engine.HasFeature(u.feature) })
 }
 
-func (p *problems) unsupported(path *field.Path, engine drivers.Info) {
+func refuseUnsupported(p *problems, path *field.Path, engine drivers.Info) {
 	p.add(path, fmt.Sprintf("the %s engine does not support this field; remove it", engine.Name))
 }
 
-// engineSupport refuses the fields that no cluster of such an engine can have, so that they need no look at what is stored.
+// checkEngineSupport refuses the fields that no cluster of such an engine can have, so that they need no look at what is stored.
 // Features checks the others.
-func (p *problems) engineSupport(path *field.Path, spec *v1.ClusterSpec, engine drivers.Engine) {
+func checkEngineSupport(p *problems, path *field.Path, spec *v1.ClusterSpec, engine drivers.Engine) {
 	info := engine.Info()
 	for _, u := range unsupportedUses(spec, info) {
 		if !slices.Contains(info.AssumedFeatures(), u.feature) {
-			p.unsupported(u.path, info)
+			refuseUnsupported(p, u.path, info)
 		}
 	}
 	if _, ok := drivers.As[drivers.Snapshotter](engine); !ok && spec.Snapshots != nil {
-		p.unsupported(path.Child("snapshots"), info)
+		refuseUnsupported(p, path.Child("snapshots"), info)
 	}
 	if info.Machines == drivers.MachinesNone {
 		given := map[string]bool{"controlPlane": spec.ControlPlane != nil, "etcd": spec.Etcd != nil, "pools": len(spec.Pools) > 0 && info.PoolSchema == nil}
@@ -142,6 +142,6 @@ func (p *problems) engineSupport(path *field.Path, spec *v1.ClusterSpec, engine 
 	}
 	// Add-ons need a kubeconfig. An engine that watches a cluster without being given a credential has only the server's own access.
 	if len(spec.Addons) > 0 && info.Adopts && !info.NeedsCredential {
-		p.unsupported(path.Child("addons"), info)
+		refuseUnsupported(p, path.Child("addons"), info)
 	}
 }

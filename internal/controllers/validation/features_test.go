@@ -47,7 +47,7 @@ func checkSupport(t *testing.T, info drivers.Info, text string, applied *store.S
 	spec := decode[v1.ClusterSpec](t, text)
 	spec.Engine.Driver = info.Name
 	var p problems
-	p.engineSupport(field.NewPath("spec"), spec, engine)
+	checkEngineSupport(&p, field.NewPath("spec"), spec, engine)
 	added, kept := Features(spec, registry, applied)
 	return fieldsOf(append(p.sorted(), added...)), fieldsOf(kept)
 }

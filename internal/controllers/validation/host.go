@@ -17,8 +17,9 @@ import (
 func Host(host *v1.Host, _ *drivers.Registry) field.ErrorList {
 	var p problems
 	spec, path := host.Spec, field.NewPath("spec")
-	if p.login(path, spec.SSHLogin); spec.Bastion != nil {
-		p.login(path.Child("bastion"), *spec.Bastion)
+	checkLogin(&p, path, spec.SSHLogin)
+	if spec.Bastion != nil {
+		checkLogin(&p, path.Child("bastion"), *spec.Bastion)
 	}
 	if spec.CredentialSecret == "" {
 		p.add(path.Child("credentialSecret"), "must name the Secret with the SSH key")
@@ -30,7 +31,7 @@ func Host(host *v1.Host, _ *drivers.Registry) field.ErrorList {
 	return p.sorted()
 }
 
-func (p *problems) login(path *field.Path, login v1.SSHLogin) {
+func checkLogin(p *problems, path *field.Path, login v1.SSHLogin) {
 	if _, err := netip.ParseAddr(login.Address); err != nil && len(validation.IsDNS1123Subdomain(strings.ToLower(login.Address))) > 0 {
 		p.add(path.Child("address"), "must be a DNS name or an IP address, without user or port")
 	}

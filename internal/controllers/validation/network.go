@@ -16,10 +16,10 @@ import (
 	"slipway.dev/slipway/pkg/drivers"
 )
 
-func (p *problems) network(path *field.Path, network v1.Network) {
+func checkNetwork(p *problems, path *field.Path, network v1.Network) {
 	// Whether a pod range is large enough depends on the node mask, which PodRanges checks.
-	pods := p.ranges(path.Child("podCIDRs"), network.PodCIDRs, 4, 30, 16, 126)
-	services := p.ranges(path.Child("serviceCIDRs"), network.ServiceCIDRs, 12, 28, 108, 124)
+	pods := checkRanges(p, path.Child("podCIDRs"), network.PodCIDRs, 4, 30, 16, 126)
+	services := checkRanges(p, path.Child("serviceCIDRs"), network.ServiceCIDRs, 12, 28, 108, 124)
 	for i, service := range services {
 		at := path.Child("serviceCIDRs").Index(i)
 		for _, pod := range pods {
@@ -39,8 +39,8 @@ func (p *problems) network(path *field.Path, network v1.Network) {
 	p.addAll(path.Child("domain"), network.Domain, validation.IsDNS1123Subdomain(network.Domain))
 }
 
-// hostRanges keeps the cluster's own networks apart from those of its machines.
-func (p *problems) hostRanges(path *field.Path, spec *v1.ClusterSpec, registry *drivers.Registry) {
+// checkHostRanges keeps the cluster's own networks apart from those of its machines.
+func checkHostRanges(p *problems, path *field.Path, spec *v1.ClusterSpec, registry *drivers.Registry) {
 	for _, driver := range registry.MachineDrivers() {
 		if !slices.ContainsFunc(spec.Machines(), func(c v1.MachineConfig) bool { return c.Driver == driver.Name }) {
 			continue
@@ -56,8 +56,8 @@ func (p *problems) hostRanges(path *field.Path, spec *v1.ClusterSpec, registry *
 	}
 }
 
-// ranges takes the bounds of the prefix length for IPv4, then for IPv6.
-func (p *problems) ranges(path *field.Path, texts []string, widest4, narrowest4, widest6, narrowest6 int) []netip.Prefix {
+// checkRanges takes the bounds of the prefix length for IPv4, then for IPv6.
+func checkRanges(p *problems, path *field.Path, texts []string, widest4, narrowest4, widest6, narrowest6 int) []netip.Prefix {
 	if len(texts) == 0 {
 		p.add(path, "needs a range; leave the field out for the default")
 	}
@@ -86,7 +86,7 @@ func (p *problems) ranges(path *field.Path, texts []string, widest4, narrowest4,
 	return ranges
 }
 
-func (p *problems) endpoint(path *field.Path, endpoint *v1.Endpoint) {
+func checkEndpoint(p *problems, path *field.Path, endpoint *v1.Endpoint) {
 	if endpoint == nil {
 		return
 	}
@@ -105,7 +105,7 @@ func (p *problems) endpoint(path *field.Path, endpoint *v1.Endpoint) {
 	}
 }
 
-func (p *problems) registries(path *field.Path, registries []v1.Registry) {
+func checkRegistries(p *problems, path *field.Path, registries []v1.Registry) {
 	seen := map[string]bool{}
 	for i, registry := range registries {
 		at := path.Index(i)

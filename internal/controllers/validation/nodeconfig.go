@@ -67,18 +67,18 @@ func Skew(spec *v1.ClusterSpec, kubernetes string) field.ErrorList {
 	return p.sorted()
 }
 
-func (p *problems) nodeConfig(at *field.Path, spec *v1.ClusterSpec) {
-	p.files(at.Child("files"), spec.Files, nil, spec.Registries)
+func checkNodeConfig(p *problems, at *field.Path, spec *v1.ClusterSpec) {
+	checkFiles(p, at.Child("files"), spec.Files, nil, spec.Registries)
 	eachGroup(spec, func(at *field.Path, group v1.NodeConfig) {
-		p.files(at.Child("files"), group.Files, spec.Files, spec.Registries)
-		p.groupComponents(at.Child("components"), group.Components, spec.Components)
+		checkFiles(p, at.Child("files"), group.Files, spec.Files, spec.Registries)
+		checkGroupComponents(p, at.Child("components"), group.Components, spec.Components)
 	})
-	eachPin(spec, p.pin)
+	eachPin(spec, func(at *field.Path, program string, pin *v1.Pin) { checkPin(p, at, program, pin) })
 	p.list = append(p.list, Skew(spec, spec.Version)...)
 }
 
-// files checks a list of files. A group's file may replace one of the cluster's shared files, but neither may be a directory of the other.
-func (p *problems) files(list *field.Path, files, shared []v1.File, registries []v1.Registry) {
+// checkFiles checks a list of files. A group's file may replace one of the cluster's shared files, but neither may be a directory of the other.
+func checkFiles(p *problems, list *field.Path, files, shared []v1.File, registries []v1.Registry) {
 	for i, file := range files {
 		at, others := list.Index(i).Child("path"), slices.Concat(files[:i], shared)
 		other := slices.IndexFunc(others, func(o v1.File) bool { return o.Path != file.Path && nodeconfig.Collide(o.Path, file.Path) })
@@ -92,11 +92,11 @@ func (p *problems) files(list *field.Path, files, shared []v1.File, registries [
 		case other >= 0:
 			p.add(at, fmt.Sprintf("%s and %s cannot both be files", file.Path, others[other].Path))
 		}
-		p.valueSource(list.Index(i).Child("contentFrom"), file.ContentFrom)
+		checkValueSource(p, list.Index(i).Child("contentFrom"), file.ContentFrom)
 	}
 }
 
-func (p *problems) valueSource(at *field.Path, from *v1.ValueSource) {
+func checkValueSource(p *problems, at *field.Path, from *v1.ValueSource) {
 	if from == nil {
 		return
 	}
@@ -108,7 +108,7 @@ func (p *problems) valueSource(at *field.Path, from *v1.ValueSource) {
 	}
 }
 
-func (p *problems) pin(at *field.Path, program string, pin *v1.Pin) {
+func checkPin(p *problems, at *field.Path, program string, pin *v1.Pin) {
 	builtIn := version.MustParseSemantic(etcdversion.Version)
 	switch parsed, err := version.ParseSemantic(pin.Version); {
 	case err != nil || strings.TrimSpace(pin.Version) != pin.Version:

@@ -107,7 +107,7 @@ func checkPodRanges(spec *v1.ClusterSpec, groups []NodeGroup) (certain, possible
 	if spec.Engine.Driver != nativeEngine || !allocatesNodeRanges(settings) {
 		return nil, nil
 	}
-	masks := p.nodeMasks(settings, ranges)
+	masks := readNodeMasks(&p, settings, ranges)
 	if len(p.list) > 0 {
 		return p.sorted(), nil
 	}
@@ -115,12 +115,12 @@ func checkPodRanges(spec *v1.ClusterSpec, groups []NodeGroup) (certain, possible
 	for i, pods := range ranges {
 		at := field.NewPath("spec", "network", "podCIDRs").Index(i)
 		switch {
-		case !p.maskFits(at, pods, masks[i], plugin):
+		case !checkMaskFits(&p, at, pods, masks[i], plugin):
 		case plugin == v1.NetworkNone && masks[i].flag.path == nil:
 			// Many plugins assign addresses themselves. Only a mask in the spec shows that this one uses the nodes' ranges.
-			risks.roomForNodes(at, pods, masks[i], groups, plugin)
+			checkRoomForNodes(&risks, at, pods, masks[i], groups, plugin)
 		default:
-			p.roomForNodes(at, pods, masks[i], groups, plugin)
+			checkRoomForNodes(&p, at, pods, masks[i], groups, plugin)
 		}
 	}
 	return p.sorted(), risks.sorted()
@@ -147,11 +147,11 @@ type nodeMask struct {
 	flag givenFlag
 }
 
-// nodeMasks returns the mask of each range, and refuses the flags with which kube-controller-manager does not start.
-func (p *problems) nodeMasks(settings v1.Component, ranges []netip.Prefix) (masks []nodeMask) {
-	general := p.readMask(settings, "node-cidr-mask-size")
-	ipv4 := p.readMask(settings, "node-cidr-mask-size-ipv4")
-	ipv6 := p.readMask(settings, "node-cidr-mask-size-ipv6")
+// readNodeMasks returns the mask of each range, and refuses the flags with which kube-controller-manager does not start.
+func readNodeMasks(p *problems, settings v1.Component, ranges []netip.Prefix) (masks []nodeMask) {
+	general := readMask(p, settings, "node-cidr-mask-size")
+	ipv4 := readMask(p, settings, "node-cidr-mask-size-ipv4")
+	ipv6 := readMask(p, settings, "node-cidr-mask-size-ipv6")
 	hasIPv4 := slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() })
 	hasIPv6 := slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is6() })
 	switch {
@@ -181,7 +181,7 @@ func (p *problems) nodeMasks(settings v1.Component, ranges []netip.Prefix) (mask
 }
 
 // readMask leaves the bits at zero for a flag that is not given, which is also how kube-controller-manager reads a zero.
-func (p *problems) readMask(settings v1.Component, name string) nodeMask {
+func readMask(p *problems, settings v1.Component, name string) nodeMask {
 	flag := findFlag(settings, "controllerManager", name)
 	if flag.path == nil {
 		return nodeMask{flag: flag}
@@ -193,7 +193,7 @@ func (p *problems) readMask(settings v1.Component, name string) nodeMask {
 	return nodeMask{bits: int(length), flag: flag}
 }
 
-func (p *problems) maskFits(at *field.Path, pods netip.Prefix, mask nodeMask, plugin v1.NetworkPlugin) bool {
+func checkMaskFits(p *problems, at *field.Path, pods netip.Prefix, mask nodeMask, plugin v1.NetworkPlugin) bool {
 	longest := pods.Addr().BitLen()
 	switch {
 	case pods.Addr().Is6():
@@ -213,8 +213,8 @@ func (p *problems) maskFits(at *field.Path, pods netip.Prefix, mask nodeMask, pl
 	return false
 }
 
-// roomForNodes counts the largest surge and not their sum: groups that roll at the same time take turns at the spare ranges.
-func (p *problems) roomForNodes(at *field.Path, pods netip.Prefix, mask nodeMask, groups []NodeGroup, plugin v1.NetworkPlugin) {
+// checkRoomForNodes counts the largest surge and not their sum: groups that roll at the same time take turns at the spare ranges.
+func checkRoomForNodes(p *problems, at *field.Path, pods netip.Prefix, mask nodeMask, groups []NodeGroup, plugin v1.NetworkPlugin) {
 	nodes, surge := 0, 0
 	for _, group := range groups {
 		nodes += group.Size

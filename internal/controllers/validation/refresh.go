@@ -7,8 +7,8 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// refreshRequest refuses a value that could never start a refresh. The ID of an earlier one is valid, since it may stay in a repository.
-func (p *problems) refreshRequest(cluster *v1.Cluster) {
+// checkRefreshRequest refuses a value that could never start a refresh. The ID of an earlier one is valid, since it may stay in a repository.
+func checkRefreshRequest(p *problems, cluster *v1.Cluster) {
 	if value := cluster.Annotations[v1.AnnotationRefresh]; value != "" && !refresh.IsID(value) {
 		path := field.NewPath("metadata", "annotations").Key(v1.AnnotationRefresh)
 		p.add(path, "must be the value of status.defaults.refreshID; `slipway upgrade NAME --refresh` sets it")

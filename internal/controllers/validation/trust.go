@@ -12,7 +12,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-func (p *problems) trust(path *field.Path, spec *v1.ClusterSpec) {
+func checkTrust(p *problems, path *field.Path, spec *v1.ClusterSpec) {
 	if proxy := spec.Proxy; proxy != nil {
 		if err := egress.CheckURL(proxy.URL); err != nil {
 			p.add(path.Child("proxy", "url"), err.Error())
@@ -30,7 +30,7 @@ func (p *problems) trust(path *field.Path, spec *v1.ClusterSpec) {
 	}
 	for i, addon := range spec.Addons {
 		if addon.Chart != nil {
-			p.chart(path.Child("addons").Index(i), addon)
+			checkChart(p, path.Child("addons").Index(i), addon)
 		}
 	}
 }
@@ -38,7 +38,7 @@ func (p *problems) trust(path *field.Path, spec *v1.ClusterSpec) {
 // longestRelease is Helm's limit, which charts count on when they make names.
 const longestRelease = 53
 
-func (p *problems) chart(path *field.Path, addon v1.Addon) {
+func checkChart(p *problems, path *field.Path, addon v1.Addon) {
 	chart, at := addon.Chart, path.Child("chart")
 	if len(addon.Name) > longestRelease {
 		p.add(path.Child("name"), "names a Helm release, and so has at most 53 characters")

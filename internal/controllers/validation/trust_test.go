@@ -25,7 +25,7 @@ func TestABadProxyAuthorityOrChartIsNamedAndNotRepeated(t *testing.T) {
 			t.Fatal(err)
 		}
 		var p problems
-		p.trust(field.NewPath("spec"), &spec)
+		checkTrust(&p, field.NewPath("spec"), &spec)
 		if got := Text(p.list); len(p.list) != 1 || !strings.Contains(got, want) || strings.Contains(got, "hush") {
 			t.Errorf("%s: want %q: %s", text, want, got)
 		}
