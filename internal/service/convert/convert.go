@@ -49,7 +49,7 @@ type converter struct {
 	secrets  []corev1.Secret
 	hosts    []v1.Host
 	machines []v1.Machine
-	notes    []yamltree.Problem
+	notes    *notebook
 	// keys maps what identifies an SSH key to its Secret, and taken each name and each address to the line that has it.
 	keys  map[string]string
 	taken map[string]int
@@ -75,16 +75,23 @@ func isRKE(d *yamltree.Node) bool {
 
 // Convert converts a file's text, as yamltree.Load returns it.
 func Convert(text []byte, options Options) (*Result, error) {
-	c := &converter{Options: options, file: yamltree.Parse(options.Path, text), keys: map[string]string{}, taken: map[string]int{}}
-	if c.refusePlaceholders(text); c.file.Err() != nil {
+	c := &converter{
+		Options: options,
+		file:    yamltree.Parse(options.Path, text),
+		notes:   &notebook{file: options.Path},
+		keys:    map[string]string{},
+		taken:   map[string]int{},
+	}
+	refusePlaceholders(c.file, text)
+	if c.file.Err() != nil {
 		return nil, c.file.Err()
 	}
 	documents := c.file.Documents
 	switch i := slices.IndexFunc(documents, isK0sctl); {
 	case i >= 0:
-		c.k0sctl(documents[i], slices.Delete(slices.Clone(documents), i, i+1))
+		readK0sctl(c, documents[i], slices.Delete(slices.Clone(documents), i, i+1))
 	case len(documents) == 1 && isRKE(documents[0]):
-		c.rke(documents[0])
+		readRKE(c, documents[0])
 	case slices.ContainsFunc(documents, isRKE):
 		c.file.Refuse(documents[1].Line, "", "an RKE1 file is one document, and a second starts here; indent a --- that belongs to addons")
 	default:
@@ -96,7 +103,7 @@ func Convert(text []byte, options Options) (*Result, error) {
 	if err := c.file.Err(); err != nil {
 		return nil, err
 	}
-	slices.SortStableFunc(c.notes, func(a, b yamltree.Problem) int {
+	slices.SortStableFunc(c.notes.all, func(a, b yamltree.Problem) int {
 		return cmp.Compare(cmp.Or(a.Line, math.MaxInt), cmp.Or(b.Line, math.MaxInt))
 	})
 	return c.result()
@@ -114,21 +121,21 @@ var (
 var ownTemplates = []string{"addons", "hooks", "extensions", "ingress", "extra_env", "environment", "files", "cloud_provider"}
 
 // refusePlaceholders refuses unrendered template placeholders, except in those keys and within a password.
-func (c *converter) refusePlaceholders(text []byte) {
+func refusePlaceholders(file *yamltree.File, text []byte) {
 	cause := func(found string) string {
 		return fmt.Sprintf("the placeholder %.60s is not filled in; render the template first", found)
 	}
 	lines := bytes.Split(text, []byte("\n"))
-	for i, problem := range c.file.Problems {
+	for i, problem := range file.Problems {
 		// The YAML parser is often a line off.
 		for _, line := range []int{problem.Line, problem.Line + 1} {
 			if line >= 1 && line <= len(lines) && anyPlaceholder.Match(lines[line-1]) && !secretKey.Match(lines[line-1]) {
-				c.file.Problems[i].Line, c.file.Problems[i].Cause = line, cause(string(anyPlaceholder.Find(lines[line-1])))
+				file.Problems[i].Line, file.Problems[i].Cause = line, cause(string(anyPlaceholder.Find(lines[line-1])))
 				break
 			}
 		}
 	}
-	for _, document := range c.file.Documents {
+	for _, document := range file.Documents {
 		document.Walk(func(n *yamltree.Node) bool { return slices.Contains(ownTemplates, n.Key) }, func(n *yamltree.Node, text string) {
 			if found := anyPlaceholder.FindString(text); found != "" && !strings.Contains(text, "\n") &&
 				(!secretKey.MatchString(n.Path) || wholePlaceholder.MatchString(text)) {
@@ -141,13 +148,19 @@ func (c *converter) refusePlaceholders(text []byte) {
 	}
 }
 
-// note reports on a value, or on the whole file if that is nil.
-func (c *converter) note(at *yamltree.Node, text string) {
-	note := yamltree.Problem{File: c.Path, Cause: text}
+// notebook collects what the user should know about a conversion.
+type notebook struct {
+	file string
+	all  []yamltree.Problem
+}
+
+// add reports on a value, or on the whole file if that is nil.
+func (b *notebook) add(at *yamltree.Node, text string) {
+	note := yamltree.Problem{File: b.file, Cause: text}
 	if at != nil {
 		note.Line, note.Field = at.Line, at.Path
 	}
-	c.notes = append(c.notes, note)
+	b.all = append(b.all, note)
 }
 
 func (c *converter) name(given *yamltree.Node) {
@@ -155,9 +168,9 @@ func (c *converter) name(given *yamltree.Node) {
 	stem := strings.TrimSuffix(filepath.Base(c.Path), filepath.Ext(c.Path))
 	c.cluster.Name = cmp.Or(naming.DNSLabel(given.Word(), limit), naming.DNSLabel(stem, limit), "cluster")
 	if given.Word() == "" {
-		c.note(nil, "the cluster has no name, so it is named "+c.cluster.Name+" after the file")
+		c.notes.add(nil, "the cluster has no name, so it is named "+c.cluster.Name+" after the file")
 	} else if given.Word() != c.cluster.Name {
-		c.note(given, fmt.Sprintf("renamed to %s, since a name has at most %d lower-case letters, digits and dashes", c.cluster.Name, limit))
+		c.notes.add(given, fmt.Sprintf("renamed to %s, since a name has at most %d lower-case letters, digits and dashes", c.cluster.Name, limit))
 	}
 }
 
@@ -167,9 +180,9 @@ func plainVersion(text string) string { return versionStart.ReplaceAllString(tex
 
 func (c *converter) version(at *yamltree.Node, text string) {
 	if c.cluster.Spec.Version = plainVersion(text); text == "" {
-		c.note(nil, "it names no Kubernetes version, so the cluster gets the setting kubernetes-version, by default "+release.DefaultVersion)
+		c.notes.add(nil, "it names no Kubernetes version, so the cluster gets the setting kubernetes-version, by default "+release.DefaultVersion)
 	} else if _, err := release.SupportedVersion(c.cluster.Spec.Version); err != nil {
-		c.note(at, fmt.Sprintf("kept, but there is no release for it (%v); set spec.version before you apply this", err))
+		c.notes.add(at, fmt.Sprintf("kept, but there is no release for it (%v); set spec.version before you apply this", err))
 	}
 }
 
@@ -243,5 +256,5 @@ func (c *converter) result() (*Result, error) {
 	for _, secret := range c.secrets {
 		err = errors.Join(err, write(&text, secret.Name, document[struct{}]{APIVersion: "v1", Kind: "Secret", Type: secret.Type, StringData: secret.StringData}))
 	}
-	return &Result{YAML: text.Bytes(), Notes: c.notes}, err
+	return &Result{YAML: text.Bytes(), Notes: c.notes.all}, err
 }

@@ -66,7 +66,7 @@ func (c *converter) keySecret(k key) string {
 		if errors.Is(err, fs.ErrNotExist) {
 			problem = "is missing"
 		}
-		c.note(k.at, fmt.Sprintf("%s %s; create its Secret with `slipway host key %s FILE`", what, problem, c.keys[identity]))
+		c.notes.add(k.at, fmt.Sprintf("%s %s; create its Secret with `slipway host key %s FILE`", what, problem, c.keys[identity]))
 		return c.keys[identity]
 	}
 	values := map[string]string{}
@@ -101,11 +101,11 @@ func (c *converter) addHost(from, name, internal *yamltree.Node, host v1.HostSpe
 	if address, _ := netip.ParseAddr(internal.Word()); address.Is4() {
 		host.InternalAddress = address.String()
 	} else if internal.Word() != "" {
-		c.note(internal, "not carried over, since it is no IPv4 address; set internalAddress on the Host")
+		c.notes.add(internal, "not carried over, since it is no IPv4 address; set internalAddress on the Host")
 	}
 	own := c.unique(cmp.Or(naming.DNSLabel(name.Word(), 58), naming.DNSLabel(c.cluster.Name+"-"+host.Address, 58)))
 	if name.Word() != "" && name.Word() != own {
-		c.note(name, "the node is named "+own+", since its name is one DNS label that no other has")
+		c.notes.add(name, "the node is named "+own+", since its name is one DNS label that no other has")
 	}
 	config, _ := json.Marshal(map[string]string{"host": own})
 	slices.Sort(machine.Roles)
@@ -147,16 +147,16 @@ func (c *converter) judge() {
 		}
 	}
 	if members := c.count(v1.RoleEtcd); members%2 == 0 {
-		c.note(nil,
+		c.notes.add(nil,
 			fmt.Sprintf("warning: its %d etcd nodes are kept, but an even number survives no more failures than one fewer; add one or take one away", members))
 	}
 	if c.count(v1.RoleWorker) == 0 {
-		c.note(nil, "warning: no node has the role worker, so ordinary pods will not run")
+		c.notes.add(nil, "warning: no node has the role worker, so ordinary pods will not run")
 	}
 	if c.count(v1.RoleControlPlane) > 1 && (c.cluster.Spec.Endpoint == nil || c.cluster.Spec.Endpoint.Host == "") {
-		c.note(nil, "the kubeconfig has a context for each control-plane node; set spec.endpoint if you have a load balancer")
+		c.notes.add(nil, "the kubeconfig has a context for each control-plane node; set spec.endpoint if you have a load balancer")
 	}
-	c.note(nil, "the new cluster has no ingress controller, no metrics server and no enforcement of network policy; put those that you need in spec.addons")
+	c.notes.add(nil, "the new cluster has no ingress controller, no metrics server and no enforcement of network policy; put those that you need in spec.addons")
 	defaulted := c.cluster.DeepCopy()
 	network := &defaulted.Spec.Network
 	defaulted.Spec.Engine.Driver, defaulted.Spec.Version, network.Domain = native.Name, "", cmp.Or(network.Domain, "cluster.local")
@@ -168,6 +168,6 @@ func (c *converter) judge() {
 	}
 	nodes := []validation.NodeGroup{{Size: len(c.machines)}}
 	for _, problem := range append(validation.Cluster(defaulted, catalog()), validation.PodRanges(&defaulted.Spec, nodes)...) {
-		c.note(nil, fmt.Sprintf("kept, but change %s before you apply this: %s", problem.Field, problem.Detail))
+		c.notes.add(nil, fmt.Sprintf("kept, but change %s before you apply this: %s", problem.Field, problem.Detail))
 	}
 }

@@ -35,21 +35,21 @@ var k0sKeys = newKeyTable(map[string]string{
 		network.calico network.kuberouter network.kubeProxy network.dualStack network.nodeLocalLoadBalancing network.controlPlaneLoadBalancing`,
 })
 
-func (c *converter) k0sctl(root *yamltree.Node, others []*yamltree.Node) {
+func readK0sctl(c *converter, root *yamltree.Node, others []*yamltree.Node) {
 	root.Get("kind").Skip()
 	c.name(root.Get("metadata", "name"))
 	c.version(root.Get("spec", "k0s", "version"), root.Get("spec", "k0s", "version").Word())
 	for _, host := range root.Get("spec", "hosts").Items() {
-		c.k0sHost(host)
+		readK0sHost(c, host)
 	}
-	c.k0sSettings(root.Get("spec", "k0s", "config"))
+	readK0sSettings(c, root.Get("spec", "k0s", "config"))
 	for _, other := range others {
-		c.note(other, "this further document is not carried over; put a ClusterConfig under spec.k0s.config, and other objects in spec.addons")
+		c.notes.add(other, "this further document is not carried over; put a ClusterConfig under spec.k0s.config, and other objects in spec.addons")
 	}
-	c.reportRest(root.Unread(), k0sKeys)
+	reportRest(c.notes, root.Unread(), k0sKeys)
 }
 
-func (c *converter) k0sLogin(from *yamltree.Node) v1.SSHLogin {
+func readK0sLogin(c *converter, from *yamltree.Node) v1.SSHLogin {
 	path := from.Get("keyPath").Word()
 	for _, usual := range []string{"~/.ssh/id_ed25519", "~/.ssh/id_ecdsa"} {
 		if _, err := os.Stat(c.locate(usual)); err == nil {
@@ -61,10 +61,10 @@ func (c *converter) k0sLogin(from *yamltree.Node) v1.SSHLogin {
 	return login
 }
 
-func (c *converter) k0sHost(host *yamltree.Node) {
+func readK0sHost(c *converter, host *yamltree.Node) {
 	if host.Get("reset").Bool() {
 		host.Skip()
-		c.note(host, "left out, since it is marked for reset")
+		c.notes.add(host, "left out, since it is marked for reset")
 		return
 	}
 	login := cmp.Or(host.Get("ssh"), host.Get("openSSH"))
@@ -73,11 +73,11 @@ func (c *converter) k0sHost(host *yamltree.Node) {
 		return
 	}
 	if login.Key == "openSSH" {
-		c.note(login, "your SSH client's configuration is not read; check the Host's address, user and port")
+		c.notes.add(login, "your SSH client's configuration is not read; check the Host's address, user and port")
 	}
-	spec := v1.HostSpec{SSHLogin: c.k0sLogin(login)}
+	spec := v1.HostSpec{SSHLogin: readK0sLogin(c, login)}
 	if bastion := login.Get("bastion"); !bastion.Blank() {
-		spec.Bastion = new(c.k0sLogin(bastion))
+		spec.Bastion = new(readK0sLogin(c, bastion))
 	}
 	role, untainted, machine := host.Get("role").Word(), host.Get("noTaints").Bool(), v1.MachineSpec{}
 	for items := host.Get("installFlags").Items(); len(items) > 0; items = items[1:] {
@@ -108,7 +108,7 @@ func (c *converter) k0sHost(host *yamltree.Node) {
 				machine.Taints = append(machine.Taints, taint(item, key, value, effect))
 			}
 		default:
-			c.note(item, fmt.Sprintf("not carried over: %.60s belongs to k0s; flags for Kubernetes go in spec.components", flag))
+			c.notes.add(item, fmt.Sprintf("not carried over: %.60s belongs to k0s; flags for Kubernetes go in spec.components", flag))
 		}
 	}
 	all := []v1.Role{v1.RoleEtcd, v1.RoleControlPlane, v1.RoleWorker}
@@ -116,13 +116,13 @@ func (c *converter) k0sHost(host *yamltree.Node) {
 		host.Refuse("role must be controller, worker, controller+worker or single")
 	}
 	if role == "controller+worker" && !untainted {
-		c.note(host.Get("role"), "ordinary pods will run here, which k0s prevents by a taint; take the role worker from the Machine to keep them off")
+		c.notes.add(host.Get("role"), "ordinary pods will run here, which k0s prevents by a taint; take the role worker from the Machine to keep them off")
 	}
 	c.addHost(host, host.Get("hostname"), host.Get("privateAddress"), spec, machine)
 }
 
-// k0sSettings keeps the networks that k0s has by default.
-func (c *converter) k0sSettings(config *yamltree.Node) {
+// readK0sSettings keeps the networks that k0s has by default.
+func readK0sSettings(c *converter, config *yamltree.Node) {
 	for _, header := range []*yamltree.Node{config.Get("apiVersion"), config.Get("kind"), config.Get("metadata")} {
 		header.Skip()
 	}
@@ -133,10 +133,10 @@ func (c *converter) k0sSettings(config *yamltree.Node) {
 	usual(from.Get("api", "port"), "6443")
 	usual(from.Get("storage", "type"), "etcd")
 	c.addNames(from.Get("api", "sans"))
-	c.args(from.Get("api", "extraArgs"), "apiServer", &spec.Components.APIServer)
-	c.args(from.Get("controllerManager", "extraArgs"), "controllerManager", &spec.Components.ControllerManager)
-	c.args(from.Get("scheduler", "extraArgs"), "scheduler", &spec.Components.Scheduler)
-	c.args(from.Get("storage", "etcd", "extraArgs"), "etcd", &spec.Components.Etcd)
+	readArgs(c.notes, from.Get("api", "extraArgs"), "apiServer", &spec.Components.APIServer)
+	readArgs(c.notes, from.Get("controllerManager", "extraArgs"), "controllerManager", &spec.Components.ControllerManager)
+	readArgs(c.notes, from.Get("scheduler", "extraArgs"), "scheduler", &spec.Components.Scheduler)
+	readArgs(c.notes, from.Get("storage", "etcd", "extraArgs"), "etcd", &spec.Components.Etcd)
 	network := from.Get("network")
 	spec.Network.PodCIDRs = ranges(cmp.Or(network.Get("podCIDR").Word(), "10.244.0.0/16"))
 	spec.Network.ServiceCIDRs = ranges(cmp.Or(network.Get("serviceCIDR").Word(), "10.96.0.0/12"))

@@ -67,13 +67,13 @@ func init() {
 	}
 }
 
-func (c *converter) rke(root *yamltree.Node) {
+func readRKE(c *converter, root *yamltree.Node) {
 	c.name(root.Get("cluster_name"))
-	c.rkeVersion(root)
-	c.rkeNodes(root)
-	c.rkeServices(root.Get("services"))
-	c.rkeSnapshots(root.Get("services", "etcd"))
-	c.rkeRegistries(root.Get("private_registries"))
+	readRKEVersion(c, root)
+	readRKENodes(c, root)
+	readRKEServices(c, root.Get("services"))
+	readRKESnapshots(c, root.Get("services", "etcd"))
+	readRKERegistries(c, root.Get("private_registries"))
 	c.plugin(root.Get("network", "plugin"), "none")
 	c.addNames(root.Get("authentication", "sans"))
 	if addons := root.Get("addons"); !addons.Blank() {
@@ -82,9 +82,9 @@ func (c *converter) rke(root *yamltree.Node) {
 	for _, include := range root.Get("addons_include").Items() {
 		path := include.Word()
 		if strings.Contains(path, "://") {
-			c.note(include, "not carried over, since nothing is downloaded; save the file and name that")
+			c.notes.add(include, "not carried over, since nothing is downloaded; save the file and name that")
 		} else if text, err := textfile.Read(c.locate(path), yamltree.MaxBytes); err != nil {
-			c.note(include, fmt.Sprintf("not carried over: %s: %v", path, err))
+			c.notes.add(include, fmt.Sprintf("not carried over: %s: %v", path, err))
 		} else {
 			c.addAddon(include, strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), string(text))
 		}
@@ -101,37 +101,37 @@ func (c *converter) rke(root *yamltree.Node) {
 		// What is left of a section is reported as the section, once.
 		if rest := slices.DeleteFunc(slices.Clone(unread), func(n *yamltree.Node) bool { return strings.HasPrefix(n.Path, section+".") }); len(rest) < len(unread) {
 			if slices.ContainsFunc(root.Get(section).Unread(), func(n *yamltree.Node) bool { return !n.Zero() }) {
-				c.note(root.Get(section), "not carried over: "+rkeKeys[section])
+				c.notes.add(root.Get(section), "not carried over: "+rkeKeys[section])
 			}
 			unread = rest
 		}
 	}
-	c.reportRest(unread, rkeKeys)
+	reportRest(c.notes, unread, rkeKeys)
 }
 
-// rkeVersion follows RKE, in which the image takes precedence over kubernetes_version.
-func (c *converter) rkeVersion(root *yamltree.Node) {
+// readRKEVersion follows RKE, in which the image takes precedence over kubernetes_version.
+func readRKEVersion(c *converter, root *yamltree.Node) {
 	named, image := root.Get("kubernetes_version"), root.Get("system_images", "kubernetes")
 	tag := image.Word()[strings.LastIndex(image.Word(), ":")+1:]
 	if !versionStart.MatchString(tag) {
 		if c.version(named, named.Word()); tag != "" {
-			c.note(image, "not carried over: its tag is no version")
+			c.notes.add(image, "not carried over: its tag is no version")
 		}
 	} else if c.version(image, tag); named.Word() != "" && plainVersion(named.Word()) != plainVersion(tag) {
-		c.note(named, "not carried over: RKE runs "+plainVersion(tag)+", which system_images names")
+		c.notes.add(named, "not carried over: RKE runs "+plainVersion(tag)+", which system_images names")
 	}
 	var others []string
 	for _, other := range root.Get("system_images").Unread() {
 		others = append(others, other.Key)
 	}
 	if root.Get("system_images").Skip(); len(others) > 0 {
-		c.note(root.Get("system_images"), "not carried over, since the images come from the release: "+strings.Join(others, ", "))
+		c.notes.add(root.Get("system_images"), "not carried over, since the images come from the release: "+strings.Join(others, ", "))
 	}
 }
 
-func (c *converter) rkeKey(own, root *yamltree.Node) key {
+func readRKEKey(c *converter, own, root *yamltree.Node) key {
 	if agent := own.Get("ssh_agent_auth"); agent.Bool() {
-		c.noteAgent(agent)
+		noteAgent(c.notes, agent)
 	}
 	path, shared := own.Get("ssh_key_path"), root.Get("ssh_key_path")
 	if path.Word() == "" {
@@ -143,21 +143,21 @@ func (c *converter) rkeKey(own, root *yamltree.Node) key {
 	}
 }
 
-func (c *converter) noteAgent(at *yamltree.Node) {
-	c.note(at, "not carried over: the server logs in while you are away, so it needs the key itself, and takes it from the key file")
+func noteAgent(notes *notebook, at *yamltree.Node) {
+	notes.add(at, "not carried over: the server logs in while you are away, so it needs the key itself, and takes it from the key file")
 }
 
-func (c *converter) rkeNodes(root *yamltree.Node) {
+func readRKENodes(c *converter, root *yamltree.Node) {
 	if agent := root.Get("ssh_agent_auth"); agent.Bool() {
-		c.noteAgent(agent)
+		noteAgent(c.notes, agent)
 	}
 	var bastion *v1.SSHLogin
 	if from := root.Get("bastion_host"); from.Get("address").Word() != "" {
-		bastion = new(c.login(from, c.rkeKey(from, root)))
+		bastion = new(c.login(from, readRKEKey(c, from, root)))
 	}
 	external := root.Get("services", "etcd", "external_urls")
 	if external.Skip(); len(external.Items()) > 0 {
-		c.note(external, "external etcd is not supported, so the control-plane nodes get the role etcd, with no data of the old cluster")
+		c.notes.add(external, "external etcd is not supported, so the control-plane nodes get the role etcd, with no data of the old cluster")
 	}
 	for _, node := range root.Get("nodes").Items() {
 		if !node.IsMapping() {
@@ -173,7 +173,7 @@ func (c *converter) rkeNodes(root *yamltree.Node) {
 			machine.Taints = append(machine.Taints, taint(t, t.Get("key").Word(), t.Get("value").Word(), t.Get("effect").Word()))
 		}
 		c.addHost(node, node.Get("hostname_override"), node.Get("internal_address"),
-			v1.HostSpec{SSHLogin: c.login(node, c.rkeKey(node, root)), Bastion: bastion}, machine)
+			v1.HostSpec{SSHLogin: c.login(node, readRKEKey(c, node, root)), Bastion: bastion}, machine)
 	}
 }
 
@@ -196,40 +196,40 @@ func rkeRoles(node *yamltree.Node) (roles []v1.Role) {
 	return roles
 }
 
-func (c *converter) rkeServices(services *yamltree.Node) {
+func readRKEServices(c *converter, services *yamltree.Node) {
 	spec := &c.cluster.Spec
 	all := &spec.Components
 	for i, to := range []*v1.Component{&all.Etcd, &all.APIServer, &all.ControllerManager, &all.Scheduler, &all.Kubelet, &all.KubeProxy} {
 		name := []string{"etcd", "apiServer", "controllerManager", "scheduler", "kubelet", "kubeProxy"}[i]
-		c.args(services.Get(rkeServices[i], "extra_args"), name, to)
-		c.repeatedArgs(services.Get(rkeServices[i], "extra_args_array"), name, to)
-		c.env(services.Get(rkeServices[i], "extra_env"), name, to)
+		readArgs(c.notes, services.Get(rkeServices[i], "extra_args"), name, to)
+		readRepeatedArgs(c.notes, services.Get(rkeServices[i], "extra_args_array"), name, to)
+		readEnv(c.notes, services.Get(rkeServices[i], "extra_env"), name, to)
 	}
 	api := services.Get("kube-api")
 	first, second := api.Get("service_cluster_ip_range"), services.Get("kube-controller", "service_cluster_ip_range")
 	if first.Word() != "" && second.Word() != "" && first.Word() != second.Word() {
-		c.note(second, "not carried over: it differs from that of kube-api, which holds")
+		c.notes.add(second, "not carried over: it differs from that of kube-api, which holds")
 	}
 	spec.Network.ServiceCIDRs = ranges(cmp.Or(first.Word(), second.Word()))
 	spec.Network.PodCIDRs = ranges(services.Get("kube-controller", "cluster_cidr").Word())
 	spec.Network.Domain = strings.TrimSuffix(services.Get("kubelet", "cluster_domain").Word(), ".")
 	dns := nodeconfig.DNSAddress(v1.Network{ServiceCIDRs: append(slices.Clone(spec.Network.ServiceCIDRs), "10.43.0.0/16")})
 	if given := services.Get("kubelet", "cluster_dns_server"); cmp.Or(given.Word(), dns) != dns {
-		c.note(given, "not carried over: the cluster's DNS is at "+dns)
+		c.notes.add(given, "not carried over: the cluster's DNS is at "+dns)
 	}
 	if ports := api.Get("service_node_port_range").Word(); ports != "" {
 		setArg(&all.APIServer, "service-node-port-range", ports)
 	}
 	if alwaysPull := api.Get("always_pull_images"); alwaysPull.Bool() {
-		c.noteAlwaysPull(alwaysPull)
+		noteAlwaysPull(c.notes, alwaysPull)
 	}
 	if enabled := api.Get("secrets_encryption_config", "enabled"); !enabled.Blank() && !enabled.Bool() {
-		c.note(enabled, "not carried over: Secrets are always encrypted")
+		c.notes.add(enabled, "not carried over: Secrets are always encrypted")
 	}
 }
 
-// rkeSnapshots follows RKE, which with neither schema takes one every 12 hours and keeps it for 72.
-func (c *converter) rkeSnapshots(etcd *yamltree.Node) {
+// readRKESnapshots follows RKE, which with neither schema takes one every 12 hours and keeps it for 72.
+func readRKESnapshots(c *converter, etcd *yamltree.Node) {
 	off := func(n *yamltree.Node) bool { return !n.Blank() && !n.Bool() }
 	duration := func(n *yamltree.Node, usual string) time.Duration {
 		d, err := time.ParseDuration(cmp.Or(n.Word(), usual))
@@ -254,7 +254,7 @@ func (c *converter) rkeSnapshots(etcd *yamltree.Node) {
 			return
 		}
 		if off(etcd.Get("snapshot")) {
-			c.note(etcd.Get("snapshot"), "not carried over: backup_config asks for snapshots")
+			c.notes.add(etcd.Get("snapshot"), "not carried over: backup_config asks for snapshots")
 		}
 		every, keep = time.Duration(cmp.Or(config.Get("interval_hours").Int(24*366), 12))*time.Hour, cmp.Or(config.Get("retention").Int(1000), 6)
 	}
@@ -266,7 +266,7 @@ func (c *converter) rkeSnapshots(etcd *yamltree.Node) {
 	}
 	if s3.Get("access_key").Blank() || s3.Get("secret_key").Blank() || s3.Get("bucket_name").Blank() {
 		s3.Skip()
-		c.note(s3, "not carried over, so snapshots stay on the nodes: spec.snapshots.s3 needs a bucket and both keys")
+		c.notes.add(s3, "not carried over, so snapshots stay on the nodes: spec.snapshots.s3 needs a bucket and both keys")
 		return
 	}
 	endpoint, plain := withoutScheme(s3.Get("endpoint").Word())
@@ -283,17 +283,17 @@ func withoutScheme(text string) (host string, plainHTTP bool) {
 	return strings.TrimSuffix(strings.TrimPrefix(host[strings.LastIndex(host, "@")+1:], "https://"), "/"), plainHTTP
 }
 
-func (c *converter) rkeRegistries(list *yamltree.Node) {
+func readRKERegistries(c *converter, list *yamltree.Node) {
 	for _, entry := range list.Items() {
 		var registry v1.Registry
 		registry.Host, registry.PlainHTTP = withoutScheme(cmp.Or(entry.Get("url").Word(), "docker.io"))
 		if user, password := entry.Get("user").Text(), entry.Get("password").Text(); user != "" && password != "" {
 			registry.CredentialSecret = c.addSecret("registry", v1.SecretTypeRegistry, map[string]string{"username": user, "password": password})
 		} else if user != "" || password != "" {
-			c.note(entry, "it gets no credentials, since it has only one of user and password")
+			c.notes.add(entry, "it gets no credentials, since it has only one of user and password")
 		}
 		if strings.Contains(entry.Get("url").Word(), "@") {
-			c.note(entry.Get("url"), "the credentials in it are not carried over; give them as user and password")
+			c.notes.add(entry.Get("url"), "the credentials in it are not carried over; give them as user and password")
 		}
 		at := len(c.cluster.Spec.Registries)
 		if entry.Get("is_default").Bool() {
@@ -302,6 +302,6 @@ func (c *converter) rkeRegistries(list *yamltree.Node) {
 		c.cluster.Spec.Registries = slices.Insert(c.cluster.Spec.Registries, at, registry)
 	}
 	if all := list.Items(); len(all) > 0 && !slices.ContainsFunc(all, func(entry *yamltree.Node) bool { return entry.Get("is_default").Bool() }) {
-		c.note(all[0], "the names of the system images will start with this registry; it need not have them, since each node's agent loads them")
+		c.notes.add(all[0], "the names of the system images will start with this registry; it need not have them, since each node's agent loads them")
 	}
 }

@@ -28,54 +28,54 @@ var (
 )
 
 // carries reports whether a flag is carried over, and notes what there is to say of it.
-func (c *converter) carries(entry *yamltree.Node, name, flag, value string) bool {
+func carries(notes *notebook, entry *yamltree.Node, name, flag, value string) bool {
 	switch refusal := validation.RefuseFlag(name, flag); {
 	case entry.IsNull():
 	case refusal != "":
-		c.note(entry, "not carried over: "+refusal)
+		notes.add(entry, "not carried over: "+refusal)
 	case slices.Contains(goneFlags, flag):
-		c.note(entry, "not carried over: it is for Docker, or Kubernetes no longer has it")
+		notes.add(entry, "not carried over: it is for Docker, or Kubernetes no longer has it")
 	case secretFlag.MatchString(flag):
-		c.note(entry, "not carried over: it holds a credential, which has no place in a spec")
+		notes.add(entry, "not carried over: it holds a credential, which has no place in a spec")
 	default:
 		if strings.HasPrefix(value, "/") && (fileFlag.MatchString(flag) || strings.HasPrefix(value, "/etc/kubernetes/")) {
-			c.note(entry, "kept, but the new cluster does not create that file; put it in spec.files")
+			notes.add(entry, "kept, but the new cluster does not create that file; put it in spec.files")
 		}
 		return true
 	}
 	return false
 }
 
-func (c *converter) args(from *yamltree.Node, name string, to *v1.Component) {
+func readArgs(notes *notebook, from *yamltree.Node, name string, to *v1.Component) {
 	for _, entry := range from.Entries() {
-		if flag, value := strings.TrimLeft(entry.Key, "-"), entry.Text(); c.carries(entry, name, flag, value) {
-			setArg(to, flag, c.withoutAlwaysPull(entry, flag, value))
+		if flag, value := strings.TrimLeft(entry.Key, "-"), entry.Text(); carries(notes, entry, name, flag, value) {
+			setArg(to, flag, withoutAlwaysPull(notes, entry, flag, value))
 		}
 	}
 }
 
 // withoutAlwaysPull takes AlwaysPullImages out of a list of admission plugins, and returns the value of any other flag as it is.
-func (c *converter) withoutAlwaysPull(entry *yamltree.Node, flag, value string) string {
+func withoutAlwaysPull(notes *notebook, entry *yamltree.Node, flag, value string) string {
 	plugins := strings.Split(value, ",")
 	if flag != "enable-admission-plugins" || !slices.Contains(plugins, validation.AlwaysPullImages) {
 		return value
 	}
-	c.noteAlwaysPull(entry)
+	noteAlwaysPull(notes, entry)
 	return strings.Join(slices.DeleteFunc(plugins, func(plugin string) bool { return plugin == validation.AlwaysPullImages }), ",")
 }
 
 // noteAlwaysPull also applies to a file that names a registry, since that does not have Slipway's system images yet.
-func (c *converter) noteAlwaysPull(entry *yamltree.Node) {
-	c.note(entry, "AlwaysPullImages is not carried over, because CoreDNS could not start: the system images are in no registry; "+
+func noteAlwaysPull(notes *notebook, entry *yamltree.Node) {
+	notes.add(entry, "AlwaysPullImages is not carried over, because CoreDNS could not start: the system images are in no registry; "+
 		"push them with `slipway release push`, name that registry first in spec.registries, "+
 		"and then add it to enable-admission-plugins in spec.components.apiServer.args")
 }
 
-// repeatedArgs comes after args, whose value of the same flag goes first.
-func (c *converter) repeatedArgs(from *yamltree.Node, name string, to *v1.Component) {
+// readRepeatedArgs comes after args, whose value of the same flag goes first.
+func readRepeatedArgs(notes *notebook, from *yamltree.Node, name string, to *v1.Component) {
 	for _, entry := range from.Entries() {
 		flag, values := strings.TrimLeft(entry.Key, "-"), entry.Texts()
-		if len(values) == 0 || !c.carries(entry, name, flag, values[0]) {
+		if len(values) == 0 || !carries(notes, entry, name, flag, values[0]) {
 			continue
 		}
 		if single, given := to.Args[flag]; given {
@@ -83,7 +83,7 @@ func (c *converter) repeatedArgs(from *yamltree.Node, name string, to *v1.Compon
 			delete(to.Args, flag)
 		}
 		if flag == "enable-admission-plugins" {
-			setArg(to, flag, c.withoutAlwaysPull(entry, flag, strings.Join(values, ",")))
+			setArg(to, flag, withoutAlwaysPull(notes, entry, flag, strings.Join(values, ",")))
 			continue
 		}
 		to.RepeatedArgs = append(to.RepeatedArgs, v1.RepeatedArg{Name: flag, Values: values})
@@ -96,15 +96,15 @@ var (
 	secretVariable = regexp.MustCompile(`(?i)^\w*(secret|pass|token|key)\w*=|://[^/]*@`)
 )
 
-func (c *converter) env(from *yamltree.Node, name string, to *v1.Component) {
+func readEnv(notes *notebook, from *yamltree.Node, name string, to *v1.Component) {
 	for _, item := range from.Items() {
 		switch parts := variableForm.FindStringSubmatch(item.Text()); {
 		case parts == nil:
-			c.note(item, "not carried over: it is not NAME=value")
+			notes.add(item, "not carried over: it is not NAME=value")
 		case secretVariable.MatchString(parts[0]):
-			c.note(item, "not carried over: it holds a credential; put that in a Secret, and name it in the component's env")
+			notes.add(item, "not carried over: it holds a credential; put that in a Secret, and name it in the component's env")
 		case strings.HasPrefix(parts[1], "RKE_") || validation.OwnVariable(name, parts[1]):
-			c.note(item, "not carried over: it is RKE's own, or one that Slipway must set itself")
+			notes.add(item, "not carried over: it is RKE's own, or one that Slipway must set itself")
 		default:
 			to.Env = append(slices.DeleteFunc(to.Env, func(v v1.EnvVar) bool { return v.Name == parts[1] }), v1.EnvVar{Name: parts[1], Value: parts[2]})
 		}
@@ -142,7 +142,8 @@ func (c *converter) plugin(at *yamltree.Node, none string) {
 	if name := at.Word(); name == none {
 		c.cluster.Spec.Network.Plugin = v1.NetworkNone
 	} else if name != "" {
-		c.note(at, fmt.Sprintf("the cluster gets Slipway's own VXLAN network; to keep %s, set spec.network.plugin to none and put its manifest in spec.addons", name))
+		c.notes.add(at, fmt.Sprintf("the cluster gets Slipway's own VXLAN network; "+
+			"to keep %s, set spec.network.plugin to none and put its manifest in spec.addons", name))
 	}
 }
 
@@ -190,17 +191,17 @@ func newKeyTable(reasons map[string]string) keyTable {
 var index = regexp.MustCompile(`\[[0-9]+\]`)
 
 // reportRest notes each key that nothing has read. A key that the format has counts as unset while it is false or 0.
-func (c *converter) reportRest(unread []*yamltree.Node, table keyTable) {
+func reportRest(notes *notebook, unread []*yamltree.Node, table keyTable) {
 	for _, n := range unread {
 		path := index.ReplaceAllString(n.Path, "")
 		switch reason, known := table[path]; {
 		case !known:
-			c.note(n, "not carried over: "+table.locate(path, n.Key))
+			notes.add(n, "not carried over: "+table.locate(path, n.Key))
 		case n.Zero():
 		case reason == "" && len(n.Unread()) > 0:
-			c.reportRest(n.Unread(), table)
+			reportRest(notes, n.Unread(), table)
 		default:
-			c.note(n, "not carried over: "+cmp.Or(reason, "it has no effect with the rest of this file"))
+			notes.add(n, "not carried over: "+cmp.Or(reason, "it has no effect with the rest of this file"))
 		}
 	}
 }
