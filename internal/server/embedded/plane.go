@@ -6,7 +6,6 @@ package embedded
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -15,8 +14,6 @@ import (
 
 	"slipway.dev/slipway/internal/kube/client"
 	"slipway.dev/slipway/internal/node/supervisor"
-	"slipway.dev/slipway/internal/security/pki"
-	"slipway.dev/slipway/internal/sys/atomicfile"
 	"slipway.dev/slipway/internal/sys/home"
 	"slipway.dev/slipway/internal/sys/loopback"
 	"slipway.dev/slipway/internal/sys/process"
@@ -99,7 +96,7 @@ func (p Plane) Prepare(state *State) error {
 	if err := loopback.Ports(&ports.Etcd, &ports.EtcdPeer, &ports.API, &ports.Server); err != nil {
 		return err
 	}
-	if err := p.undoHalfReplacement(); err != nil {
+	if err := etcdParent(p.path()).undoHalfReplacement(); err != nil {
 		return err
 	}
 	return p.writeFiles(state)
@@ -122,55 +119,10 @@ func (p Plane) writeFiles(state *State) error {
 			}
 		}
 	}
-	if err := p.writeCredentials(state.Ports, time.Now()); err != nil {
+	if err := writeCredentials(p.Home, state.Ports, time.Now()); err != nil {
 		return fmt.Errorf("write the management plane's credentials: %w", err)
 	}
 	return p.save(*state)
-}
-
-// keys are the management plane's own. etcd has a separate CA, so that a client certificate for the API server is not valid for etcd.
-type keys struct {
-	Authority     pki.Pair `json:"authority"`
-	EtcdAuthority pki.Pair `json:"etcdAuthority"`
-	SigningKey    string   `json:"signingKey"`
-	Etcd          pki.Pair `json:"etcd"`
-	APIServer     pki.Pair `json:"apiServer"`
-	Admin         pki.Pair `json:"admin"`
-}
-
-func (p Plane) writeCredentials(ports Ports, now time.Time) error {
-	k, err := statefile.Read[keys](p.path("pki", "keys.json"), formatVersion)
-	if errors.Is(err, fs.ErrNotExist) {
-		var failures [3]error
-		k.Authority, failures[0] = pki.NewAuthority("slipway-plane-ca", now)
-		k.EtcdAuthority, failures[1] = pki.NewAuthority("slipway-plane-etcd-ca", now)
-		k.SigningKey, failures[2] = pki.NewSigningKey()
-		err = errors.Join(failures[:]...)
-	}
-	if err == nil && pki.Due([]byte(k.Admin.Cert), now) {
-		var failures [3]error
-		local := []string{"127.0.0.1", "localhost"}
-		k.Etcd, failures[0] = k.EtcdAuthority.Issue(pki.Subject{CommonName: "etcd", Hosts: local, Client: true}, now)
-		k.APIServer, failures[1] = k.Authority.Issue(pki.Subject{CommonName: "kube-apiserver", Hosts: local}, now)
-		k.Admin, failures[2] = k.Authority.Issue(pki.Subject{CommonName: "slipway-admin", Groups: []string{"system:masters"}, Client: true}, now)
-		if err = errors.Join(failures[:]...); err == nil {
-			err = statefile.Write(p.path("pki", "keys.json"), formatVersion, k)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	kubeconfig, err := pki.Kubeconfig("slipway-admin", k.Admin, k.Authority.Cert, pki.Server{Name: "slipway", URL: url("https", ports.API)})
-	for path, content := range map[string]string{
-		p.path("pki", "ca.crt"): k.Authority.Cert, p.path("pki", "etcd-ca.crt"): k.EtcdAuthority.Cert, p.path("pki", "signing.key"): k.SigningKey,
-		p.path("pki", "etcd.pem"): string(k.Etcd.Bundle()), p.path("pki", "apiserver.pem"): string(k.APIServer.Bundle()),
-		p.path("pki", "admin.pem"): string(k.Admin.Bundle()), p.Home.Kubeconfig(): string(kubeconfig),
-	} {
-		if present, _ := os.ReadFile(path); err == nil && string(present) != content {
-			err = atomicfile.Write(path, []byte(content), 0o600)
-		}
-	}
-	return err
 }
 
 func url(scheme string, port int) string { return fmt.Sprintf("%s://127.0.0.1:%d", scheme, port) }

@@ -5,12 +5,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
-	"slipway.dev/slipway/internal/drivers/builtin"
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/node/supervisor"
-	"slipway.dev/slipway/internal/security/dialpolicy"
 )
 
 // The management plane's processes. The two Kubernetes components have the same names as their binaries in a release.
@@ -23,44 +20,6 @@ const (
 
 // etcdMember is the name of etcd's one member.
 const etcdMember = "plane"
-
-// commandLineOnly lists the variables that the server neither gets nor stores for the next boot.
-var commandLineOnly = []string{"SLIPWAY_HOME", "SLIPWAY_KUBECONFIG", "SLIPWAY_SSH_PASSPHRASE", "SLIPWAY_API_TOKEN"}
-
-// environment returns the variables that the server inherits from this process: Slipway's own, and those that downloads need.
-func (p Plane) environment() []string {
-	kept := slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		name, _, _ := strings.Cut(strings.ToUpper(variable), "=")
-		if slices.Contains(commandLineOnly, name) {
-			return true
-		}
-		return name != "HOME" && name != "GOCOVERDIR" && !strings.HasSuffix(name, "_PROXY") &&
-			!slices.ContainsFunc([]string{"SLIPWAY_", "SSL_CERT_", "DOCKER_", "MAMBA", "CONDA", "XDG_CACHE_"}, func(prefix string) bool {
-				return strings.HasPrefix(name, prefix)
-			})
-	})
-	return slices.Sorted(slices.Values(append(kept, "SLIPWAY_HOME="+string(p.Home))))
-}
-
-// serverEnvironment offers all drivers and lets the server dial loopback, unless the user has said otherwise.
-// The embedded management plane has one user, who owns this machine, and its clusters are on loopback.
-func (p Plane) serverEnvironment() []string {
-	variables := p.environment()
-	for name, value := range map[string]string{builtin.DisabledVariable: "", dialpolicy.DenyVariable: "link-local"} {
-		if _, set := os.LookupEnv(name); !set {
-			variables = append(variables, name+"="+value)
-		}
-	}
-	return slices.Sorted(slices.Values(variables))
-}
-
-func (p Plane) environmentDigest() string {
-	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", p.environment())))
-}
-
-func (p Plane) apiProbe(ports Ports) *agentapi.Probe {
-	return &agentapi.Probe{URL: url("https", ports.API) + "/readyz", CAFile: p.path("pki", "ca.crt"), ClientFile: p.path("pki", "admin.pem")}
-}
 
 // specs returns the named processes.
 func (p Plane) specs(state State, names ...string) []supervisor.Spec {
@@ -83,7 +42,8 @@ func (p Plane) specs(state State, names ...string) []supervisor.Spec {
 			NeedsPath: p.path(etcdDir, "member"),
 		},
 		{
-			Name: APIServer, After: []string{Etcd}, Probe: p.apiProbe(ports),
+			Name: APIServer, After: []string{Etcd},
+			Probe: &agentapi.Probe{URL: url("https", ports.API) + "/readyz", CAFile: p.path("pki", "ca.crt"), ClientFile: p.path("pki", "admin.pem")},
 			Command: []string{
 				p.path("bin", APIServer), "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", fmt.Sprint("--secure-port=", ports.API),
 				"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/24", "--profiling=false",
@@ -95,7 +55,7 @@ func (p Plane) specs(state State, names ...string) []supervisor.Spec {
 			},
 		},
 		{
-			Name: Server, After: []string{APIServer}, Env: p.serverEnvironment(), Probe: &agentapi.Probe{URL: url("http", ports.Server) + "/readyz"},
+			Name: Server, After: []string{APIServer}, Env: serverEnvironment(p.Home), Probe: &agentapi.Probe{URL: url("http", ports.Server) + "/readyz"},
 			Command: []string{p.path("bin", Server), "serve", "--kubeconfig=" + p.Home.Kubeconfig(), fmt.Sprint("--listen=127.0.0.1:", ports.Server)},
 		},
 		{

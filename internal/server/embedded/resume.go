@@ -12,7 +12,7 @@ import (
 const environmentFile = "environment.json"
 
 func (p Plane) saveEnvironment() error {
-	return statefile.Write(p.path(environmentFile), formatVersion, append(p.environment(), "PATH="+os.Getenv("PATH")))
+	return statefile.Write(p.path(environmentFile), formatVersion, append(environment(p.Home), "PATH="+os.Getenv("PATH")))
 }
 
 // Resume starts the management plane as it was last started: with the same binaries, and with that start's variables in place

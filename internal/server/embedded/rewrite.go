@@ -5,13 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	etcdsnapshot "go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,13 +16,6 @@ import (
 	"k8s.io/client-go/tools/pager"
 
 	"slipway.dev/slipway/internal/kube/client"
-)
-
-// etcd's data directory, and the two that exist while it is being replaced.
-const (
-	etcdDir    = "etcd"
-	newEtcdDir = "etcd.new"
-	oldEtcdDir = "etcd.old"
 )
 
 const (
@@ -50,7 +39,7 @@ func (p Plane) encryptSecrets(ctx context.Context, state *State) error {
 	if err := errors.Join(err, attended.Stop(context.WithoutCancel(ctx))); err != nil {
 		return err
 	}
-	if err := p.dropWriteAheadLog(state.Ports); err != nil {
+	if err := etcdParent(p.path()).dropWriteAheadLog(state.Ports); err != nil {
 		return err
 	}
 	state.Encryption.Complete = true
@@ -133,60 +122,4 @@ func requireEncrypted(ctx context.Context, etcd clientv3.KV) error {
 			return nil
 		}
 	}
-}
-
-// dropWriteAheadLog replaces the data directory of a stopped etcd with one that is built from its database alone.
-// The log has every earlier write, and etcd keeps it through a compaction.
-func (p Plane) dropWriteAheadLog(ports Ports) error {
-	current, fresh, old := p.path(etcdDir), p.path(newEtcdDir), p.path(oldEtcdDir)
-	if err := errors.Join(os.RemoveAll(fresh), os.RemoveAll(old)); err != nil {
-		return err
-	}
-	peer := url("https", ports.EtcdPeer)
-	err := etcdsnapshot.NewV3(zap.NewNop()).Restore(etcdsnapshot.RestoreConfig{
-		SnapshotPath: p.path(etcdDir, "member", "snap", "db"), SkipHashCheck: true, OutputDataDir: fresh,
-		Name: etcdMember, PeerURLs: []string{peer}, InitialCluster: etcdMember + "=" + peer, InitialClusterToken: etcdMember,
-	})
-	if err != nil {
-		return fmt.Errorf("rebuild etcd's data directory: %w", err)
-	}
-	if err := syncTree(fresh); err != nil {
-		return err
-	}
-	if err := os.Rename(current, old); err != nil {
-		return err
-	}
-	if err := os.Rename(fresh, current); err != nil {
-		return err
-	}
-	// The new directory must be in place on the disk before the old one is deleted.
-	if err := syncFile(p.path()); err != nil {
-		return err
-	}
-	return os.RemoveAll(old)
-}
-
-// undoHalfReplacement restores etcd's data directory if a crash came between the two renames.
-func (p Plane) undoHalfReplacement() error {
-	if exists(p.path(etcdDir)) || !exists(p.path(oldEtcdDir)) {
-		return nil
-	}
-	return os.Rename(p.path(oldEtcdDir), p.path(etcdDir))
-}
-
-func syncTree(dir string) error {
-	return filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		return syncFile(path)
-	})
-}
-
-func syncFile(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
 }

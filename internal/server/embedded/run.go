@@ -43,7 +43,7 @@ func (p Plane) Supervise(ctx context.Context, upkeep func(context.Context)) erro
 	for renew := (time.Time{}); ; {
 		if now := time.Now(); now.After(renew) {
 			renew = now.Add(12 * time.Hour)
-			if err := errors.Join(p.writeCredentials(state.Ports, now), keeper.Set(p.specs(state, Etcd, APIServer, Server, ControllerManager))); err != nil {
+			if err := errors.Join(writeCredentials(p.Home, state.Ports, now), keeper.Set(p.specs(state, Etcd, APIServer, Server, ControllerManager))); err != nil {
 				return err
 			}
 		}
@@ -77,7 +77,7 @@ func (p Plane) Processes() []agentapi.ProcessStatus {
 
 // await returns once all processes are healthy, or one of them is crash-looping. A process that was already crash-looping gets another
 // try, since the cause may be gone.
-func (p Plane) await(ctx context.Context, status func() ([]agentapi.ProcessStatus, error), waiting func(what string)) error {
+func await(ctx context.Context, logDir string, status func() ([]agentapi.ProcessStatus, error), waiting func(what string)) error {
 	before := map[string]int{}
 	for {
 		processes, err := status()
@@ -90,7 +90,7 @@ func (p Plane) await(ctx context.Context, status func() ([]agentapi.ProcessStatu
 				before[process.Name] = process.Crashes
 			}
 			if process.Crashes >= crashLimit && process.Crashes > before[process.Name] && !process.Healthy {
-				return fmt.Errorf("%s is crash-looping: %s (its log is in %s)", process.Name, process.Problem, p.LogDir())
+				return fmt.Errorf("%s is crash-looping: %s (its log is in %s)", process.Name, process.Problem, logDir)
 			}
 			if !process.Healthy && what == "" {
 				if what = process.Name; process.WaitingFor == "" && process.Problem != "" && process.PID == 0 {
@@ -106,7 +106,7 @@ func (p Plane) await(ctx context.Context, status func() ([]agentapi.ProcessStatu
 		}
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("wait for %s (the logs are in %s): %w", what, p.LogDir(), context.Cause(ctx))
+			return fmt.Errorf("wait for %s (the logs are in %s): %w", what, logDir, context.Cause(ctx))
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
@@ -139,7 +139,7 @@ func (a *Attended) Run(ctx context.Context, names ...string) error {
 	if err := a.keeper.Set(a.plane.specs(a.state, names...)); err != nil {
 		return err
 	}
-	return a.plane.await(ctx, func() ([]agentapi.ProcessStatus, error) { return a.keeper.Status(), nil }, func(string) {})
+	return await(ctx, a.plane.LogDir(), func() ([]agentapi.ProcessStatus, error) { return a.keeper.Status(), nil }, func(string) {})
 }
 
 // Processes reports on the processes.

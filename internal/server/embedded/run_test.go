@@ -15,7 +15,7 @@ func TestAProcessThatKeptEndingGetsOneMoreTry(t *testing.T) {
 		"and ends again": {agentapi.ProcessStatus{Crashes: 6}, true},
 	} {
 		looks := []agentapi.ProcessStatus{{Crashes: 5}, {Crashes: 5}, c.next}
-		err := Plane{}.await(t.Context(), func() (now []agentapi.ProcessStatus, _ error) {
+		err := await(t.Context(), "logs", func() (now []agentapi.ProcessStatus, _ error) {
 			now, looks = looks[:1], looks[1:]
 			now[0].Name = Server
 			return now, nil

@@ -18,7 +18,6 @@ import (
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/node/sandbox"
 	"slipway.dev/slipway/internal/node/supervisor/probe"
-	"slipway.dev/slipway/internal/sys/home"
 	"slipway.dev/slipway/internal/sys/process"
 	"slipway.dev/slipway/internal/sys/statefile"
 )
@@ -57,9 +56,9 @@ func (p Plane) Start(ctx context.Context, version string, binaries map[string]st
 		}
 	}
 	running := state.Supervisor.Alive()
-	if !running || !maps.Equal(state.Programs, binaries) || state.Environment != p.environmentDigest() {
+	if !running || !maps.Equal(state.Programs, binaries) || state.Environment != environmentDigest(p.Home) {
 		state.Version, state.Programs = version, binaries
-		state.Environment = p.environmentDigest()
+		state.Environment = environmentDigest(p.Home)
 		if running {
 			// The next supervisor adopts the processes, and restarts those that have changed.
 			err = errors.Join(state.Supervisor.End(ctx, syscall.SIGTERM), p.writeFiles(&state))
@@ -73,7 +72,7 @@ func (p Plane) Start(ctx context.Context, version string, binaries map[string]st
 			return err
 		}
 	}
-	err = p.await(ctx, func() ([]agentapi.ProcessStatus, error) {
+	err = await(ctx, p.LogDir(), func() ([]agentapi.ProcessStatus, error) {
 		if !state.Supervisor.Alive() {
 			return nil, fmt.Errorf("the management plane's supervisor has exited; see %s", p.path("logs", "supervisor.log"))
 		}
@@ -99,7 +98,7 @@ func (p Plane) detach(state *State) error {
 	defer func() { _ = log.Close() }()
 	cmd := exec.Command(p.Binary(), "plane")
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = "/", log, log, &syscall.SysProcAttr{Setsid: true}
-	cmd.Env = append(p.environment(), "PATH="+os.Getenv("PATH")+":"+sandbox.Path)
+	cmd.Env = append(environment(p.Home), "PATH="+os.Getenv("PATH")+":"+sandbox.Path)
 	recorded, err := cmd.StdinPipe()
 	if err != nil {
 		return err
@@ -144,43 +143,4 @@ func (p Plane) Stop(ctx context.Context, force bool) error {
 		err = nil
 	}
 	return errors.Join(err, sandbox.Each(p.Home.Sandbox(), func(n sandbox.Network) error { return n.Stop(ctx) }))
-}
-
-// Purge removes a stopped management plane and its sandbox hosts. Files in the state directory that are not Slipway's stay.
-// If keepIn is not empty, the management plane's own files are moved into that new state directory instead of being deleted.
-func (p Plane) Purge(ctx context.Context, keepIn home.Dir) error {
-	err := sandbox.Each(p.Home.Sandbox(), func(n sandbox.Network) error {
-		if _, err := n.State(); errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-		return n.Remove(ctx)
-	})
-	if err != nil {
-		return err
-	}
-	if err := dockersite.Site(p.Home.Docker()).Purge(ctx); err != nil {
-		return fmt.Errorf("%w; if that engine is gone for good, delete %s", err, p.Home.Docker())
-	}
-	_ = os.Remove(p.Home.Sandbox())
-	if keepIn != "" {
-		if err := p.moveTo(keepIn); err != nil {
-			return fmt.Errorf("the hosts are deleted, but the management plane stays in %s, "+
-				"since it holds keys and cannot be moved: %w; copy that directory to a safe place, and then delete it", p.Home.Plane(), err)
-		}
-	}
-	for _, path := range []string{p.Home.Simulated(), p.Home.ServerLock(), p.Home.Plane()} {
-		err = errors.Join(err, os.RemoveAll(path))
-	}
-	_ = os.Remove(string(p.Home))
-	return err
-}
-
-func (p Plane) moveTo(dir home.Dir) error {
-	if err := os.Mkdir(string(dir), 0o700); err != nil {
-		return err
-	}
-	if err := os.Rename(p.Home.Plane(), dir.Plane()); err != nil {
-		return errors.Join(err, os.Remove(string(dir)))
-	}
-	return nil
 }
