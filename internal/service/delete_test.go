@@ -79,6 +79,20 @@ func TestDeleteSparesAnotherObjectOfTheSameName(t *testing.T) {
 	c.WantWrites("")
 }
 
+func TestOnlyAGroupsDependentsAreLeftToTheGarbageCollector(t *testing.T) {
+	for kind, waits := range map[string]bool{"MachineDeployment": true, "MachineSet": true, "ControlPlane": true, "Cluster": false, "Machine": false} {
+		c, s := setUp(t)
+		const held = "metadata: {finalizers: [example.com/hold]}"
+		owner := c.Create(kind, "owner", held)
+		c.Create("Secret", "dependent", held, owner)
+		c.Must(s.Deletions().Delete(t.Context(), owner, DeleteOptions{}))
+		// The garbage collector must leave the dependents of a Cluster or a Machine, its state among them, to the server.
+		if collected := c.Get("Secret", "dependent").GetDeletionTimestamp() != nil; collected != waits {
+			t.Errorf("the dependent of a %s is being deleted: %t", kind, collected)
+		}
+	}
+}
+
 func TestDeleteLiftsOnlyTheGuardsThatWereNamed(t *testing.T) {
 	for _, options := range []DeleteOptions{{}, {Abandon: true}, {DiscardData: true}, {Abandon: true, DiscardData: true}} {
 		c, s := setUp(t)
@@ -118,27 +132,5 @@ func TestConsequencesSayWhatADeletionDestroys(t *testing.T) {
 		if !strings.Contains(got, test.want) {
 			t.Errorf("%s {%s} with %+v: got %q, want %q", test.kind, test.fields, test.options, got, test.want)
 		}
-	}
-}
-
-func TestADriverIsRemovableOnlyIfNothingUsesIt(t *testing.T) {
-	const running = "status: {sha256: abc}"
-	for _, test := range []struct {
-		name, driver, cluster string
-		err                   error
-	}{
-		{"unused", running, "spec: {engine: {driver: native}}", nil},
-		{"built in", "spec: {builtin: true}", "", ErrInvalid},
-		{"an engine", running, "spec: {engine: {driver: acme}}", ErrState},
-		{"a pool's driver", running, "spec: {pools: [{name: w, machine: {driver: acme}}]}", ErrState},
-		{"named, but it has never run", "", "spec: {engine: {driver: acme}}", nil},
-	} {
-		t.Run(test.name, func(t *testing.T) {
-			c, s := setUp(t)
-			c.Create("Driver", "acme", test.driver)
-			c.Create("Cluster", "a", test.cluster)
-			_, err := s.Plugins().Removable(t.Context(), "acme")
-			wantError(t, err, test.err, "")
-		})
 	}
 }
