@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"slipway.dev/slipway/internal/drivers/imported"
+	"slipway.dev/slipway/internal/drivers/local"
 	"slipway.dev/slipway/internal/drivers/native"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -96,7 +97,7 @@ func Consequences(object *unstructured.Unstructured, options DeleteOptions) []st
 func clusterConsequence(cluster *v1.Cluster, options DeleteOptions) string {
 	destroyed := fmt.Sprintf("Cluster %s is destroyed, with its machines and all data on them.", cluster.Name)
 	switch engine, snapshots := cluster.Spec.Engine.Driver, cluster.Spec.Snapshots; {
-	case cluster.Orphans() || engine == imported.Name || engine == "local":
+	case cluster.Orphans() || engine == imported.Name || engine == local.Name:
 		return fmt.Sprintf("Cluster %s keeps running, and Slipway no longer manages it.", cluster.Name)
 	case engine != native.Name:
 		return destroyed

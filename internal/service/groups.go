@@ -61,7 +61,7 @@ func (gs Groups) Find(ctx context.Context, namespace, name string, kinds []strin
 		if slices.ContainsFunc(c.Spec.Pools, func(p v1.Pool) bool {
 			return v1.PoolName(c.Name, p.Name) == name && p.Machine.Driver == c.Spec.Engine.Driver
 		}) {
-			object := &unstructured.Unstructured{Object: jsonObject{"kind": "MachineDeployment", "metadata": jsonObject{"namespace": namespace, "name": name}}}
+			object := &unstructured.Unstructured{Object: jsonMap{"kind": "MachineDeployment", "metadata": jsonMap{"namespace": namespace, "name": name}}}
 			return Group{Object: object, Cluster: c.Name, OfEngine: true}, nil
 		}
 	}
@@ -84,7 +84,7 @@ func (gs Groups) editInCluster(ctx context.Context, g Group, edit func(pool *v1.
 		name := g.Object.GetName()
 		pools, _, _ := unstructured.NestedSlice(cluster.Object, "spec", "pools")
 		for _, item := range pools {
-			if pool, ok := item.(jsonObject); ok && v1.PoolName(g.Cluster, fmt.Sprint(pool["name"])) == name && g.IsPool() {
+			if pool, ok := item.(jsonMap); ok && v1.PoolName(g.Cluster, fmt.Sprint(pool["name"])) == name && g.IsPool() {
 				if err := editAs(pool, func(p *v1.Pool) error { return edit(p, nil) }); err != nil {
 					return err
 				}
@@ -93,7 +93,7 @@ func (gs Groups) editInCluster(ctx context.Context, g Group, edit func(pool *v1.
 		}
 		key := map[string]string{v1.ControlPlaneName(g.Cluster): "controlPlane", v1.EtcdName(g.Cluster): "etcd"}[name]
 		found, _, _ := unstructured.NestedFieldNoCopy(cluster.Object, "spec", key)
-		if entry, ok := found.(jsonObject); ok {
+		if entry, ok := found.(jsonMap); ok {
 			return editAs(entry, func(p *v1.ControlPlanePool) error { return edit(nil, p) })
 		}
 		return Refuse(ErrState, "%s has left the spec of cluster %s", g, g.Cluster)
@@ -101,11 +101,8 @@ func (gs Groups) editInCluster(ctx context.Context, g Group, edit func(pool *v1.
 	return gs.propose(ctx, "Cluster", g.Object.GetNamespace(), g.Cluster, gs.update(change))
 }
 
-// jsonObject is a JSON object as the API machinery's unstructured objects hold it.
-type jsonObject = map[string]any
-
 // editAs writes back only what the edit changes. Other fields could come back in another form, such as 5m0s for 5m, and so change their field manager.
-func editAs[T any](stored jsonObject, edit func(*T) error) error {
+func editAs[T any](stored jsonMap, edit func(*T) error) error {
 	var value T
 	converter := runtime.DefaultUnstructuredConverter
 	if err := converter.FromUnstructured(stored, &value); err != nil {

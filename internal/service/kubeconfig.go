@@ -20,6 +20,7 @@ import (
 
 	"slipway.dev/slipway/internal/drivers/builtin"
 	"slipway.dev/slipway/internal/drivers/driverargs"
+	"slipway.dev/slipway/internal/drivers/local"
 	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
 	"slipway.dev/slipway/internal/kube/client"
 	"slipway.dev/slipway/internal/security/pki"
@@ -144,7 +145,7 @@ func (k Kubeconfigs) Get(ctx context.Context, cluster *v1.Cluster, request Kubec
 
 // StoredKubeconfig returns the kubeconfig that the server itself uses. It is for Slipway's own use, and never to be printed or sent.
 func StoredKubeconfig(ctx context.Context, from *client.Client, cluster *v1.Cluster) ([]byte, error) {
-	if cluster.Spec.Engine.Driver == "local" {
+	if cluster.Spec.Engine.Driver == local.Name {
 		return nil, Refuse(ErrState, "that is the management cluster itself; `slipway kubeconfig --management` prints your own kubeconfig for it")
 	}
 	secret, err := from.Kube.CoreV1().Secrets(cluster.Namespace).Get(ctx, v1.KubeconfigSecretName(cluster.Name), metav1.GetOptions{})

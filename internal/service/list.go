@@ -129,7 +129,7 @@ func (q Query) matches(object *unstructured.Unstructured) bool {
 func holds(object *unstructured.Unstructured, conditionType string) bool {
 	all, _, _ := unstructured.NestedSlice(object.Object, "status", "conditions")
 	for _, item := range all {
-		if condition, _ := item.(jsonObject); condition["type"] == conditionType {
+		if condition, _ := item.(jsonMap); condition["type"] == conditionType {
 			return condition["status"] == string(metav1.ConditionTrue)
 		}
 	}

@@ -160,7 +160,7 @@ func (gs Groups) undo(ctx context.Context, g Group, old v1.MachineTemplate) (*Pr
 	}
 	// The pool goes first and in one write, so that no revision arises between the two.
 	p, err := gs.proposeForGroup(ctx, g, gs.update(func(object *unstructured.Unstructured) error {
-		spec, _ := object.Object["spec"].(jsonObject)
+		spec, _ := object.Object["spec"].(jsonMap)
 		return editAs(spec, func(pool *v1.MachineDeploymentSpec) error {
 			template := &pool.Template
 			restore(&template.Spec.MachineConfig)

@@ -10,14 +10,12 @@ import (
 	"slipway.dev/slipway/internal/service"
 )
 
-type entry = service.AuditEntry
-
 type auditLog struct {
 	mu sync.Mutex
 	to io.Writer
 }
 
-func (l *auditLog) write(r *http.Request, e entry) {
+func (l *auditLog) write(r *http.Request, e service.AuditEntry) {
 	e.Address, e.ForwardedFor = address(r), r.Header.Get("X-Forwarded-For")
 	e = e.Stamped()
 	l.mu.Lock()

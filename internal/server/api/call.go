@@ -63,7 +63,9 @@ func (a *API) serve(w http.ResponseWriter, r *http.Request, route route) {
 		status = fail(w, err)
 	}
 	if route.audited && !c.dryRun && status != http.StatusTooManyRequests {
-		a.audit.write(r, entry{User: c.user, Groups: c.groups, Action: route.id, Namespace: c.namespace, Name: c.name, Detail: c.detail, Status: status})
+		a.audit.write(r, service.AuditEntry{
+			User: c.user, Groups: c.groups, Action: route.id, Namespace: c.namespace, Name: c.name, Detail: c.detail, Status: status,
+		})
 	}
 }
 

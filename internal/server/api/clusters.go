@@ -163,7 +163,9 @@ func approve(c *call, cluster *v1.Cluster) error {
 	return c.sendObject(c.service.Clusters().Approve(c.ctx, cluster, ask.Hash))
 }
 
-func retry(c *call, cluster *v1.Cluster) error { return c.sendObject(c.service.Clusters().Retry(c.ctx, cluster)) }
+func retry(c *call, cluster *v1.Cluster) error {
+	return c.sendObject(c.service.Clusters().Retry(c.ctx, cluster))
+}
 
 func listSnapshots(c *call, cluster *v1.Cluster) error {
 	all, err := c.service.Snapshots().List(c.ctx, cluster)

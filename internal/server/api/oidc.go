@@ -24,6 +24,7 @@ import (
 	"golang.org/x/oauth2"
 
 	"slipway.dev/slipway/internal/server/api/wire"
+	"slipway.dev/slipway/internal/service"
 	"slipway.dev/slipway/internal/text/textfile"
 )
 
@@ -207,7 +208,7 @@ func (a *API) finishLogin(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		err = setCookie(a.keys, w, r, sessionCookie, who, sessionLifetime)
 	}
-	logged, next := entry{User: who.User, Groups: who.Groups, Action: "logIn", Status: http.StatusOK}, "/"
+	logged, next := service.AuditEntry{User: who.User, Groups: who.Groups, Action: "logIn", Status: http.StatusOK}, "/"
 	if err != nil {
 		e := describe(err)
 		logged.Status, logged.Detail, next = e.Status, e.Message, "/?login="+map[bool]string{true: "unavailable", false: "refused"}[e.Reason == wire.Unavailable]

@@ -24,7 +24,7 @@ func (mover Mover) Abort(ctx context.Context, namespace, name string) error {
 	case m.request != nil && m.request.Step == handover.Left:
 		return fmt.Errorf("cluster %s has been released to the target; finish the move, and move it back", name)
 	case m.request != nil:
-		err = m.Progress.Run("Rolling back the move of "+name, func() error { return m.undo(ctx, alone) })
+		err = m.rollBack(ctx, alone)
 	case !alone:
 		return m.discardLeftover(ctx)
 	default:
@@ -34,6 +34,10 @@ func (mover Mover) Abort(ctx context.Context, namespace, name string) error {
 		return fmt.Errorf("%w: %w", ErrCopyRemains, silent)
 	}
 	return err
+}
+
+func (m *move) rollBack(ctx context.Context, alone bool) error {
+	return m.Progress.Run("Rolling back the move of "+m.from.name, func() error { return m.undo(ctx, alone) })
 }
 
 // undo can do without the target, since a copy is told to Take only after the source has Left.

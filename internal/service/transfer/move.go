@@ -59,7 +59,7 @@ func (mover Mover) Move(ctx context.Context, namespace, name string) error {
 	}
 	if m.request == nil || m.request.Step != handover.Left {
 		if err := m.prepare(ctx); errors.As(err, &refusal{}) {
-			if undoErr := m.Progress.Run("Putting "+name+" back", func() error { return m.undo(ctx, false) }); undoErr != nil {
+			if undoErr := m.rollBack(ctx, false); undoErr != nil {
 				return errors.Join(err, undoErr)
 			}
 			return fmt.Errorf("cluster %s stays where it was:\n%w", name, err)

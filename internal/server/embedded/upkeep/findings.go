@@ -37,7 +37,7 @@ func BackupFinding(plane embedded.Plane) embedded.Finding {
 func BootFinding(ctx context.Context, plane embedded.Plane, checkUnit func(context.Context) error) (finding embedded.Finding, needed bool) {
 	api, err := plane.Client()
 	if err == nil {
-		needed, err = MustStartAtBoot(ctx, api)
+		needed, err = mustStartAtBoot(ctx, api)
 	}
 	if !needed && err == nil {
 		return finding, false

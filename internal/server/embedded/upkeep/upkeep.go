@@ -152,7 +152,7 @@ func (k *Keeper) arrangeBoot(ctx context.Context, api *client.Client) error {
 	if k.Unit == nil || k.startsAtBoot {
 		return nil
 	}
-	needed, err := MustStartAtBoot(ctx, api)
+	needed, err := mustStartAtBoot(ctx, api)
 	if !needed {
 		return err
 	}
@@ -161,8 +161,8 @@ func (k *Keeper) arrangeBoot(ctx context.Context, api *client.Client) error {
 	return err
 }
 
-// MustStartAtBoot reports whether a management plane manages machines elsewhere, whose certificates only it renews.
-func MustStartAtBoot(ctx context.Context, api *client.Client) (bool, error) {
+// mustStartAtBoot reports whether a management plane manages machines elsewhere, whose certificates only it renews.
+func mustStartAtBoot(ctx context.Context, api *client.Client) (bool, error) {
 	managed, err := inventory.Read(ctx, api)
 	return err == nil && managed.ReachesElsewhere(builtin.Catalog()), err
 }
