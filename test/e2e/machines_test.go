@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -112,11 +111,9 @@ func TestTheControlPlaneChangesUnderWritesAndLosesNone(t *testing.T) {
 		s.slipway("scale", "--yes", "dev", "control-plane", "--replicas", replicas, "--wait", "--timeout", patience.String())
 	}
 	const group = "dev-control-plane"
-	if os.Getenv("SLIPWAY_TEST_ALL") != "" {
-		only := names(s.machines(group))
-		s.slipway("delete", "--yes", "machine", only[0], "--timeout", patience.String())
-		s.awaitReplaced(group, 1, only)
-	}
+	only := names(s.machines(group))
+	s.slipway("delete", "--yes", "machine", only[0], "--timeout", patience.String())
+	s.awaitReplaced(group, 1, only)
 	first := names(s.machines(group))
 	scale("3")
 	var zones []string
@@ -129,11 +126,9 @@ func TestTheControlPlaneChangesUnderWritesAndLosesNone(t *testing.T) {
 	// The first member is the leader, and the only one that the endpoint had when the kubeconfig was issued.
 	s.slipway("delete", "--yes", "machine", first[0], "--timeout", patience.String())
 	s.awaitReplaced(group, 3, first)
-	if os.Getenv("SLIPWAY_TEST_ALL") != "" {
-		old := names(s.machines(group))
-		s.slipway("rollout", "restart", "--yes", group)
-		s.awaitReplaced(group, 3, old)
-	}
+	old := names(s.machines(group))
+	s.slipway("rollout", "restart", "--yes", group)
+	s.awaitReplaced(group, 3, old)
 	scale("1")
 	verify()
 	s.slipway("check", "dev")

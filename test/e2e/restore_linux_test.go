@@ -67,7 +67,8 @@ func TestAClusterIsRestoredFromItsBucket(t *testing.T) {
 pools: [{name: w, machine: {driver: sandbox}}]
 snapshots: {%s s3: {endpoint: "127.0.0.1:%d", plainHTTP: true, bucket: %s, folder: prod, credentialSecret: bucket}}`, members, schedule, port, s3server.Bucket)
 	}
-	s.env = env
+	// One restore replaces three machines, outlasts two restarts of the server, and then waits for the health probe.
+	s.env, s.limit = env, 3*patience
 	s.up(spec(""), bucketSecret())
 	for _, m := range s.machines("dev-control") {
 		earlier, this := stopOffer, s.offer(m, port)
