@@ -8,10 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"runtime/debug"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/kballard/go-shellquote"
 	"github.com/sirupsen/logrus"
 
 	"slipway.dev/slipway/internal/artifacts/release"
@@ -57,10 +60,14 @@ func Logs() string {
 	return logs.text.String()
 }
 
+// gcPercent trades memory for CPU time, which is what limits these tests.
+const gcPercent = 400
+
 // Main is the TestMain of a package that uses the plane. The test binary also serves as the plane's etcd.
 func Main(m *testing.M) {
+	debug.SetGCPercent(gcPercent)
 	if len(os.Args) > 1 && os.Args[1] == "etcd" {
-		etcdserver.Main(os.Args[2:])
+		etcdserver.Main(append(os.Args[2:], "--unsafe-no-fsync"))
 		return
 	}
 	logrus.SetOutput(&logs)
@@ -106,7 +113,11 @@ func (p *plane) start(cache *release.Cache, m *release.Manifest) error {
 	p.plane = embedded.Plane{Home: home.Dir(dir)}
 	programs := map[string]string{embedded.Server: self}
 	for _, name := range []string{embedded.APIServer, embedded.ControllerManager} {
-		programs[name] = cache.Blobs().Path(m.Programs[name].SHA256)
+		programs[name] = filepath.Join(dir, name+".sh")
+		script := fmt.Sprintf("#!/bin/sh\nGOGC=%d exec %s \"$@\"\n", gcPercent, shellquote.Join(cache.Blobs().Path(m.Programs[name].SHA256)))
+		if err := os.WriteFile(programs[name], []byte(script), 0o700); err != nil {
+			return err
+		}
 	}
 	if p.attended, err = p.plane.Attend(ctx, embedded.State{Version: m.Version, Programs: programs}); err != nil {
 		return err
