@@ -58,7 +58,7 @@ func (s *site) keepWriting() (verify func()) {
 	tries, last := 0, time.Now()
 	stop := repeat(t, func(ctx context.Context) {
 		tries++
-		if written, err := maps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("write-", tries)}}, metav1.CreateOptions{}); err == nil {
+		if written, err := maps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "write-"}}, metav1.CreateOptions{}); err == nil {
 			acknowledged, longest, last = append(acknowledged, written.Name), max(longest, time.Since(last)), time.Now()
 		}
 	})

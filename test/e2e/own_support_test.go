@@ -54,7 +54,7 @@ func (c *ownCluster) file() string {
 
 func (c *ownCluster) apply() {
 	c.t.Helper()
-	c.slipway("apply", "-f", c.file(), "--wait", "--yes", "--timeout", patience.String())
+	c.slipway("apply", "-f", c.file(), "--wait", "--yes", "--timeout", (2 * patience).String())
 }
 
 func (c *ownCluster) read(path string) []byte {

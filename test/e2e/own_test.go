@@ -27,6 +27,8 @@ func TestAClusterWithItsOwnNetworkIsConfiguredAndPatched(t *testing.T) {
 		rest:       map[string]string{"network": "{plugin: none}", "cloudProvider": "external", "endpoint": "{extraSANs: [api.example.com]}"},
 		pool:       "healthCheck: {notReadyTimeout: 1s, maxUnhealthy: 100%}",
 	}
+	// A change that restarts the only API server passes several health gates, and each may wait out the controllers' backoff.
+	c.limit = 3 * patience
 	c.downloads = httptest.NewServer(http.FileServer(http.Dir(c.dir)))
 	defer c.downloads.Close()
 	const first = `{name: first, manifest: "{apiVersion: v1, kind: ConfigMap, metadata: {name: early}}"}`
