@@ -50,6 +50,7 @@ apiVersion: v1
 kind: Pod
 metadata: {name: web, labels: {app: web}}
 spec:
+  terminationGracePeriodSeconds: 1
   containers:
     - {name: web, image: "` + busybox + `", command: [sh, -c, "echo served >/tmp/index.html; exec httpd -f -p 8080 -h /tmp"]}
 ---
@@ -58,6 +59,7 @@ kind: Pod
 metadata: {name: client}
 spec:
   nodeName: %s
+  terminationGracePeriodSeconds: 1
   containers:
     - name: client
       image: "` + busybox + `"
@@ -282,12 +284,17 @@ func TestAMemberThatLosesItsDataTakesNoOtherNodeDownAndIsReplaced(t *testing.T) 
 
 func TestAMemberThatIsCorruptOrHungTakesNoOtherNodeDownAndIsReplaced(t *testing.T) {
 	prereq.All(t)
-	for name, fault := range map[string]memberFault{"corrupt": dataCorrupt, "etcd hung": etcdHung, "host hung": hostHung} {
-		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
-			s.upWithThreeMembers()
+	s := newSite(t)
+	s.upWithThreeMembers()
+	survive := func(name string, fault memberFault) {
+		s.scenario(name, func() {
 			s.surviveBrokenMember(fault)
 			s.slipway("check", "dev")
+			// The next scenario needs a client with a new log, on a member that it does not break.
+			s.kubectl("delete", "pod", "client", "web")
 		})
 	}
+	survive("corrupt", dataCorrupt)
+	survive("etcd hung", etcdHung)
+	survive("host hung", hostHung)
 }
