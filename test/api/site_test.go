@@ -114,7 +114,9 @@ func clientWith(e *testenv.Env, token string) *client.Client {
 }
 
 func awaitRight(e *testenv.Env, c *client.Client, right service.Right, namespace string) {
-	await.Nil(e.T, func() error { return (&service.Service{Caller: c}).Access().Require(e.T.Context(), right, namespace, "") })
+	await.Nil(e.T, func() error {
+		return (&service.Service{Caller: c}).Access().Require(e.T.Context(), right, namespace, "")
+	})
 }
 
 // awaitDrivers waits until the built-in drivers have described themselves, which a page reads only once.
