@@ -53,6 +53,10 @@ var packaged = sync.OnceValues(func() (program string, err error) {
 	}
 	cmd := exec.Command("sh", "-ec", `tar -C "$DIST" -xzf "$("$0"/scripts/package)"`, repository)
 	cmd.Env = append(os.Environ(), "DIST="+buildDir)
+	if raced() {
+		// The race detector needs cgo, which scripts/package switches off.
+		cmd = exec.Command("go", "build", "-C", repository, "-race", "-o", filepath.Join(buildDir, "slipway"), ".")
+	}
 	if testing.CoverMode() != "" {
 		cmd.Env = append(cmd.Env, "GOFLAGS="+os.Getenv("GOFLAGS")+" -cover -coverpkg=.,./internal/...,./pkg/... -tags=coverage")
 	}
@@ -105,6 +109,9 @@ func newSite(t *testing.T) *site {
 		}
 		await.Nil(t, s.before.New)
 	})
+	if raced() {
+		watchForRaces(t, s.dir)
+	}
 	return s
 }
 
