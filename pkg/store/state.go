@@ -53,7 +53,7 @@ type State struct {
 	Busy v1.OperationType `json:"busy,omitempty"`
 	// OperationFailure describes the last step of an operation that failed.
 	OperationFailure *Failure `json:"operationFailure,omitempty"`
-	// Restored is how earlier releases marked the end of a restore. It becomes a VersionHold.
+	// Restored is how the first release marked the end of a restore. It becomes a VersionHold.
 	Restored bool `json:"restored,omitempty"`
 	// VersionHold is set while the cluster stays on the version of a restored snapshot.
 	VersionHold *v1.VersionHold `json:"versionHold,omitempty"`
@@ -101,6 +101,14 @@ type Spec struct {
 	Move
 	// FormerGroups are the settings of the pools that have left the spec and still had machines. The hash leaves them out.
 	FormerGroups map[string]drivers.NodeConfig `json:"formerGroups,omitempty"`
+}
+
+// Move records how a spec takes a cluster from its locked defaults to newer ones. The spec's hash covers only the resulting values.
+type Move struct {
+	// MovesTo are the engine's defaults as they were when the upgrade or refresh started. It is nil if the spec keeps the locked defaults.
+	MovesTo map[string]string `json:"movesTo,omitempty"`
+	// RefreshID identifies the latest refresh request that this spec, or one before it, carries out.
+	RefreshID string `json:"refreshID,omitempty"`
 }
 
 // Guards are the settings that keep a cluster from being disrupted or destroyed. One that is off has its zero value.

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -171,6 +172,21 @@ func (s *Store) write(ctx context.Context, r *Record, text []byte) (err error) {
 func (s *Store) Keep(ctx context.Context, r *Record, name string) error {
 	if err := s.Save(ctx, &Record{State: r.State, namespace: r.namespace, name: name}); !errors.Is(err, ErrConflict) {
 		return err
+	}
+	return nil
+}
+
+// KeepIn is Keep for a copy in another namespace, which labels tie to its cluster.
+func (s *Store) KeepIn(ctx context.Context, r *Record, namespace, name string, labels map[string]string) error {
+	if err := s.Keep(ctx, &Record{State: r.State, namespace: namespace}, name); err != nil {
+		return err
+	}
+	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Labels: labels}})
+	if err != nil {
+		return err
+	}
+	if _, err := s.secrets.Secrets(namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+		return fmt.Errorf("label Secret %s/%s: %w", namespace, name, err)
 	}
 	return nil
 }

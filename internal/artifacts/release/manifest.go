@@ -1,6 +1,7 @@
 package release
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -61,10 +62,7 @@ type Artifact struct {
 // ImageName returns the reference of a system image. Without a prefix it is under localhost,
 // because the agent loads the image itself and no registry has it.
 func ImageName(prefix, image, version string) string {
-	if prefix == "" {
-		prefix = "localhost"
-	}
-	return prefix + "/slipway/" + image + ":" + version
+	return cmp.Or(prefix, "localhost") + "/slipway/" + image + ":" + version
 }
 
 // Size is the size of all files together.

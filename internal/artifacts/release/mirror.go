@@ -26,16 +26,21 @@ func (s mirror) fetch(ctx context.Context, f *fetcher, version, arch string) (*M
 	if err != nil {
 		return nil, err
 	}
+	return m, f.fetchMissing(ctx, m, func(ctx context.Context, a namedArtifact) error {
+		_, err := f.downloadBlob(ctx, a.name, s.base.JoinPath(blobPath(a.SHA256)), a.SHA256)
+		return err
+	})
+}
+
+// fetchMissing calls fetch, concurrently, for each file of a release that is not cached.
+func (f *fetcher) fetchMissing(ctx context.Context, m *Manifest, fetch func(context.Context, namedArtifact) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelDownloads)
 	for _, a := range f.missing(m) {
-		group.Go(func() error {
-			_, err := f.downloadBlob(ctx, a.name, s.base.JoinPath(blobPath(a.SHA256)), a.SHA256)
-			return err
-		})
+		group.Go(func() error { return fetch(ctx, a) })
 	}
 	if err := group.Wait(); err != nil {
-		return nil, err
+		return err
 	}
-	return m, f.complete(m)
+	return f.complete(m)
 }

@@ -111,10 +111,7 @@ func (s *Supplier) SupplyPin(p Pin, arch, cluster string, route func(*http.Trans
 	}
 	// The key includes the cluster, so that one cluster's slow or broken server or proxy does not affect another.
 	key := p.record(arch) + " " + p.URL + " " + cluster
-	if err := s.pulls[key]; err != nil {
-		if !errors.Is(err, ErrPulling) {
-			delete(s.pulls, key)
-		}
+	if err := s.pullState(key); err != nil {
 		return Pinned{}, err
 	}
 	from, err := url.Parse(p.URL)
@@ -122,8 +119,7 @@ func (s *Supplier) SupplyPin(p Pin, arch, cluster string, route func(*http.Trans
 		return Pinned{}, fmt.Errorf("%w: %w", ErrBadPin, err)
 	}
 	logrus.Infof("Pulling %s %s for %s from %s", p.Program, p.Version, arch, from.Host)
-	s.pulls[key] = fmt.Errorf("%w from %s", ErrPulling, from.Host)
-	go func() {
+	return Pinned{}, s.startPull(key, from.Host, func() error {
 		pinDownloads <- struct{}{}
 		defer func() { <-pinDownloads }()
 		// The URL comes from a tenant, and any redirect from the tenant's server, so both must pass the dial policy.
@@ -133,15 +129,8 @@ func (s *Supplier) SupplyPin(p Pin, arch, cluster string, route func(*http.Trans
 		if route != nil {
 			route(transport)
 		}
-		err := s.pullPin(&http.Client{Transport: reply.Transport{Next: transport}}, p, from, arch)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.pulls[key] = err
-		if err == nil {
-			delete(s.pulls, key)
-		}
-	}()
-	return Pinned{}, s.pulls[key]
+		return s.pullPin(&http.Client{Transport: reply.Transport{Next: transport}}, p, from, arch)
+	})
 }
 
 // pullPin uses its own scratch directory, so it does not need the cache's lock.

@@ -19,7 +19,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
-	"golang.org/x/sync/errgroup"
 )
 
 // In a registry, a release is the OCI artifact <prefix>/slipway/release:<version>-<arch>. Its config is the Manifest,
@@ -95,17 +94,12 @@ func (s registrySource) fetch(ctx context.Context, f *fetcher, version, arch str
 	if err != nil {
 		return nil, err
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelDownloads)
-	for _, a := range f.missing(m) {
-		group.Go(func() error {
-			return read(ctx, "sha256:"+a.SHA256, func(content io.Reader) error { _, err := f.copyIn(a.name, content, a.Artifact); return err })
+	return m, f.fetchMissing(ctx, m, func(ctx context.Context, a namedArtifact) error {
+		return read(ctx, "sha256:"+a.SHA256, func(content io.Reader) error {
+			_, err := f.copyIn(a.name, content, a.Artifact)
+			return err
 		})
-	}
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
-	return m, f.complete(m)
+	})
 }
 
 // fileLayer is a blob of the cache.

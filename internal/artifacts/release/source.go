@@ -1,6 +1,7 @@
 package release
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,9 +58,7 @@ func ParseSource(text string) (Source, error) {
 // ChooseSource parses text, or else SLIPWAY_RELEASE_SOURCE. If both are empty it returns upstream,
 // or conda-forge if the release will run on this machine and micromamba is on PATH.
 func ChooseSource(text string, local bool) (Source, error) {
-	if text == "" {
-		text = os.Getenv("SLIPWAY_RELEASE_SOURCE")
-	}
+	text = cmp.Or(text, os.Getenv("SLIPWAY_RELEASE_SOURCE"))
 	if text != "" {
 		return ParseSource(text)
 	}

@@ -40,10 +40,7 @@ func (s *Supplier) Supply(version, arch string, local bool) (*Manifest, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	key := version + "/" + arch
-	if err := s.pulls[key]; err != nil {
-		if !errors.Is(err, ErrPulling) {
-			delete(s.pulls, key)
-		}
+	if err := s.pullState(key); err != nil {
 		return nil, err
 	}
 	source, err := ChooseSource(s.source(), local)
@@ -51,14 +48,35 @@ func (s *Supplier) Supply(version, arch string, local bool) (*Manifest, error) {
 		return nil, err
 	}
 	logrus.Infof("Pulling Kubernetes %s for %s from %s", version, arch, source)
-	s.pulls[key] = fmt.Errorf("%w from %s", ErrPulling, source)
-	go func() {
+	return nil, s.startPull(key, source.String(), func() error {
 		_, err := s.Pull(s.life, source, version, arch, nil)
+		return err
+	})
+}
+
+// pullState returns ErrPulling while a pull runs. It returns the error of a failed pull once, so that the next call tries again.
+// The caller must hold s.mu.
+func (s *Supplier) pullState(key string) error {
+	err := s.pulls[key]
+	if !errors.Is(err, ErrPulling) {
+		delete(s.pulls, key)
+	}
+	return err
+}
+
+// startPull runs pull in the background and returns ErrPulling. The caller must hold s.mu.
+func (s *Supplier) startPull(key, from string, pull func() error) error {
+	s.pulls[key] = fmt.Errorf("%w from %s", ErrPulling, from)
+	go func() {
+		err := pull()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.pulls[key] = err
+		if err == nil {
+			delete(s.pulls, key)
+		}
 	}()
-	return nil, s.pulls[key]
+	return s.pulls[key]
 }
 
 // Imagined returns a placeholder manifest whose files do not exist, for simulated machines.

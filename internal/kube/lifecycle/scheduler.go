@@ -38,9 +38,8 @@ type scheduler struct {
 	// slots is a semaphore with one element for each active reconcile.
 	slots chan struct{}
 
-	mu sync.Mutex
 	// changed holds the jobs that were triggered by more than their timer, and stalled those whose last reconcile stalled.
-	changed, stalled map[job]bool
+	changed, stalled sync.Map
 }
 
 func newScheduler() *scheduler {
@@ -50,26 +49,12 @@ func newScheduler() *scheduler {
 	return &scheduler{
 		queue: workqueue.NewTypedRateLimitingQueueWithConfig(backoff, workqueue.TypedRateLimitingQueueConfig[job]{DelayingQueue: delaying}),
 		// Reconciles spend most of their time waiting for the API server, so there are more slots than cores.
-		slots:   make(chan struct{}, max(16, 4*runtime.GOMAXPROCS(0))),
-		changed: map[job]bool{}, stalled: map[job]bool{},
+		slots: make(chan struct{}, max(16, 4*runtime.GOMAXPROCS(0))),
 	}
 }
 
-func (s *scheduler) mark(set map[job]bool, j job) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	set[j] = true
-}
-
-func (s *scheduler) take(set map[job]bool, j job) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	defer delete(set, j)
-	return set[j]
-}
-
 func (s *scheduler) add(j job) {
-	s.mark(s.changed, j)
+	s.changed.Store(j, true)
 	s.queue.Add(j)
 }
 
@@ -90,10 +75,11 @@ func (s *scheduler) run(ctx context.Context) {
 		}
 		reconciles.Go(func() {
 			defer s.queue.Done(j)
-			held := holdSlot(s.slots, s.take(s.stalled, j))
+			_, stalled := s.stalled.LoadAndDelete(j)
+			held := holdSlot(s.slots, stalled)
 			result, err := s.reconcile(held.attach(ctx), j)
 			if held.release() && (result.After > 0 || err != nil) {
-				s.mark(s.stalled, j)
+				s.stalled.Store(j, true)
 			}
 			s.requeue(j, result, err)
 		})
@@ -114,7 +100,8 @@ func (s *scheduler) reconcile(ctx context.Context, j job) (_ Result, err error) 
 	}(time.Now())
 	limited, cancel := context.WithTimeout(ctx, handlerTimeout)
 	defer cancel()
-	return j.handle(limited, j.object, !s.take(s.changed, j))
+	_, changed := s.changed.LoadAndDelete(j)
+	return j.handle(limited, j.object, !changed)
 }
 
 func (s *scheduler) requeue(j job, result Result, err error) {
@@ -129,7 +116,7 @@ func (s *scheduler) requeue(j job, result Result, err error) {
 		return
 	}
 	logrus.WithFields(logrus.Fields{"controller": j.name, "name": j.object.String()}).Warn(err)
-	s.mark(s.changed, j)
+	s.changed.Store(j, true)
 	s.queue.AddRateLimited(j)
 }
 

@@ -34,15 +34,19 @@ type Secrets struct {
 	Assumed []*corev1.Secret
 }
 
+func newSecretInformer(r *Runtime, kind corev1.SecretType) cache.SharedIndexInformer {
+	return informers.NewFilteredSecretInformer(r.Client.Kube, r.Namespace, 0, nil, func(o *metav1.ListOptions) {
+		o.FieldSelector = fields.OneTermEqualSelector("type", string(kind)).String()
+	})
+}
+
 func newSecrets(r *Runtime) *Secrets {
 	s := &Secrets{runtime: r, informers: map[corev1.SecretType]cache.SharedIndexInformer{}}
 	for _, kind := range []corev1.SecretType{
 		v1.SecretTypeCredential, v1.SecretTypeKubeconfig, v1.SecretTypeRegistry, v1.SecretTypeAddon, v1.SecretTypeBootstrap,
 		v1.SecretTypeS3, v1.SecretTypeConfig, v1.SecretTypeSnapshotKey, v1.SecretTypeProxy, v1.SecretTypeCA,
 	} {
-		informer := informers.NewFilteredSecretInformer(r.Client.Kube, r.Namespace, 0, nil, func(o *metav1.ListOptions) {
-			o.FieldSelector = fields.OneTermEqualSelector("type", string(kind)).String()
-		})
+		informer := newSecretInformer(r, kind)
 		// SetTransform fails only on an informer that has started.
 		_ = informer.SetTransform(withoutManagedFields)
 		s.informers[kind] = informer
@@ -95,9 +99,7 @@ func (s *Secrets) Watch(changed func(namespace, name string)) {
 // WatchState calls changed for each change to a state Secret. Only the name and the resourceVersion are cached.
 // The version is empty for a deleted Secret. Call WatchState before Run. changed must not block.
 func (s *Secrets) WatchState(changed func(namespace, cluster, version string)) {
-	informer := informers.NewFilteredSecretInformer(s.runtime.Client.Kube, s.runtime.Namespace, 0, nil, func(o *metav1.ListOptions) {
-		o.FieldSelector = fields.OneTermEqualSelector("type", string(v1.SecretTypeState)).String()
-	})
+	informer := newSecretInformer(s.runtime, v1.SecretTypeState)
 	s.runtime.starts = append(s.runtime.starts, func(ctx context.Context) error {
 		transformErr := informer.SetTransform(func(item any) (any, error) {
 			if secret, ok := item.(*corev1.Secret); ok {

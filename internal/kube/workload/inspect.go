@@ -11,8 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// FieldManager is the name under which Slipway applies objects.
-const FieldManager = fieldManager
+// Helm's annotation for a chart's object that must never be deleted.
+const (
+	AnnotationResourcePolicy = "helm.sh/resource-policy"
+	PolicyKeep               = "keep"
+)
 
 // Inspector reads what callers need to know about an object before they apply or delete it.
 type Inspector interface {

@@ -3,11 +3,13 @@ package workload
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
@@ -31,10 +33,7 @@ func (r ObjectRef) String() string {
 // Key is equal for two references to the same object, regardless of their API versions.
 func (r ObjectRef) Key() string {
 	group := r.APIVersion[:max(0, strings.Index(r.APIVersion, "/"))]
-	if r.Namespace == "" {
-		r.Namespace = "default"
-	}
-	return strings.Join([]string{group, r.Kind, r.Namespace, r.Name}, "/")
+	return strings.Join([]string{group, r.Kind, cmp.Or(r.Namespace, metav1.NamespaceDefault), r.Name}, "/")
 }
 
 // ParseObjects reads YAML documents as kubectl does. It skips empty documents and flattens Lists.

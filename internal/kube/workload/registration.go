@@ -27,7 +27,7 @@ func (c *remote) AdmitNodes(ctx context.Context, names []string) error {
 	}
 	applying, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if _, err := c.kube.RbacV1().ClusterRoles().Apply(applying, role, metav1.ApplyOptions{FieldManager: fieldManager, Force: true}); err != nil {
+	if _, err := c.kube.RbacV1().ClusterRoles().Apply(applying, role, metav1.ApplyOptions{FieldManager: FieldManager, Force: true}); err != nil {
 		return fmt.Errorf("apply ClusterRole %s: %w", registrationRole, err)
 	}
 	objects, err := ParseObjects(registrationPolicy)

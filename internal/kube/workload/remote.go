@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -28,8 +29,9 @@ import (
 )
 
 const (
-	callTimeout  = 10 * time.Second
-	fieldManager = "slipway"
+	callTimeout = 10 * time.Second
+	// FieldManager is the name under which Slipway applies objects.
+	FieldManager = "slipway"
 )
 
 // remote is the Client of a real cluster.
@@ -144,7 +146,7 @@ func (c *remote) EditNode(ctx context.Context, name string, edit func(*corev1.No
 			return err
 		}
 		if next, changed := edited(node); changed {
-			_, err = c.kube.CoreV1().Nodes().Update(ctx, next, metav1.UpdateOptions{FieldManager: fieldManager})
+			_, err = c.kube.CoreV1().Nodes().Update(ctx, next, metav1.UpdateOptions{FieldManager: FieldManager})
 		}
 		return err
 	})
@@ -192,10 +194,8 @@ func (c *remote) resource(ctx context.Context, object ObjectRef) (dynamic.Resour
 			return nil, errNoNamespaces
 		case !resource.Namespaced:
 			return api, nil
-		case object.Namespace == "":
-			return api.Namespace(metav1.NamespaceDefault), nil
 		default:
-			return api.Namespace(object.Namespace), nil
+			return api.Namespace(cmp.Or(object.Namespace, metav1.NamespaceDefault)), nil
 		}
 	}
 	return nil, &meta.NoKindMatchError{GroupKind: groupVersion.WithKind(object.Kind).GroupKind(), SearchedVersions: []string{groupVersion.Version}}
@@ -206,7 +206,7 @@ func (c *remote) Apply(ctx context.Context, object *unstructured.Unstructured) e
 	defer cancel()
 	api, err := c.resource(ctx, RefOf(object))
 	if err == nil {
-		_, err = api.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
+		_, err = api.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: FieldManager, Force: true})
 	}
 	return err
 }

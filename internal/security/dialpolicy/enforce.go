@@ -98,22 +98,20 @@ var fromEnvironment = sync.OnceValue(func() func(*http.Request) (*url.URL, error
 
 // Through is like Proxy, with a function that chooses the proxy in place of the environment.
 func Through(choose func(*http.Request) (*url.URL, error)) func(*http.Request) (*url.URL, error) {
-	return func(request *http.Request) (*url.URL, error) { return checkProxied(request, choose) }
-}
-
-func checkProxied(request *http.Request, choose func(*http.Request) (*url.URL, error)) (*url.URL, error) {
-	proxy, err := choose(request)
-	now := current.Load()
-	if proxy == nil || now == nil || len(now.deny) == 0 {
-		return proxy, err
-	}
-	addresses, _ := net.DefaultResolver.LookupNetIP(request.Context(), "ip", request.URL.Hostname())
-	for _, address := range addresses {
-		if err := now.Check(address, now.management); err != nil {
-			return nil, err
+	return func(request *http.Request) (*url.URL, error) {
+		proxy, err := choose(request)
+		now := current.Load()
+		if proxy == nil || now == nil || len(now.deny) == 0 {
+			return proxy, err
 		}
+		addresses, _ := net.DefaultResolver.LookupNetIP(request.Context(), "ip", request.URL.Hostname())
+		for _, address := range addresses {
+			if err := now.Check(address, now.management); err != nil {
+				return nil, err
+			}
+		}
+		return proxy, nil
 	}
-	return proxy, nil
 }
 
 // Guard subjects a transport to the policy.

@@ -51,7 +51,7 @@ func TestAProxyIsNoWayAround(t *testing.T) {
 	}
 	defer lift()
 	for target, denied := range map[string]bool{"https://192.0.2.1:6443": true, "https://198.51.100.1": false} {
-		proxy, err := checkProxied(httptest.NewRequest(http.MethodGet, target, nil), http.ProxyURL(&url.URL{Host: "proxy.example"}))
+		proxy, err := Through(http.ProxyURL(&url.URL{Host: "proxy.example"}))(httptest.NewRequest(http.MethodGet, target, nil))
 		if errors.Is(err, ErrDenied) != denied || (proxy == nil) != denied {
 			t.Errorf("%s: %v, %v", target, proxy, err)
 		}

@@ -3,6 +3,7 @@ package egress
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -112,10 +113,7 @@ func (r Route) Dial(ctx context.Context, network, address string) (net.Conn, err
 	if proxy.Scheme == "https" {
 		port, dial = "443", (&tls.Dialer{Config: &tls.Config{RootCAs: r.roots(nil)}}).DialContext
 	}
-	if proxy.Port() != "" {
-		port = proxy.Port()
-	}
-	conn, err := dial(ctx, network, net.JoinHostPort(proxy.Hostname(), port))
+	conn, err := dial(ctx, network, net.JoinHostPort(proxy.Hostname(), cmp.Or(proxy.Port(), port)))
 	if err != nil {
 		return nil, fmt.Errorf("the proxy %s: %w", proxy.Host, err)
 	}

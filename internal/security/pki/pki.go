@@ -107,7 +107,7 @@ func sign(template, parent *x509.Certificate, parentKey crypto.PrivateKey) (Pair
 	if err != nil {
 		return Pair{}, err
 	}
-	return Pair{Cert: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})), Key: string(keyPEM)}, nil
+	return Pair{Cert: Encode(&x509.Certificate{Raw: der}), Key: string(keyPEM)}, nil
 }
 
 // spare holds a pre-generated signing key that has not been used.
@@ -180,5 +180,5 @@ func (p Pair) Vouch(successor Pair) (string, error) {
 	}
 	template.SerialNumber = nil
 	der, err := x509.CreateCertificate(rand.Reader, template, authority.Leaf, template.PublicKey, authority.PrivateKey)
-	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})), err
+	return Encode(&x509.Certificate{Raw: der}), err
 }

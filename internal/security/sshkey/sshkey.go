@@ -27,7 +27,7 @@ func Signer(data map[string][]byte) (ssh.Signer, error) {
 		signer, err = ssh.ParsePrivateKeyWithPassphrase(text, bytes.TrimRight(data["passphrase"], "\r\n"))
 	} else if locked {
 		err = ErrLocked
-	} else if _, _, _, _, private := ssh.ParseAuthorizedKey(text); err != nil && private == nil {
+	} else if public, _, _, _, _ := ssh.ParseAuthorizedKey(text); err != nil && public != nil {
 		err = errors.New("it is a public key; give the file without .pub")
 	}
 	if err != nil {
