@@ -312,7 +312,7 @@ func TestAFailedUpgradeTakesBackTheAgentOnlyIfItIsUndone(t *testing.T) {
 	e.wantAgent("first")
 
 	e.Simulate("a", func(c *simulation.Cluster) {
-		c.Machine(e.Names("a-w")[1]).Crashes = release.Imagined(afterUpgrade, "amd64").Programs[nodeconfig.Kubelet].SHA256
+		c.Machine(e.Names("a-w")[1]).Crashes = release.Placeholder(afterUpgrade, "amd64").Programs[nodeconfig.Kubelet].SHA256
 	})
 	e.log()
 	e.Apply("Cluster", "a", at(afterUpgrade, 1, twoWorkers))

@@ -93,7 +93,7 @@ func TestAnUpgradeThatFailsOnTheSecondNodeIsRolledBack(t *testing.T) {
 	e := setUp(t, at("v1.33.4", 3, twoWorkers))
 	second := e.Names("a-control-plane")[1]
 	e.Simulate("a", func(c *simulation.Cluster) {
-		c.Machine(second).Crashes = release.Imagined("v1.34.3", "amd64").Programs[nodeconfig.APIServer].SHA256
+		c.Machine(second).Crashes = release.Placeholder("v1.34.3", "amd64").Programs[nodeconfig.APIServer].SHA256
 	})
 	e.says(1, "upgrade a --yes --to v1.34.3", "is undone", second)
 	e.awaitServing()
@@ -122,7 +122,7 @@ func TestAnUpgradeThatCannotBeRolledBackOffersTheSnapshot(t *testing.T) {
 	e := setUp(t, at("v1.33.4", 1, twoWorkers))
 	worker := e.Names("a-w")[1]
 	e.Simulate("a", func(c *simulation.Cluster) {
-		c.Machine(worker).Crashes = release.Imagined("v1.34.3", "amd64").Programs[nodeconfig.Kubelet].SHA256
+		c.Machine(worker).Crashes = release.Placeholder("v1.34.3", "amd64").Programs[nodeconfig.Kubelet].SHA256
 	})
 	offer := regexp.MustCompile("`slipway (snapshot restore [^`]*)`").FindStringSubmatch(e.says(1, "upgrade a --yes --to v1.34.3", "has stopped"))
 	e.awaitServing()

@@ -72,8 +72,8 @@ func (p Pin) record(arch string) string {
 	return filepath.Join("pins", p.SHA256+"-"+p.Program+"-"+arch+".json")
 }
 
-// Imagined returns a placeholder whose files do not exist, for `slipway plan` and for simulated machines.
-func (p Pin) Imagined() Pinned {
+// Placeholder returns a Pinned whose files do not exist, for `slipway plan` and for simulated machines.
+func (p Pin) Placeholder() Pinned {
 	return Pinned{Version: p.Version, SHA256: p.SHA256, Programs: map[string]Artifact{p.Program: {SHA256: p.Version + "@" + p.SHA256, Size: 1}}}
 }
 

@@ -79,16 +79,16 @@ func (s *Supplier) startPull(key, from string, pull func() error) error {
 	return s.pulls[key]
 }
 
-// Imagined returns a placeholder manifest whose files do not exist, for simulated machines.
-func Imagined(version, arch string) *Manifest {
+// Placeholder returns a manifest whose files do not exist, for simulated machines.
+func Placeholder(version, arch string) *Manifest {
 	m := &Manifest{FormatVersion: FormatVersion, Version: version, Arch: arch, Source: "none", ContainerdVersion: containerdVersion}
-	imagine := func(names []string) map[string]Artifact {
+	artifactsOf := func(names []string) map[string]Artifact {
 		artifacts := map[string]Artifact{}
 		for _, name := range names {
 			artifacts[name] = Artifact{SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte(name+version))), Size: 1}
 		}
 		return artifacts
 	}
-	m.Programs, m.Images = imagine(allPrograms), imagine(allImages)
+	m.Programs, m.Images = artifactsOf(allPrograms), artifactsOf(allImages)
 	return m
 }

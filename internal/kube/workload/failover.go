@@ -8,10 +8,10 @@ import (
 	"sync"
 )
 
-// Detourer is a Client that can fall back to the API servers behind an unresponsive endpoint.
-type Detourer interface {
-	// SetDetour sets the API servers behind an endpoint. All addresses are host:port.
-	SetDetour(endpoint string, servers []string)
+// Failover is a Client that can fall back to the API servers behind an unresponsive endpoint.
+type Failover interface {
+	// SetFallbacks sets the API servers behind an endpoint. All addresses are host:port.
+	SetFallbacks(endpoint string, servers []string)
 	// CheckEndpoint returns the endpoint's error if the client has had to bypass it and it is still unresponsive.
 	CheckEndpoint(ctx context.Context) error
 }
@@ -30,7 +30,7 @@ type failover struct {
 	last, failed string
 }
 
-func (d *failover) SetDetour(endpoint string, servers []string) {
+func (d *failover) SetFallbacks(endpoint string, servers []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.endpoint, d.servers, d.balanced = endpoint, servers, true

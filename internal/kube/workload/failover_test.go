@@ -25,16 +25,16 @@ func TestAClientGoesRoundAnEndpointThatIsNotThereYet(t *testing.T) {
 	if _, err := client.Version(t.Context()); err == nil {
 		t.Fatal("the request succeeded although the endpoint is down and there is no fallback")
 	}
-	detourer := client.(Detourer)
-	detourer.SetDetour(endpoint, []string{server.Listener.Addr().String()})
-	if _, err := client.Version(t.Context()); err != nil || detourer.CheckEndpoint(t.Context()) == nil {
+	fallback := client.(Failover)
+	fallback.SetFallbacks(endpoint, []string{server.Listener.Addr().String()})
+	if _, err := client.Version(t.Context()); err != nil || fallback.CheckEndpoint(t.Context()) == nil {
 		t.Fatalf("it must answer, and say that its endpoint does not: %v", err)
 	}
 	if floating, err = net.Listen("tcp", endpoint); err != nil {
 		t.Fatal(err)
 	}
 	defer func() { _ = floating.Close() }()
-	if err := detourer.CheckEndpoint(t.Context()); err != nil {
+	if err := fallback.CheckEndpoint(t.Context()); err != nil {
 		t.Error(err)
 	}
 }

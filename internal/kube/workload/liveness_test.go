@@ -124,7 +124,7 @@ func TestAClientLeavesAnAPIServerThatAcceptsConnectionsAndDoesNotServe(t *testin
 		},
 		"by going round its endpoint": func(t *testing.T, sick, _, healthy *fakeAPIServer) *remote {
 			client := connectTo(t, sick, direct)
-			client.SetDetour(sick.address(), []string{sick.address(), healthy.address()})
+			client.SetFallbacks(sick.address(), []string{sick.address(), healthy.address()})
 			return client
 		},
 		"through a balancer that moves only new connections": func(t *testing.T, sick, _, healthy *fakeAPIServer) *remote {

@@ -171,8 +171,8 @@ func End(text string) time.Time {
 	return time.Time{}
 }
 
-// Vouch cross-signs a successor CA, so that clients that trust only the CA p also trust what the successor signs.
-func (p Pair) Vouch(successor Pair) (string, error) {
+// CrossSign cross-signs a successor CA, so that clients that trust only the CA p also trust what the successor signs.
+func (p Pair) CrossSign(successor Pair) (string, error) {
 	authority, authorityErr := tls.X509KeyPair([]byte(p.Cert), []byte(p.Key))
 	template, err := Parse([]byte(successor.Cert))
 	if err = errors.Join(authorityErr, err); err != nil {

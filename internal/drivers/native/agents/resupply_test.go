@@ -57,7 +57,7 @@ func publishRelease(dir string, m *release.Manifest) error {
 }
 
 func TestANodeGetsBackABinaryThatTheCacheHasLostToo(t *testing.T) {
-	published, manifest := t.TempDir(), release.Imagined(release.DefaultVersion, "amd64")
+	published, manifest := t.TempDir(), release.Placeholder(release.DefaultVersion, "amd64")
 	cache, err := release.NewCache(t.TempDir())
 	if err := errors.Join(err, publishRelease(published, manifest)); err != nil {
 		t.Fatal(err)

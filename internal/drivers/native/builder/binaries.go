@@ -57,12 +57,12 @@ func (p Placeholders) Release(version, arch string, _ bool) (*release.Manifest, 
 	if p.Cache != nil {
 		cached, _ = p.Cache.Get(version, arch)
 	}
-	return cmp.Or(cached, release.Imagined(version, arch)), nil
+	return cmp.Or(cached, release.Placeholder(version, arch)), nil
 }
 
 // Pin implements Binaries.
 func (Placeholders) Pin(pin release.Pin, _ string) (release.Pinned, error) {
-	return pin.Imagined(), nil
+	return pin.Placeholder(), nil
 }
 
 // Agent implements Binaries.

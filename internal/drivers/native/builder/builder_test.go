@@ -50,7 +50,7 @@ func TestAWorkerNeedsOnlyTheAPIServersAndTheCA(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	manifest := release.Imagined(fake.Version, "amd64")
+	manifest := release.Placeholder(fake.Version, "amd64")
 	worker := nodeconfig.Node{Name: "w", Roles: []v1.Role{v1.RoleWorker}, Release: manifest, ServerRelease: manifest, OtherRelease: manifest}
 	for _, trusted := range []*nodeconfig.PKI{nil, next} {
 		c.State.PKI.Trusted = trusted

@@ -82,15 +82,15 @@ func (k Clients) API(c *model.Cluster) model.API {
 			return nil, cmp.Or(err, errors.New("no API server is ready"))
 		}
 		kept, err = k.workloads.Get(c.Request.Cluster, access.Kubeconfig)
-		if detourer, ok := kept.(workload.Detourer); ok && err == nil && c.Request.Endpoint != "" {
-			detourer.SetDetour(c.Request.Endpoint, k.detour(c))
+		if failover, ok := kept.(workload.Failover); ok && err == nil && c.Request.Endpoint != "" {
+			failover.SetFallbacks(c.Request.Endpoint, k.fallbacks(c))
 		}
 		return kept, err
 	}
 }
 
-// detour returns the addresses at which the server can reach the API before the spec's endpoint answers, which may take an add-on.
-func (k Clients) detour(c *model.Cluster) (addresses []string) {
+// fallbacks returns the addresses at which the server can reach the API before the spec's endpoint answers, which may take an add-on.
+func (k Clients) fallbacks(c *model.Cluster) (addresses []string) {
 	if !c.Request.OwnEndpoint {
 		return nil
 	}

@@ -17,7 +17,7 @@ var fullest = sync.OnceValue(func() (all []Config) {
 		Revision: CurrentRevision,
 		Roles:    []v1.Role{v1.RoleEtcd, v1.RoleControlPlane},
 		Facts:    agentapi.Facts{UserNamespace: true},
-		Release:  release.Imagined(release.DefaultVersion, "amd64"),
+		Release:  release.Placeholder(release.DefaultVersion, "amd64"),
 	}
 	for _, disabled := range []bool{false, true} {
 		config := drivers.Configuration{CloudProvider: v1.CloudProviderExternal, Components: v1.Components{KubeProxy: v1.Component{Disabled: disabled}}}

@@ -48,7 +48,7 @@ func sample() (Cluster, Node) {
 	}, Node{
 		Revision: CurrentRevision, ID: "m1", Name: "node", ProviderID: "test://m1", Address: "192.0.2.2", Agent: "agent",
 		IssuedAt: time.Unix(1e9, 0), EtcdPeers: "node=" + PeerURL("192.0.2.2"),
-		Facts: agentapi.Facts{Systemd: true, ResolvConf: "/etc/resolv.conf"}, Release: release.Imagined("v1.34.3", "amd64"),
+		Facts: agentapi.Facts{Systemd: true, ResolvConf: "/etc/resolv.conf"}, Release: release.Placeholder("v1.34.3", "amd64"),
 	}
 }
 

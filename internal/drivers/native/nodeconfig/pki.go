@@ -76,10 +76,10 @@ func (k *PKI) Successor(cluster string, rotated []v1.Key, now time.Time) (*PKI, 
 	fresh, err := NewPKI(cluster+"-"+stamp, now)
 	next := *k
 	if slices.Contains(rotated, v1.KeyAuthorities) && err == nil {
-		var voucher string
-		voucher, err = k.Cluster.Vouch(fresh.Cluster)
+		var crossSigned string
+		crossSigned, err = k.Cluster.CrossSign(fresh.Cluster)
 		next.Cluster, next.Etcd, next.FrontProxy = fresh.Cluster, fresh.Etcd, fresh.FrontProxy
-		next.Vouchers = append([]string{voucher}, k.Vouchers[:min(len(k.Vouchers), 2)]...)
+		next.Vouchers = append([]string{crossSigned}, k.Vouchers[:min(len(k.Vouchers), 2)]...)
 	}
 	if slices.Contains(rotated, v1.KeyServiceAccount) {
 		next.SigningKey = fresh.SigningKey

@@ -114,7 +114,7 @@ func TestPatchesAreMergedInOrderAndHoweverTheyAreSaved(t *testing.T) {
 	if node.Group = ""; Build(cluster, node).Refusal() != nil {
 		t.Error("containerd 2 was refused its own layout")
 	}
-	node.Pins = map[string]release.Pinned{Containerd: release.Pin{Program: Containerd, Version: "v1.7.28"}.Imagined()}
+	node.Pins = map[string]release.Pinned{Containerd: release.Pin{Program: Containerd, Version: "v1.7.28"}.Placeholder()}
 	if Build(cluster, node).Refusal() == nil {
 		t.Error("containerd 1 was given a layout that it ignores")
 	}

@@ -156,11 +156,11 @@ func (o Observer) problem(ctx context.Context, api apiView, unhealthy []string, 
 
 // checkEndpoint is for a cluster whose machines are all healthy.
 func checkEndpoint(ctx context.Context, client workload.Client, endpoint string, seen *drivers.Observation) {
-	detourer, ok := client.(workload.Detourer)
+	failover, ok := client.(workload.Failover)
 	if !ok {
 		return
 	}
-	if err := detourer.CheckEndpoint(ctx); err != nil {
+	if err := failover.CheckEndpoint(ctx); err != nil {
 		seen.Problem = fmt.Sprintf("its endpoint %s does not answer, though its machines do: %v", endpoint, err)
 		seen.Waits = append(seen.Waits, v1.Wait{
 			Reason:  "EndpointUnreachable",

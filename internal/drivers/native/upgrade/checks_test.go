@@ -81,7 +81,7 @@ type releaseSource struct {
 }
 
 func (s releaseSource) Release(version, arch string, _ bool) (*release.Manifest, error) {
-	return release.Imagined(version, arch), s.err
+	return release.Placeholder(version, arch), s.err
 }
 
 // hostDriver is a driver of real hosts, whose binaries come from the builder's source.
@@ -103,7 +103,7 @@ func (a *stockedAgent) MissingBlobs(_ context.Context, digests []string) ([]stri
 
 func TestAnUpgradeWaitsUntilTheNodesThatItKeepsHaveTheNewRelease(t *testing.T) {
 	broken := errors.New("broken")
-	newKubelet := release.Imagined(nextVersion, "amd64").Programs[nodeconfig.Kubelet].SHA256
+	newKubelet := release.Placeholder(nextVersion, "amd64").Programs[nodeconfig.Kubelet].SHA256
 	for name, c := range map[string]struct {
 		source, agent, err error
 		replaced, asked    bool
