@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+
+	"slipway.dev/slipway/internal/sys/atomicfile"
 )
 
 // ErrMismatch means that content does not have the expected digest.
@@ -66,7 +68,11 @@ func (d Dir) Put(r io.Reader, want string) (digest string, size int64, err error
 	if want != "" && digest != want {
 		return "", 0, fmt.Errorf("%w: the SHA-256 is %s, not %s", ErrMismatch, digest, want)
 	}
-	return digest, size, os.Rename(tmp.Name(), d.Path(digest))
+	if err := os.Rename(tmp.Name(), d.Path(digest)); err != nil {
+		return "", 0, err
+	}
+	// A node config, or the link to the agent, must not outlast the blob that it names in a power failure.
+	return digest, size, atomicfile.SyncDir(string(d))
 }
 
 // PutFile stores a copy of a file, unless the blob already exists.

@@ -30,7 +30,7 @@ const (
 
 // Options say where an agent keeps its files.
 type Options struct {
-	DataDir, LogDir string
+	DataDir, LogDir, EtcdDir string
 	// SharedBlobs holds blobs that need no upload. The directory does not have to exist.
 	SharedBlobs blobs.Dir
 	// SHA256 is the digest of the running agent binary.
@@ -133,7 +133,7 @@ func (a *Agent) Status(context.Context) (agentapi.Status, error) {
 	if syscall.Statfs(a.options.DataDir, &disk) == nil {
 		status.FreeBytes = disk.Bavail * uint64(disk.Bsize)
 	}
-	_, absent := os.Stat(filepath.Join(agentapi.EtcdDir, "member", "wal"))
+	_, absent := os.Stat(filepath.Join(a.options.EtcdDir, "member", "wal"))
 	status.HasEtcdData = absent == nil
 	if config == nil {
 		return status, nil
@@ -180,6 +180,9 @@ func (a *Agent) PutBlob(_ context.Context, digest string, content io.Reader) err
 
 // Apply implements agentapi.Agent.
 func (a *Agent) Apply(ctx context.Context, config agentapi.NodeConfig) error {
+	// The lock also keeps the blobs from being collected between this check and the write.
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	if missing, _ := a.MissingBlobs(ctx, config.Blobs()); len(missing) > 0 {
 		return fmt.Errorf("the host lacks the blob %s", missing[0])
 	}
@@ -189,8 +192,6 @@ func (a *Agent) Apply(ctx context.Context, config agentapi.NodeConfig) error {
 	if err := supervisor.Validate(config.Processes); err != nil {
 		return err
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
 	config, err := config.Admit(a.config)
 	if err != nil {
 		return err

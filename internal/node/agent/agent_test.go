@@ -28,7 +28,7 @@ func must(t *testing.T, err error) {
 
 // serve runs an agent on a directory, and returns a client and a function that stops the agent.
 func serve(t *testing.T, dir string) (agentapi.Agent, func()) {
-	a, err := New(Options{DataDir: dir, LogDir: dir})
+	a, err := New(Options{DataDir: dir, LogDir: dir, EtcdDir: filepath.Join(dir, "etcd")})
 	must(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	ended, server := make(chan error), httptest.NewServer(agenthttp.Handler(a))

@@ -20,6 +20,7 @@ import (
 
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/node/hostclean"
+	"slipway.dev/slipway/internal/sys/atomicfile"
 	"slipway.dev/slipway/internal/sys/process"
 	"slipway.dev/slipway/internal/sys/statefile"
 )
@@ -130,7 +131,7 @@ func (b bootstrapper) makePath(step agentapi.BootstrapStep) error {
 	switch {
 	case err != nil:
 	case step.Link != "":
-		return errors.Join(symlink(step.Link, step.Path), os.Lchown(step.Path, uid, gid))
+		return errors.Join(atomicfile.Symlink(step.Link, step.Path), os.Lchown(step.Path, uid, gid))
 	case step.Directory:
 		err = os.MkdirAll(step.Path, 0o700)
 	default:

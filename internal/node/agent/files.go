@@ -11,7 +11,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sync/errgroup"
 
 	"slipway.dev/slipway/internal/artifacts/blobs"
@@ -114,7 +113,7 @@ func (in installer) placeProgram(program agentapi.Program, had string) error {
 		return err
 	}
 	if filepath.Dir(program.Path) == in.binDir() {
-		return symlink(blob, program.Path)
+		return atomicfile.Symlink(blob, program.Path)
 	}
 	if _, err := os.Stat(program.Path); err == nil && had == program.SHA256 {
 		return nil
@@ -125,13 +124,6 @@ func (in installer) placeProgram(program agentapi.Program, had string) error {
 	}
 	defer func() { _ = content.Close() }()
 	return atomicfile.WriteFrom(program.Path, content, 0o755)
-}
-
-func symlink(target, path string) error {
-	if now, err := os.Readlink(path); err == nil && now == target {
-		return nil
-	}
-	return renameio.Symlink(target, path)
 }
 
 func inPlace(file agentapi.File) bool {

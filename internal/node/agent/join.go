@@ -61,7 +61,7 @@ func Join(ctx context.Context, gateway, authority, token, proxy, address string)
 			err = errors.Join(
 				atomicfile.Write(agentapi.OwnerFile, []byte(c.Machine.ID+"\n"), 0o644),
 				labelForSELinux(ctx, own),
-				symlink(own.Path(digest), agentapi.Binary),
+				atomicfile.Symlink(own.Path(digest), agentapi.Binary),
 			)
 		}
 		if err != nil {

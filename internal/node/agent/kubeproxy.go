@@ -13,6 +13,7 @@ import (
 
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/node/proxyrules"
+	"slipway.dev/slipway/internal/sys/atomicfile"
 )
 
 const kubeProxy = "kube-proxy"
@@ -24,7 +25,7 @@ func (r reconciler) cleanUpKubeProxy(ctx context.Context, config *agentapi.NodeC
 	last := filepath.Join(a.options.DataDir, "last-kube-proxy")
 	if i := slices.IndexFunc(config.Programs, func(p agentapi.Program) bool { return filepath.Base(p.Path) == kubeProxy }); i >= 0 {
 		blob, _ := a.files.blobPath(config.Programs[i].SHA256)
-		return true, symlink(blob, last)
+		return true, atomicfile.Symlink(blob, last)
 	}
 	if _, err := os.Lstat(last); err != nil {
 		return true, nil //nolint:nilerr // It has never run here.

@@ -16,6 +16,7 @@ import (
 
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/node/supervisor"
+	"slipway.dev/slipway/internal/sys/atomicfile"
 )
 
 const (
@@ -99,7 +100,7 @@ func (r reconciler) reconcile(ctx context.Context) time.Duration {
 		a.failure, a.tries = "", 0
 	})
 	a.scanSnapshots()
-	if err := errors.Join(a.files.collectBlobs(config, a.options.SHA256), a.supervisor.Rotate(LogName)); err != nil {
+	if err := errors.Join(r.collectBlobs(hash), a.supervisor.Rotate(LogName)); err != nil {
 		logrus.WithError(err).Warn("Cannot delete unused blobs or rotate the log")
 	}
 	return repairEvery
@@ -108,13 +109,7 @@ func (r reconciler) reconcile(ctx context.Context) time.Duration {
 func (r reconciler) place(ctx context.Context, config *agentapi.NodeConfig, hash string) error {
 	a := r.agent
 	if config.Agent != "" && config.Agent != a.options.SHA256 {
-		program, _ := a.files.blobPath(config.Agent)
-		self := filepath.Join(a.options.DataDir, filepath.Base(agentapi.Binary))
-		if err := symlink(program, self); err != nil {
-			return err
-		}
-		logrus.Infof("Switching to agent %s", config.Agent)
-		return fmt.Errorf("switch to agent %s: %w", config.Agent, a.options.Replace(self))
+		return fmt.Errorf("switch to agent %s: %w", config.Agent, r.switchAgent(config.Agent))
 	}
 	if err := errors.Join(tuneKernel(ctx, config), labelForSELinux(ctx, a.files.blobs)); err != nil {
 		return err
@@ -137,6 +132,38 @@ func (r reconciler) place(ctx context.Context, config *agentapi.NodeConfig, hash
 	return nil
 }
 
+// switchAgent executes another agent in place of this one, and returns only if that fails.
+// The link is then rolled back, because systemd starts the agent through it, and the server reaches the host through it.
+func (r reconciler) switchAgent(digest string) error {
+	a := r.agent
+	program, ok := a.files.blobPath(digest)
+	if !ok {
+		return errors.New("the host lacks its binary")
+	}
+	link := filepath.Join(a.options.DataDir, filepath.Base(agentapi.Binary))
+	previous, _ := os.Readlink(link)
+	err := atomicfile.Symlink(program, link)
+	if err == nil {
+		logrus.Infof("Switching to agent %s", digest)
+		err = a.options.Replace(link)
+	}
+	if previous == "" {
+		return err
+	}
+	return errors.Join(err, atomicfile.Symlink(previous, link))
+}
+
+// collectBlobs deletes unused blobs, unless a newer node config has arrived. That one may need them, as a rollback does.
+func (r reconciler) collectBlobs(hash string) error {
+	a := r.agent
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.hash != hash {
+		return nil
+	}
+	return a.files.collectBlobs(a.config, a.options.SHA256)
+}
+
 func (r reconciler) specs(config *agentapi.NodeConfig, hash string) []supervisor.Spec {
 	a := r.agent
 	specs := make([]supervisor.Spec, len(config.Processes))
@@ -152,7 +179,7 @@ func (r reconciler) specs(config *agentapi.NodeConfig, hash string) []supervisor
 				_, _ = fmt.Fprintf(fingerprint, "%q %x\n", file.Path, sha256.Sum256(file.Content))
 			}
 		}
-		if process.Name == "kube-apiserver" && bootstrapsEtcd(config) {
+		if process.Name == agentapi.APIServerProcess && bootstrapsEtcd(config) {
 			// Start it together with etcd: it takes longer to make its first connection than a new etcd takes to answer.
 			process.After = nil
 		}

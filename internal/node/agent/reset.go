@@ -74,7 +74,7 @@ func (rs restorer) reset(r agentapi.Reset) error {
 		return nil
 	}
 	// Unpack the snapshot before stopping anything, so that a bad snapshot causes no outage.
-	staged := filepath.Join(agentapi.EtcdDir, "restoring")
+	staged := filepath.Join(a.options.EtcdDir, "restoring")
 	if r.Wipe && r.Snapshot != "" {
 		if err := rs.stage(r, staged); err != nil {
 			return fmt.Errorf("snapshot %s: %w", r.Snapshot, err)
@@ -86,14 +86,17 @@ func (rs restorer) reset(r agentapi.Reset) error {
 		saved = rs.saveBeforeRestore()
 	}
 	record.Halted = r.ID
-	if err := cmp.Or(rs.recordReset(record), rs.awaitHalt(record)); err != nil || !r.Wipe {
+	if err := rs.recordReset(record); err != nil {
 		return err
 	}
-	if err := moveAside(agentapi.EtcdDir, r.ID, saved); err != nil {
+	if err := rs.awaitHalt(record); err != nil || !r.Wipe {
+		return err
+	}
+	if err := moveAside(a.options.EtcdDir, r.ID, saved); err != nil {
 		return err
 	}
 	if r.Snapshot != "" {
-		if err := os.Rename(filepath.Join(staged, "member"), filepath.Join(agentapi.EtcdDir, "member")); err != nil {
+		if err := os.Rename(filepath.Join(staged, "member"), filepath.Join(a.options.EtcdDir, "member")); err != nil {
 			return err
 		}
 	}
@@ -174,7 +177,7 @@ func revisionBump(revision int64, now time.Time) uint64 {
 
 func (rs restorer) stage(r agentapi.Reset, dir string) error {
 	a := rs.agent
-	if err := cmp.Or(os.RemoveAll(dir), os.MkdirAll(agentapi.EtcdDir, 0o700)); err != nil {
+	if err := cmp.Or(os.RemoveAll(dir), os.MkdirAll(a.options.EtcdDir, 0o700)); err != nil {
 		return err
 	}
 	database, err := os.OpenFile(dir+".db", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)

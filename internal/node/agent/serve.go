@@ -37,7 +37,8 @@ func Serve(ctx context.Context) error {
 		return err
 	}
 	a, err := New(Options{
-		DataDir: agentapi.DataDir, LogDir: agentapi.LogDir, SharedBlobs: agentapi.SharedBlobDir, SHA256: digest, BootID: boot,
+		DataDir: agentapi.DataDir, LogDir: agentapi.LogDir, EtcdDir: agentapi.EtcdDir,
+		SharedBlobs: agentapi.SharedBlobDir, SHA256: digest, BootID: boot,
 		Replace: func(program string) error {
 			return syscall.Exec(program, append([]string{program}, os.Args[1:]...), os.Environ())
 		},

@@ -110,6 +110,7 @@ func (s snapshotter) save(ctx context.Context, r agentapi.SnapshotRequest) error
 	if err := snapshot.CheckName(r.Name); err != nil {
 		return err
 	}
+	s.removeLeftovers()
 	settings, file := config.Snapshots, a.snapshotFile(r.Name)
 	if _, err := os.Stat(file); err != nil {
 		if err := s.take(ctx, r, settings); err != nil {
@@ -124,6 +125,17 @@ func (s snapshotter) save(ctx context.Context, r agentapi.SnapshotRequest) error
 		return err
 	}
 	return errors.Join(err, s.upload(ctx, r.Name, settings))
+}
+
+// removeLeftovers deletes the temporary files of an agent that was killed or replaced while it wrote a snapshot.
+// Each may be as large as the database. A recent one may belong to a copy that is still arriving.
+func (s snapshotter) removeLeftovers() {
+	files, _ := filepath.Glob(filepath.Join(s.agent.snapshotDir(), ".*"+snapshot.Suffix+"*[0-9]"))
+	for _, file := range files {
+		if info, err := os.Lstat(file); err == nil && time.Since(info.ModTime()) > snapshotLimit {
+			_ = os.Remove(file)
+		}
+	}
 }
 
 func (s snapshotter) upload(ctx context.Context, name string, settings *agentapi.Snapshots) error {

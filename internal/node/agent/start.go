@@ -109,7 +109,7 @@ func Start(ctx context.Context) error {
 func Boot(address string) error {
 	self, err := os.Executable()
 	if _, absent := os.Stat(agentapi.Binary); err == nil && absent != nil {
-		err = errors.Join(os.MkdirAll(agentapi.DataDir, 0o755), symlink(self, agentapi.Binary))
+		err = errors.Join(os.MkdirAll(agentapi.DataDir, 0o755), atomicfile.Symlink(self, agentapi.Binary))
 	}
 	if err != nil {
 		return err

@@ -99,7 +99,6 @@ func killProcesses(ctx context.Context) error {
 	return err
 }
 
-// removeFiles empties the node's directories. It unmounts first and never deletes across a mount, because a volume may hold user data.
 func removeFiles(context.Context) error {
 	namespaces, _ := filepath.Glob("/run/netns/cni-*")
 	for _, path := range namespaces {
@@ -107,27 +106,35 @@ func removeFiles(context.Context) error {
 		_ = os.Remove(path)
 	}
 	for _, dir := range agentapi.NodeDirs {
-		resolved, err := filepath.EvalSymlinks(dir)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		if err == nil {
-			err = unmountBelow(resolved)
-		}
-		if err != nil {
+		if err := removeNodeDir(dir); err != nil {
 			return err
 		}
-		entries, err := os.ReadDir(resolved)
-		for _, entry := range entries {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(resolved, entry.Name())))
-		}
-		if err != nil {
-			return err
-		}
-		// This fails, as intended, if the directory itself is a mount point or a symbolic link.
-		_ = unix.Rmdir(dir)
 	}
 	_, _ = unix.Rmdir("/etc/cni"), unix.Rmdir("/opt/cni")
+	return nil
+}
+
+// removeNodeDir empties and removes a directory. It unmounts first and never deletes across a mount, because a volume may hold user data.
+func removeNodeDir(dir string) error {
+	resolved, err := filepath.EvalSymlinks(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil {
+		err = unmountBelow(resolved)
+	}
+	if err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(resolved)
+	for _, entry := range entries {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(resolved, entry.Name())))
+	}
+	if err != nil {
+		return err
+	}
+	// This fails, as intended, if the directory itself is a mount point or a symbolic link.
+	_ = unix.Rmdir(dir)
 	return nil
 }
 

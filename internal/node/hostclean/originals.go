@@ -103,10 +103,7 @@ func (was original) write(path string) error {
 	if was.Link == "" {
 		return atomicfile.Write(path, was.Content, was.Mode)
 	}
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return os.Symlink(was.Link, path)
+	return atomicfile.Symlink(was.Link, path)
 }
 
 // Forget drops the records of the paths that the node config no longer owns.

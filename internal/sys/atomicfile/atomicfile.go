@@ -26,7 +26,23 @@ func WriteFrom(path string, r io.Reader, mode fs.FileMode) error {
 	if err := replace(path, r, mode); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	dir, err := os.Open(filepath.Dir(path))
+	return SyncDir(filepath.Dir(path))
+}
+
+// Symlink replaces the file or symbolic link at path with a link to target, unless it is that link already.
+func Symlink(target, path string) error {
+	if now, err := os.Readlink(path); err == nil && now == target {
+		return nil
+	}
+	if err := renameio.Symlink(target, path); err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(path))
+}
+
+// SyncDir makes the renames in a directory survive a power failure.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}

@@ -44,3 +44,20 @@ func TestWriteReplacesWhollyOrNotAtAll(t *testing.T) {
 		})
 	}
 }
+
+func TestSymlinkReplacesAFileOrALinkButNoDirectory(t *testing.T) {
+	dir := t.TempDir()
+	err := errors.Join(os.WriteFile(dir+"/file", nil, 0o600), os.Mkdir(dir+"/directory", 0o700), os.Symlink("directory", dir+"/link"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range map[string]string{"new": "target", "file": "target", "link": "target", "directory": ""} {
+		err := Symlink("target", filepath.Join(dir, name))
+		if got, _ := os.Readlink(filepath.Join(dir, name)); got != want || (err == nil) != (want != "") {
+			t.Errorf("%s points to %q: %v", name, got, err)
+		}
+	}
+	if entries, _ := os.ReadDir(dir); len(entries) != 4 {
+		t.Errorf("temporary files are left among %v", entries)
+	}
+}
