@@ -23,8 +23,8 @@ const (
 	maxSystemObjectBytes = 32 << 10
 )
 
-// carried lists the optional interfaces that the protocol has calls for.
-var carried = []string{"Infrastructure", "Lister", "Operator", "Planner", "SSHProvider", "SnapshotReplicator", "Snapshotter", "Zoner"}
+// Carried lists the optional interfaces that the protocol has calls for.
+var Carried = []string{"Infrastructure", "Lister", "Operator", "Planner", "SSHProvider", "SnapshotReplicator", "Snapshotter", "Zoner"}
 
 // credentialTypes are the types of Secret that a plugin may ask for. Other types hold what is not meant for drivers, such as a cluster's state.
 var credentialTypes = []corev1.SecretType{"", v1.SecretTypeCredential, v1.SecretTypeKubeconfig, v1.SecretTypeSSH}
@@ -58,7 +58,7 @@ func Info(p *pb.Info) (*Described, error) {
 	if p == nil {
 		return nil, nil
 	}
-	d := &Described{Capabilities: slices.Sorted(slices.Values(known(p.Capabilities, carried))), Info: drivers.Info{
+	d := &Described{Capabilities: slices.Sorted(slices.Values(known(p.Capabilities, Carried))), Info: drivers.Info{
 		Name: word(p.Name), Version: word(p.Version), Description: truncate(p.Description, maxText),
 		CredentialType: corev1.SecretType(p.CredentialType), NeedsCredential: p.NeedsCredential,
 		Machines: drivers.MachineUse(p.Machines), Adopts: p.Adopts, VersionInConfig: p.VersionInConfig,

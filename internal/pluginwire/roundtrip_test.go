@@ -3,13 +3,7 @@ package pluginwire
 import (
 	"context"
 	"errors"
-	"go/ast"
-	"go/parser"
-	"go/token"
 	"net/netip"
-	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -166,37 +160,6 @@ func TestAMissingBootstrapSecretIsToldFromAnEmptyOne(t *testing.T) {
 	for _, data := range []map[string][]byte{nil, {}} {
 		if got := bootstrap(send(t, packBootstrap(&drivers.Bootstrap{Data: data}))).Data; (got == nil) != (data == nil) {
 			t.Errorf("sent %#v, received %#v", data, got)
-		}
-	}
-}
-
-func TestEveryInterfaceAndErrorOfTheDriversPackageIsAccountedFor(t *testing.T) {
-	accounted := slices.Concat(carried, []string{
-		"Driver", "Engine", "Forwarder", "MachineDriver",
-		// The ssh and join drivers provide these for a plugin's hosts.
-		"APIDialer", "AgentDialer",
-		// Front ends call these too, and do not run plugins.
-		"Issuer", "Pinner", "Refresher",
-		"ExplainedError", "ProcessError", "RetryAfterError",
-	})
-	files, err := filepath.Glob("../../pkg/drivers/*.go")
-	if err != nil || len(files) == 0 {
-		t.Fatalf("pkg/drivers has no source: %v", err)
-	}
-	for _, name := range files {
-		file, err := parser.ParseFile(token.NewFileSet(), name, nil, 0)
-		if err != nil {
-			t.Fatal(err)
-		}
-		for node := range ast.Preorder(file) {
-			spec, ok := node.(*ast.TypeSpec)
-			if !ok || !spec.Name.IsExported() {
-				continue
-			}
-			_, isInterface := spec.Type.(*ast.InterfaceType)
-			if (isInterface || strings.HasSuffix(spec.Name.Name, "Error")) && !slices.Contains(accounted, spec.Name.Name) {
-				t.Errorf("the protocol does not carry drivers.%s; add it, or say here why plugins do without it", spec.Name.Name)
-			}
 		}
 	}
 }

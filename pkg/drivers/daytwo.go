@@ -60,6 +60,7 @@ type Budget struct {
 }
 
 // Issuer is an Engine that issues credentials which expire.
+// It is for built-in drivers only. A plugin returns a kubeconfig in Result.Access, and renews it in Maintain.
 type Issuer interface {
 	// Issue returns a client certificate and its key, as PEM. It changes nothing, and reads only the request's Cluster and State.
 	Issue(ctx context.Context, r Request, identity Identity) (cert, key []byte, err error)

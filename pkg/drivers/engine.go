@@ -70,7 +70,7 @@ type Configuration struct {
 	Version      string          `json:"version,omitempty"`
 	// ImagePrefix goes before the names of system images.
 	ImagePrefix string `json:"imagePrefix,omitempty"`
-	// Pins are the locked defaults: values that the engine chose at the first apply.
+	// Pins are the locked defaults: values that a Pinner chose at the first apply. A plugin has none.
 	Pins       map[string]string `json:"pins,omitempty"`
 	Components v1.Components     `json:"components,omitzero"`
 	ExtraSANs  []string          `json:"extraSANs,omitempty"`
@@ -121,6 +121,7 @@ type Addon struct {
 }
 
 // Pinner is an Engine with locked defaults: defaults of its own that a newer Slipway must not change.
+// It is for built-in drivers only. A plugin keeps such values in Result.State.
 type Pinner interface {
 	// Pins returns the values to keep with the configuration. It is given those
 	// that were applied, and changes one only if the spec asks for that.

@@ -87,6 +87,7 @@ type SSHAccess struct {
 }
 
 // AgentDialer is a MachineDriver whose hosts run the node agent.
+// It is for built-in drivers only. A plugin lists the ways to its hosts in Info.Access.
 type AgentDialer interface {
 	// DialAgent opens a stream to the agent's socket. If no agent runs on the
 	// host, it first installs the given one.
@@ -95,6 +96,7 @@ type AgentDialer interface {
 
 // APIDialer is a MachineDriver whose hosts the server may have no route to.
 // All of the server's traffic to their cluster's API goes through it.
+// It is for built-in drivers only. A plugin lists the ways to its hosts in Info.Access.
 type APIDialer interface {
 	// DialAPI opens a stream to an API server, by way of a control-plane machine.
 	DialAPI(ctx context.Context, m Machine) (net.Conn, error)

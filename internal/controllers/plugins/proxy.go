@@ -86,7 +86,7 @@ func callEngine[Out, Outcome any](
 	ctx context.Context, e *engineProxy, r drivers.Request, method rpc[pb.EngineClient, pb.EngineRequest, Out],
 	unpack func(*Out) (Outcome, error), more ...func(*pb.EngineRequest),
 ) (Outcome, error) {
-	who := tenant{subject: r.Cluster, credential: r.Credential, secrets: bootstrapData(r.Members)}
+	who := tenant{subject: r.Cluster, credential: r.Credential, secrets: append(configSecrets(r.Config), bootstrapData(r.Members)...)}
 	return invoke(ctx, &e.proxy, who, pb.NewEngineClient, method, func(ctx context.Context) (*pb.EngineRequest, error) {
 		request, err := wire.PackRequest(ctx, r)
 		for _, add := range more {
@@ -94,6 +94,21 @@ func callEngine[Out, Outcome any](
 		}
 		return request, err
 	}, unpack)
+}
+
+// configSecrets returns the passwords and keys in a configuration.
+func configSecrets(c drivers.Configuration) []string {
+	values := []string{c.Snapshots.Key, c.Snapshots.SecretKey}
+	if c.Proxy != nil {
+		values = append(values, c.Proxy.Password)
+	}
+	if c.Authority != nil {
+		values = append(values, c.Authority.Key)
+	}
+	for _, registry := range c.Registries {
+		values = append(values, registry.Password)
+	}
+	return values
 }
 
 // bootstrapData returns the values of the members' bootstrap Secrets, which the machines of a pool share.

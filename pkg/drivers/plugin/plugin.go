@@ -5,7 +5,7 @@
 //
 // The protocol carries every field of the driver interfaces except the Credential of a Member, which belongs to another driver.
 // The server uses these optional interfaces of a plugin: Planner, Operator, Snapshotter, SnapshotReplicator, SSHProvider,
-// Infrastructure, Zoner and Lister.
+// Infrastructure, Zoner and Lister. The others are for built-in drivers only, and a plugin that implements one logs a warning.
 package plugin
 
 import (
@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -59,14 +60,24 @@ func exitWithParent(parent int) {
 	}
 }
 
+// describe also warns the plugin's author of methods that will never be called.
+func describe(driver drivers.Driver) *pb.Info {
+	for _, name := range drivers.Capabilities(driver) {
+		if !slices.Contains(pluginwire.Carried, name) {
+			logrus.Warnf("The driver implements drivers.%s, which is for built-in drivers only; the server does not call it", name)
+		}
+	}
+	return pluginwire.PackInfo(driver)
+}
+
 func (d Drivers) register(server *grpc.Server) {
 	description := &pb.Description{}
 	if d.Engine != nil {
-		description.Engine = pluginwire.PackInfo(d.Engine)
+		description.Engine = describe(d.Engine)
 		pb.RegisterEngineServer(server, &engineServer{engine: d.Engine})
 	}
 	if d.Machine != nil {
-		description.Machine = pluginwire.PackInfo(d.Machine)
+		description.Machine = describe(d.Machine)
 		pb.RegisterMachineDriverServer(server, &machineServer{driver: d.Machine})
 	}
 	pb.RegisterPluginServer(server, &describer{description: description})
