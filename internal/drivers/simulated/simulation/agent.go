@@ -62,13 +62,13 @@ func definition(config *agentapi.NodeConfig, process agentapi.Process) string {
 
 func (c *Cluster) healthy(m *Machine, process string) bool {
 	switch {
-	case !m.runs(process), c.starves(m, process):
+	case !m.runs(process), c.etcd().starves(m, process):
 		return false
 	case process == nodeconfig.Etcd:
-		return c.voting(m)
+		return c.etcd().voting(m)
 	case process == nodeconfig.APIServer:
 		_, stacked := m.process(nodeconfig.Etcd)
-		return c.Quorum() && (!stacked || c.voting(m)) && slices.Contains(m.keys(), cmp.Or(c.SecretsKey, "key1"))
+		return c.Quorum() && (!stacked || c.etcd().voting(m)) && slices.Contains(m.keys(), cmp.Or(c.SecretsKey, "key1"))
 	}
 	return true
 }
@@ -123,7 +123,7 @@ func (a agent) Status(ctx context.Context) (status agentapi.Status, err error) {
 				continue
 			}
 			report := agentapi.ProcessStatus{Name: process.Name, PID: 100 + i, Current: true, Healthy: c.healthy(m, process.Name)}
-			if !m.runs(process.Name) || c.starves(m, process.Name) {
+			if !m.runs(process.Name) || c.etcd().starves(m, process.Name) {
 				report = agentapi.ProcessStatus{Name: process.Name, Crashes: 100, Problem: "exit status 1: simulated crash"}
 			}
 			if process.Name == nodeconfig.Etcd && m.EtcdFault != "" {
@@ -178,12 +178,12 @@ func (a agent) Apply(_ context.Context, config agentapi.NodeConfig) error {
 
 func (a agent) Etcd(_ context.Context, r agentapi.EtcdRequest) (status agentapi.EtcdStatus, err error) {
 	if r.Action != agentapi.EtcdGetStatus {
-		if err := a.on(a.world.Edit, func(c *Cluster, m *Machine) error { return c.changeEtcd(m, r) }); err != nil {
+		if err := a.on(a.world.Edit, func(c *Cluster, m *Machine) error { return c.etcd().change(m, r) }); err != nil {
 			return status, err
 		}
 	}
 	err = a.on(a.world.View, func(c *Cluster, m *Machine) (err error) {
-		status, err = c.etcdStatus(m)
+		status, err = c.etcd().status(m)
 		return err
 	})
 	return status, err

@@ -51,7 +51,7 @@ func (c *Cluster) reachable() bool { return !c.Unreachable && c.apiUp() }
 
 // settle computes the state of etcd and the Nodes that follows from the machines' node configs and faults.
 func (c *Cluster) settle() {
-	c.startEtcd()
+	c.etcd().start()
 	for _, m := range c.named {
 		m.noticeStoppedKubelet()
 	}

@@ -31,7 +31,13 @@ func (e *Etcd) add(peerURL string, learner bool) {
 	e.Members = append(e.Members, agentapi.EtcdMember{ID: e.LastID, PeerURL: peerURL, Learner: learner})
 }
 
-func (c *Cluster) memberUp(id uint64) bool {
+// etcdModel is how a cluster's etcd members start, vote and answer requests.
+type etcdModel struct{ cluster *Cluster }
+
+func (c *Cluster) etcd() etcdModel { return etcdModel{c} }
+
+func (model etcdModel) memberUp(id uint64) bool {
+	c := model.cluster
 	for _, m := range c.cores {
 		if m.EtcdMember == id && m.runs(nodeconfig.Etcd) {
 			return c.Etcd.index(id) >= 0
@@ -46,7 +52,7 @@ func (c *Cluster) Quorum() bool {
 	for _, member := range c.Etcd.Members {
 		if !member.Learner {
 			voters++
-			if c.memberUp(member.ID) {
+			if c.etcd().memberUp(member.ID) {
 				up++
 			}
 		}
@@ -54,12 +60,14 @@ func (c *Cluster) Quorum() bool {
 	return up >= quorum.Majority(voters)
 }
 
-func (c *Cluster) voting(m *Machine) bool {
-	return c.memberUp(m.EtcdMember) && !c.Etcd.Members[c.Etcd.index(m.EtcdMember)].Learner && c.Quorum()
+func (model etcdModel) voting(m *Machine) bool {
+	c := model.cluster
+	return model.memberUp(m.EtcdMember) && !c.Etcd.Members[c.Etcd.index(m.EtcdMember)].Learner && c.Quorum()
 }
 
-// startEtcd starts each member that is in a node config and that etcd would accept, and elects a leader.
-func (c *Cluster) startEtcd() {
+// start starts each member that is in a node config and that etcd would accept, and elects a leader.
+func (model etcdModel) start() {
+	c := model.cluster
 	e := &c.Etcd
 	for _, m := range c.cores {
 		process, configured := m.process(nodeconfig.Etcd)
@@ -78,48 +86,49 @@ func (c *Cluster) startEtcd() {
 	}
 	if !c.Quorum() {
 		e.Leader = 0
-	} else if !c.memberUp(e.Leader) {
-		e.Leader = e.Members[slices.IndexFunc(e.Members, func(m agentapi.EtcdMember) bool { return !m.Learner && c.memberUp(m.ID) })].ID
+	} else if !model.memberUp(e.Leader) {
+		e.Leader = e.Members[slices.IndexFunc(e.Members, func(m agentapi.EtcdMember) bool { return !m.Learner && model.memberUp(m.ID) })].ID
 	}
 }
 
-func (c *Cluster) etcdStatus(m *Machine) (agentapi.EtcdStatus, error) {
-	if !c.memberUp(m.EtcdMember) {
+func (model etcdModel) status(m *Machine) (agentapi.EtcdStatus, error) {
+	if !model.memberUp(m.EtcdMember) {
 		return agentapi.EtcdStatus{}, errors.New("etcd does not answer")
 	}
-	e := &c.Etcd
+	e := &model.cluster.Etcd
 	status := agentapi.EtcdStatus{ClusterID: e.Foundings, MemberID: m.EtcdMember, LeaderID: e.Leader, Learner: e.Members[e.index(m.EtcdMember)].Learner}
-	if status.Healthy = c.voting(m); status.Healthy {
+	if status.Healthy = model.voting(m); status.Healthy {
 		status.Members = slices.Clone(e.Members)
 	}
-	c.reportEtcdSpace(m, &status)
+	model.reportSpace(m, &status)
 	return status, nil
 }
 
-func (c *Cluster) changeEtcd(through *Machine, r agentapi.EtcdRequest) error {
-	if !c.voting(through) {
+func (model etcdModel) change(through *Machine, r agentapi.EtcdRequest) error {
+	c := model.cluster
+	if !model.voting(through) {
 		return errors.New("etcd has no quorum")
 	}
 	e := &c.Etcd
 	i := e.index(r.MemberID)
 	switch r.Action {
 	case agentapi.EtcdCompact, agentapi.EtcdDefragment, agentapi.EtcdDisarm:
-		return c.changeEtcdSpace(through, r.Action)
+		return model.changeSpace(through, r.Action)
 	case agentapi.EtcdAddLearner:
 		if slices.ContainsFunc(e.Members, func(m agentapi.EtcdMember) bool { return m.PeerURL == r.PeerURL }) {
 			return nil
 		}
-		if slices.ContainsFunc(e.Members, func(m agentapi.EtcdMember) bool { return m.Learner || !c.memberUp(m.ID) }) {
+		if slices.ContainsFunc(e.Members, func(m agentapi.EtcdMember) bool { return m.Learner || !model.memberUp(m.ID) }) {
 			return agentapi.ErrEtcdNotYet
 		}
 		e.add(r.PeerURL, true)
 	case agentapi.EtcdPromote:
-		if !c.memberUp(r.MemberID) {
+		if !model.memberUp(r.MemberID) {
 			return agentapi.ErrEtcdNotYet
 		}
 		e.Members[i].Learner = false
 	case agentapi.EtcdMoveLeader:
-		if through.EtcdMember == e.Leader && c.memberUp(r.MemberID) && !e.Members[i].Learner {
+		if through.EtcdMember == e.Leader && model.memberUp(r.MemberID) && !e.Members[i].Learner {
 			e.Leader = r.MemberID
 		}
 	case agentapi.EtcdRemove:

@@ -34,10 +34,10 @@ func (c *Cluster) WriteToEtcd(bytes int64) {
 	s.Changes++
 	files := map[uint64]int64{}
 	for _, m := range c.cores {
-		files[m.EtcdMember] = c.fileSize(m)
+		files[m.EtcdMember] = c.etcd().fileSize(m)
 	}
 	s.Files = files
-	s.NoSpace = c.overQuota()
+	s.NoSpace = c.etcd().overQuota()
 }
 
 // DeleteFromEtcd deletes objects, which frees nothing before a compaction.
@@ -51,12 +51,12 @@ func (c *Cluster) DeleteFromEtcd(bytes int64) {
 // CompactEtcd does what API servers do every five minutes, unless the NOSPACE alarm is raised.
 func (c *Cluster) CompactEtcd() { c.EtcdSpace.History = 0 }
 
-func (c *Cluster) overQuota() bool {
-	return slices.ContainsFunc(c.cores, func(m *Machine) bool { return m.EtcdMember != 0 && c.fileSize(m) >= m.etcdQuota() })
+func (model etcdModel) overQuota() bool {
+	return slices.ContainsFunc(model.cluster.cores, func(m *Machine) bool { return m.EtcdMember != 0 && model.fileSize(m) >= m.etcdQuota() })
 }
 
-func (c *Cluster) fileSize(m *Machine) int64 {
-	s := c.EtcdSpace
+func (model etcdModel) fileSize(m *Machine) int64 {
+	s := model.cluster.EtcdSpace
 	return max(s.Files[m.EtcdMember], s.Live+s.History)
 }
 
@@ -73,13 +73,14 @@ func (m *Machine) etcdQuota() int64 {
 }
 
 // starves reports whether the NOSPACE alarm keeps a process down.
-func (c *Cluster) starves(m *Machine, process string) bool {
+func (model etcdModel) starves(m *Machine, process string) bool {
+	c := model.cluster
 	return process == nodeconfig.APIServer && c.EtcdSpace.NoSpace && slices.Contains(c.EtcdSpace.Starved, m.Ref.Name)
 }
 
-func (c *Cluster) reportEtcdSpace(m *Machine, status *agentapi.EtcdStatus) {
-	s := c.EtcdSpace
-	status.DatabaseBytes = c.fileSize(m)
+func (model etcdModel) reportSpace(m *Machine, status *agentapi.EtcdStatus) {
+	s := model.cluster.EtcdSpace
+	status.DatabaseBytes = model.fileSize(m)
 	if s.NoSpace {
 		status.Alarms = append(status.Alarms, fmt.Sprintf("memberID:%d alarm:NOSPACE", m.EtcdMember))
 	}
@@ -88,8 +89,9 @@ func (c *Cluster) reportEtcdSpace(m *Machine, status *agentapi.EtcdStatus) {
 	}
 }
 
-// changeEtcdSpace carries out a compaction, a defragmentation or a disarming.
-func (c *Cluster) changeEtcdSpace(m *Machine, action agentapi.EtcdAction) error {
+// changeSpace carries out a compaction, a defragmentation or a disarming.
+func (model etcdModel) changeSpace(m *Machine, action agentapi.EtcdAction) error {
+	c := model.cluster
 	s := &c.EtcdSpace
 	switch action {
 	case agentapi.EtcdCompact:
@@ -102,7 +104,7 @@ func (c *Cluster) changeEtcdSpace(m *Machine, action agentapi.EtcdAction) error 
 		s.Defragmented = append(s.Defragmented, m.Ref.Name)
 	case agentapi.EtcdDisarm:
 		// The next write raises it again if some member is still full.
-		s.NoSpace = c.overQuota()
+		s.NoSpace = model.overQuota()
 	}
 	return nil
 }

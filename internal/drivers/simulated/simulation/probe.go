@@ -29,7 +29,7 @@ var (
 	errProbeRefused = errors.New("an admission policy denies the probe's objects")
 )
 
-// prober is the model of what a health probe finds.
+// prober implements health.Cluster.
 type prober struct{ api }
 
 func (a api) Health() health.Cluster { return prober{a} }
@@ -45,9 +45,15 @@ func (m *Machine) flag(process, name string) (values []string) {
 	return values
 }
 
+// healthModel is how a cluster's control plane and DNS respond to a health probe.
+type healthModel struct{ cluster *Cluster }
+
+func (c *Cluster) health() healthModel { return healthModel{c} }
+
 // leader returns the machine that holds a process's lease, or nil. Unless the lease was handed to a machine, the one that
 // a rollout reaches last holds it, so that the first machines to be changed are on standby.
-func (c *Cluster) leader(process string) (leader *Machine) {
+func (model healthModel) leader(process string) (leader *Machine) {
+	c := model.cluster
 	for _, m := range c.cores {
 		if !m.runs(process) || !c.healthy(m, nodeconfig.APIServer) {
 			continue
@@ -60,13 +66,14 @@ func (c *Cluster) leader(process string) (leader *Machine) {
 	return leader
 }
 
-func (c *Cluster) works(process string) bool {
-	leader := c.leader(process)
-	return leader != nil && c.Health.Idle != process && len(leader.flag(process, IdleFlag)) == 0
+func (model healthModel) works(process string) bool {
+	leader := model.leader(process)
+	return leader != nil && model.cluster.Health.Idle != process && len(leader.flag(process, IdleFlag)) == 0
 }
 
 // apiServer returns the named machine if its API server works. For an empty name, it returns the one that a load balancer picks.
-func (c *Cluster) apiServer(name string) *Machine {
+func (model healthModel) apiServer(name string) *Machine {
+	c := model.cluster
 	for _, m := range c.cores {
 		if (name == "" || m.Ref.Name == name) && c.healthy(m, nodeconfig.APIServer) {
 			return m
@@ -80,7 +87,7 @@ func (m *Machine) issuers() []string { return m.flag(nodeconfig.APIServer, "serv
 
 func (p prober) IssueToken(context.Context) (token health.Token, err error) {
 	err = p.on(p.world.View, func(c *Cluster) error {
-		server := c.apiServer("")
+		server := c.health().apiServer("")
 		if c.Health.RefusesProbes || server == nil {
 			return errProbeRefused
 		}
@@ -100,9 +107,9 @@ func (p prober) Probe(_ context.Context, r health.Request) health.Report {
 		if c.Health.RefusesProbes {
 			return errProbeRefused
 		}
-		c.handOver(r.Leadership)
+		c.health().handOver(r.Leadership)
 		for _, check := range r.Checks {
-			report[check] = c.find(check, r)
+			report[check] = c.health().find(check, r)
 		}
 		return nil
 	})
@@ -114,7 +121,8 @@ func (p prober) Probe(_ context.Context, r health.Request) health.Report {
 	return report
 }
 
-func (c *Cluster) handOver(l *health.Leadership) {
+func (model healthModel) handOver(l *health.Leadership) {
+	c := model.cluster
 	if l == nil || l.Alone {
 		return
 	}
@@ -126,23 +134,24 @@ func (c *Cluster) handOver(l *health.Leadership) {
 	}
 }
 
-func (c *Cluster) find(check health.Check, r health.Request) health.Finding {
+func (model healthModel) find(check health.Check, r health.Request) health.Finding {
+	c := model.cluster
 	failure, final := "", false
 	switch check {
 	case health.Tokens:
-		server := c.apiServer(cmp.Or(r.Server, &health.Server{}).Name)
+		server := model.apiServer(cmp.Or(r.Server, &health.Server{}).Name)
 		if server != nil && r.Token.Value != "" && !slices.Contains(server.issuers(), r.Token.Value) {
 			failure, final = "the API server rejects a service account token that was issued before the change", true
 		}
 	case health.Controllers:
-		if !c.works(nodeconfig.ControllerManager) {
+		if !model.works(nodeconfig.ControllerManager) {
 			failure = "a new Deployment gets no pod"
 		}
 	case health.Scheduler:
-		if !c.works(nodeconfig.ControllerManager) {
+		if !model.works(nodeconfig.ControllerManager) {
 			return health.Finding{Outcome: health.Unknown, Detail: "there is no pod to schedule"}
 		}
-		if !c.works(nodeconfig.Scheduler) {
+		if !model.works(nodeconfig.Scheduler) {
 			failure = "a new pod is not scheduled"
 		}
 	case health.DNS:
@@ -216,7 +225,7 @@ func (p prober) DNSStatus(context.Context) (status health.DNSStatus, err error) 
 func (p prober) DeprecatedAPIs(_ context.Context, server health.Server) (used map[string]string, err error) {
 	used = map[string]string{}
 	err = p.on(p.world.View, func(c *Cluster) error {
-		if c.apiServer(server.Name) == nil || c.Health.Unaskable == server.Name {
+		if c.health().apiServer(server.Name) == nil || c.Health.Unaskable == server.Name {
 			return fmt.Errorf("the simulated API server on %s does not answer", server.Name)
 		}
 		maps.Copy(used, c.DeprecatedAPIs)

@@ -29,7 +29,7 @@ func (a agent) keepSchedule(ctx context.Context) error {
 			return nil
 		}
 		m.DueSince = cmp.Or(m.DueSince, now)
-		view, err := c.etcdStatus(m)
+		view, err := c.etcd().status(m)
 		if err != nil {
 			return err
 		}
@@ -67,5 +67,5 @@ func (m *Machine) dueSnapshot(c *Cluster, now time.Time) (due time.Time, isDue b
 		}
 	}
 	due, err := m.NodeConfig.Snapshots.Policy().Next(cmp.Or(snapshot.NewestScheduled(counted).TakenAt, m.ScheduledSince))
-	return due, err == nil && !now.Before(due) && c.voting(m)
+	return due, err == nil && !now.Before(due) && c.etcd().voting(m)
 }

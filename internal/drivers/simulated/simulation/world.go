@@ -12,8 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"slipway.dev/slipway/internal/text/jsonhash"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
@@ -21,6 +19,7 @@ import (
 	"slipway.dev/slipway/internal/artifacts/snapshot"
 	"slipway.dev/slipway/internal/kube/workload"
 	"slipway.dev/slipway/internal/node/agentapi"
+	"slipway.dev/slipway/internal/text/jsonhash"
 	"slipway.dev/slipway/pkg/drivers"
 )
 
