@@ -9,6 +9,9 @@ import (
 	"time"
 )
 
+// hostLog is the name of the file that has a sandbox host's standard error, and so its agent's.
+const hostLog = "log"
+
 // raced reports whether the binary is built with the race detector, as scripts/test --race asks.
 func raced() bool { return os.Getenv("SLIPWAY_TEST_RACE") != "" }
 
@@ -33,7 +36,7 @@ func watchForRaces(t *testing.T, dir string) {
 				t.Errorf("%s reports a data race:%s", path, report)
 			}
 		}
-		if !read["slipway.log"] || !read["agent.log"] {
+		if !read["slipway.log"] || !read[hostLog] {
 			t.Errorf("the server's or the agents' logs were not found, only %v", read)
 		}
 	})
@@ -44,7 +47,8 @@ func readRaceReports(dir string, reports map[string]string) {
 	const shownBytes = 8000
 	// Files come and go during the walk, so errors are expected.
 	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
-		if filepath.Ext(path) == ".log" && reports[path] == "" {
+		isLog := filepath.Ext(path) == ".log" || filepath.Base(path) == hostLog
+		if isLog && reports[path] == "" {
 			text, _ := os.ReadFile(path)
 			_, report, _ := bytes.Cut(text, []byte("WARNING: DATA RACE"))
 			reports[path] = string(report[:min(len(report), shownBytes)])

@@ -60,12 +60,16 @@ func Logs() string {
 	return logs.text.String()
 }
 
-// gcPercent trades memory for CPU time, which is what limits these tests.
-const gcPercent = 400
+// The garbage collectors' settings trade memory for CPU time, which is what limits these tests.
+const (
+	gcPercent   = 400
+	memoryLimit = 4 << 30
+)
 
 // Main is the TestMain of a package that uses the plane. The test binary also serves as the plane's etcd.
 func Main(m *testing.M) {
 	debug.SetGCPercent(gcPercent)
+	debug.SetMemoryLimit(memoryLimit)
 	if len(os.Args) > 1 && os.Args[1] == "etcd" {
 		etcdserver.Main(append(os.Args[2:], "--unsafe-no-fsync"))
 		return
@@ -114,7 +118,8 @@ func (p *plane) start(cache *release.Cache, m *release.Manifest) error {
 	programs := map[string]string{embedded.Server: self}
 	for _, name := range []string{embedded.APIServer, embedded.ControllerManager} {
 		programs[name] = filepath.Join(dir, name+".sh")
-		script := fmt.Sprintf("#!/bin/sh\nGOGC=%d exec %s \"$@\"\n", gcPercent, shellquote.Join(cache.Blobs().Path(m.Programs[name].SHA256)))
+		binary := shellquote.Join(cache.Blobs().Path(m.Programs[name].SHA256))
+		script := fmt.Sprintf("#!/bin/sh\nGOGC=%d GOMEMLIMIT=%d exec %s \"$@\"\n", gcPercent, memoryLimit, binary)
 		if err := os.WriteFile(programs[name], []byte(script), 0o700); err != nil {
 			return err
 		}
