@@ -137,14 +137,15 @@ func (w Waiter) stuck(ctx context.Context, to *target.Target, cluster *v1.Cluste
 }
 
 // ProgressOf says on one line what a cluster waits for, and what a person must do if that needs one.
+// It is never empty, which Poll would take for the end of the wait.
 func (w Waiter) ProgressOf(cluster *v1.Cluster) string {
 	status := cluster.Status
 	if len(status.Waits) == 0 {
-		return cmp.Or(status.Message, string(status.Phase))
+		return cmp.Or(status.Message, string(status.Phase), service.NoServer)
 	}
 	cause := status.Waits[0]
 	if !cause.NeedsAttention {
-		return cause.Message
+		return cmp.Or(cause.Message, service.NoServer)
 	}
 	return strings.TrimSpace("needs attention: " + cause.Message + ". " + w.remedyOf(cause))
 }

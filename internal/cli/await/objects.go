@@ -21,19 +21,20 @@ import (
 	"slipway.dev/slipway/pkg/store"
 )
 
-// Gone waits until an object has been deleted.
+// Gone waits until an object has been deleted. If the object has a UID, another one that takes its name is not waited for.
 func (w Waiter) Gone(ctx context.Context, to *target.Target, object *unstructured.Unstructured) error {
 	err := w.ui.Steps.Run(fmt.Sprintf("Deleting %s %s", object.GetKind(), object.GetName()), func() error {
 		return w.Poll(ctx, func() (string, error) {
 			seen, err := to.Resource(object).Get(ctx, object.GetName(), metav1.GetOptions{})
-			if apierrors.IsNotFound(err) || err == nil && seen.GetUID() != object.GetUID() {
+			replaced := err == nil && object.GetUID() != "" && seen.GetUID() != object.GetUID()
+			if apierrors.IsNotFound(err) || replaced {
 				return "", nil
 			}
 			if err != nil {
 				return "", err
 			}
 			if cluster := service.AsCluster(seen); cluster != nil {
-				return cmp.Or(w.ProgressOf(cluster), service.NoServer), nil
+				return w.ProgressOf(cluster), nil
 			}
 			message, _, _ := unstructured.NestedString(seen.Object, "status", "message")
 			ready, _ := readyOf(seen)

@@ -1,7 +1,6 @@
 package pools
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -54,15 +53,20 @@ func (c commands) awaitGroup(ctx context.Context, g group) error {
 		if err != nil || cluster.Status.ObservedGeneration < cluster.Generation {
 			return service.NoServer, err
 		}
-		if cluster.Status.Phase == v1.ClusterPaused {
-			return "", await.Final(fmt.Errorf("cluster %s is paused%s", g.Cluster, c.wait.AdviceOf(cluster)))
-		}
-		return "", nil
+		return "", c.failIfPaused(cluster)
 	})
 	if err != nil {
 		return err
 	}
 	return c.wait.Ready(ctx, g.to, g.Object)
+}
+
+// failIfPaused ends a wait for a group whose cluster is paused.
+func (c commands) failIfPaused(cluster *v1.Cluster) error {
+	if cluster.Status.Phase != v1.ClusterPaused {
+		return nil
+	}
+	return await.Final(fmt.Errorf("cluster %s is paused%s", cluster.Name, c.wait.AdviceOf(cluster)))
 }
 
 func (c commands) scale() *cobra.Command {
@@ -133,10 +137,7 @@ func (c commands) awaitReplicas(ctx context.Context, g group, replicas int32) er
 			if err != nil {
 				return "", err
 			}
-			if cluster.Status.Phase == v1.ClusterPaused {
-				return "", await.Final(fmt.Errorf("cluster %s is paused%s", g.Cluster, c.wait.AdviceOf(cluster)))
-			}
-			return cmp.Or(c.wait.ProgressOf(cluster), service.NoServer), nil
+			return c.wait.ProgressOf(cluster), c.failIfPaused(cluster)
 		})
 	})
 }
