@@ -9,12 +9,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/kballard/go-shellquote"
 	"golang.org/x/sys/unix"
 
 	"slipway.dev/slipway/internal/artifacts/release"
@@ -155,15 +155,13 @@ func find(binary string) error {
 	return release.RequireStatic(path, content)
 }
 
-var plainWord = regexp.MustCompile(`^[-A-Za-z0-9_./=:,@]+$`)
-
 // Command returns a shell command that runs this binary.
 func Command(args ...string) string {
 	binary := "slipway"
 	if onPath, _ := exec.LookPath(binary); os.Args[0] != binary && os.Args[0] != onPath {
 		binary = os.Args[0]
 	}
-	return shellWords(append([]string{binary}, args...))
+	return shellquote.Join(append([]string{binary}, args...)...)
 }
 
 // WithSudo is Command for root. sudo has a PATH of its own, and drops variables.
@@ -173,16 +171,7 @@ func WithSudo(args ...string) string {
 	variables := slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return !strings.HasPrefix(v, "SLIPWAY_") || strings.Contains(v, "@") || strings.Contains(v, "PASSPHRASE=") || strings.Contains(v, "TOKEN=")
 	})
-	return shellWords(slices.Concat([]string{"sudo"}, variables, []string{binary}, args))
-}
-
-func shellWords(words []string) string {
-	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(words, " ")
+	return shellquote.Join(slices.Concat([]string{"sudo"}, variables, []string{binary}, args)...)
 }
 
 func installCommand(binary string) string {

@@ -19,9 +19,8 @@ import (
 // Format is the value of -o.
 type Format string
 
-// The formats. Text is the default.
+// The formats. Without -o, the format is empty and the output is text.
 const (
-	Text Format = ""
 	Wide Format = "wide"
 	JSON Format = "json"
 	YAML Format = "yaml"

@@ -12,6 +12,7 @@ import (
 
 	"slipway.dev/slipway/internal/cli/await"
 	"slipway.dev/slipway/internal/cli/check"
+	"slipway.dev/slipway/internal/cli/target"
 	"slipway.dev/slipway/internal/drivers/agentdial"
 	"slipway.dev/slipway/internal/drivers/builtin"
 	"slipway.dev/slipway/internal/drivers/join"
@@ -23,11 +24,7 @@ import (
 )
 
 // route points a config at a local port that leads through SSH, if that is how the cluster's control plane is reached.
-func (c commands) route(ctx context.Context, cluster *v1.Cluster, config *rest.Config) error {
-	to, err := c.flags.Connect()
-	if err != nil {
-		return err
-	}
+func route(ctx context.Context, to *target.Target, cluster *v1.Cluster, config *rest.Config) error {
 	list, err := to.Machines(cluster.Namespace).List(ctx, metav1.ListOptions{LabelSelector: v1.LabelCluster + "=" + cluster.Name})
 	if err != nil {
 		return err
@@ -86,7 +83,7 @@ func (c commands) check() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := c.route(ctx, cluster, config); err != nil {
+		if err := route(ctx, to, cluster, config); err != nil {
 			return err
 		}
 		if err := check.Run(ctx, check.Options{Config: config, Domain: cluster.Spec.Network.Domain, Image: *image, Step: c.ui.Steps.Run}); err != nil {

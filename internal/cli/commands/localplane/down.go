@@ -18,8 +18,6 @@ import (
 	"slipway.dev/slipway/internal/server/embedded/boot"
 	"slipway.dev/slipway/internal/server/embedded/inventory"
 	"slipway.dev/slipway/internal/sys/home"
-	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers"
 )
 
 // forcedLookTimeout is how long a forced purge waits for the list of what depends on the embedded management plane.
@@ -103,6 +101,8 @@ func (c commands) purge(ctx context.Context, plane embedded.Plane, force bool) e
 	return nil
 }
 
+const forceHint = "`slipway down --purge --force` deletes the clusters on this machine, and moves the management plane aside with its keys"
+
 // needsOf returns why the management plane's keys must be kept. Without force, any such reason is an error.
 func needsOf(ctx context.Context, plane embedded.Plane, force bool) ([]string, error) {
 	looking := ctx
@@ -112,17 +112,28 @@ func needsOf(ctx context.Context, plane embedded.Plane, force bool) ([]string, e
 		defer cancel()
 	}
 	managed, keys, err := readInventory(looking, plane)
-	registry := builtin.Catalog()
-	const forceHint = "`slipway down --purge --force` deletes the clusters on this machine, and moves the management plane aside with its keys"
 	switch {
 	case err != nil && force:
 		return []string{"it did not say what depends on it"}, ctx.Err()
 	case err != nil:
 		return nil, fmt.Errorf("%w\n%s", err, forceHint)
-	case force:
-		return slices.Concat(managed.Elsewhere(registry), keys), nil
 	}
-	if reasons := dependents(managed.Clusters, managed.Machines, registry); len(reasons) > 0 {
+	return reasonsToKeep(managed, keys, force)
+}
+
+// reasonsToKeep is needsOf for a management plane that has said what it manages and which other keys it holds.
+func reasonsToKeep(managed inventory.Inventory, keys []string, force bool) ([]string, error) {
+	reasons := managed.Elsewhere(builtin.Catalog())
+	if force {
+		return slices.Concat(reasons, keys), nil
+	}
+	for _, cluster := range managed.Clusters {
+		if cluster.Protected() {
+			reasons = append(reasons, cluster.Namespace+"/"+cluster.Name+" has deletionProtection")
+		}
+	}
+	if len(reasons) > 0 {
+		slices.Sort(reasons)
 		return nil, fmt.Errorf("the management plane holds the only keys of clusters that must not be lost with it; delete or move them first: %s\n%s",
 			conditions.List(reasons, "; "), forceHint)
 	}
@@ -157,15 +168,4 @@ func readInventory(ctx context.Context, plane embedded.Plane) (managed inventory
 	}
 	keys, err = managed.Keys(ctx, api)
 	return managed, keys, err
-}
-
-// dependents names what a purge would strand elsewhere, or destroy against its protection.
-func dependents(clusters []v1.Cluster, machines []v1.Machine, registry *drivers.Registry) []string {
-	reasons := inventory.Inventory{Clusters: clusters, Machines: machines}.Elsewhere(registry)
-	for _, cluster := range clusters {
-		if cluster.Protected() {
-			reasons = append(reasons, cluster.Namespace+"/"+cluster.Name+" has deletionProtection")
-		}
-	}
-	return slices.Sorted(slices.Values(reasons))
 }
