@@ -82,8 +82,11 @@ func (c commands) localCommands() []*cobra.Command {
 			return c.localEtcd(ctx, node, append(args, "members")[0])
 		}).ValidArgs = actions
 	add("hold", "Keep the agent from repairing or changing this node's files", cobra.NoArgs, func(context.Context, []string) error {
+		if err := atomicfile.Write(agentapi.HoldFile, nil, 0o600); err != nil {
+			return err
+		}
 		c.ui.Say("This node is on hold until `slipway node release`.")
-		return atomicfile.Write(agentapi.HoldFile, nil, 0o600)
+		return nil
 	})
 	add("release", "End the hold; files that differ from the node config are repaired", cobra.NoArgs, func(context.Context, []string) error {
 		return os.RemoveAll(agentapi.HoldFile)
