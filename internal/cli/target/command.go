@@ -10,25 +10,33 @@ import (
 	"slipway.dev/slipway/internal/sys/home"
 )
 
+// Args returns the flags that make another slipway command reach the same management cluster.
+func (f *Flags) Args() (args []string) {
+	if f.Kubeconfig != "" {
+		args = append(args, "--kubeconfig", f.Kubeconfig)
+	}
+	if f.Context != "" {
+		args = append(args, "--context", f.Context)
+	}
+	return args
+}
+
 // Complete adds to a suggested slipway or kubectl command the flags that make it reach the same management cluster.
 func (f *Flags) Complete(command string) string {
-	kubeconfig := f.Kubeconfig
+	reach := *f
 	switch binary, _, _ := strings.Cut(command, " "); binary {
 	case "slipway":
 	case "kubectl":
 		// kubectl knows neither SLIPWAY_KUBECONFIG nor the embedded plane.
-		kubeconfig = cmp.Or(kubeconfig, os.Getenv("SLIPWAY_KUBECONFIG"))
+		reach.Kubeconfig = cmp.Or(f.Kubeconfig, os.Getenv("SLIPWAY_KUBECONFIG"))
 		if dir, err := home.Find(); err == nil && !f.Named() {
-			kubeconfig = dir.Kubeconfig()
+			reach.Kubeconfig = dir.Kubeconfig()
 		}
 	default:
 		return command
 	}
-	if kubeconfig != "" {
-		command += " " + shellquote.Join("--kubeconfig", kubeconfig)
-	}
-	if f.Context != "" {
-		command += " " + shellquote.Join("--context", f.Context)
+	for _, arg := range reach.Args() {
+		command += " " + shellquote.Join(arg)
 	}
 	return command
 }

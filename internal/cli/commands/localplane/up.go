@@ -31,12 +31,11 @@ import (
 	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/service"
 	"slipway.dev/slipway/internal/service/manifest"
-	"slipway.dev/slipway/internal/text/remedy"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
 // requireKeys refuses Hosts whose key is neither among the documents nor stored.
-func requireKeys(ctx context.Context, to *target.Target, documents []*manifest.Document) (missing error) {
+func (c commands) requireKeys(ctx context.Context, to *target.Target, documents []*manifest.Document) (missing error) {
 	known := map[string]bool{}
 	for _, d := range documents {
 		known[d.Object.GetNamespace()+"/"+d.String()] = true
@@ -47,7 +46,7 @@ func requireKeys(ctx context.Context, to *target.Target, documents []*manifest.D
 			if id := d.Object.GetNamespace() + "/secret/" + name; d.Object.GetKind() == "Host" && name != "" && !known[id] {
 				known[id] = true
 				if _, err := to.Kube.CoreV1().Secrets(d.Object.GetNamespace()).Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
-					store := remedy.Command(d.Object.GetNamespace(), "host", "key", name, "FILE")
+					store := c.flags.Suggest(d.Object.GetNamespace(), "host", "key", name, "FILE")
 					missing = errors.Join(missing, fmt.Errorf("%s has no key; store it with `%s`, and run this again", d, store))
 				}
 			}
@@ -98,7 +97,7 @@ func (c commands) up() *cobra.Command {
 			c.ui.Say("The management plane is ready. `slipway kubeconfig --management` prints its kubeconfig.")
 			return service.Installed(to.Client)
 		}
-		if err := cmp.Or(service.Installed(to.Client), requireKeys(ctx, to, documents)); err != nil {
+		if err := cmp.Or(service.Installed(to.Client), c.requireKeys(ctx, to, documents)); err != nil {
 			return err
 		}
 		if err := verifyHostKeys(ctx, to, documents); err != nil {
@@ -195,7 +194,7 @@ func (c commands) awaitUp(ctx context.Context, to *target.Target, clusters []met
 			facts = append(facts, nodes.Summary+" nodes Ready")
 		}
 		c.ui.Say("Cluster %s is ready after %s: %s.", name, time.Since(started).Round(100*time.Millisecond).String(), conditions.List(facts, ", "))
-		args := []string{"kubeconfig", name}
+		args := append([]string{"kubeconfig", name}, c.flags.Args()...)
 		command := doctor.Command
 		if object.GetNamespace() != to.Namespace || c.flags.Namespace != "" {
 			args = append(args, "-n", object.GetNamespace())

@@ -46,6 +46,10 @@ func (c commands) move() *cobra.Command {
 		if (len(args) > 0) == (*all || *everywhere) {
 			return exit.Usage(errors.New("name the clusters, or give --all or --all-namespaces"))
 		}
+		// Otherwise the target would be whichever context is kubectl's current one.
+		if other.Kubeconfig == "" && other.Context == "" {
+			return exit.Usage(errors.New("--to-kubeconfig or --to-context must name the management cluster to move to"))
+		}
 		ctx, cancel := limited()
 		defer cancel()
 		from, err := c.flags.Connect()

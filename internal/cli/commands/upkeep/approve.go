@@ -1,10 +1,13 @@
 package upkeep
 
 import (
+	"errors"
+
 	"github.com/spf13/cobra"
 
 	"slipway.dev/slipway/internal/cli/await"
 	"slipway.dev/slipway/internal/cli/consent"
+	"slipway.dev/slipway/internal/cli/exit"
 	"slipway.dev/slipway/internal/service"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
@@ -20,18 +23,22 @@ func (c commands) approve() *cobra.Command {
 	limited := await.TimeoutFlag(cmd, await.LongTimeout)
 	wait := cmd.Flags().Bool("wait", false, "wait until the cluster is ready")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		hash := append(args, "")[1]
+		if len(args) == 2 && hash == "" {
+			return exit.Usage(errors.New("the plan's hash is empty; to approve whichever plan is pending, leave it out"))
+		}
 		ctx, cancel := limited()
 		defer cancel()
 		to, cluster, err := c.flags.SeenCluster(ctx, args[0])
 		if err != nil {
 			return err
 		}
-		plan, err := service.HeldPlan(cluster, append(args, "")[1])
+		plan, err := service.HeldPlan(cluster, hash)
 		if err != nil {
 			return err
 		}
 		consent.ShowPlan(c.ui.Stderr, &v1.Plan{Actions: plan.Actions})
-		if err := c.ui.Confirm(ctx, c.ui.Yes || len(args) == 2, "Approve this?"); err != nil {
+		if err := c.ui.Confirm(ctx, c.ui.Yes || hash != "", "Approve this?"); err != nil {
 			return err
 		}
 		// The plan may have changed while the question was open.
