@@ -101,30 +101,47 @@ func TestWhoseTurnItIsAmongOperations(t *testing.T) {
 	}
 }
 
-func TestOnlyAnEditAfterItsFailureCorrectsARestore(t *testing.T) {
+func TestWhatARestoreTakesFromTheDesiredSpec(t *testing.T) {
 	restore := operation("restore", v1.OperationRestore, v1.OperationRunning, 0)
 	edited := &store.Spec{Hash: "b", Config: drivers.Configuration{Version: "v2", Files: []drivers.File{{Path: "/new"}}}}
+	edited.Config.Snapshots.Key = "new"
 	for name, c := range map[string]struct {
-		failed    string
-		busy      v1.OperationType
-		edited    *store.Spec
-		corrected bool
+		// failed is the key of the Operation's last failure.
+		failed      string
+		unstarted   bool
+		held        bool
+		specFailure *store.Failure
+		desired     *store.Spec
+		// bucket and nodes say which settings are those of the desired spec.
+		bucket, nodes bool
 	}{
-		"edited since":       {"restore/a", v1.OperationRestore, edited, true},
-		"edited before":      {"restore/b", v1.OperationRestore, edited, false},
-		"no usable spec":     {"restore/a", v1.OperationRestore, nil, false},
-		"another restore":    {"other/a", v1.OperationRestore, edited, false},
-		"nothing is stopped": {"restore/a", "", edited, false},
+		"it has not failed":      {desired: edited, bucket: true},
+		"edited since it failed": {failed: "restore/a", desired: edited, bucket: true, nodes: true},
+		"edited before":          {failed: "restore/b", desired: edited, bucket: true},
+		"the edit is held":       {failed: "restore/a", desired: edited, held: true, bucket: true},
+		"the edit has failed":    {failed: "restore/a", desired: edited, specFailure: retryingB, bucket: true},
+		"the edit is unresolved": {failed: "restore/a"},
+		"another restore failed": {failed: "other/a", desired: edited, bucket: true},
+		"nothing is stopped":     {failed: "restore/a", desired: edited, unstarted: true, bucket: true},
 	} {
-		applied := &store.Spec{Hash: "a", Config: drivers.Configuration{Version: "v1"}}
-		state := &store.State{Applied: applied, Busy: c.busy, OperationFailure: &store.Failure{Hash: c.failed}}
-		correctFailedRestore(state, restore, c.edited)
-		got := state.Applied
-		if (len(got.Config.Files) == 1) != c.corrected || (state.OperationFailure == nil) != c.corrected || (got.Hash != "a") != c.corrected {
-			t.Errorf("%s: %+v", name, got)
+		state := &store.State{Applied: &store.Spec{Hash: "a", Config: drivers.Configuration{Version: "v1"}}, Failure: c.specFailure}
+		if !c.unstarted {
+			state.Busy = v1.OperationRestore
 		}
-		if got.Config.Version != "v1" || got.Hash == "b" {
-			t.Errorf("%s: the edited spec counts as applied: %+v", name, got)
+		if c.failed != "" {
+			state.OperationFailure = &store.Failure{Hash: c.failed}
+		}
+		ops := operations{caller: &caller{goal: Goal{State: state, Desired: c.desired, Held: c.held, Now: now}}}
+		spec, _ := ops.chooseSpec(restore)
+		if (spec.Config.Snapshots.Key == "new") != c.bucket || (len(spec.Config.Files) == 1) != c.nodes || spec.Config.Version != "v1" {
+			t.Errorf("%s: it runs with %+v", name, spec)
+		}
+		applied := state.Applied
+		if (len(applied.Config.Files) == 1) != c.nodes || (applied.Hash != "a") != c.nodes || applied.Hash == "b" || applied.Config.Snapshots.Key != "" {
+			t.Errorf("%s: the applied spec is %+v", name, applied)
+		}
+		if backsOff := c.failed != "" && !c.nodes; (state.OperationFailure != nil) != backsOff {
+			t.Errorf("%s: the failure is %+v", name, state.OperationFailure)
 		}
 	}
 }

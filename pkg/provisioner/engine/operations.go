@@ -87,7 +87,6 @@ func runOperations(ctx context.Context, c *caller) (tookTurn bool, err error) {
 	if next == nil || err != nil {
 		return false, err
 	}
-	correctFailedRestore(state, next, c.goal.usable())
 	if failure := state.OperationFailure; failure.Blocks(attemptKey(next, c.goal.usable()), s.Now) {
 		ops.awaitRetry(next, failure.Message)
 		// Any other call would take a rotation past the phase that it is to be held at.
@@ -108,20 +107,21 @@ func (ops operations) awaitRetry(o *v1.Operation, cause string) {
 	c.out.WaitForRetry("OperationFailed", what, c.goal.State.OperationFailure, c.scope.Now)
 }
 
-// operationSpec returns the spec that an Operation runs with.
-func (g Goal) operationSpec(o *v1.Operation) (*store.Spec, purpose) {
-	if o.Spec.Machine != "" && g.underWay() {
-		return g.State.Attempt, towardsSpec
+// chooseSpec returns the spec that an Operation runs with. It records the node settings that correct a restore as applied.
+func (ops operations) chooseSpec(o *v1.Operation) (*store.Spec, purpose) {
+	goal, state := ops.caller.goal, ops.caller.goal.State
+	if o.Spec.Machine != "" && goal.underWay() {
+		return state.Attempt, towardsSpec
 	}
-	if o.Spec.Type != v1.OperationRestore || g.Desired == nil {
-		return g.State.Running(), underRunningSpec
+	if o.Spec.Type != v1.OperationRestore || goal.Desired == nil {
+		return state.Running(), underRunningSpec
 	}
-	// A cluster that is down cannot first apply a corrected bucket, key or route to the bucket.
-	corrected := *g.State.Running()
-	corrected.Config.Proxy = g.Desired.Config.Proxy
-	corrected.Config.TrustedCAs = g.Desired.Config.TrustedCAs
-	corrected.Config.Snapshots = g.Desired.Config.Snapshots
-	return &corrected, towardsSpec
+	spec, applied := goal.restoreSpec(o)
+	if applied != nil {
+		state.Applied = applied
+		state.OperationFailure = nil
+	}
+	return spec, towardsSpec
 }
 
 func (ops operations) advance(ctx context.Context, o *v1.Operation) error {
@@ -144,7 +144,7 @@ func (ops operations) advance(ctx context.Context, o *v1.Operation) error {
 		last, err = ops.operator.Operate(ctx, r, operation)
 		return last, err
 	}
-	spec, why := c.goal.operationSpec(o)
+	spec, why := ops.chooseSpec(o)
 	done, err := c.step(ctx, operate, spec, why)
 
 	phase, message := v1.OperationRunning, last.Progress.String()

@@ -35,25 +35,34 @@ func snapshotName(resources []*v1.EtcdSnapshot, name string) string {
 	return name
 }
 
-// correctFailedRestore gives a failing restore the node settings of a spec that was edited after it failed.
-// The applied settings may not suit the snapshot's version, and no spec is applied in the usual way before the restore ends.
-func correctFailedRestore(state *store.State, restore *v1.Operation, edited *store.Spec) {
-	failure := state.OperationFailure
-	if failure == nil || edited == nil || state.Applied == nil || state.Busy != v1.OperationRestore {
-		return
+// restoreSpec returns the spec that a restore runs with: the running one, with those fields of the desired spec that the restore may need.
+// A cluster that is down cannot first apply them in the usual way. applied is set if the nodes change, and must replace the applied spec.
+func (g Goal) restoreSpec(restore *v1.Operation) (spec, applied *store.Spec) {
+	next, desired := *g.State.Running(), g.Desired
+	if g.editedSinceFailure(restore) {
+		// The applied node settings may not suit the snapshot's version.
+		next.Config.Components = desired.Config.Components
+		next.Config.Files = desired.Config.Files
+		next.Config.Groups = desired.Config.Groups
+		next.FormerGroups = desired.FormerGroups
+		next.Hash = scope.Digest(g.State.Salt, next.Hash+desired.Hash)
+		applied = new(next)
+	}
+	// The bucket, its key and the route to it are used even if the desired spec is held or has failed, and never count as applied.
+	next.Config.Proxy = desired.Config.Proxy
+	next.Config.TrustedCAs = desired.Config.TrustedCAs
+	next.Config.Snapshots = desired.Config.Snapshots
+	return &next, applied
+}
+
+// editedSinceFailure reports whether a restore that has begun is failing, and a usable spec has arrived since its last try.
+func (g Goal) editedSinceFailure(restore *v1.Operation) bool {
+	failure, edited := g.State.OperationFailure, g.usable()
+	if failure == nil || edited == nil || g.State.Applied == nil || g.State.Busy != v1.OperationRestore {
+		return false
 	}
 	sameRestore := strings.HasPrefix(failure.Hash, attemptKey(restore, nil))
-	if !sameRestore || failure.Hash == attemptKey(restore, edited) {
-		return
-	}
-	corrected := *state.Applied
-	corrected.Config.Components = edited.Config.Components
-	corrected.Config.Files = edited.Config.Files
-	corrected.Config.Groups = edited.Config.Groups
-	corrected.FormerGroups = edited.FormerGroups
-	corrected.Hash = scope.Digest(state.Salt, corrected.Hash+edited.Hash)
-	state.Applied = &corrected
-	state.OperationFailure = nil
+	return sameRestore && failure.Hash != attemptKey(restore, edited)
 }
 
 // recordRestore records that every node runs the snapshot's version. The spec gets another hash, so that it is applied once more.
