@@ -37,6 +37,7 @@ linters:
             - *server
             - &service {pkg: slipway.dev/slipway/internal/service, desc: that group is higher}
             - {pkg: slipway.dev/slipway/internal/drivers, desc: the provisioner knows no particular driver}
+            - {pkg: slipway.dev/slipway/internal/node, desc: only drivers know what runs on a node}
         controllers:
           files: ["**/internal/controllers/**", "!$test"]
           deny:

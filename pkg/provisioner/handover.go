@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/controllers/policy"
@@ -15,7 +14,6 @@ import (
 	"slipway.dev/slipway/internal/drivers/handover"
 	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/kube/lifecycle"
-	"slipway.dev/slipway/internal/node/tunnel"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/provisioner/scope"
@@ -71,7 +69,7 @@ func (h *handoverStep) serve(ctx context.Context) (what string, err error) {
 	if request.Step == handover.Arrive {
 		problems = h.check(ctx)
 	} else if request.Gateway != nil {
-		problems = h.redirect(ctx, request.Gateway)
+		problems = handover.Redirect(ctx, h.scope.Drivers, h.machines(), request.Gateway)
 	}
 	return what, h.answer(ctx, problems)
 }
@@ -148,31 +146,11 @@ func survey(ctx context.Context, engine drivers.Engine, request drivers.Request,
 	return problems, err
 }
 
-// redirect tells the hosts that dial out to dial a second gateway too, or with nil only this server's. It names those that have not confirmed.
-func (h *handoverStep) redirect(ctx context.Context, also *tunnel.Gateway) []string {
-	var redirectors []handover.Redirector
-	for _, info := range h.scope.Drivers.MachineDrivers() {
-		driver, _ := h.scope.Drivers.MachineDriver(info.Name)
-		if redirector, ok := driver.(handover.Redirector); ok {
-			redirectors = append(redirectors, redirector)
-		}
+func (h *handoverStep) machines() (machines []drivers.Machine) {
+	for _, m := range h.scope.Machines() {
+		machines = append(machines, driverargs.Machine(m, nil))
 	}
-	machines := h.scope.Machines()
-	problems := make([]string, len(machines))
-	var group errgroup.Group
-	group.SetLimit(32)
-	for i, m := range machines {
-		group.Go(func() error {
-			for _, redirector := range redirectors {
-				if err := redirector.Redirect(ctx, driverargs.Machine(m, nil), also); err != nil {
-					problems[i] = fmt.Sprintf("machine %s: %v", m.Name, err)
-				}
-			}
-			return nil
-		})
-	}
-	_ = group.Wait()
-	return slices.DeleteFunc(problems, func(problem string) bool { return problem == "" })
+	return machines
 }
 
 // take ends a handover with the cluster on this side.
@@ -188,7 +166,7 @@ func (h *handoverStep) take(ctx context.Context) (string, error) {
 		return what, err
 	}
 	if request.Gateway != nil {
-		problems := h.redirect(ctx, nil)
+		problems := handover.Redirect(ctx, s.Drivers, h.machines(), nil)
 		// A host that misses the end of an aborted move only keeps trying a gateway that refuses it.
 		if len(problems) > 0 && request.Step == handover.Take {
 			h.out.Requeue(time.Second)

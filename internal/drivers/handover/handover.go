@@ -6,7 +6,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/internal/node/tunnel"
@@ -112,4 +114,30 @@ type Redirector interface {
 	// Redirect makes a host connect to a second gateway as well. With nil, the host connects only to this server's gateway.
 	// It ignores a machine whose host has no tunnel.
 	Redirect(ctx context.Context, m drivers.Machine, also *tunnel.Gateway) error
+}
+
+// Redirect tells the hosts that dial out to dial a second gateway too, or with nil only this server's. It names those that have not confirmed.
+func Redirect(ctx context.Context, registry *drivers.Registry, machines []drivers.Machine, also *tunnel.Gateway) []string {
+	var redirectors []Redirector
+	for _, info := range registry.MachineDrivers() {
+		driver, _ := registry.MachineDriver(info.Name)
+		if redirector, ok := driver.(Redirector); ok {
+			redirectors = append(redirectors, redirector)
+		}
+	}
+	problems := make([]string, len(machines))
+	var group errgroup.Group
+	group.SetLimit(32)
+	for i, m := range machines {
+		group.Go(func() error {
+			for _, redirector := range redirectors {
+				if err := redirector.Redirect(ctx, m, also); err != nil {
+					problems[i] = fmt.Sprintf("machine %s: %v", m.Name, err)
+				}
+			}
+			return nil
+		})
+	}
+	_ = group.Wait()
+	return slices.DeleteFunc(problems, func(problem string) bool { return problem == "" })
 }

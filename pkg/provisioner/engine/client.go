@@ -7,12 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"slipway.dev/slipway/internal/artifacts/release"
 	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/internal/controllers/references"
 	"slipway.dev/slipway/internal/kube/lifecycle"
-	"slipway.dev/slipway/internal/node/bootstrap"
 	"slipway.dev/slipway/internal/text/jsonhash"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -20,6 +20,9 @@ import (
 	"slipway.dev/slipway/pkg/provisioner/topology"
 	"slipway.dev/slipway/pkg/store"
 )
+
+// defaultBootstrapTimeout is the default of a Machine's spec.bootstrap.timeout.
+const defaultBootstrapTimeout = 3 * time.Minute
 
 // Client builds the requests to one cluster's engine.
 type Client struct {
@@ -87,7 +90,7 @@ func (c Client) withSecrets(ctx context.Context, member drivers.Member) (drivers
 		return member, nil
 	}
 	if given := m.Spec.Bootstrap; given.Secret != "" && !s.State.Members[member.Name].Joined {
-		member.Bootstrap = &drivers.Bootstrap{Secret: given.Secret, Timeout: bootstrap.DefaultTimeout}
+		member.Bootstrap = &drivers.Bootstrap{Secret: given.Secret, Timeout: defaultBootstrapTimeout}
 		if given.Timeout != nil && given.Timeout.Duration > 0 {
 			member.Bootstrap.Timeout = given.Timeout.Duration
 		}
