@@ -27,6 +27,7 @@ import (
 const longestRemovalBackoff = time.Minute
 
 // reconcileDeletion handles a Cluster that is being deleted. Each step must be done before the next starts.
+// The steps work from the state and the raw spec. They resolve no effective spec, since an invalid spec or a deleted Secret must not block them.
 func reconcileDeletion(ctx context.Context, s *scope.Scope, memory *memory) (found status.Findings, removed bool, err error) {
 	if policy.Paused(s.Cluster, nil) {
 		return status.Findings{Paused: true}, false, nil

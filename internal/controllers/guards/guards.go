@@ -12,7 +12,7 @@ import (
 	"slipway.dev/slipway/pkg/store"
 )
 
-// inSpec returns the guards in a Cluster's spec.
+// inSpec returns the guards in a Cluster's spec. They come from the raw spec, since they hold even while that cannot be resolved.
 func inSpec(cluster *v1.Cluster) store.Guards {
 	guards := store.Guards{Maintenance: cluster.Spec.Maintenance}
 	guards.DeletionProtection = cluster.Spec.DeletionProtection
@@ -25,7 +25,7 @@ func inSpec(cluster *v1.Cluster) store.Guards {
 	return guards
 }
 
-// otherFields hashes a spec without its guards.
+// otherFields hashes a spec without its guards. The hash is stored, and package jsonhash would give another.
 func otherFields(spec v1.ClusterSpec) string {
 	spec.Approval = ""
 	spec.DeletionProtection = false

@@ -13,6 +13,7 @@ import (
 )
 
 // validate returns the problems that refuse a spec, and those that are only warnings.
+// It reads the raw spec, because problems name the fields that the author wrote, and only a valid spec is resolved.
 func validate(cluster *v1.Cluster, state *store.State, registry *drivers.Registry, defaultRegistry string) (refused, tolerated field.ErrorList) {
 	refused, tolerated = ratchet(cluster, state, registry, defaultRegistry)
 	var running *store.Spec

@@ -25,6 +25,7 @@ type Change struct {
 func (c Change) Guards() guards.Change { return guards.Compare(c.State, c.Cluster) }
 
 // Input returns what the gates judge this change by.
+// The windows are the spec's, since applied windows that it removes end with the approval, which is the earlier gate.
 func (c Change) Input(now time.Time) Input {
 	return Input{
 		Namespace:   c.Cluster.Namespace,

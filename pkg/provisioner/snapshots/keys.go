@@ -150,6 +150,7 @@ func AnnounceKept(s *scope.Scope, namespace, name, subject string) {
 
 // KeepOrDeleteKeys keeps the keys of a deleted Cluster if snapshots may outlive it, in a bucket or on orphaned machines. Otherwise it deletes them.
 func KeepOrDeleteKeys(ctx context.Context, s *scope.Scope) error {
+	// A bucket in a spec that was never applied counts too, since keeping a key loses nothing.
 	given := s.Cluster.Spec.Snapshots
 	hasBucket := s.State.HadBucket || given != nil && given.S3 != nil
 	stateLost := !s.State.Stored() && policy.Initialized(s.Cluster)

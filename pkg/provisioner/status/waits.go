@@ -131,7 +131,7 @@ func reportsOutsideEngine(s *scope.Scope, machines []*v1.Machine) []waits.Report
 	}
 	for _, pool := range s.Pools() {
 		held = append(held, pool.Status.HeldMachines...)
-		// Slipway itself pauses a pool that has left the spec.
+		// Slipway itself pauses a pool that has left the spec. That is the raw spec, since a Cluster that is being deleted has no effective one.
 		if report, found := waits.OfPool(pool); found && !topology.HasLeft(s.Cluster, &s.Cluster.Spec, pool) {
 			ofGroups = append(ofGroups, report)
 		}
