@@ -1,6 +1,7 @@
 package provisioner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -48,8 +49,7 @@ func applyAddons(ctx context.Context, in input) (r result, err error) {
 		return r, nil
 	}
 
-	syncer := addons.Syncer{State: state, Engine: in.spec.EngineInfo(), Connect: workloadClient(s), Save: s.SaveState, Lacking: lacking, Now: s.Now}
-	synced, err := syncer.Sync(ctx, work)
+	synced, err := in.syncer(lacking).Sync(ctx, work)
 	if errors.Is(ctx.Err(), context.Canceled) {
 		// The server is stopping, which is no fault of the add-ons.
 		return r, ctx.Err()
@@ -60,6 +60,34 @@ func applyAddons(ctx context.Context, in input) (r result, err error) {
 		r.outcome.Requeue(0)
 	}
 	return r, err
+}
+
+// retryAddons tries the add-ons of a change that was rolled back for them, whenever its backoff ends.
+// While they are still refused it renews the backoff, so that no node restarts for a change that would fail again.
+func retryAddons(ctx context.Context, in input) (r result, err error) {
+	s, state := in.scope, &in.scope.State.State
+	if in.spec.Engine == nil || !addons.RetryAlone(state, in.goal().Due()) {
+		return r, nil
+	}
+	synced, err := in.syncer("").Sync(ctx, addons.Work{Spec: state.Attempt, Timing: addons.Timing{When: drivers.AddonsEarly}})
+	if err != nil || errors.Is(ctx.Err(), context.Canceled) {
+		return r, cmp.Or(err, ctx.Err())
+	}
+	cause := cmp.Or(synced.Failure, synced.EarlyRefusal)
+	if !synced.Progress.Done() {
+		cause = errors.New("its add-ons wait for " + synced.Progress.WaitingFor)
+	}
+	if cause == nil {
+		state.Addons.Resumed = true
+	} else {
+		backOffAttempt(s, cause)
+	}
+	return r, nil
+}
+
+func (in input) syncer(lacking string) addons.Syncer {
+	s := in.scope
+	return addons.Syncer{State: &s.State.State, Engine: in.spec.EngineInfo(), Connect: workloadClient(s), Save: s.SaveState, Lacking: lacking, Now: s.Now}
 }
 
 // workloadClient returns what connects to the cluster's API server with the kubeconfig that its engine has given.
@@ -109,11 +137,19 @@ func recordAddonResult(s *scope.Scope, spec *store.Spec, synced addons.Result) (
 // failAttempt fails a change whose engine waits for its add-ons, so that the nodes are rolled back. They may depend on an add-on,
 // such as one that replaces kube-proxy.
 func failAttempt(s *scope.Scope, cause error) {
-	state := s.State
+	state, record := s.State, s.State.Addons
 	if !engine.DifferOnlyInAddons(state.Applied, state.Attempt) {
-		// Each further try could restart the nodes twice more.
-		cause = drivers.InvalidConfig(cause)
+		if record.Resumed && record.RolledBack == state.Attempt.Hash && state.Failure != nil {
+			// They were accepted alone, so the change itself may be at fault. Each further try could restart the nodes twice more.
+			cause = drivers.InvalidConfig(cause)
+		}
+		record.RolledBack, record.Resumed = state.Attempt.Hash, false
 	}
+	backOffAttempt(s, cause)
+}
+
+func backOffAttempt(s *scope.Scope, cause error) {
+	state := s.State
 	state.Failure = s.NextFailure(state.Failure, state.Attempt.Hash, "UpdateFailed", scope.SpecBackoff, cause)
 	s.Warn(state.Failure.Reason, state.Failure.Message)
 }

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	clocktesting "k8s.io/utils/clock/testing"
 
+	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/internal/kube/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
@@ -139,8 +141,10 @@ func TestOnlyMaintenanceThatHasFinishedAppliesTheAddonsAgain(t *testing.T) {
 	}
 }
 
+const withoutKubeProxy = "components: {kubeProxy: {disabled: true}}"
+
 func TestARefusedAddonFailsAChangeWhoseEngineWaitsForIt(t *testing.T) {
-	for edit, retried := range map[string]bool{"": true, "components: {kubeProxy: {disabled: true}}": false} {
+	for _, edit := range []string{"", withoutKubeProxy} {
 		f, cluster := applied(t, configMapAddon("good"))
 		state := f.Scope.State
 		before := state.Applied
@@ -150,7 +154,7 @@ func TestARefusedAddonFailsAChangeWhoseEngineWaitsForIt(t *testing.T) {
 		_, err := reconcile(t.Context(), f.Scope, &memory{})
 		f.Must(err)
 		state = f.Scope.State
-		if state.Failure == nil || state.Failure.NextRetry.IsZero() == retried || state.Applied.Hash != before.Hash {
+		if state.Failure == nil || state.Failure.NextRetry.IsZero() || state.Applied.Hash != before.Hash {
 			t.Fatalf("%q: the failure is %+v", edit, state.Failure)
 		}
 		_, err = reconcile(t.Context(), f.Scope, &memory{})
@@ -158,6 +162,72 @@ func TestARefusedAddonFailsAChangeWhoseEngineWaitsForIt(t *testing.T) {
 		if request := f.Engine.Last; !request.Fallback || request.Config.Components.KubeProxy.Disabled {
 			t.Errorf("%q: the nodes are not rolled back: %+v", edit, request)
 		}
+	}
+}
+
+func TestRefusedAddonsAreRetriedWithoutChangingNodesUntilTheyAreAccepted(t *testing.T) {
+	type step struct {
+		after time.Duration
+		// refuses is "always", "never", or "changed" for an API server that refuses the add-on only once the nodes have changed.
+		refuses string
+		// changes says whether the engine gets the new spec, and attempts counts the failures so far.
+		changes  bool
+		attempts int32
+		final    bool
+	}
+	first := step{refuses: "always", changes: true, attempts: 1}
+	for name, steps := range map[string][]step{
+		"the backoff doubles, and the change resumes": {
+			first,
+			{after: 29 * time.Second, refuses: "never", attempts: 1},
+			{after: time.Second, refuses: "always", attempts: 2},
+			{after: 59 * time.Second, refuses: "always", attempts: 2},
+			{after: time.Second, refuses: "always", attempts: 3},
+			{after: time.Hour, refuses: "never", changes: true, attempts: 3},
+			{refuses: "never", changes: true},
+		},
+		"a change that causes the refusal resumes only once": {
+			first,
+			{after: time.Hour, refuses: "changed", changes: true, attempts: 2, final: true},
+			{after: time.Hour, refuses: "changed", attempts: 2, final: true},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, cluster := applied(t, configMapAddon("good"))
+			f.Edit(configMapAddon("bad") + "\n" + withoutKubeProxy)
+			refusal := map[string]error{"bad": apierrors.NewBadRequest("no")}
+			for i, step := range steps {
+				f.Scope.Now = f.Scope.Now.Add(step.after)
+				f.Scope.Clock = clocktesting.NewFakePassiveClock(f.Scope.Now)
+				cluster.Refuse = nil
+				if step.refuses == "always" {
+					cluster.Refuse = refusal
+				}
+				f.Engine.Last = drivers.Request{}
+				f.Engine.OnCall = func() {
+					state := &f.Scope.State.State
+					f.Engine.Result.Progress, f.Engine.Result.Addons = drivers.Progress{}, ""
+					if addons.Pending(state, state.Attempt) {
+						f.Engine.Result.Progress, f.Engine.Result.Addons = drivers.Wait(time.Second, "its add-ons"), drivers.AddonsDue
+					}
+					if step.refuses == "changed" {
+						cluster.Refuse = refusal
+					}
+				}
+				_, err := reconcile(t.Context(), f.Scope, &memory{})
+				f.Must(err)
+
+				var attempts int32
+				failure := f.Scope.State.Failure
+				if failure != nil {
+					attempts = failure.Attempts
+				}
+				changes, final := f.Engine.Last.Config.Components.KubeProxy.Disabled, failure != nil && failure.NextRetry.IsZero()
+				if changes != step.changes || attempts != step.attempts || final != step.final {
+					t.Fatalf("step %d: the engine got the new spec: %t, and the failure is %+v", i, changes, failure)
+				}
+			}
+		})
 	}
 }
 

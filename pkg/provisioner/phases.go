@@ -20,6 +20,7 @@ import (
 var phases = []phase{
 	{name: "record the running spec", run: recordForSnapshots},
 	{name: "infrastructure", run: ensureInfrastructure},
+	{name: "retry refused add-ons", run: retryAddons, stopsOnError: true},
 	{name: "machine groups", run: applyMachineGroups, plan: planMachineGroups},
 	{name: "engine", run: applyEngine, plan: planEngine, appliesConfig: true, stopsOnError: true},
 	{name: "record the applied spec", run: recordForSnapshots},

@@ -20,6 +20,10 @@ type Addons struct {
 	RefusedSince time.Time `json:"refusedSince,omitzero"`
 	// Failure is the record of the spec whose add-ons could not be applied. It is not used for a change that can be rolled back.
 	Failure *Failure `json:"failure,omitempty"`
+	// RolledBack is the hash of a change to nodes that has failed because its add-ons were refused. They are retried alone until they are accepted.
+	RolledBack string `json:"rolledBack,omitempty"`
+	// Resumed is true once they were accepted, and that change has started again.
+	Resumed bool `json:"resumed,omitempty"`
 	// RollbackHash is the hash of the last applied spec whose add-ons were applied in full too.
 	RollbackHash string `json:"rollbackHash,omitempty"`
 	// RollbackCharts are the rendered charts of that spec which a newer one replaces, so that going back keeps their generated values.

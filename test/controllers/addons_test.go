@@ -184,8 +184,15 @@ func TestARefusedAddonRollsBackItsChangeAndKeepsTheDNSThatItWasToReplace(t *test
 	e.Await("a", v1.ClusterFailed, "Deploymnet")
 	e.awaitServing()
 	e.wantObjects(true, "Deployment kube-system/coredns")
+	e.Advance(time.Minute)
+	await.Nil(t, func() error {
+		if failure := e.Cluster("a").Status.Failure; failure == nil || failure.Attempts < 2 {
+			return fmt.Errorf("the add-on was not retried: %+v", failure)
+		}
+		return nil
+	})
 	if restarts := e.log(); len(restarts) != 2 {
-		t.Errorf("want a change and a rollback of the scheduler: %q", restarts)
+		t.Errorf("want a change and a rollback of the scheduler, and no restart for the retry: %q", restarts)
 	}
 	e.change(changed + withManifest("{apiVersion: apps/v1, kind: Deployment, metadata: {name: dns}}"))
 	e.wantObjects(true, "Deployment dns")

@@ -72,6 +72,16 @@ func Next(state *store.State, engine drivers.Info, asked Timing, change Change) 
 	return work, !applied && record.AppliedEarly != work.earlyDigest()
 }
 
+// RetryAlone reports whether the spec that is due, which may be nil, must first have its add-ons accepted, since it was rolled back for them.
+// After `slipway retry` there is no failure, and the whole change runs at once.
+func RetryAlone(state *store.State, due *store.Spec) bool {
+	record := state.Addons
+	if record == nil || due == nil || state.Attempt == nil || state.Failure == nil || state.Busy != "" {
+		return false
+	}
+	return due.Hash == state.Attempt.Hash && due.Hash == record.RolledBack && !record.Resumed
+}
+
 // Syncer applies one cluster's add-ons.
 type Syncer struct {
 	// State is changed by Sync. It must have been through Prepare.
@@ -93,7 +103,9 @@ type Result struct {
 	Wait *v1.Wait
 	// Failure is set if the add-ons cannot be applied. The caller backs it off.
 	Failure error
-	Events  []drivers.Event
+	// EarlyRefusal is why the API server has refused add-ons that were applied ahead of their turn.
+	EarlyRefusal error
+	Events       []drivers.Event
 }
 
 // Sync applies the add-ons, and then prunes the objects that have left them. Its error is one of Save.
@@ -122,10 +134,11 @@ func (s Syncer) Sync(ctx context.Context, work Work) (Result, error) {
 
 	if work.When != drivers.AddonsDue {
 		objects = slices.DeleteFunc(objects, func(o applyset.Object) bool { return slices.Contains(work.Except, o.Ref().Key()) })
-		// A refusal is reported when the add-ons are due.
-		if record.Apply(ctx, client, objects) == nil {
-			record.AppliedEarly = work.earlyDigest()
+		if refusal := record.Apply(ctx, client, objects); refusal != nil {
+			// It becomes a wait or a failure only when the add-ons are due.
+			return Result{EarlyRefusal: drivers.Explain(refusal, applyset.Explain(refusal, objects, true))}, nil
 		}
+		record.AppliedEarly = work.earlyDigest()
 		return Result{}, nil
 	}
 	refusal := record.Apply(ctx, client, objects)
