@@ -40,7 +40,7 @@ func (e Engine) Create(ctx context.Context, r drivers.Request) (drivers.Result, 
 	return e.Update(ctx, r)
 }
 
-// Update does what config.do says.
+// Update does what config.do says. If the credential has a kubeconfig, that is the access to the cluster.
 func (Engine) Update(ctx context.Context, r drivers.Request) (drivers.Result, error) {
 	var config struct {
 		Do string `json:"do"`
@@ -71,7 +71,11 @@ func (Engine) Update(ctx context.Context, r drivers.Request) (drivers.Result, er
 	_, deadline := ctx.Deadline()
 	r.State = nil
 	state, err := json.Marshal(Seen{os.Environ(), drivers.CallOf(ctx), r, deadline})
-	return drivers.Result{State: state}, err
+	result := drivers.Result{State: state}
+	if kubeconfig := r.Credential["kubeconfig"]; kubeconfig != nil {
+		result.Access = &drivers.Access{Endpoint: string(r.Credential["endpoint"]), Kubeconfig: kubeconfig}
+	}
+	return result, err
 }
 
 // Remove has nothing to do.
