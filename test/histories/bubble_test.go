@@ -24,7 +24,10 @@ import (
 	"slipway.dev/slipway/test/support/memapi"
 )
 
-const namespace = "test"
+const (
+	namespace = "test"
+	oldAgent  = "first"
+)
 
 // racingEvery shares no factor with the numbers of faults and activities, so all of them get histories in which the controllers race.
 const racingEvery = 7
@@ -53,7 +56,7 @@ func operatorOf(t *testing.T, api *memapi.Server) history.Cluster {
 }
 
 // startServer runs the controllers until the test ends. run is nil if nothing observes them.
-func startServer(t *testing.T, config *rest.Config, dir home.Dir, run *history.Run) {
+func startServer(t *testing.T, config *rest.Config, dir home.Dir, agent string, run *history.Run) {
 	api, err := client.New(config)
 	must(t, err)
 	cache, err := release.NewCache(filepath.Join(string(dir), "cache"))
@@ -61,7 +64,7 @@ func startServer(t *testing.T, config *rest.Config, dir home.Dir, run *history.R
 	ctx, stop := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	t.Cleanup(stop)
-	controllers, err := server.Assemble(ctx, server.Options{Client: api, Namespace: namespace, Home: dir, Cache: cache, Agent: "first", Clock: clock.RealClock{}})
+	controllers, err := server.Assemble(ctx, server.Options{Client: api, Namespace: namespace, Home: dir, Cache: cache, Agent: agent, Clock: clock.RealClock{}})
 	must(t, err)
 	if run != nil {
 		must(t, run.Observe(controllers))
@@ -109,7 +112,7 @@ func (s *simulation) prepare(t *testing.T, shape history.Shape) preparedCluster 
 		_, err := operator.API.Kube.CoreV1().Namespaces().Create(t.Context(),
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
 		must(t, err)
-		startServer(t, prepared.api.Config(), prepared.home, nil)
+		startServer(t, prepared.api.Config(), prepared.home, oldAgent, nil)
 		must(t, operator.Prepare(t.Context(), shape, true, func(try func() error) { await.NilWithin(t, deadline, try) }))
 		// The snapshots are copied to the other members meanwhile.
 		time.Sleep(5 * time.Minute)
@@ -147,14 +150,20 @@ func (s *simulation) play(t *testing.T, h history.History, seed int) (result out
 		rand.Seed(int64(seed) + 1)
 		time.Sleep(time.Until(prepared.time))
 		api := prepared.api.Clone()
-		run := history.NewRun(h, operatorOf(t, api), helpAfter)
+		operator := operatorOf(t, api)
+		run := history.NewRun(h, operator, helpAfter)
 		config := api.Config()
 		delayed := delayedReconciles{next: api, run: run, least: 5 * time.Millisecond}
 		if seed%racingEvery == 0 {
 			delayed.least = 0
 		}
 		config.Transport = run.Transport(delayed)
-		startServer(t, config, dir, run)
+		if h.Activity == history.Refresh {
+			startServer(t, config, dir, history.NewAgent, run)
+			await.NilWithin(t, deadline, func() error { return operator.Outdated(t.Context()) })
+		} else {
+			startServer(t, config, dir, oldAgent, run)
+		}
 		must(t, run.Start(t.Context()))
 		result.err = converge(t.Context(), run)
 		result.Progress, result.report = run.Progress(), run.Report(t.Context())

@@ -66,3 +66,10 @@ func TestAnyTwoFaultsConvergeWithoutHarm(t *testing.T) {
 	}
 	t.Logf("%d histories took %d steps; in %d the faults destroyed the quorum", played, steps, helped)
 }
+
+func TestARefreshConvergesWithoutHarmAfterEachPairOfFaults(t *testing.T) {
+	s := newSimulation(t)
+	for seed := range history.Pairs {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) { s.mustConverge(t, history.GenerateRefresh(seed), seed) })
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/utils/clock"
 
@@ -63,6 +64,35 @@ func (c Cluster) takeSnapshot(ctx context.Context, name string, await func(func(
 		return err
 	})
 	return nil
+}
+
+// Outdated returns nil once the Cluster's status offers a refresh.
+func (c Cluster) Outdated(ctx context.Context) error {
+	_, err := c.refreshID(ctx)
+	return err
+}
+
+func (c Cluster) refreshID(ctx context.Context) (string, error) {
+	cluster, err := c.ready(ctx)
+	if err != nil {
+		return "", err
+	}
+	defaults := cluster.Status.Defaults
+	if defaults == nil || defaults.RefreshID == "" {
+		return "", fmt.Errorf("the cluster offers no refresh: %+v", defaults)
+	}
+	return defaults.RefreshID, nil
+}
+
+// refresh sets the annotation that `slipway upgrade --refresh` sets.
+func (c Cluster) refresh(ctx context.Context) error {
+	id, err := c.refreshID(ctx)
+	if err != nil {
+		return err
+	}
+	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, v1.AnnotationRefresh, id)
+	_, err = c.API.Clusters(c.Namespace).Patch(ctx, Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	return err
 }
 
 func (c Cluster) get(ctx context.Context) (*v1.Cluster, error) {

@@ -11,6 +11,7 @@ import (
 
 	"slipway.dev/slipway/internal/drivers/native/nodeconfig"
 	"slipway.dev/slipway/internal/drivers/simulated/simulation"
+	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/kube/workload"
 	"slipway.dev/slipway/internal/node/agentapi"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -37,6 +38,9 @@ func (r *Run) converged(ctx context.Context) error {
 	r.view(func(c *simulation.Cluster) { err = r.wish.compare(c, machines, r.wantedVersion(cluster)) })
 	if err == nil && r.history.Activity == Rotate {
 		err = r.safety.rotated(cluster.Status.CACert)
+	}
+	if err == nil && r.history.Activity == Refresh {
+		err = refreshed(cluster, machines)
 	}
 	if err != nil {
 		return fmt.Errorf("the cluster is Ready, and %w", err)
@@ -104,6 +108,19 @@ func (w wish) machineProblem(c *simulation.Cluster, m v1.Machine, version string
 func (w wish) hasWrongFlags(p agentapi.Process) bool {
 	wantsChangedFlag := w.changedFlags && (p.Name == nodeconfig.APIServer || p.Name == nodeconfig.Kubelet)
 	return wantsChangedFlag && !slices.Contains(p.Command, changedFlag) || strings.Contains(strings.Join(p.Command, " "), simulation.CrashFlag)
+}
+
+// refreshed returns an error if the cluster or one of its machines has yet to move to NewAgent.
+func refreshed(cluster *v1.Cluster, machines []v1.Machine) error {
+	if conditions.True(cluster.Status.Conditions, v1.ConditionOutdated) {
+		return errors.New("it is still Outdated")
+	}
+	for _, m := range machines {
+		if agent := m.Status.Versions.Agent; agent != NewAgent {
+			return fmt.Errorf("the machine %s has the agent %q", m.Name, agent)
+		}
+	}
+	return nil
 }
 
 // rotated returns an error if the CAs have not been replaced.

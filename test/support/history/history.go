@@ -35,6 +35,8 @@ const (
 	Restore              Activity = "restore"
 	RestoreBeforeUpgrade Activity = "restore to before an upgrade"
 	Rotate               Activity = "rotate the CAs and keys"
+	// Refresh needs a server that has been restarted with NewAgent. Generate never chooses it.
+	Refresh Activity = "refresh"
 )
 
 // Variant is one way for a fault to happen.
@@ -105,7 +107,7 @@ var activityFamilies = [][]Activity{
 // activitySteps is roughly how many steps the server takes for each activity, with three members and no fault.
 var activitySteps = map[Activity]int{
 	Idle: 1, ScaleControlPlane: 70, ScalePool: 25, ChangeFlags: 50, ChangeInstanceType: 250,
-	Upgrade: 130, Restore: 50, RestoreBeforeUpgrade: 50, Rotate: 180,
+	Upgrade: 130, Restore: 50, RestoreBeforeUpgrade: 50, Rotate: 180, Refresh: 50,
 }
 
 // shapes lists three stacked members most often, because that topology allows the most repairs.
@@ -143,6 +145,14 @@ func Generate(seed int) History {
 		h.Faults[i].Victim = random.IntN(60)
 		h.Faults[i].Lasts = pick(random, 0, 0, time.Minute, 6*time.Minute)
 	}
+	return h
+}
+
+// GenerateRefresh returns a refresh with the shape and the faults of a seed.
+func GenerateRefresh(seed int) History {
+	h := Generate(seed)
+	h.Activity, h.ReplaceWorkers = Refresh, false
+	h.Faults[0].Steps = rand.New(rand.NewPCG(uint64(seed), 1)).IntN(activitySteps[Refresh])
 	return h
 }
 

@@ -90,6 +90,8 @@ func (r *Run) startActivity(ctx context.Context) error {
 		r.wish.instanceType = "large"
 	case Upgrade:
 		version = newVersion
+	case Refresh:
+		return r.cluster.refresh(ctx)
 	}
 	err := r.cluster.edit(ctx, func(spec *v1.ClusterSpec) {
 		r.wish.writeTo(spec)

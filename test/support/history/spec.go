@@ -13,6 +13,9 @@ import (
 // Name is the name of the Cluster.
 const Name = "a"
 
+// NewAgent is the agent that Refresh moves to.
+const NewAgent = "second"
+
 // A prepared cluster was created with oldVersion and runs startVersion, and has a snapshot of each.
 const (
 	oldVersion    = "v1.32.3"
