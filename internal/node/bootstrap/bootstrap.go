@@ -12,14 +12,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"time"
 
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/text/yamltree"
 )
-
-// DefaultTimeout is how long a machine's bootstrap data may run if its spec does not say.
-const DefaultTimeout = 3 * time.Minute
 
 // maxFileBytes limits the total size of all files after decompression.
 const maxFileBytes = 16 << 20
