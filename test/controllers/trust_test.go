@@ -143,7 +143,7 @@ func TestACompanyCACanBeAddedReplacedAndExpireWithoutHarm(t *testing.T) {
 	}
 
 	issuer := put(func(c *x509.Certificate) { c.NotAfter = time.Now().AddDate(0, 0, 30) })
-	if status := e.Await("a", v1.ClusterReady, "put its successor there").Status; status.CACert != own || !status.AuthoritiesExpire.Time.Equal(issuer.Ends()) {
+	if status := e.Await("a", v1.ClusterReady, "put its successor there").Status; status.CACert != own || !status.AuthoritiesExpire.Time.Equal(issuer.NotAfter()) {
 		t.Errorf("want its own authority, and the end of the company's: %+v", status)
 	}
 	e.Simulate("a", func(c *simulation.Cluster) {

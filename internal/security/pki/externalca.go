@@ -87,8 +87,8 @@ func ReadAuthority(certificates, key []byte) (Pair, error) {
 	return Pair{Cert: Encode(chain...), Key: string(key)}, nil
 }
 
-// Ends returns the earliest expiry in a CA's chain.
-func (p Pair) Ends() (end time.Time) {
+// NotAfter returns the earliest expiry in a CA's chain.
+func (p Pair) NotAfter() (end time.Time) {
 	chain, _ := ParseAll([]byte(p.Cert))
 	for _, cert := range chain {
 		if end.IsZero() || cert.NotAfter.Before(end) {
@@ -98,8 +98,8 @@ func (p Pair) Ends() (end time.Time) {
 	return end
 }
 
-// Endorses reports whether a CA may sign another CA for any names. It may not if its path length is used up or it has name constraints.
-func (p Pair) Endorses() bool {
+// CanSignCAs reports whether a CA may sign another CA for any names. It may not if its path length is used up or it has name constraints.
+func (p Pair) CanSignCAs() bool {
 	chain, err := ParseAll([]byte(p.Cert))
 	for below, cert := range chain {
 		constraints := len(cert.PermittedDNSDomains) + len(cert.ExcludedDNSDomains) + len(cert.PermittedIPRanges) + len(cert.ExcludedIPRanges)
@@ -110,17 +110,17 @@ func (p Pair) Endorses() bool {
 	return err == nil
 }
 
-// Endorse cross-signs another CA, and returns the chain with which clients that trust p's root accept a server certificate from it.
+// CrossSignFor cross-signs another CA, and returns the chain with which clients that trust p's root accept a server certificate from it.
 // The cross-certificate is limited to that server's names and lifetime, so the other CA is trusted for nothing else.
-func (p Pair) Endorse(authority, server Pair) (string, error) {
+func (p Pair) CrossSignFor(authority, server Pair) (string, error) {
 	signer, signerErr := tls.X509KeyPair([]byte(p.Cert), []byte(p.Key))
-	endorsed, authorityErr := Parse([]byte(authority.Cert))
+	subject, authorityErr := Parse([]byte(authority.Cert))
 	leaf, err := Parse([]byte(server.Cert))
 	if err = errors.Join(signerErr, authorityErr, err); err != nil {
 		return "", err
 	}
 	template := &x509.Certificate{
-		RawSubject: endorsed.RawSubject, SubjectKeyId: endorsed.SubjectKeyId, NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter,
+		RawSubject: subject.RawSubject, SubjectKeyId: subject.SubjectKeyId, NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter,
 		KeyUsage: x509.KeyUsageCertSign, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 		BasicConstraintsValid: true, IsCA: true, MaxPathLenZero: true, PermittedDNSDomainsCritical: true,
 	}
@@ -130,7 +130,7 @@ func (p Pair) Endorse(authority, server Pair) (string, error) {
 	for _, ip := range leaf.IPAddresses {
 		template.PermittedIPRanges = append(template.PermittedIPRanges, &net.IPNet{IP: ip, Mask: net.CIDRMask(8*len(ip), 8*len(ip))})
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, signer.Leaf, endorsed.PublicKey, signer.PrivateKey)
+	der, err := x509.CreateCertificate(rand.Reader, template, signer.Leaf, subject.PublicKey, signer.PrivateKey)
 	if err != nil {
 		return "", fmt.Errorf("have %q sign the cluster's CA: %w", signer.Leaf.Subject, err)
 	}

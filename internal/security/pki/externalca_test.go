@@ -42,7 +42,7 @@ func TestAPathLengthAboveTheAuthorityCounts(t *testing.T) {
 	for length, want := range map[int]bool{1: false, 2: true} {
 		above := company.Intermediate(t, company.Root(t), func(c *x509.Certificate) { c.MaxPathLen = length })
 		issuer := company.Intermediate(t, above, nil)
-		if issuer.Cert += above.Cert; issuer.Endorses() != want {
+		if issuer.Cert += above.Cert; issuer.CanSignCAs() != want {
 			t.Errorf("under a path length of %d, want %t", length, want)
 		}
 	}

@@ -55,10 +55,10 @@ func checkIssuer(config drivers.Configuration, endpoint *v1.Endpoint, running *s
 	issuer := pki.Pair(*config.Authority)
 	inUse := running != nil && running.Config.Authority != nil && *running.Config.Authority == *config.Authority
 	// A CA that expires while it is in use holds up no other change, since the cluster itself does not depend on it.
-	if inUse && now.After(issuer.Ends()) {
-		now = issuer.Ends()
+	if inUse && now.After(issuer.NotAfter()) {
+		now = issuer.NotAfter()
 	}
-	if issuer.Endorses() {
+	if issuer.CanSignCAs() {
 		return issuer.CanServe([]string{"kubernetes"}, now)
 	}
 	host := ""

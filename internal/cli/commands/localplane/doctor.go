@@ -54,7 +54,7 @@ func planeFindings(ctx context.Context, plane embedded.Plane) []embedded.Finding
 	if err := plane.CheckKey(state); err != nil {
 		encryption.Problem, encryption.Fix = err.Error(), "see docs/recovery.md"
 	} else if !state.Encryption.Complete {
-		encryption.Problem, encryption.Fix, encryption.Advice = "the plane stores Secrets in clear", "slipway up", true
+		encryption.Problem, encryption.Fix, encryption.Advice = "the management plane stores Secrets unencrypted", "slipway up", true
 	}
 	if !state.Supervisor.Alive() || !state.Encryption.Complete {
 		return []embedded.Finding{encryption}

@@ -95,7 +95,7 @@ func (c commands) purge(ctx context.Context, plane embedded.Plane, force bool) e
 	if err := c.ui.Steps.Run("Deleting their data", func() error { return plane.Purge(ctx, keepIn) }); err != nil || keepIn == "" {
 		return err
 	}
-	c.ui.Say("The plane's keys may still be needed: %s.", conditions.List(needs, "; "))
+	c.ui.Say("The management plane's keys may still be needed: %s.", conditions.List(needs, "; "))
 	c.ui.Say("Its data and backups are kept in %s. With that directory as SLIPWAY_HOME, "+
 		"`slipway up --no-cluster` starts it again. Delete it once nothing needs them.", string(keepIn))
 	return nil

@@ -55,7 +55,7 @@ func issueAdmin(c *model.Cluster) (err error) {
 // ChooseServerName has kubeconfigs ask for the cluster's own certificate once the public names may have one from the company's CA.
 // It is never unset, so that kubeconfigs work at every step of a change.
 func ChooseServerName(c *model.Cluster) {
-	if issuer := c.Request.Config.Authority; issuer != nil && !pki.Pair(*issuer).Endorses() {
+	if issuer := c.Request.Config.Authority; issuer != nil && !pki.Pair(*issuer).CanSignCAs() {
 		c.State.ServerName = "kubernetes"
 	}
 }

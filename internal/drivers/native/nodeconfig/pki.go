@@ -117,8 +117,8 @@ type certificate struct {
 	authority pki.Pair
 	subject   pki.Subject
 	chain     string
-	// endorser, if set, cross-signs the CA for this one certificate.
-	endorser *pki.Pair
+	// crossSigner, if set, cross-signs the CA for this one certificate.
+	crossSigner *pki.Pair
 }
 
 // certificate adds a file with a certificate and its key, and returns its path.
@@ -146,14 +146,14 @@ func (c Config) Issue(has map[string]string, now time.Time) (agentapi.NodeConfig
 	for i, file := range issued.Files {
 		if wanted, ok := c.certificates[file.Path]; ok && has[file.Path] != file.Identity {
 			pair, err := wanted.authority.Issue(wanted.subject, now)
-			var endorsement string
-			if err == nil && wanted.endorser != nil {
-				endorsement, err = wanted.endorser.Endorse(wanted.authority, pair)
+			var crossCert string
+			if err == nil && wanted.crossSigner != nil {
+				crossCert, err = wanted.crossSigner.CrossSignFor(wanted.authority, pair)
 			}
 			if err != nil {
 				return issued, err
 			}
-			pair.Cert += endorsement + wanted.chain
+			pair.Cert += crossCert + wanted.chain
 			issued.Files[i].Content = pair.Bundle()
 		}
 	}

@@ -62,9 +62,9 @@ func (b *builder) useCompanyCA() {
 	}
 	issuer := pki.Pair(*b.cluster.Config.Authority)
 	path := pkiDir + "/apiserver.pem"
-	if issuer.Endorses() {
+	if issuer.CanSignCAs() {
 		serving := b.certificates[path]
-		serving.endorser = &issuer
+		serving.crossSigner = &issuer
 		b.certificates[path] = serving
 		file := &b.Files[slices.IndexFunc(b.Files, func(f agentapi.File) bool { return f.Path == path })]
 		file.Identity = fmt.Sprintf("%.12x", sha256.Sum256([]byte(file.Identity+issuer.Cert)))

@@ -192,7 +192,7 @@ func warnings(c *model.Cluster, seen *drivers.Observation) {
 	if config.Authority == nil {
 		return
 	}
-	expires := pki.Pair(*config.Authority).Ends()
+	expires := pki.Pair(*config.Authority).NotAfter()
 	if expires.Before(seen.AuthoritiesExpire) {
 		seen.AuthoritiesExpire = expires
 	}
