@@ -72,6 +72,12 @@ func playHistory(h history.History) player {
 		defer r.stop()
 		upgraded := h.Activity == history.RestoreBeforeUpgrade
 		r.Must(cluster.Prepare(t.Context(), h.Shape, upgraded, func(try func() error) { await.Nil(t, try) }))
+		if h.Activity == history.Refresh {
+			r.stop()
+			r.Agent = history.NewAgent
+			r.start()
+			await.Nil(t, func() error { return cluster.Outdated(t.Context()) })
+		}
 
 		r.script.arm()
 		r.Must(run.Start(t.Context()))
@@ -92,9 +98,9 @@ func playHistory(h history.History) player {
 	}
 }
 
-func TestUpgradesRestoresAndRotationsSurviveEveryFaultAtEveryPoint(t *testing.T) {
+func TestUpgradesRestoresRotationsAndRefreshesSurviveEveryFaultAtEveryPoint(t *testing.T) {
 	counts := newTally(t)
-	for i, activity := range []history.Activity{history.Upgrade, history.Restore, history.Rotate} {
+	for i, activity := range []history.Activity{history.Upgrade, history.Restore, history.Rotate, history.Refresh} {
 		h := history.History{Shape: history.Shape{ControlPlane: 1}, Activity: activity}
 		t.Run(string(activity), func(t *testing.T) {
 			t.Parallel()
