@@ -42,6 +42,6 @@ func (r Resources) AddCredential(ctx context.Context, namespace, name string, ki
 		return err
 	}
 	// Retry the Machines that have failed for lack of it. If this fails, they are retried when their backoff ends.
-	_ = Clusters{r.proposer}.RetryMachines(ctx, namespace, "")
+	_ = Clusters(r).RetryMachines(ctx, namespace, "")
 	return nil
 }
