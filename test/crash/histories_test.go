@@ -8,10 +8,12 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway.dev/slipway/internal/kube/client"
 	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/test/support/await"
 	"slipway.dev/slipway/test/support/history"
+	"slipway.dev/slipway/test/support/memapi"
 	"slipway.dev/slipway/test/support/testenv"
 )
 
@@ -61,10 +63,23 @@ func (s *idleSkipper) poll(steps int) {
 	}
 }
 
+// namespaceForHistory uses the real API server for the sample. The thousands of cases of the whole matrix would take it an hour,
+// so each of those gets an API server in memory.
+func namespaceForHistory(t *testing.T) *testenv.Env {
+	if !runsAll() {
+		return testenv.Namespace(t)
+	}
+	api, err := client.New(memapi.New().Config())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return testenv.NamespaceIn(t, api)
+}
+
 // playHistory returns a player for a history. The history itself checks the safety invariants and the outcome.
 func playHistory(h history.History) player {
 	return func(t *testing.T, f fault) *script {
-		e := testenv.Namespace(t)
+		e := namespaceForHistory(t)
 		cluster := history.Cluster{API: e.API, Namespace: e.Namespace, Clock: e.Clock(), HealthCheck: noJoinTimeout}
 		run := history.NewRun(h, cluster, helpAfter)
 		r := &trial{Env: e, script: &script{fault: f, counts: map[string]int{}}, observer: run}

@@ -48,8 +48,16 @@ func (c *skewedClock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
 // Namespace creates a namespace with no controllers.
 func Namespace(t *testing.T) *Env {
 	t.Helper()
-	e := &Env{T: t, Agent: "first", home: home.Dir(t.TempDir())}
-	e.API, e.Kubeconfig = Plane(t)
+	api, kubeconfig := Plane(t)
+	e := NamespaceIn(t, api)
+	e.Kubeconfig = kubeconfig
+	return e
+}
+
+// NamespaceIn is Namespace for an API server other than the shared management plane's. The Env has no kubeconfig.
+func NamespaceIn(t *testing.T, api *client.Client) *Env {
+	t.Helper()
+	e := &Env{T: t, API: api, Agent: "first", home: home.Dir(t.TempDir())}
 	namespace, err := e.API.Kube.CoreV1().Namespaces().Create(t.Context(),
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}, metav1.CreateOptions{})
 	e.Must(err)
