@@ -55,7 +55,7 @@ test -z "$(find /sys/fs/cgroup -name '*slipway*' -o -name 'kubepods*')"
 if pgrep -af 'slipway|slirp4netns'; then exit 1; fi
 `
 
-func TestOneNodeUnderSystemdAndCgroupV2(t *testing.T) {
+func TestInAGuestOneNodeRunsUnderSystemdAndCgroupV2(t *testing.T) {
 	prereq.All(t)
 	s := newSite(t)
 	console := guest.Run(t, map[string]string{"/usr/local/bin/slipway": s.program, "/var/cache/slipway": s.cache.Dir()}, inGuest)

@@ -187,7 +187,7 @@ else
 fi
 `
 
-func TestManagementPlanesThatManageMachinesElsewhereStartAtBoot(t *testing.T) {
+func TestInAGuestManagementPlanesWithMachinesElsewhereStartAtBoot(t *testing.T) {
 	prereq.All(t)
 	s := newSite(t)
 	t.Log(guest.RunOnEachBoot(t, map[string]string{"/usr/local/bin/slipway": s.program, "/var/cache/slipway": s.cache.Dir()}, acrossABoot, 2))

@@ -168,7 +168,7 @@ registries: [{host: "%s:5000/k8s", credentialSecret: login, caCert: %q}]`, depot
 	depot.Run("grep 'manifests/" + release.DefaultVersion + ".* 200 .*containerd' /root/log")
 }
 
-func TestARealServerWithSystemdIsBuiltRebootedAndCleaned(t *testing.T) {
+func TestInAGuestAServerWithSystemdIsBuiltRebootedAndCleaned(t *testing.T) {
 	prereq.All(t)
 	s := newSite(t)
 	keys := sshhosts.New(t)
