@@ -126,6 +126,7 @@ func (a *Agent) Status(context.Context) (agentapi.Status, error) {
 	status.KeepsOriginals = true
 	status.EncryptsSnapshots = true
 	status.SuspendsAPIServer = true
+	status.PreparesKubeProxy = true
 	status.Defragmenting = a.defragmentations.Load() > 0
 	// If the hostname cannot be read, it is left empty.
 	status.Hostname, _ = os.Hostname()

@@ -120,6 +120,8 @@ type Status struct {
 	EncryptsSnapshots bool `json:"encryptsSnapshots,omitempty"`
 	// SuspendsAPIServer is true if the agent stops the host's API server while the local etcd member has failed.
 	SuspendsAPIServer bool `json:"suspendsAPIServer,omitempty"`
+	// PreparesKubeProxy is true if the agent corrects the rules that kube-proxy has left before it starts it again.
+	PreparesKubeProxy bool `json:"preparesKubeProxy,omitempty"`
 	// Defragmenting is true while the host's etcd member is being defragmented, and so answers no read.
 	Defragmenting bool `json:"defragmenting,omitempty"`
 	// EtcdVersion is the version of the etcd that is built into the agent.

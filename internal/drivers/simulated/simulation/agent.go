@@ -107,6 +107,7 @@ func (a agent) Status(ctx context.Context) (status agentapi.Status, err error) {
 		status.FreeBytes = 1 << 40
 		status.EncryptsSnapshots, status.SnapshotProblem = !m.OldAgent, m.SnapshotProblem
 		status.SuspendsAPIServer = !m.OldAgent
+		status.PreparesKubeProxy = !m.OldAgent
 		if m.DiskFull {
 			status.FreeBytes = 0
 		}

@@ -54,9 +54,9 @@ func refound(c *model.Cluster, seed *model.Node) {
 	s.Version = s.Restore.Snapshot.Version
 	s.Restored = restoredAs(s.Restore)
 	s.Generation++
-	// The agents of revision 1 do not prepare kube-proxy's start, so a restart could leave pods without the API server's Service.
+	// The first release's agent does not prepare kube-proxy's start, so a restart could leave pods without the API server's Service.
 	// See proxyrules. A kube-proxy that keeps running lists the restored Services by itself, only later.
-	if c.Request.Config.Pins[model.RevisionKey] == nodeconfig.Revision1.String() {
+	if c.Nodes.Some(func(n *model.Node) bool { return n.Status != nil && !n.Status.PreparesKubeProxy }) {
 		s.SkippedProxyRestarts++
 	}
 	s.EtcdID = 0

@@ -75,6 +75,25 @@ func TestNoDataIsWipedBeforeTheSeedHasTheSnapshotAndAllHaveStopped(t *testing.T)
 	}
 }
 
+func TestARestoreRestartsKubeProxyOnlyIfTheAgentsPrepareItsStart(t *testing.T) {
+	current := func(n *model.Node) { n.Status.PreparesKubeProxy = true }
+	for name, c := range map[string]struct {
+		other   *model.Node
+		skipped int
+	}{
+		"all agents do":          {fake.Server("b", current), 0},
+		"one does not":           {fake.Server("b"), 1},
+		"a worker was not asked": {fake.Worker("w", fake.Silent), 0},
+	} {
+		cluster, _ := fake.Cluster(fake.Server("a", current), c.other)
+		cluster.State.Restore = &model.Restore{}
+		refound(cluster, cluster.Nodes[0])
+		if input := cluster.ConfigInput(); input.Generation != 1 || input.SkippedProxyRestarts != c.skipped {
+			t.Errorf("%s: generation %d, of which %d skip kube-proxy", name, input.Generation, input.SkippedProxyRestarts)
+		}
+	}
+}
+
 func TestALocalRestoreIsAdoptedOnlyOnceAndWithoutAQuorum(t *testing.T) {
 	restored := func(n *model.Node) { n.Status.Restored = agentapi.LocalRestore + "x" }
 	for name, c := range map[string]struct {
