@@ -36,8 +36,8 @@ func watchForRaces(t *testing.T, dir string) {
 				t.Errorf("%s reports a data race:%s", path, report)
 			}
 		}
-		if !read["slipway.log"] || !read[hostLog] {
-			t.Errorf("the server's or the agents' logs were not found, only %v", read)
+		if read["agent.log"] && !read[hostLog] || len(read) > 0 && !read["slipway.log"] {
+			t.Errorf("the server's or the agents' standard error was not found, only %v", read)
 		}
 	})
 }

@@ -21,8 +21,10 @@ func TestAClusterOfTheFirstReleaseIsTakenOverAndOperated(t *testing.T) {
 	s := newSite(t)
 	s.takeOverReleasedCluster()
 	s.scenario("restore with the first agent", s.restoreWithoutRestartingKubeProxy)
-	s.scenario("refresh", s.refreshToTheCurrentAgent)
-	s.scenario("kube-proxy", s.restartKubeProxyBesideAnEmptyChain)
+	s.scenario("refresh", func() {
+		s.refreshToTheCurrentAgent()
+		s.step("the new agent prepares kube-proxy's start", s.restartKubeProxyBesideAnEmptyChain)
+	})
 	s.scenario("kubeconfigs", s.issueShortLivedKubeconfigs)
 	s.scenario("restore", s.restoreASnapshot)
 	s.scenario("rotation", s.rotateCAsUnderARunningPod)
