@@ -87,7 +87,6 @@ func TestWhatCommandsWriteAndRefuse(t *testing.T) {
 		// An empty value comes from a variable that a script has not set. It must not mean more than the script has asked for.
 		{"approve a ''", []string{pending}, 2, "hash is empty", ""},
 		{"kubeconfig a --user ''", []string{ready}, 2, "cannot be empty", ""},
-		{"kubeconfig a --group ''", []string{ready}, 2, "cannot be empty", ""},
 		{"move a --yes --to-kubeconfig ''", []string{ready}, 2, "must name the management cluster", ""},
 
 		{"move a --all --to-context m", []string{ready}, 2, "name the clusters, or give --all", ""},

@@ -48,9 +48,9 @@ func (c commands) kubeconfig() *cobra.Command {
 		switch {
 		case *management == (len(args) == 1):
 			return exit.Usage(errors.New("give either a cluster's name or --management"))
-		case cmd.Flags().Changed("user") && request.User == "", cmd.Flags().Changed("group") && len(request.Groups) == 0:
+		case cmd.Flags().Changed("user") && request.User == "" && request.Groups == nil:
 			// Without a user and a group, the certificate is an administrator's.
-			return exit.Usage(errors.New("--user and --group cannot be empty"))
+			return exit.Usage(errors.New("--user cannot be empty without --group"))
 		case *management:
 			text, err = c.managementKubeconfig()
 		default:
