@@ -112,7 +112,7 @@ func recordAddonResult(s *scope.Scope, spec *store.Spec, synced addons.Result) (
 	}
 	switch record := s.State.Addons; {
 	case synced.Failure != nil && spec == s.State.Attempt && s.State.Applied != nil:
-		failAttempt(s, synced.Failure)
+		failAttempt(s, synced)
 		out.Requeue(0)
 	case synced.Failure != nil:
 		// The engine is done, or the cluster is new, so there is nothing to roll back. The add-ons are backed off by themselves.
@@ -136,11 +136,12 @@ func recordAddonResult(s *scope.Scope, spec *store.Spec, synced addons.Result) (
 
 // failAttempt fails a change whose engine waits for its add-ons, so that the nodes are rolled back. They may depend on an add-on,
 // such as one that replaces kube-proxy.
-func failAttempt(s *scope.Scope, cause error) {
-	state, record := s.State, s.State.Addons
+func failAttempt(s *scope.Scope, synced addons.Result) {
+	state, record, cause := s.State, s.State.Addons, synced.Failure
 	if !engine.DifferOnlyInAddons(state.Applied, state.Attempt) {
-		if record.Resumed && record.RolledBack == state.Attempt.Hash && state.Failure != nil {
-			// They were accepted alone, so the change itself may be at fault. Each further try could restart the nodes twice more.
+		acceptedAlone := record.Resumed && record.RolledBack == state.Attempt.Hash && state.Failure != nil
+		if acceptedAlone || synced.PruneRefused {
+			// A retry of the add-ons alone, which prunes nothing, would prove nothing. Each further try could restart the nodes twice more.
 			cause = drivers.InvalidConfig(cause)
 		}
 		record.RolledBack, record.Resumed = state.Attempt.Hash, false

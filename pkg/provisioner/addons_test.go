@@ -169,6 +169,7 @@ func TestRefusedAddonsAreRetriedWithoutChangingNodesUntilTheyAreAccepted(t *test
 	type step struct {
 		after time.Duration
 		// refuses is "always", "never", or "changed" for an API server that refuses the add-on only once the nodes have changed.
+		// With "deletion" it refuses to delete the previous add-on's object.
 		refuses string
 		// changes says whether the engine gets the new spec, and attempts counts the failures so far.
 		changes  bool
@@ -186,6 +187,10 @@ func TestRefusedAddonsAreRetriedWithoutChangingNodesUntilTheyAreAccepted(t *test
 			{after: time.Hour, refuses: "never", changes: true, attempts: 3},
 			{refuses: "never", changes: true},
 		},
+		"a refused deletion is final at once": {
+			{refuses: "deletion", changes: true, attempts: 1, final: true},
+			{after: time.Hour, refuses: "deletion", attempts: 1, final: true},
+		},
 		"a change that causes the refusal resumes only once": {
 			first,
 			{after: time.Hour, refuses: "changed", changes: true, attempts: 2, final: true},
@@ -200,8 +205,11 @@ func TestRefusedAddonsAreRetriedWithoutChangingNodesUntilTheyAreAccepted(t *test
 				f.Scope.Now = f.Scope.Now.Add(step.after)
 				f.Scope.Clock = clocktesting.NewFakePassiveClock(f.Scope.Now)
 				cluster.Refuse = nil
-				if step.refuses == "always" {
+				switch step.refuses {
+				case "always":
 					cluster.Refuse = refusal
+				case "deletion":
+					cluster.Refuse = map[string]error{"good": apierrors.NewBadRequest("no")}
 				}
 				f.Engine.Last = drivers.Request{}
 				f.Engine.OnCall = func() {

@@ -103,6 +103,8 @@ type Result struct {
 	Wait *v1.Wait
 	// Failure is set if the add-ons cannot be applied. The caller backs it off.
 	Failure error
+	// PruneRefused is true if the add-ons were applied, and the Progress or the Failure is about deleting an object that has left them.
+	PruneRefused bool
 	// EarlyRefusal is why the API server has refused add-ons that were applied ahead of their turn.
 	EarlyRefusal error
 	Events       []drivers.Event
@@ -141,13 +143,14 @@ func (s Syncer) Sync(ctx context.Context, work Work) (Result, error) {
 		record.AppliedEarly = work.earlyDigest()
 		return Result{}, nil
 	}
-	refusal := record.Apply(ctx, client, objects)
-	var events []drivers.Event
-	if refusal == nil {
-		events, refusal = record.Prune(ctx, client, objects)
-	}
-	if refusal != nil {
+	if refusal := record.Apply(ctx, client, objects); refusal != nil {
 		return s.refused(refusal, objects), nil
+	}
+	events, refusal := record.Prune(ctx, client, objects)
+	if refusal != nil {
+		result := s.refused(refusal, objects)
+		result.PruneRefused = true
+		return result, nil
 	}
 	s.markApplied(addons)
 	return Result{Events: events}, nil

@@ -116,6 +116,9 @@ func ClearFailures(state *store.State, desired *store.Spec) (cleared bool) {
 	if state.Failure != nil && desired != nil && state.Failure.Hash == desired.Hash {
 		state.Failure = nil
 		cleared = true
+		if state.Addons != nil {
+			state.Addons.RolledBack, state.Addons.Resumed = "", false
+		}
 	}
 	cleared = cleared || state.MembershipFailure != nil || state.OperationFailure != nil
 	state.MembershipFailure = nil

@@ -148,9 +148,9 @@ func TestWhatARestoreTakesFromTheDesiredSpec(t *testing.T) {
 
 func TestARetryDoesNotBringBackASpecThatWasGivenUp(t *testing.T) {
 	for desired, cleared := range map[*store.Spec]bool{specB: true, specA: false, nil: false} {
-		state := &store.State{Failure: backingOffB}
-		if ClearFailures(state, desired) != cleared || (state.Failure == nil) != cleared {
-			t.Errorf("with %v the failure is %v", desired, state.Failure)
+		state := &store.State{Failure: backingOffB, Addons: &store.Addons{RolledBack: specB.Hash}}
+		if ClearFailures(state, desired) != cleared || (state.Failure == nil) != cleared || (state.Addons.RolledBack == "") != cleared {
+			t.Errorf("with %v the failure is %v, and the add-ons are %+v", desired, state.Failure, state.Addons)
 		}
 	}
 }
