@@ -79,7 +79,7 @@ func TestAHealthyMemberIsKeptWhileAnotherIsDown(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(3, twoWorkers))
 	old := e.Names(plane)
-	e.stop(old[0])
+	e.stopMember(old[0])
 	e.Delete("Machine", old[1])
 	e.awaitCondition(old[1], v1.ConditionTerminable, "False", "etcd would lose quorum", old[0])
 	e.wantEtcd(3, 0)
@@ -159,7 +159,7 @@ func TestLosingAHookOrTheClustersAnnotationsRemovesNoMemberUnsafely(t *testing.T
 	t.Parallel()
 	e := setUp(t, spec(3, twoWorkers))
 	old, id := e.Names(plane), e.Cluster("a").Annotations[v1.AnnotationID]
-	e.stop(old[0])
+	e.stopMember(old[0])
 	e.Delete("Machine", old[1])
 	e.awaitCondition(old[1], v1.ConditionTerminable, "False", "etcd would lose quorum")
 	e.Patch("Machine", old[1], "spec: {lifecycleHooks: null}")

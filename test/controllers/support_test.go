@@ -12,6 +12,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway.dev/slipway/internal/controllers/machinegroup"
 	"slipway.dev/slipway/internal/drivers/agentdial"
 	"slipway.dev/slipway/internal/drivers/simulated/simulation"
 	"slipway.dev/slipway/internal/kube/conditions"
@@ -162,6 +163,19 @@ func (e *env) stop(name string) {
 	e.T.Helper()
 	e.Simulate("a", func(c *simulation.Cluster) { m := c.Machine(name); m.Stopped, m.StoppedByFault = true, true })
 	e.awaitCondition(name, v1.ConditionNodeReady, "False")
+}
+
+// stopMember also waits for the Cluster's status, which can report the etcd member's failure later than the Machine's reports its Node's.
+// Until then, a control plane may create a machine.
+func (e *env) stopMember(name string) {
+	e.T.Helper()
+	e.stop(name)
+	await.Nil(e.T, func() error {
+		if role := machinegroup.MemberStatus(e.Cluster("a"), name).Etcd; role == v1.EtcdVoter || role == v1.EtcdLeader {
+			return fmt.Errorf("%s still counts as etcd's %s", name, role)
+		}
+		return nil
+	})
 }
 
 func (e *env) wantUntouched(prefix string, names []string) {
