@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/gorilla/websocket"
-	"github.com/rancher/remotedialer"
+	"github.com/sirupsen/logrus"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/internal/security/egress"
@@ -152,13 +152,12 @@ func Call[Out, In any](ctx context.Context, c Client, path, token string, in In)
 
 // maintain keeps one tunnel open until ctx is canceled.
 func (c Client) maintain(ctx context.Context, dial func(to string) (net.Conn, error)) {
-	dialer := &websocket.Dialer{NetDialTLSContext: c.dial, HandshakeTimeout: 2 * dialLimit}
 	const shortest, longest = 250 * time.Millisecond, 15 * time.Second
 	for delay := shortest; ctx.Err() == nil; delay = min(2*delay, longest) {
 		started := time.Now()
-		// The library logs why the tunnel closed.
-		_ = remotedialer.ConnectToProxyWithDialer(ctx, c.url("wss", PathConnect), nil, func(string, string) bool { return true }, dialer,
-			func(_ context.Context, _, to string) (net.Conn, error) { return dial(to) }, nil)
+		if err := c.connect(ctx, dial); ctx.Err() == nil {
+			logrus.WithError(err).Warnf("No tunnel to %s", c.url("wss", PathConnect))
+		}
 		if time.Since(started) > 2*longest {
 			delay = shortest
 		}
@@ -167,4 +166,18 @@ func (c Client) maintain(ctx context.Context, dial func(to string) (net.Conn, er
 		case <-time.After(wait.Jitter(delay, 0.5)):
 		}
 	}
+}
+
+// connect opens a tunnel, and returns when it has closed.
+func (c Client) connect(ctx context.Context, dial func(to string) (net.Conn, error)) error {
+	dialer := &websocket.Dialer{NetDialTLSContext: c.dial, HandshakeTimeout: 2 * dialLimit}
+	socket, response, err := dialer.DialContext(ctx, c.url("wss", PathConnect), nil) //nolint:bodyclose // The dialer needs no closing of it.
+	if errors.Is(err, websocket.ErrBadHandshake) {
+		cause, _ := io.ReadAll(response.Body)
+		return fmt.Errorf("the server answered %s: %s", response.Status, bytes.TrimSpace(cause))
+	}
+	if err != nil {
+		return err
+	}
+	return newSession(socket, func(_ context.Context, _, to string) (net.Conn, error) { return dial(to) }).serve(ctx)
 }

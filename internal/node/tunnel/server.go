@@ -2,48 +2,46 @@ package tunnel
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"net"
 	"net/http"
 	"sync"
 	"time"
 
-	"github.com/rancher/remotedialer"
+	"github.com/gorilla/websocket"
+	"github.com/sirupsen/logrus"
 
 	"slipway.dev/slipway/pkg/drivers"
 )
 
 // Server holds the tunnels of the hosts that are connected. A host can dial nothing through it.
 type Server struct {
-	sessions *remotedialer.Server
 	// latest maps a machine's drivers.Ref to its newest session. A broken session may linger for a minute.
 	latest sync.Map
 }
 
-type sessionKey struct{}
-
 // NewServer returns a Server with no tunnels.
-func NewServer() *Server {
-	return &Server{sessions: remotedialer.New(func(r *http.Request) (string, bool, error) {
-		key, ok := r.Context().Value(sessionKey{}).(string)
-		return key, ok, nil
-	}, remotedialer.DefaultErrorWriter)}
-}
+func NewServer() *Server { return &Server{} }
 
 // Serve turns an authenticated request into a machine's tunnel. It returns when the tunnel closes.
 func (s *Server) Serve(w http.ResponseWriter, r *http.Request, machine drivers.Ref) {
-	key := machine.String() + "/" + rand.Text()
-	s.latest.Store(machine, key)
-	defer s.latest.CompareAndDelete(machine, key)
-	s.sessions.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), sessionKey{}, key)))
+	upgrader := websocket.Upgrader{HandshakeTimeout: 5 * time.Second}
+	socket, err := upgrader.Upgrade(w, r, nil)
+	if err != nil {
+		// Upgrade has answered the request.
+		return
+	}
+	tunnel := newSession(socket, nil)
+	s.latest.Store(machine, tunnel)
+	defer s.latest.CompareAndDelete(machine, tunnel)
+	logrus.WithField("machine", machine.String()).WithError(tunnel.serve(r.Context())).Info("Its tunnel has closed")
 }
 
 // Dial opens a stream to a named target of a machine's agent.
 func (s *Server) Dial(ctx context.Context, machine drivers.Ref, to string) (net.Conn, error) {
-	key, ok := s.latest.Load(machine)
-	if !ok || !s.sessions.HasSession(key.(string)) {
+	tunnel, ok := s.latest.Load(machine)
+	if !ok {
 		return nil, drivers.RetryAfter(time.Second, errors.New("its tunnel is not connected"))
 	}
-	return s.sessions.Dialer(key.(string))(ctx, "slipway", to)
+	return tunnel.(*session).Dial(ctx, "slipway", to)
 }
