@@ -27,29 +27,29 @@ func sample() (Cluster, Node) {
 		return pki.Pair{Cert: name + " certificate\n", Key: name + " private key\n"}
 	}
 	return Cluster{
-			Ref: drivers.Ref{Name: "dev", ID: "c1"}, Epoch: 1, EndpointHost: "api.example.com",
-			PKI: &PKI{
-				Cluster: pair("cluster"), Etcd: pair("etcd"), FrontProxy: pair("proxy"),
-				SigningKey: "signing private key\n", EncryptionKey: "encryption private key",
+		Ref: drivers.Ref{Name: "dev", ID: "c1"}, Epoch: 1, EndpointHost: "api.example.com",
+		PKI: &PKI{
+			Cluster: pair("cluster"), Etcd: pair("etcd"), FrontProxy: pair("proxy"),
+			SigningKey: "signing private key\n", EncryptionKey: "encryption private key",
+		},
+		APIServers: []string{"192.0.2.1", "192.0.2.2"}, EtcdServers: []string{"192.0.2.3"},
+		Config: drivers.Configuration{
+			Version: "v1.34.3", ImagePrefix: "r.example.com",
+			Network: v1.Network{Plugin: v1.NetworkBuiltin, PodCIDRs: []string{"10.42.0.0/16"}, ServiceCIDRs: []string{"10.43.0.0/16"}, Domain: "cluster.local"},
+			Components: v1.Components{
+				Kubelet: v1.Component{Args: map[string]string{"max-pods": "200"}},
+				DNS:     v1.Component{Args: map[string]string{"pidfile": `$(X) "y"`}},
 			},
-			APIServers: []string{"192.0.2.1", "192.0.2.2"}, EtcdServers: []string{"192.0.2.3"},
-			Config: drivers.Configuration{
-				Version: "v1.34.3", ImagePrefix: "r.example.com",
-				Network: v1.Network{Plugin: v1.NetworkBuiltin, PodCIDRs: []string{"10.42.0.0/16"}, ServiceCIDRs: []string{"10.43.0.0/16"}, Domain: "cluster.local"},
-				Components: v1.Components{
-					Kubelet: v1.Component{Args: map[string]string{"max-pods": "200"}},
-					DNS:     v1.Component{Args: map[string]string{"pidfile": `$(X) "y"`}},
-				},
-				Registries: []drivers.ImageRegistry{{
-					Registry: v1.Registry{Host: "r.example.com", Mirrors: []string{"https://m.example.com"}, CACert: "ca\n"},
-					Username: "u", Password: "a\"b\n[c]",
-				}},
-			},
-		}, Node{
-			Revision: CurrentRevision, ID: "m1", Name: "node", ProviderID: "test://m1", Address: "192.0.2.2", Agent: "agent",
-			IssuedAt: time.Unix(1e9, 0), EtcdPeers: "node=" + PeerURL("192.0.2.2"),
-			Facts: agentapi.Facts{Systemd: true, ResolvConf: "/etc/resolv.conf"}, Release: release.Placeholder("v1.34.3", "amd64"),
-		}
+			Registries: []drivers.ImageRegistry{{
+				Registry: v1.Registry{Host: "r.example.com", Mirrors: []string{"https://m.example.com"}, CACert: "ca\n"},
+				Username: "u", Password: "a\"b\n[c]",
+			}},
+		},
+	}, Node{
+		Revision: CurrentRevision, ID: "m1", Name: "node", ProviderID: "test://m1", Address: "192.0.2.2", Agent: "agent",
+		IssuedAt: time.Unix(1e9, 0), EtcdPeers: "node=" + PeerURL("192.0.2.2"),
+		Facts: agentapi.Facts{Systemd: true, ResolvConf: "/etc/resolv.conf"}, Release: release.Placeholder("v1.34.3", "amd64"),
+	}
 }
 
 func render(t *testing.T, built Config) string {
