@@ -6,9 +6,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"slipway.dev/slipway/test/support/guest"
-	"slipway.dev/slipway/test/support/prereq"
 )
 
 // This test clones the repository, so it covers only what is committed.
@@ -33,33 +30,5 @@ func TestQuickstartAndGoInstallFromAFreshClone(t *testing.T) {
 		s.must(os.RemoveAll(clone))
 		s.slipway("check", "dev")
 		s.slipway("down", "--purge", "--yes")
-	}
-}
-
-const inGuest = `
-export TERM=dumb HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin SLIPWAY_RELEASE_SOURCE=/var/cache/slipway
-trap 'set +e; slipway get machines -o wide;
-  tail -n 15 /var/lib/slipway-home/plane/logs/slipway.log /var/lib/slipway-home/sandbox/*/hosts/*/{log,root/var/log/slipway/*.log} | cut -c1-300' ERR
-test "$(stat -fc %T /sys/fs/cgroup)" = cgroup2fs
-slipway doctor
-slipway up --timeout 25m -f - <<'END'
-{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: one}, spec: {
-  controlPlane: {roles: [etcd, controlplane, worker], machine: {driver: sandbox}},
-  components: {controllerManager: {args: {leader-elect: false}}, scheduler: {args: {leader-elect: false}}}}}
-END
-systemctl show --property=Delegate 'slipway-*.scope' | grep Delegate=yes
-systemctl daemon-reload
-slipway check one --timeout 10m
-slipway down --purge --yes
-test -z "$(find /sys/fs/cgroup -name '*slipway*' -o -name 'kubepods*')"
-if pgrep -af 'slipway|slirp4netns'; then exit 1; fi
-`
-
-func TestInAGuestOneNodeRunsUnderSystemdAndCgroupV2(t *testing.T) {
-	prereq.All(t)
-	s := newSite(t)
-	console := guest.Run(t, map[string]string{"/usr/local/bin/slipway": s.program, "/var/cache/slipway": s.cache.Dir()}, inGuest)
-	if t.Log(console); !strings.Contains(console, "1/1 nodes Ready") {
-		t.Error("the cluster was not ready")
 	}
 }

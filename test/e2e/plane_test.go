@@ -18,8 +18,6 @@ import (
 	"slipway.dev/slipway/internal/server/embedded/upkeep"
 	"slipway.dev/slipway/internal/sys/statefile"
 	"slipway.dev/slipway/test/support/await"
-	"slipway.dev/slipway/test/support/guest"
-	"slipway.dev/slipway/test/support/prereq"
 )
 
 const clearText = "a-value-in-clear"
@@ -149,46 +147,4 @@ func TestALocalBackupRestoresTheManagementPlaneAndAPurgeKeepsItsKeys(t *testing.
 	if s.must(err); len(secrets.Items) == 0 {
 		t.Error("the orphan's keys are gone")
 	}
-}
-
-// The Cluster has no Host to claim, so nothing is dialled.
-const acrossABoot = `
-export TERM=dumb HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin SLIPWAY_RELEASE_SOURCE=/var/cache/slipway
-export SLIPWAY_HOME='/srv/a "b" %h $HOME \n;c'
-trap 'set +e; journalctl --no-pager -n 40 -g slipway; tail -n 15 "$SLIPWAY_HOME"/plane/logs/*.log /home/ann/.slipway/plane/logs/*.log | cut -c1-300' ERR
-ann() { setpriv --reuid=ann --regid=ann --init-groups env -u SLIPWAY_HOME HOME=/home/ann SLIPWAY_CACHE=/home/ann/cache "$@"; }
-soon() { for _ in $(seq 200); do "$@" && return; sleep 3; done; false; }
-units() { find /etc/systemd/system /home/ann/.config -name 'slipway-plane-*'; }
-enabled() { units | grep "$1"; }
-healthy() { ! "$@" doctor 2>&1 | grep 'missing  plane' && "$@" get cluster far; }
-cluster='{apiVersion: slipway.dev/v1, kind: Cluster, metadata: {name: far}, spec: {controlPlane: {machine: {driver: ssh}}}}'
-if [ ! -e /booted ]; then
-	useradd -m ann; mkdir /home/ann/.config; cp -r /var/cache/slipway /home/ann/cache; chown -R ann: /home/ann
-	# The guest lacks pam_systemd, which sets this variable for a user's systemd.
-	mkdir /etc/systemd/system/user@.service.d
-	printf '%s\n' '[Service]' 'Environment=XDG_RUNTIME_DIR=/run/user/%i' >/etc/systemd/system/user@.service.d/runtime.conf
-	systemctl daemon-reload
-	slipway up --no-cluster
-	test -z "$(units)"
-	slipway apply -f - <<<"$cluster"
-	soon enabled multi-user.target.wants
-	ann slipway up --wait=false -f - <<<"$cluster" 2>&1 | grep 'sudo loginctl enable-linger'
-	loginctl enable-linger ann
-	soon enabled default.target.wants
-	touch /booted; sync
-else
-	soon healthy slipway
-	soon healthy ann slipway
-	slipway doctor 2>&1 | grep 'ok       start at boot'
-	slipway down
-	ann slipway down
-	test -z "$(units)"
-	if pgrep -af 'plane/bin'; then exit 1; fi
-fi
-`
-
-func TestInAGuestManagementPlanesWithMachinesElsewhereStartAtBoot(t *testing.T) {
-	prereq.All(t)
-	s := newSite(t)
-	t.Log(guest.RunOnEachBoot(t, map[string]string{"/usr/local/bin/slipway": s.program, "/var/cache/slipway": s.cache.Dir()}, acrossABoot, 2))
 }

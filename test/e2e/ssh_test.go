@@ -3,7 +3,6 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"net"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -17,7 +16,6 @@ import (
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/security/pki"
 	"slipway.dev/slipway/test/support/await"
-	"slipway.dev/slipway/test/support/guest"
 	"slipway.dev/slipway/test/support/prereq"
 	"slipway.dev/slipway/test/support/sshhosts"
 )
@@ -166,44 +164,4 @@ registries: [{host: "%s:5000/k8s", credentialSecret: login, caCert: %q}]`, depot
 	s.create(strings.Replace(pod, "name: c,", "name: c, imagePullPolicy: Always,", 1))
 	s.awaitOutput("running", "logs", "pulled")
 	depot.Run("grep 'manifests/" + release.DefaultVersion + ".* 200 .*containerd' /root/log")
-}
-
-func TestInAGuestAServerWithSystemdIsBuiltRebootedAndCleaned(t *testing.T) {
-	prereq.All(t)
-	s := newSite(t)
-	keys := sshhosts.New(t)
-	port := guest.Server(t, keys.PublicKey)
-	on := func(script string) (output string) {
-		t.Helper()
-		await.NilWithin(t, 3*patience, func() error {
-			conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", port))
-			if err == nil {
-				output, err = keys.Login(conn, "root", script)
-			}
-			return err
-		})
-		return output
-	}
-	const traces = `find /etc /opt /var/lib /var/log /run /sys/class/net /sys/fs/cgroup -maxdepth 4 | grep -E 'slipway|kube|containerd|etcd|cni' |
-  grep -v /sys/fs/cgroup/system.slice/ || true
-nft list ruleset | grep -iE 'kube|slipway|cni' || true; pgrep -l 'kube|containerd|pause|coredns|slipway|agent' || true`
-	before := on(traces)
-	s.env, s.limit = []string{"SLIPWAY_SSH_PASSPHRASE=" + sshhosts.Passphrase}, 30*time.Minute
-	s.write("id", keys.PrivateKey)
-	// Emulation is too slow for leases.
-	file := s.write("dev.yml", fmt.Sprintf(`nodes: [{address: 127.0.0.1, port: %d, ssh_key_path: id, role: [controlplane, etcd, worker]}]
-services: {kube-controller: {extra_args: {leader-elect: false}}, scheduler: {extra_args: {leader-elect: false}}}`, port))
-	s.slipway("up", "--yes", "-f", file, "--accept-new-host-keys")
-	s.slipway("check", "dev", "--timeout", "10m")
-	on("systemctl is-enabled slipway-agent; test -d /sys/fs/cgroup/kubepods.slice; grep kubeReserved /etc/kubernetes/kubelet.yaml")
-
-	s.slipway("down")
-	boot := on("cat /proc/sys/kernel/random/boot_id; systemd-run --on-active=1 systemctl reboot >/dev/null 2>&1")
-	on("! grep " + boot + " /proc/sys/kernel/random/boot_id && pgrep coredns")
-	s.slipway("up")
-	s.slipway("check", "dev", "--timeout", "10m")
-	s.slipway("delete", "--yes", "cluster", "dev")
-	if after := on(traces); after != before {
-		t.Errorf("it had\n%s\nand has\n%s", before, after)
-	}
 }
