@@ -86,14 +86,17 @@ func callEngine[Out, Outcome any](
 	ctx context.Context, e *engineProxy, r drivers.Request, method rpc[pb.EngineClient, pb.EngineRequest, Out],
 	unpack func(*Out) (Outcome, error), more ...func(*pb.EngineRequest),
 ) (Outcome, error) {
-	who := tenant{subject: r.Cluster, credential: r.Credential, secrets: append(configSecrets(r.Config), bootstrapData(r.Members)...)}
-	return invoke(ctx, &e.proxy, who, pb.NewEngineClient, method, func(ctx context.Context) (*pb.EngineRequest, error) {
+	return invoke(ctx, &e.proxy, tenantOf(r), pb.NewEngineClient, method, func(ctx context.Context) (*pb.EngineRequest, error) {
 		request, err := wire.PackRequest(ctx, r)
 		for _, add := range more {
 			add(request)
 		}
 		return request, err
 	}, unpack)
+}
+
+func tenantOf(r drivers.Request) tenant {
+	return tenant{subject: r.Cluster, credential: r.Credential, secrets: append(configSecrets(r.Config), bootstrapData(r.Members)...)}
 }
 
 // configSecrets returns the passwords and keys in a configuration.
@@ -151,11 +154,16 @@ func (e *engineProxy) Plan(ctx context.Context, r drivers.Request) ([]v1.Action,
 }
 
 func (e *engineProxy) Operate(ctx context.Context, r drivers.Request, operation drivers.Operation) (drivers.Result, error) {
-	packed, err := wire.PackOperation(operation)
-	if err != nil {
-		return drivers.Result{}, err
+	who := tenantOf(r)
+	who.secrets = append(who.secrets, operation.SnapshotKey)
+	pack := func(ctx context.Context) (*pb.EngineRequest, error) {
+		request, err := wire.PackRequest(ctx, r)
+		if err == nil {
+			request.Operation, err = wire.PackOperation(operation)
+		}
+		return request, err
 	}
-	return callEngine(ctx, e, r, pb.EngineClient.Operate, wire.Result, func(in *pb.EngineRequest) { in.Operation = packed })
+	return invoke(ctx, &e.proxy, who, pb.NewEngineClient, pb.EngineClient.Operate, pack, wire.Result)
 }
 
 func (e *engineProxy) Snapshot(ctx context.Context, r drivers.Request, name string) (drivers.Progress, error) {

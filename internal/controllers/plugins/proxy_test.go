@@ -35,3 +35,15 @@ func TestThePasswordsAndKeysOfAConfigurationAreMaskedForAPlugin(t *testing.T) {
 		t.Errorf("%q are masked, want %q", masked, want)
 	}
 }
+
+func TestTheSnapshotKeyOfAnOperationIsMaskedForAPlugin(t *testing.T) {
+	var masked []string
+	engine := &engineProxy{proxy{link: func(_ context.Context, who tenant, _ func(context.Context, *Process) error) error {
+		masked = who.secrets
+		return errors.ErrUnsupported
+	}}}
+	_, _ = engine.Operate(t.Context(), drivers.Request{}, drivers.Operation{SnapshotKey: "an older key"})
+	if !slices.Contains(masked, "an older key") {
+		t.Errorf("only %q are masked", masked)
+	}
+}
