@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
+	"slipway.dev/slipway/internal/controllers/references"
 	"slipway.dev/slipway/internal/drivers/driverargs"
 	wire "slipway.dev/slipway/internal/pluginwire"
 	pb "slipway.dev/slipway/internal/pluginwire/driverpb"
@@ -61,7 +62,8 @@ func invoke[Client, In, Out, Outcome any](
 		for _, value := range who.secrets {
 			secrets.AddFile(value)
 		}
-		to.os.Log.Hide(append(values, who.secrets...)...)
+		to.os.Log.Hide(values...)
+		to.os.Log.HideFiles(who.secrets...)
 		request, err := pack(ctx)
 		if err == nil {
 			reply, err = method(client(to.conn), ctx, request)
@@ -96,22 +98,8 @@ func callEngine[Out, Outcome any](
 }
 
 func tenantOf(r drivers.Request) tenant {
-	return tenant{subject: r.Cluster, credential: r.Credential, secrets: append(configSecrets(r.Config), bootstrapData(r.Members)...)}
-}
-
-// configSecrets returns the passwords and keys in a configuration.
-func configSecrets(c drivers.Configuration) []string {
-	values := []string{c.Snapshots.Key, c.Snapshots.SecretKey}
-	if c.Proxy != nil {
-		values = append(values, c.Proxy.Password)
-	}
-	if c.Authority != nil {
-		values = append(values, c.Authority.Key)
-	}
-	for _, registry := range c.Registries {
-		values = append(values, registry.Password)
-	}
-	return values
+	values, files := references.SecretValues(r.Config)
+	return tenant{subject: r.Cluster, credential: r.Credential, secrets: slices.Concat(values, files, bootstrapData(r.Members))}
 }
 
 // bootstrapData returns the values of the members' bootstrap Secrets, which the machines of a pool share.

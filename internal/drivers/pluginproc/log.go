@@ -34,6 +34,7 @@ type Log struct {
 
 	mu      sync.Mutex
 	secrets []string
+	files   []string
 	dropped int
 }
 
@@ -47,8 +48,20 @@ func newLog(name string) *Log {
 func (l *Log) Hide(values ...string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.secrets = append(slices.DeleteFunc(l.secrets, func(s string) bool { return slices.Contains(values, s) }), values...)
-	l.secrets = l.secrets[max(0, len(l.secrets)-max(keptSecrets, len(values))):]
+	l.secrets = withLatest(l.secrets, values)
+}
+
+// HideFiles is Hide for files, which may be large and be quoted in part.
+func (l *Log) HideFiles(contents ...string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.files = withLatest(l.files, contents)
+}
+
+// withLatest appends values to those that are kept, and drops the oldest beyond keptSecrets.
+func withLatest(kept, values []string) []string {
+	kept = append(slices.DeleteFunc(kept, func(s string) bool { return slices.Contains(values, s) }), values...)
+	return kept[max(0, len(kept)-max(keptSecrets, len(values))):]
 }
 
 // Stream returns a writer for one of the plugin's outputs.
@@ -88,6 +101,9 @@ func (l *Log) take(line []byte) {
 	}
 	var secrets redact.Set
 	secrets.Add(l.secrets...)
+	for _, file := range l.files {
+		secrets.AddFile(file)
+	}
 	// The SDK writes JSON. Any other line is taken as it is.
 	var fields map[string]json.RawMessage
 	var known struct{ Level, Msg string }

@@ -39,7 +39,7 @@ func readLogin(ctx context.Context, s *scope.Scope, name string, kind corev1.Sec
 	if username == "" || password == "" {
 		return "", "", drivers.InvalidConfig(fmt.Errorf("the Secret %q needs the keys username and password", name))
 	}
-	s.RedactLogin(username, password)
+	s.Redactor.Add(references.LoginForms(username, password)...)
 	return username, password, nil
 }
 

@@ -16,7 +16,6 @@ import (
 	"slipway.dev/slipway/internal/controllers/references"
 	"slipway.dev/slipway/internal/drivers/driverargs"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
-	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
 )
 
@@ -97,42 +96,10 @@ func (s *Scope) RedactSpec(spec *store.Spec) {
 		return
 	}
 	config := spec.EngineConfig()
-	s.redactValues(config.Files, references.Components(&config.Components))
-	for _, group := range config.Groups {
-		s.redactValues(group.Files, references.NodeComponents(&group.Components))
-	}
-	s.Redactor.Add(config.Snapshots.Key, config.Snapshots.SecretKey)
-	if config.Proxy != nil {
-		s.RedactLogin(config.Proxy.Username, config.Proxy.Password)
-	}
-	if config.Authority != nil {
-		s.Redactor.Add(config.Authority.Key)
-	}
-	for _, registry := range config.Registries {
-		s.RedactLogin(registry.Username, registry.Password)
+	values, files := references.SecretValues(config)
+	s.Redactor.Add(values...)
+	for _, file := range files {
+		s.Redactor.AddFile(file)
 	}
 	s.Redactor.Add(addons.SecretValues(config.Addons)...)
-}
-
-// RedactLogin adds a password to the Redactor, also in the form that basic authentication encodes.
-func (s *Scope) RedactLogin(username, password string) {
-	if password != "" {
-		s.Redactor.Add(password, username+":"+password)
-	}
-}
-
-// redactValues adds the files and variables that came from Secrets.
-func (s *Scope) redactValues(files []drivers.File, components []*v1.Component) {
-	for _, file := range files {
-		if file.Secret {
-			s.Redactor.AddFile(string(file.Content))
-		}
-	}
-	for _, component := range components {
-		for _, variable := range component.Env {
-			if references.FromSecret(variable.ValueFrom) {
-				s.Redactor.Add(variable.Value)
-			}
-		}
-	}
 }
