@@ -140,7 +140,8 @@ func TestHostsHaveAWayOutUnlessIsolated(t *testing.T) {
 	})
 	var result string
 	await.Nil(t, func() (err error) { result, err = shell(t, outer, "cat /root/result"); return err })
-	if result != "PASS" {
+	// With -cover, a line about the coverage follows.
+	if verdict, _, _ := strings.Cut(result, "\n"); verdict != "PASS" {
 		t.Error(result)
 	}
 }
