@@ -78,7 +78,7 @@ func (s Store) prune(latest time.Time) error {
 	}
 	entries, _ := os.ReadDir(s.Dir)
 	for _, entry := range entries {
-		if halfWritten, _ := filepath.Match(".*Z.age.*", entry.Name()); halfWritten {
+		if halfWritten, _ := filepath.Match(".*Z.age[0-9]*", entry.Name()); halfWritten {
 			err = errors.Join(err, os.Remove(filepath.Join(s.Dir, entry.Name())))
 		}
 	}

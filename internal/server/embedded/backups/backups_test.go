@@ -1,12 +1,15 @@
 package backups
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/google/renameio/v2"
 
 	"slipway.dev/slipway/internal/service/transfer"
 )
@@ -57,5 +60,25 @@ func TestBackupsArePrivateAndPrunedAndTheirKeyIsNeverReplaced(t *testing.T) {
 	}
 	if err := s.Add(&transfer.Backup{TakenAt: start}); err == nil || !strings.Contains(err.Error(), "is missing") {
 		t.Errorf("without the key: %v", err)
+	}
+}
+
+func TestAnInterruptedBackupIsDeletedAndOtherFilesStay(t *testing.T) {
+	s := newStore(t)
+	if err := s.Add(&transfer.Backup{TakenAt: start}); err != nil {
+		t.Fatal(err)
+	}
+	// This is the file that atomicfile leaves if its process is killed.
+	interrupted, err := renameio.TempFile(s.Dir, s.Path(start.Add(time.Second)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	copied := filepath.Join(s.Dir, ".20270101T000000Z.age.keep")
+	if err := errors.Join(interrupted.Close(), os.WriteFile(copied, nil, 0o600), s.Add(&transfer.Backup{TakenAt: start.Add(time.Minute)})); err != nil {
+		t.Fatal(err)
+	}
+	left, _ := filepath.Glob(filepath.Join(s.Dir, "*"))
+	if want := []string{copied, s.Path(start), s.Path(start.Add(time.Minute))}; !slices.Equal(left, want) {
+		t.Errorf("%v are left, want %v", left, want)
 	}
 }
