@@ -10,6 +10,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/internal/drivers/handover"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -112,6 +113,31 @@ func TestOnlyTheClustersOwnKubeconfigIsOverwrittenOrDeleted(t *testing.T) {
 		f.Must(kubeconfigSecret{f.Scope}.delete(t.Context()))
 		if deleted := len(f.Secrets("test")) == 0; overwritten != own || deleted != own || (len(out.Waits) == 0) != own {
 			t.Errorf("owner %q: overwritten %v, deleted %v, %+v", owner, overwritten, deleted, out)
+		}
+	}
+}
+
+func TestADeletedKubeconfigIsCreatedAgainOrKeptWhileItsNamespaceIsDeleted(t *testing.T) {
+	for _, namespaceDeleted := range []bool{false, true} {
+		f := scopetest.New(t, "{}")
+		ctx, core := t.Context(), f.Scope.Runtime.Client.Kube.CoreV1()
+		f.Scope.State.Access = &store.Access{Kubeconfig: "admin"}
+		publish := func() {
+			_, err := kubeconfigSecret{f.Scope}.publish(ctx, "")
+			f.Must(err)
+		}
+		publish()
+		f.Must(core.Secrets("test").Delete(ctx, "a-kubeconfig", metav1.DeleteOptions{}))
+		if namespaceDeleted {
+			_, err := core.Namespaces().Patch(ctx, "test", types.MergePatchType, []byte(`{"metadata":{"finalizers":["a.test/b"]}}`), metav1.PatchOptions{})
+			f.Must(err)
+			f.Must(core.Namespaces().Delete(ctx, "test", metav1.DeleteOptions{}))
+		}
+		publish()
+		publish()
+		secret := f.Secrets("test")["a-kubeconfig"]
+		if string(secret.Data[v1.KubeconfigKey]) != "admin" || (secret.DeletionTimestamp != nil) != namespaceDeleted {
+			t.Errorf("namespace deleted %v: the Secret is %+v", namespaceDeleted, secret)
 		}
 	}
 }

@@ -11,10 +11,12 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"k8s.io/client-go/kubernetes/fake"
 
@@ -90,5 +92,22 @@ func TestAPinPassesTheDialPolicy(t *testing.T) {
 	s := NewSupplier(t.Context(), must(NewCache(t.TempDir())), nil)
 	if _, requests, err := supplyPin(t, s, Pin{Program: "runc"}, pauseProgram("amd64")); !errors.Is(err, dialpolicy.ErrDenied) || requests > 0 {
 		t.Errorf("%d requests: %v", requests, err)
+	}
+}
+
+func TestOnlyDownloadsThatCannotStillBeRunningAreDeleted(t *testing.T) {
+	t.Chdir(t.TempDir())
+	longAgo := time.Now().Add(-3 * pinTimeout)
+	err := errors.Join(
+		os.Mkdir(".partial-killed", 0o700), os.Chtimes(".partial-killed", longAgo, longAgo),
+		os.Mkdir(".partial-running", 0o700),
+		os.WriteFile("record", nil, 0o600), os.Chtimes("record", longAgo, longAgo),
+	)
+	if err != nil {
+		t.Fatal(err)
+	}
+	removeStale(".")
+	if left, _ := filepath.Glob("*"); !slices.Equal(left, []string{".partial-running", "record"}) {
+		t.Errorf("%v are left", left)
 	}
 }
