@@ -10,8 +10,9 @@ const dir = "/var/tmp/slipway-coverage"
 func init() {
 	target := dir
 	// A test host has its own file system, and without a directory the binary would print a warning.
+	// The counters stay off its disk, where tests would take them for something that a node has left behind.
 	if _, err := os.Stat(dir); err != nil {
-		target = os.TempDir()
+		target = "/dev/shm"
 	}
 	// Setenv fails only for a malformed name.
 	_ = os.Setenv("GOCOVERDIR", target)
