@@ -48,10 +48,19 @@ var knownDeadlocks = map[string]history.History{
 			{Variant: history.ControlPlaneMachinesDeleted, Steps: 100, Within: time.Minute},
 		},
 	},
-	"a bad etcd flag reaches the last member while etcd has no quorum": history.Generate(2059),
+	"a bad etcd flag reaches the last member while etcd has no quorum":                history.Generate(2059),
+	"a bad etcd flag comes while one member hangs and another has just been promoted": lateInAReplacement(),
 	"a restore goes back to before an upgrade": {
 		Shape: threeStacked, Activity: history.RestoreBeforeUpgrade,
 	},
+}
+
+// lateInAReplacement times its faults so that the quorum rests on a member whose machine has not joined yet.
+func lateInAReplacement() history.History {
+	h := history.Generate(2120)
+	h.Faults[0].Steps, h.Faults[1].Steps = 190, 6
+	h.Faults[0].Victim++
+	return h
 }
 
 func TestKnownDeadlocksEnd(t *testing.T) {

@@ -26,7 +26,9 @@ type Node struct {
 
 	// EtcdHealthy and APIServerHealthy are about its processes. EtcdUp is true if its member has just served a read.
 	EtcdHealthy, APIServerHealthy, EtcdUp bool
-	Seat                                  quorum.Seat
+	// EtcdAnswers is true if its member has just answered, which a learner does too.
+	EtcdAnswers bool
+	Seat        quorum.Seat
 
 	// Outdated is true if it has joined and its new node config restarts something. Drains is true if it is drained first.
 	Outdated, Drains bool
@@ -213,11 +215,35 @@ func (r InPlace) unsteadyMember(i int) int {
 		if j == i || !other.Etcd {
 			continue
 		}
-		// A machine that has not joined gets a new node config without waiting for a turn.
+		// A machine that has not joined gets a new node config without waiting for a turn, unless RefuseJoining stops that.
 		restartsNow := !other.Joined && other.Unsent
 		if other.Seat == quorum.Voter && !other.EtcdUp || other.Seat != quorum.Outside && restartsNow {
 			return j
 		}
 	}
 	return -1
+}
+
+// RefuseJoining says why a machine that has not joined must not be sent another node config now. It returns nil if it may.
+// Such a machine takes no turn, but the quorum can rest on its member. A learner counts as a voter, because it may be promoted at any moment.
+func (r InPlace) RefuseJoining(i int) *Refusal {
+	n := r.Nodes[i]
+	if n.Joined || !n.Unsent || n.Seat == quorum.Outside || !n.EtcdAnswers {
+		return nil
+	}
+	var up, down []int
+	for j, other := range r.Nodes {
+		switch {
+		case j == i || other.Seat != quorum.Voter:
+		case other.EtcdUp:
+			up = append(up, j)
+		default:
+			down = append(down, j)
+		}
+	}
+	// With one other voter there is no quorum without this one either, but waiting would not change that.
+	if len(down) == 0 || len(up) >= quorum.Majority(len(up)+len(down)+1) {
+		return nil
+	}
+	return &Refusal{Node: i, Unhealthy: down[:1]}
 }

@@ -167,3 +167,28 @@ func TestAnInPlaceRollKeepsItsRulesAndEndsWhateverFailsMeanwhile(t *testing.T) {
 		}
 	}
 }
+
+func TestAJoiningMemberIsNotRestartedWhileTheQuorumRestsOnIt(t *testing.T) {
+	up, down := server(), server(func(n *rollout.Node) { n.EtcdUp = false })
+	joining := func(n *rollout.Node) { n.Joined, n.Unsent, n.EtcdAnswers = false, true, true }
+	learner := func(n *rollout.Node) { n.Seat, n.EtcdUp = quorum.Learner, false }
+	silent := func(n *rollout.Node) { n.EtcdAnswers, n.EtcdUp = false, false }
+	sent := func(n *rollout.Node) { n.Sent, n.Unsent = true, false }
+	for name, c := range map[string]struct {
+		nodes   []rollout.Node
+		refused bool
+	}{
+		"all voters are up":         {[]rollout.Node{server(joining), up, up, up}, false},
+		"it is the second member":   {[]rollout.Node{server(joining), up}, false},
+		"one of four is down":       {[]rollout.Node{server(joining), down, up, up}, true},
+		"one of five is down":       {[]rollout.Node{server(joining), down, up, up, up}, false},
+		"it is about to get a vote": {[]rollout.Node{server(joining, learner), down, up, up}, true},
+		"it does not run anyway":    {[]rollout.Node{server(joining, learner, silent), down, up, up}, false},
+		"it has its node config":    {[]rollout.Node{server(joining, sent), down, up, up}, false},
+	} {
+		refusal := rollout.InPlace{Nodes: c.nodes}.RefuseJoining(0)
+		if (refusal != nil) != c.refused || c.refused && !slices.Equal(refusal.Unhealthy, []int{1}) {
+			t.Errorf("%s: the refusal is %+v", name, refusal)
+		}
+	}
+}

@@ -95,6 +95,9 @@ func (r Roll) admit(ctx context.Context, t turn, newWorkersWait bool, out *model
 			obstacle.What = "its turn"
 		case n.Version == "" && !n.Core() && newWorkersWait:
 			obstacle.What = "the control plane to be updated"
+		case !n.Joined() && n.Etcd != nil:
+			obstacle = refuseJoining(ctx, c, r.API, n)
+			out.Blocked = out.Blocked || obstacle.Exists()
 		case n.Disrupts() && c.Drains(n) && n.Shape != model.Restarting && !n.HasConfig():
 			obstacle = workers.Drain(ctx, r.API, n, c.Now)
 		}

@@ -23,14 +23,17 @@ func TestWhoIsSentANodeConfig(t *testing.T) {
 		hold, calls string
 		blocked     bool
 	}{
-		"one server at a time":             {nodes: model.Nodes{m("a", due), m("b", due), w("w", due)}, calls: "a: apply"},
-		"all at once if nothing restarts":  {nodes: model.Nodes{m("a", due, harmless), w("w", due, harmless)}, calls: "a: apply; w: apply"},
-		"a new worker waits for a server":  {nodes: model.Nodes{m("a", due), w("w", due, isNew)}, calls: "a: apply"},
-		"it does not wait for a hold":      {nodes: model.Nodes{m("a", due), w("w", due, isNew)}, hold: "a window", calls: "w: apply"},
-		"nobody beside a dead server":      {nodes: model.Nodes{m("a", due), m("b", fake.DeadEtcd), m("c")}, blocked: true},
-		"what is down is stored before it": {nodes: model.Nodes{m("a", due, fake.Down(nodeconfig.Scheduler))}},
+		"one server at a time":              {nodes: model.Nodes{m("a", due), m("b", due), w("w", due)}, calls: "a: apply"},
+		"all at once if nothing restarts":   {nodes: model.Nodes{m("a", due, harmless), w("w", due, harmless)}, calls: "a: apply; w: apply"},
+		"a new worker waits for a server":   {nodes: model.Nodes{m("a", due), w("w", due, isNew)}, calls: "a: apply"},
+		"it does not wait for a hold":       {nodes: model.Nodes{m("a", due), w("w", due, isNew)}, hold: "a window", calls: "w: apply"},
+		"nobody beside a dead server":       {nodes: model.Nodes{m("a", due), m("b", fake.DeadEtcd), m("c")}, blocked: true},
+		"a new voter that can be spared":    {nodes: model.Nodes{m("a"), m("b"), m("c"), m("d", due, isNew)}, calls: "d: apply"},
+		"a new voter that the quorum needs": {nodes: model.Nodes{m("a"), m("b"), m("c", fake.DeadEtcd), m("d", due, isNew)}, blocked: true},
+		"what is down is stored before it":  {nodes: model.Nodes{m("a", due, fake.Down(nodeconfig.Scheduler))}},
 	} {
 		cluster, calls := fake.Cluster(c.nodes...)
+		cluster.Etcd = model.MembershipOf(cluster.Nodes)
 		cluster.Request.Hold = c.hold
 		cluster.State.AppliedConfig = model.Digest(cluster.Request.Config)
 		roll := Roll{Cluster: cluster, API: fake.NoAPI, Agents: new(agents.Pool).For(cluster), Prober: verify.Prober{Cluster: cluster}}

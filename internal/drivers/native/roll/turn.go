@@ -50,6 +50,12 @@ func RefuseDrain(ctx context.Context, c *model.Cluster, api model.API, n *model.
 	return obstacleOf(c.Nodes, inPlace.Refuse(slices.Index(c.Nodes, n), nil))
 }
 
+// refuseJoining says what must happen before a machine that has not joined is sent another node config.
+func refuseJoining(ctx context.Context, c *model.Cluster, api model.API, n *model.Node) model.Obstacle {
+	inPlace := describe(ctx, c, api, func(*model.Node) bool { return false })
+	return obstacleOf(c.Nodes, inPlace.RefuseJoining(slices.Index(c.Nodes, n)))
+}
+
 // describe gathers what the decisions of a roll need. It reads the cluster's Nodes only if one is to be drained.
 func describe(ctx context.Context, c *model.Cluster, api model.API, drains func(*model.Node) bool) rollout.InPlace {
 	// A rollback does not wait for the hold, nor does a restore or a rotation.
@@ -63,7 +69,7 @@ func describe(ctx context.Context, c *model.Cluster, api model.API, drains func(
 			Joined: n.Joined(), Synced: n.Synced, Deleting: n.Member.Leaving, Leaving: n.Leaving(), Gone: n.Gone,
 			Maintenance: n.Maintenance, Unregistered: n.LacksNode(),
 			EtcdHealthy: n.Process(nodeconfig.Etcd).Healthy, APIServerHealthy: n.Process(nodeconfig.APIServer).Healthy,
-			EtcdUp: n.EtcdUp(), Seat: c.Etcd.Seat(n),
+			EtcdUp: n.EtcdUp(), EtcdAnswers: n.Etcd != nil, Seat: c.Etcd.Seat(n),
 			Outdated: n.Disrupts(), Drains: drains(n), Sent: sent, Unsent: n.Config != nil && !sent,
 			Restarting: n.Shape == model.Restarting, Draining: !n.DrainSince.IsZero(),
 			Expiring: n.Expires.Sub(c.Now) < n.Lifetime/10,
