@@ -7,7 +7,8 @@ import (
 )
 
 // patience is the timeout. It only decides how soon a broken test fails.
-const patience = time.Minute
+// It allows for a whole rollout under the race detector, on cores that a real cluster shares.
+const patience = 3 * time.Minute
 
 // Nil polls try until it returns nil. On timeout, it fails the test with try's last error.
 func Nil(t testing.TB, try func() error) {
