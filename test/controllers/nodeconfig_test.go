@@ -235,6 +235,13 @@ func TestAMissingNetworkPluginIsWaitedForAndReplacesNoMachine(t *testing.T) {
 	}
 	e.Advance(24 * time.Hour)
 	e.wantUntouched("a-", names)
+	// An edit that is refused does not end the wait.
+	e.Patch("Cluster", "a", "spec: {network: {plugin: builtin}}")
+	e.Await("a", v1.ClusterFailed, "set plugin back to none")
+	e.Advance(24 * time.Hour)
+	e.wantUntouched("a-", names)
+	e.Patch("Cluster", "a", "spec: {network: {plugin: none}}")
+	e.Await("a", v1.ClusterProvisioning, "install a network plugin")
 	// An upgrade waits for Ready Nodes, so an add-on in the same edit must not wait for the upgrade.
 	e.Patch("Cluster", "a", "spec: {version: v1.34.9, addons: [{name: cni, manifest: '{apiVersion: v1, kind: ConfigMap, metadata: {name: cni}}'}]}")
 	await.Nil(t, func() (err error) {

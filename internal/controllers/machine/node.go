@@ -127,7 +127,7 @@ func (s nodeReconciler) observeNode() (report func()) {
 		if ready := workload.ReadyCondition(view.node); !failed {
 			member = strings.TrimSuffix("waiting for its Node to be Ready: "+ready.Message, ": ")
 		}
-		if s.cluster.Spec.Network.Plugin == v1.NetworkNone && workload.LacksNetworkPlugin(view.node) && !failed {
+		if s.cluster.NetworkPlugin() == v1.NetworkNone && workload.LacksNetworkPlugin(view.node) && !failed {
 			s.setCondition(v1.ConditionNodeReady, false, v1.ReasonNoNetworkPlugin, "")
 			report = func() { s.setProgress(4, v1.ReasonNoNetworkPlugin, "waiting for a network plugin to be installed") }
 			break

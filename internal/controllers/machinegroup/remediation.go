@@ -72,7 +72,7 @@ func (h Remediator) Judge(ctx context.Context, machines []rollout.Machine) rollo
 		return rollout.Verdict{}
 	case Restoring(h.Cluster) && !h.DuringRestore:
 		return rollout.Verdict{Held: "remediation is suspended during a restore"}
-	case h.Cluster.Spec.Network.Plugin == v1.NetworkNone && (h.Cluster.Status.Nodes == nil || h.Cluster.Status.Nodes.Ready == 0):
+	case h.Cluster.NetworkPlugin() == v1.NetworkNone && (h.Cluster.Status.Nodes == nil || h.Cluster.Status.Nodes.Ready == 0):
 		return rollout.Verdict{Held: "no machine is replaced until the cluster has a network plugin"}
 	}
 	machines = slices.Clone(machines)

@@ -35,6 +35,9 @@ func TestAMachineIsReplacedOnlyWhenNothingExplainsItsFailure(t *testing.T) {
 		*Remediator
 		driver *stubDriver
 	}
+	editPlugin := func(s setup, from, to v1.NetworkPlugin) {
+		s.Cluster.Status.AppliedNetworkPlugin, s.Cluster.Spec.Network.Plugin = from, to
+	}
 	for name, c := range map[string]struct {
 		edit     func(setup)
 		replaced bool
@@ -49,6 +52,8 @@ func TestAMachineIsReplacedOnlyWhenNothingExplainsItsFailure(t *testing.T) {
 		"the cluster is not created": {func(s setup) { s.Cluster.Status.Conditions = nil }, false},
 		"a restore is running":       {func(s setup) { s.Cluster.Status.Operation = v1.OperationRestore }, false},
 		"there is no network plugin": {func(s setup) { s.Cluster.Spec.Network.Plugin = v1.NetworkNone }, false},
+		"an edit to builtin fails":   {func(s setup) { editPlugin(s, v1.NetworkNone, v1.NetworkBuiltin) }, false},
+		"an edit to none fails":      {func(s setup) { editPlugin(s, v1.NetworkBuiltin, v1.NetworkNone) }, true},
 		"it is restarting in place":  {func(s setup) { s.Cluster.Status.Members = []v1.MemberStatus{{Name: "m", Restarting: true}} }, false},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -73,6 +73,9 @@ type ClusterStatus struct {
 	// The maintenance windows of the applied spec, while their removal needs approval.
 	// +optional
 	AppliedMaintenance *Maintenance `json:"appliedMaintenance,omitempty"`
+	// The network plugin of the applied spec. Machines are judged by it, since an edit of spec.network.plugin may be refused.
+	// +optional
+	AppliedNetworkPlugin NetworkPlugin `json:"appliedNetworkPlugin,omitempty"`
 	// Set while the cluster is held at the version of a restored snapshot, although spec.version names another.
 	// +optional
 	VersionHold *VersionHold `json:"versionHold,omitempty"`

@@ -42,3 +42,8 @@ func (c *Cluster) Orphans() bool {
 func (c *Cluster) Windows() *Maintenance {
 	return cmp.Or(c.Spec.Maintenance, c.Status.AppliedMaintenance)
 }
+
+// NetworkPlugin returns the network plugin in effect: the applied one, or that of the spec if none has been applied.
+func (c *Cluster) NetworkPlugin() NetworkPlugin {
+	return cmp.Or(c.Status.AppliedNetworkPlugin, c.Spec.Network.Plugin)
+}

@@ -110,6 +110,7 @@ func (r Reporter) reportState() {
 	status.VersionHold = state.VersionHold
 	if state.Applied != nil {
 		status.AppliedSpecHash = state.Applied.Hash
+		status.AppliedNetworkPlugin = cmp.Or(state.Applied.Config.Network.Plugin, v1.NetworkBuiltin)
 		status.Version = cmp.Or(status.Version, state.Applied.Config.Version)
 	}
 	if state.Access != nil {

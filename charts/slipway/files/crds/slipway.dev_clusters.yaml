@@ -5197,6 +5197,13 @@ spec:
                 required:
                 - windows
                 type: object
+              appliedNetworkPlugin:
+                description: The network plugin of the applied spec. Machines are
+                  judged by it, since an edit of spec.network.plugin may be refused.
+                enum:
+                - builtin
+                - none
+                type: string
               appliedSpecHash:
                 description: Identifies the last configuration that was fully applied.
                 type: string
