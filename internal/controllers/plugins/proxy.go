@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
+	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/internal/controllers/references"
 	"slipway.dev/slipway/internal/drivers/driverargs"
 	wire "slipway.dev/slipway/internal/pluginwire"
@@ -99,7 +100,21 @@ func callEngine[Out, Outcome any](
 
 func tenantOf(r drivers.Request) tenant {
 	values, files := references.SecretValues(r.Config)
-	return tenant{subject: r.Cluster, credential: r.Credential, secrets: slices.Concat(values, files, bootstrapData(r.Members))}
+	secrets := slices.Concat(values, files, addons.SecretValues(r.Config.Addons), bootstrapData(r.Members), recoveryData(r.Recovery))
+	return tenant{subject: r.Cluster, credential: r.Credential, secrets: secrets}
+}
+
+// recoveryData returns the values of the Secrets in a request's Recovery.
+func recoveryData(text json.RawMessage) (values []string) {
+	var recovery drivers.Recovery
+	// The provisioner has encoded it, so only an absent one fails to decode.
+	_ = json.Unmarshal(text, &recovery)
+	for _, secret := range recovery.Secrets {
+		for _, value := range secret.Data {
+			values = append(values, string(value))
+		}
+	}
+	return values
 }
 
 // bootstrapData returns the values of the members' bootstrap Secrets, which the machines of a pool share.

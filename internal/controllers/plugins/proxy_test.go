@@ -40,14 +40,17 @@ func TestEverySecretThatACallHandsToAPluginIsMasked(t *testing.T) {
 			Registries: []drivers.ImageRegistry{{Username: "bob", Password: "registry"}, {Username: "public"}},
 			Components: v1.Components{Etcd: variables("variable")},
 			Files:      files("file"),
+			Addons:     []drivers.Addon{{Manifest: "{apiVersion: v1, kind: Secret, metadata: {name: public}, stringData: {key: add-on}}"}},
 			Groups: map[string]drivers.NodeConfig{
 				"w": {Files: files("pool's file"), Components: v1.NodeComponents{Kubelet: variables("pool's variable")}},
 			},
 		},
-		Members: []drivers.Member{{Bootstrap: &drivers.Bootstrap{Data: map[string][]byte{"script": []byte("bootstrap")}}}},
+		Recovery: []byte(`{"secrets": [{"data": {"key": "c2F2ZWQ="}}], "configMaps": [{"data": {"key": "public"}}]}`),
+		Members:  []drivers.Member{{Bootstrap: &drivers.Bootstrap{Data: map[string][]byte{"script": []byte("bootstrap")}}}},
 	}
 	want := []string{
-		"snapshots", "bucket", "proxy", "ann:proxy", "ca", "registry", "bob:registry", "variable", "pool's variable", "file", "pool's file", "bootstrap",
+		"snapshots", "bucket", "proxy", "ann:proxy", "ca", "registry", "bob:registry", "variable", "pool's variable", "file", "pool's file",
+		"add-on", "bootstrap", "saved",
 	}
 	if _, _ = engine.Update(t.Context(), request); !slices.Equal(masked, want) {
 		t.Errorf("%q are masked, want %q", masked, want)
