@@ -187,6 +187,18 @@ func TestCertificatesAreRenewedBeforeAndAfterTheyExpire(t *testing.T) {
 	e.wantUntouched("a-", names)
 }
 
+func TestTheCAsOfASingleAPIServerAreNotRotatedUnderAnOldAgent(t *testing.T) {
+	t.Parallel()
+	e := setUp(t, spec(1, twoWorkers))
+	e.useOldAgents()
+	authority := e.Cluster("a").Status.CACert
+	e.says(1, "rotate-certs a --yes --ca", "slipway upgrade a --refresh")
+	if e.Await("a", v1.ClusterReady, "").Status.CACert != authority {
+		t.Error("the rotation has started")
+	}
+	e.says(0, "rotate-certs a --yes --encryption-key")
+}
+
 func TestARotationPausesAfterTheRequestedPhase(t *testing.T) {
 	t.Parallel()
 	e := setUp(t, spec(3, twoWorkers))

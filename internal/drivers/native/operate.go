@@ -25,6 +25,9 @@ func operate(ctx context.Context, s *step) (out model.Outcome, err error) {
 	case state.PKI == nil:
 		return out, drivers.InvalidConfig(errors.New("the cluster has no keys; restore it first"))
 	case op.Type == v1.OperationRotate && state.Busy() == "":
+		if err := rotation.Check(ctx, c, s.agents.Ask); err != nil {
+			return out, err
+		}
 		return rotation.Begin(c)
 	}
 
