@@ -35,6 +35,7 @@ components:
 
 	file := filepath.Join(t.TempDir(), "bundle.tgz")
 	e.says(0, "support-bundle a "+file)
+	e.says(1, "support-bundle a "+file, "file exists")
 	content, err := exec.CommandContext(t.Context(), "tar", "-xzOf", file).Output()
 	e.Must(err)
 	if leaks := regexp.MustCompile(`.*INLINE.*`).FindAllString(string(content), -1); leaks != nil {
