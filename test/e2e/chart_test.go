@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -23,14 +24,14 @@ import (
 const (
 	chartNamespace = "slipway-system"
 	gatewayPort    = "30443"
-	// nodeProcesses lists a host's node processes with their start times. The leader's pod is not among them.
-	nodeProcesses = `for p in /proc/[0-9]*; do
-		case $(tr '\0' ' ' <$p/cmdline 2>/dev/null) in
-		*shim*) ;;
-		/var/lib/slipway/bin/kube*|/var/lib/slipway/bin/containerd*|*" etcd --"*|*" agent run ") cut -d' ' -f1,2,22 $p/stat ;;
-		esac
-	done`
 )
+
+// nodeProcess matches the lines of listProcesses that are of a node's own processes. The leader's pod and the shims are not among them.
+var nodeProcess = regexp.MustCompile(`(?m)^\d+ \d+ (/var/lib/slipway/bin/(kube|containerd( |$))|.* etcd --|.* agent run$).*`)
+
+func nodeProcesses(h sshhosts.Host) string {
+	return strings.Join(nodeProcess.FindAllString(h.Run(listProcesses), -1), "\n")
+}
 
 // installation is the chart in the cluster dev, which the embedded management plane has created on the host hq.
 type installation struct {
@@ -80,14 +81,14 @@ func (i installation) awaitManaged(name string) {
 func (i installation) watchProcesses(hosts ...sshhosts.Host) (verify func()) {
 	var before []string
 	for _, h := range hosts {
-		if before = append(before, h.Run(nodeProcesses)); strings.Count(before[len(before)-1], "\n") < 3 {
+		if before = append(before, nodeProcesses(h)); strings.Count(before[len(before)-1], "\n") < 3 {
 			i.t.Fatalf("%s runs only %s", h.ID(), before[len(before)-1])
 		}
 	}
 	return func() {
 		i.t.Helper()
 		for n, h := range hosts {
-			if now := h.Run(nodeProcesses); now != before[n] {
+			if now := nodeProcesses(h); now != before[n] {
 				i.t.Fatalf("%s had the processes\n%s\nand has\n%s", h.ID(), before[n], now)
 			}
 		}

@@ -31,11 +31,6 @@ spec:
   pools: [{name: workers, replicas: 1, machine: {driver: sandbox}}]
 `
 
-// listProcesses prints a line for each process of a host: its PID, its start time in clock ticks, and its command line.
-const listProcesses = `for p in /proc/[0-9]*; do
-  echo "${p#/proc/} $(sed 's/.*) //' $p/stat | cut -d' ' -f20) $(tr '\0\n' '  ' <$p/cmdline)"
-done 2>/dev/null`
-
 // unsupervised matches the lasting processes that the agent does not report: the agent itself, and those of pods.
 var unsupervised = regexp.MustCompile(`agent run|containerd-shim|coredns|sleep 86400`)
 
