@@ -37,6 +37,10 @@ var knownDeadlocks = map[string]history.History{
 		Shape: history.Shape{ControlPlane: 1}, Activity: history.Restore,
 		Faults: []history.Fault{{Variant: history.DataDeleted, Steps: 31, Within: time.Minute}},
 	},
+	"the second member of a restore loses its data just after its promotion": {
+		Shape: threeStacked, Activity: history.Restore,
+		Faults: []history.Fault{{Variant: history.DataDeleted, Steps: 66, Within: time.Minute, Victim: 1}},
+	},
 	"the seed of a restore is deleted before it starts": {
 		Shape: history.Shape{ControlPlane: 1}, Activity: history.Restore,
 		Faults: []history.Fault{{Variant: history.ControlPlaneMachinesDeleted, Steps: 30, Within: time.Minute}},

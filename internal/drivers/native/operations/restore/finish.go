@@ -66,9 +66,10 @@ func etcdFailure(nodes model.Nodes) error {
 	if nodes.Some((*model.Node).EtcdUp) {
 		return nil
 	}
-	for _, n := range nodes {
+	for _, n := range voters(nodes) {
 		switch {
-		case !n.EtcdVoted:
+		case n.Lost():
+			return fmt.Errorf("the restored etcd has no quorum, and the member on machine %s is gone; restore the snapshot again", n.Name)
 		case n.Status != nil && !n.Status.HasEtcdData:
 			return fmt.Errorf("the restored etcd has no quorum, and the member on machine %s has lost its data; restore the snapshot again", n.Name)
 		case model.CrashLooping(n.Process(nodeconfig.Etcd)):
@@ -77,6 +78,16 @@ func etcdFailure(nodes model.Nodes) error {
 		}
 	}
 	return nil
+}
+
+// voters returns the voting members of an etcd that has no quorum. A promotion is recorded only once etcd confirms it, which takes a quorum.
+// So if every recorded voter answers, the vote that is missing belongs to the member that was added last.
+func voters(nodes model.Nodes) model.Nodes {
+	recorded := nodes.Where(func(n *model.Node) bool { return n.EtcdVoted })
+	if recorded.Some(func(n *model.Node) bool { return n.Etcd == nil }) {
+		return recorded
+	}
+	return nodes.Where(func(n *model.Node) bool { return n.EtcdVoted || n.EtcdPeers != "" })
 }
 
 // awaitEndpoints keeps a restore open until the endpoints from its snapshot have been corrected, and DNS has caught up.

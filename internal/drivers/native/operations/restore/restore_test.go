@@ -151,3 +151,28 @@ func TestARestoreFailsWhenItsOnlyMemberLosesItsData(t *testing.T) {
 		}
 	}
 }
+
+func TestARestoreFailsWhenItsSecondMemberIsLostBeforeOrAfterItsPromotionIsRecorded(t *testing.T) {
+	unrecorded := func(n *model.Node) { n.EtcdVoted = false }
+	outside := func(n *model.Node) { n.EtcdVoted, n.EtcdPeers = false, "" }
+	noData := func(n *model.Node) { n.Status.HasEtcdData = false }
+	noLeader := func(n *model.Node) { n.Etcd.Healthy = false }
+	destroyed := func(n *model.Node) { n.Member.Lost = true }
+	for name, c := range map[string]struct {
+		seed, second *model.Node
+		fails        bool
+	}{
+		"a voter has no data":                {fake.Server("a", noLeader), fake.Server("b", fake.DeadEtcd, noData), true},
+		"a voter is gone":                    {fake.Server("a", noLeader), fake.Server("b", fake.Silent, destroyed), true},
+		"a voter does not answer":            {fake.Server("a", noLeader), fake.Server("b", fake.Silent), false},
+		"an unrecorded voter has no data":    {fake.Server("a", noLeader), fake.Server("b", fake.DeadEtcd, unrecorded, noData), true},
+		"an unrecorded voter is gone":        {fake.Server("a", noLeader), fake.Server("b", fake.Silent, unrecorded, destroyed), true},
+		"a learner has not started":          {fake.Server("a"), fake.Server("b", fake.DeadEtcd, unrecorded, noData), false},
+		"the seed is down beside a learner":  {fake.Server("a", fake.Silent), fake.Server("b", fake.DeadEtcd, unrecorded, noData), false},
+		"the seed has yet to elect a leader": {fake.Server("a", noLeader), fake.Server("b", fake.DeadEtcd, outside, noData), false},
+	} {
+		if err := etcdFailure(model.Nodes{c.seed, c.second}); (err != nil) != c.fails {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
