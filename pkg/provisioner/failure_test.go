@@ -25,23 +25,28 @@ import (
 func TestAFailedSpecBacksOffAcrossRestartsAndAChangedOneRunsAtOnce(t *testing.T) {
 	t.Parallel()
 	e, spy := setUp(t)
+	// The status shows times in whole seconds.
+	due := e.Now().Truncate(time.Second)
 	e.Apply("Cluster", "a", "engine: {driver: simulated, config: {fail: no quota}}")
 	wantConditions(t, e.Await("a", v1.ClusterFailed, "no quota"))
 	e.AwaitEvent("CreateFailed: no quota")
 	for i, seconds := range []time.Duration{30, 60, 120, 240, 480, 600, 600} {
 		failure := e.Cluster("a").Status.Failure
-		left := failure.NextRetry.Sub(e.Now())
-		if int(failure.Attempts) != i+1 || left > seconds*time.Second || left < (seconds-15)*time.Second {
-			t.Fatalf("failure %d: %+v, with %s left", i+1, failure, left)
+		if calls := len(spy.changes()); int(failure.Attempts) != i+1 || calls != i+1 {
+			t.Fatalf("failure %d: %+v, after %d calls", i+1, failure, calls)
 		}
+		// An early attempt or a wrong delay puts this time out of range. A slow machine only widens the range.
+		attempted := failure.NextRetry.Add(-seconds * time.Second)
+		if now := e.Now(); attempted.Before(due) || attempted.After(now) {
+			t.Fatalf("failure %d: the retry at %s is not %d seconds after a time from %s to %s", i+1, failure.NextRetry, seconds, due, now)
+		}
+		due = failure.NextRetry.Time
 		if i%3 == 0 {
 			e.Restart()
 		}
-		e.Advance(failure.NextRetry.Sub(e.Now()) - 10*time.Second)
-		if got := len(spy.changes()); got != i+1 {
-			t.Fatalf("%d calls before delay %d is over", got, i+1)
+		for _, offset := range []time.Duration{-10 * time.Second, time.Second} {
+			e.Advance(max(due.Add(offset).Sub(e.Now()), 0))
 		}
-		e.Advance(11 * time.Second)
 	}
 	e.Apply("Cluster", "a", "engine: {driver: simulated, config: {fail: another cause}}")
 	if failure := e.Await("a", v1.ClusterFailed, "another cause").Status.Failure; failure.Attempts != 1 {
