@@ -6,8 +6,8 @@ package addons
 
 import (
 	"cmp"
+	"encoding/base64"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -100,10 +100,25 @@ func SecretValues(addons []drivers.Addon) (values []string) {
 			if object.GetKind() != "Secret" {
 				continue
 			}
-			for _, field := range []string{"data", "stringData"} {
-				data, _, _ := unstructured.NestedStringMap(object.Object, field)
-				values = slices.AppendSeq(values, maps.Values(data))
+			values = append(values, fieldValues(object, "stringData")...)
+			for _, encoded := range fieldValues(object, "data") {
+				values = append(values, encoded)
+				if decoded, err := base64.StdEncoding.DecodeString(encoded); err == nil {
+					values = append(values, string(decoded))
+				}
 			}
+		}
+	}
+	return values
+}
+
+// fieldValues returns the values of a map in an object as text. A number counts too, since the error that refuses it may quote it.
+func fieldValues(object *unstructured.Unstructured, field string) (values []string) {
+	// A field that is missing or is no map has no values.
+	entries, _, _ := unstructured.NestedMap(object.Object, field)
+	for _, value := range entries {
+		if value != nil {
+			values = append(values, fmt.Sprint(value))
 		}
 	}
 	return values

@@ -195,9 +195,21 @@ func TestAChartIsFetchedAgainAfterADelayAndRenderedOnce(t *testing.T) {
 }
 
 func TestTheValuesOfSecretsAreFound(t *testing.T) {
-	manifest := "{apiVersion: v1, kind: Secret, metadata: {name: a}, data: {a: YQ==}, stringData: {b: hush}}\n---\n" +
-		"{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {a: public}}"
-	if got := SecretValues([]drivers.Addon{{Manifest: manifest}}); !slices.Equal(got, []string{"YQ==", "hush"}) {
-		t.Errorf("got %q", got)
+	const secret = "{apiVersion: v1, kind: Secret, metadata: {name: a}, "
+	for name, test := range map[string]struct {
+		manifest string
+		want     []string
+	}{
+		"data, also decoded":      {secret + "data: {a: aHVzaA==}}", []string{"aHVzaA==", "hush"}},
+		"data that is not base64": {secret + "data: {a: hush!}}", []string{"hush!"}},
+		"stringData, not decoded": {secret + "stringData: {a: aHVzaA==}}", []string{"aHVzaA=="}},
+		"a null and a number":     {secret + "stringData: {a: null, b: 12345678, c: hush}}", []string{"12345678", "hush"}},
+		"a Secret in a List":      {"{apiVersion: v1, kind: List, items: [" + secret + "stringData: {a: hush}}]}", []string{"hush"}},
+		"a ConfigMap":             {"{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {a: no Secret}}", nil},
+	} {
+		got := SecretValues([]drivers.Addon{{Manifest: test.manifest}})
+		if slices.Sort(got); !slices.Equal(got, test.want) {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
 	}
 }
