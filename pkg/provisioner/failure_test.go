@@ -30,7 +30,8 @@ func TestAFailedSpecBacksOffAcrossRestartsAndAChangedOneRunsAtOnce(t *testing.T)
 	e.Apply("Cluster", "a", "engine: {driver: simulated, config: {fail: no quota}}")
 	wantConditions(t, e.Await("a", v1.ClusterFailed, "no quota"))
 	e.AwaitEvent("CreateFailed: no quota")
-	for i, seconds := range []time.Duration{30, 60, 120, 240, 480, 600, 600} {
+	// Each round checks that the wait before it was kept, so the last restart needs a round after it.
+	for i, seconds := range []time.Duration{30, 60, 120, 240, 480, 600, 600, 600} {
 		failure := e.Cluster("a").Status.Failure
 		if calls := len(spy.changes()); int(failure.Attempts) != i+1 || calls != i+1 {
 			t.Fatalf("failure %d: %+v, after %d calls", i+1, failure, calls)
