@@ -75,7 +75,7 @@ func Error(packed *pb.Error) error {
 	if p := packed.Process; p != nil {
 		// The end of a log has the cause.
 		log := strings.ToValidUTF8(p.Log[max(0, len(p.Log)-maxMessage):], "")
-		err = &drivers.ProcessError{Err: err, Machine: machineName(p.Machine), Process: word(p.Name), Log: log}
+		err = &drivers.ProcessError{Err: err, Machine: objectName(p.Machine), Process: word(p.Name), Log: log}
 	}
 	if packed.Explanation != nil {
 		err = drivers.Explain(err, wait(packed.Explanation))

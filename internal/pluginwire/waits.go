@@ -34,7 +34,7 @@ func command(text string) string {
 	return text
 }
 
-func machineName(text string) string {
+func objectName(text string) string {
 	if !isObjectName(text) {
 		return ""
 	}
@@ -43,7 +43,7 @@ func machineName(text string) string {
 
 func packWait(w v1.Wait) *pb.Wait {
 	return &pb.Wait{
-		Reason: validUTF8(w.Reason), Message: validUTF8(w.Message), Machine: validUTF8(w.Machine),
+		Reason: validUTF8(w.Reason), Message: validUTF8(w.Message), Machine: validUTF8(w.Machine), Addon: validUTF8(w.Addon),
 		SinceUnix: packOptionalTime(w.Since), NextRetryUnix: packOptionalTime(w.NextRetry),
 		NeedsAttention: w.NeedsAttention, Remedy: validUTF8(w.Remedy), Command: validUTF8(w.Command),
 	}
@@ -51,7 +51,7 @@ func packWait(w v1.Wait) *pb.Wait {
 
 func wait(w *pb.Wait) v1.Wait {
 	return v1.Wait{
-		Reason: reason(w.Reason), Message: message(w.Message), Machine: machineName(w.Machine),
+		Reason: reason(w.Reason), Message: message(w.Message), Machine: objectName(w.Machine), Addon: objectName(w.Addon),
 		Since: optionalTime(w.SinceUnix), NextRetry: optionalTime(w.NextRetryUnix),
 		NeedsAttention: w.NeedsAttention, Remedy: message(w.Remedy), Command: command(w.Command),
 	}

@@ -586,7 +586,9 @@ type Wait struct {
 	NeedsAttention bool   `protobuf:"varint,6,opt,name=needs_attention,json=needsAttention,proto3" json:"needs_attention,omitempty"`
 	Remedy         string `protobuf:"bytes,7,opt,name=remedy,proto3" json:"remedy,omitempty"`
 	// One line.
-	Command       string `protobuf:"bytes,8,opt,name=command,proto3" json:"command,omitempty"`
+	Command string `protobuf:"bytes,8,opt,name=command,proto3" json:"command,omitempty"`
+	// The name of an add-on in the Cluster's spec.
+	Addon         string `protobuf:"bytes,9,opt,name=addon,proto3" json:"addon,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -673,6 +675,13 @@ func (x *Wait) GetRemedy() string {
 func (x *Wait) GetCommand() string {
 	if x != nil {
 		return x.Command
+	}
+	return ""
+}
+
+func (x *Wait) GetAddon() string {
+	if x != nil {
+		return x.Addon
 	}
 	return ""
 }
@@ -2916,7 +2925,7 @@ const file_slipway_driver_v1_driver_proto_rawDesc = "" +
 	"\rFailedProcess\x12\x18\n" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
-	"\x03log\x18\x03 \x01(\tR\x03log\"\xf4\x01\n" +
+	"\x03log\x18\x03 \x01(\tR\x03log\"\x8a\x02\n" +
 	"\x04Wait\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x18\n" +
@@ -2926,7 +2935,8 @@ const file_slipway_driver_v1_driver_proto_rawDesc = "" +
 	"\x0fnext_retry_unix\x18\x05 \x01(\x03R\rnextRetryUnix\x12'\n" +
 	"\x0fneeds_attention\x18\x06 \x01(\bR\x0eneedsAttention\x12\x16\n" +
 	"\x06remedy\x18\a \x01(\tR\x06remedy\x12\x18\n" +
-	"\acommand\x18\b \x01(\tR\acommand\"X\n" +
+	"\acommand\x18\b \x01(\tR\acommand\x12\x14\n" +
+	"\x05addon\x18\t \x01(\tR\x05addon\"X\n" +
 	"\x05Event\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1d\n" +

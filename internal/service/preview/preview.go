@@ -37,6 +37,8 @@ type Change struct {
 	Fields []Field `json:"fields,omitempty"`
 	// Plan is there for a resource that has machines.
 	Plan *v1.Plan `json:"plan,omitempty"`
+	// Charts say what the charts that change would do in the cluster. Only a caller who may edit the cluster gets them.
+	Charts []ChartChange `json:"charts,omitempty"`
 	// Err says why its actions cannot be worked out.
 	Err error `json:"-"`
 }

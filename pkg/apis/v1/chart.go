@@ -2,7 +2,7 @@ package v1
 
 import "k8s.io/apimachinery/pkg/runtime"
 
-// Chart is a Helm chart that Slipway renders. The add-on's name is used as the release name.
+// Chart is a Helm chart that Slipway installs. The add-on's name is used as the release name.
 //
 // +kubebuilder:validation:XValidation:rule="[has(self.repository), has(self.url), has(self.secret)].exists_one(given, given)",message="specify exactly one of repository, url and secret"
 // +kubebuilder:validation:XValidation:rule="has(self.repository) == has(self.name) && has(self.repository) == has(self.version)",message="repository, name and version must be specified together"
@@ -54,10 +54,14 @@ type Chart struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	ValuesSecret string `json:"valuesSecret,omitempty"`
-	// API versions to add to .Capabilities.APIVersions, in addition to the stable Kubernetes APIs. For example, monitoring.coreos.com/v1.
+	// API versions to add to .Capabilities.APIVersions, in addition to those that the cluster serves. For example, monitoring.coreos.com/v1.
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=253
 	// +optional
 	APIVersions []string `json:"apiVersions,omitempty"`
+	// Takes over a release of this name that Slipway did not install, and objects of the chart that exist already. The release is upgraded
+	// to this chart and these values.
+	// +optional
+	TakeOver bool `json:"takeOver,omitempty"`
 }

@@ -332,24 +332,3 @@ type Registry struct {
 	// +optional
 	PlainHTTP bool `json:"plainHTTP,omitempty"`
 }
-
-// Addon is a set of Kubernetes objects that are kept applied in a cluster.
-//
-// +kubebuilder:validation:XValidation:rule="[has(self.manifest), has(self.secret), has(self.chart)].exists_one(given, given)",message="give either manifest or secret, or a chart"
-type Addon struct {
-	// The add-on's name, unique in the cluster.
-	// +kubebuilder:validation:MaxLength=63
-	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
-	Name string `json:"name"`
-	// The objects, as YAML documents.
-	// +optional
-	Manifest string `json:"manifest,omitempty"`
-	// A Secret of type slipway.dev/addon in this namespace whose values, in key order, form the manifest. Use it for objects that hold
-	// credentials.
-	// +kubebuilder:validation:MaxLength=253
-	// +optional
-	Secret string `json:"secret,omitempty"`
-	// A Helm chart that is rendered to produce the objects.
-	// +optional
-	Chart *Chart `json:"chart,omitempty"`
-}

@@ -106,6 +106,11 @@ type ClusterStatus struct {
 	// +listMapKey=name
 	// +optional
 	Members []MemberStatus `json:"members,omitempty"`
+	// The state of each add-on, in the order of spec.addons. Charts that are being uninstalled come last.
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Addons []AddonStatus `json:"addons,omitempty"`
 	// What the cluster is waiting for, and what is wrong with it. The root cause is listed first.
 	// +listType=atomic
 	// +optional

@@ -14,6 +14,9 @@ type Wait struct {
 	// The Machine that it is about, if any.
 	// +optional
 	Machine string `json:"machine,omitempty"`
+	// The add-on that it is about, if any.
+	// +optional
+	Addon string `json:"addon,omitempty"`
 	// When the wait began or, if that is unknown, when Slipway first observed it.
 	// +optional
 	Since *metav1.Time `json:"since,omitempty"`

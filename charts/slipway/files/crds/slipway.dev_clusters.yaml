@@ -87,11 +87,12 @@ spec:
                     applied in a cluster.
                   properties:
                     chart:
-                      description: A Helm chart that is rendered to produce the objects.
+                      description: A Helm chart, which is installed as a Helm release
+                        with the add-on's name.
                       properties:
                         apiVersions:
                           description: API versions to add to .Capabilities.APIVersions,
-                            in addition to the stable Kubernetes APIs. For example,
+                            in addition to those that the cluster serves. For example,
                             monitoring.coreos.com/v1.
                           items:
                             maxLength: 253
@@ -134,6 +135,11 @@ spec:
                             have.
                           pattern: ^[0-9a-f]{64}$
                           type: string
+                        takeOver:
+                          description: |-
+                            Takes over a release of this name that Slipway did not install, and objects of the chart that exist already. The release is upgraded
+                            to this chart and these values.
+                          type: boolean
                         url:
                           description: The https:// URL of the chart's archive.
                           maxLength: 2048
@@ -162,6 +168,15 @@ spec:
                       - message: repository, name and version must be specified together
                         rule: has(self.repository) == has(self.name) && has(self.repository)
                           == has(self.version)
+                    dependsOn:
+                      description: The names of the add-ons that must be Ready before
+                        this one is installed or changed.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 32
+                      type: array
+                      x-kubernetes-list-type: set
                     manifest:
                       description: The objects, as YAML documents.
                       type: string
@@ -175,6 +190,10 @@ spec:
                         A Secret of type slipway.dev/addon in this namespace whose values, in key order, form the manifest. Use it for objects that hold
                         credentials.
                       maxLength: 253
+                      type: string
+                    timeout:
+                      description: How long each of a chart's hooks may run, and how
+                        long the add-on may take to become Ready. Defaults to 5m.
                       type: string
                   required:
                   - name
@@ -5121,6 +5140,40 @@ spec:
               observedGeneration: 0
             description: The most recently observed state of the cluster.
             properties:
+              addons:
+                description: The state of each add-on, in the order of spec.addons.
+                  Charts that are being uninstalled come last.
+                items:
+                  description: AddonStatus is the most recently observed state of
+                    an add-on.
+                  properties:
+                    message:
+                      description: Why the add-on is not Ready.
+                      type: string
+                    name:
+                      description: The add-on's name.
+                      type: string
+                    namespace:
+                      description: The namespace of the Helm release.
+                      type: string
+                    revision:
+                      description: The revision of the Helm release that is deployed.
+                      format: int32
+                      type: integer
+                    state:
+                      description: One of Ready, Progressing and Failed.
+                      type: string
+                    version:
+                      description: The version of the chart that is deployed.
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               apiEndpoint:
                 description: The URL of the API server.
                 type: string
@@ -5540,6 +5593,9 @@ spec:
                   description: Wait is something that a cluster is waiting for, or
                     that is wrong with it.
                   properties:
+                    addon:
+                      description: The add-on that it is about, if any.
+                      type: string
                     command:
                       description: The command that carries out the remedy, if there
                         is one.
