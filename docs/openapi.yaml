@@ -235,7 +235,9 @@ components:
                     type: string
                   timeout:
                     description: How long each of a chart's hooks may run, and how
-                      long the add-on may take to become Ready. Defaults to 5m.
+                      long the add-on may take to become Ready. It must be between
+                      1s and 1h. Defaults to 5m.
+                    pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
                 required:
                 - name

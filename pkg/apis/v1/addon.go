@@ -27,7 +27,9 @@ type Addon struct {
 	// +kubebuilder:validation:items:MaxLength=63
 	// +optional
 	DependsOn []string `json:"dependsOn,omitempty"`
-	// How long each of a chart's hooks may run, and how long the add-on may take to become Ready. Defaults to 5m.
+	// How long each of a chart's hooks may run, and how long the add-on may take to become Ready. It must be between 1s and 1h. Defaults to 5m.
+	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$`
+	// +kubebuilder:validation:Type=string
 	// +optional
 	Timeout *metav1.Duration `json:"timeout,omitempty"`
 }
