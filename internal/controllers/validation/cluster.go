@@ -10,7 +10,6 @@ import (
 
 	"slipway.dev/slipway/internal/artifacts/release"
 	"slipway.dev/slipway/internal/controllers/references"
-	"slipway.dev/slipway/internal/kube/workload"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 )
@@ -95,24 +94,6 @@ func checkControlPlanes(p *problems, path *field.Path, spec *v1.ClusterSpec, reg
 			p.add(at.Child("roles"), "must include controlplane")
 		case name == "controlPlane" && etcd && spec.Etcd != nil:
 			p.add(at.Child("roles"), "must not include etcd, since spec.etcd gives it machines of its own")
-		}
-	}
-}
-
-func checkAddons(p *problems, path *field.Path, addons []v1.Addon) {
-	owner := map[string]string{}
-	for i, addon := range addons {
-		at := path.Index(i).Child("manifest")
-		objects, err := workload.ParseObjects(addon.Manifest)
-		if err != nil {
-			p.add(at, err.Error())
-		}
-		for _, object := range objects {
-			ref := workload.RefOf(object)
-			if first, twice := owner[ref.Key()]; twice {
-				p.add(at, fmt.Sprintf("%s is also in addon %s", ref, first))
-			}
-			owner[ref.Key()] = addon.Name
 		}
 	}
 }
