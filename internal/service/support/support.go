@@ -33,8 +33,8 @@ var (
 	// plain are names, addresses, versions and choices, or lists of them.
 	plain = sets.New(
 		"address", "agentVersion", "apiVersions", "approval", "bucket", "caSecret", "certificateLifetime", "cloudProvider", "clusterName",
-		"creationTimestamp", "credentialSecret", "days", "deletePolicy", "deletionPolicy", "deletionTimestamp", "domain", "driver", "duration",
-		"effect", "extraSANs", "finalizers", "folder", "holdAfter", "host", "internalAddress", "joinTimeout", "key", "keySecret", "keys",
+		"creationTimestamp", "credentialSecret", "days", "deletePolicy", "deletionPolicy", "deletionTimestamp", "dependsOn", "domain", "driver",
+		"duration", "effect", "extraSANs", "finalizers", "folder", "holdAfter", "host", "internalAddress", "joinTimeout", "key", "keySecret", "keys",
 		"machine", "maxSurge", "maxUnavailable", "maxUnhealthy", "mode", "name", "namespace", "noProxy", "notReadyTimeout", "owner", "path",
 		"plugin", "podCIDRs", "providerID", "region", "removeArgs", "roles", "schedule", "secret", "serviceCIDRs", "sha256", "snapshot",
 		"snapshotName", "start", "timeZone", "timeout", "type", "upgrade", "usedBy", "user", "valuesSecret", "version", "zone",
@@ -49,7 +49,7 @@ var (
 		v1.AnnotationRefresh, v1.AnnotationRestartedAt, v1.AnnotationAutoscaleMin, v1.AnnotationAutoscaleMax,
 	)
 	// facts are the fields of a status that Slipway fills from its own vocabulary. Its other text may quote a spec.
-	facts = sets.New("driver", "name", "phase", "status", "target", "type", "verb", "version")
+	facts = sets.New("driver", "name", "namespace", "phase", "state", "status", "target", "type", "verb", "version")
 
 	// quantity is a flag's value that is too simple to be a secret: a switch, a small number, a duration or a size.
 	quantity = regexp.MustCompile(`^(true|false|\d{1,5}(ms|s|m|h|Ki|Mi|Gi|%)?)$`)

@@ -43,9 +43,11 @@ spec:
   addons:
     - {name: db, chart: {repository: "oci://charts.example.com", name: db, values: {name: SECRET-13, users: [{host: SECRET-14}]}}}
     - {name: app, manifest: "{kind: ConfigMap, data: {dsn: 'db://u:SECRET-15@db'}}"}
+    - {name: web, dependsOn: [db], timeout: 10m, chart: {secret: web, namespace: shop, takeOver: true, values: {team: shop, onError: Failed}}}
   fieldOfALaterVersion: {name: SECRET-16}
 status:
   phase: Failed
+  addons: [{name: web, state: Failed, version: 1.2.3, namespace: shop, revision: 4, message: "cannot reach SECRET-14"}]
   failure: {message: 'line 2: "login = SECRET-04"', process: {name: kubelet, log: "DB=SECRET-12"}}
 `
 
@@ -75,6 +77,14 @@ func TestOnlyListedFieldsGoIn(t *testing.T) {
 		"spec.components.apiServer.pin.url":       "https://mirror.example.com/apiserver",
 		"spec.controlPlane.machine.driver":        "ssh",
 		"spec.addons[db].chart.values":            LeftOut,
+		"spec.addons[web].dependsOn[0]":           "db",
+		"spec.addons[web].timeout":                "10m",
+		"spec.addons[web].chart.takeOver":         "true",
+		"status.addons[web].state":                "Failed",
+		"status.addons[web].version":              "1.2.3",
+		"status.addons[web].namespace":            "shop",
+		"status.addons[web].revision":             "4",
+		"status.addons[web].message":              "cannot reach " + LeftOut,
 		"status.phase":                            "Failed",
 		"status.failure.process.log":              "DB=" + LeftOut,
 	} {
