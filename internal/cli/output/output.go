@@ -5,10 +5,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
@@ -68,10 +70,23 @@ func Encode[T any](w io.Writer, format Format, value T) error {
 		_, err = w.Write(text)
 		return err
 	}
-	encoder := json.NewEncoder(w)
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	_, err := io.WriteString(w, rawControl.ReplaceAllStringFunc(text.String(), escapeInJSON))
+	return err
+}
+
+// rawControl matches the control characters that encoding/json does not escape. Some of them start an escape sequence in a terminal.
+var rawControl = regexp.MustCompile(`[\x7f-\x9f]`)
+
+func escapeInJSON(character string) string {
+	r, _ := utf8.DecodeRuneInString(character)
+	return fmt.Sprintf(`\u%04x`, r)
 }
 
 // Table writes aligned columns.
