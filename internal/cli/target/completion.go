@@ -33,12 +33,24 @@ func (f *Flags) CompleteCluster(cmd *cobra.Command, args []string, _ string) ([]
 
 // CompleteObjects completes KIND NAME....
 func (f *Flags) CompleteObjects(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	return f.completeObjects(cmd.Context(), Kinds, args), cobra.ShellCompDirectiveNoFileComp
+}
+
+// CompleteListable is like CompleteObjects, but also completes addons CLUSTER....
+func (f *Flags) CompleteListable(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	return f.completeObjects(cmd.Context(), listable(), args), cobra.ShellCompDirectiveNoFileComp
+}
+
+func (f *Flags) completeObjects(ctx context.Context, kinds map[string]string, args []string) []string {
 	if len(args) > 0 {
-		if kind, _, err := ParseObjects(args); err == nil {
-			return f.CompleteNames(cmd.Context(), kind), cobra.ShellCompDirectiveNoFileComp
+		switch kind, _, err := parse(kinds, args); {
+		case kind == Addon:
+			return f.CompleteNames(ctx, "Cluster")
+		case err == nil:
+			return f.CompleteNames(ctx, kind)
 		}
 	}
-	return slices.Sorted(maps.Keys(Kinds)), cobra.ShellCompDirectiveNoFileComp
+	return slices.Sorted(maps.Keys(kinds))
 }
 
 // CompleteMachine completes a first argument that is a Machine's name.

@@ -25,8 +25,9 @@ type query struct {
 func (c commands) get() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "get [KIND [NAME...]]",
-		Short:             "Show clusters, or pools, controlplanes, machinesets, machines, hosts, snapshots, operations or settings",
-		ValidArgsFunction: c.flags.CompleteObjects,
+		Short:             "Show clusters, or pools, controlplanes, machinesets, machines, hosts, addons, snapshots, operations or settings",
+		Example:           "  slipway get machines -l slipway.dev/cluster=dev\n  slipway get addons dev    # the add-ons of the cluster dev",
+		ValidArgsFunction: c.flags.CompleteListable,
 	}
 	format := output.AddFlag(cmd, output.Wide)
 	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "list across all namespaces")
@@ -34,7 +35,7 @@ func (c commands) get() *cobra.Command {
 	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
 		q := query{kind: "Cluster", selector: *selector}
 		if len(args) > 0 {
-			if q.kind, q.names, err = target.ParseObjects(args); err != nil {
+			if q.kind, q.names, err = target.ParseListable(args); err != nil {
 				return err
 			}
 		}
@@ -48,6 +49,9 @@ func (c commands) get() *cobra.Command {
 		}
 		if err := service.Installed(to.Client); err != nil {
 			return err
+		}
+		if q.kind == target.Addon {
+			return c.getAddons(cmd.Context(), to, q, *format)
 		}
 		if format.Structured() {
 			return c.getObjects(cmd.Context(), to, q, *format)
