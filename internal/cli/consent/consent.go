@@ -79,13 +79,25 @@ func Commit(ctx context.Context, ui *console.Console, p *service.Proposal) (serv
 	return result, err
 }
 
-// withoutFields keeps what a spec holds inline, such as a file's content, out of a pipeline's log.
+// withoutFields keeps what a spec holds inline, such as a file's content or a chart's values, out of a pipeline's log.
 func withoutFields(changes []preview.Change) []preview.Change {
 	changes = slices.Clone(changes)
 	for i := range changes {
 		changes[i].Fields = nil
+		changes[i].Charts = chartsWithoutFields(changes[i].Charts)
 	}
 	return changes
+}
+
+func chartsWithoutFields(charts []preview.ChartChange) []preview.ChartChange {
+	charts = slices.Clone(charts)
+	for i := range charts {
+		charts[i].Objects = slices.Clone(charts[i].Objects)
+		for j := range charts[i].Objects {
+			charts[i].Objects[j].Fields = nil
+		}
+	}
+	return charts
 }
 
 func createsOnly(plan service.Plan) bool {

@@ -1,6 +1,7 @@
 package consent
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -10,7 +11,7 @@ import (
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
 
-// ShowChanges prints the changed fields and the actions of each resource.
+// ShowChanges prints the changed fields, the charts' changes and the actions of each resource.
 func ShowChanges(w io.Writer, changes []preview.Change) {
 	if len(changes) == 0 {
 		console.Printf(w, "Nothing would change.", nil)
@@ -24,19 +25,50 @@ func ShowChanges(w io.Writer, changes []preview.Change) {
 			suffix = " (new)"
 		}
 		console.Printf(w, "%s/%s%s", []string{strings.ToLower(change.Kind), change.Name, suffix})
-		for _, field := range change.Fields {
-			switch {
-			case field.From == "":
-				console.Printf(w, "  + %s: %s", []string{field.Path, field.To})
-			case field.To == "":
-				console.Printf(w, "  - %s: %s", []string{field.Path, field.From})
-			default:
-				console.Printf(w, "  ~ %s: %s -> %s", []string{field.Path, field.From, field.To})
-			}
+		showFields(w, "  ", change.Fields)
+		for _, chart := range change.Charts {
+			showChart(w, chart)
 		}
 		if change.Plan != nil {
 			ShowPlan(w, change.Plan)
 		}
+	}
+}
+
+func showFields(w io.Writer, indent string, fields []preview.Field) {
+	for _, field := range fields {
+		switch {
+		case field.From == "":
+			console.Printf(w, indent+"+ %s: %s", []string{field.Path, field.To})
+		case field.To == "":
+			console.Printf(w, indent+"- %s: %s", []string{field.Path, field.From})
+		default:
+			console.Printf(w, indent+"~ %s: %s -> %s", []string{field.Path, field.From, field.To})
+		}
+	}
+}
+
+// marks are the signs of the verbs that change an object.
+var marks = map[v1.Verb]string{v1.VerbCreate: "+", v1.VerbUpdate: "~", v1.VerbDelete: "-"}
+
+func showChart(w io.Writer, chart preview.ChartChange) {
+	console.Printf(w, "  Chart of add-on %s:", []string{chart.Addon})
+	// With a note, an empty list may mean that the objects are unknown.
+	if len(chart.Objects) == 0 && chart.Note == "" {
+		console.Printf(w, "    No object would change.", nil)
+	}
+	for _, object := range chart.Objects {
+		console.Printf(w, "    %s %s %s", []string{cmp.Or(marks[object.Verb], " "), string(object.Verb), object.Object})
+		showFields(w, "        ", object.Fields)
+	}
+	if len(chart.Hooks) > 0 {
+		console.Printf(w, "    Hooks, in order:", nil)
+	}
+	for i, hook := range chart.Hooks {
+		console.Printf(w, "      %s. %s: %s", []string{fmt.Sprintf("%2d", i+1), hook.Event, hook.Object})
+	}
+	if chart.Note != "" {
+		console.Printf(w, "    Note: %s", []string{chart.Note})
 	}
 }
 
