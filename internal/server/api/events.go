@@ -50,7 +50,7 @@ func summarize(object *unstructured.Unstructured) {
 	object.SetAnnotations(nil)
 	object.SetFinalizers(nil)
 	delete(object.Object, "spec")
-	for _, path := range [][]string{{"caCert"}, {"members"}, {"failure"}, {"plan", "actions"}} {
+	for _, path := range [][]string{{"caCert"}, {"members"}, {"addons"}, {"failure"}, {"plan", "actions"}} {
 		unstructured.RemoveNestedField(object.Object, append([]string{"status"}, path...)...)
 	}
 	status, _ := object.Object["status"].(jsonObject)

@@ -1,5 +1,6 @@
 // The page of one cluster: first what it is waiting for and why, then its control plane and pools.
 import * as actions from './actions.js';
+import { addonsTab, addonSummary } from './addons.js';
 import { clusterPage, clusterPath, get, live, rights } from './api.js';
 import { every, fill, h, icon, patch, soon } from './dom.js';
 import { isProtected } from './guards.js';
@@ -131,6 +132,7 @@ const views = {
       ),
     ),
   timeline: (page) => h('section.card', timeline(page)),
+  addons: addonsTab,
   snapshots,
   yaml: ({ cluster }) => h('pre.card.source', { tabindex: 0 }, toYAML({ ...editable(cluster), status: cluster.status ?? {} })),
 };
@@ -164,6 +166,7 @@ export async function clusterView(main, signal, namespace, name, tab = '') {
     const tabs = [
       ['', 'Overview'],
       ['timeline', 'Timeline'],
+      ['addons', 'Add-ons'],
       ['snapshots', 'Snapshots'],
       may.has('get clusters/logs') && ['logs', 'Logs'],
       ['yaml', 'YAML'],
@@ -179,6 +182,7 @@ export async function clusterView(main, signal, namespace, name, tab = '') {
         facts([
           ['Kubernetes', status.version ?? '–'],
           ['Nodes', status.nodes ? `${status.nodes.ready} of ${status.nodes.total} ready` : '–'],
+          ['Add-ons', addonSummary(cluster)],
           ['Engine', cluster.spec.engine?.driver],
           ['Certificates expire', expiry(status.certificatesExpire)],
           ['Last snapshot', lastSnapshot(cluster)],

@@ -22,7 +22,7 @@ const pages = [
   [/^\/$/, 'Clusters', fleetView],
   [/^\/new$/, 'New cluster', editorView],
   [/^\/clusters\/([a-z0-9-]+)\/([a-z0-9-]+)\/edit$/, 'Edit', editorView],
-  [/^\/clusters\/([a-z0-9-]+)\/([a-z0-9-]+)(?:\/(timeline|snapshots|logs|yaml))?$/, '', clusterView],
+  [/^\/clusters\/([a-z0-9-]+)\/([a-z0-9-]+)(?:\/(timeline|addons|snapshots|logs|yaml))?$/, '', clusterView],
   [/^\/hosts$/, 'Hosts', hostsView],
   [/^\/drivers$/, 'Drivers', driversView],
   [/^\/settings$/, 'Settings', settingsView],

@@ -26,6 +26,22 @@ export const fieldList = (fields) =>
     fields.map(({ path, from, to }) => h('li', h('span', path), h('span', from && h('del', from), from && to && ' → ', to && h('ins', to)))),
   );
 
+const marks = { Create: '+', Update: '~', Delete: '-' };
+
+function chartChange({ addon, objects = [], hooks = [], note }) {
+  const objectItem = ({ verb, object, fields = [] }) =>
+    h('li', { 'data-mark': marks[verb] }, h('div', h('b', verb), ' ', object, fields.length > 0 && fieldList(fields)));
+  const hookItem = ({ event, object }) => h('li', h('div', h('b', event), ' ', object));
+  return h(
+    'section.chart',
+    h('h3', `Chart of add-on ${addon}`),
+    // With a note, an empty list may mean that the objects are unknown.
+    objects.length > 0 ? h('ul.actions.marked', objects.map(objectItem)) : !note && h('p.faint', 'No object would change.'),
+    hooks.length > 0 && [h('p.faint', 'Hooks, in order'), h('ol.actions', hooks.map(hookItem))],
+    note && h('p.faint', prose(sentence(note))),
+  );
+}
+
 function planBody({ changes, takeovers = [], notes = [], problem }) {
   return [
     takeovers.map(({ manager, fields }) =>
@@ -43,11 +59,12 @@ function planBody({ changes, takeovers = [], notes = [], problem }) {
     ),
     problem && notice('warn', 'Slipway cannot plan this change', h('p', prose(sentence(problem)))),
     !changes.length && h('p', 'Nothing would change.'),
-    changes.map(({ fields = [], plan, new: fresh }) => [
+    changes.map(({ fields = [], plan, charts = [], new: fresh }) => [
       fields.length > 0 &&
         (fresh && plan ? h('details', h('summary', count(fields.length, 'field')), fieldList(fields)) : [h('h3', 'Changes'), fieldList(fields)]),
       plan ? [h('h3', 'What happens, in order'), actionList(plan.actions)] : !problem && h('p.faint', 'No machine is touched.'),
       plan?.held && notice('idle', '', h('p', prose(`It waits for ${plan.held}.`))),
+      charts.map(chartChange),
     ]),
     notes.map((text) => h('p.faint', text)),
   ];

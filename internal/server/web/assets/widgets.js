@@ -8,6 +8,7 @@ const tones = {
   Pending: 'busy',
   Provisioning: 'busy',
   Provisioned: 'busy',
+  Progressing: 'busy',
   Updating: 'busy',
   Deleting: 'busy',
   Degraded: 'warn',
