@@ -47,7 +47,7 @@ func checkDependencies(p *problems, path *field.Path, addons []v1.Addon) {
 	}
 	dependencies := make([][]int, len(addons))
 	for i, addon := range addons {
-		for j, name := range addon.DependsOn {
+		for j, name := range addon.Dependencies() {
 			at := path.Index(i).Child("dependsOn").Index(j)
 			switch other, listed := indexOf[name]; {
 			case name == addon.Name:

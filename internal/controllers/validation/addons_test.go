@@ -58,13 +58,13 @@ func TestTheDensestDependenciesAreCheckedAndGiveOneProblem(t *testing.T) {
 	for i := range addons {
 		addons[i].Name = fmt.Sprint("a", i)
 		for _, earlier := range addons[max(0, i-32):i] {
-			addons[i].DependsOn = append(addons[i].DependsOn, earlier.Name)
+			addons[i].DependsOn = new(append(addons[i].Dependencies(), earlier.Name))
 		}
 	}
 	if got := addonProblems(addons); got != "" {
 		t.Error(got)
 	}
-	addons[0].DependsOn = []string{"a127"}
+	addons[0].DependsOn = &[]string{"a127"}
 	if got := addonProblems(addons); strings.Count(got, "in a cycle") != 1 || !strings.HasSuffix(got, "a0 -> a127 -> a95 -> a63 -> a31 -> a0") {
 		t.Error(got)
 	}

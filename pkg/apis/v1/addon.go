@@ -26,12 +26,20 @@ type Addon struct {
 	// +kubebuilder:validation:MaxItems=32
 	// +kubebuilder:validation:items:MaxLength=63
 	// +optional
-	DependsOn []string `json:"dependsOn,omitempty"`
+	DependsOn *[]string `json:"dependsOn,omitempty"`
 	// How long each of a chart's hooks may run, and how long the add-on may take to become Ready. It must be between 1s and 1h. Defaults to 5m.
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$`
 	// +kubebuilder:validation:Type=string
 	// +optional
 	Timeout *metav1.Duration `json:"timeout,omitempty"`
+}
+
+// Dependencies returns the names in DependsOn. That field is a pointer so that an Addon can be compared with ==.
+func (a Addon) Dependencies() []string {
+	if a.DependsOn == nil {
+		return nil
+	}
+	return *a.DependsOn
 }
 
 // AddonState summarizes an add-on in one word.
