@@ -31,6 +31,16 @@ type Object struct {
 // Ref names the object.
 func (o Object) Ref() workload.ObjectRef { return workload.RefOf(o.Content) }
 
+// Named returns an object that has only a name, for a list of the objects that are still wanted.
+func Named(ref workload.ObjectRef) Object {
+	content := &unstructured.Unstructured{}
+	content.SetAPIVersion(ref.APIVersion)
+	content.SetKind(ref.Kind)
+	content.SetNamespace(ref.Namespace)
+	content.SetName(ref.Name)
+	return Object{Content: content}
+}
+
 // Inventory is the stored record of a set.
 type Inventory struct {
 	// Objects lists every object that may have been applied, so that none is forgotten when it leaves the set.
@@ -100,7 +110,7 @@ func (inv *Inventory) Prune(ctx context.Context, client prune.Client, wanted []O
 	staying := keysOf(refs)
 	inv.Forget(func(key string) bool { return !staying[key] })
 	inv.Objects = refs
-	return retainedEvents(retained), nil
+	return RetainedEvents(retained), nil
 }
 
 // PlanPrune lists what Prune would delete and keep, without asking the cluster.
@@ -149,8 +159,8 @@ func IsBuiltInNamespace(ref workload.ObjectRef) bool {
 	return ref.Kind == "Namespace" && slices.Contains([]string{"default", "kube-system", "kube-public", "kube-node-lease"}, ref.Name)
 }
 
-// retainedEvents returns one event for each reason for which objects have stayed.
-func retainedEvents(retained []prune.Candidate) (events []drivers.Event) {
+// RetainedEvents returns one event for each reason for which objects have stayed.
+func RetainedEvents(retained []prune.Candidate) (events []drivers.Event) {
 	byReason := map[string][]string{}
 	for _, candidate := range retained {
 		byReason[candidate.Retained] = append(byReason[candidate.Retained], candidate.Ref.String())

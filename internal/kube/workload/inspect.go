@@ -3,7 +3,9 @@ package workload
 import (
 	"context"
 	"errors"
+	"slices"
 
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,6 +26,8 @@ type Inspector interface {
 	// ClaimOwners returns the objects whose deletion would make the garbage collector delete a
 	// PersistentVolumeClaim, each with the namespace and name of one such claim. Ephemeral volumes do not count.
 	ClaimOwners(ctx context.Context) (map[types.UID]string, error)
+	// Autoscaled reports whether a HorizontalPodAutoscaler targets an object.
+	Autoscaled(ctx context.Context, object ObjectRef) (bool, error)
 }
 
 func (c *remote) Get(ctx context.Context, object ObjectRef) (*unstructured.Unstructured, error) {
@@ -69,4 +73,32 @@ func (c *remote) ClaimOwners(ctx context.Context) (map[types.UID]string, error) 
 		}
 	}
 	return owners, nil
+}
+
+func (c *remote) Autoscaled(ctx context.Context, object ObjectRef) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	list, err := c.kube.AutoscalingV1().HorizontalPodAutoscalers(object.Namespace).List(ctx, metav1.ListOptions{})
+	if apierrors.IsForbidden(err) {
+		// An imported cluster's role may be limited to the add-ons' own kinds.
+		return false, nil
+	}
+	return err == nil && slices.ContainsFunc(list.Items, func(autoscaler autoscalingv1.HorizontalPodAutoscaler) bool {
+		target := autoscaler.Spec.ScaleTargetRef
+		return target.Kind == object.Kind && target.Name == object.Name
+	}), err
+}
+
+// KeepAutoscaledReplicas gives an object that is to be applied the replicas of the live one, if an autoscaler targets that.
+// Zero is left as it is on either side, since that is how autoscaling is suspended and resumed.
+func KeepAutoscaledReplicas(ctx context.Context, cluster Inspector, object, live *unstructured.Unstructured) error {
+	wanted, _, _ := unstructured.NestedInt64(object.Object, "spec", "replicas")
+	current, _, _ := unstructured.NestedInt64(live.Object, "spec", "replicas")
+	if wanted == 0 || current == 0 || wanted == current {
+		return nil
+	}
+	if autoscaled, err := cluster.Autoscaled(ctx, RefOf(live)); !autoscaled {
+		return err
+	}
+	return unstructured.SetNestedField(object.Object, current, "spec", "replicas")
 }

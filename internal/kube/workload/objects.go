@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -96,4 +97,46 @@ func appendObjects(objects []*unstructured.Unstructured, document []byte) ([]*un
 		err = add(object)
 	}
 	return objects, err
+}
+
+// EncodeObjects returns objects as YAML documents, in the form that ParseObjects reads fastest.
+func EncodeObjects(objects []*unstructured.Unstructured) (string, error) {
+	var manifest strings.Builder
+	for _, object := range objects {
+		text, err := json.Marshal(object.Object)
+		if err != nil {
+			return "", err
+		}
+		manifest.WriteString("---\n" + string(text) + "\n")
+	}
+	return manifest.String(), nil
+}
+
+// SecretValues returns the values of the Secrets among some objects, both as they are written and decoded.
+func SecretValues(objects []*unstructured.Unstructured) (values []string) {
+	for _, object := range objects {
+		if object.GetKind() != "Secret" {
+			continue
+		}
+		values = append(values, fieldValues(object, "stringData")...)
+		for _, encoded := range fieldValues(object, "data") {
+			values = append(values, encoded)
+			if decoded, err := base64.StdEncoding.DecodeString(encoded); err == nil {
+				values = append(values, string(decoded))
+			}
+		}
+	}
+	return values
+}
+
+// fieldValues returns the values of a map in an object as text. A number counts too, since the error that refuses it may quote it.
+func fieldValues(object *unstructured.Unstructured, field string) (values []string) {
+	// A field that is missing or is no map has no values.
+	entries, _, _ := unstructured.NestedMap(object.Object, field)
+	for _, value := range entries {
+		if value != nil {
+			values = append(values, fmt.Sprint(value))
+		}
+	}
+	return values
 }

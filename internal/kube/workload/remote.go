@@ -1,7 +1,6 @@
 package workload
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,10 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/cache"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/dynamic"
@@ -32,6 +29,10 @@ const (
 	callTimeout = 10 * time.Second
 	// FieldManager is the name under which Slipway applies objects.
 	FieldManager = "slipway"
+	// HelmFieldManager is the name under which the objects of a chart are applied. It is the same as that of the helm command.
+	HelmFieldManager = "helm"
+	// discoveryLifetime is how long the resource of a kind is cached, which is long enough for one pass over a set of objects.
+	discoveryLifetime = 10 * time.Second
 )
 
 // remote is the Client of a real cluster.
@@ -42,6 +43,8 @@ type remote struct {
 	http    *http.Client
 	kube    kubernetes.Interface
 	dynamic dynamic.Interface
+	// served maps a kind to its metav1.APIResource.
+	served  *cache.Expiring
 	nodes   *watchCache[*corev1.Node, corev1.Node]
 	volumes *watchCache[*corev1.PersistentVolume, volume]
 	pods    *watchCache[*corev1.Pod, pod]
@@ -65,7 +68,7 @@ func Connect(ctx context.Context, config *rest.Config) (Client, error) {
 
 // connect creates a client. others are the API servers to fall back to when the config's server fails.
 func connect(config *rest.Config, others []string, liveness livenessPolicy, changed func(node string)) (c *remote, err error) {
-	c = &remote{connections: connrotation.NewConnectionTracker()}
+	c = &remote{connections: connrotation.NewConnectionTracker(), served: cache.NewExpiring()}
 	if config.Dial != nil {
 		config = rest.CopyConfig(config)
 		c.direct, c.endpoint, c.servers = config.Dial, hostPort(config), others
@@ -166,62 +169,6 @@ func ignoreNotFound(err error) error {
 		return nil
 	}
 	return err
-}
-
-var errNoNamespaces = errors.New("its kind has no namespaces")
-
-// resource discovers only the object's group version, so that a broken aggregated API elsewhere has no effect.
-func (c *remote) resource(ctx context.Context, object ObjectRef) (dynamic.ResourceInterface, error) {
-	groupVersion, err := schema.ParseGroupVersion(object.APIVersion)
-	if err != nil {
-		return nil, err
-	}
-	path := []string{"/apis", groupVersion.Group, groupVersion.Version}
-	if groupVersion.Group == "" {
-		path[0] = "/api"
-	}
-	var served metav1.APIResourceList
-	if err := c.kube.Discovery().RESTClient().Get().AbsPath(path...).Do(ctx).Into(&served); ignoreNotFound(err) != nil {
-		return nil, err
-	}
-	for _, resource := range served.APIResources {
-		if resource.Kind != object.Kind || len(rest.IsValidPathSegmentName(resource.Name)) > 0 {
-			continue
-		}
-		api := c.dynamic.Resource(groupVersion.WithResource(resource.Name))
-		switch {
-		case !resource.Namespaced && object.IfNamespaced:
-			return nil, errNoNamespaces
-		case !resource.Namespaced:
-			return api, nil
-		default:
-			return api.Namespace(cmp.Or(object.Namespace, metav1.NamespaceDefault)), nil
-		}
-	}
-	return nil, &meta.NoKindMatchError{GroupKind: groupVersion.WithKind(object.Kind).GroupKind(), SearchedVersions: []string{groupVersion.Version}}
-}
-
-func (c *remote) Apply(ctx context.Context, object *unstructured.Unstructured) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	api, err := c.resource(ctx, RefOf(object))
-	if err == nil {
-		_, err = api.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: FieldManager, Force: true})
-	}
-	return err
-}
-
-func (c *remote) Delete(ctx context.Context, object ObjectRef) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	api, err := c.resource(ctx, object)
-	if meta.IsNoMatchError(err) || errors.Is(err, errNoNamespaces) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	return ignoreNotFound(api.Delete(ctx, object.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}))
 }
 
 func (c *remote) Health() health.Cluster { return health.Prober{Kube: c.kube, Config: c.config} }

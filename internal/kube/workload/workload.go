@@ -41,6 +41,10 @@ type Client interface {
 	Drain(ctx context.Context, node string) ([]Obstacle, error)
 	// Apply creates or updates an object by server-side apply. A namespaced one without a namespace goes to default.
 	Apply(ctx context.Context, object *unstructured.Unstructured) error
+	// ApplyAs is Apply for another field manager than Slipway's, and returns the object as it is stored.
+	ApplyAs(ctx context.Context, manager string, object *unstructured.Unstructured) (*unstructured.Unstructured, error)
+	// Readiness judges an object that Get has returned, and looks among its pods for the cause if it is not ready.
+	Readiness(ctx context.Context, live *unstructured.Unstructured) Readiness
 	// Delete deletes an object, if it and its kind exist.
 	Delete(ctx context.Context, object ObjectRef) error
 	// RewriteSecrets rewrites one page of Secrets, and returns the continue token of the next page, or "" after the last.

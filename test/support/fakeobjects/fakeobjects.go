@@ -3,6 +3,7 @@ package fakeobjects
 
 import (
 	"context"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -16,23 +17,33 @@ type Cluster struct {
 	// Refuse maps the name of an object to the error with which applying or deleting it fails.
 	Refuse map[string]error
 	// Log has an entry such as "apply web" or "delete web" for each write that has succeeded.
-	Log     []string
+	Log []string
+
+	// mu guards the objects, which a monitor reads in the background.
+	mu      sync.Mutex
 	objects map[string]*unstructured.Unstructured
 }
 
 // Get returns an object, or nil.
 func (c *Cluster) Get(_ context.Context, ref workload.ObjectRef) (*unstructured.Unstructured, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	return c.objects[ref.Key()], nil
 }
 
 // ClaimOwners finds none.
 func (*Cluster) ClaimOwners(context.Context) (map[types.UID]string, error) { return nil, nil }
 
+// Autoscaled finds no autoscaler.
+func (*Cluster) Autoscaled(context.Context, workload.ObjectRef) (bool, error) { return false, nil }
+
 // Apply stores an object, with Slipway as its field manager.
 func (c *Cluster) Apply(_ context.Context, object *unstructured.Unstructured) error {
 	if err := c.Refuse[object.GetName()]; err != nil {
 		return err
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.objects == nil {
 		c.objects = map[string]*unstructured.Unstructured{}
 	}
@@ -47,6 +58,8 @@ func (c *Cluster) Delete(_ context.Context, ref workload.ObjectRef) error {
 	if err := c.Refuse[ref.Name]; err != nil {
 		return err
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	delete(c.objects, ref.Key())
 	c.Log = append(c.Log, "delete "+ref.Name)
 	return nil

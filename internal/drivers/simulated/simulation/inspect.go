@@ -1,7 +1,9 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
+	"errors"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -34,4 +36,33 @@ func (a api) Get(_ context.Context, ref workload.ObjectRef) (object *unstructure
 // ClaimOwners finds none, since the model's objects have no owners.
 func (a api) ClaimOwners(context.Context) (map[types.UID]string, error) {
 	return nil, a.on(a.world.View, func(*Cluster) error { return nil })
+}
+
+// Autoscaled finds no autoscaler, since the model's objects have no replicas.
+func (a api) Autoscaled(context.Context, workload.ObjectRef) (bool, error) { return false, nil }
+
+// ApplyAs is Apply, since the model has only one field manager.
+func (a api) ApplyAs(ctx context.Context, _ string, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if err := a.Apply(ctx, object); err != nil {
+		return nil, err
+	}
+	stored, err := a.Get(ctx, workload.RefOf(object))
+	if stored == nil && err == nil {
+		err = errors.New("it was deleted at once")
+	}
+	return stored, err
+}
+
+// AnnotationCrash makes an object of a simulated cluster unready. Its value is the log of a pod that is crash-looping.
+const AnnotationCrash = "simulated.slipway.dev/crash"
+
+// Readiness finds every object ready that does not have AnnotationCrash, since the model runs no add-on's pods.
+func (a api) Readiness(_ context.Context, live *unstructured.Unstructured) workload.Readiness {
+	log, crashes := live.GetAnnotations()[AnnotationCrash]
+	if !crashes {
+		return workload.Readiness{Ready: true}
+	}
+	name := cmp.Or(live.GetNamespace(), metav1.NamespaceDefault) + "/" + live.GetName() + "-0"
+	pod := &workload.PodFault{Pod: name, Container: "main", Message: "container main is crash-looping", Broken: true, Log: log}
+	return workload.Readiness{Message: "no replica is available", Pod: pod}
 }

@@ -10,11 +10,12 @@ import (
 	"slipway.dev/slipway/internal/kube/workload"
 )
 
-// The origin is written on the object by the same request that applies it, so no crash can separate the two.
+// AnnotationOrigin says whether Slipway created an object. It is written by the same request that applies the object, so no crash can separate the two.
+const AnnotationOrigin = "slipway.dev/origin"
+
 const (
-	annotationOrigin = "slipway.dev/origin"
-	originCreated    = "created"
-	originExisting   = "existing"
+	originCreated  = "created"
+	originExisting = "existing"
 )
 
 // Apply applies an object, and records on it whether Slipway created it. It returns why the object
@@ -24,39 +25,44 @@ func Apply(ctx context.Context, client Client, wanted *unstructured.Unstructured
 	if err != nil {
 		return "", err
 	}
-	origin := originCreated
-	if live != nil && !createdBySlipway(live) {
-		origin = originExisting
+	object := wanted.DeepCopy()
+	if live != nil {
+		if err := workload.KeepAutoscaledReplicas(ctx, client, object, live); err != nil {
+			return "", err
+		}
 	}
-	marked := wanted.DeepCopy()
-	// Templates often leave the key with no value.
-	if annotations, _, _ := unstructured.NestedFieldNoCopy(marked.Object, "metadata", "annotations"); annotations == nil {
-		marked.SetAnnotations(nil)
-	}
-	if err := unstructured.SetNestedField(marked.Object, origin, "metadata", "annotations", annotationOrigin); err != nil {
+	if retained, err = RecordOrigin(object, live); err != nil {
 		return "", err
 	}
-	if err := client.Apply(ctx, marked); err != nil {
-		return "", err
-	}
-	if origin == originExisting {
-		return reasonExisting, nil
-	}
-	return byManifest(wanted), nil
+	return retained, client.Apply(ctx, object)
 }
 
-func appliedBySlipway(entry metav1.ManagedFieldsEntry) bool {
+// RecordOrigin annotates an object that is about to be applied over a live one, which may be nil. It returns the same as Apply.
+func RecordOrigin(object, live *unstructured.Unstructured) (retained string, err error) {
+	origin, retained := originCreated, ByManifest(object)
+	if live != nil && !CreatedBySlipway(live) {
+		origin, retained = originExisting, reasonExisting
+	}
+	// Templates often leave the key with no value.
+	if annotations, _, _ := unstructured.NestedFieldNoCopy(object.Object, "metadata", "annotations"); annotations == nil {
+		object.SetAnnotations(nil)
+	}
+	return retained, unstructured.SetNestedField(object.Object, origin, "metadata", "annotations", AnnotationOrigin)
+}
+
+// AppliedBySlipway reports whether an entry of an object's managed fields is that of a manifest.
+func AppliedBySlipway(entry metav1.ManagedFieldsEntry) bool {
 	return entry.Manager == workload.FieldManager && entry.Operation == metav1.ManagedFieldsOperationApply
 }
 
-// createdBySlipway reports whether Slipway created an object. It is false if that is not certain.
-func createdBySlipway(live *unstructured.Unstructured) bool {
+// CreatedBySlipway reports whether Slipway created an object. It is false if that is not certain.
+func CreatedBySlipway(live *unstructured.Unstructured) bool {
 	managers := live.GetManagedFields()
-	own := slices.IndexFunc(managers, appliedBySlipway)
+	own := slices.IndexFunc(managers, AppliedBySlipway)
 	if own < 0 {
 		return false
 	}
-	if origin, recorded := live.GetAnnotations()[annotationOrigin]; recorded {
+	if origin, recorded := live.GetAnnotations()[AnnotationOrigin]; recorded {
 		return origin == originCreated
 	}
 	// The object was applied without the annotation, so its field managers are all the evidence there is.
@@ -65,6 +71,6 @@ func createdBySlipway(live *unstructured.Unstructured) bool {
 		return true
 	}
 	return !slices.ContainsFunc(managers, func(entry metav1.ManagedFieldsEntry) bool {
-		return !appliedBySlipway(entry) && entry.Subresource == ""
+		return !AppliedBySlipway(entry) && entry.Subresource == ""
 	})
 }

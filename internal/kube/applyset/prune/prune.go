@@ -3,6 +3,7 @@
 package prune
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -48,14 +49,15 @@ func RetainContainers(candidates []Candidate, wanted []workload.ObjectRef) {
 // Run deletes the candidates in order, and returns those that stay. The live object can be a reason
 // to keep a candidate but never a reason to delete one, so Run deletes no more than a plan has shown.
 func Run(ctx context.Context, client Client, candidates []Candidate, wanted []workload.ObjectRef) (retained []Candidate, err error) {
-	if len(candidates) == 0 {
-		return nil, nil
-	}
-	existing, err := inspect(ctx, client, candidates)
+	existing, err := Inspect(ctx, client, candidates, wanted, func(live *unstructured.Unstructured) string {
+		if CreatedBySlipway(live) {
+			return ""
+		}
+		return reasonExisting
+	})
 	if err != nil {
 		return nil, err
 	}
-	RetainContainers(existing, wanted)
 	for _, candidate := range existing {
 		if candidate.Retained != "" {
 			retained = append(retained, candidate)
@@ -68,8 +70,14 @@ func Run(ctx context.Context, client Client, candidates []Candidate, wanted []wo
 	return retained, nil
 }
 
-// inspect returns the candidates that exist, with the reasons to keep them that only the cluster knows.
-func inspect(ctx context.Context, client Client, candidates []Candidate) (existing []Candidate, err error) {
+// Inspect returns the candidates that exist, with the reasons to keep them that only the cluster knows.
+// foreign says why a live object is not the caller's to delete, or returns "".
+func Inspect(
+	ctx context.Context, client workload.Inspector, candidates []Candidate, wanted []workload.ObjectRef, foreign func(*unstructured.Unstructured) string,
+) (existing []Candidate, err error) {
+	if len(candidates) == 0 {
+		return nil, nil
+	}
 	claimOwners, err := client.ClaimOwners(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("find the owners of PersistentVolumeClaims before pruning: %w", err)
@@ -82,10 +90,9 @@ func inspect(ctx context.Context, client Client, candidates []Candidate) (existi
 		if live == nil {
 			continue
 		}
-		if candidate.Retained == "" {
-			candidate.Retained = byLiveObject(live, claimOwners)
-		}
+		candidate.Retained = cmp.Or(candidate.Retained, foreign(live), byLiveObject(live, claimOwners))
 		existing = append(existing, candidate)
 	}
+	RetainContainers(existing, wanted)
 	return existing, nil
 }

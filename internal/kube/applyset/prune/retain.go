@@ -53,8 +53,8 @@ func optsIn(object *unstructured.Unstructured) bool {
 	return object.GetAnnotations()[Annotation] == "true"
 }
 
-// byManifest says why an object stays, judging by its annotations and its kind, or returns "".
-func byManifest(object *unstructured.Unstructured) string {
+// ByManifest says why an object stays, judging by its annotations and its kind, or returns "".
+func ByManifest(object *unstructured.Unstructured) string {
 	annotations := object.GetAnnotations()
 	_, annotated := annotations[Annotation]
 	switch {
@@ -72,10 +72,8 @@ func byManifest(object *unstructured.Unstructured) string {
 // byLiveObject says why an object stays, judging by its state in the cluster, or returns "".
 func byLiveObject(live *unstructured.Unstructured, claimOwners map[types.UID]string) string {
 	switch {
-	case !createdBySlipway(live):
-		return reasonExisting
-	case byManifest(live) != "" || optsIn(live):
-		return byManifest(live)
+	case ByManifest(live) != "" || optsIn(live):
+		return ByManifest(live)
 	case claimOwners[live.GetUID()] != "":
 		return "deleting it would delete the PersistentVolumeClaim " + claimOwners[live.GetUID()]
 	case hasGeneratedData(live):
@@ -92,7 +90,7 @@ func hasGeneratedData(live *unstructured.Unstructured) bool {
 		return false
 	}
 	return slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-		if appliedBySlipway(entry) || entry.FieldsV1 == nil {
+		if AppliedBySlipway(entry) || entry.Manager == workload.HelmFieldManager || entry.FieldsV1 == nil {
 			return false
 		}
 		fields, err := entry.FieldsV1.MarshalJSON()
