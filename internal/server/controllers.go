@@ -78,7 +78,9 @@ func Assemble(ctx context.Context, options Options) (*Controllers, error) {
 	if err := plugins.Register(ctx, c.Env, plugins.Store(options.Cache)); err != nil {
 		return nil, err
 	}
-	c.provisioner = provisioner.Register(provisioner.Options{Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock})
+	c.provisioner = provisioner.Register(provisioner.Options{
+		Runtime: runtime, Drivers: set.Registry, Workloads: set.Workloads, Clock: options.Clock, Life: ctx,
+	})
 	setting.Register(runtime)
 	machine.Register(c.Env)
 	machineset.Register(c.Env)

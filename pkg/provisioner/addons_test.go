@@ -1,14 +1,14 @@
 package provisioner
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"strings"
 	"testing"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"slipway.dev/slipway/internal/controllers/addons"
@@ -30,6 +30,16 @@ type otherCalls struct{ workload.Client }
 
 func (objectsOnly) Version(context.Context) (string, error) { return "v1.34.3", nil }
 
+// ApplyAs finds no drift.
+func (o objectsOnly) ApplyAs(ctx context.Context, _ string, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	live, err := o.Get(ctx, workload.RefOf(object))
+	return cmp.Or(live, object), err
+}
+
+func (objectsOnly) Readiness(context.Context, *unstructured.Unstructured) workload.Readiness {
+	return workload.Readiness{Ready: true}
+}
+
 type oneCluster struct{ client workload.Client }
 
 func (o oneCluster) Get(drivers.Ref, []byte) (workload.Client, error) { return o.client, nil }
@@ -44,14 +54,15 @@ func TestTheAddonsPhaseFollowsTheEngine(t *testing.T) {
 		writes, waits            string
 		applied, reached, failed bool
 	}{
-		"the engine is done":       {result: drivers.Result{Access: access}, writes: "apply x", applied: true, reached: true},
+		"the engine is done":       {result: drivers.Result{Access: access}, writes: "apply x", waits: "AddonProgressing", applied: true, reached: true},
 		"it gives no kubeconfig":   {waits: "Addons", applied: true},
-		"it is still creating":     {result: drivers.Result{Access: access, Progress: atWork}, writes: "apply x", waits: "Engine"},
+		"it is still creating":     {result: drivers.Result{Access: access, Progress: atWork}, writes: "apply x", waits: "Engine AddonProgressing"},
 		"an object is invalid":     {result: drivers.Result{Access: access}, refusal: apierrors.NewBadRequest("no"), applied: true, failed: true},
 		"a webhook is down":        {result: drivers.Result{Access: access}, refusal: apierrors.NewServiceUnavailable("no"), waits: "Addons", applied: true},
 		"its own objects go first": {systemObjects: []string{"own"}, result: drivers.Result{Access: access, Progress: atWork}, waits: "Engine"},
 		"it asks for the add-ons": {
-			systemObjects: []string{"own"}, result: drivers.Result{Access: access, Progress: atWork, Addons: drivers.AddonsDue}, writes: "apply x", waits: "Engine",
+			systemObjects: []string{"own"}, result: drivers.Result{Access: access, Progress: atWork, Addons: drivers.AddonsDue},
+			writes: "apply x", waits: "Engine AddonProgressing",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -111,7 +122,7 @@ func TestGoingBackFromAddonsThatHaveFailedIsNotHeld(t *testing.T) {
 	}
 }
 
-func TestAChartThatIsWaitedForIsInThePlanAndInNoSnapshot(t *testing.T) {
+func TestAChartThatIsWaitedForIsInNoSnapshot(t *testing.T) {
 	f, _ := applied(t, configMapAddon("x"))
 	f.AddSecret("archive", v1.SecretTypeAddon, "", map[string]string{"a.tgz": "an archive"})
 	// The wrong checksum stands for a repository that is down.
@@ -121,23 +132,8 @@ func TestAChartThatIsWaitedForIsInThePlanAndInNoSnapshot(t *testing.T) {
 	if written := f.Scope.State.Written; written == nil || written.Addons[0].Chart != nil {
 		t.Errorf("snapshots get the spec %+v", written)
 	}
-	f.Edit("approval: Manual")
-	found, err := reconcile(t.Context(), f.Scope, &memory{})
-	f.Must(err)
-	if plan := found.HeldPlan; plan == nil || !strings.Contains(fmt.Sprint(plan.Actions), "addon/a") {
-		t.Errorf("the held plan is %+v", plan)
-	}
-}
-
-func TestOnlyMaintenanceThatHasFinishedAppliesTheAddonsAgain(t *testing.T) {
-	for want, failure := range map[string]error{"apply x": nil, "": errors.New("broken")} {
-		f, cluster := applied(t, configMapAddon("x"))
-		cluster.Log, f.Engine.Err = nil, failure
-		_, err := reconcile(t.Context(), f.Scope, &memory{})
-		f.Must(err)
-		if got := strings.Join(cluster.Log, ", "); got != want || f.Engine.Calls[len(f.Engine.Calls)-1] != "Maintain" {
-			t.Errorf("after the calls %v and the error %v, it did %q", f.Engine.Calls, failure, got)
-		}
+	if state := &f.Scope.State.State; addons.Pending(state, state.Applied) {
+		t.Error("the engine waits for the chart")
 	}
 }
 
@@ -191,10 +187,10 @@ func TestRefusedAddonsAreRetriedWithoutChangingNodesUntilTheyAreAccepted(t *test
 			{refuses: "deletion", changes: true, attempts: 1, final: true},
 			{after: time.Hour, refuses: "deletion", attempts: 1, final: true},
 		},
-		"a change that causes the refusal resumes only once": {
+		"what was accepted alone is not applied again": {
 			first,
-			{after: time.Hour, refuses: "changed", changes: true, attempts: 2, final: true},
-			{after: time.Hour, refuses: "changed", attempts: 2, final: true},
+			{after: time.Hour, refuses: "changed", changes: true, attempts: 1},
+			{refuses: "always", changes: true},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -236,22 +232,5 @@ func TestRefusedAddonsAreRetriedWithoutChangingNodesUntilTheyAreAccepted(t *test
 				}
 			}
 		})
-	}
-}
-
-func TestAddonsAreAppliedAgainWhileTheNodesLackOne(t *testing.T) {
-	f, cluster := applied(t, configMapAddon("x"))
-	f.Engine.Result.Progress, f.Engine.Observation.WaitingFor = drivers.Wait(time.Second, "a Node"), "the pod network"
-	remembered := &memory{}
-	for _, step := range []struct {
-		after time.Duration
-		want  string
-	}{{0, "apply x"}, {time.Second, ""}, {time.Minute, "apply x"}} {
-		cluster.Log, f.Scope.Now = nil, f.Scope.Now.Add(step.after)
-		_, err := reconcile(t.Context(), f.Scope, remembered)
-		f.Must(err)
-		if got := strings.Join(cluster.Log, ", "); got != step.want {
-			t.Errorf("%+v: it did %q", step, got)
-		}
 	}
 }

@@ -100,7 +100,7 @@ func (h *handoverStep) check(ctx context.Context) (problems []string) {
 	var in input
 	out, err := s.LoadState(ctx)
 	if err == nil && s.State != nil {
-		in, err = resolve(ctx, s, h.memory, &h.memory.charts)
+		in, err = resolve(ctx, s, h.memory)
 		out = in.earlier.outcome
 	}
 	h.out.RequeueAfter = out.RequeueAfter

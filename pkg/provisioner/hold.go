@@ -69,8 +69,11 @@ func decideHold(ctx context.Context, in input) (h hold, out scope.Outcome, err e
 	}
 	judged := change.Input(s.Now)
 	if held := gates.Hold(judged, all); held != "" {
-		h.plan = &v1.Plan{Hash: judged.PlanHash, Held: held, Actions: abridge(all, "cluster/"+s.Cluster.Name)}
 		h.config = gates.Hold(judged, ofConfig) != ""
+		if h.config {
+			all = append(all, in.memory.addons.PlanHeld(s.State.Addons, in.spec.Desired, in.spec.Charts, s.Now)...)
+		}
+		h.plan = &v1.Plan{Hash: judged.PlanHash, Held: held, Actions: abridge(all, "cluster/"+s.Cluster.Name)}
 		h.approved = judged.Approved
 	}
 	return h, out, nil
@@ -102,12 +105,6 @@ func unstartedActions(ctx context.Context, in input, out *scope.Outcome) (all, o
 		ofConfig = append(ofConfig, actions...)
 		return actions, nil
 	})
-	if err == nil && !unstarted && in.spec.AwaitsChart {
-		// An approval covers the charts that are not rendered yet, so the plan must show them.
-		var later []v1.Action
-		later, err = planAddons(ctx, in)
-		work = append(work, later...)
-	}
 	return append(lost, work...), ofConfig, err
 }
 

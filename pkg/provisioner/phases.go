@@ -13,6 +13,7 @@ import (
 	"slipway.dev/slipway/pkg/provisioner/engine"
 	"slipway.dev/slipway/pkg/provisioner/scope"
 	"slipway.dev/slipway/pkg/provisioner/snapshots"
+	"slipway.dev/slipway/pkg/provisioner/status"
 	"slipway.dev/slipway/pkg/provisioner/topology"
 )
 
@@ -67,12 +68,14 @@ type result struct {
 	engine    *engine.Result
 	health    engine.Health
 	snapshots snapshots.Unfinished
+	addons    *status.Addons
 }
 
 func (r *result) add(later result) {
 	r.outcome.Add(later.outcome)
 	r.engine = cmp.Or(later.engine, r.engine)
 	r.health = cmp.Or(later.health, r.health)
+	r.addons = cmp.Or(later.addons, r.addons)
 	if later.snapshots != nil {
 		r.snapshots = later.snapshots
 	}

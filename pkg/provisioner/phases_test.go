@@ -73,7 +73,7 @@ func TestWhatTheGatesHold(t *testing.T) {
 			f.Must(err)
 			f.Edit(c.edit)
 			f.Engine.Actions = []v1.Action{{Verb: v1.VerbUpdate, Disruptive: strings.Contains(c.edit, upgrade)}}
-			in, err := resolve(t.Context(), f.Scope, &memory{}, nil)
+			in, err := resolve(t.Context(), f.Scope, &memory{})
 			f.Must(err)
 			if c.begun {
 				f.Scope.State.Attempt = in.spec.Desired

@@ -32,6 +32,7 @@ func Plan(ctx context.Context, options Options, object metav1.Object) (v1.Plan, 
 		return planGroup(options, options.Runtime.ControlPlanes, object, object.Spec.ClusterName)
 	case *v1.Cluster:
 		s := options.scope(object)
+		s.OnlyPlanned = true
 		plan, err := planCluster(ctx, s)
 		return plan, s.Redactor.Error(err)
 	}
@@ -60,7 +61,7 @@ func planCluster(ctx context.Context, s *scope.Scope) (plan v1.Plan, err error) 
 	if s.State, err = s.Store.Load(ctx, cluster.Namespace, cluster.Name); err != nil {
 		return plan, err
 	}
-	in, err := resolve(ctx, s, &memory{}, nil)
+	in, err := resolve(ctx, s, &memory{})
 	switch {
 	case err != nil:
 		return plan, err

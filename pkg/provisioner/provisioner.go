@@ -34,11 +34,13 @@ type Options struct {
 	Workloads workload.Clients
 	// Clock times backoff and maintenance.
 	Clock clock.PassiveClock
+	// Life ends the work that outlasts a reconcile, such as a Helm upgrade. A plan needs none.
+	Life context.Context
 }
 
 func (o Options) scope(cluster *v1.Cluster) *scope.Scope {
 	s := scope.New(o.Runtime, o.Drivers, o.Clock, cluster)
-	s.Workloads = o.Workloads
+	s.Workloads, s.Life = o.Workloads, o.Life
 	return s
 }
 
@@ -51,8 +53,7 @@ type Provisioner struct {
 
 // memory is what this process remembers of a cluster between reconciles. Losing it costs one round of checks.
 type memory struct {
-	charts                addons.Renderer
-	addonsRepaired        time.Time
+	addons                addons.Background
 	infrastructureChecked time.Time
 	engine                engine.Memory
 	recentWaits           waits.Recent
@@ -77,7 +78,9 @@ func Register(options Options) *Provisioner {
 		Progress:   onlyProgress,
 		NotStarted: isNew,
 		Gone: func(namespace, name string) {
-			p.memories.Delete(namespace + "/" + name)
+			if found, known := p.memories.LoadAndDelete(namespace + "/" + name); known {
+				found.(*memory).addons.Stop()
+			}
 			options.Workloads.Forget(namespace, name)
 		},
 	})
@@ -109,6 +112,7 @@ func (p *Provisioner) change(ctx context.Context, cluster *v1.Cluster) (lifecycl
 
 func (p *Provisioner) remove(ctx context.Context, cluster *v1.Cluster) (lifecycle.Result, error) {
 	s, memory, before := p.options.scope(cluster), p.memoryOf(cluster), cluster.Status.DeepCopy()
+	memory.addons.Stop()
 	found, removed, err := reconcileDeletion(ctx, s, memory)
 	if removed {
 		return lifecycle.Result{Removed: true}, nil

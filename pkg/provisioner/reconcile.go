@@ -19,13 +19,17 @@ import (
 func reconcile(ctx context.Context, s *scope.Scope, memory *memory) (found status.Findings, err error) {
 	if policy.Paused(s.Cluster, nil) {
 		found.Paused = true
+		memory.addons.Stop()
 		found.Outcome, err = serveHandover(ctx, s, memory)
 		return found, err
 	}
 	if found.Outcome, err = loadState(ctx, s); err != nil || s.State == nil {
+		if err == nil {
+			memory.addons.Stop()
+		}
 		return found, err
 	}
-	in, err := resolve(ctx, s, memory, &memory.charts)
+	in, err := resolve(ctx, s, memory)
 	if err != nil {
 		return in.findings(), err
 	}
@@ -78,13 +82,13 @@ func loadState(ctx context.Context, s *scope.Scope) (scope.Outcome, error) {
 	return out, nil
 }
 
-// resolve returns the input of the gates and the phases: the effective spec and the members. See effective.Resolve for charts.
-func resolve(ctx context.Context, s *scope.Scope, memory *memory, charts *addons.Renderer) (in input, err error) {
+// resolve returns the input of the gates and the phases: the effective spec and the members.
+func resolve(ctx context.Context, s *scope.Scope, memory *memory) (in input, err error) {
 	in = input{scope: s, memory: memory, earlier: result{engine: &engine.Result{}}}
-	in.spec, in.earlier.outcome, err = effective.Resolve(ctx, s, charts)
+	in.spec, in.earlier.outcome, err = effective.Resolve(ctx, s)
 	in.spec.RecordVersionHold(&s.State.State)
 	if err == nil && in.spec.Engine != nil {
-		err = addons.Prepare(&s.State.State, in.spec.EngineInfo(), in.spec.RequestedAddons)
+		err = addons.Prepare(&s.State.State, in.spec.EngineInfo(), in.spec.Desired)
 	}
 	if err == nil {
 		in.earlier.engine.Members = engine.Members(s, in.spec.Declared)
@@ -93,7 +97,10 @@ func resolve(ctx context.Context, s *scope.Scope, memory *memory, charts *addons
 }
 
 func (in input) findings() status.Findings {
-	return status.Findings{Spec: in.spec, HeldPlan: in.hold.plan, Engine: *in.earlier.engine, Health: in.earlier.health, Outcome: in.earlier.outcome}
+	earlier := in.earlier
+	return status.Findings{
+		Spec: in.spec, HeldPlan: in.hold.plan, Engine: *earlier.engine, Health: earlier.health, Addons: earlier.addons, Outcome: earlier.outcome,
+	}
 }
 
 // retry ends every backoff, and reports whether there was any.
@@ -101,6 +108,7 @@ func (in input) findings() status.Findings {
 func retry(ctx context.Context, in input, out *scope.Outcome) (cleared bool, err error) {
 	s := in.scope
 	in.memory.engine.MaintainNow()
+	in.memory.addons.RetryDownloads()
 	out.Requeue(0)
 	if engine.ClearFailures(&s.State.State, in.spec.Desired) {
 		s.State.Retries++

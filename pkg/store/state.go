@@ -98,6 +98,8 @@ type Spec struct {
 	CredentialSecret string `json:"credentialSecret,omitempty"`
 	// DefaultRegistry is the system-default-registry setting as it was at the first apply.
 	DefaultRegistry string `json:"defaultRegistry,omitempty"`
+	// AddonOptions are by the name of the add-on. One that has none is left out.
+	AddonOptions map[string]AddonOptions `json:"addonOptions,omitempty"`
 	Move
 	// FormerGroups are the settings of the pools that have left the spec and still had machines. The hash leaves them out.
 	FormerGroups map[string]drivers.NodeConfig `json:"formerGroups,omitempty"`

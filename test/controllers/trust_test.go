@@ -20,6 +20,7 @@ import (
 	"slipway.dev/slipway/internal/security/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
+	"slipway.dev/slipway/test/support/await"
 	"slipway.dev/slipway/test/support/company"
 	"slipway.dev/slipway/test/support/testenv"
 )
@@ -41,7 +42,7 @@ func (e *env) wantObjects(present bool, names ...string) {
 	}
 }
 
-func TestAChartIsRenderedOnceForItsInputs(t *testing.T) {
+func TestAChartIsDownloadedAndDeployedOnceForItsInputs(t *testing.T) {
 	t.Parallel()
 	root := company.Root(t)
 	chart := company.Chart(t, map[string]string{
@@ -70,13 +71,13 @@ func TestAChartIsRenderedOnceForItsInputs(t *testing.T) {
 	e.PutSecret("proxy", v1.SecretTypeProxy, map[string]string{"username": "u", "password": "the right one\n"})
 	e.Await("a", v1.ClusterReady, "")
 	e.wantObjects(true, "Secret apps/one", "Namespace apps", "CustomResourceDefinition things.a.test")
-	first := e.State("a").Applied.Config.Addons[0]
+	first := *e.State("a").Addons.Releases[0].Deployed
 
 	down.Store(true)
 	e.Restart()
 	e.Advance(time.Hour)
 	e.change(with("values: {name: one}") + "components: {scheduler: {args: {v: '3'}}}")
-	if now := e.State("a").Applied.Config.Addons[0]; now != first || downloads.Load() != 1 {
+	if now := *e.State("a").Addons.Releases[0].Deployed; now != first || downloads.Load() != 1 {
 		t.Fatalf("after %d downloads it is %+v, and was %+v", downloads.Load(), now, first)
 	}
 	e.Apply("Cluster", "a", with("values: {name: two}"))
@@ -86,13 +87,18 @@ func TestAChartIsRenderedOnceForItsInputs(t *testing.T) {
 	e.Await("a", v1.ClusterReady, "")
 	e.wantObjects(false, "Secret apps/one")
 
-	// A plan downloads nothing, but has the same hash as the server's plan, which does download the chart.
+	// The plan of a held change names what its upgrade would delete, and has the same hash as that of the command line.
 	held := with("values: {name: three}") + "approval: Manual"
 	e.Apply("Cluster", "a", held)
-	hash, before := e.Await("a", v1.ClusterUpdating, "slipway approve").Status.Plan.Hash, downloads.Load()
+	hash := e.Await("a", v1.ClusterUpdating, "slipway approve").Status.Plan.Hash
+	await.Nil(t, func() error {
+		if actions := fmt.Sprint(e.Cluster("a").Status.Plan.Actions); !strings.Contains(actions, "Delete Secret apps/two") {
+			return errors.New("the held plan has " + actions)
+		}
+		return nil
+	})
 	if output, _ := e.try("apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: a}\nspec:\n  "+strings.ReplaceAll(held, "\n", "\n  "),
-		"plan", "-f", "-", "-o", "json"); !strings.Contains(output, hash) ||
-		!strings.Contains(output, "rendered again") || downloads.Load() != before {
+		"plan", "-f", "-", "-o", "json"); !strings.Contains(output, hash) || !strings.Contains(output, "Secret apps/three") {
 		t.Errorf("want the hash %s: %s", hash, output)
 	}
 

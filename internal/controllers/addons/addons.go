@@ -1,28 +1,28 @@
 // Package addons keeps a Cluster's spec.addons applied. It needs only the cluster's kubeconfig, so it works with every engine.
 //
-// Resolve turns spec.addons into manifests, and has charts rendered in the background. Plan says what applying them would do.
-// Next decides whether it is their turn, and a Syncer applies them and prunes the objects that have left them.
+// Resolve reads the add-ons and their Secrets, and Plan says what applying them would do. Next decides whether it is their turn.
+// A Syncer then applies the manifests, and prunes the objects that have left them. A Tracker has the charts deployed by package releases,
+// and all objects watched by package monitor, both of which work in the background.
 package addons
 
 import (
 	"cmp"
-	"encoding/base64"
 	"fmt"
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
+	"slipway.dev/slipway/internal/controllers/addons/releases"
 	"slipway.dev/slipway/internal/kube/applyset"
+	"slipway.dev/slipway/internal/kube/helm"
 	"slipway.dev/slipway/internal/kube/workload"
 	"slipway.dev/slipway/internal/text/jsonhash"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
 )
 
-// objectsOf returns the objects of add-ons in the order in which they are applied. It leaves out those that the engine applies itself.
+// objectsOf returns the objects of manifests in the order in which they are applied. It leaves out those that the engine applies itself.
 func objectsOf(addons []drivers.Addon, engine drivers.Info) ([]applyset.Object, error) {
-	objects, err := applyset.Parse(addons...)
+	objects, err := applyset.Parse(Identity(addons)...)
 	if err != nil {
 		return nil, err
 	}
@@ -33,9 +33,6 @@ func objectsOf(addons []drivers.Addon, engine drivers.Info) ([]applyset.Object, 
 			return nil, fmt.Errorf("addon %s: %s is also in addon %s", object.Addon, object.Ref(), owner)
 		}
 		owners[key] = object.Addon
-	}
-	for _, addon := range addons {
-		objects = withChartNamespace(objects, addon)
 	}
 	objects = slices.DeleteFunc(objects, func(o applyset.Object) bool { return slices.Contains(engine.SystemObjects, o.Ref().Key()) })
 	slices.SortStableFunc(objects, func(a, b applyset.Object) int { return cmp.Compare(applyOrder(a), applyOrder(b)) })
@@ -50,26 +47,33 @@ func applyOrder(object applyset.Object) int {
 	return 1
 }
 
-// withChartNamespace inserts a chart's Namespace before its objects, unless an add-on lists that Namespace.
-func withChartNamespace(objects []applyset.Object, addon drivers.Addon) []applyset.Object {
-	if addon.Chart == "" {
-		return objects
+// chartObjects names the objects that the releases of a spec have now.
+func chartObjects(record *store.Addons, spec *store.Spec) (objects []applyset.Object) {
+	for _, wanted := range releases.WantedBy(spec) {
+		if release := releases.Find(record, wanted.Ref); release != nil {
+			objects = append(objects, namedObjects(release.Deployed)...)
+		}
 	}
-	ref := workload.ObjectRef{APIVersion: "v1", Kind: "Namespace", Name: addon.Namespace}
-	first := slices.IndexFunc(objects, func(o applyset.Object) bool { return o.Addon == addon.Name })
-	listed := slices.ContainsFunc(objects, func(o applyset.Object) bool { return o.Ref().Key() == ref.Key() })
-	if first < 0 || listed || applyset.IsBuiltInNamespace(ref) {
-		return objects
-	}
-	namespace := &unstructured.Unstructured{}
-	namespace.SetAPIVersion(ref.APIVersion)
-	namespace.SetKind(ref.Kind)
-	namespace.SetName(ref.Name)
-	return slices.Insert(objects, first, applyset.Object{Addon: addon.Name, Content: namespace})
+	return objects
 }
 
-// Identity returns add-ons in the form that hashes cover. It leaves out what charts were rendered to,
-// which may be random, and which a plan does not know.
+func namedObjects(deployed *helm.Deployed) (objects []applyset.Object) {
+	for _, ref := range releases.Objects(deployed) {
+		objects = append(objects, applyset.Named(ref))
+	}
+	return objects
+}
+
+// keyIn returns a function that reports whether a key is that of one of the objects.
+func keyIn(objects []applyset.Object) func(key string) bool {
+	keys := map[string]bool{}
+	for _, object := range objects {
+		keys[object.Ref().Key()] = true
+	}
+	return func(key string) bool { return keys[key] }
+}
+
+// Identity returns add-ons in the form that hashes cover. It leaves out the manifests that the first release rendered charts to.
 func Identity(addons []drivers.Addon) []drivers.Addon {
 	addons = slices.Clone(addons)
 	for i, addon := range addons {
@@ -80,13 +84,15 @@ func Identity(addons []drivers.Addon) []drivers.Addon {
 	return addons
 }
 
-// digest identifies add-ons with their manifests.
+// digest identifies a list of add-ons.
 func digest(addons []drivers.Addon) string {
 	if len(addons) == 0 {
 		addons = nil
 	}
-	return jsonhash.Of(addons).Hex(12)
+	return jsonhash.Of(Identity(addons)).Hex(12)
 }
+
+func manifestDigest(addon drivers.Addon) string { return digest([]drivers.Addon{addon}) }
 
 // SecretValues returns the values of the Secrets among the add-ons' objects, which must be kept out of status, events and logs.
 func SecretValues(addons []drivers.Addon) (values []string) {
@@ -96,29 +102,19 @@ func SecretValues(addons []drivers.Addon) (values []string) {
 		}
 		// A manifest that cannot be parsed is never applied.
 		objects, _ := workload.ParseObjects(addon.Manifest)
-		for _, object := range objects {
-			if object.GetKind() != "Secret" {
-				continue
-			}
-			values = append(values, fieldValues(object, "stringData")...)
-			for _, encoded := range fieldValues(object, "data") {
-				values = append(values, encoded)
-				if decoded, err := base64.StdEncoding.DecodeString(encoded); err == nil {
-					values = append(values, string(decoded))
-				}
-			}
-		}
+		values = append(values, workload.SecretValues(objects)...)
 	}
 	return values
 }
 
-// fieldValues returns the values of a map in an object as text. A number counts too, since the error that refuses it may quote it.
-func fieldValues(object *unstructured.Unstructured, field string) (values []string) {
-	// A field that is missing or is no map has no values.
-	entries, _, _ := unstructured.NestedMap(object.Object, field)
-	for _, value := range entries {
-		if value != nil {
-			values = append(values, fmt.Sprint(value))
+// ReleaseSecretValues is SecretValues for the releases in a record, which may be nil.
+func ReleaseSecretValues(record *store.Addons) (values []string) {
+	if record == nil {
+		return nil
+	}
+	for _, release := range record.Releases {
+		if release.Deployed != nil {
+			values = append(values, SecretValues([]drivers.Addon{{Manifest: release.Deployed.Manifest}})...)
 		}
 	}
 	return values

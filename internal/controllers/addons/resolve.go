@@ -3,13 +3,9 @@ package addons
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +13,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/internal/controllers/addons/helmchart"
+	"slipway.dev/slipway/internal/controllers/addons/releases"
+	"slipway.dev/slipway/internal/kube/helm"
 	"slipway.dev/slipway/internal/kube/workload"
 	"slipway.dev/slipway/internal/security/egress"
 	"slipway.dev/slipway/internal/text/jsonhash"
@@ -36,119 +34,56 @@ type Secrets interface {
 	Redact(values ...string)
 }
 
-// Resolver turns a Cluster's spec.addons into manifests.
+// Resolver reads a Cluster's spec.addons and the Secrets that they name. It downloads and renders nothing.
 type Resolver struct {
 	Secrets Secrets
-	// State holds the charts that have been rendered. It is not changed.
+	// State is not changed.
 	State *store.State
-	// Renderer is nil for a spec that is only planned. Fetching or rendering its charts would hand Secrets to whoever wrote their URLs or templates.
-	Renderer *Renderer
-	// KubeVersion is the version that charts are rendered for. They wait while it is empty.
-	KubeVersion string
-	// Route is the proxy and the CAs with which charts are fetched.
+	// Route is the proxy and the CAs with which charts are downloaded.
 	Route egress.Route
-	Now   time.Time
-	// Retry fetches a chart that has failed again at once.
-	Retry bool
 }
 
-// Resolved is spec.addons as manifests.
+// Resolved is spec.addons with its Secrets filled in. The maps are by the name of the add-on.
 type Resolved struct {
-	// Requested has one entry for each add-on of the spec. Plans and approvals are about these.
-	// A chart that has not been rendered has its previous objects.
-	Requested []drivers.Addon
-	// Effective is what to apply now. It differs from Requested only while a chart is waited for.
-	Effective []drivers.Addon
-	// WaitingFor names the first chart that is not rendered yet, and says why. RetryAfter is when to resolve again.
-	WaitingFor string
-	RetryAfter time.Duration
+	Addons  []drivers.Addon
+	Options map[string]store.AddonOptions
+	Sources map[string]releases.Source
 }
 
-// Resolve reads the add-ons' Secrets and starts to render the charts that have changed. A chart is rendered once for its inputs,
-// so that the values which it generates at random stay the same. An add-on that can never work is drivers.ErrInvalidConfig.
+// Resolve reads the add-ons. One that can never work is drivers.ErrInvalidConfig.
 func (r Resolver) Resolve(ctx context.Context, specs []v1.Addon) (Resolved, error) {
-	var resolved Resolved
-	var charts []chart
+	resolved := Resolved{Options: map[string]store.AddonOptions{}, Sources: map[string]releases.Source{}}
 	for _, spec := range specs {
-		addon, unrendered, err := r.read(ctx, spec)
+		addon := drivers.Addon{Name: spec.Name, Manifest: spec.Manifest}
+		var err error
+		switch {
+		case spec.Secret != "":
+			addon.Manifest, err = r.readManifests(ctx, spec.Secret)
+		case spec.Chart != nil:
+			addon, resolved.Sources[spec.Name], err = r.readChart(ctx, spec)
+		}
 		if err != nil {
 			return Resolved{}, err
 		}
-		resolved.Requested = append(resolved.Requested, addon)
-		if unrendered != nil {
-			charts = append(charts, *unrendered)
+		resolved.Addons = append(resolved.Addons, addon)
+		if options, given := optionsOf(spec); given {
+			resolved.Options[spec.Name] = options
 		}
 	}
-
-	pending := map[string]bool{}
-	outcomes := r.render(ctx, charts)
-	for i, addon := range resolved.Requested {
-		outcome, unrendered := outcomes[addon.Name]
-		switch {
-		case !unrendered:
-		case errors.Is(outcome.err, helmchart.ErrRefused):
-			return Resolved{}, drivers.InvalidConfig(fmt.Errorf("the chart of addon %s: %w", addon.Name, outcome.err))
-		case outcome.err != nil:
-			pending[addon.Name] = true
-			resolved.WaitingFor = cmp.Or(resolved.WaitingFor, fmt.Sprintf("the chart of addon %s: %v", addon.Name, outcome.err))
-			resolved.RetryAfter = min(cmp.Or(resolved.RetryAfter, outcome.retryAfter), outcome.retryAfter)
-		default:
-			resolved.Requested[i].Manifest = outcome.manifest
+	if !slices.Equal(resolved.Addons, addonsOf(r.State.Applied)) {
+		if _, err := objectsOf(resolved.Addons, drivers.Info{}); err != nil {
+			return Resolved{}, drivers.InvalidConfig(err)
 		}
-	}
-
-	var err error
-	resolved.Requested, resolved.Effective, err = keepPrevious(resolved.Requested, pending, previousAddons(r.State))
-	if r.Renderer == nil {
-		resolved = Resolved{Requested: resolved.Requested, Effective: resolved.Requested}
-	}
-	if err == nil && !slices.Equal(resolved.Effective, addonsOf(r.State.Applied)) {
-		_, err = objectsOf(resolved.Effective, drivers.Info{})
-	}
-	if err != nil {
-		return Resolved{}, drivers.InvalidConfig(err)
 	}
 	return resolved, nil
 }
 
-// render returns an outcome for each chart, by the name of its add-on.
-func (r Resolver) render(ctx context.Context, charts []chart) map[string]outcome {
-	if r.Renderer != nil && r.KubeVersion != "" {
-		return r.Renderer.render(ctx, charts, r.Now, r.Retry)
+func optionsOf(spec v1.Addon) (options store.AddonOptions, given bool) {
+	options = store.AddonOptions{DependsOn: slices.Sorted(slices.Values(spec.Dependencies())), TakeOver: spec.Chart != nil && spec.Chart.TakeOver}
+	if spec.Timeout != nil {
+		options.Timeout = spec.Timeout.Duration
 	}
-	outcomes := map[string]outcome{}
-	for _, c := range charts {
-		outcomes[c.release.Name] = outcome{err: errors.New("the cluster's Kubernetes version is not known yet"), retryAfter: time.Second}
-	}
-	return outcomes
-}
-
-// read returns an add-on with its manifest. For a chart that has not been rendered with its present inputs, it returns those in place of the manifest.
-func (r Resolver) read(ctx context.Context, spec v1.Addon) (addon drivers.Addon, unrendered *chart, err error) {
-	addon = drivers.Addon{Name: spec.Name, Manifest: spec.Manifest}
-	if spec.Secret != "" {
-		manifest, err := r.readManifests(ctx, spec.Secret)
-		addon.Manifest += manifest
-		return addon, nil, err
-	}
-	if spec.Chart == nil {
-		return addon, nil, nil
-	}
-	source, release, err := r.readChart(ctx, spec)
-	if err != nil {
-		return addon, nil, err
-	}
-	// This digest is part of the spec's hash. It leaves out the Kubernetes version and the way to the chart.
-	inputs := []string{source.Repository, source.Name, source.Version, source.URL, source.SHA256, jsonhash.Keyed(nil, release).Hex(8)}
-	addon.Chart = jsonhash.Keyed(r.State.Salt, inputs).Hex(8)
-	addon.Namespace = release.Namespace
-	for _, stored := range storedAddons(r.State) {
-		if stored.Chart == addon.Chart {
-			return stored, nil, nil
-		}
-	}
-	release.KubeVersion = r.KubeVersion
-	return addon, &chart{id: addon.Chart, source: source, release: release, route: r.Route}, nil
+	return options, len(options.DependsOn) > 0 || options.TakeOver || options.Timeout != 0
 }
 
 // readManifests joins the manifests in a Secret, in the order of their keys.
@@ -167,46 +102,62 @@ func (r Resolver) readManifests(ctx context.Context, name string) (string, error
 		}
 		objects = append(objects, parsed...)
 	}
-	return manifestOf(objects)
+	return workload.EncodeObjects(objects)
 }
 
-func manifestOf(objects []*unstructured.Unstructured) (string, error) {
-	var manifest strings.Builder
-	for _, object := range objects {
-		text, err := json.Marshal(object.Object)
-		if err != nil {
-			return "", err
-		}
-		manifest.WriteString("---\n" + string(text) + "\n")
-	}
-	return manifest.String(), nil
+// hashedChart is what the templates of a chart get. Its JSON encoding is part of a spec's hash, so its fields must not change.
+type hashedChart struct {
+	Archive         []byte
+	Name, Namespace string
+	Values          [][]byte
+	// KubeVersion is always empty.
+	KubeVersion string
+	APIVersions []string
 }
 
 // readChart gathers what the spec and its Secrets say about a chart.
-func (r Resolver) readChart(ctx context.Context, addon v1.Addon) (source helmchart.Source, release helmchart.Release, err error) {
-	spec := addon.Chart
-	source.Chart = *spec
-	source.Username, source.Password, err = r.Secrets.Login(ctx, spec.CredentialSecret, v1.SecretTypeRegistry)
+func (r Resolver) readChart(ctx context.Context, spec v1.Addon) (addon drivers.Addon, source releases.Source, err error) {
+	origin := helmchart.Source{Chart: *spec.Chart}
+	if origin.Username, origin.Password, err = r.Secrets.Login(ctx, origin.CredentialSecret, v1.SecretTypeRegistry); err != nil {
+		return addon, source, err
+	}
+	chart := hashedChart{Name: spec.Name, Namespace: cmp.Or(origin.Namespace, metav1.NamespaceDefault)}
+	chart.APIVersions = slices.Sorted(slices.Values(origin.APIVersions))
+	if chart.Values, err = r.readValues(ctx, spec); err != nil {
+		return addon, source, err
+	}
+	if chart.Archive, err = r.readArchive(ctx, origin.Secret); err != nil {
+		return addon, source, err
+	}
+
+	// These digests leave out the way to the chart. The one that is stored with the release has no salt,
+	// so that a Cluster which is created again for the same cluster finds its releases up to date.
+	inputs := []string{origin.Repository, origin.Name, origin.Version, origin.URL, origin.SHA256, jsonhash.Keyed(nil, chart).Hex(8)}
+	addon = drivers.Addon{Name: spec.Name, Namespace: chart.Namespace, Chart: jsonhash.Keyed(r.State.Salt, inputs).Hex(8)}
+	source = releases.Source{ID: addon.Chart, Origin: origin, Route: r.Route}
+	source.Chart = helm.Chart{Inputs: jsonhash.Of(inputs).Hex(16), Archive: chart.Archive, Values: chart.Values, APIVersions: chart.APIVersions}
+	// What the first release has rendered stays in the spec until the chart changes, so that the engine's configuration stays the same.
+	for _, rendered := range renderedCharts(r.State) {
+		if rendered.Chart == addon.Chart {
+			addon = rendered
+		}
+	}
+	return addon, source, nil
+}
+
+// readArchive returns the only value of a Secret, or nil if the name is empty.
+func (r Resolver) readArchive(ctx context.Context, name string) ([]byte, error) {
+	if name == "" {
+		return nil, nil
+	}
+	secret, err := r.Secrets.Get(ctx, name, v1.SecretTypeAddon)
 	if err != nil {
-		return source, release, err
-	}
-	release = helmchart.Release{
-		Name:        addon.Name,
-		Namespace:   cmp.Or(spec.Namespace, metav1.NamespaceDefault),
-		APIVersions: slices.Sorted(slices.Values(spec.APIVersions)),
-	}
-	if release.Values, err = r.readValues(ctx, addon); err != nil || spec.Secret == "" {
-		return source, release, err
-	}
-	secret, err := r.Secrets.Get(ctx, spec.Secret, v1.SecretTypeAddon)
-	if err != nil {
-		return source, release, err
+		return nil, err
 	}
 	if len(secret.Data) != 1 {
-		return source, release, drivers.InvalidConfig(fmt.Errorf("the Secret %q must have one key, with the chart's archive", secret.Name))
+		return nil, drivers.InvalidConfig(fmt.Errorf("the Secret %q must have one key, with the chart's archive", name))
 	}
-	release.Archive = slices.Collect(maps.Values(secret.Data))[0]
-	return source, release, nil
+	return slices.Collect(maps.Values(secret.Data))[0], nil
 }
 
 // readValues returns a chart's values files. The later ones override the earlier ones.
@@ -227,7 +178,7 @@ func (r Resolver) readValues(ctx context.Context, addon v1.Addon) (files [][]byt
 		return nil, err
 	}
 	for _, key := range slices.Sorted(maps.Keys(secret.Data)) {
-		texts, ok := helmchart.Strings(secret.Data[key])
+		texts, ok := helm.ValueStrings(secret.Data[key])
 		if !ok {
 			return nil, drivers.InvalidConfig(fmt.Errorf("key %s of the Secret %q is not a YAML mapping of values", key, secret.Name))
 		}

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"slipway.dev/slipway/internal/kube/applyset/prune"
+	"slipway.dev/slipway/internal/kube/helm"
+	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
 	"slipway.dev/slipway/test/support/fakeobjects"
@@ -36,17 +38,19 @@ func TestAddonsComeLastUnlessTheEngineMayNeedThem(t *testing.T) {
 		change Change
 		want   Work
 	}{
-		"nothing has changed":          {state: store.State{Applied: old}},
-		"maintenance":                  {state: store.State{Applied: old}, record: store.Addons{Reapply: true}, want: Work{old, due}},
-		"the engine is done":           {state: store.State{Applied: next}, want: Work{next, due}},
-		"a newer spec is due":          {state: store.State{Applied: next}, change: Change{Due: true}},
-		"a newer spec is held":         {state: store.State{Applied: next}, change: Change{Held: true}, want: Work{next, early}},
-		"maintenance while it is":      {state: store.State{Applied: old}, record: store.Addons{Reapply: true}, change: Change{Held: true}, want: Work{old, due}},
+		"nothing has changed":  {state: store.State{Applied: old}},
+		"the engine is done":   {state: store.State{Applied: next}, want: Work{next, due}},
+		"a newer spec is due":  {state: store.State{Applied: next}, change: Change{Due: true}},
+		"a newer spec is held": {state: store.State{Applied: next}, change: Change{Held: true}, want: Work{next, early}},
+		"they wait for other add-ons": {
+			state: store.State{Applied: old, Attempt: next}, record: store.Addons{Accepted: digest(next.Config.Addons)},
+			change: Change{Due: true}, want: Work{next, due},
+		},
 		"they and the change failed":   {state: store.State{Applied: old, Attempt: next, Failure: failure}, record: failed},
 		"that change is tried again":   {state: store.State{Applied: old, Attempt: next}, record: failed, change: Change{Due: true}, want: Work{next, early}},
 		"an operation is running":      {state: store.State{Applied: next, Busy: "Restore"}},
 		"the engine is at work":        {state: store.State{Applied: old, Attempt: next, Access: access}},
-		"the change has failed":        {state: store.State{Applied: old, Attempt: next, Failure: failure}, record: store.Addons{Reapply: true}},
+		"the change has failed":        {state: store.State{Applied: old, Attempt: next, Failure: failure}},
 		"the engine asks":              {state: store.State{Applied: old, Attempt: next}, asked: due, want: Work{next, due}},
 		"the engine asks early":        {state: store.State{Applied: old, Attempt: next}, asked: early, want: Work{next, early}},
 		"they were applied early":      {state: store.State{Attempt: next}, record: store.Addons{AppliedEarly: digest(next.Config.Addons)}, asked: early},
@@ -85,29 +89,92 @@ func (f *fixture) sync(timing Timing, spec *store.Spec, want string, applied boo
 	f.t.Helper()
 	f.cluster.Log = nil
 	result, err := f.Sync(f.t.Context(), Work{Spec: spec, Timing: timing})
-	if got := strings.Join(f.cluster.Log, ", "); err != nil || got != want || Applied(f.State, spec.Config.Addons) != applied {
+	if got := strings.Join(f.cluster.Log, ", "); err != nil || got != want || manifestsApplied(f.State, spec) != applied {
 		f.t.Fatalf("it did %q, want %q; want them applied: %t; the result is %+v: %v", got, want, applied, result, err)
 	}
 	return result
 }
 
+// deployed records a chart's release as deployed with the objects of its manifest.
+func (f *fixture) deployed(chart drivers.Addon) *store.Release {
+	release := &store.Release{Ref: helm.Ref{Name: chart.Name, Namespace: chart.Namespace}, Chart: chart.Chart}
+	release.Deployed = &helm.Deployed{Revision: 1, Manifest: chart.Manifest}
+	f.State.Addons.Releases = append(f.State.Addons.Releases, release)
+	return release
+}
+
+func TestOnlyTheObjectsThatHaveChangedAreApplied(t *testing.T) {
+	f := newFixture(t)
+	job := drivers.Addon{Name: "once", Manifest: "{apiVersion: batch/v1, kind: Job, metadata: {name: job}}"}
+	f.sync(due, specWith(job, plain("a", "x")), "save 2, apply job, apply x", true)
+	f.sync(due, specWith(job, plain("a", "x", "y")), "save 3, apply y", true)
+	moved := specWith(job, plain("a", "x"), plain("b", "y"))
+	f.sync(due, moved, "save 3", true)
+	Invalidate(f.State)
+	f.sync(due, moved, "save 3, apply x, apply y", true)
+}
+
+func TestAManifestWaitsForItsDependencyAndHoldsUpNothingElse(t *testing.T) {
+	f := newFixture(t)
+	f.sync(due, specWith(plain("app", "old"), plain("gone", "z")), "save 2, apply old, apply z", true)
+	db := plain("db", "x")
+	spec := specWith(plain("app", "new"), db)
+	spec.AddonOptions = map[string]store.AddonOptions{"app": {DependsOn: []string{"db"}}}
+	f.sync(due, spec, "save 3, apply x, delete z", false)
+	if Pending(f.State, spec) {
+		t.Error("the engine waits for an add-on that waits for another")
+	}
+	f.State.Addons.Health = map[string]store.AddonHealth{"db": {Of: manifestDigest(db), State: v1.AddonReady}}
+	f.sync(due, spec, "save 3, apply new, delete old", true)
+}
+
+func TestAnObjectThatMayMoveIntoAChartIsNotPruned(t *testing.T) {
+	f := newFixture(t)
+	f.sync(due, specWith(plain("a", "x", "y")), "save 2, apply x, apply y", true)
+	chart := rendered("app", "v1", "x")
+	f.sync(due, specWith(chart), "save 2", false)
+	// What leaves in a later edit has not moved there, and what was spared stays so.
+	f.sync(due, specWith(chart, plain("b", "z")), "save 3, apply z", false)
+	f.sync(due, specWith(chart), "save 3, delete z", false)
+	f.State.Addons.Releases = nil
+	f.deployed(chart)
+	f.sync(due, specWith(chart), "save 2, delete y", true)
+	if result := f.sync(due, specWith(chart, plain("a", "x")), "", false); !errors.Is(result.Failure, drivers.ErrInvalidConfig) {
+		t.Errorf("an object that a chart has too gives %+v", result)
+	}
+}
+
+func TestTheChartsThatTheFirstReleaseRenderedBecomeReleasesOnce(t *testing.T) {
+	applied := specWith(plain("a", "x"), rendered("app", "v1", "y"))
+	const engine = `{"objectsApplied":"1","objects":[{"apiVersion":"v1","kind":"ConfigMap","name":"x"},{"apiVersion":"v1","kind":"ConfigMap","name":"y"}]}`
+	state := &store.State{Driver: "native", Engine: []byte(engine), Applied: applied}
+	if err := errors.Join(Prepare(state, native, applied), Prepare(state, native, applied)); err != nil {
+		t.Fatal(err)
+	}
+	record := state.Addons
+	if len(record.Releases) != 1 || record.Releases[0].Deployed.Manifest != configMaps("y") || Applied(state, applied) || !isApplied(record, plain("a", "x")) {
+		t.Errorf("the record is %+v", record)
+	}
+	if got := planOf(t, state, applied.Config.Addons...); got != nil {
+		t.Errorf("the same spec would do %q", got)
+	}
+}
+
 func TestObjectsAreStoredThenAppliedInOrderThenPruned(t *testing.T) {
 	f := newFixture(t)
-	chart := rendered("app", "v1", "y")
-	chart.Namespace = "apps"
-	first, second := specWith(plain("a", "x", "coredns"), chart), specWith(plain("a", "z"))
+	const namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: apps}}"
+	other := drivers.Addon{Name: "b", Manifest: configMaps("y") + "---\n" + namespace}
+	first, second := specWith(plain("a", "x", "coredns"), other), specWith(plain("a", "z"))
 	f.sync(due, first, "save 3, apply apps, apply x, apply y", true)
-	RequestReapply(f.State)
-	f.sync(due, first, "apply apps, apply x, apply y", true)
-	f.sync(Timing{When: drivers.AddonsEarly, Except: []string{"/ConfigMap/default/z"}}, second, "save 4", false)
+	f.sync(Timing{When: drivers.AddonsEarly, Except: []string{"/ConfigMap/default/z"}}, second, "save 3", false)
 	if _, isDue := Next(&store.State{Attempt: second, Addons: f.State.Addons}, native, early, Change{}); !isDue {
 		t.Error("the object that was left out counts as applied early")
 	}
 	f.sync(early, second, "save 4, apply z", false)
-	if Applied(f.State, first.Config.Addons) {
+	if Applied(f.State, first) {
 		t.Error("going back to the first add-ons would do nothing")
 	}
-	if result := f.sync(due, second, "save 4, apply z, delete y, delete x", true); len(result.Events) != 1 {
+	if result := f.sync(due, second, "save 4, delete y, delete x", true); len(result.Events) != 1 {
 		t.Errorf("want an event for the Namespace: %+v", result)
 	}
 	Invalidate(f.State)
@@ -126,7 +193,7 @@ func TestNothingIsAppliedUnlessItWasStored(t *testing.T) {
 func TestAnAPIServerIsWaitedForOnlyIfThereAreObjects(t *testing.T) {
 	f := newFixture(t)
 	f.Connect = func(context.Context) (prune.Client, error) { return nil, errors.New("it is down") }
-	f.sync(due, specWith(plain("a", "coredns")), "", true)
+	f.sync(due, specWith(plain("a", "coredns")), "save 0", true)
 	if result := f.sync(due, specWith(plain("a", "x")), "", false); result.Progress.Done() || result.Failure != nil {
 		t.Errorf("got %+v", result)
 	}
@@ -143,7 +210,7 @@ func TestARefusalPrunesNothingAndFailsOnlyOnceNodesCouldRunAWebhook(t *testing.T
 		fails   bool
 	}{{0, "", false}, {time.Hour, "the pod network", false}, {time.Minute, "", false}, {2 * time.Minute, "", true}} {
 		f.Now, f.Lacking = f.Now.Add(step.after), step.lacking
-		result := f.sync(due, spec, "save 3, apply y", false)
+		result := f.sync(due, spec, map[bool]string{true: "save 3, apply y", false: "save 3"}[step.after == 0], false)
 		if (result.Failure != nil) != step.fails || (result.Wait == nil) != step.fails || !strings.HasSuffix(result.Progress.WaitingFor, step.lacking) {
 			t.Errorf("%+v: got %+v", step, result)
 		}
@@ -156,7 +223,7 @@ func TestARefusalPrunesNothingAndFailsOnlyOnceNodesCouldRunAWebhook(t *testing.T
 		t.Error("the engine must wait for the corrected add-ons, and not for the failed ones")
 	}
 	f.cluster.Refuse = nil
-	f.sync(due, spec, "save 3, apply x, apply y, delete old", true)
+	f.sync(due, spec, "save 3, apply x, delete old", true)
 	if f.State.Addons.Failure != nil {
 		t.Error("the failure is still recorded")
 	}
@@ -164,7 +231,7 @@ func TestARefusalPrunesNothingAndFailsOnlyOnceNodesCouldRunAWebhook(t *testing.T
 
 func planOf(t *testing.T, state *store.State, requested ...drivers.Addon) (lines []string) {
 	t.Helper()
-	actions, err := Plan(state, native, "c", requested)
+	actions, err := Plan(state, native, "c", specWith(requested...))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -178,16 +245,18 @@ func TestAPlanMarksDeletionsAndChangedChartsAsDisruptive(t *testing.T) {
 	f := newFixture(t)
 	manifest, chart := plain("a", "x", "coredns"), rendered("app", "v1", "y")
 	f.State.Applied = specWith(manifest, chart)
-	f.sync(due, f.State.Applied, "save 2, apply x, apply y", true)
+	f.deployed(chart)
+	f.sync(due, f.State.Applied, "save 1, apply x", true)
 	for _, c := range []struct {
 		requested []drivers.Addon
 		want      []string
 	}{
 		{[]drivers.Addon{manifest, chart}, nil},
-		{[]drivers.Addon{chart}, []string{"Update cluster/c", "Delete ConfigMap x!"}},
-		{[]drivers.Addon{manifest, rendered("app", "v2", "y")}, []string{"Update cluster/c", "Update addon/app!"}},
-		{[]drivers.Addon{manifest, chart, rendered("new", "v1")}, []string{"Update cluster/c", "Create addon/new"}},
-		{nil, []string{"Delete ConfigMap y!", "Delete ConfigMap x!"}},
+		{[]drivers.Addon{chart}, []string{"Delete ConfigMap x!"}},
+		{[]drivers.Addon{manifest, rendered("app", "v2", "y")}, []string{"Update addon/app!"}},
+		{[]drivers.Addon{manifest, chart, rendered("new", "v1")}, []string{"Create addon/new"}},
+		{[]drivers.Addon{plain("a", "x", "y")}, []string{"Update cluster/c", "Delete addon/app!"}},
+		{nil, []string{"Delete ConfigMap x!", "Delete addon/app!", "Delete ConfigMap y!"}},
 	} {
 		if got := planOf(t, f.State, c.requested...); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %q, want %q", describe(c.requested), got, c.want)
@@ -215,7 +284,7 @@ func TestTheNativeEnginesInventoryIsCarriedOverWithoutItsSystemObjects(t *testin
 		if got := planOf(t, state); !slices.Equal(got, []string{"Keep ConfigMap theirs", "Delete ConfigMap x!"}) {
 			t.Errorf("%s: removing the add-on would do %q", name, got)
 		}
-		if Applied(state, applied.Config.Addons) != c.applied || state.Addons.SentToEngine {
+		if Applied(state, applied) != c.applied || state.Addons.SentToEngine {
 			t.Errorf("%s: the record is %+v", name, state.Addons)
 		}
 	}
@@ -228,7 +297,7 @@ func TestTheNativeEnginesInventoryIsCarriedOverWithoutItsSystemObjects(t *testin
 func TestAPluginGetsAddonsOnlyIfItHasHadThemBefore(t *testing.T) {
 	spec, plugin := specWith(plain("a", "x")), drivers.Info{}
 	gets := func(state *store.State, engine drivers.Info) bool {
-		if err := Prepare(state, engine, spec.Config.Addons); err != nil {
+		if err := Prepare(state, engine, spec); err != nil {
 			t.Fatal(err)
 		}
 		return ForEngine(state, engine, spec.Config.Addons) != nil
@@ -255,9 +324,9 @@ func TestAPluginGetsAddonsOnlyIfItHasHadThemBefore(t *testing.T) {
 
 func TestTheWayBackFromAddonsThatFailIsKeptUntilNewerOnesWork(t *testing.T) {
 	f := newFixture(t)
-	good, bad := specWith(rendered("app", "v1", "x")), specWith(rendered("app", "v2", "y"))
+	good, bad := specWith(plain("app", "x")), specWith(plain("app", "y"))
 	prepare := func(desired *store.Spec) {
-		if err := Prepare(f.State, native, desired.Config.Addons); err != nil {
+		if err := Prepare(f.State, native, desired); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -267,13 +336,13 @@ func TestTheWayBackFromAddonsThatFailIsKeptUntilNewerOnesWork(t *testing.T) {
 	f.State.Applied, f.cluster.Refuse = bad, map[string]error{"y": errors.New("refused")}
 	f.sync(due, bad, "save 2", false)
 	prepare(bad)
-	if !IsRollback(f.State, good) || !slices.Contains(storedAddons(f.State), good.Config.Addons[0]) {
+	if !IsRollback(f.State, good) {
 		t.Errorf("the way back is lost: %+v", f.State.Addons)
 	}
 	f.cluster.Refuse = nil
 	f.sync(due, bad, "save 2, apply y, delete x", true)
 	prepare(bad)
-	if IsRollback(f.State, good) || len(f.State.Addons.RollbackCharts) > 0 {
+	if IsRollback(f.State, good) {
 		t.Errorf("an older spec still counts as a rollback: %+v", f.State.Addons)
 	}
 }

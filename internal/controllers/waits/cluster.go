@@ -104,6 +104,7 @@ func (r Report) WithFailure(failure *store.Failure) Report {
 		return r
 	}
 	r.Reason, r.Machine = cmp.Or(known.Reason, r.Reason), cmp.Or(known.Machine, r.Machine)
+	r.Addon = cmp.Or(known.Addon, r.Addon)
 	if known.Remedy != "" {
 		r.Remedy, r.Command = known.Remedy, known.Command
 	}

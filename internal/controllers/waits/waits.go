@@ -85,7 +85,7 @@ func Merge(reports []Report, last []v1.Wait, now time.Time) (waits []v1.Wait, re
 }
 
 func (r Report) is(wait v1.Wait) bool {
-	return wait.Reason == r.Reason && wait.Machine == r.Machine && (!r.Step || wait.Message == r.Message)
+	return wait.Reason == r.Reason && wait.Machine == r.Machine && wait.Addon == r.Addon && (!r.Step || wait.Message == r.Message)
 }
 
 func (r Report) start(last []v1.Wait, now time.Time) *metav1.Time {

@@ -1,7 +1,6 @@
 package effective
 
 import (
-	"cmp"
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,26 +12,9 @@ import (
 	"slipway.dev/slipway/pkg/store"
 )
 
-// resolveAddons fills in the add-ons. A chart that is not rendered yet gives a wait, and the rest of the spec goes ahead without it.
 func (r *resolver) resolveAddons(ctx context.Context, specs []v1.Addon, desired *store.Spec) error {
-	s := r.scope
-	resolved, err := addons.Resolver{
-		Secrets:  addonSecrets{s},
-		State:    &s.State.State,
-		Renderer: r.charts,
-		// An engine that takes no version from the spec reports the one that its cluster runs.
-		KubeVersion: cmp.Or(desired.FinalVersion(), s.Cluster.Status.Version),
-		Route:       egress.Of(desired.Config),
-		Now:         s.Now,
-		Retry:       s.Cluster.Annotations[v1.AnnotationRetry] != "",
-	}.Resolve(ctx, specs)
-	desired.Config.Addons = resolved.Effective
-	r.spec.RequestedAddons = resolved.Requested
-	if resolved.WaitingFor != "" {
-		r.spec.AwaitsChart = true
-		r.out.Wait("Chart", resolved.WaitingFor)
-		r.out.Requeue(resolved.RetryAfter)
-	}
+	resolved, err := addons.Resolver{Secrets: addonSecrets{r.scope}, State: &r.scope.State.State, Route: egress.Of(desired.Config)}.Resolve(ctx, specs)
+	desired.Config.Addons, desired.AddonOptions, r.spec.Charts = resolved.Addons, resolved.Options, resolved.Sources
 	return err
 }
 

@@ -89,12 +89,13 @@ func hash(salt []byte, spec *store.Spec, credential drivers.Credential) string {
 	config := spec.Config
 	config.Addons = addons.Identity(config.Addons)
 	return scope.Digest(salt, struct {
-		Config     drivers.Configuration `json:"config"`
-		Target     string                `json:"target,omitempty"`
-		Endpoint   string                `json:"endpoint,omitempty"`
-		Secret     string                `json:"secret,omitempty"`
-		Credential drivers.Credential    `json:"credential,omitempty"`
-	}{config, spec.Target, spec.Endpoint, spec.CredentialSecret, credential})
+		Config     drivers.Configuration         `json:"config"`
+		Target     string                        `json:"target,omitempty"`
+		Endpoint   string                        `json:"endpoint,omitempty"`
+		Secret     string                        `json:"secret,omitempty"`
+		Credential drivers.Credential            `json:"credential,omitempty"`
+		Addons     map[string]store.AddonOptions `json:"addons,omitempty"`
+	}{config, spec.Target, spec.Endpoint, spec.CredentialSecret, credential, spec.AddonOptions})
 }
 
 // version returns the version to run next. If that is only a step of a longer upgrade, target is the last version.

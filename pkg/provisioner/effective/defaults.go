@@ -14,8 +14,8 @@ func (r *resolver) move(version string) store.Move {
 		return store.Move{}
 	}
 	in := refresh.Input{Cluster: s.Cluster, State: &s.State.State}
-	switch onlyPlanned := r.charts == nil; {
-	case !onlyPlanned:
+	switch {
+	case !r.scope.OnlyPlanned:
 		in.Current = engine.Defaults()
 	case s.Cluster.Status.Defaults != nil:
 		// A plan is made in the command line, whose own defaults may differ from those of the server that will carry it out.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"slipway.dev/slipway/internal/controllers/addons"
+	"slipway.dev/slipway/internal/controllers/addons/releases"
 	"slipway.dev/slipway/internal/controllers/validation"
 	"slipway.dev/slipway/internal/kube/lifecycle"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
@@ -28,10 +29,8 @@ type Spec struct {
 	Engine drivers.Engine
 	// Desired is the engine's configuration. It is nil if the spec is refused, or names something that does not exist yet.
 	Desired *store.Spec
-	// RequestedAddons are the add-ons that plans and approvals are about. They differ from those in Desired while AwaitsChart is true.
-	RequestedAddons []drivers.Addon
-	// AwaitsChart is true while a chart is not rendered yet, and Desired has its previous objects.
-	AwaitsChart bool
+	// Charts are the sources of the charts in Desired, by the name of the add-on.
+	Charts map[string]releases.Source
 	// Refusal says why the spec is refused. It is not stored, since every reconcile works it out again.
 	Refusal *store.Failure
 	// Problems are the fields at fault, if validation is what refuses the spec.
@@ -58,12 +57,7 @@ func (s Spec) Failure(state *store.Record) *store.Failure {
 
 // Reached reports whether all of the spec is applied, including its charts and other add-ons.
 func (s Spec) Reached(state *store.State) bool {
-	return state.HasReached(s.Desired) && s.AddonsApplied(state)
-}
-
-// AddonsApplied reports whether the cluster has all the add-ons that the spec asks for. Desired must not be nil.
-func (s Spec) AddonsApplied(state *store.State) bool {
-	return !s.AwaitsChart && addons.Applied(state, s.Desired.Config.Addons)
+	return state.HasReached(s.Desired) && addons.Applied(state, s.Desired)
 }
 
 // EngineInfo describes the engine. It is the zero Info if the driver is not known.
@@ -75,19 +69,15 @@ func (s Spec) EngineInfo() drivers.Info {
 }
 
 // Resolve returns the effective spec of a Cluster whose state is loaded. Without a Desired spec or a Refusal, the outcome has a wait.
-//
-// charts keeps the renderings between reconciles. With nil, no chart is fetched or rendered. That is for a spec
-// which is only planned, since its author may have no right to the Secrets that it names.
-func Resolve(ctx context.Context, s *scope.Scope, charts *addons.Renderer) (Spec, scope.Outcome, error) {
-	r := resolver{scope: s, charts: charts, locked: s.State.Locked(), spec: Spec{Declared: s.Cluster.Spec.DeepCopy()}}
+func Resolve(ctx context.Context, s *scope.Scope) (Spec, scope.Outcome, error) {
+	r := resolver{scope: s, locked: s.State.Locked(), spec: Spec{Declared: s.Cluster.Spec.DeepCopy()}}
 	err := r.resolve(ctx)
 	return r.spec, r.out, err
 }
 
 // resolver builds one Spec.
 type resolver struct {
-	scope  *scope.Scope
-	charts *addons.Renderer
+	scope *scope.Scope
 	// locked is the spec whose defaults still hold.
 	locked store.Spec
 

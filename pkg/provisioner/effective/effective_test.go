@@ -24,7 +24,7 @@ func TestASpecIsResolvedOrRefusedOrWaitedFor(t *testing.T) {
 		f := scopetest.New(t, c.spec)
 		f.AddSecret("empty", v1.SecretTypeRegistry, "", nil)
 		f.Scope.State.Driver = c.createdBy
-		spec, out, err := Resolve(t.Context(), f.Scope, nil)
+		spec, out, err := Resolve(t.Context(), f.Scope)
 		f.Must(err)
 		refusal := ""
 		if spec.Refusal != nil {
@@ -58,7 +58,7 @@ func TestTheVersionToRunNext(t *testing.T) {
 		*state = c.state
 		state.Applied = &store.Spec{Hash: "a", Config: drivers.Configuration{Version: "v1.32.3"}}
 		f.Scope.Cluster.Annotations[v1.AnnotationResumeUpgrade] = c.resume
-		spec, _, err := Resolve(t.Context(), f.Scope, nil)
+		spec, _, err := Resolve(t.Context(), f.Scope)
 		if err != nil || spec.Desired == nil {
 			t.Fatalf("%s: %v, %+v", name, err, spec.Refusal)
 		}
@@ -81,7 +81,7 @@ func TestTheEndpointsPortIsTheEnginesUnlessTheSpecGivesOne(t *testing.T) {
 	} {
 		f := scopetest.New(t, plane+"endpoint: "+c.spec)
 		f.Engine.Description.APIPort = c.engine
-		spec, _, err := Resolve(t.Context(), f.Scope, nil)
+		spec, _, err := Resolve(t.Context(), f.Scope)
 		f.Must(err)
 		if spec.Desired.Endpoint != c.want {
 			t.Errorf("%+v: %s", c, spec.Desired.Endpoint)

@@ -29,8 +29,6 @@ type Result struct {
 	ByMember map[string]drivers.MemberResult
 	// Addons is set if the engine has asked for the add-ons of the attempted spec.
 	Addons addons.Timing
-	// Maintained is true if a round of maintenance has ended, so that the add-ons are due for one too.
-	Maintained bool
 }
 
 // Apply makes the call to the engine that is due, if any is. A failure of the engine is stored, and is no error.
@@ -41,7 +39,7 @@ func Apply(ctx context.Context, in Input, memory *Memory) (Result, scope.Outcome
 		err = apply(ctx, c, in)
 		requeueForBackoffs(&c.out, in.Goal)
 	}
-	return Result{Members: c.client.Members, ByMember: c.byMember, Addons: c.addons, Maintained: c.maintained}, c.out, err
+	return Result{Members: c.client.Members, ByMember: c.byMember, Addons: c.addons}, c.out, err
 }
 
 func apply(ctx context.Context, c *caller, in Input) error {

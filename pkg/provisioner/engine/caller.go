@@ -36,10 +36,9 @@ type caller struct {
 	memory *Memory
 	goal   Goal
 
-	out        scope.Outcome
-	byMember   map[string]drivers.MemberResult
-	addons     addons.Timing
-	maintained bool
+	out      scope.Outcome
+	byMember map[string]drivers.MemberResult
+	addons   addons.Timing
 }
 
 func newCaller(client Client, goal Goal, memory *Memory) *caller {
@@ -151,11 +150,7 @@ func (c *caller) record(result drivers.Result) {
 		s.Warn("Repaired", s.Redactor.Text(warning))
 	}
 	for _, event := range result.Events {
-		if event.Warning {
-			s.Warn(event.Reason, s.Redactor.Text(event.Message))
-		} else {
-			s.Event(event.Reason, s.Redactor.Text(event.Message))
-		}
+		s.Record(event)
 	}
 	if access := result.Access; access != nil {
 		state.Access = &store.Access{Endpoint: access.Endpoint, CACert: string(access.CACert), Kubeconfig: string(access.Kubeconfig)}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -144,11 +145,15 @@ func (c Client) Plan(ctx context.Context, desired *store.Spec) ([]v1.Action, err
 
 // DifferOnlyInAddons reports whether a change leaves the engine nothing to do. applied may be nil.
 func DifferOnlyInAddons(applied, desired *store.Spec) bool {
-	if applied == nil || slices.Equal(applied.Config.Addons, desired.Config.Addons) {
+	if applied == nil {
 		return false
 	}
 	rest := *desired
-	rest.Hash, rest.Config.Addons = applied.Hash, applied.Config.Addons
+	rest.Hash = applied.Hash
+	if slices.Equal(applied.Config.Addons, desired.Config.Addons) && maps.EqualFunc(applied.AddonOptions, desired.AddonOptions, store.AddonOptions.Equal) {
+		return false
+	}
+	rest.Config.Addons, rest.AddonOptions = applied.Config.Addons, applied.AddonOptions
 	// A move that changes anything shows in the configuration.
 	rest.Move = applied.Move
 	return jsonhash.Of(rest) == jsonhash.Of(*applied)

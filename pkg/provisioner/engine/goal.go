@@ -123,10 +123,7 @@ func ClearFailures(state *store.State, desired *store.Spec) (cleared bool) {
 	cleared = cleared || state.MembershipFailure != nil || state.OperationFailure != nil
 	state.MembershipFailure = nil
 	state.OperationFailure = nil
-	if state.Addons != nil && state.Addons.Failure != nil {
-		state.Addons.Failure = nil
-		cleared = true
-	}
+	cleared = addons.ClearFailures(state) || cleared
 	for name, member := range state.Members {
 		cleared = cleared || member.Failure != nil
 		member.Failure = nil

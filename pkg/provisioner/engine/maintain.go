@@ -68,7 +68,6 @@ func maintain(ctx context.Context, c *caller, running *store.Spec) error {
 		request.Fallback = s.State.Attempt != nil
 		result, err := c.client.Engine.Maintain(ctx, request)
 		c.record(result)
-		c.maintained = err == nil && result.Progress.Done()
 		c.byMember = maps.Clone(result.Members)
 		maps.DeleteFunc(c.byMember, func(_ string, outcome drivers.MemberResult) bool { return !outcome.Restarting })
 		schedule.follow(s, running, result.Progress, err)

@@ -48,10 +48,13 @@ func (c Change) planHash() string {
 	covered := []string{approvals}
 	if desired, declared := c.Spec.Desired, c.Spec.Declared; desired != nil {
 		config := desired.Config
-		config.Addons = addons.Identity(c.Spec.RequestedAddons)
+		config.Addons = addons.Identity(config.Addons)
 		config.Version = desired.FinalVersion()
 		topology := v1.ClusterSpec{ControlPlane: declared.ControlPlane, Etcd: declared.Etcd, Pools: declared.Pools}
 		covered = []string{scope.Digest(nil, config), desired.Endpoint, approvals, scope.Digest(nil, topology)}
+		if len(desired.AddonOptions) > 0 {
+			covered = append(covered, scope.Digest(nil, desired.AddonOptions))
+		}
 	}
 	return scope.Digest(c.State.Salt, slices.Concat(covered, c.State.LiftedGuards, reasonsOf(c.Guards().Lost())))
 }

@@ -47,7 +47,8 @@ func (s *Scope) NextFailure(last *store.Failure, hash, reason string, backoff ti
 	}
 	if explained, ok := errors.AsType[*drivers.ExplainedError](cause); ok {
 		known := explained.Wait
-		next.Explanation = &v1.Wait{Reason: known.Reason, Machine: known.Machine, Remedy: s.Redactor.Text(known.Remedy), Command: known.Command}
+		next.Explanation = &v1.Wait{Reason: known.Reason, Machine: known.Machine, Addon: known.Addon, Command: known.Command}
+		next.Explanation.Remedy = s.Redactor.Text(known.Remedy)
 	}
 	if errors.Is(cause, drivers.ErrInvalidConfig) {
 		next.Reason = v1.ReasonInvalidConfiguration

@@ -29,10 +29,14 @@ type Scope struct {
 	Store   *store.Store
 	// Workloads has the clients of the managed clusters.
 	Workloads workload.Source
+	// Life ends when the server stops. It is for work that outlasts the reconcile.
+	Life context.Context
 
 	Cluster *v1.Cluster
 	// State is nil until LoadState has found state that is this cluster's, or has found none.
 	State *store.Record
+	// OnlyPlanned is true if the Cluster is a proposal, and the Scope is not that of a reconcile.
+	OnlyPlanned bool
 	// Now is when the reconcile began.
 	Now time.Time
 	// Redactor collects the credentials that the reconcile reads, to keep them out of the status, events and logs.
@@ -68,6 +72,15 @@ func (s *Scope) Event(reason, message string) {
 // Warn records a Warning event on the Cluster.
 func (s *Scope) Warn(reason, message string) {
 	s.Runtime.Events.Event(s.Cluster, corev1.EventTypeWarning, reason, message)
+}
+
+// Record records a driver's or an add-on's event on the Cluster, with secrets masked.
+func (s *Scope) Record(event drivers.Event) {
+	if event.Warning {
+		s.Warn(event.Reason, s.Redactor.Text(event.Message))
+	} else {
+		s.Event(event.Reason, s.Redactor.Text(event.Message))
+	}
 }
 
 // Machines returns the cluster's Machines, sorted by name. It leaves out those of an earlier cluster with the same name.

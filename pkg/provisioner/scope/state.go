@@ -62,6 +62,7 @@ func (s *Scope) LoadState(ctx context.Context) (Outcome, error) {
 	s.State = state
 	s.RedactSpec(state.Applied)
 	s.RedactSpec(state.Attempt)
+	s.Redactor.Add(addons.ReleaseSecretValues(state.Addons)...)
 	if state.Access != nil {
 		s.Redactor.Add(state.Access.Kubeconfig)
 	}

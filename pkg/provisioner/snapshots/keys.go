@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/internal/controllers/policy"
 	"slipway.dev/slipway/internal/controllers/references"
 	"slipway.dev/slipway/internal/kube/lifecycle"
@@ -48,7 +49,7 @@ func RecordSpec(state *store.State, spec effective.Spec, held bool) (changed boo
 	if desired == nil || desired.Config.Snapshots.Key == "" {
 		return false
 	}
-	if state.Applied != nil && (held || !state.IsApplied(desired) || !spec.AddonsApplied(state)) {
+	if state.Applied != nil && (held || !state.IsApplied(desired) || !addons.Applied(state, desired)) {
 		return false
 	}
 	written := spec.Declared.DeepCopy()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"slipway.dev/slipway/internal/controllers/addons"
 	"slipway.dev/slipway/internal/kube/conditions"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/provisioner/engine"
@@ -56,10 +57,14 @@ func (r Reporter) summary() summary {
 	if seen := found.Health.Observation; seen != nil {
 		sum.problem = s.Redactor.Text(seen.Problem)
 	}
+	if found.Addons != nil && found.Addons.Problem != "" {
+		sum.ready = false
+		sum.problem = cmp.Or(sum.problem, found.Addons.Problem)
+	}
 	if all := found.Outcome.Waits; len(all) > 0 {
-		// A conflict, a refused add-on, or else the first wait is the cause, and most of the others are its effects.
+		// A conflict, a refused add-on, a chart that cannot be downloaded, or else the first wait is the cause, and most of the others are its effects.
 		isCause := func(w scope.Wait) bool {
-			return w.Reason == scope.ReasonConflict || w.Reason == scope.ReasonAddons && w.Report != nil
+			return w.Reason == scope.ReasonConflict || w.Reason == addons.ReasonChart || w.Reason == scope.ReasonAddons && w.Report != nil
 		}
 		main := all[max(0, slices.IndexFunc(all, isCause))]
 		sum.waiting = s.Redactor.Text("waiting for " + main.What)

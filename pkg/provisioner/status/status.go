@@ -36,7 +36,9 @@ type Findings struct {
 	HeldPlan *v1.Plan
 	Engine   engine.Result
 	Health   engine.Health
-	Outcome  scope.Outcome
+	// Addons is nil if the reconcile has not got to them.
+	Addons  *Addons
+	Outcome scope.Outcome
 }
 
 // Reporter writes the status of one Cluster in one reconcile.
@@ -64,6 +66,9 @@ func (r Reporter) Report(ctx context.Context, before *v1.ClusterStatus, err erro
 		r.reportDefaults()
 		r.reportObservation()
 		status.Members = r.members()
+		if r.Found.Addons != nil {
+			status.Addons = r.Found.Addons.Statuses
+		}
 	}
 	setConditions(s.Cluster, r.summary())
 	// The calls of a server that is stopping were cut short, and say nothing of what the cluster waits for.

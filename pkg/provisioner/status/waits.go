@@ -83,6 +83,9 @@ func (r Reporter) collectReports() []waits.Report {
 	if seen != nil && seen.Problem != "" && len(seen.Waits) == 0 && seen.WaitingFor == "" && s.State.Settled {
 		explained = append(explained, waits.OfProblem(s.Cluster, seen.Problem))
 	}
+	if r.Found.Addons != nil {
+		warnings = append(slices.Clone(r.Found.Addons.Reports), warnings...)
+	}
 	// An error that the engine returns often follows from what it sees, so the latter goes first.
 	return slices.Concat(explained, causes, steps, warnings)
 }

@@ -54,6 +54,7 @@ func New(t *testing.T, spec string) *Fixture {
 	cluster, err = runtime.Clusters.Create(t.Context(), cluster)
 	f.Must(err)
 	f.Scope = scope.New(runtime, registry, clocktesting.NewFakePassiveClock(Now), cluster.DeepCopy())
+	f.Scope.Life = t.Context()
 	_, err = f.Scope.LoadState(t.Context())
 	f.Must(err)
 	return f

@@ -1,10 +1,10 @@
+// Package helmchart downloads Helm charts from repositories, URLs and OCI registries.
 package helmchart
 
 import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -16,12 +16,25 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
-	"go.yaml.in/yaml/v3"
-	"golang.org/x/mod/semver"
 
 	"slipway.dev/slipway/internal/security/reply"
+	"slipway.dev/slipway/internal/sys/confined"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 )
+
+// The limits of a download.
+const (
+	maxArchiveBytes = 20 << 20
+	maxIndexBytes   = 64 << 20
+)
+
+// ErrRefused means that trying again would not help.
+var ErrRefused = errors.New("the chart is refused")
+
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+func (refusal) Unwrap() error   { return ErrRefused }
 
 const chartLayer = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
 
@@ -36,7 +49,7 @@ type Source struct {
 // Fetch returns the chart's archive. A tenant chooses the server, so no error quotes its response.
 func (s Source) Fetch(ctx context.Context) ([]byte, error) {
 	if strings.HasPrefix(s.Repository, "oci://") {
-		return s.pull(ctx)
+		return s.pull(ctx, strings.TrimRight(s.Repository, "/")+"/"+s.Name, s.Version, "")
 	}
 	if s.URL != "" {
 		return s.get(ctx, s.URL, "", maxArchiveBytes)
@@ -49,20 +62,23 @@ func (s Source) Fetch(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	var found entry
-	text, err := isolated(ctx, task{Search: &search{index, s.Name, s.Version}})
-	if err != nil {
+	found, err := searchIndex.Run(ctx, search{index, s.Name, s.Version}, confined.Access[searchResult]{})
+	if err != nil || found.Problem != "" {
 		// The repository may have it later, so this is not ErrRefused.
-		return nil, errors.New(base.String() + ": " + err.Error())
-	}
-	if err := json.Unmarshal([]byte(text), &found); err != nil {
-		return nil, err
+		return nil, errors.New(base.String() + ": " + cmp.Or(found.Problem, fmt.Sprint(err)))
 	}
 	at, err := base.Parse(found.URLs[0])
 	if err != nil {
 		return nil, fmt.Errorf("%s gives no URL for it that can be read", base)
 	}
 	what := "the archive that " + base.Redacted() + " lists"
+	if at.Scheme == "oci" {
+		if at.Host != base.Host {
+			s.Username, s.Password = "", ""
+		}
+		// The digest in the index is not checked, since some repositories list that of the manifest. The registry's own digests are.
+		return s.pull(ctx, at.String(), found.Version, what)
+	}
 	content, err := s.get(ctx, at.String(), what, maxArchiveBytes)
 	if err == nil && Verify(content, strings.TrimPrefix(found.Digest, "sha256:")) != nil {
 		err = fmt.Errorf("%s does not have the SHA-256 that is listed with it", what)
@@ -134,30 +150,31 @@ func readUpTo(r io.Reader, limit int64, what string) ([]byte, error) {
 	return content, nil
 }
 
-func (s Source) pull(ctx context.Context) ([]byte, error) {
+// pull downloads a chart from an oci:// URL. version is its tag, unless the URL has a tag or a digest. See get for what.
+func (s Source) pull(ctx context.Context, address, version, what string) ([]byte, error) {
 	// A tag cannot hold a plus sign, so Helm pushes it as an underscore.
-	version := strings.ReplaceAll(s.Version, "+", "_")
-	repository := strings.TrimRight(strings.TrimPrefix(s.Repository, "oci://"), "/")
-	tag, err := name.NewTag(repository + "/" + s.Name + ":" + version)
+	toTag := strings.NewReplacer("+", "_").Replace
+	reference, err := name.ParseReference(toTag(strings.TrimPrefix(address, "oci://")), name.WithDefaultTag(toTag(version)))
 	if err != nil {
-		return nil, refusal(err.Error())
+		return nil, refusal(cmp.Or(what, address) + " is not a valid OCI reference")
 	}
-	archive, err := s.pullTag(ctx, tag)
+	what = cmp.Or(what, reference.Name())
+	archive, err := s.pullReference(ctx, reference, what)
 	if err == nil || reply.Has[refusal](err) {
 		return archive, err
 	}
 	if answer, ok := errors.AsType[*transport.Error](err); ok {
-		return nil, fmt.Errorf("%s: the registry answered %s", tag, reply.Status(answer.StatusCode))
+		return nil, fmt.Errorf("%s: the registry answered %s", what, reply.Status(answer.StatusCode))
 	}
-	return nil, fmt.Errorf("%s: %w", tag, reply.Hide(err))
+	return nil, fmt.Errorf("%s: %w", what, reply.Hide(err))
 }
 
-func (s Source) pullTag(ctx context.Context, tag name.Tag) ([]byte, error) {
+func (s Source) pullReference(ctx context.Context, reference name.Reference, what string) ([]byte, error) {
 	login := authn.Anonymous
 	if s.Username != "" {
 		login = &authn.Basic{Username: s.Username, Password: s.Password}
 	}
-	image, err := remote.Image(tag, remote.WithContext(ctx), remote.WithAuth(login), remote.WithTransport(httpsOnly{s.Transport}))
+	image, err := remote.Image(reference, remote.WithContext(ctx), remote.WithAuth(login), remote.WithTransport(httpsOnly{s.Transport}))
 	if err != nil {
 		return nil, err
 	}
@@ -177,43 +194,8 @@ func (s Source) pullTag(ctx context.Context, tag name.Tag) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		archive, err := readUpTo(content, maxArchiveBytes, tag.String())
+		archive, err := readUpTo(content, maxArchiveBytes, what)
 		return archive, errors.Join(err, content.Close())
 	}
-	return nil, refusal(tag.String() + " is not a Helm chart")
-}
-
-// search looks for one version in a repository's index.
-type search struct {
-	Index         []byte
-	Name, Version string
-}
-
-type entry struct {
-	Version string   `yaml:"version" json:"version"`
-	Digest  string   `yaml:"digest" json:"digest"`
-	URLs    []string `yaml:"urls" json:"urls"`
-}
-
-func (s search) find() (string, error) {
-	var index struct {
-		Entries map[string][]entry `yaml:"entries" json:"entries"`
-	}
-	if json.Unmarshal(s.Index, &index) != nil && yaml.Unmarshal(s.Index, &index) != nil || index.Entries == nil {
-		return "", errors.New("it is not the index of a chart repository")
-	}
-	var others []string
-	for _, e := range index.Entries[s.Name] {
-		if strings.TrimPrefix(e.Version, "v") == strings.TrimPrefix(s.Version, "v") && len(e.URLs) > 0 {
-			text, err := json.Marshal(e)
-			return string(text), err
-		}
-		if semver.IsValid("v" + strings.TrimPrefix(e.Version, "v")) {
-			others = append(others, e.Version)
-		}
-	}
-	if len(others) == 0 {
-		return "", fmt.Errorf("it has no chart %s", s.Name)
-	}
-	return "", fmt.Errorf("it has no version %s of %s, but among others %s", s.Version, s.Name, strings.Join(others[:min(len(others), 3)], ", "))
+	return nil, refusal(what + " is not a Helm chart")
 }
