@@ -113,7 +113,11 @@ func Features(spec *v1.ClusterSpec, registry *drivers.Registry, applied *store.S
 }
 
 func unsupportedUses(spec *v1.ClusterSpec, engine drivers.Info) []use {
-	return slices.DeleteFunc(featureUses(spec), func(u use) bool { return engine.HasFeature(u.feature) })
+	// The server downloads charts itself, with the proxy and the CAs, whatever the engine.
+	downloads := slices.ContainsFunc(spec.Addons, func(addon v1.Addon) bool { return addon.Chart != nil && addon.Chart.Secret == "" })
+	return slices.DeleteFunc(featureUses(spec), func(u use) bool {
+		return engine.HasFeature(u.feature) || downloads && (u.feature == drivers.FeatureProxy || u.feature == drivers.FeatureTrustedCAs)
+	})
 }
 
 func refuseUnsupported(p *problems, path *field.Path, engine drivers.Info) {

@@ -132,6 +132,7 @@ func TestWhatAnEngineSupportsFollowsFromItsKind(t *testing.T) {
 		{drivers.Info{PoolSchema: []byte("{}")}, "pools: [{}]", ""},
 		{drivers.Info{Machines: drivers.MachinesOptional}, "{files: [{path: /a}], pools: [{}]}", ""},
 		{drivers.Info{Adopts: true}, "{proxy: {url: a}, trustedCAs: a}", "spec.proxy spec.trustedCAs"},
+		{drivers.Info{Adopts: true, NeedsCredential: true}, "{proxy: {url: a}, trustedCAs: a, addons: [{name: a, chart: {url: a}}]}", ""},
 		{drivers.Info{Adopts: true}, "addons: [{name: a}]", "spec.addons"},
 		{drivers.Info{VersionInConfig: true}, "addons: [{name: a}, {name: b, chart: {}}]", ""},
 		{drivers.Info{Adopts: true, NeedsCredential: true}, "addons: [{name: a}]", ""},

@@ -27,7 +27,7 @@ var k0sKeys = newKeyTable(map[string]string{
 	"the API servers listen at port 6443":                     k0sConfig + "spec.api.port",
 	"set internalAddress on the Host":                         "spec.hosts.privateInterface",
 	"your SSH client's configuration is not read":             "spec.hosts.openSSH. configPath options disableMultiplexing",
-	"render the charts and put them in spec.addons":           k0sConfig + "spec.extensions",
+	"put the charts in spec.addons":                           k0sConfig + "spec.extensions",
 	"it belongs to k0s, which the new cluster does not run": `metadata.user spec.options spec.k0s.dynamicConfig spec.k0s.versionChannel
 		spec.hosts. uploadBinary k0sBinaryPath k0sInstallPath k0sDownloadURL useExistingK0s dataDir kubeletRootDir os environment
 		spec.k0s.config.spec. telemetry konnectivity podSecurityPolicy installConfig workerProfiles featureGates api.address api.k0sApiPort api.onlyBindToAddress
