@@ -54,6 +54,8 @@ components:
         nextRetry:
           format: date-time
           type: string
+        pod:
+          $ref: '#/components/schemas/Pod'
         process:
           $ref: '#/components/schemas/FailedProcess'
         reason:
@@ -7978,6 +7980,17 @@ components:
           type: array
       required:
       - files
+      type: object
+    Pod:
+      properties:
+        container:
+          type: string
+        log:
+          type: string
+        name:
+          type: string
+      required:
+      - name
       type: object
     Process:
       properties:

@@ -26,9 +26,10 @@ type Proposal struct {
 	// writes has one for each of the Edits.
 	writes []write
 	// documents are the files that the change comes from, if any.
-	documents []*manifest.Document
-	notes     []string
-	reviewed  *Plan
+	documents  []*manifest.Document
+	notes      []string
+	reviewed   *Plan
+	withCharts bool
 }
 
 // proposer makes Proposals.

@@ -54,6 +54,7 @@ func (p Plan) Held() string {
 // Plan works out the change's actions. A spec that would be refused is an ErrInvalid.
 // A spec that would wait for something has no actions yet, and the plan says so in its Problem.
 func (p *Proposal) Plan(ctx context.Context) (Plan, error) {
+	p.IncludeCharts()
 	changes, err := p.changes(ctx)
 	if err != nil {
 		return Plan{}, err
@@ -98,7 +99,26 @@ func (p *Proposal) changes(ctx context.Context) ([]preview.Change, error) {
 			}
 		}
 	}
-	return preview.Changes(ctx, from, p.Edits)
+	return preview.Changes(ctx, from, p.Edits, func(cluster *v1.Cluster) bool { return p.withCharts && p.mayEdit(ctx, cluster) })
+}
+
+// IncludeCharts has the plan show what the charts that change would do. That downloads them and asks their clusters, so it is
+// only for a plan that someone reads. It does not change the plan's ID.
+func (p *Proposal) IncludeCharts() { p.withCharts = true }
+
+// mayEdit reports whether the caller could store a Cluster, and so could have the server hand its Secrets to any chart.
+func (p *Proposal) mayEdit(ctx context.Context, cluster *v1.Cluster) bool {
+	verbs := []string{"patch", "update"}
+	if slices.ContainsFunc(p.Edits, func(edit preview.Edit) bool {
+		return edit.Before == nil && edit.After.GetKind() == "Cluster" && edit.After.GetNamespace() == cluster.Namespace && edit.After.GetName() == cluster.Name
+	}) {
+		verbs = []string{"create"}
+	}
+	return slices.ContainsFunc(verbs, func(verb string) bool {
+		// A check that fails grants nothing.
+		allowed, _ := p.by.access.May(ctx, On(verb, "clusters"), cluster.Namespace, cluster.Name)
+		return allowed
+	})
 }
 
 // judge summarizes the changes as a Plan, or returns all their validation errors.

@@ -37,6 +37,9 @@ func ConfirmUnchanged(ctx context.Context, ui *console.Console, yes bool, to *ta
 // Commit makes a proposed change. A person is asked if it is disruptive or takes fields from another manager,
 // and it is then made only if its plan is still the one that they saw. With no terminal, a destructive one needs --yes.
 func Commit(ctx context.Context, ui *console.Console, p *service.Proposal) (service.Result, error) {
+	if ui.Attended() && !ui.Yes {
+		p.IncludeCharts()
+	}
 	plan, err := p.Review(ctx)
 	if err != nil {
 		return service.Result{}, fmt.Errorf("%w\nnothing was changed", err)

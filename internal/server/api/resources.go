@@ -174,6 +174,7 @@ func (c *call) conclude(p *service.Proposal, err error) error {
 		return err
 	}
 	if c.dryRun {
+		p.IncludeCharts()
 		plan, err := c.plan(p.Review)
 		if err == nil {
 			err = c.confirmed(plan)

@@ -23,15 +23,20 @@ type Field struct {
 	To   string `json:"to,omitempty"`
 }
 
-// secretPath matches the fields whose values are not shown.
-var secretPath = regexp.MustCompile(`(?i)^(data|stringData|binaryData)\.` +
-	`|\.env\[[^]]*(password|passwd|token|secret|key)[^]]*\]\.value$` +
+// dataPath matches the data of a Secret or a ConfigMap.
+var dataPath = regexp.MustCompile(`^(data|stringData|binaryData)(\.|$)`)
+
+// secretPath matches the other fields whose values are not shown.
+var secretPath = regexp.MustCompile(`(?i)\.env\[[^]]*(password|passwd|token|secret|key)[^]]*\]\.value$` +
 	`|^spec\.addons\[.*\]\.manifest$` +
 	`|(password|passwd|token|secret[-_]?(access[-_]?)?key|client[-_]?secret|api[-_]?key|private[-_]?key)$`)
 
 // Diff compares the user-written fields of two versions of a resource. The first may be nil. Values are JSON.
-func Diff(before, after *unstructured.Unstructured) (fields []Field) {
-	was, now := flatten(before), flatten(after)
+func Diff(before, after *unstructured.Unstructured) []Field {
+	return compareValues(flatten(before), flatten(after), mask)
+}
+
+func compareValues(was, now map[string]string, mask func(path, value string) string) (fields []Field) {
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(was)), maps.Keys(now))))) {
 		if was[path] != now[path] {
 			fields = append(fields, Field{Path: path, From: mask(path, was[path]), To: mask(path, now[path])})
@@ -41,7 +46,7 @@ func Diff(before, after *unstructured.Unstructured) (fields []Field) {
 }
 
 func mask(path, value string) string {
-	if value != "" && secretPath.MatchString(path) {
+	if value != "" && (dataPath.MatchString(path) || secretPath.MatchString(path)) {
 		return Hidden
 	}
 	return new(redact.Set).Text(value)

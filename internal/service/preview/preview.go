@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"strings"
 
@@ -19,6 +20,7 @@ import (
 	"slipway.dev/slipway/internal/artifacts/blobs"
 	"slipway.dev/slipway/internal/artifacts/release"
 	"slipway.dev/slipway/internal/controllers/plugins"
+	"slipway.dev/slipway/internal/drivers/agentdial"
 	"slipway.dev/slipway/internal/drivers/builtin"
 	"slipway.dev/slipway/internal/kube/client"
 	"slipway.dev/slipway/internal/kube/lifecycle"
@@ -97,13 +99,14 @@ func Disruptive(changes []Change) bool {
 
 // Changes leaves out the resources that stay as they are and have nothing to be done.
 // A resource that cannot be planned has the cause in its Err, and does not hide the plans of the others.
-func Changes(ctx context.Context, management *client.Client, edits []Edit) (changes []Change, err error) {
+// The charts of the Clusters that mayRender accepts are rendered too.
+func Changes(ctx context.Context, management *client.Client, edits []Edit, mayRender func(*v1.Cluster) bool) (changes []Change, err error) {
 	byNamespace := map[string][]Edit{}
 	for _, edit := range edits {
 		byNamespace[edit.After.GetNamespace()] = append(byNamespace[edit.After.GetNamespace()], edit)
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
-		more, err := inNamespace(ctx, management, namespace, byNamespace[namespace])
+		more, err := planner{management, namespace, mayRender}.changes(ctx, byNamespace[namespace])
 		if err != nil {
 			return nil, err
 		}
@@ -155,7 +158,14 @@ func ofNew(object *unstructured.Unstructured) *v1.Plan {
 	}[o.Spec.Type]}}
 }
 
-func inNamespace(ctx context.Context, management *client.Client, namespace string, edits []Edit) (changes []Change, err error) {
+// planner plans the edits in one namespace.
+type planner struct {
+	management *client.Client
+	namespace  string
+	mayRender  func(*v1.Cluster) bool
+}
+
+func (p planner) changes(ctx context.Context, edits []Edit) (changes []Change, err error) {
 	var assumed assumptions
 	subjects := map[int]metav1.Object{}
 	for i, edit := range edits {
@@ -178,7 +188,7 @@ func inNamespace(ctx context.Context, management *client.Client, namespace strin
 	}
 	maps.DeleteFunc(subjects, func(_ int, subject metav1.Object) bool { return subject == nil })
 	if len(subjects) > 0 || assumed.some() {
-		if changes, err = addPlans(ctx, management, namespace, changes, subjects, assumed); err != nil {
+		if changes, err = p.addPlans(ctx, changes, subjects, assumed); err != nil {
 			return nil, err
 		}
 	}
@@ -198,9 +208,8 @@ func (a assumptions) put(caches *lifecycle.Runtime) {
 }
 
 // addPlans fills the controllers' caches, and runs none of their handlers.
-func addPlans(
-	ctx context.Context, management *client.Client, namespace string, changes []Change, subjects map[int]metav1.Object, assumed assumptions,
-) ([]Change, error) {
+func (p planner) addPlans(ctx context.Context, changes []Change, subjects map[int]metav1.Object, assumed assumptions) ([]Change, error) {
+	management, namespace := p.management, p.namespace
 	// Without permission to list, the caches would never sync.
 	if err := mayRead(ctx, management, namespace); err != nil {
 		return nil, err
@@ -219,11 +228,13 @@ func addPlans(
 	case err := <-ended:
 		return nil, cmp.Or(err, context.Cause(ctx))
 	}
-	options := provisioner.Options{
-		Runtime: caches,
-		Clock:   clock.RealClock{},
-		Drivers: builtin.New(ctx, builtin.Options{Management: management, Clock: clock.RealClock{}}).Registry,
-	}
+	set := builtin.New(ctx, builtin.Options{
+		Management: management, Clock: clock.RealClock{},
+		Route: func(registry *drivers.Registry, cluster drivers.Ref) func(context.Context) (net.Conn, error) {
+			return agentdial.API(registry, caches.Machines.InCluster(cluster.Namespace, cluster.Name))
+		},
+	})
+	options := provisioner.Options{Runtime: caches, Clock: clock.RealClock{}, Drivers: set.Registry}
 	// A plugin whose binary is on this machine makes its own plan.
 	var binaries blobs.Dir
 	if cache, err := release.DefaultCache(); err == nil {
@@ -251,6 +262,11 @@ func addPlans(
 		changes[i].Err = err
 		if err == nil && len(plan.Actions) > 0 {
 			changes[i].Plan = &plan
+		}
+		if cluster, ok := subjects[i].(*v1.Cluster); ok && err == nil && changesAddon(plan) && p.mayRender(cluster) {
+			if changes[i].Charts, err = chartChanges(ctx, options, set.Workloads, cluster); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return changes, nil
