@@ -117,6 +117,9 @@ func (w Waiter) stuck(ctx context.Context, to *target.Target, cluster *v1.Cluste
 	case failure != nil && failure.NextRetry.After(time.Now()):
 		next := failure.NextRetry.Local().Format(time.TimeOnly)
 		return Final(fmt.Errorf("%s\nThe server tries again at %s, or at once if the spec changes%s", failure.Message, next, w.AdviceOf(cluster)))
+	case failure == nil && !conditions.True(cluster.Status.Conditions, v1.ConditionWaiting) && failedAddons(cluster) != nil:
+		// All else is done.
+		return Final(fmt.Errorf("%w%s", failedAddons(cluster), w.AdviceOf(cluster)))
 	case cluster.Status.Phase == v1.ClusterReady || cluster.Generation > 1 && cluster.Status.Phase != v1.ClusterPending:
 		// After an edit, a failed Machine may be the very one that is being replaced.
 		return nil
@@ -134,6 +137,15 @@ func (w Waiter) stuck(ctx context.Context, to *target.Target, cluster *v1.Cluste
 		}
 	}
 	return nil
+}
+
+func failedAddons(cluster *v1.Cluster) (failures error) {
+	for _, addon := range cluster.Status.Addons {
+		if addon.State == v1.AddonFailed {
+			failures = errors.Join(failures, fmt.Errorf("addon %s is not ready: %s", addon.Name, addon.Message))
+		}
+	}
+	return failures
 }
 
 // ProgressOf says on one line what a cluster waits for, and what a person must do if that needs one.

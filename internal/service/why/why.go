@@ -13,6 +13,7 @@ import (
 	"slipway.dev/slipway/internal/node/agentapi"
 	"slipway.dev/slipway/internal/security/redact"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/pkg/store"
 )
 
 // Cause is the root of a cluster's trouble, or another of its waits.
@@ -23,6 +24,8 @@ type Cause struct {
 	NextRetry *metav1.Time `json:"nextRetry,omitempty"`
 	// Process is set if a process is to blame.
 	Process *v1.FailedProcess `json:"process,omitempty"`
+	// Pod is set if the pod of an add-on is.
+	Pod *Pod `json:"pod,omitempty"`
 	// NeedsAttention is true if a person must act.
 	NeedsAttention bool   `json:"needsAttention,omitempty"`
 	Advice         string `json:"advice,omitempty"`
@@ -59,6 +62,8 @@ type Parts struct {
 	Pools         []v1.MachineDeployment
 	Machines      []v1.Machine
 	Operations    []v1.Operation
+	// Addons is nil unless the cluster waits for an add-on, and its state can be read.
+	Addons *store.Addons
 }
 
 // Read reads a cluster's parts.
@@ -71,7 +76,14 @@ func Read(ctx context.Context, c *client.Client, cluster *v1.Cluster) (Parts, er
 	if err = cmp.Or(planesErr, poolsErr, machinesErr, err); err != nil {
 		return Parts{}, err
 	}
-	return Parts{cluster, planes.Items, pools.Items, machines.Items, operations.Items}, nil
+	parts := Parts{Cluster: cluster, ControlPlanes: planes.Items, Pools: pools.Items, Machines: machines.Items, Operations: operations.Items}
+	if waits := cluster.Status.Waits; len(waits) > 0 && waits[0].Addon != "" {
+		// A pod's log is not in the status. Whoever may not read the state gets the report without it.
+		if state, err := store.New(c.Kube.CoreV1()).Load(ctx, cluster.Namespace, cluster.Name); err == nil {
+			parts.Addons = state.Addons
+		}
+	}
+	return parts, nil
 }
 
 // Agents reaches a machine's agent. Its error says why one cannot be asked from here.
@@ -90,6 +102,7 @@ func Explain(ctx context.Context, parts Parts, agents Agents, secrets *redact.Se
 	case len(status.Waits) > 0:
 		report.Cause = new(causeOf(status.Waits[0]))
 		report.follow(ctx, parts, agents, status.Waits[0].Machine)
+		report.followAddon(parts, status.Waits[0].Addon)
 		for _, other := range status.Waits[1:] {
 			if other.NeedsAttention {
 				report.Others = append(report.Others, causeOf(other))
@@ -136,6 +149,9 @@ func (r *Report) mask(secrets *redact.Set) {
 	}
 	if r.Cause.What = secrets.Text(r.Cause.What); r.Cause.Process != nil {
 		r.Cause.Process.Log = secrets.Whole(r.Cause.Process.Log)
+	}
+	if r.Cause.Pod != nil {
+		r.Cause.Pod.Log = secrets.Whole(r.Cause.Pod.Log)
 	}
 }
 

@@ -86,11 +86,11 @@ func showCause(w io.Writer, heading string, cause why.Cause) {
 	if !cause.NextRetry.IsZero() {
 		line("Next retry: %s (in %s)", cause.NextRetry.Format(time.DateTime), duration.HumanDuration(max(time.Until(cause.NextRetry.Time), 0)))
 	}
-	if p := cause.Process; p != nil && p.Log != "" {
-		line("Log:        %s on %s", p.Name, p.Machine)
-		for text := range strings.Lines(p.Log) {
-			line("  | %s", strings.TrimRight(text, "\n"))
-		}
+	if p := cause.Process; p != nil {
+		showLog(w, p.Name+" on "+p.Machine, p.Log)
+	}
+	if p := cause.Pod; p != nil {
+		showLog(w, p.Container+" in pod "+p.Name, p.Log)
 	}
 	if cause.Advice != "" {
 		line("To do:      %s", cause.Advice)
@@ -99,4 +99,14 @@ func showCause(w io.Writer, heading string, cause why.Cause) {
 		line("Command:    %s", cause.Command)
 	}
 	line("")
+}
+
+func showLog(w io.Writer, source, log string) {
+	if log == "" {
+		return
+	}
+	console.Printf(w, "Log:        %s", []string{source})
+	for text := range strings.Lines(log) {
+		console.Printf(w, "  | %s", []string{strings.TrimRight(text, "\n")})
+	}
 }

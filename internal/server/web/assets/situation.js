@@ -42,11 +42,12 @@ const copy = (text) =>
 
 const commandLine = (command) => h('div.command', h('code', command), navigator.clipboard && button('Copy', () => copy(command), { kind: 'small' }));
 
-function waitBody({ message, since, nextRetry, remedy, command, needsAttention: needed }, process) {
+function waitBody({ message, since, nextRetry, remedy, command, needsAttention: needed }, process, pod) {
   return [
     h('p.cause.lines', prose(sentence(message))),
     (since || nextRetry) && h('p.under', since && ['Began ', when(since), '. '], nextRetry && ['Tried again ', when(nextRetry), '.']),
     process?.log && h('pre.log', { tabindex: 0, 'aria-label': `The log of ${process.name} on ${process.machine}` }, process.log),
+    pod?.log && h('pre.log', { tabindex: 0, 'aria-label': `The log of ${pod.container} in pod ${pod.name}` }, pod.log),
     remedy && (needed || command) && h('p', h('b', needed ? 'What to do: ' : 'What you can do: '), prose(remedy)),
     command && commandLine(command),
   ];
@@ -77,7 +78,7 @@ export function situation(page) {
   return notice(
     shadeOf(cluster),
     titleOf(cluster),
-    waitBody(shown, cause?.process ?? failure?.process),
+    waitBody(shown, cause?.process ?? failure?.process, cause?.pod),
     others.length > 0 &&
       h(
         'details',
