@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,6 +12,7 @@ import (
 
 	"slipway.dev/slipway/internal/security/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
+	"slipway.dev/slipway/test/support/company"
 	"slipway.dev/slipway/test/support/puppet"
 )
 
@@ -46,5 +48,13 @@ func TestAddonsAreAppliedChangedAndPrunedWithAPluginsKubeconfig(t *testing.T) {
 		if !maps.Equal(got, want) || len(seen.Request.Config.Addons) > 0 {
 			t.Fatalf("the cluster has %v, want %v; the plugin got the add-ons %v", got, want, seen.Request.Config.Addons)
 		}
+	}
+
+	archive := company.Chart(t, map[string]string{"templates/a.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: from-a-chart}}"})
+	e.PutSecret("chart", v1.SecretTypeAddon, map[string]string{"a.tgz": string(archive)})
+	e.Apply("Cluster", "a", "{engine: {driver: puppet, credentialSecret: access}, addons: [{name: app, chart: {secret: chart, namespace: "+e.Namespace+"}}]}")
+	e.Await("a", v1.ClusterReady, "")
+	if names := e.SecretNames(); !slices.Contains(names, "sh.helm.release.v1.app.v1") {
+		t.Errorf("there is no Helm release among %q", names)
 	}
 }
