@@ -74,6 +74,8 @@ func TestHostsWithNoInboundRouteJoinAndSurviveARestartAndAPartition(t *testing.T
 	s.awaitOutput("Ready", "--kubeconfig", s.plane.Home.Kubeconfig(), "get", "cluster", "dev", "-o", "jsonpath={.status.phase}")
 	worker.Run("grep -q max-pods=7[2] /proc/[0-9]*/cmdline")
 
+	s.deployAChart()
+
 	// Only now is an inbound route opened, for the cluster's users.
 	endpoint := fmt.Sprintf(`{"spec": {"endpoint": {"host": "127.0.0.1", "port": %d}}}`, plane.Expose("6443"))
 	s.kubectl("--kubeconfig", s.plane.Home.Kubeconfig(), "patch", "cluster", "dev", "--type", "merge", "-p", endpoint)

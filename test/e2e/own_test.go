@@ -52,9 +52,11 @@ func TestAClusterWithItsOwnNetworkIsConfiguredAndPatched(t *testing.T) {
 			t.Errorf("the certificate has %s", names)
 		}
 	})
-	c.step("an add-on makes it Ready on the same machines, with no kube-proxy or DNS", func() {
+	c.step("a chart makes it Ready on the same machines, with no kube-proxy or DNS", func() {
 		c.pool = ""
-		c.rest["addons"] = fmt.Sprintf("[%s, {name: cni, manifest: %q}]", first, strings.Replace(string(c.read("testdata/cni.yaml")), "BUSYBOX", busybox, 1))
+		plugin := strings.Replace(string(c.read("testdata/cni.yaml")), "BUSYBOX", busybox, 1)
+		c.slipway("apply", "-f", c.write("cni.yaml", c.chartSecret("cni", map[string]string{"templates/cni.yaml": plugin})))
+		c.rest["addons"] = "[" + first + ", {name: cni, chart: {secret: cni, namespace: kube-system}}]"
 		c.apply()
 		if now := c.machines(""); len(now) != 2 || now[0].UID != control.UID || now[1].UID != worker.UID {
 			t.Errorf("the machines are now %v", now)

@@ -75,6 +75,7 @@ nodes:
 	for round := range 2 {
 		s.slipway("up", "--yes", "-f", file, "--timeout", patience.String())
 		if s.slipway("check", "dev"); round == 0 {
+			s.deployAChart()
 			s.reach(api)
 			s.awaitOutput("node/far", "get", "nodes", "-l", "rack=07", "-o", "name")
 			s.must(far.Stop(t.Context()))

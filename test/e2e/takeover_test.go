@@ -134,18 +134,24 @@ func (s *site) takeOverReleasedCluster() {
 	t, current := s.t, s.program
 	// The site is cleaned up by the current binary, also if the test ends early.
 	t.Cleanup(func() { s.program = current })
-	var processes []string
+	var processes, chart []string
 	var before map[string]string
 
 	s.step("the first release creates a cluster", func() {
 		s.program = released.Build(t, ".", "slipway")
-		_, err := s.try(smallestCluster, s.program, "up", "-f", "-", "--timeout", patience.String())
+		file := s.helloChart() + "\n---" + smallestCluster + "  addons: [" + helloAddon("Hello") + "]\n"
+		_, err := s.try(file, s.program, "up", "-f", "-", "--timeout", patience.String())
 		s.must(err)
 		s.connect()
 		s.create(keeper)
 		s.awaitOutput("keeper is up", "logs", "keeper")
 		s.awaitOutput("true", "get", "pod", "keeper", "-o", "jsonpath={.status.containerStatuses[0].ready}")
 		s.awaitReady()
+		s.kubectl("wait", "jobs", "--all", "-n", "hello", "--for", "condition=Complete", "--timeout", patience.String())
+		s.kubectl("rollout", "status", "deployment/hello", "-n", "hello")
+		// The sandbox of the hook's pod is a process too, until the kubelet has stopped it.
+		s.awaitOutput("False", "get", "pods", "-n", "hello", "-l", "job-name", "-o", `jsonpath={..conditions[?(@.type=="PodReadyToStartContainers")].status}`)
+		chart = s.helloObjects()
 		processes = s.awaitLastingProcesses()
 		before = s.fingerprint()
 		if slices.Contains(slices.Collect(maps.Values(before)), "") {
@@ -167,6 +173,7 @@ func (s *site) takeOverReleasedCluster() {
 			t.Errorf("the takeover has changed (-before +after):\n%s", diff)
 		}
 		s.wantStillRunning(processes)
+		s.wantHelloAdopted(chart)
 	})
 	s.step("a scale-up adds a worker and restarts nothing", func() {
 		s.slipway("scale", "dev", "workers", "--replicas", "2")
@@ -177,6 +184,7 @@ func (s *site) takeOverReleasedCluster() {
 		s.awaitOutput("still here", "exec", "keeper", "--", "echo", "still here")
 		s.wantStillRunning(processes)
 	})
+	s.step("its chart is upgraded, rolled back and uninstalled", s.upgradeAndRemoveHello)
 }
 
 // refreshToTheCurrentAgent requires that a refresh replaces the agent of the first release, and restarts no pod.

@@ -1,0 +1,3 @@
+# Any image with BusyBox.
+image: busybox:1.37
+greeting: Hello
