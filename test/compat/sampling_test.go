@@ -22,6 +22,7 @@ import (
 	"slipway.dev/slipway/internal/server/embedded"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/test/support/clitest"
+	"slipway.dev/slipway/test/support/company"
 	"slipway.dev/slipway/test/support/testenv"
 	"slipway.dev/slipway/test/support/testrelease"
 )
@@ -39,7 +40,8 @@ const (
 	sampleSpec       = `{controlPlane: {replicas: 3, machine: {driver: simulated}},
   pools: [{name: w, replicas: 2, machine: {driver: simulated}, labels: {a: b}, taints: [{key: t, effect: NoSchedule}]}],
   components: {kubelet: {args: {max-pods: "90"}}}, registries: [{host: registry.example.com}], endpoint: {extraSANs: [api.example.com]},
-  addons: [{name: one, manifest: "{apiVersion: v1, kind: ConfigMap, metadata: {name: one, namespace: default}}"}]}`
+  addons: [{name: one, manifest: "{apiVersion: v1, kind: ConfigMap, metadata: {name: one, namespace: default}}"},
+    {name: app, chart: {secret: chart}, dependsOn: [one], timeout: 1m}]}`
 )
 
 func slipway(e *testenv.Env, stdin string, args ...string) {
@@ -50,6 +52,8 @@ func slipway(e *testenv.Env, stdin string, args ...string) {
 // writeSample stores one of everything. The keys in it are those of a cluster that has never existed.
 func writeSample(t *testing.T, file string) {
 	e, dir := testenv.New(t, nil), t.TempDir()
+	chart := company.Chart(t, map[string]string{"templates/a.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: from-a-chart}}"})
+	e.PutSecret("chart", v1.SecretTypeAddon, map[string]string{"a.tgz": string(chart)})
 	e.Apply("Cluster", "a", sampleSpec)
 	e.Await("a", v1.ClusterReady, "")
 	slipway(e, "", "snapshot", "create", "a", "first")
