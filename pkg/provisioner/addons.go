@@ -39,6 +39,7 @@ func applyAddons(ctx context.Context, in input) (r result, err error) {
 	if timeout := tracker.Collect(); timeout > 0 {
 		r.outcome.Requeue(timeout)
 	}
+	failure := state.Failure
 	outcome, err := syncManifests(ctx, in)
 	r.outcome.Add(outcome)
 	if err != nil {
@@ -52,7 +53,9 @@ func applyAddons(ctx context.Context, in input) (r result, err error) {
 	statuses := tracker.Statuses(plan.Activities)
 	r.addons, outcome = status.OfAddons(s.Cluster, statuses)
 	r.outcome.Add(outcome)
-	if cause := failedReplacement(state, statuses); cause != nil && in.earlier.engine.Addons.When != "" && state.Failure == nil {
+	// The engine may be on a further try, which keeps the last failure. A manifest may also have failed this one just now.
+	engineWaits := in.earlier.engine.Addons.When != "" && state.Failure == failure
+	if cause := failedReplacement(state, statuses); cause != nil && engineWaits {
 		failAttempt(s, addons.Result{Failure: cause})
 		r.outcome.Requeue(0)
 	}

@@ -118,3 +118,21 @@ func TestAFailedUpgradeIsRetriedOnlyInAMaintenanceWindow(t *testing.T) {
 		return nil
 	})
 }
+
+func TestAChangeThatResumesAndStillLacksItsReplacementFailsForGood(t *testing.T) {
+	t.Parallel()
+	base := spec(1, loneWorker)
+	e := setUp(t, base)
+	e.putChart()
+	const dns = "{name: dns, dependsOn: [app], manifest: '{apiVersion: apps/v1, kind: Deployment, metadata: {name: dns}}'}"
+	e.Apply("Cluster", "a", base+"components: {dns: {disabled: true}}\n"+withAddons(chartAddon("name: web, crash: oops"), dns))
+	e.awaitObject("Deployment default/web")
+	await.Nil(t, func() error {
+		e.Advance(6 * time.Minute)
+		if status := e.Cluster("a").Status; status.Failure == nil || status.Failure.NextRetry != nil {
+			return fmt.Errorf("the cluster is %s: %s", status.Phase, status.Message)
+		}
+		return nil
+	})
+	e.wantObjects(true, "Deployment kube-system/coredns")
+}
