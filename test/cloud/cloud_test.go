@@ -69,9 +69,11 @@ func TestAnEKSClusterFromItsExampleToItsDeletion(t *testing.T) {
 
 	e.PutSecret("aws", v1.SecretTypeCredential, map[string]string{"accessKey": awsfake.AccessKey + "\n", "secretKey": awsfake.SecretKey})
 	cloud.Refuse("CreateNodegroup", awsfake.Fault{Status: 429, Code: "TooManyRequestsException", RetryAfter: "1"})
+	cloud.FreezeAfter("CreateNodegroup")
 	run(spec, "apply -f - --yes", 0)
 	e.Await("shop", v1.ClusterProvisioning, "node group")
 	e.Restart()
+	cloud.FreezeAfter("")
 	if ready := e.Await("shop", v1.ClusterReady, ""); ready.Status.Version != "v1.32" || len(e.Machines("")) > 0 {
 		t.Errorf("status: %+v", ready.Status)
 	}

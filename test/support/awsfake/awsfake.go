@@ -49,6 +49,8 @@ type Server struct {
 	faults   map[string][]Fault
 	requests []Request
 	replays  map[string]replay
+	// freezeAfter is the action whose first success stops the clock.
+	freezeAfter string
 
 	clusters  map[string]*Cluster
 	failures  map[string]string
@@ -134,7 +136,13 @@ func (s *Server) Requests(prefix string) (requests []Request) {
 	return requests
 }
 
+// FreezeAfter keeps every asynchronous operation from progressing once an action has succeeded, until it is called with "".
+func (s *Server) FreezeAfter(action string) { s.Edit(func() { s.freezeAfter = action }) }
+
 func (s *Server) tick() {
+	if s.freezeAfter != "" && slices.ContainsFunc(s.requests, func(r Request) bool { return r.Action == s.freezeAfter && r.Code == "" }) {
+		return
+	}
 	s.now++
 	for _, work := range s.due[s.now] {
 		work()
