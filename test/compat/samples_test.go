@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -75,7 +76,11 @@ func put(e *testenv.Env, objects []*unstructured.Unstructured) {
 				state := string(must(base64.StdEncoding.DecodeString(data["state.json"].(string))))
 				data["state.json"] = base64.StdEncoding.EncodeToString([]byte(strings.ReplaceAll(state, string(objects[0].GetUID()), string(uids[objects[0].GetUID()]))))
 			}
-			must(e.API.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(e.Namespace).Create(ctx, object, metav1.CreateOptions{}))
+			_, err := e.API.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(e.Namespace).Create(ctx, object, metav1.CreateOptions{})
+			// The user's own Secret outlives the Cluster of an earlier round.
+			if !apierrors.IsAlreadyExists(err) || object.Object["type"] != string(v1.SecretTypeAddon) {
+				e.Must(err)
+			}
 			continue
 		}
 		made := must(e.Resource(object.GetKind()).Create(ctx, object, metav1.CreateOptions{}))

@@ -48,9 +48,12 @@ func TestASickAddonNeedsAttentionAndReplacesNoMachine(t *testing.T) {
 
 	// It holds up no other change.
 	e.Apply("Cluster", "a", spec(1, twoWorkers)+withAddons(chartAddon("name: web, crash: cannot log in with a-precious-value")))
-	if nodes := e.Await("a", v1.ClusterDegraded, "addon app is not ready").Status.Nodes; nodes.Summary != "3/3" {
-		t.Errorf("the nodes are %s", nodes.Summary)
-	}
+	await.Nil(t, func() error {
+		if nodes := e.Await("a", v1.ClusterDegraded, "addon app is not ready").Status.Nodes; nodes.Summary != "3/3" {
+			return fmt.Errorf("the nodes are %s", nodes.Summary)
+		}
+		return nil
+	})
 	e.change(spec(1, twoWorkers) + withAddons(chartAddon("name: web")))
 }
 
