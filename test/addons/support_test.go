@@ -12,11 +12,9 @@ import (
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/internal/kube/workload"
-	"slipway.dev/slipway/internal/security/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/test/support/await"
 	"slipway.dev/slipway/test/support/clitest"
@@ -57,12 +55,7 @@ func newTarget(t *testing.T) target {
 func setUp(t *testing.T) env {
 	t.Parallel()
 	e := env{testenv.New(t, nil), newTarget(t)}
-	admin := rest.CopyConfig(e.API.Config)
-	e.Must(rest.LoadTLSFiles(admin))
-	login := pki.Pair{Cert: string(admin.CertData), Key: string(admin.KeyData)}
-	kubeconfig, err := pki.Kubeconfig("admin", login, string(admin.CAData), pki.Server{Name: "a", URL: admin.Host})
-	e.Must(err)
-	e.PutSecret("access", v1.SecretTypeKubeconfig, map[string]string{v1.KubeconfigKey: string(kubeconfig)})
+	e.PutSecret("access", v1.SecretTypeKubeconfig, map[string]string{v1.KubeconfigKey: e.AdminKubeconfig()})
 	return e
 }
 

@@ -12,13 +12,11 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/internal/drivers/simulated/simulation"
 	"slipway.dev/slipway/internal/kube/applyset"
 	"slipway.dev/slipway/internal/kube/conditions"
 	"slipway.dev/slipway/internal/kube/workload"
-	"slipway.dev/slipway/internal/security/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/store"
 	"slipway.dev/slipway/test/support/await"
@@ -54,16 +52,11 @@ func (e *env) awaitObject(name string) {
 func TestAnImportedClusterGetsOnlyTheAddonsThatItsSpecLists(t *testing.T) {
 	t.Parallel()
 	e, ctx := &env{Env: testenv.New(t, nil)}, t.Context()
-	admin := rest.CopyConfig(e.API.Config)
-	e.Must(rest.LoadTLSFiles(admin))
-	login := pki.Pair{Cert: string(admin.CertData), Key: string(admin.KeyData)}
-	kubeconfig, err := pki.Kubeconfig("admin", login, string(admin.CAData), pki.Server{Name: "a", URL: admin.Host})
-	e.Must(err)
-	e.PutSecret("access", v1.SecretTypeKubeconfig, map[string]string{v1.KubeconfigKey: string(kubeconfig)})
+	e.PutSecret("access", v1.SecretTypeKubeconfig, map[string]string{v1.KubeconfigKey: e.AdminKubeconfig()})
 	const template = `{apiVersion: v1, kind: ConfigMap, metadata: {name: chart}, data: {version: "{{ .Capabilities.KubeVersion }}"}}`
 	e.PutSecret("archive", v1.SecretTypeAddon, map[string]string{"a.tgz": string(company.Chart(t, map[string]string{"templates/a.yaml": template}))})
 	configMaps := e.API.Kube.CoreV1().ConfigMaps(e.Namespace)
-	_, err = configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "theirs"}}, metav1.CreateOptions{})
+	_, err := configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "theirs"}}, metav1.CreateOptions{})
 	e.Must(err)
 	exists := func(name string) bool {
 		_, err := configMaps.Get(ctx, name, metav1.GetOptions{})

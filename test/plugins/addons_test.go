@@ -8,9 +8,7 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 
-	"slipway.dev/slipway/internal/security/pki"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/test/support/company"
 	"slipway.dev/slipway/test/support/puppet"
@@ -20,12 +18,7 @@ import (
 func TestAddonsAreAppliedChangedAndPrunedWithAPluginsKubeconfig(t *testing.T) {
 	e := setUp(t)
 	e.slipway("", "driver add "+build(t, repository, "./test/support/puppet/slipway-driver-puppet", "slipway-driver-puppet"), 0)
-	admin := rest.CopyConfig(e.API.Config)
-	e.Must(rest.LoadTLSFiles(admin))
-	login := pki.Pair{Cert: string(admin.CertData), Key: string(admin.KeyData)}
-	kubeconfig, err := pki.Kubeconfig("admin", login, string(admin.CAData), pki.Server{Name: "a", URL: admin.Host})
-	e.Must(err)
-	e.PutSecret("access", v1.SecretTypeCredential, map[string]string{"endpoint": admin.Host, "kubeconfig": string(kubeconfig)})
+	e.PutSecret("access", v1.SecretTypeCredential, map[string]string{"endpoint": e.API.Config.Host, "kubeconfig": e.AdminKubeconfig()})
 
 	// Each step maps the names of the add-ons' ConfigMaps to their values.
 	for _, want := range []map[string]string{{"one": "old", "two": "old"}, {"one": "new", "two": "old"}, {"one": "new"}, {}} {

@@ -10,7 +10,6 @@ import (
 	"slipway.dev/slipway/internal/controllers/addons/monitor"
 	"slipway.dev/slipway/internal/controllers/addons/releases"
 	"slipway.dev/slipway/internal/kube/conditions"
-	"slipway.dev/slipway/internal/kube/helm"
 	v1 "slipway.dev/slipway/pkg/apis/v1"
 	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
@@ -96,7 +95,7 @@ func (t Tracker) judge(last store.AddonHealth, report monitor.Report, timeout ti
 
 // recordVerdict ends the trial of a release's upgrade, if its health decides that.
 func (t Tracker) recordVerdict(spec *store.Spec, addon drivers.Addon, health store.AddonHealth) {
-	wanted, isChart := wantedOf(spec, addon)
+	wanted, isChart := releases.WantedOf(spec, addon)
 	switch {
 	case isChart && health.State == v1.AddonReady:
 		t.Recorder.RecordReady(wanted)
@@ -113,15 +112,10 @@ func (t Tracker) recordDivergence(release *store.Release) {
 	}
 }
 
-func wantedOf(spec *store.Spec, addon drivers.Addon) (wanted releases.Wanted, isChart bool) {
-	ref := helm.Ref{Name: addon.Name, Namespace: addon.Namespace}
-	return releases.Wanted{Ref: ref, Chart: addon.Chart, Options: spec.AddonOptions[addon.Name]}, addon.Chart != ""
-}
-
 // healthOf returns the health of an add-on. applied is false unless the cluster has the add-on as the spec describes it.
 func healthOf(record *store.Addons, spec *store.Spec, addon drivers.Addon) (health store.AddonHealth, applied bool) {
 	var id string
-	switch wanted, isChart := wantedOf(spec, addon); {
+	switch wanted, isChart := releases.WantedOf(spec, addon); {
 	case isChart && wanted.IsDeployed(record):
 		id = revisionID(releases.Find(record, wanted.Ref))
 	case !isChart && isApplied(record, addon):
@@ -152,7 +146,7 @@ func othersProgressing(record *store.Addons, spec *store.Spec, name string) bool
 		if other.Name == name || applied {
 			return other.Name != name && health.State == v1.AddonProgressing && !health.WasReady
 		}
-		wanted, isChart := wantedOf(spec, other)
+		wanted, isChart := releases.WantedOf(spec, other)
 		hasFailed := record.Refusals[other.Name] != "" || isChart && wanted.HasBeenTried(record)
 		return !hasFailed && unreadyDependency(record, spec, other.Name) == ""
 	})

@@ -27,7 +27,10 @@ func Plan(state *store.State, engine drivers.Info, cluster string, spec *store.S
 	if err != nil {
 		return nil, drivers.InvalidConfig(err)
 	}
-	if slices.ContainsFunc(objects, func(o applyset.Object) bool { return !isApplied(record, named(spec.Config.Addons, o.Addon)) }) {
+	hasObjectsToApply := func(addon drivers.Addon) bool {
+		return slices.ContainsFunc(objects, func(o applyset.Object) bool { return o.Addon == addon.Name }) && !isApplied(record, addon)
+	}
+	if slices.ContainsFunc(spec.Config.Addons, hasObjectsToApply) {
 		actions = append(actions, v1.Action{Verb: v1.VerbUpdate, Target: "cluster/" + cluster, Reason: "its add-ons are applied"})
 	}
 	for _, wanted := range releases.WantedBy(spec) {
@@ -43,7 +46,7 @@ func Plan(state *store.State, engine drivers.Info, cluster string, spec *store.S
 	for _, release := range releases.Leaving(record, spec) {
 		reason := "its release is uninstalled"
 		actions = append(actions, v1.Action{Verb: v1.VerbDelete, Target: TargetPrefix + release.Name, Reason: reason, Disruptive: true})
-		actions = append(actions, PlanDeletions(release.Deployed, staying)...)
+		actions = append(actions, planDeletions(release.Deployed, staying)...)
 	}
 	return actions, nil
 }
@@ -62,8 +65,8 @@ func planChart(release *store.Release, wanted releases.Wanted) (action v1.Action
 	return action, release == nil || release.Chart != wanted.Chart
 }
 
-// PlanDeletions lists what becomes of the objects of a revision, which may be nil, that are not among those that stay.
-func PlanDeletions(deployed *helm.Deployed, staying []applyset.Object) []v1.Action {
+// planDeletions lists what becomes of the objects of a revision, which may be nil, that are not among those that stay.
+func planDeletions(deployed *helm.Deployed, staying []applyset.Object) []v1.Action {
 	if deployed == nil {
 		return nil
 	}
@@ -91,7 +94,7 @@ func (b *Background) PlanHeld(record *store.Addons, spec *store.Spec, sources ma
 			continue
 		}
 		if rendered := b.worker.Preview(releases.NewRequest(helm.Preview, wanted, record), sources[wanted.Name], now); rendered != nil {
-			actions = append(actions, PlanDeletions(release.Deployed, slices.Concat(manifests, namedObjects(&rendered.Deployed)))...)
+			actions = append(actions, planDeletions(release.Deployed, slices.Concat(manifests, namedObjects(&rendered.Deployed)))...)
 		}
 	}
 	return actions

@@ -49,7 +49,7 @@ func (t Tracker) Statuses(activities map[string]releases.Activity) (statuses []S
 		} else if health, _ := healthOf(record, cmp.Or(current, latest), running); health.State == v1.AddonFailed {
 			status.Message += "; until then: " + health.Message
 		}
-		wanted, _ := wantedOf(latest, addon)
+		wanted, _ := releases.WantedOf(latest, addon)
 		statuses = append(statuses, withRelease(status, releases.Find(record, wanted.Ref)))
 	}
 	for _, release := range releases.Leaving(record, latest) {
@@ -87,7 +87,7 @@ func (t Tracker) statusOf(spec *store.Spec, addon drivers.Addon, activity releas
 		return Status{AddonStatus: status, Reason: reason, WasReady: health.WasReady, Stuck: isBroken(health.Pod), Since: health.Since}
 	}
 
-	wanted, _ := wantedOf(spec, addon)
+	wanted, _ := releases.WantedOf(spec, addon)
 	dependency, refusal := unreadyDependency(record, spec, addon.Name), record.Refusals[addon.Name]
 	status := busyStatus(addon.Name, activity, "it has not been applied yet")
 	switch failure := wanted.Failure(record); {

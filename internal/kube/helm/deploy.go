@@ -21,7 +21,7 @@ const abandonedAfter = 15 * time.Minute
 // deploy takes the release to the request's inputs.
 func (s *session) deploy(revisions history) (err error) {
 	if revisions.foreign() && !s.TakeOver {
-		return foreignError{fmt.Errorf("a Helm release %s exists, and Slipway did not install it", s.Ref)}
+		return foreignRelease(s.Ref)
 	}
 	if err := s.unlock(revisions); err != nil {
 		return err

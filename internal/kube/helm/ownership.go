@@ -3,12 +3,12 @@ package helm
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 
 	releasev1 "helm.sh/helm/v4/pkg/release/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/util/retry"
@@ -33,16 +33,13 @@ func ownerOf(object metav1.Object) Ref {
 	return Ref{Name: object.GetAnnotations()[annotationName], Namespace: object.GetAnnotations()[annotationNamespace]}
 }
 
-func markOwned(object *unstructured.Unstructured, r Ref) {
-	object.SetLabels(merged(object.GetLabels(), map[string]string{labelManagedBy: "Helm"}))
-	object.SetAnnotations(merged(object.GetAnnotations(), map[string]string{annotationName: r.Name, annotationNamespace: r.Namespace}))
+func foreignRelease(r Ref) error {
+	return foreignError{fmt.Errorf("a Helm release %s exists, and Slipway did not install it", r)}
 }
 
-func merged(base, more map[string]string) map[string]string {
-	all := map[string]string{}
-	maps.Copy(all, base)
-	maps.Copy(all, more)
-	return all
+func markOwned(object *unstructured.Unstructured, r Ref) {
+	object.SetLabels(labels.Merge(object.GetLabels(), map[string]string{labelManagedBy: "Helm"}))
+	object.SetAnnotations(labels.Merge(object.GetAnnotations(), map[string]string{annotationName: r.Name, annotationNamespace: r.Namespace}))
 }
 
 func appliedAsManifest(live *unstructured.Unstructured) bool {

@@ -1,7 +1,6 @@
 package helm
 
 import (
-	"fmt"
 	"io"
 
 	"helm.sh/helm/v4/pkg/action"
@@ -15,7 +14,7 @@ import (
 
 func (s *session) preview(revisions history) (err error) {
 	if revisions.foreign() && !s.TakeOver && s.Archive != nil {
-		return foreignError{fmt.Errorf("a Helm release %s exists, and Slipway did not install it", s.Ref)}
+		return foreignRelease(s.Ref)
 	}
 	deployed := revisions.deployed()
 	if s.Archive == nil {

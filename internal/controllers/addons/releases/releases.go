@@ -8,6 +8,7 @@ import (
 	"slipway.dev/slipway/internal/kube/helm"
 	"slipway.dev/slipway/internal/kube/workload"
 	"slipway.dev/slipway/internal/text/jsonhash"
+	"slipway.dev/slipway/pkg/drivers"
 	"slipway.dev/slipway/pkg/store"
 )
 
@@ -31,12 +32,17 @@ func WantedBy(spec *store.Spec) (wanted []Wanted) {
 		return nil
 	}
 	for _, addon := range spec.Config.Addons {
-		if addon.Chart != "" {
-			ref := helm.Ref{Name: addon.Name, Namespace: addon.Namespace}
-			wanted = append(wanted, Wanted{Ref: ref, Chart: addon.Chart, Options: spec.AddonOptions[addon.Name]})
+		if release, isChart := WantedOf(spec, addon); isChart {
+			wanted = append(wanted, release)
 		}
 	}
 	return wanted
+}
+
+// WantedOf returns the release that one add-on of a spec asks for, if the add-on is a chart.
+func WantedOf(spec *store.Spec, addon drivers.Addon) (wanted Wanted, isChart bool) {
+	ref := helm.Ref{Name: addon.Name, Namespace: addon.Namespace}
+	return Wanted{Ref: ref, Chart: addon.Chart, Options: spec.AddonOptions[addon.Name]}, addon.Chart != ""
 }
 
 // Find returns the record of a release, or nil. The record of the add-ons may be nil.
