@@ -71,13 +71,14 @@ func TestUpgradesAndUninstallationsKeepWhatHoldsData(t *testing.T) {
 	e.change(e.chart("app", "{first: true}"))
 	e.applyAs("operator", "{apiVersion: v1, kind: Secret, metadata: {name: filled-later}, data: {key: aHVzaA==}}")
 	e.change(e.chart("app", "{first: false}"))
-	e.slipway(fileOf(), "plan -f - --field-manager test", 0, "Delete addon/app", "Keep PersistentVolumeClaim "+e.name+"/data", "Delete Secret "+e.name+"/db")
+	e.slipway(fileOf(), "plan -f - --field-manager test", 0, "Delete addon/app", "Keep PersistentVolumeClaim "+e.name+"/data", "Keep Secret "+e.name+"/db")
+	key := e.field("Secret", "db", "data.key")
 	e.change()
 
 	e.wantHistory("app", "")
 	for object, kept := range map[string]bool{
 		"PersistentVolumeClaim first": true, "PersistentVolumeClaim data": true, "Secret filled-later": true,
-		"PersistentVolumeClaim scratch": false, "Secret db": false,
+		"PersistentVolumeClaim scratch": false, "Secret db": true,
 	} {
 		if kind, name, _ := strings.Cut(object, " "); (e.get(kind, name) != nil) != kept {
 			t.Errorf("want %s kept: %t", object, kept)
@@ -93,6 +94,27 @@ func TestUpgradesAndUninstallationsKeepWhatHoldsData(t *testing.T) {
 	uid := e.field("PersistentVolumeClaim", "data", "metadata.uid")
 	e.change(e.chart("app", "{first: true}"))
 	e.awaitField("PersistentVolumeClaim", "data", "metadata.uid", uid)
+	e.awaitField("Secret", "db", "data.key", key)
+}
+
+func TestSecretsOutliveAReleaseOnlyBesideVolumes(t *testing.T) {
+	const disposable = "---\n{apiVersion: v1, kind: Secret, metadata: {name: token, annotations: {slipway.dev/prune: 'true'}}}\n"
+	for name, c := range map[string]struct{ volume, verb string }{
+		"no volume":               {"", "Delete"},
+		"a claim that Helm keeps": {strings.Replace(claim, "name: data", "name: data, annotations: {helm.sh/resource-policy: keep}", 1), "Keep"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := setUp(t)
+			e.putChart("app", templates(generatedKey, disposable+c.volume))
+			e.change(e.chart("app", "{}"))
+			e.slipway(fileOf(), "plan -f - --field-manager test", 0, c.verb+" Secret "+e.name+"/db", "Delete Secret "+e.name+"/token")
+			e.change()
+			e.wantHistory("app", "")
+			if kept := e.get("Secret", "db") != nil; kept != (c.verb == "Keep") || e.get("Secret", "token") != nil {
+				t.Errorf("want the token deleted, and for the key: %s; the key was kept: %t", c.verb, kept)
+			}
+		})
+	}
 }
 
 func TestAnObjectMovesBetweenManifestsAndChartsWithoutBeingRecreated(t *testing.T) {

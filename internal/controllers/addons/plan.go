@@ -46,7 +46,7 @@ func Plan(state *store.State, engine drivers.Info, cluster string, spec *store.S
 	for _, release := range releases.Leaving(record, spec) {
 		reason := "its release is uninstalled"
 		actions = append(actions, v1.Action{Verb: v1.VerbDelete, Target: TargetPrefix + release.Name, Reason: reason, Disruptive: true})
-		actions = append(actions, planDeletions(release.Deployed, staying)...)
+		actions = append(actions, planDeletions(release.Deployed, staying, true)...)
 	}
 	return actions, nil
 }
@@ -66,17 +66,18 @@ func planChart(release *store.Release, wanted releases.Wanted) (action v1.Action
 }
 
 // planDeletions lists what becomes of the objects of a revision, which may be nil, that are not among those that stay.
-func planDeletions(deployed *helm.Deployed, staying []applyset.Object) []v1.Action {
+func planDeletions(deployed *helm.Deployed, staying []applyset.Object, uninstalled bool) []v1.Action {
 	if deployed == nil {
 		return nil
 	}
 	// The manifest was encoded from objects.
 	objects, _ := workload.ParseObjects(deployed.Manifest)
 	inventory := applyset.Inventory{Retained: map[string]string{}}
+	retainedBy := prune.Rule(objects, uninstalled)
 	for _, object := range objects {
 		ref := workload.RefOf(object)
 		inventory.Objects = append(inventory.Objects, ref)
-		inventory.Retained[ref.Key()] = prune.ByManifest(object)
+		inventory.Retained[ref.Key()] = retainedBy(object)
 	}
 	return inventory.PlanPrune(staying)
 }
@@ -94,7 +95,7 @@ func (b *Background) PlanHeld(record *store.Addons, spec *store.Spec, sources ma
 			continue
 		}
 		if rendered := b.worker.Preview(releases.NewRequest(helm.Preview, wanted, record), sources[wanted.Name], now); rendered != nil {
-			actions = append(actions, planDeletions(release.Deployed, slices.Concat(manifests, namedObjects(&rendered.Deployed)))...)
+			actions = append(actions, planDeletions(release.Deployed, slices.Concat(manifests, namedObjects(&rendered.Deployed)), false)...)
 		}
 	}
 	return actions

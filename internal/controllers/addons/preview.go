@@ -17,6 +17,8 @@ type ChartPreview struct {
 	Before *helm.Deployed
 	// After is nil if the chart cannot be rendered. It has no objects if the release is uninstalled.
 	After *helm.Rendered
+	// Uninstalls is true if the release has left the spec.
+	Uninstalls bool
 	// Note says why After is missing, or may differ from what happens.
 	Note string
 }
@@ -72,7 +74,7 @@ func (p Previewer) deployment(ctx context.Context, wanted releases.Wanted) Chart
 }
 
 func (p Previewer) uninstallation(ctx context.Context, release *store.Release) ChartPreview {
-	preview := ChartPreview{Addon: release.Name, Before: release.Deployed, After: &helm.Rendered{}}
+	preview := ChartPreview{Addon: release.Name, Before: release.Deployed, After: &helm.Rendered{}, Uninstalls: true}
 	var result helm.Result
 	cluster, err := p.Connect()
 	if err == nil {

@@ -36,6 +36,8 @@ type session struct {
 	crdUpdates []*unstructured.Unstructured
 	// undoing is true from the start of a rollback, which nobody has asked for, and which therefore deletes less.
 	undoing bool
+	// uninstalling has all the objects of a release that is being uninstalled. Helm hides from its client those that it keeps itself.
+	uninstalling []*unstructured.Unstructured
 	// deleteErr is the error of the last deletion, which Helm leaves out of that of an uninstallation.
 	deleteErr error
 }

@@ -110,10 +110,11 @@ func (c kubeClient) deleteFrom(revision, leaving kube.ResourceList) (errs []erro
 }
 
 func hasVolumes(revision kube.ResourceList) bool {
-	return slices.ContainsFunc(revision, func(info *resource.Info) bool {
-		_, hasTemplates, _ := unstructured.NestedFieldNoCopy(objectOf(info).Object, "spec", "volumeClaimTemplates")
-		return hasTemplates || objectOf(info).GetKind() == "PersistentVolumeClaim"
-	})
+	var objects []*unstructured.Unstructured
+	for _, info := range revision {
+		objects = append(objects, objectOf(info))
+	}
+	return prune.HasVolumes(objects)
 }
 
 // deletable returns those of the objects that leave a revision which may be deleted, and records an event for those that stay.
@@ -130,6 +131,7 @@ func (c kubeClient) deletable(revision, leaving kube.ResourceList, staying []wor
 			candidates = append(candidates, prune.Candidate{Ref: ref})
 		}
 	}
+	retainedBy := prune.Rule(s.uninstalling, s.uninstalling != nil)
 	existing, err := prune.Inspect(s.ctx, s.cluster, candidates, staying, func(live *unstructured.Unstructured) string {
 		switch {
 		case ownerOf(live) != s.Ref || appliedAsManifest(live):
@@ -139,7 +141,7 @@ func (c kubeClient) deletable(revision, leaving kube.ResourceList, staying []wor
 		case s.undoing && live.GetKind() == "Secret" && hasVolumes(revision):
 			return "it may hold the key to a volume of the upgrade that was rolled back"
 		}
-		return ""
+		return retainedBy(live)
 	})
 	doomed := map[string]bool{}
 	for _, candidate := range existing {

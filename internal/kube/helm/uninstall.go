@@ -24,6 +24,9 @@ func (s *session) uninstall(revisions history) (err error) {
 			return err
 		}
 	}
+	if s.uninstalling, err = s.parse(revisions[0].Manifest); err != nil {
+		return err
+	}
 	uninstall := action.NewUninstall(s.config)
 	uninstall.Timeout, uninstall.WaitStrategy = s.Timeout, kube.HookOnlyStrategy
 	if _, err := uninstall.Run(s.Name); err != nil {

@@ -86,14 +86,14 @@ func compareChart(preview addons.ChartPreview, secrets *redact.Set) (change Char
 		verb := map[bool]v1.Verb{true: v1.VerbCreate, false: v1.VerbUpdate}[preview.Before == nil]
 		change.Objects = append(change.Objects, ObjectChange{Verb: verb, Object: crd.String()})
 	}
-	change.Objects = append(change.Objects, compareObjects(before, after, secrets)...)
+	change.Objects = append(change.Objects, compareObjects(before, after, preview.Uninstalls, secrets)...)
 	for _, hook := range preview.After.Hooks {
 		change.Hooks = append(change.Hooks, Hook{Event: hook.Event, Object: hook.Object.String()})
 	}
 	return change, nil
 }
 
-func compareObjects(before, after []*unstructured.Unstructured, secrets *redact.Set) (changes []ObjectChange) {
+func compareObjects(before, after []*unstructured.Unstructured, uninstalls bool, secrets *redact.Set) (changes []ObjectChange) {
 	leaving := map[string]*unstructured.Unstructured{}
 	for _, object := range before {
 		leaving[workload.RefOf(object).Key()] = object
@@ -107,9 +107,10 @@ func compareObjects(before, after []*unstructured.Unstructured, secrets *redact.
 		}
 		delete(leaving, ref.Key())
 	}
+	retainedBy := prune.Rule(before, uninstalls)
 	for _, object := range before {
 		if ref := workload.RefOf(object); leaving[ref.Key()] != nil {
-			verb := map[bool]v1.Verb{true: v1.VerbDelete, false: v1.VerbKeep}[prune.ByManifest(object) == ""]
+			verb := map[bool]v1.Verb{true: v1.VerbDelete, false: v1.VerbKeep}[retainedBy(object) == ""]
 			changes = append(changes, ObjectChange{Verb: verb, Object: ref.String()})
 		}
 	}
